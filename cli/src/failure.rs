@@ -1,0 +1,46 @@
+//! Errors, and the exit statuses that they lead to.
+
+use std::io;
+use std::path::PathBuf;
+
+use offload_rr::ErrorKind;
+
+/// In ascending order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub(crate) enum Status {
+    Success = 0,
+    Mismatch = 1,
+    BadInput = 2,
+    Failed = 3,
+    /// What a shell reports for a command that SIGPIPE ended.
+    OutputClosed = 141,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error(transparent)]
+    Library(#[from] offload_rr::Error),
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot {action} {}: {cause}", .path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot write to standard output: {0}")]
+    Output(io::Error),
+}
+
+impl Failure {
+    pub(crate) fn status(&self) -> Status {
+        match self {
+            Self::Library(error)
+                if !matches!(error.kind(), ErrorKind::Usage | ErrorKind::Recording) =>
+            {
+                Status::Failed
+            }
+            Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                Status::OutputClosed
+            }
+            _ => Status::BadInput,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A recording as JSON. Addresses and values are text: JSON's numbers cannot hold them all.
+
+use offload_rr::{Geometry, Image, Launch, Recording, Region, Result};
+use serde_json::{Value, json};
+
+use super::memory_size;
+use crate::print;
+
+pub(super) fn recording(
+    recording: &Recording,
+    launches: impl Iterator<Item = (usize, Result<Launch>)>,
+) -> Value {
+    let launches = launches.map(|(index, read)| match read {
+        Ok(read) => launch(&read),
+        Err(error) => json!({ "launch": index, "error": error.to_string() }),
+    });
+    json!({
+        "path": recording.path().to_string_lossy(),
+        "unfinished": recording.is_unfinished(),
+        "launches": launches.collect::<Value>(),
+    })
+}
+
+fn launch(launch: &Launch) -> Value {
+    let args = launch.args().map(|args| {
+        args.iter()
+            .map(|arg| json!({ "type": arg.value_type().to_string(), "value": arg.to_string() }))
+            .collect::<Value>()
+    });
+    let globals = launch.globals().iter().map(|global| {
+        json!({
+            "name": global.name(),
+            "image": global.image(),
+            "addr": global.addr().map(|addr| addr.to_string()),
+            "bytes": global.snapshot().before().len(),
+        })
+    });
+    let openmp = launch.openmp();
+    json!({
+        "launch": launch.index(),
+        "path": launch.path().to_string_lossy(),
+        "format": launch.format().to_string(),
+        "kernel": launch.kernel(),
+        "convention": launch.convention().to_string(),
+        "device_index": launch.device_index(),
+        "geometry": geometry(launch.geometry()),
+        "args": args,
+        "includes_hidden_arg": launch.includes_hidden_arg(),
+        "openmp": {
+            "trip_count": openmp.trip_count(),
+            "teams_limits": openmp.teams_limits().map(|limits| [*limits.start(), *limits.end()]),
+            "threads_limits": openmp.threads_limits().map(|limits| [*limits.start(), *limits.end()]),
+            "environment": openmp.environment().collect::<Value>(),
+        },
+        "images": launch.images().iter().map(image).collect::<Value>(),
+        "globals": globals.collect::<Value>(),
+        "regions": launch.regions().iter().map(region).collect::<Value>(),
+        "memory_bytes": memory_size(launch),
+        "has_output": launch.has_output(),
+        "time_ns": launch.time().map(print::nanoseconds),
+        "missing": launch.missing().iter().map(ToString::to_string).collect::<Value>(),
+        "notes": launch.notes(),
+    })
+}
+
+fn geometry(geometry: Geometry) -> Value {
+    match geometry {
+        Geometry::Grid(grid) => {
+            let [teams, threads] =
+                [grid.teams(), grid.threads()].map(|size| [size.x, size.y, size.z]);
+            json!({ "teams": teams, "threads": threads, "shared_memory": grid.shared_memory() })
+        }
+        Geometry::Clauses { num_teams, thread_limit, .. } => {
+            json!({ "num_teams": num_teams, "thread_limit": thread_limit })
+        }
+        other => other.to_string().into(),
+    }
+}
+
+fn image(image: &Image) -> Value {
+    json!({
+        "kind": image.kind().ok().map(|kind| kind.to_string()),
+        "bytes": image.content().len(),
+        "load_addr": image.load_addr().map(|addr| addr.to_string()),
+        "data": image.data().iter().map(region).collect::<Value>(),
+    })
+}
+
+fn region(region: &Region) -> Value {
+    let allocations = region.allocations().iter().map(|allocation| {
+        json!({
+            "name": allocation.name(),
+            "addr": allocation.addr().to_string(),
+            "bytes": allocation.len(),
+            "type": allocation.element_type().to_string(),
+        })
+    });
+    json!({
+        "addr": region.addr().map(|addr| addr.to_string()),
+        "bytes": region.len(),
+        "allocations": allocations.collect::<Value>(),
+    })
+}

@@ -1,0 +1,136 @@
+//! A recording for people to read.
+
+use std::fmt::Display;
+
+use offload_rr::{DeviceAddr, Image, Launch, Missing, Recording, ValueType};
+
+use super::memory_size;
+use crate::Failure;
+use crate::print::{self, printable};
+
+pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
+    let count = match recording.len() {
+        1 => "1 launch".to_owned(),
+        count => format!("{count} launches"),
+    };
+    let state = if recording.is_unfinished() {
+        " (unfinished: the recorder died or is still running)"
+    } else {
+        ""
+    };
+    print::result(format_args!("{}: {count}{state}", recording.path().display()))
+}
+
+pub(super) fn overview(
+    launches: impl Iterator<Item = (usize, offload_rr::Result<Launch>)>,
+) -> Result<(), Failure> {
+    let rows = launches.map(|(index, launch)| match launch {
+        Ok(launch) => [
+            index.to_string(),
+            launch.kernel().to_owned(),
+            launch.format().to_string(),
+            launch.geometry().to_string(),
+            print::size(memory_size(&launch)),
+            or_dash(launch.time().map(|time| format!("{time:.1?}"))),
+            state(&launch),
+        ],
+        Err(_) => [&index.to_string(), "-", "-", "-", "-", "-", "unreadable"].map(str::to_owned),
+    });
+    print::table(["LAUNCH", "KERNEL", "FORMAT", "GEOMETRY", "MEMORY", "TIME", "STATE"], rows)
+}
+
+pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
+    print::result(format_args!("\nlaunch {}: {}", launch.index(), printable(launch.kernel())))?;
+    for (label, text) in facts(launch)? {
+        print::result(format_args!("  {label:<12}{}", printable(&text)))?;
+    }
+
+    let mut rows = Vec::new();
+    for region in launch.regions() {
+        if region.allocations().is_empty() {
+            rows.push(row("memory", None, region.addr(), region.len(), None));
+        }
+        rows.extend(region.allocations().iter().map(|allocation| {
+            row(
+                "allocation",
+                allocation.name(),
+                Some(allocation.addr()),
+                allocation.len(),
+                Some(allocation.element_type()),
+            )
+        }));
+    }
+    rows.extend(launch.globals().iter().map(|global| {
+        row("global", Some(global.name()), global.addr(), global.snapshot().before().len(), None)
+    }));
+    let image_data = launch.images().iter().flat_map(Image::data);
+    rows.extend(image_data.map(|data| row("static data", None, data.addr(), data.len(), None)));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    print::result("")?;
+    print::table(["KIND", "NAME", "ADDRESS", "BYTES", "TYPE"], rows)
+}
+
+fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
+    let mut facts = vec![
+        ("format", launch.format().to_string()),
+        ("convention", launch.convention().to_string()),
+        ("geometry", launch.geometry().to_string()),
+    ];
+    if let Some(args) = launch.args() {
+        let list: Vec<String> =
+            args.iter().map(|arg| format!("{} {arg}", arg.value_type())).collect();
+        let hidden = if launch.includes_hidden_arg() { " (the hidden one included)" } else { "" };
+        facts.push((
+            "arguments",
+            if list.is_empty() { "none".to_owned() } else { list.join(", ") + hidden },
+        ));
+    }
+    for image in launch.images() {
+        facts.push(("image", format!("{}, {}", image.kind()?, print::size(image.content().len()))));
+    }
+    let openmp = launch.openmp();
+    facts.extend(openmp.trip_count().map(|count| ("trip count", count.to_string())));
+    for (what, limits) in [("teams", openmp.teams_limits()), ("threads", openmp.threads_limits())] {
+        facts
+            .extend(limits.map(|limits| {
+                ("limits", format!("{} to {} {what}", limits.start(), limits.end()))
+            }));
+    }
+    facts.extend(openmp.environment().map(|(name, value)| ("setting", format!("{name}={value}"))));
+    facts.extend(launch.time().map(|time| ("time", format!("{time:.1?}"))));
+    facts
+        .push(("output", if launch.has_output() { "recorded" } else { "not recorded" }.to_owned()));
+    facts.extend(launch.missing().iter().map(|missing| ("incomplete", missing.to_string())));
+    facts.extend(launch.notes().iter().map(|note| ("note", note.clone())));
+    Ok(facts)
+}
+
+fn state(launch: &Launch) -> String {
+    let flags = launch.missing().iter().map(|missing| match missing {
+        Missing::Image { .. } => "--image",
+        Missing::Base => "--base",
+        Missing::Args { .. } => "--args",
+        _ => "more",
+    });
+    match flags.collect::<Vec<_>>().join(" ") {
+        flags if !flags.is_empty() => format!("needs {flags}"),
+        _ if launch.has_output() => "complete".to_owned(),
+        _ => "no output".to_owned(),
+    }
+}
+
+fn row(
+    what: &str,
+    name: Option<&str>,
+    addr: Option<DeviceAddr>,
+    bytes: u64,
+    element_type: Option<ValueType>,
+) -> [String; 5] {
+    [what.to_owned(), or_dash(name), or_dash(addr), bytes.to_string(), or_dash(element_type)]
+}
+
+fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}

@@ -1,0 +1,82 @@
+//! Writing for a terminal. Results go to standard output, and all else to standard error.
+//!
+//! Names come from files, so control characters are escaped on the way out.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use comfy_table::{Table, presets};
+
+use crate::Failure;
+
+/// Prints text that may have several lines.
+pub(crate) fn result(text: impl Display) -> Result<(), Failure> {
+    let lines: Vec<String> = text.to_string().lines().map(printable).collect();
+    writeln!(io::stdout(), "{}", lines.join("\n")).map_err(Failure::Output)
+}
+
+/// Prints one line of JSON, which has its own escapes.
+pub(crate) fn json(value: &serde_json::Value) -> Result<(), Failure> {
+    writeln!(io::stdout(), "{value}").map_err(Failure::Output)
+}
+
+pub(crate) fn diagnostic(label: &str, message: impl Display) {
+    // If standard error is closed, the exit status still tells.
+    writeln!(io::stderr(), "{label}: {}", printable(&message.to_string())).ok();
+}
+
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<(), Failure> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    result(table.trim_fmt())
+}
+
+/// One line, with nothing in it that a terminal would obey.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().fold(String::new(), |mut safe, character| {
+        if character.is_control() {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+        safe
+    })
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    let unit = ["KiB", "MiB", "GiB", "TiB"]
+        .into_iter()
+        .zip(1..)
+        .take_while(|&(_, power)| bytes >> (10 * power) > 0)
+        .last();
+    #[expect(clippy::cast_precision_loss, reason = "one decimal is shown")]
+    unit.map_or_else(
+        || format!("{bytes} B"),
+        |(unit, power)| format!("{:.1} {unit}", bytes as f64 / 1024_f64.powi(power)),
+    )
+}
+
+pub(crate) fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_the_largest_unit_that_fits() {
+        assert_eq!(
+            [0, 1023, 1024, 3 << 19, 1 << 50].map(size),
+            ["0 B", "1023 B", "1.0 KiB", "1.5 MiB", "1024.0 TiB"]
+        );
+    }
+}

@@ -1,0 +1,159 @@
+//! What came of replaying one launch, and how that is reported.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use offload_rr::{Difference, Error, ErrorKind, Place, Verification};
+use serde_json::{Value, json};
+
+use crate::print::{self, printable};
+use crate::{Failure, Status};
+
+/// The text names this many places that differ. JSON has them all.
+const MAX_DIFFERENCES_SHOWN: usize = 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Outcome {
+    launch: usize,
+    pub(super) kernel: Option<String>,
+    pub(super) times: Vec<Duration>,
+    pub(super) verification: Option<Verification>,
+    pub(super) moved_pointers: u64,
+    pub(super) notes: Vec<String>,
+    pub(super) saved_output: Option<PathBuf>,
+    pub(super) failure: Option<Failure>,
+}
+
+impl Outcome {
+    pub(super) fn new(launch: usize) -> Self {
+        Self { launch, ..Self::default() }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        match &self.failure {
+            Some(failure) => failure.status(),
+            None if self.differences().is_empty() => Status::Success,
+            None => Status::Mismatch,
+        }
+    }
+
+    pub(super) fn print(&self, as_json: bool) -> Result<(), Failure> {
+        if as_json { print::json(&self.to_json()) } else { print::result(self.to_text()) }?;
+        let launch = self.launch;
+        for note in &self.notes {
+            print::diagnostic("note", format_args!("launch {launch}: {note}"));
+        }
+        if self.moved_pointers > 0 && self.status() != Status::Success {
+            let count = self.moved_pointers;
+            print::diagnostic(
+                "note",
+                format_args!(
+                    "launch {launch}: The image is at another address, and {count} pointers into it were moved."
+                ),
+            );
+        }
+        if let Some(failure) = &self.failure {
+            print::diagnostic("error", format_args!("launch {launch}: {failure}"));
+        }
+        Ok(())
+    }
+
+    fn verdict(&self) -> &'static str {
+        match (&self.failure, &self.verification) {
+            (Some(Failure::Library(Error::Timeout { .. })), _) => "timeout",
+            (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Kernel => "fault",
+            (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Recording => "damaged",
+            (_, Some(verification)) if !verification.is_match() => "mismatch",
+            (None, Some(_)) => "match",
+            _ => "not_verified",
+        }
+    }
+
+    fn differences(&self) -> &[Difference] {
+        self.verification.as_ref().map_or(&[], Verification::differences)
+    }
+
+    fn to_text(&self) -> String {
+        let kernel = self
+            .kernel
+            .as_deref()
+            .map(|kernel| format!(" {}", printable(kernel)))
+            .unwrap_or_default();
+        let mut facts = vec![self.verdict().replace('_', " ")];
+        facts.extend(self.verification.as_ref().map(|verification| {
+            format!("{} compared", print::size(verification.bytes_compared()))
+        }));
+        facts.extend(describe_times(&self.times));
+        facts.extend(self.saved_output.as_ref().map(|path| format!("saved as {}", path.display())));
+
+        let mut lines = vec![format!("launch {}{kernel}: {}", self.launch, facts.join(", "))];
+        let shown = self.differences().iter().take(MAX_DIFFERENCES_SHOWN);
+        lines.extend(
+            shown.map(|difference| format!("  {}", difference.to_string().replace('\n', "\n  "))),
+        );
+        if let Some(more @ 1..) = self.differences().len().checked_sub(MAX_DIFFERENCES_SHOWN) {
+            lines.push(format!("  and {more} more places, which --json lists"));
+        }
+        lines.join("\n")
+    }
+
+    fn to_json(&self) -> Value {
+        let (signal, fault_addr) = match &self.failure {
+            Some(Failure::Library(Error::Fault { signal, addr, .. })) => (Some(*signal), *addr),
+            _ => (None, None),
+        };
+        json!({
+            "launch": self.launch,
+            "kernel": self.kernel,
+            "verdict": self.verdict(),
+            "relocated": self.moved_pointers > 0,
+            "moved_pointers": self.moved_pointers,
+            "times_ns": self.times.iter().copied().map(print::nanoseconds).collect::<Value>(),
+            "bytes_compared": self.verification.as_ref().map(Verification::bytes_compared),
+            "differences": self.differences().iter().map(difference_json).collect::<Value>(),
+            "notes": self.notes,
+            "saved_output": self.saved_output.as_ref().map(|path| path.to_string_lossy()),
+            "error": self.failure.as_ref().map(ToString::to_string),
+            "signal": signal,
+            "fault_addr": fault_addr.map(|addr| addr.to_string()),
+        })
+    }
+}
+
+fn describe_times(times: &[Duration]) -> Option<String> {
+    let mut sorted = times.to_vec();
+    sorted.sort_unstable();
+    match sorted[..] {
+        [] => None,
+        [only] => Some(format!("ran in {only:.1?}")),
+        [fastest, .., slowest] => {
+            let runs = sorted.len();
+            let median = (sorted[(runs - 1) / 2] + sorted[runs / 2]) / 2;
+            Some(format!(
+                "ran {runs} times in {fastest:.1?} to {slowest:.1?} with a median of {median:.1?}"
+            ))
+        }
+    }
+}
+
+fn difference_json(difference: &Difference) -> Value {
+    let (kind, name, addr) = match difference.place() {
+        Place::Allocation { addr, name, .. } => ("allocation", name.as_ref(), Some(addr)),
+        Place::Memory { addr, .. } => ("memory", None, Some(addr)),
+        Place::Global { name, .. } => ("global", Some(name), None),
+        Place::ImageData { addr, .. } => ("static_data", None, Some(addr)),
+        _ => ("other", None, None),
+    };
+    let samples = difference.samples().iter().map(|sample| {
+        json!({ "offset": sample.offset(), "expected": sample.expected().to_string(), "actual": sample.actual().to_string() })
+    });
+    json!({
+        "kind": kind,
+        "name": name,
+        "addr": addr.map(ToString::to_string),
+        "type": difference.value_type().to_string(),
+        "values": difference.values(),
+        "bytes": difference.bytes(),
+        "samples": samples.collect::<Value>(),
+    })
+}

@@ -1,0 +1,155 @@
+//! A recorder's range of device memory, and the buffers cut from it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
+
+use crate::device::{Access, Block, Memory, Owner};
+use crate::strategy::Strategy;
+use crate::{Buffer, Device, DeviceAddr, Error, Result, ValueType, bytes, sync};
+
+/// What LLVM's recorder aligns allocations to.
+const MIN_ALIGN: u64 = 16;
+
+/// Addresses that Linux gives out only on request, far from the program, its heap, its libraries
+/// and the sanitizers' shadow memory. A fresh process will find them free.
+const QUIET_START: u64 = 0x2000_0000_0000;
+const QUIET_LEN: u64 = 0x2000_0000_0000;
+
+/// One block of device memory, which goes when the arena does, whatever buffers are left.
+pub(crate) struct Arena {
+    block: Block,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+/// A buffer that is live in an arena.
+#[derive(Clone, Debug)]
+pub(crate) struct LiveBuffer {
+    pub(crate) memory: Memory,
+    pub(crate) name: Option<String>,
+    pub(crate) element_type: ValueType,
+}
+
+impl Arena {
+    pub(crate) fn new(
+        device: &Device,
+        capacity: u64,
+        mut strategy: Box<dyn Strategy>,
+    ) -> Result<Self> {
+        let block = if device.is_va_supported() {
+            Block::map(
+                device,
+                Some(next_quiet_address(capacity.min(device.total_memory()))),
+                capacity,
+            )?
+        } else {
+            Block::allocate(device, capacity)?
+        };
+        strategy.reset(capacity);
+        let ledger = Ledger { strategy, capacity, live: BTreeMap::new() };
+        Ok(Self { block, ledger: Arc::new(Mutex::new(ledger)) })
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        self.block.memory()
+    }
+
+    pub(crate) fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let size = bytes::size_of_array::<T>(len)?;
+        if size == 0 {
+            return Ok(Buffer::new(self.memory().slice(0, 0)?, None));
+        }
+        let device = self.memory().device();
+        let access = device.shared();
+        let mut ledger = sync::lock(&self.ledger);
+        let offset = ledger.find_room(size, MIN_ALIGN.max(align_of::<T>() as u64))?;
+        let memory = self
+            .block
+            .zeroed_part(&access, offset, size)
+            .inspect_err(|_| ledger.strategy.free(offset, size))?;
+        ledger.live.insert(
+            offset,
+            LiveBuffer { memory: memory.clone(), name: None, element_type: ValueType::of::<T>() },
+        );
+        let slot = Slot { device: device.clone(), ledger: Arc::clone(&self.ledger), offset };
+        Ok(Buffer::new(memory, Some(Box::new(slot))))
+    }
+
+    /// The live buffers, by address. Under an exclusive hold, no other can take their place.
+    pub(crate) fn buffers(&self, _access: &Access<'_>) -> Vec<LiveBuffer> {
+        sync::lock(&self.ledger).live.values().cloned().collect()
+    }
+
+    pub(crate) fn release(self) -> Result<()> {
+        self.block.release()
+    }
+}
+
+/// Each arena of a process gets addresses of its own, so that an earlier recording can be replayed
+/// while a later one is made.
+fn next_quiet_address(capacity: u64) -> DeviceAddr {
+    const SPACING: u64 = 1 << 30;
+    static TAKEN: AtomicU64 = AtomicU64::new(0);
+    let taken = TAKEN.fetch_add((capacity / SPACING + 1) * SPACING, Ordering::Relaxed);
+    DeviceAddr::new(QUIET_START + taken % QUIET_LEN)
+}
+
+/// The strategy, and our own record of what it has handed out.
+struct Ledger {
+    strategy: Box<dyn Strategy>,
+    capacity: u64,
+    live: BTreeMap<u64, LiveBuffer>,
+}
+
+impl Ledger {
+    /// Asks the strategy, and trusts nothing that it says.
+    fn find_room(&mut self, size: u64, align: u64) -> Result<u64> {
+        let capacity = self.capacity;
+        let Some(offset) =
+            (size <= capacity).then(|| self.strategy.allocate(size, align)).flatten()
+        else {
+            let in_use = self.live.values().map(|buffer| buffer.memory.len()).sum();
+            return Err(Error::ArenaFull { requested: size, in_use, capacity });
+        };
+        let reason = if offset > capacity - size {
+            format!("which runs past the arena's {capacity} bytes")
+        } else if offset % align != 0 {
+            format!("which is no multiple of the alignment, {align}")
+        } else if let Some((other, buffer)) = self.live.range(..offset + size).next_back()
+            && other + buffer.memory.len() > offset
+        {
+            format!("which overlaps the {} live bytes at offset {other}", buffer.memory.len())
+        } else {
+            return Ok(offset);
+        };
+        Err(Error::BadStrategy { offset, size, reason })
+    }
+}
+
+/// A buffer's place in the ledger.
+struct Slot {
+    device: Device,
+    ledger: Arc<Mutex<Ledger>>,
+    offset: u64,
+}
+
+impl Owner for Slot {
+    fn release(self: Box<Self>) -> Result<()> {
+        // A launch that is being recorded has listed this buffer, and may yet use it.
+        let _access = self.device.shared();
+        self.device.synchronize()?;
+        let mut ledger = sync::lock(&self.ledger);
+        if let Some(buffer) = ledger.live.remove(&self.offset) {
+            ledger.strategy.free(self.offset, buffer.memory.len());
+        }
+        Ok(())
+    }
+
+    fn set_name(&self, name: String) {
+        if let Some(buffer) = sync::lock(&self.ledger).live.get_mut(&self.offset) {
+            buffer.name = Some(name);
+        }
+    }
+}

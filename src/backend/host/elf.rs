@@ -1,0 +1,239 @@
+//! What a shared object's file says about its functions and variables.
+#![forbid(unsafe_code)]
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use object::elf::{self, ProgramHeader64, Sym64};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
+
+use crate::addr::AddrRange;
+use crate::backend::{Symbols, Variable, VariableClass};
+use crate::{DeviceAddr, Error, ImageKind, Result};
+
+/// Parts of the names of variables that belong to a runtime. Restoring one of libomp's locks
+/// crashes it.
+const RUNTIME_NAMES: [&str; 2] = ["gomp_critical_user_", "offloading.entry"];
+
+pub(super) struct SharedObject<'data> {
+    file: ElfFile64<'data, LE>,
+}
+
+impl<'data> SharedObject<'data> {
+    pub(super) fn parse(image: &'data [u8]) -> Result<Self> {
+        let kind = ImageKind::of(image);
+        if kind != ImageKind::NATIVE {
+            let native = ImageKind::NATIVE;
+            return Err(Error::bad_image(format!(
+                "it is {kind}, and the host runs ELF shared objects of {native}"
+            )));
+        }
+        let file = ElfFile64::<LE>::parse(image)
+            .map_err(|error| Error::bad_image(format!("it is truncated or malformed ({error})")))?;
+        let object = Self { file };
+        if object.file.elf_header().e_type(LE) != elf::ET_DYN
+            || object.file.elf_dynamic_symbol_table().is_empty()
+        {
+            return Err(Error::bad_image(
+                "it is not a shared object with section headers; build it with -shared -fPIC",
+            ));
+        }
+        // The loader would map the missing part and die of SIGBUS.
+        if object.segments(elf::PT_LOAD).any(|segment| segment.data(LE, image).is_err()) {
+            return Err(Error::bad_image("it is truncated: a segment runs past its end"));
+        }
+        Ok(object)
+    }
+
+    /// The image with its references bound to its own definitions, as they are on a GPU. Otherwise
+    /// a global named `index` or `y1` would turn out to be the C library's function.
+    pub(super) fn bound_to_itself(&self) -> Vec<u8> {
+        let mut image = self.file.data().to_vec();
+        let table = self.file.elf_dynamic_symbol_table();
+        let start = table.symbols().as_ptr().addr() - self.file.data().as_ptr().addr();
+        let entries = image[start..].chunks_exact_mut(size_of::<Sym64<LE>>());
+        for (entry, mut symbol) in entries.zip(table.iter().copied()) {
+            // The loader would let all images share one copy of such a symbol.
+            let is_unique = symbol.st_bind() == elf::STB_GNU_UNIQUE;
+            if is_unique {
+                symbol.set_st_info(elf::STB_GLOBAL, symbol.st_type());
+            }
+            if symbol.st_bind() == elf::STB_GLOBAL
+                && !symbol.is_undefined(LE)
+                && symbol.st_visibility() == elf::STV_DEFAULT
+            {
+                symbol.st_other = symbol.st_other.with_visibility(elf::STV_PROTECTED);
+            }
+            entry.copy_from_slice(object::bytes_of(&symbol));
+        }
+        image
+    }
+
+    /// The libraries that the image is linked against.
+    pub(super) fn dependencies(&self) -> Vec<&'data Path> {
+        let Ok(table) = self.file.elf_dynamic_table() else {
+            return Vec::new();
+        };
+        let names = table
+            .iter()
+            .filter(|entry| entry.tag == elf::DT_NEEDED)
+            .filter_map(|entry| table.string(entry).ok());
+        names.map(|name| Path::new(OsStr::from_bytes(name))).collect()
+    }
+
+    /// The names of the exported functions.
+    pub(super) fn functions(&self) -> impl Iterator<Item = &'data str> {
+        self.file
+            .dynamic_symbols()
+            .filter(|symbol| !symbol.is_undefined() && symbol.kind() == object::SymbolKind::Text)
+            .filter_map(|symbol| symbol.name().ok())
+    }
+
+    /// Everything but the kernels, at the addresses that it has once `bias` is added.
+    pub(super) fn data_symbols(&self, bias: u64) -> Result<Symbols> {
+        let layout = Layout::new(self, bias)?;
+        let variables = self.variables(&layout);
+        let mut data: Vec<AddrRange> = variables
+            .iter()
+            .filter(|variable| layout.holds_import(variable.range))
+            .map(|variable| variable.range)
+            .collect();
+        if self.file.elf_symbol_table().is_empty() {
+            let sections = self
+                .file
+                .sections()
+                .filter(|section| matches!(section.name(), Ok(".data" | ".bss")));
+            data.extend(
+                sections.filter_map(|section| layout.range(section.address(), section.size())),
+            );
+        }
+        let accounted_for = variables
+            .iter()
+            .map(|variable| variable.range)
+            .filter(|&range| !layout.holds_import(range));
+        let holes: Vec<AddrRange> = accounted_for.chain(layout.imports.iter().copied()).collect();
+        data.retain(|&range| layout.is_writable(range));
+        let unnamed_data = AddrRange::merge(data)
+            .into_iter()
+            .flat_map(|range| range.without(holes.iter().copied()))
+            .collect();
+        Ok(Symbols { kernels: Vec::new(), variables, unnamed_data, extent: layout.extent() })
+    }
+
+    /// The exported variables, then the static ones. A name that repeats gets `#2`, `#3` and so on.
+    fn variables(&self, layout: &Layout) -> Vec<Variable> {
+        let mut variables = Vec::new();
+        let mut seen = HashSet::new();
+        let mut uses = HashMap::new();
+        let mut in_start_up_code = false;
+        for symbol in self.file.dynamic_symbols().chain(self.file.symbols()) {
+            let Ok(name) = symbol.name() else { continue };
+            let symbol_type = symbol.elf_symbol().st_type();
+            if symbol_type == elf::STT_FILE {
+                in_start_up_code = matches!(name, "crtstuff.c" | "crtbegin.c");
+            }
+            let is_variable = symbol_type == elf::STT_OBJECT
+                && symbol.section_index().is_some()
+                && symbol.size() > 0;
+            if !is_variable
+                || (in_start_up_code && symbol.is_local())
+                || !seen.insert((name, symbol.address()))
+            {
+                continue;
+            }
+            let Some(range) = layout.range(symbol.address(), symbol.size()) else { continue };
+            let Some(class) = layout.classify(name, range) else { continue };
+            let name = match uses.entry(name).and_modify(|uses| *uses += 1).or_insert(1) {
+                1 => name.to_owned(),
+                nth => format!("{name}#{nth}"),
+            };
+            variables.push(Variable { name, range, class });
+        }
+        variables
+    }
+
+    fn segments(&self, kind: elf::ProgramType) -> impl Iterator<Item = &'data ProgramHeader64<LE>> {
+        self.file.elf_program_headers().iter().filter(move |segment| segment.p_type(LE) == kind)
+    }
+}
+
+/// What may be done with each part of a loaded image. Symbols are checked against it, so that a
+/// wrong one cannot lead safe code to memory that it must not touch.
+struct Layout {
+    bias: u64,
+    readable: Vec<AddrRange>,
+    writable: Vec<AddrRange>,
+    /// The words that the loader fills with addresses in other libraries.
+    imports: Vec<AddrRange>,
+}
+
+impl Layout {
+    fn new(object: &SharedObject<'_>, bias: u64) -> Result<Self> {
+        let mut layout =
+            Self { bias, readable: Vec::new(), writable: Vec::new(), imports: Vec::new() };
+        let range_of = |segment: &ProgramHeader64<LE>| {
+            place(bias, segment.p_vaddr(LE), segment.p_memsz(LE))
+                .ok_or_else(|| Error::bad_image("a segment runs past the end of the address space"))
+        };
+        let sealed =
+            object.segments(elf::PT_GNU_RELRO).map(range_of).collect::<Result<Vec<_>>>()?;
+        for segment in object.segments(elf::PT_LOAD) {
+            let range = range_of(segment)?;
+            if segment.p_flags(LE).contains(elf::PF_R) {
+                layout.readable.push(range);
+            }
+            if segment.p_flags(LE).contains(elf::PF_W) {
+                layout.writable.extend(range.without(sealed.iter().copied()));
+            }
+        }
+        let symbols = object.file.elf_dynamic_symbol_table();
+        for (address, relocation) in object.file.dynamic_relocations().into_iter().flatten() {
+            if let RelocationTarget::Symbol(index) = relocation.target()
+                && symbols.symbol(index).is_ok_and(|symbol| symbol.is_undefined(LE))
+            {
+                layout.imports.extend(place(bias, address, 8));
+            }
+        }
+        Ok(layout)
+    }
+
+    fn range(&self, address: u64, size: u64) -> Option<AddrRange> {
+        place(self.bias, address, size)
+    }
+
+    fn extent(&self) -> Option<AddrRange> {
+        let start = self.readable.iter().map(|range| range.start()).min()?;
+        let end = self.readable.iter().map(|range| range.end()).max()?;
+        AddrRange::new(start, end.get() - start.get())
+    }
+
+    fn is_writable(&self, range: AddrRange) -> bool {
+        self.writable.iter().any(|segment| segment.encloses(range))
+    }
+
+    fn holds_import(&self, range: AddrRange) -> bool {
+        self.imports.iter().any(|word| word.overlaps(range))
+    }
+
+    /// Returns `None` for a variable that is not in the loaded image.
+    fn classify(&self, name: &str, range: AddrRange) -> Option<VariableClass> {
+        if !self.is_writable(range) {
+            return self
+                .readable
+                .iter()
+                .any(|segment| segment.encloses(range))
+                .then_some(VariableClass::ReadOnly);
+        }
+        let is_process_local =
+            RUNTIME_NAMES.iter().any(|part| name.contains(part)) || self.holds_import(range);
+        Some(if is_process_local { VariableClass::ProcessLocal } else { VariableClass::State })
+    }
+}
+
+/// Where `size` bytes at the file's `address` are. The loader's own addition wraps, too.
+fn place(bias: u64, address: u64, size: u64) -> Option<AddrRange> {
+    AddrRange::new(DeviceAddr::new(bias.wrapping_add(address)), size)
+}

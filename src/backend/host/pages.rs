@@ -1,0 +1,97 @@
+//! Anonymous pages in this process's address space.
+
+use std::ptr;
+
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::addr::AddrRange;
+use crate::bytes::to_usize;
+use crate::error::log_failed_drop;
+use crate::{DeviceAddr, Error, Result};
+
+pub(crate) fn size() -> u64 {
+    rustix::param::page_size() as u64
+}
+
+pub(super) fn pointer(addr: DeviceAddr) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(to_usize(addr.get()))
+}
+
+/// Maps zeroed pages at `hint` if that range is free, and else anywhere. They take no memory until
+/// they are written.
+pub(super) fn map(hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
+    map_with(hint, len, ProtFlags::READ | ProtFlags::WRITE)
+}
+
+fn map_with(hint: Option<DeviceAddr>, len: u64, protection: ProtFlags) -> Result<AddrRange> {
+    let map_at = |addr: *mut u8, placement: MapFlags| {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | placement;
+        // SAFETY: without `MAP_FIXED`, a new mapping never replaces an existing one.
+        let start = unsafe { mm::mmap_anonymous(addr.cast(), to_usize(len), protection, flags) }?;
+        AddrRange::new(DeviceAddr::new(start.expose_provenance() as u64), len)
+            .ok_or(Errno::OVERFLOW)
+    };
+    // A privileged process could map page 0, which Rust must never touch.
+    hint.map(pointer)
+        .filter(|addr| !addr.is_null())
+        .and_then(|addr| map_at(addr, MapFlags::FIXED_NOREPLACE).ok())
+        .map_or_else(|| map_at(ptr::null_mut(), MapFlags::empty()), Ok)
+        .map_err(|errno| Error::system(&format!("mmap of {len} bytes"))(errno))
+}
+
+/// # Safety
+/// `range` was mapped by this module, and nothing uses it or will use it.
+pub(super) unsafe fn unmap(range: AddrRange) -> Result<()> {
+    // SAFETY: the caller owns the range.
+    unsafe { mm::munmap(pointer(range.start()).cast(), to_usize(range.len())) }
+        .map_err(Error::system("munmap"))
+}
+
+/// Sets `range` to zero. Whole pages are given back to the system, so that they cost nothing.
+///
+/// # Safety
+/// `range` lies in pages from [`map`], and nothing else accesses it meanwhile.
+pub(super) unsafe fn zero(range: AddrRange) {
+    let skipped = range.start().get().wrapping_neg() % size();
+    let whole_pages = range.slice(skipped, range.len().saturating_sub(skipped) / size() * size());
+    let discarded = whole_pages.filter(|pages| {
+        // SAFETY: the pages lie inside `range` and are private and anonymous, so they read as zero
+        // afterwards. The call fails for locked pages, which are then written like the rest.
+        unsafe {
+            mm::madvise(pointer(pages.start()).cast(), to_usize(pages.len()), Advice::LinuxDontNeed)
+        }
+        .is_ok()
+    });
+    for rest in range.without(discarded) {
+        // SAFETY: `rest` lies inside `range`.
+        unsafe { pointer(rest.start()).write_bytes(0, to_usize(rest.len())) };
+    }
+}
+
+/// Addresses that are kept free for later, so that no library or heap lands on them.
+#[derive(Debug)]
+pub(crate) struct Reservation(AddrRange);
+
+impl Reservation {
+    /// Reserves `range`, whose ends are multiples of the page size.
+    pub(crate) fn new(range: AddrRange) -> Result<Self> {
+        let granted = Self(map_with(Some(range.start()), range.len(), ProtFlags::empty())?);
+        if granted.0 == range {
+            Ok(granted)
+        } else {
+            Err(Error::address_taken(range.start(), range.len()))
+        }
+    }
+
+    pub(crate) fn range(&self) -> AddrRange {
+        self.0
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped the range, and its pages cannot be accessed.
+        log_failed_drop("a reservation", unsafe { unmap(self.0) });
+    }
+}

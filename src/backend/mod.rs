@@ -1,0 +1,160 @@
+//! What a kind of device has to provide, free of policy.
+//!
+//! A back end checks nothing: the `device` module validates every call once, above all of them. So
+//! no size here is 0, every range lies in live memory of this device, and every grid is in bounds.
+#![expect(unsafe_code, reason = "back ends touch device memory and run foreign code")]
+
+pub(crate) mod host;
+#[cfg(test)]
+pub(crate) mod mock;
+
+use std::time::Duration;
+
+use crate::addr::AddrRange;
+use crate::{Convention, DeviceAddr, Grid, Result, Value};
+
+/// Every allocation and mapping starts at a multiple of this.
+pub(crate) const MIN_ALIGNMENT: usize = 256;
+
+/// The facts about a device, which never change.
+#[derive(Clone, Debug)]
+pub(crate) struct Properties {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    /// The device's number within its back end.
+    pub(crate) index: u32,
+    pub(crate) total_memory: u64,
+    /// `None` if the device cannot map virtual addresses.
+    pub(crate) va_granularity: Option<u64>,
+    pub(crate) max_shared_memory: u32,
+    /// Whether OpenMP kernels start their own teams here, whatever the grid says.
+    pub(crate) openmp_ignores_grid: bool,
+}
+
+/// One device. Calls may come from any number of threads at once, on any memory: a back end whose
+/// memory the host touches directly has to keep them from racing.
+pub(crate) trait Backend: Send + Sync {
+    fn properties(&self) -> &Properties;
+
+    /// Allocates `len` bytes, whose content is undefined.
+    fn allocate(&self, len: u64) -> Result<AddrRange>;
+
+    /// # Safety
+    /// `range` came from [`allocate`](Self::allocate), and nothing uses it or will use it.
+    unsafe fn free(&self, range: AddrRange) -> Result<()>;
+
+    /// Maps `len` bytes at `hint` if possible, and else anywhere; never over memory in use. Both
+    /// are multiples of the granularity, and the content is undefined.
+    fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange>;
+
+    /// # Safety
+    /// `range` came from [`va_map`](Self::va_map), and nothing uses it or will use it.
+    unsafe fn va_unmap(&self, range: AddrRange) -> Result<()>;
+
+    /// Sets memory to zero, without waiting for queued work.
+    ///
+    /// # Safety
+    /// `range` lies in a live allocation or mapping.
+    unsafe fn zero(&self, range: AddrRange) -> Result<()>;
+
+    /// Copies from the device, without waiting for queued work.
+    ///
+    /// # Safety
+    /// The source is live device memory.
+    unsafe fn read(&self, from: DeviceAddr, to: &mut [u8]) -> Result<()>;
+
+    /// Copies to the device, without waiting for queued work.
+    ///
+    /// # Safety
+    /// The destination is live and writable device memory.
+    unsafe fn write(&self, to: DeviceAddr, from: &[u8]) -> Result<()>;
+
+    /// # Safety
+    /// The image's initialisers and finalisers are sound to run.
+    unsafe fn load(&self, image: &[u8]) -> Result<(Module, Symbols)>;
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>>;
+
+    /// Waits for all work submitted so far, to any stream.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// Work that runs in the order of submission, at once or at any later time.
+pub(crate) trait Stream: Send + Sync {
+    /// # Safety
+    /// The memory and the module that `command` uses stay live until it has run, its destination
+    /// is writable, and a kernel is sound to run with its arguments.
+    unsafe fn submit(&self, command: Command) -> Result<()>;
+
+    /// Runs a kernel after the work already submitted, waits for it, and returns its time alone.
+    ///
+    /// # Safety
+    /// As for [`submit`](Self::submit).
+    unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration>;
+
+    /// Waits for the work submitted so far.
+    fn wait(&self) -> Result<()>;
+}
+
+/// Unloads an image when it is dropped.
+pub(crate) type Module = Box<dyn Send + Sync>;
+
+/// What a loaded image contains.
+#[derive(Debug, Default)]
+pub(crate) struct Symbols {
+    pub(crate) kernels: Vec<(String, KernelHandle)>,
+    /// No two have the same name.
+    pub(crate) variables: Vec<Variable>,
+    /// State that is not a whole variable: what surrounds a library's address in one, and the
+    /// static variables of an image whose symbols were stripped.
+    pub(crate) unnamed_data: Vec<AddrRange>,
+    /// All of the image's addresses, if the device tells.
+    pub(crate) extent: Option<AddrRange>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Variable {
+    pub(crate) name: String,
+    pub(crate) range: AddrRange,
+    pub(crate) class: VariableClass,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum VariableClass {
+    /// The program's state, which recordings save and replays restore.
+    State,
+    /// Writable, but it has meaning in one process only: a runtime's lock, or a library's address.
+    ProcessLocal,
+    ReadOnly,
+}
+
+/// Identifies a kernel to the back end that loaded it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct KernelHandle(pub(crate) usize);
+
+#[derive(Clone, Debug)]
+pub(crate) struct KernelCall {
+    pub(crate) kernel: KernelHandle,
+    pub(crate) convention: Convention,
+    pub(crate) grid: Grid,
+    pub(crate) args: Vec<Value>,
+}
+
+/// Queued work. It owns its host memory, so forgetting a queue leaves nothing dangling.
+pub(crate) enum Command {
+    Write {
+        to: DeviceAddr,
+        from: Box<dyn AsRef<[u8]> + Send>,
+    },
+    /// `to` is a whole number of patterns long.
+    Fill {
+        to: AddrRange,
+        pattern: Vec<u8>,
+    },
+    /// The two ranges do not overlap.
+    Copy {
+        to: DeviceAddr,
+        from: AddrRange,
+    },
+    Launch(KernelCall),
+}

@@ -1,0 +1,50 @@
+//! Arithmetic on byte counts, and host memory whose size comes from outside.
+
+use bytemuck::Pod;
+
+use crate::{Error, Result};
+
+/// How much memory is on the host at a time while content streams through. It is a whole number
+/// of the native store's chunks and of every value type, and fits the second-level cache.
+const WINDOW: u64 = 512 * 1024;
+
+/// A byte count as a host size.
+#[expect(clippy::cast_possible_truncation, reason = "the crate builds for 64-bit targets only")]
+pub(crate) const fn to_usize(bytes: u64) -> usize {
+    bytes as usize
+}
+
+/// The size in bytes of `count` values of `T`.
+pub(crate) fn size_of_array<T>(count: usize) -> Result<u64> {
+    let size = size_of::<T>();
+    let bytes = count.checked_mul(size).ok_or_else(|| {
+        Error::invalid(format!(
+            "{count} elements of {size} bytes exceed the address space; ask for fewer"
+        ))
+    })?;
+    Ok(bytes as u64)
+}
+
+/// A vector of zeros, or an error where `vec!` would abort.
+pub(crate) fn zeroed_vec<T: Pod>(count: usize) -> Result<Vec<T>> {
+    let requested = size_of_array::<T>(count)?;
+    bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::HostOutOfMemory { requested })
+}
+
+/// Calls `visit` with the offset of each window of `len` bytes, and scratch space of its size.
+pub(crate) fn for_each_window(
+    len: u64,
+    mut visit: impl FnMut(u64, &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    let mut scratch = vec![0; to_usize(len.min(WINDOW))];
+    (0..len)
+        .step_by(to_usize(WINDOW))
+        .try_for_each(|offset| visit(offset, &mut scratch[..to_usize(WINDOW.min(len - offset))]))
+}
+
+/// Up to eight bytes as a little-endian number.
+pub(crate) fn word(bytes: &[u8]) -> u64 {
+    let mut padded = [0; 8];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    u64::from_le_bytes(padded)
+}

@@ -1,0 +1,89 @@
+//! The one route by which memory reaches a back end.
+#![expect(unsafe_code, reason = "this is where the back ends' preconditions are established")]
+
+use std::sync::{RwLockReadGuard, RwLockWriteGuard};
+
+use super::{Device, Memory};
+use crate::addr::AddrRange;
+use crate::{Error, Result, sync};
+
+/// A hold on a device's gate.
+///
+/// Memory is only revoked under an exclusive hold, and only released after a wait for the device.
+/// So memory that is found live under any hold stays there for the work submitted under that hold.
+/// An exclusive hold also keeps all other threads from changing memory, which makes a snapshot
+/// consistent.
+///
+/// A thread must not take a second hold, as dropping a buffer or a program does.
+pub(crate) struct Access<'device> {
+    device: &'device Device,
+    _hold: Hold<'device>,
+}
+
+#[expect(dead_code, reason = "the guards work by being dropped")]
+enum Hold<'device> {
+    Shared(RwLockReadGuard<'device, ()>),
+    Exclusive(RwLockWriteGuard<'device, ()>),
+}
+
+impl Device {
+    pub(crate) fn shared(&self) -> Access<'_> {
+        Access { device: self, _hold: Hold::Shared(sync::read(&self.0.gate)) }
+    }
+
+    pub(crate) fn exclusive(&self) -> Access<'_> {
+        Access { device: self, _hold: Hold::Exclusive(sync::write(&self.0.gate)) }
+    }
+}
+
+impl Access<'_> {
+    pub(crate) fn device(&self) -> &Device {
+        self.device
+    }
+
+    /// Copies from `memory` at `offset`, without waiting for queued work.
+    pub(crate) fn read(&self, memory: &Memory, offset: u64, to: &mut [u8]) -> Result<()> {
+        let Some(from) = self.source(memory, offset, to.len() as u64)? else { return Ok(()) };
+        // SAFETY: `source` found the range live, and this hold keeps it so.
+        unsafe { self.device.backend().read(from.start(), to) }
+    }
+
+    /// Copies to `memory` at `offset`, without waiting for queued work.
+    pub(crate) fn write(&self, memory: &Memory, offset: u64, from: &[u8]) -> Result<()> {
+        let Some(to) = self.destination(memory, offset, from.len() as u64)? else { return Ok(()) };
+        // SAFETY: `destination` found the range live and writable, and this hold keeps it so.
+        unsafe { self.device.backend().write(to.start(), from) }
+    }
+
+    /// Checks a range that is to be read. An empty one gives `None`, as it must not reach a back end.
+    pub(super) fn source(
+        &self,
+        memory: &Memory,
+        offset: u64,
+        len: u64,
+    ) -> Result<Option<AddrRange>> {
+        self.check_usable(memory)?;
+        Ok(Some(memory.range_at(offset, len)?).filter(|range| !range.is_empty()))
+    }
+
+    /// Checks a range that is to be written, like [`source`](Self::source).
+    pub(super) fn destination(
+        &self,
+        memory: &Memory,
+        offset: u64,
+        len: u64,
+    ) -> Result<Option<AddrRange>> {
+        if !memory.is_writable() {
+            let addr = memory.addr();
+            return Err(Error::invalid(format!(
+                "the global at {addr} is a constant; drop its `const` in the kernel's source"
+            )));
+        }
+        self.source(memory, offset, len)
+    }
+
+    pub(super) fn check_usable(&self, memory: &Memory) -> Result<()> {
+        self.device.check_owns("buffer", memory.device())?;
+        memory.check_live()
+    }
+}

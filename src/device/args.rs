@@ -1,0 +1,133 @@
+//! What can be passed to a kernel.
+
+use bytemuck::Pod;
+
+use super::{Buffer, Memory};
+use crate::{DeviceAddr, DevicePtr, Value};
+
+/// The arguments of one launch.
+///
+/// It is `pub` only because the sealed traits mention it; it cannot be named outside the crate.
+#[derive(Debug, Default)]
+pub struct Arguments {
+    pub(crate) values: Vec<Value>,
+    /// The arguments that are buffers, with their positions.
+    pub(crate) buffers: Vec<(usize, Memory)>,
+}
+
+impl Arguments {
+    pub(crate) fn of(args: &impl KernelArgs) -> Self {
+        let mut arguments = Self::default();
+        args.append_to(&mut arguments);
+        arguments
+    }
+}
+
+mod sealed {
+    pub trait Append {
+        fn append_to(&self, arguments: &mut super::Arguments);
+    }
+}
+use sealed::Append;
+
+/// One argument of a kernel: a number, a [`Buffer`], a [`DevicePtr`], a [`DeviceAddr`], a
+/// [`Value`], or a reference to one of them.
+///
+/// The kernel receives the C type of the same size. A buffer arrives as a pointer to its first
+/// element.
+pub trait KernelArg: Append {}
+
+/// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or a slice, array or vector of
+/// any length. For a long list of mixed types, use `[&dyn KernelArg]`.
+///
+/// A single argument needs the comma of a tuple:
+///
+/// ```compile_fail,E0277
+/// # fn launch(queue: offload_rr::Queue, kernel: offload_rr::Kernel, x: offload_rr::Buffer<f32>) {
+/// unsafe { queue.launch(&kernel, offload_rr::Grid::new(1, 1), (&x)) };
+/// # }
+/// ```
+pub trait KernelArgs: Append {}
+
+macro_rules! by_value {
+    ($($arg:ty),*) => {$(
+        impl KernelArg for $arg {}
+        impl Append for $arg {
+            fn append_to(&self, arguments: &mut Arguments) {
+                arguments.values.push((*self).into());
+            }
+        }
+    )*};
+}
+
+by_value!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64, DeviceAddr, Value);
+
+impl<T> KernelArg for DevicePtr<T> {}
+impl<T> Append for DevicePtr<T> {
+    fn append_to(&self, arguments: &mut Arguments) {
+        self.addr().append_to(arguments);
+    }
+}
+
+impl<T: Pod> KernelArg for Buffer<T> {}
+impl<T: Pod> Append for Buffer<T> {
+    fn append_to(&self, arguments: &mut Arguments) {
+        arguments.buffers.push((arguments.values.len(), self.memory().clone()));
+        self.addr().append_to(arguments);
+    }
+}
+
+impl<A: KernelArg + ?Sized> KernelArg for &A {}
+impl<A: KernelArgs + ?Sized> KernelArgs for &A {}
+impl<A: Append + ?Sized> Append for &A {
+    fn append_to(&self, arguments: &mut Arguments) {
+        (**self).append_to(arguments);
+    }
+}
+
+impl<A: KernelArg> KernelArgs for [A] {}
+impl<A: KernelArg> Append for [A] {
+    fn append_to(&self, arguments: &mut Arguments) {
+        for arg in self {
+            arg.append_to(arguments);
+        }
+    }
+}
+
+impl<A: KernelArg, const N: usize> KernelArgs for [A; N] {}
+impl<A: KernelArg, const N: usize> Append for [A; N] {
+    fn append_to(&self, arguments: &mut Arguments) {
+        self.as_slice().append_to(arguments);
+    }
+}
+
+impl<T: KernelArg> KernelArgs for Vec<T> {}
+impl<T: KernelArg> Append for Vec<T> {
+    fn append_to(&self, arguments: &mut Arguments) {
+        self.as_slice().append_to(arguments);
+    }
+}
+
+impl KernelArgs for () {}
+impl Append for () {
+    fn append_to(&self, _: &mut Arguments) {}
+}
+
+/// Implements the traits for the tuple of these types, and for each shorter one.
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first: KernelArg, $($rest: KernelArg),*> KernelArgs for ($first, $($rest,)*) {}
+        impl<$first: KernelArg, $($rest: KernelArg),*> Append for ($first, $($rest,)*) {
+            #[expect(non_snake_case, reason = "the types name their values")]
+            fn append_to(&self, arguments: &mut Arguments) {
+                let ($first, $($rest,)*) = self;
+                $first.append_to(arguments);
+                $($rest.append_to(arguments);)*
+            }
+        }
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H I J K L M N O P);

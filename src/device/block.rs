@@ -1,0 +1,113 @@
+//! Ownership of memory that came from a back end.
+#![expect(unsafe_code, reason = "releasing memory is unsafe in the back ends")]
+
+use super::memory::Lease;
+use super::{Access, Device, Memory};
+use crate::addr::AddrRange;
+use crate::error::log_failed_drop;
+use crate::{DeviceAddr, Error, Result};
+
+/// How a block was obtained, and so how it is released.
+#[derive(Clone, Copy, Debug)]
+enum Origin {
+    Allocation,
+    Mapping,
+}
+
+/// Zeroed device memory, which is released once, in the way that it was obtained.
+#[derive(Debug)]
+pub(crate) struct Block {
+    memory: Memory,
+    lease: Lease,
+    /// `None` once it is released.
+    origin: Option<Origin>,
+}
+
+impl Block {
+    /// An ordinary allocation.
+    pub(crate) fn allocate(device: &Device, len: u64) -> Result<Self> {
+        check_size(device, len)?;
+        Self::adopt(device, device.backend().allocate(len)?, Origin::Allocation)
+    }
+
+    /// A mapping of at least `len` bytes. The hint is rounded down to the granularity.
+    pub(crate) fn map(device: &Device, hint: Option<DeviceAddr>, len: u64) -> Result<Self> {
+        let granularity = device.require_va()?;
+        check_size(device, len)?;
+        let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
+        let len = len.next_multiple_of(granularity);
+        let hint = hint.filter(|hint| hint.checked_add(len).is_some());
+        Self::adopt(device, device.backend().va_map(hint, len)?, Origin::Mapping)
+    }
+
+    /// A mapping of at least `len` bytes at `addr`, or an error.
+    pub(crate) fn map_exact(device: &Device, addr: DeviceAddr, len: u64) -> Result<Self> {
+        let granularity = device.require_va()?;
+        if !addr.get().is_multiple_of(granularity) {
+            return Err(Error::invalid(format!(
+                "{addr} is not a multiple of the mapping granularity, {granularity} bytes; round it down"
+            )));
+        }
+        let block = Self::map(device, Some(addr), len)?;
+        if block.memory.addr() == addr {
+            return Ok(block);
+        }
+        let len = block.memory.len();
+        block.release()?;
+        Err(Error::address_taken(addr, len))
+    }
+
+    fn adopt(device: &Device, range: AddrRange, origin: Origin) -> Result<Self> {
+        let lease = Lease::default();
+        let block =
+            Self { memory: Memory::new(device, range, true, &lease), lease, origin: Some(origin) };
+        // SAFETY: the back end has just granted the range.
+        unsafe { device.backend().zero(range) }?;
+        Ok(block)
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// Sets a part of the block to zero again, and returns that part.
+    pub(crate) fn zeroed_part(&self, access: &Access<'_>, offset: u64, len: u64) -> Result<Memory> {
+        if let Some(range) = access.destination(&self.memory, offset, len)? {
+            // SAFETY: the range lies in this block, which is live while it is borrowed.
+            unsafe { self.memory.device().backend().zero(range) }?;
+        }
+        self.memory.slice(offset, len)
+    }
+
+    /// Waits for the device, then releases the memory. On failure it is leaked, never reused.
+    pub(crate) fn release(mut self) -> Result<()> {
+        self.release_once()
+    }
+
+    fn release_once(&mut self) -> Result<()> {
+        let Some(origin) = self.origin.take() else { return Ok(()) };
+        let (device, range) = (self.memory.device(), self.memory.range());
+        self.lease.revoke(device)?;
+        // SAFETY: the range came from the matching call and is released this once. With the lease
+        // revoked, no earlier work is left and none can follow.
+        unsafe {
+            match origin {
+                Origin::Allocation => device.backend().free(range),
+                Origin::Mapping => device.backend().va_unmap(range),
+            }
+        }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        log_failed_drop("device memory", self.release_once());
+    }
+}
+
+fn check_size(device: &Device, len: u64) -> Result<()> {
+    if len == 0 {
+        return Err(Error::invalid("cannot map or allocate 0 bytes; ask for at least 1"));
+    }
+    device.check_fits(len)
+}

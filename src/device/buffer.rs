@@ -1,0 +1,186 @@
+//! Typed device memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::{Block, Device, Memory};
+use crate::backend::MIN_ALIGNMENT;
+use crate::error::log_failed_drop;
+use crate::{DeviceAddr, DevicePtr, Result, bytes};
+
+/// What a buffer's memory goes back to.
+pub(crate) trait Owner: Send + Sync {
+    fn release(self: Box<Self>) -> Result<()>;
+
+    /// Labels the memory, where it is recorded.
+    fn set_name(&self, _name: String) {}
+}
+
+impl Owner for Block {
+    fn release(self: Box<Self>) -> Result<()> {
+        Self::release(*self)
+    }
+}
+
+impl Device {
+    /// Allocates `len` elements, all zero. For a launch that is to be recorded, use
+    /// [`Recorder::alloc`](crate::Recorder::alloc) instead.
+    ///
+    /// # Errors
+    /// If the device has no room for them.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        if len == 0 {
+            return Ok(Buffer::new(Memory::empty(self), None));
+        }
+        let block = Block::allocate(self, bytes::size_of_array::<T>(len)?)?;
+        Ok(Buffer::new(block.memory().clone(), Some(Box::new(block))))
+    }
+
+    /// Allocates a copy of `data`.
+    ///
+    /// # Errors
+    /// If the device has no room for it, or the copy fails.
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        self.alloc(data.len())?.holding(data)
+    }
+}
+
+/// An array of `T` in device memory: an allocation, a part of a mapping, or a global.
+///
+/// Kernels change device memory behind Rust's back, so there is no slice view, not even on the
+/// host. Reads and writes copy, after waiting for all earlier work on the device. Dropping an
+/// allocation waits likewise, since any kernel may reach it through a stored pointer.
+///
+/// `T` must have a size, and an alignment of at most 256:
+///
+/// ```compile_fail,E0080
+/// let nothing = offload_rr::Device::host().alloc::<()>(1);
+/// ```
+#[must_use = "dropping a buffer frees it"]
+pub struct Buffer<T> {
+    memory: Memory,
+    owner: Option<Box<dyn Owner>>,
+    elements: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// `memory` is a whole number of elements long.
+    pub(crate) fn new(memory: Memory, owner: Option<Box<dyn Owner>>) -> Self {
+        const {
+            assert!(size_of::<T>() > 0, "a buffer's elements must have a size");
+            assert!(align_of::<T>() <= MIN_ALIGNMENT, "devices align memory to 256 bytes at most");
+        }
+        Self { memory, owner, elements: PhantomData }
+    }
+
+    pub(crate) fn holding(self, data: &[T]) -> Result<Self> {
+        // The buffer is new, so there is no earlier work to wait for.
+        self.memory.device().shared().write(&self.memory, 0, bytemuck::cast_slice(data))?;
+        Ok(self)
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// Gives a recorder's buffer the name that recordings and reports call it by. Other buffers
+    /// are never recorded, and ignore it.
+    pub fn named(self, name: impl Into<String>) -> Self {
+        if let Some(owner) = &self.owner {
+            owner.set_name(name.into());
+        }
+        self
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        bytes::to_usize(self.memory.len()) / size_of::<T>()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The address of the first element. If there is none, it means nothing.
+    pub fn addr(&self) -> DeviceAddr {
+        self.memory.addr()
+    }
+
+    /// A pointer to the first element, to store in device memory.
+    pub fn ptr(&self) -> DevicePtr<T> {
+        DevicePtr::new(self.addr())
+    }
+
+    /// Fills `to` with the elements from index `start` on.
+    ///
+    /// # Errors
+    /// If the range is out of bounds, the memory is gone, or earlier work failed.
+    pub fn read(&self, start: usize, to: &mut [T]) -> Result<()> {
+        let device = self.memory.device();
+        device.synchronize()?;
+        device.shared().read(
+            &self.memory,
+            bytes::size_of_array::<T>(start)?,
+            bytemuck::cast_slice_mut(to),
+        )
+    }
+
+    /// Overwrites the elements from index `start` on.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read), and if the buffer is a constant global.
+    pub fn write(&self, start: usize, from: &[T]) -> Result<()> {
+        let device = self.memory.device();
+        device.synchronize()?;
+        device.shared().write(
+            &self.memory,
+            bytes::size_of_array::<T>(start)?,
+            bytemuck::cast_slice(from),
+        )
+    }
+
+    /// Copies all elements to the host.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read), and if the host has no room for them.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut elements = bytes::zeroed_vec(self.len())?;
+        self.read(0, &mut elements)?;
+        Ok(elements)
+    }
+}
+
+impl<T> Buffer<T> {
+    /// Does what dropping does, and reports a failure.
+    ///
+    /// # Errors
+    /// If waiting for the device or freeing fails. The memory is then leaked rather than reused.
+    pub fn free(mut self) -> Result<()> {
+        self.release()
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.owner.take().map_or(Ok(()), Owner::release)
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        log_failed_drop("a buffer", self.release());
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Buffer<{}>({} on {})",
+            std::any::type_name::<T>(),
+            self.memory.range(),
+            self.memory.device().name()
+        )
+    }
+}

@@ -1,0 +1,103 @@
+//! Memory at a chosen address.
+
+use bytemuck::Pod;
+
+use super::{Block, Buffer, Device};
+use crate::{DeviceAddr, Error, Result, bytes};
+
+impl Device {
+    /// Whether [`va_map`](Self::va_map) works on this device.
+    #[doc(alias = "OL_DEVICE_INFO_IS_VA_SUPPORTED")]
+    pub fn is_va_supported(&self) -> bool {
+        self.va_granularity().is_some()
+    }
+
+    /// What the address and the size of every mapping are a multiple of, if the device can map.
+    pub fn va_granularity(&self) -> Option<u64> {
+        self.properties().va_granularity
+    }
+
+    /// Maps at least `len` bytes of zeroed memory, at `hint` if that is free and else anywhere.
+    ///
+    /// The hint is rounded down and the size up to the [granularity](Self::va_granularity). Memory
+    /// that is in use is never replaced.
+    ///
+    /// ```
+    /// use offload_rr::{Device, DeviceAddr};
+    ///
+    /// let device = Device::host();
+    /// let first = device.va_map(Some(DeviceAddr::new(0x2000_0000_0000)), 1 << 20)?;
+    /// let second = device.va_map(Some(first.addr()), 1)?;
+    /// assert_ne!(second.addr(), first.addr());
+    /// assert_eq!(Some(second.len()), device.va_granularity());
+    /// first.unmap()?; // or drop it
+    /// # Ok::<(), offload_rr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `len` is 0 or more than the device has, or the device cannot map addresses.
+    #[doc(alias = "olMemVAMap")]
+    pub fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<VaMapping> {
+        Block::map(self, hint, len).map(VaMapping)
+    }
+
+    /// Like [`va_map`](Self::va_map), but fails instead of choosing another address.
+    ///
+    /// # Errors
+    /// Also [`Error::AddressTaken`], and an error if `addr` is no multiple of the granularity.
+    pub fn va_map_exact(&self, addr: DeviceAddr, len: u64) -> Result<VaMapping> {
+        Block::map_exact(self, addr, len).map(VaMapping)
+    }
+
+    pub(crate) fn require_va(&self) -> Result<u64> {
+        self.va_granularity().ok_or_else(|| {
+            self.unsupported(
+                "map memory at a chosen address; use a device that supports VA mapping",
+            )
+        })
+    }
+}
+
+/// Memory from [`Device::va_map`]. Dropping it waits for the device, then unmaps it.
+#[derive(Debug)]
+#[must_use = "dropping a mapping unmaps it"]
+pub struct VaMapping(Block);
+
+impl VaMapping {
+    /// The address that was granted.
+    pub fn addr(&self) -> DeviceAddr {
+        self.0.memory().addr()
+    }
+
+    /// The size that was granted, in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "a mapping is never empty")]
+    pub fn len(&self) -> u64 {
+        self.0.memory().len()
+    }
+
+    /// Views `len` elements, from `byte_offset` on, as a buffer.
+    ///
+    /// The buffer does not keep the mapping: once that is gone, using it gives [`Error::Released`].
+    ///
+    /// # Errors
+    /// If the elements do not fit in the mapping, or are not aligned for `T`.
+    pub fn buffer<T: Pod>(&self, byte_offset: u64, len: usize) -> Result<Buffer<T>> {
+        let memory = self.0.memory().slice(byte_offset, bytes::size_of_array::<T>(len)?)?;
+        let align = align_of::<T>() as u64;
+        if !byte_offset.is_multiple_of(align) {
+            return Err(Error::invalid(format!(
+                "offset {byte_offset} is not aligned for the element type; use a multiple of {align}"
+            )));
+        }
+        Ok(Buffer::new(memory, None))
+    }
+
+    /// Waits for all earlier work on the device, then unmaps the memory.
+    ///
+    /// # Errors
+    /// If either fails. The addresses are then leaked rather than reused.
+    #[doc(alias = "olMemVAUnmap")]
+    pub fn unmap(self) -> Result<()> {
+        self.0.release()
+    }
+}

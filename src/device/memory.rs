@@ -1,0 +1,88 @@
+//! Checked ranges of device memory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Device;
+use crate::addr::AddrRange;
+use crate::{DeviceAddr, Error, Result};
+
+/// Says whether memory is still there. Its owner revokes it before releasing the memory.
+///
+/// The device's gate orders all accesses to the flag, so they are relaxed.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Lease(Arc<AtomicBool>);
+
+impl Lease {
+    /// Refuses all later use, and waits for the work that may still touch the memory. If this
+    /// fails, the memory has to be leaked.
+    pub(super) fn revoke(&self, device: &Device) -> Result<()> {
+        {
+            let _nobody_is_submitting = device.exclusive();
+            self.0.store(true, Ordering::Relaxed);
+        }
+        device.synchronize()
+    }
+
+    fn is_revoked(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// A part of an allocation, a mapping or a loaded image. It does not keep that alive, but knows
+/// when it is gone, so an [`Access`](super::Access) can use it safely.
+#[derive(Clone, Debug)]
+pub(crate) struct Memory {
+    device: Device,
+    range: AddrRange,
+    writable: bool,
+    lease: Lease,
+}
+
+impl Memory {
+    /// The owner of `lease` keeps `range` valid until it has revoked it.
+    pub(super) fn new(device: &Device, range: AddrRange, writable: bool, lease: &Lease) -> Self {
+        Self { device: device.clone(), range, writable, lease: lease.clone() }
+    }
+
+    /// No bytes, at the null address.
+    pub(crate) fn empty(device: &Device) -> Self {
+        Self::new(device, AddrRange::default(), true, &Lease::default())
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(crate) fn range(&self) -> AddrRange {
+        self.range
+    }
+
+    pub(crate) fn addr(&self) -> DeviceAddr {
+        self.range.start()
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.range.len()
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    pub(crate) fn slice(&self, offset: u64, len: u64) -> Result<Self> {
+        Ok(Self { range: self.range_at(offset, len)?, ..self.clone() })
+    }
+
+    pub(crate) fn range_at(&self, offset: u64, len: u64) -> Result<AddrRange> {
+        self.range.slice(offset, len).ok_or_else(|| Error::OutOfBounds {
+            offset,
+            len,
+            size: self.len(),
+        })
+    }
+
+    pub(super) fn check_live(&self) -> Result<()> {
+        if self.lease.is_revoked() { Err(Error::Released { addr: self.addr() }) } else { Ok(()) }
+    }
+}

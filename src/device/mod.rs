@@ -1,0 +1,158 @@
+//! The safe device layer. It validates every call once, above the back ends, and owns the guards.
+
+mod access;
+mod args;
+mod block;
+mod buffer;
+mod mapping;
+mod memory;
+mod program;
+mod queue;
+
+use std::fmt;
+use std::sync::{Arc, LazyLock, RwLock};
+
+pub(crate) use access::Access;
+pub(crate) use args::Arguments;
+pub use args::{KernelArg, KernelArgs};
+pub(crate) use block::Block;
+pub use buffer::Buffer;
+pub(crate) use buffer::Owner;
+pub use mapping::VaMapping;
+pub(crate) use memory::Memory;
+pub use program::{Kernel, Program};
+pub use queue::Queue;
+
+use crate::backend::host::Host;
+use crate::backend::{Backend, Properties};
+use crate::{Error, Result};
+
+/// Something that has memory and runs kernels. Clones refer to the same device.
+///
+/// ```
+/// use offload_rr::Device;
+///
+/// let device = Device::open("host")?;
+/// let buffer = device.upload(&[1_u32, 2, 3])?;
+/// assert_eq!(buffer.to_vec()?, [1, 2, 3]);
+/// # Ok::<(), offload_rr::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    backend: Box<dyn Backend>,
+    /// See [`Access`].
+    gate: RwLock<()>,
+}
+
+impl Device {
+    pub(crate) fn new(backend: impl Backend + 'static) -> Self {
+        Self(Arc::new(Shared { backend: Box::new(backend), gate: RwLock::new(()) }))
+    }
+
+    /// This machine's processor and memory, which is always there.
+    pub fn host() -> Self {
+        static HOST: LazyLock<Device> = LazyLock::new(|| Device::new(Host::new()));
+        HOST.clone()
+    }
+
+    /// Every device that can be used here, the host first.
+    pub fn all() -> Vec<Self> {
+        vec![Self::host()]
+    }
+
+    /// Opens a device by its name: `host`, `offload:N`, `cuda:N` or `hip:N`.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for any other name, and [`Error::NoDevice`] if the device is not there.
+    pub fn open(name: &str) -> Result<Self> {
+        match name.split_once(':') {
+            None if name == Host::NAME => Ok(Self::host()),
+            Some((backend @ ("offload" | "cuda" | "hip"), index))
+                if index.parse::<u32>().is_ok() =>
+            {
+                Err(Error::NoDevice {
+                    name: name.to_owned(),
+                    reason: format!(
+                        "this release has no {backend} back end, and runs kernels on `host` only"
+                    ),
+                })
+            }
+            _ => Err(Error::invalid(format!(
+                "`{name}` is not a device name; use host, offload:N, cuda:N or hip:N"
+            ))),
+        }
+    }
+
+    /// The name that [`open`](Self::open) takes.
+    pub fn name(&self) -> &str {
+        &self.properties().name
+    }
+
+    /// What the device is, for people.
+    pub fn description(&self) -> &str {
+        &self.properties().description
+    }
+
+    /// The size of the device's memory in bytes. On the host, swap space does not count.
+    pub fn total_memory(&self) -> u64 {
+        self.properties().total_memory
+    }
+
+    /// Waits for all work submitted so far, on every queue.
+    ///
+    /// # Errors
+    /// Whatever that work failed with.
+    pub fn synchronize(&self) -> Result<()> {
+        self.backend().synchronize()
+    }
+
+    pub(crate) fn properties(&self) -> &Properties {
+        self.backend().properties()
+    }
+
+    pub(crate) fn unsupported(&self, what: impl Into<String>) -> Error {
+        Error::Unsupported { device: self.name().to_owned(), what: what.into() }
+    }
+
+    pub(crate) fn check_fits(&self, requested: u64) -> Result<()> {
+        let total = self.total_memory();
+        if requested > total {
+            return Err(Error::OutOfMemory { device: self.name().to_owned(), requested, total });
+        }
+        Ok(())
+    }
+
+    fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    /// Refuses a `what` that belongs to `owner`, if that is another device.
+    fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
+        if self == owner {
+            return Ok(());
+        }
+        let (here, there) = (self.name(), owner.name());
+        Err(Error::invalid(format!(
+            "a {what} of {there} cannot be used on {here}; create it on {here}"
+        )))
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests;

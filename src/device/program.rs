@@ -1,0 +1,212 @@
+//! Loaded images, their kernels and their globals.
+#![expect(unsafe_code, reason = "loading an image runs foreign code")]
+
+use std::fmt;
+use std::mem;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::memory::Lease;
+use super::{Buffer, Device, Memory, Owner};
+use crate::addr::AddrRange;
+use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
+use crate::error::log_failed_drop;
+use crate::{Convention, Error, Result};
+
+impl Device {
+    /// Loads a device image. For the host, that is an ELF shared object.
+    ///
+    /// Each call gives a program with globals of its own, even for the same image.
+    ///
+    /// # Safety
+    /// On the host, loading runs the image's initialisers in this process, and dropping the program
+    /// runs its finalisers. They must be sound, whatever is written to its globals in between, and
+    /// must not leave threads running that touch device memory.
+    ///
+    /// # Errors
+    /// If the image is not one for this device, or needs a library that is not installed.
+    pub unsafe fn load(&self, image: &[u8]) -> Result<Program> {
+        if image.is_empty() {
+            return Err(Error::bad_image("it is empty"));
+        }
+        // SAFETY: the caller vouches for the image.
+        let (module, symbols) = unsafe { self.backend().load(image) }?;
+        Ok(Program(Arc::new(Loaded {
+            device: self.clone(),
+            image: image.into(),
+            module: Some(module),
+            symbols,
+            lease: Lease::default(),
+        })))
+    }
+}
+
+/// An image loaded on a device. It stays loaded while a clone, a kernel or a global of it exists.
+#[derive(Clone)]
+pub struct Program(Arc<Loaded>);
+
+struct Loaded {
+    device: Device,
+    image: Box<[u8]>,
+    module: Option<Module>,
+    symbols: Symbols,
+    lease: Lease,
+}
+
+impl Program {
+    /// Looks up a kernel by its symbol name.
+    ///
+    /// A name that starts with `__omp_offloading_` gets [`Convention::OpenMp`], and any other
+    /// [`Convention::Grid`].
+    ///
+    /// # Errors
+    /// [`Error::NoSuchSymbol`], which lists the kernels that there are.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        self.kernel_with(name, Convention::of_symbol(name))
+    }
+
+    pub(crate) fn kernel_with(&self, name: &str, convention: Convention) -> Result<Kernel> {
+        let kernels = &self.symbols().kernels;
+        let &(_, handle) = kernels
+            .iter()
+            .find(|(candidate, _)| candidate == name)
+            .ok_or_else(|| no_such_symbol("kernel", name, kernels.iter().map(|(name, _)| name)))?;
+        Ok(Kernel { program: self.clone(), name: name.into(), convention, handle })
+    }
+
+    /// Views a global variable as a buffer. A scalar has one element.
+    ///
+    /// # Errors
+    /// If there is no such global, or its size is not a multiple of the size of `T`.
+    pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
+        let memory = self.global_memory(name)?;
+        let (size, element) = (memory.len(), size_of::<T>() as u64);
+        if size.checked_rem(element) != Some(0) {
+            return Err(Error::invalid(format!(
+                "the global `{name}` has {size} bytes, which is no multiple of {element}; use the type that the kernel declares"
+            )));
+        }
+        Ok(Buffer::new(memory, Some(Box::new(self.clone()))))
+    }
+
+    pub(crate) fn global_memory(&self, name: &str) -> Result<Memory> {
+        let variables = &self.symbols().variables;
+        variables
+            .iter()
+            .find(|variable| variable.name == name)
+            .map(|variable| self.memory_of(variable))
+            .ok_or_else(|| {
+                no_such_symbol("global", name, variables.iter().map(|variable| &variable.name))
+            })
+    }
+
+    /// Every variable, by name.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, VariableClass, Memory)> {
+        self.symbols()
+            .variables
+            .iter()
+            .map(|variable| (variable.name.as_str(), variable.class, self.memory_of(variable)))
+    }
+
+    /// The variables that a recording saves.
+    pub(crate) fn state(&self) -> impl Iterator<Item = (&str, Memory)> {
+        self.variables()
+            .filter(|(_, class, _)| *class == VariableClass::State)
+            .map(|(name, _, memory)| (name, memory))
+    }
+
+    /// The state that has no name.
+    pub(crate) fn unnamed_data(&self) -> impl Iterator<Item = Memory> {
+        self.symbols()
+            .unnamed_data
+            .iter()
+            .map(|&range| Memory::new(&self.0.device, range, true, &self.0.lease))
+    }
+
+    /// All of the image's addresses, if the device tells.
+    pub(crate) fn extent(&self) -> Option<AddrRange> {
+        self.symbols().extent
+    }
+
+    pub(crate) fn image(&self) -> &[u8] {
+        &self.0.image
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    fn symbols(&self) -> &Symbols {
+        &self.0.symbols
+    }
+
+    fn memory_of(&self, variable: &Variable) -> Memory {
+        Memory::new(
+            &self.0.device,
+            variable.range,
+            variable.class != VariableClass::ReadOnly,
+            &self.0.lease,
+        )
+    }
+}
+
+impl Owner for Program {
+    fn release(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let waited = self.lease.revoke(&self.device);
+        if waited.is_err() {
+            // A kernel may still be running its code.
+            mem::forget(self.module.take());
+        }
+        log_failed_drop("a program", waited);
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Program({} bytes on {})", self.0.image.len(), self.0.device.name())
+    }
+}
+
+/// A function of a [`Program`] that can be launched.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    program: Program,
+    name: Arc<str>,
+    convention: Convention,
+    pub(super) handle: KernelHandle,
+}
+
+impl Kernel {
+    /// The symbol name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How the kernel is called.
+    pub fn convention(&self) -> Convention {
+        self.convention
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.program
+    }
+}
+
+fn no_such_symbol<'a>(
+    what: &str,
+    name: &str,
+    available: impl Iterator<Item = &'a String>,
+) -> Error {
+    Error::NoSuchSymbol {
+        what: what.to_owned(),
+        name: name.to_owned(),
+        available: available.cloned().collect(),
+    }
+}

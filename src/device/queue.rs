@@ -1,0 +1,193 @@
+//! Ordered, asynchronous work.
+#![expect(unsafe_code, reason = "launching runs foreign code, and queued work outlives its call")]
+
+use std::fmt;
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs};
+use crate::backend::{Command, KernelCall, Stream};
+use crate::error::log_failed_drop;
+use crate::value::MAX_ARGS;
+use crate::{Error, Grid, Result, bytes};
+
+impl Device {
+    /// Creates a queue.
+    ///
+    /// # Errors
+    /// If the driver refuses.
+    pub fn queue(&self) -> Result<Queue> {
+        Ok(Queue { stream: self.backend().create_stream()?, device: self.clone() })
+    }
+}
+
+/// Work for a device, which runs in the order given. Dropping a queue waits for it.
+///
+/// A call may return before its work has run, and a failure of that work is then reported by a
+/// later call that waits. Work on different queues is not ordered. On the host, all work is done
+/// before the call returns.
+pub struct Queue {
+    // Declared first, so that it is dropped before the device.
+    stream: Box<dyn Stream>,
+    device: Device,
+}
+
+impl Queue {
+    /// Overwrites the elements of `to` from index `start` on. The queue owns `data` meanwhile.
+    ///
+    /// # Errors
+    /// If the range is out of bounds, or the buffer is gone, constant or on another device.
+    pub fn write<T: Pod + Send>(&self, to: &Buffer<T>, start: usize, data: Vec<T>) -> Result<()> {
+        let access = self.device.shared();
+        let (offset, len) =
+            (bytes::size_of_array::<T>(start)?, size_of_val(data.as_slice()) as u64);
+        let Some(to) = access.destination(to.memory(), offset, len)? else { return Ok(()) };
+        // SAFETY: the destination was checked under this hold, so its release waits for the copy.
+        unsafe {
+            self.stream.submit(Command::Write { to: to.start(), from: Box::new(AsBytes(data)) })
+        }
+    }
+
+    /// Sets every element of `to` to `value`.
+    ///
+    /// # Errors
+    /// If the buffer is gone, constant or on another device.
+    pub fn fill<T: Pod>(&self, to: &Buffer<T>, value: T) -> Result<()> {
+        let access = self.device.shared();
+        let Some(to) = access.destination(to.memory(), 0, to.memory().len())? else {
+            return Ok(());
+        };
+        // SAFETY: the destination was checked under this hold, so its release waits for the fill.
+        unsafe {
+            self.stream.submit(Command::Fill { to, pattern: bytemuck::bytes_of(&value).to_vec() })
+        }
+    }
+
+    /// Copies all of `from` to the start of `to`.
+    ///
+    /// # Errors
+    /// As for [`write`](Self::write), and if the two overlap.
+    pub fn copy<T: Pod>(&self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
+        let access = self.device.shared();
+        let len = from.memory().len();
+        let (Some(to), Some(from)) =
+            (access.destination(to.memory(), 0, len)?, access.source(from.memory(), 0, len)?)
+        else {
+            return Ok(());
+        };
+        if to.overlaps(from) {
+            return Err(Error::invalid(format!(
+                "cannot copy {from} to {to}, which overlaps it; go through another buffer"
+            )));
+        }
+        // SAFETY: both ranges were checked under this hold, so their release waits for the copy.
+        unsafe { self.stream.submit(Command::Copy { to: to.start(), from }) }
+    }
+
+    /// Launches a kernel. To record the launch, use [`Recorder::launch`](crate::Recorder::launch).
+    ///
+    /// # Safety
+    /// This runs foreign code, on the host in this process. The arguments must be those that the
+    /// kernel declares, and it must be sound for them and for this grid. It may only access memory
+    /// that is live now, and must not call back into this crate.
+    ///
+    /// # Errors
+    /// If the grid is empty or too large, or the kernel or a buffer is gone or on another device.
+    pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
+        let arguments = Arguments::of(&args);
+        let access = self.device.shared();
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { self.prepare(&access, kernel, grid, &arguments)?.submit() }
+    }
+
+    /// Waits for the work given to this queue so far.
+    ///
+    /// # Errors
+    /// Whatever that work failed with.
+    pub fn wait(&self) -> Result<()> {
+        self.stream.wait()
+    }
+
+    /// Validates a launch, for as long as `access` is held.
+    pub(crate) fn prepare<'a>(
+        &'a self,
+        access: &'a Access<'_>,
+        kernel: &'a Kernel,
+        grid: Grid,
+        arguments: &Arguments,
+    ) -> Result<Prepared<'a>> {
+        access.device().check_owns("queue", &self.device)?;
+        self.device.check_owns("kernel", kernel.program().device())?;
+        arguments.buffers.iter().try_for_each(|(_, memory)| access.check_usable(memory))?;
+        if grid.is_empty() {
+            return Err(Error::invalid(format!(
+                "cannot launch {grid}; every size must be at least 1"
+            )));
+        }
+        let (shared, limit) = (grid.shared_memory(), self.device.properties().max_shared_memory);
+        if shared > limit {
+            return Err(Error::invalid(format!(
+                "a team cannot have {shared} bytes of shared memory; ask for at most {limit}"
+            )));
+        }
+        let count = arguments.values.len();
+        if count > MAX_ARGS {
+            return Err(Error::invalid(format!(
+                "a kernel cannot take {count} arguments; pass at most {MAX_ARGS}, and the rest in a buffer"
+            )));
+        }
+        let call = KernelCall {
+            kernel: kernel.handle,
+            convention: kernel.convention(),
+            grid,
+            args: arguments.values.clone(),
+        };
+        Ok(Prepared { stream: &*self.stream, call })
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        log_failed_drop("a queue", self.wait());
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Queue").field(&self.device.name()).finish()
+    }
+}
+
+/// A valid launch. Its lifetime is that of the kernel and of the hold that it was checked under.
+pub(crate) struct Prepared<'a> {
+    stream: &'a dyn Stream,
+    call: KernelCall,
+}
+
+impl Prepared<'_> {
+    /// # Safety
+    /// As for [`Queue::launch`].
+    pub(crate) unsafe fn submit(self) -> Result<()> {
+        // SAFETY: releasing a buffer or the program waits for this work, and the caller vouches for
+        // the kernel.
+        unsafe { self.stream.submit(Command::Launch(self.call)) }
+    }
+
+    /// Runs the kernel to its end, and returns its time.
+    ///
+    /// # Safety
+    /// As for [`Queue::launch`].
+    pub(crate) unsafe fn run_timed(self) -> Result<Duration> {
+        // SAFETY: as in `submit`.
+        unsafe { self.stream.run_timed(self.call) }
+    }
+}
+
+struct AsBytes<T>(Vec<T>);
+
+impl<T: Pod> AsRef<[u8]> for AsBytes<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}

@@ -1,0 +1,58 @@
+//! Serde representations of values that JSON cannot hold as they are.
+
+/// Wide integers as `"0x…"`: many JSON tools read numbers as doubles and would round them.
+pub(crate) mod hex {
+    use std::fmt::LowerHex;
+
+    use serde::de::{Error, Unexpected};
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(
+        value: &impl LowerHex,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.collect_str(&format_args!("{value:#x}"))
+    }
+
+    pub(crate) fn deserialize<'de, T: TryFrom<u128>, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<T, D::Error> {
+        let text = String::deserialize(from)?;
+        text.strip_prefix("0x")
+            .and_then(|digits| u128::from_str_radix(digits, 16).ok())
+            .and_then(|wide| T::try_from(wide).ok())
+            .ok_or_else(|| Error::invalid_value(Unexpected::Str(&text), &"0x and hex digits"))
+    }
+}
+
+/// Paths as their bytes, which need not be UTF-8.
+pub(crate) mod path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(from).map(PathBuf::from)
+    }
+}
+
+/// I/O errors as their system code if they have one, and else as their text.
+pub(crate) mod io_error {
+    use std::io;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(error: &io::Error, to: S) -> Result<S::Ok, S::Error> {
+        (error.raw_os_error(), error.to_string()).serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<io::Error, D::Error> {
+        let (code, text) = <(Option<i32>, String)>::deserialize(from)?;
+        Ok(code.map_or_else(|| io::Error::other(text), io::Error::from_raw_os_error))
+    }
+}

@@ -1,0 +1,73 @@
+//! Record one kernel launch, replay it alone at the same device addresses, and verify the result.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | allocate, map at an address, load and launch | [`Device`] |
+//! | record launches | [`RecordReplay`], [`Recorder`] |
+//! | open a recording, ours or LLVM's, on any machine | [`Recording`], [`Launch`] |
+//! | replay in this process | [`Replay`] |
+//! | replay where a crash is only an error | [`worker`] |
+//! | decide where buffers go | [`strategy`] |
+//!
+//! Loading and running foreign code in this process is the only `unsafe` that a user writes. There
+//! is no reference into device memory, queued work owns its data, and releasing memory waits for
+//! the device, so safe code stays sound even if it forgets a guard.
+//!
+//! The one device today is the host. It is real, not a mock: `mmap` gives it fixed addresses, and
+//! its kernels are C functions in shared objects (see [`HOST_KERNEL_HEADER`]).
+//!
+//! Guards have two exits: a method that consumes them and reports a failure, and `Drop`, which does
+//! the same work and reports to the [`log`](https://docs.rs/log) crate.
+//!
+//! Some plain types implement `serde`'s traits so that they can reach a worker process. Their
+//! serialised form is not a stable interface.
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("offload-rr needs 64-bit little-endian Linux, on x86-64 or AArch64");
+
+mod addr;
+mod arena;
+mod backend;
+mod bytes;
+mod device;
+mod encoding;
+mod error;
+mod geometry;
+mod image_kind;
+mod ptr;
+mod record_replay;
+mod recording;
+pub mod strategy;
+mod sync;
+mod value;
+mod verify;
+
+pub use addr::DeviceAddr;
+pub use device::{Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping};
+pub use error::{Error, ErrorKind, Missing, Result};
+pub use geometry::{Convention, Dim3, Geometry, Grid};
+pub use image_kind::ImageKind;
+pub use ptr::DevicePtr;
+pub use record_replay::{Location, RecordReplay, Recorder, Replay, worker};
+pub use recording::{
+    Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Recording, Region, Snapshot,
+};
+pub use value::{Value, ValueType};
+pub use verify::{Difference, Place, Sample, Verification};
+
+/// The text of `offload_rr.h`, through which a kernel on the host sees its grid. Write it to a
+/// directory on the C compiler's include path.
+///
+/// ```c
+#[doc = include_str!("../include/offload_rr.h")]
+/// ```
+pub const HOST_KERNEL_HEADER: &str = include_str!("../include/offload_rr.h");
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,0 +1,124 @@
+//! Copying a launch's state from a device into the native store.
+
+use crate::arena::LiveBuffer;
+use crate::bytes::to_usize;
+use crate::device::{Access, Memory};
+use crate::recording::native::{Tree, Writer, schema};
+use crate::{Convention, Grid, Kernel, OpenMpSettings, Result, Value};
+
+/// All memory that a launch may use, on a device where nothing else runs.
+pub(super) struct Checkpoint<'a> {
+    access: &'a Access<'a>,
+    kernel: &'a Kernel,
+    buffers: Vec<LiveBuffer>,
+}
+
+impl<'a> Checkpoint<'a> {
+    pub(super) fn new(
+        access: &'a Access<'a>,
+        kernel: &'a Kernel,
+        buffers: Vec<LiveBuffer>,
+    ) -> Self {
+        Self { access, kernel, buffers }
+    }
+
+    pub(super) fn store_input(
+        &self,
+        writer: &mut Writer,
+        grid: Grid,
+        args: Vec<Value>,
+    ) -> Result<schema::Input> {
+        let launch = writer.next_launch()?;
+        let program = self.kernel.program();
+        let device = self.access.device().properties();
+        let is_openmp = self.kernel.convention() == Convention::OpenMp;
+        let globals = program.state().map(|(name, memory)| {
+            Ok(schema::Global {
+                name: name.to_owned(),
+                image: 0,
+                addr: Some(memory.addr()),
+                before: self.store(writer, &memory)?,
+            })
+        });
+        Ok(schema::Input {
+            launch,
+            kernel: self.kernel.name().to_owned(),
+            convention: self.kernel.convention(),
+            // No runtime stands between the caller and the kernel to add anything.
+            includes_hidden_arg: is_openmp && !args.is_empty(),
+            args,
+            geometry: grid.into(),
+            openmp: if is_openmp {
+                OpenMpSettings::of_this_process()
+            } else {
+                OpenMpSettings::default()
+            },
+            device: schema::Device {
+                name: device.name.clone(),
+                index: device.index,
+                description: device.description.clone(),
+            },
+            globals: globals.collect::<Result<_>>()?,
+            images: vec![self.store_image(writer)?],
+            regions: self
+                .buffers
+                .iter()
+                .map(|buffer| self.store_buffer(writer, buffer))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// The content now, in the order that an output lists it.
+    pub(super) fn store_output(&self, writer: &mut Writer) -> Result<Vec<Tree>> {
+        let program = self.kernel.program();
+        let globals = program.state().map(|(_, memory)| memory);
+        let buffers = self.buffers.iter().map(|buffer| buffer.memory.clone());
+        program
+            .unnamed_data()
+            .chain(globals)
+            .chain(buffers)
+            .map(|memory| self.store(writer, &memory))
+            .collect()
+    }
+
+    fn store_image(&self, writer: &mut Writer) -> Result<schema::Image> {
+        let program = self.kernel.program();
+        let content = writer.store(program.image().len() as u64, |offset, to| {
+            to.copy_from_slice(&program.image()[to_usize(offset)..][..to.len()]);
+            Ok(())
+        })?;
+        let data =
+            program.unnamed_data().map(|memory| self.store_region(writer, &memory, Vec::new()));
+        Ok(schema::Image {
+            content,
+            loaded_at: program
+                .extent()
+                .map(|extent| schema::Extent { addr: extent.start(), length: extent.len() }),
+            data: data.collect::<Result<_>>()?,
+        })
+    }
+
+    /// Each buffer is a region of its own, so its chunks start where it does, and the rest of the
+    /// arena is never read.
+    fn store_buffer(&self, writer: &mut Writer, buffer: &LiveBuffer) -> Result<schema::Region> {
+        let LiveBuffer { memory, name, element_type } = buffer.clone();
+        self.store_region(
+            writer,
+            &memory,
+            vec![schema::Allocation { offset: 0, length: memory.len(), name, element_type }],
+        )
+    }
+
+    fn store_region(
+        &self,
+        writer: &mut Writer,
+        memory: &Memory,
+        allocations: Vec<schema::Allocation>,
+    ) -> Result<schema::Region> {
+        Ok(schema::Region { addr: memory.addr(), before: self.store(writer, memory)?, allocations })
+    }
+
+    fn store(&self, writer: &mut Writer, memory: &Memory) -> Result<Tree> {
+        writer.store(memory.len(), |offset, to| self.access.read(memory, offset, to))
+    }
+}

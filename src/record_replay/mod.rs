@@ -1,0 +1,154 @@
+//! Where devices and recordings meet.
+
+mod checkpoint;
+mod location;
+mod placement;
+mod recorder;
+mod relocation;
+mod replay;
+mod selection;
+mod targets;
+pub mod worker;
+
+use std::fmt;
+use std::path::Path;
+
+pub use location::Location;
+pub use recorder::Recorder;
+pub use replay::Replay;
+
+use crate::arena::Arena;
+use crate::recording::native::Writer;
+use crate::strategy::{FreeList, Strategy};
+use crate::{Device, Launch, Result};
+use selection::Selection;
+
+const DEFAULT_MEMORY_SIZE: u64 = 1 << 30;
+
+/// Builds a [`Recorder`] or a [`Replay`].
+///
+/// ```
+/// use offload_rr::{Device, RecordReplay};
+///
+/// # let directory = tempfile::tempdir()?;
+/// # let path = directory.path().join("run.rr");
+/// let recorder = RecordReplay::builder(&Device::host())
+///     .memory_size(64 << 20)
+///     .kernel("saxpy")
+///     .skip(10)
+///     .limit(2)
+///     .record(path)?;
+/// // ... load, allocate, launch ...
+/// recorder.finish()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a builder does nothing until `record` or `replay` is called"]
+pub struct RecordReplay {
+    device: Device,
+    memory_size: u64,
+    strategy: Box<dyn Strategy>,
+    selection: Selection,
+    durable: bool,
+}
+
+impl RecordReplay {
+    /// Starts with the defaults: every launch is recorded, from an arena of 1 GiB (or half of a
+    /// smaller device) that a [`FreeList`] manages.
+    pub fn builder(device: &Device) -> Self {
+        Self {
+            device: device.clone(),
+            memory_size: DEFAULT_MEMORY_SIZE.min(device.total_memory() / 2),
+            strategy: Box::new(FreeList::new()),
+            selection: Selection::default(),
+            durable: false,
+        }
+    }
+
+    /// The size in bytes of the arena that a recorder's buffers are cut from.
+    ///
+    /// Only live buffers are recorded, and on the host only the pages that are written take memory.
+    pub fn memory_size(mut self, bytes: u64) -> Self {
+        self.memory_size = bytes;
+        self
+    }
+
+    /// How buffers are cut from the arena.
+    pub fn strategy(mut self, strategy: impl Strategy + 'static) -> Self {
+        self.strategy = Box::new(strategy);
+        self
+    }
+
+    /// Records the kernel with this name. With no such call, all kernels are recorded; with
+    /// several, those that any of them names.
+    pub fn kernel(self, name: impl Into<String>) -> Self {
+        let wanted = name.into();
+        self.kernel_matching(move |name| name == wanted)
+    }
+
+    /// Like [`kernel`](Self::kernel), for each name that `matches` accepts.
+    pub fn kernel_matching(
+        mut self,
+        matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.selection.filters.push(Box::new(matches));
+        self
+    }
+
+    /// Leaves the first `launches` of each kernel unrecorded.
+    pub fn skip(mut self, launches: u64) -> Self {
+        self.selection.skip = launches;
+        self
+    }
+
+    /// Records at most `launches` of each kernel, after those that are skipped.
+    pub fn limit(mut self, launches: u64) -> Self {
+        self.selection.limit = Some(launches);
+        self
+    }
+
+    /// Whether each step of a recording waits for the disk, so that it survives a power cut. It
+    /// survives the death of any process either way. This is off by default, as it is slow.
+    pub fn durable(mut self, durable: bool) -> Self {
+        self.durable = durable;
+        self
+    }
+
+    /// Takes the arena and starts a recording in `path`, a directory that is new or empty.
+    ///
+    /// # Errors
+    /// If the memory size is 0 or more than the device has, or `path` is in use or not writable.
+    pub fn record(self, path: impl AsRef<Path>) -> Result<Recorder> {
+        // The directory comes last, so that a refusal leaves nothing behind.
+        let arena = Arena::new(&self.device, self.memory_size, self.strategy)?;
+        let queue = self.device.queue()?;
+        Ok(Recorder::new(
+            arena,
+            queue,
+            self.selection,
+            Writer::create(path.as_ref(), self.durable)?,
+        ))
+    }
+
+    /// Maps memory at the launch's recorded addresses, for a replay in this process. No code runs
+    /// yet, and the settings for recording have no effect.
+    ///
+    /// # Errors
+    /// [`Error::Incomplete`](crate::Error::Incomplete) if the launch lacks something, and
+    /// [`Error::AddressTaken`](crate::Error::AddressTaken) if its addresses are in use, as they are
+    /// until the recorder that wrote it has finished.
+    pub fn replay(self, launch: &Launch) -> Result<Replay> {
+        Replay::new(&self.device, launch.clone(), Vec::new())
+    }
+}
+
+impl fmt::Debug for RecordReplay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordReplay")
+            .field("device", &self.device)
+            .field("memory_size", &self.memory_size)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests;

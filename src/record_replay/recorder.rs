@@ -1,0 +1,150 @@
+//! Recording launches.
+#![expect(unsafe_code, reason = "launching runs foreign code")]
+
+use std::fmt;
+use std::sync::Mutex;
+
+use bytemuck::Pod;
+
+use super::checkpoint::Checkpoint;
+use super::selection::Selection;
+use crate::arena::Arena;
+use crate::device::Arguments;
+use crate::recording::native::Writer;
+use crate::{Buffer, Error, Grid, Kernel, KernelArgs, Queue, Result, sync};
+
+/// Hands out buffers from its arena, and records the launches that are made through it.
+///
+/// A recorded launch saves its image, arguments and grid, and the content of every live buffer and
+/// of the image's variables before and after. Other threads wait while that goes on.
+///
+/// Dropping a recorder [finishes](Self::finish) it.
+pub struct Recorder {
+    queue: Queue,
+    arena: Arena,
+    selection: Selection,
+    writer: Mutex<Writer>,
+}
+
+impl Recorder {
+    pub(super) fn new(arena: Arena, queue: Queue, selection: Selection, writer: Writer) -> Self {
+        Self { queue, arena, selection, writer: Mutex::new(writer) }
+    }
+
+    /// Cuts a buffer of `len` elements, all zero, from the arena.
+    ///
+    /// The buffer does not keep the recorder: once that is gone, using it gives [`Error::Released`].
+    ///
+    /// # Errors
+    /// [`Error::ArenaFull`], or [`Error::BadStrategy`] if a custom strategy breaks its contract.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.arena.alloc(len)
+    }
+
+    /// Cuts a buffer from the arena and copies `data` into it.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), and if the copy fails.
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        self.alloc(data.len())?.holding(data)
+    }
+
+    /// Launches a kernel on the recorder's own queue, and records the launch if it is a chosen one.
+    /// Returns its index in the recording, if so.
+    ///
+    /// A recorded launch first waits for all earlier work on the device, on any queue, and has run
+    /// to its end when this returns. Its input is in the recording before the kernel starts.
+    ///
+    /// # Safety
+    /// As for [`Queue::launch`].
+    ///
+    /// # Errors
+    /// As for [`Queue::launch`]; if a buffer among the arguments would not be in the recording; and
+    /// if the recording cannot be written. The kernel has run if and only if its input was saved.
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl KernelArgs,
+    ) -> Result<Option<usize>> {
+        // SAFETY: the contract is the same.
+        unsafe { self.launch_on(&self.queue, kernel, grid, args) }
+    }
+
+    /// Like [`launch`](Self::launch), on a queue of the caller's.
+    ///
+    /// # Safety
+    /// As for [`Queue::launch`].
+    ///
+    /// # Errors
+    /// As for [`launch`](Self::launch).
+    pub unsafe fn launch_on(
+        &self,
+        queue: &Queue,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl KernelArgs,
+    ) -> Result<Option<usize>> {
+        let device = self.arena.memory().device();
+        let arguments = Arguments::of(&args);
+        let is_wanted = self.selection.wants_kernel(kernel.name());
+        {
+            let access = device.shared();
+            let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
+            if is_wanted {
+                self.check_recordable(kernel, &arguments)?;
+            }
+            if !(is_wanted && self.selection.count_launch(kernel.name())) {
+                // SAFETY: the caller vouches for the kernel.
+                return unsafe { prepared.submit() }.map(|()| None);
+            }
+        }
+
+        let mut writer = sync::lock(&self.writer);
+        let access = device.exclusive();
+        let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
+        device.synchronize()?;
+        let checkpoint = Checkpoint::new(&access, kernel, self.arena.buffers(&access));
+        let input = checkpoint.store_input(&mut writer, grid, arguments.values.clone())?;
+        let begun = writer.publish_input(&input)?;
+        // SAFETY: the caller vouches for the kernel.
+        let time = unsafe { prepared.run_timed() }?;
+        let after = checkpoint.store_output(&mut writer)?;
+        writer.publish_output(begun, time, after)?;
+        Ok(Some(input.launch))
+    }
+
+    /// Waits for the device, releases the arena, and marks the recording as complete.
+    ///
+    /// # Errors
+    /// If any of those fails. The launches that were recorded stay usable.
+    pub fn finish(self) -> Result<()> {
+        let finished = sync::into_inner(self.writer).finish();
+        self.arena.release().and(finished)
+    }
+
+    /// A replay would follow a pointer to any other memory into nothing.
+    fn check_recordable(&self, kernel: &Kernel, arguments: &Arguments) -> Result<()> {
+        let recorded = [Some(self.arena.memory().range()), kernel.program().extent()];
+        for (position, memory) in &arguments.buffers {
+            let range = memory.range();
+            if !range.is_empty()
+                && !recorded.iter().flatten().any(|recorded| recorded.encloses(range))
+            {
+                return Err(Error::invalid(format!(
+                    "argument {position} of `{}` is a buffer at {range}, which this recorder does not record; \
+                     allocate it with `Recorder::alloc` or `Recorder::upload`",
+                    kernel.name()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arena = self.arena.memory();
+        write!(f, "Recorder({} on {})", arena.range(), arena.device().name())
+    }
+}

@@ -1,0 +1,349 @@
+//! Replaying a launch in this process, step by step.
+#![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
+
+use std::fmt;
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use super::placement::Placement;
+use super::targets::Targets;
+use crate::backend::host::pages::Reservation;
+use crate::bytes::{self, for_each_window};
+use crate::device::{Arguments, Memory};
+use crate::{
+    Convention, Device, Error, Geometry, Grid, Kernel, Launch, Location, Program, Queue, Result,
+    Value, Verification,
+};
+
+/// A recorded launch with memory at its addresses, in this process.
+///
+/// The steps are [`load`](Self::load) once, then any number of times [`restore`](Self::restore),
+/// [`run`](Self::run) and, if wanted, [`verify`](Self::verify). A step out of order is an error.
+/// Memory, arguments and geometry can be read and patched in between.
+///
+/// A kernel that crashes or hangs takes this process with it.
+/// [`IsolatedReplay`](crate::worker::IsolatedReplay) has the same steps, in another process and
+/// without `unsafe`.
+///
+/// ```no_run
+/// use offload_rr::{Device, RecordReplay, Recording};
+///
+/// let launch = Recording::open("run.rr")?.launch(0)?;
+/// let mut replay = RecordReplay::builder(&Device::host()).replay(&launch)?;
+/// // SAFETY: we built this recording's image, and trust it with any factor.
+/// unsafe { replay.load()? };
+/// replay.restore()?;
+/// replay.write("factor", &[3.0_f32])?;
+/// // SAFETY: as above.
+/// let time = unsafe { replay.run()? };
+/// println!("{time:?}: {}", replay.verify()?);
+/// # Ok::<(), offload_rr::Error>(())
+/// ```
+pub struct Replay {
+    queue: Queue,
+    loaded: Option<Loaded>,
+    placement: Placement,
+    device: Device,
+    /// With the arguments as patched.
+    launch: Launch,
+    geometry: Geometry,
+    stage: Stage,
+    moved_words: u64,
+}
+
+struct Loaded {
+    kernel: Kernel,
+    programs: Vec<Program>,
+    targets: Targets,
+}
+
+/// What the device's memory holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// Nothing meaningful: there has been no restore yet, or a step failed half-way.
+    Undefined,
+    Input,
+    Output,
+}
+
+impl Replay {
+    pub(super) fn new(
+        device: &Device,
+        launch: Launch,
+        reservations: Vec<Reservation>,
+    ) -> Result<Self> {
+        launch.check_complete()?;
+        Ok(Self {
+            placement: Placement::new(device, &launch, reservations)?,
+            queue: device.queue()?,
+            loaded: None,
+            device: device.clone(),
+            geometry: launch.geometry(),
+            launch,
+            stage: Stage::Undefined,
+            moved_words: 0,
+        })
+    }
+
+    /// Loads the launch's images, unless they are loaded already.
+    ///
+    /// # Safety
+    /// A recording holds executable code: see [`Device::load`].
+    ///
+    /// # Errors
+    /// If an image is damaged or not for this device, or lacks the kernel or a global of its result.
+    pub unsafe fn load(&mut self) -> Result<()> {
+        if self.loaded.is_some() {
+            return Ok(());
+        }
+        let programs = self.launch.images().iter().map(|image| {
+            let bytes = image.content().to_vec()?;
+            // SAFETY: the caller vouches for the images.
+            unsafe { self.device.load(&bytes) }.map_err(|error| {
+                match (error, image.content().file()) {
+                    (Error::BadImage { reason }, Some(file)) => {
+                        Error::bad_image(format!("{}: {reason}", file.display()))
+                    }
+                    (error, _) => error,
+                }
+            })
+        });
+        let programs = programs.collect::<Result<Vec<_>>>()?;
+        // A complete launch has at least one image.
+        let kernel = programs[0].kernel_with(self.launch.kernel(), self.launch.convention())?;
+        let targets = Targets::new(&self.launch, &self.placement, &programs)?;
+        self.launch.notes.extend_from_slice(&targets.notes);
+        self.loaded = Some(Loaded { kernel, programs, targets });
+        Ok(())
+    }
+
+    /// Sets memory and globals to what they were before the launch, which undoes any
+    /// [`write`](Self::write).
+    ///
+    /// # Errors
+    /// If the recording is damaged or a copy fails. [`run`](Self::run) is then refused.
+    pub fn restore(&mut self) -> Result<()> {
+        self.stage = Stage::Undefined;
+        let targets = &self.loaded()?.targets;
+        let mut moved_words = 0;
+        for (memory, initial) in &targets.unrecorded {
+            self.device.shared().write(memory, 0, initial)?;
+        }
+        for target in &targets.recorded {
+            for_each_window(target.memory.len(), |offset, window| {
+                target.snapshot.before().read(offset, window)?;
+                if target.value_type.may_hold_pointers() {
+                    moved_words += targets
+                        .relocation
+                        .apply(target.memory.range_at(offset, 0)?.start(), window)?;
+                }
+                self.device.shared().write(&target.memory, offset, window)
+            })?;
+        }
+        (self.stage, self.moved_words) = (Stage::Input, moved_words);
+        Ok(())
+    }
+
+    /// Runs the kernel once, on freshly restored memory, and returns its time.
+    ///
+    /// # Safety
+    /// As for [`Queue::launch`], with the arguments, memory and geometry as recorded and patched.
+    ///
+    /// # Errors
+    /// If memory has not been restored since the last run, or the launch fails.
+    pub unsafe fn run(&mut self) -> Result<Duration> {
+        self.require(&[Stage::Input], "call `restore` before each `run`")?;
+        let grid = self.grid(self.geometry)?;
+        let Loaded { kernel, targets, .. } = self.loaded()?;
+        let mut arguments = Arguments::of(&self.launch.args);
+        let mut moved_words = 0;
+        for arg in &mut arguments.values {
+            if matches!(arg, Value::Ptr(_) | Value::Raw(_)) {
+                let moved = targets.relocation.translate(arg.to_bits())?;
+                moved_words += u64::from(moved != arg.to_bits());
+                *arg = Value::from_bits(arg.value_type(), moved);
+            }
+        }
+        let outcome = {
+            let access = self.device.shared();
+            let prepared = self.queue.prepare(&access, kernel, grid, &arguments)?;
+            // SAFETY: the caller vouches for the kernel.
+            unsafe { prepared.run_timed() }
+        };
+        self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
+        self.moved_words += moved_words;
+        outcome
+    }
+
+    /// Loads if need be, then restores and runs `repetitions` times. Returns the time of each run.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load) and [`run`](Self::run).
+    ///
+    /// # Errors
+    /// The first that any step gives.
+    pub unsafe fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
+        // SAFETY: the contract is the same.
+        unsafe { self.load() }?;
+        // SAFETY: the contract is the same.
+        (0..repetitions).map(|_| self.restore().and_then(|()| unsafe { self.run() })).collect()
+    }
+
+    /// Compares memory and globals with what the recorded launch left.
+    ///
+    /// # Errors
+    /// If the kernel has not run since the last restore, or the recorded result is absent or
+    /// damaged. A mismatch is not an error.
+    pub fn verify(&self) -> Result<Verification> {
+        self.launch.check_has_output()?;
+        self.require(&[Stage::Output], "call `run` before `verify`")?;
+        let targets = &self.loaded()?.targets;
+        let mut verification = Verification::default();
+        let mut actual = Vec::new();
+        for target in &targets.recorded {
+            let Some(after) = target.snapshot.after() else { continue };
+            for_each_window(after.len(), |offset, expected| {
+                actual.resize(expected.len(), 0);
+                after.read(offset, expected)?;
+                self.device.shared().read(&target.memory, offset, &mut actual)?;
+                if target.value_type.may_hold_pointers() && *expected != *actual {
+                    targets.relocation.excuse(
+                        target.memory.range_at(offset, 0)?.start(),
+                        expected,
+                        &mut actual,
+                    );
+                }
+                verification.compare(&target.place, target.value_type, offset, expected, &actual);
+                Ok(())
+            })?;
+        }
+        Ok(verification)
+    }
+
+    /// Reads `len` elements from an address or a global.
+    ///
+    /// # Errors
+    /// If memory has not been restored, or the elements do not lie in one region or global.
+    pub fn read<T: Pod>(&self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
+        let memory = self.locate(&at.into(), bytes::size_of_array::<T>(len)?)?;
+        let mut elements = bytes::zeroed_vec(len)?;
+        self.device.shared().read(&memory, 0, bytemuck::cast_slice_mut(&mut elements))?;
+        Ok(elements)
+    }
+
+    /// Overwrites elements at an address or in a global, until the next [`restore`](Self::restore).
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
+        let memory = self.locate(&at.into(), size_of_val(elements) as u64)?;
+        self.device.shared().write(&memory, 0, bytemuck::cast_slice(elements))
+    }
+
+    /// The arguments that the next run gets.
+    pub fn args(&self) -> &[Value] {
+        &self.launch.args
+    }
+
+    /// Replaces one argument for all later runs.
+    ///
+    /// # Errors
+    /// If there is no such argument, or it was recorded with another type.
+    pub fn set_arg(&mut self, index: usize, value: impl Into<Value>) -> Result<()> {
+        self.launch.set_arg(index, value.into())
+    }
+
+    /// Replaces the geometry for all later runs.
+    ///
+    /// # Errors
+    /// If that would have no effect, as for an OpenMP kernel on the host.
+    pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
+        let geometry = geometry.into();
+        self.grid(geometry)?;
+        self.geometry = geometry;
+        Ok(())
+    }
+
+    /// The launch's [notes](Launch::notes), and those on what could not be restored.
+    pub fn notes(&self) -> &[String] {
+        self.launch.notes()
+    }
+
+    /// How many pointers the last restore and run moved, because they pointed into an image that
+    /// is now at another address.
+    pub fn moved_pointers(&self) -> u64 {
+        self.moved_words
+    }
+
+    /// Does what dropping does, and reports a failure to release the memory.
+    ///
+    /// # Errors
+    /// If waiting for the device or unmapping fails.
+    pub fn finish(self) -> Result<()> {
+        self.placement.release()
+    }
+
+    /// The grid that launches `geometry` on this device.
+    fn grid(&self, geometry: Geometry) -> Result<Grid> {
+        let starts_own_teams = self.launch.convention() == Convention::OpenMp
+            && self.device.properties().openmp_ignores_grid;
+        match geometry {
+            _ if starts_own_teams && geometry != self.launch.geometry() => {
+                Err(Error::invalid(format!(
+                    "on {}, an OpenMP kernel starts its own teams, so changing their number or size would have no effect; \
+                 keep the recorded geometry, or set OMP_NUM_TEAMS and OMP_TEAMS_THREAD_LIMIT",
+                    self.device.name()
+                )))
+            }
+            _ if starts_own_teams => Ok(Grid::new(1, 1)),
+            Geometry::Grid(grid) => Ok(grid),
+            Geometry::Clauses { .. } => {
+                Err(self.device.unsupported("derive a grid from OpenMP clauses; set the grid"))
+            }
+        }
+    }
+
+    fn locate(&self, location: &Location, len: u64) -> Result<Memory> {
+        self.require(
+            &[Stage::Input, Stage::Output],
+            "call `restore` before reading or writing memory",
+        )?;
+        match location {
+            Location::Memory(addr) => self.placement.find(*addr, len),
+            Location::Global { name, offset } => {
+                let programs = &self.loaded()?.programs;
+                let owner = programs.iter().find(|program| program.global_memory(name).is_ok());
+                owner.unwrap_or(&programs[0]).global_memory(name)?.slice(*offset, len)
+            }
+        }
+    }
+
+    fn loaded(&self) -> Result<&Loaded> {
+        self.loaded
+            .as_ref()
+            .ok_or_else(|| Error::invalid("the replay's image is not loaded; call `load` first"))
+    }
+
+    fn require(&self, stages: &[Stage], remedy: &str) -> Result<()> {
+        if stages.contains(&self.stage) {
+            return Ok(());
+        }
+        let holds = match self.stage {
+            Stage::Undefined => "has not been restored",
+            Stage::Input => "holds the input",
+            Stage::Output => "holds the result of a run",
+        };
+        Err(Error::invalid(format!("the replay's memory {holds}; {remedy}")))
+    }
+}
+
+impl fmt::Debug for Replay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replay")
+            .field("kernel", &self.launch.kernel())
+            .field("device", &self.device)
+            .field("stage", &self.stage)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,191 @@
+//! Pairing each piece of recorded state with the device memory that it belongs in.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::placement::Placement;
+use super::relocation::Relocation;
+use crate::addr::AddrRange;
+use crate::bytes::{self, to_usize};
+use crate::device::Memory;
+use crate::{
+    DeviceAddr, Error, Global, Image, Launch, Place, Program, Region, Result, Snapshot, ValueType,
+};
+
+/// Recorded state, and where it is restored and verified.
+#[derive(Debug)]
+pub(super) struct Target {
+    pub(super) place: Place,
+    pub(super) value_type: ValueType,
+    pub(super) memory: Memory,
+    pub(super) snapshot: Snapshot,
+}
+
+/// All that a replay restores.
+#[derive(Debug, Default)]
+pub(super) struct Targets {
+    pub(super) recorded: Vec<Target>,
+    /// State that the recording lacks, as the image had it when it was loaded. It is restored too,
+    /// or one repetition would start from the result of the last.
+    pub(super) unrecorded: Vec<(Memory, Vec<u8>)>,
+    pub(super) relocation: Relocation,
+    pub(super) notes: Vec<String>,
+}
+
+impl Targets {
+    /// There is one freshly loaded program for each of the launch's images.
+    pub(super) fn new(
+        launch: &Launch,
+        placement: &Placement,
+        programs: &[Program],
+    ) -> Result<Self> {
+        let mut targets = Self::default();
+        for (region, memory) in launch.regions().iter().zip(placement.regions()) {
+            targets.add_region(region, memory)?;
+        }
+        for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
+            let globals = launch.globals().iter().filter(|global| global.image() == index);
+            let moved_globals = targets.add_globals(globals, program)?;
+            targets.add_image_data(image, program)?;
+            match (image.extent, program.extent()) {
+                (Some(recorded), Some(current)) if !image.is_replacement => {
+                    targets.relocation.add_image(recorded, current.start());
+                }
+                (Some(recorded), _) => targets.relocation.add_parts(recorded, moved_globals),
+                (None, _) => {}
+            }
+        }
+        Ok(targets)
+    }
+
+    /// Adds each allocation on its own, and whatever lies between them.
+    fn add_region(&mut self, region: &Region, memory: &Memory) -> Result<()> {
+        let allocations = region.allocations().iter().map(|allocation| {
+            let place =
+                Place::Allocation { addr: allocation.addr(), name: allocation.name.clone() };
+            (allocation.range, place, allocation.element_type())
+        });
+        let gaps =
+            memory.range().without(region.allocations().iter().map(|allocation| allocation.range));
+        let gaps =
+            gaps.into_iter().map(|gap| (gap, Place::Memory { addr: gap.start() }, ValueType::Raw));
+        for (range, place, value_type) in allocations.chain(gaps) {
+            let (offset, len) = (range.start().get() - memory.addr().get(), range.len());
+            let (memory, snapshot) =
+                (memory.slice(offset, len)?, region.snapshot().slice(offset, len)?);
+            self.recorded.push(Target { place, value_type, memory, snapshot });
+        }
+        Ok(())
+    }
+
+    /// Matches globals by name. Returns where each was, if that is known, and where it is now.
+    fn add_globals<'a>(
+        &mut self,
+        globals: impl Iterator<Item = &'a Global>,
+        program: &Program,
+    ) -> Result<Vec<(AddrRange, DeviceAddr)>> {
+        let mut by_name: BTreeMap<&str, Vec<&Global>> = BTreeMap::new();
+        for global in globals {
+            by_name.entry(global.name()).or_default().push(global);
+        }
+        let mut variables: HashMap<&str, Memory> = program.state().collect();
+        let (mut moved, mut skipped) = (Vec::new(), Vec::new());
+        for (name, namesakes) in by_name {
+            let Some(memory) = variables.remove(name) else {
+                check_may_be_skipped(namesakes[0])?;
+                // The device runtime's own variables are listed whether or not the image has them.
+                skipped.extend((!name.starts_with("__omp_rtl_")).then_some(name));
+                continue;
+            };
+            let global = self.choose(&namesakes, memory.len())?;
+            moved.extend(
+                global
+                    .addr()
+                    .and_then(|addr| AddrRange::new(addr, memory.len()))
+                    .map(|was| (was, memory.addr())),
+            );
+            let place = Place::Global { name: name.to_owned(), image: global.image() };
+            self.recorded.push(Target {
+                place,
+                value_type: ValueType::Raw,
+                memory,
+                snapshot: global.snapshot().clone(),
+            });
+        }
+        if !skipped.is_empty() {
+            let names = skipped.join("`, `");
+            self.notes.push(format!("These globals are constant or absent in the image, and are not restored: `{names}`."));
+        }
+        variables.into_values().try_for_each(|memory| self.add_unrecorded(memory))?;
+        Ok(moved)
+    }
+
+    /// LLVM lists the globals of all images together, so a name may appear more than once.
+    fn choose<'a>(&mut self, namesakes: &[&'a Global], size: u64) -> Result<&'a Global> {
+        let name = namesakes[0].name();
+        let mut fitting = namesakes.iter().filter(|global| global.snapshot().len() == size);
+        let first = fitting.next().ok_or_else(|| {
+            let recorded = namesakes[0].snapshot().len();
+            Error::bad_image(format!(
+                "its global `{name}` has {size} bytes, and the recorded one has {recorded}"
+            ))
+        })?;
+        for other in fitting {
+            if !other.snapshot().before().equals(first.snapshot().before())? {
+                self.notes.push(format!(
+                    "Several images had a global `{name}`, and the recording does not say which value is this one's. The first is used."
+                ));
+                break;
+            }
+        }
+        Ok(first)
+    }
+
+    /// Matches unnamed data by its distance from the start of the image.
+    fn add_image_data(&mut self, image: &Image, program: &Program) -> Result<()> {
+        let unnamed: Vec<Memory> = program.unnamed_data().collect();
+        let mut covered = Vec::new();
+        for region in image.data() {
+            let found = region.addr().and_then(|addr| {
+                let now = program.extent()?.slice(image.extent?.offset_of(addr)?, region.len())?;
+                let memory = unnamed.iter().find_map(|memory| {
+                    memory.slice(memory.range().offset_of(now.start())?, now.len()).ok()
+                })?;
+                Some((addr, memory))
+            });
+            let (addr, memory) = found.ok_or_else(|| {
+                Error::bad_image("its writable data is not where the recording has it")
+            })?;
+            covered.push(memory.range());
+            let snapshot = region.snapshot().clone();
+            self.recorded.push(Target {
+                place: Place::ImageData { addr },
+                value_type: ValueType::Raw,
+                memory,
+                snapshot,
+            });
+        }
+        unnamed
+            .into_iter()
+            .filter(|memory| !covered.contains(&memory.range()))
+            .try_for_each(|memory| self.add_unrecorded(memory))
+    }
+
+    fn add_unrecorded(&mut self, memory: Memory) -> Result<()> {
+        let mut initial = bytes::zeroed_vec(to_usize(memory.len()))?;
+        memory.device().shared().read(&memory, 0, &mut initial)?;
+        self.unrecorded.push((memory, initial));
+        Ok(())
+    }
+}
+
+/// A global that the kernel changed is part of its result, which a replay must not lose sight of.
+fn check_may_be_skipped(global: &Global) -> Result<()> {
+    let Snapshot { before, after } = global.snapshot();
+    if after.as_ref().map_or(Ok(true), |after| after.equals(before))? {
+        return Ok(());
+    }
+    Err(Error::bad_image(format!(
+        "the recorded kernel changed the global `{}`, and this image has no such variable",
+        global.name()
+    )))
+}

@@ -1,0 +1,213 @@
+//! The parent's side: a replay whose steps run in a worker.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use bytemuck::Pod;
+use serde::de::DeserializeOwned;
+
+use super::os;
+use super::process::{Code, Process};
+use super::protocol::{Job, MovedPointers, Request};
+use crate::bytes::{self, to_usize};
+use crate::{Error, Geometry, Launch, Location, Region, Result, Value, Verification};
+
+/// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
+const MAX_STARTS: u32 = 8;
+
+/// Builds an [`IsolatedReplay`].
+#[derive(Clone, Debug, Default)]
+#[must_use = "a builder does nothing until `replay` is called"]
+pub struct Isolation {
+    device: Option<String>,
+    program: Option<PathBuf>,
+    timeout: Option<Duration>,
+}
+
+impl Isolation {
+    /// Starts with the defaults: this program as the worker, the device that the launch's image
+    /// calls for, and no time-out.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The name of the device that the worker opens.
+    pub fn device(mut self, name: impl Into<String>) -> Self {
+        self.device = Some(name.into());
+        self
+    }
+
+    /// The worker program: any that calls [`enter`](super::enter), such as `offload-rr`.
+    pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
+        self.program = Some(path.into());
+        self
+    }
+
+    /// How long loading the image, and each run of the kernel, may take.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
+        self
+    }
+
+    /// Starts a worker, which maps the launch's memory and loads its image. If the addresses are
+    /// taken there, it is started again, up to 8 times in all.
+    ///
+    /// # Errors
+    /// Those of [`RecordReplay::replay`](crate::RecordReplay::replay) and
+    /// [`Replay::load`](crate::Replay::load), and [`Error::Worker`] if no worker can be started.
+    pub fn replay(&self, launch: &Launch) -> Result<IsolatedReplay> {
+        launch.check_complete()?;
+        let mut process = self.start(launch)?;
+        let foreign = Code::Foreign { timeout: self.timeout };
+        let (notes, _) = process.call(foreign, &Request::Load, &[])?;
+        Ok(IsolatedReplay { process, foreign, args: launch.args.clone(), notes, moved_pointers: 0 })
+    }
+
+    fn start(&self, launch: &Launch) -> Result<Process> {
+        let replacement = launch.images().first().filter(|image| image.is_replacement);
+        let image = replacement.map(|image| image.content().to_vec()).transpose()?;
+        let job = Job {
+            origin: launch.origin.clone(),
+            device: self.device.clone().map_or_else(|| launch.device_name(None), Ok)?,
+            base: launch.regions().first().and_then(Region::addr),
+            args: launch.args.clone(),
+            replaces_image: image.is_some(),
+        };
+        let mut starts = 1;
+        loop {
+            let mut command = Command::new(self.worker_program()?);
+            command.envs(launch.openmp().environment());
+            if starts > 1 {
+                os::randomise_addresses(&mut command);
+            }
+            let mut process = Process::start(command)?;
+            match process.call::<()>(Code::Ours, &job, image.as_deref().unwrap_or_default()) {
+                Err(Error::AddressTaken { .. }) if starts < MAX_STARTS => starts += 1,
+                Err(Error::AddressTaken { addr, len, .. }) => {
+                    return Err(Error::AddressTaken { addr, len, workers_tried: starts });
+                }
+                other => return other.map(|_| process),
+            }
+        }
+    }
+
+    fn worker_program(&self) -> Result<PathBuf> {
+        match &self.program {
+            // A worker without the hook has run on into its `main`, and would start itself again.
+            _ if super::is_worker() => Err(Error::worker(
+                "this program was started as a worker; call `offload_rr::worker::enter()` first in `main`",
+            )),
+            Some(program) => Ok(program.clone()),
+            // The link still works when the file has been replaced, but gives the process a poor name.
+            None if super::has_hook() => Ok(std::env::current_exe()
+                .ok()
+                .filter(|path| path.exists())
+                .unwrap_or_else(|| "/proc/self/exe".into())),
+            None => Err(Error::worker(
+                "this program cannot be its own worker; call `offload_rr::worker::enter()` first in `main`, or name a worker with `Isolation::program`",
+            )),
+        }
+    }
+}
+
+/// A [`Replay`](crate::Replay) in a worker process, with its image loaded.
+///
+/// A kernel that crashes, exits or overruns the time-out gives [`Error::Fault`], [`Error::Exited`]
+/// or [`Error::Timeout`]. The worker is then gone, and later steps give [`Error::Worker`]. Dropping
+/// this ends the worker.
+#[derive(Debug)]
+pub struct IsolatedReplay {
+    process: Process,
+    foreign: Code,
+    args: Vec<Value>,
+    notes: Vec<String>,
+    moved_pointers: MovedPointers,
+}
+
+#[expect(
+    clippy::missing_errors_doc,
+    reason = "they are those of the step that each method links to"
+)]
+impl IsolatedReplay {
+    /// Sets memory and globals to what they were before the launch, as
+    /// [`Replay::restore`](crate::Replay::restore) does.
+    pub fn restore(&mut self) -> Result<()> {
+        self.moved_pointers = self.ask(&Request::Restore)?;
+        Ok(())
+    }
+
+    /// Runs the kernel once and returns its time, as [`Replay::run`](crate::Replay::run) does.
+    pub fn run(&mut self) -> Result<Duration> {
+        let ((time, moved_pointers), _) = self.process.call(self.foreign, &Request::Run, &[])?;
+        self.moved_pointers = moved_pointers;
+        Ok(time)
+    }
+
+    /// Restores and runs `repetitions` times, as [`Replay::repeat`](crate::Replay::repeat) does.
+    pub fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
+        (0..repetitions).map(|_| self.restore().and_then(|()| self.run())).collect()
+    }
+
+    /// Compares the result with the recorded one, as [`Replay::verify`](crate::Replay::verify) does.
+    pub fn verify(&mut self) -> Result<Verification> {
+        self.ask(&Request::Verify)
+    }
+
+    /// Reads `len` elements, as [`Replay::read`](crate::Replay::read) does.
+    pub fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
+        let size = to_usize(bytes::size_of_array::<T>(len)?);
+        let ((), payload) =
+            self.process.call(Code::Ours, &Request::Read { at: at.into(), len: size }, &[])?;
+        if payload.len() != size {
+            return Err(Error::worker(format!(
+                "it sent {} bytes instead of {size}",
+                payload.len()
+            )));
+        }
+        let mut elements = bytes::zeroed_vec(len)?;
+        bytemuck::cast_slice_mut(&mut elements).copy_from_slice(&payload);
+        Ok(elements)
+    }
+
+    /// Overwrites elements, as [`Replay::write`](crate::Replay::write) does.
+    pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
+        self.process
+            .call::<()>(
+                Code::Ours,
+                &Request::Write { at: at.into() },
+                bytemuck::cast_slice(elements),
+            )
+            .map(drop)
+    }
+
+    /// The arguments that the next run gets.
+    pub fn args(&self) -> &[Value] {
+        &self.args
+    }
+
+    /// Replaces one argument, as [`Replay::set_arg`](crate::Replay::set_arg) does.
+    pub fn set_arg(&mut self, index: usize, value: impl Into<Value>) -> Result<()> {
+        self.args = self.ask(&Request::SetArg { index, value: value.into() })?;
+        Ok(())
+    }
+
+    /// Replaces the geometry, as [`Replay::set_geometry`](crate::Replay::set_geometry) does.
+    pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
+        self.ask(&Request::SetGeometry(geometry.into()))
+    }
+
+    /// The launch's [notes](Launch::notes), and those on what could not be restored.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// See [`Replay::moved_pointers`](crate::Replay::moved_pointers).
+    pub fn moved_pointers(&self) -> u64 {
+        self.moved_pointers
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        self.process.call(Code::Ours, request, &[]).map(|(reply, _)| reply)
+    }
+}

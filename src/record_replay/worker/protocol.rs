@@ -1,0 +1,49 @@
+//! What a parent and its worker say to each other.
+//!
+//! The worker opens with [`GREETING`]. The parent sends a [`Job`] and then [`Request`]s, and each
+//! gets one `Result` in reply.
+
+use serde::{Deserialize, Serialize};
+
+use crate::recording::Origin;
+use crate::{DeviceAddr, Geometry, Location, Value};
+
+/// The version goes up with any change to these messages or to a type in them.
+pub(super) const GREETING: &str = "offload-rr worker protocol 1";
+
+/// The launch to replay. The worker reads it again, and applies what the user had supplied.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Job {
+    pub(super) origin: Origin,
+    pub(super) device: String,
+    pub(super) base: Option<DeviceAddr>,
+    pub(super) args: Vec<Value>,
+    /// Whether the payload is an image.
+    pub(super) replaces_image: bool,
+}
+
+/// One for each step of a [`Replay`](crate::Replay).
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Request {
+    Load,
+    Restore,
+    Run,
+    Verify,
+    /// The bytes are the reply's payload.
+    Read {
+        at: Location,
+        len: usize,
+    },
+    /// The bytes are the payload.
+    Write {
+        at: Location,
+    },
+    SetArg {
+        index: usize,
+        value: Value,
+    },
+    SetGeometry(Geometry),
+}
+
+/// The reply to [`Request::Restore`] and [`Request::Run`] tells how many pointers have moved.
+pub(super) type MovedPointers = u64;

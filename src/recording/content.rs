@@ -1,0 +1,119 @@
+//! Recorded bytes, wherever they are stored.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::file;
+use super::native::{PackReader, Tree};
+use crate::bytes::{self, to_usize};
+use crate::{Error, Result};
+
+/// Recorded bytes, which are read on demand and so may be of any size.
+///
+/// Content from a native recording is checked against its hashes as it is read.
+#[derive(Clone)]
+pub struct Content {
+    source: Source,
+    start: u64,
+    len: u64,
+}
+
+#[derive(Clone)]
+enum Source {
+    Memory(Arc<Vec<u8>>),
+    File(Arc<PathBuf>),
+    Store(Arc<PackReader>, Tree),
+}
+
+impl Content {
+    pub(crate) fn in_memory(bytes: Vec<u8>) -> Self {
+        Self { start: 0, len: bytes.len() as u64, source: Source::Memory(Arc::new(bytes)) }
+    }
+
+    pub(super) fn in_file(path: &Path, len: u64) -> Self {
+        Self { start: 0, len, source: Source::File(Arc::new(path.to_owned())) }
+    }
+
+    pub(super) fn in_store(packs: &Arc<PackReader>, tree: Tree) -> Self {
+        Self { start: 0, len: tree.length, source: Source::Store(Arc::clone(packs), tree) }
+    }
+
+    /// The number of bytes.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Fills `to` with the bytes from `offset` on.
+    ///
+    /// # Errors
+    /// If the range is out of bounds, or the recording is damaged there.
+    pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<()> {
+        let start = self.position(offset, to.len() as u64)?;
+        match &self.source {
+            Source::Memory(bytes) => {
+                to.copy_from_slice(&bytes[to_usize(start)..][..to.len()]);
+                Ok(())
+            }
+            Source::File(path) => file::read_exact_at(&file::open(path)?, path, start, to),
+            Source::Store(packs, tree) => tree.read(packs, start, to),
+        }
+    }
+
+    /// Reads all of it into memory.
+    ///
+    /// # Errors
+    /// If there is no room for it, or the recording is damaged.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut all = bytes::zeroed_vec(to_usize(self.len))?;
+        self.read(0, &mut all)?;
+        Ok(all)
+    }
+
+    pub(crate) fn slice(&self, offset: u64, len: u64) -> Result<Self> {
+        Ok(Self { source: self.source.clone(), start: self.position(offset, len)?, len })
+    }
+
+    /// The file that this is a part of, if it is one of LLVM's.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match &self.source {
+            Source::File(path) => Some(path),
+            Source::Memory(_) | Source::Store(..) => None,
+        }
+    }
+
+    /// Whether both hold the same bytes.
+    pub(crate) fn equals(&self, other: &Self) -> Result<bool> {
+        let mut equal = self.len == other.len;
+        let mut theirs = Vec::new();
+        bytes::for_each_window(self.len.min(other.len), |offset, ours| {
+            if equal {
+                theirs.resize(ours.len(), 0);
+                self.read(offset, ours)?;
+                other.read(offset, &mut theirs)?;
+                equal = ours == theirs;
+            }
+            Ok(())
+        })?;
+        Ok(equal)
+    }
+
+    /// Where a range starts in the source.
+    fn position(&self, offset: u64, len: u64) -> Result<u64> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len => Ok(self.start + offset),
+            _ => Err(Error::OutOfBounds { offset, len, size: self.len }),
+        }
+    }
+}
+
+impl fmt::Debug for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Content({} bytes)", self.len)
+    }
+}

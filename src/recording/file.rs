@@ -1,0 +1,74 @@
+//! Reading files that may be missing, short, or not files at all.
+//!
+//! They are never mapped: another process could truncate them, and that would be a signal.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+/// The size of a file, or `None` if there is none.
+pub(super) fn size_if_present(path: &Path) -> Result<Option<u64>> {
+    match path.metadata() {
+        Ok(metadata) if metadata.is_file() => Ok(Some(metadata.len())),
+        // Opening a named pipe would wait for ever.
+        Ok(_) => Err(Error::damaged(path, "it is not a regular file")),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::io("read", path)(error)),
+    }
+}
+
+pub(super) fn size(path: &Path) -> Result<u64> {
+    size_if_present(path)?.ok_or_else(|| Error::damaged(path, "the file is missing"))
+}
+
+pub(super) fn open(path: &Path) -> Result<File> {
+    size(path)?;
+    File::open(path).map_err(Error::io("read", path))
+}
+
+pub(super) fn read_exact_at(file: &File, path: &Path, offset: u64, to: &mut [u8]) -> Result<()> {
+    let len = to.len();
+    file.read_exact_at(to, offset).map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::InvalidInput => Error::damaged(
+            path,
+            format!("it is too short for the {len} bytes expected at offset {offset}"),
+        ),
+        _ => Error::io("read", path)(error),
+    })
+}
+
+/// Reads a text file of at most `limit` bytes, in any of the encodings that a byte-order mark tells.
+pub(super) fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let size = size(path)?;
+    if size == 0 {
+        return Err(Error::damaged(path, "the file is empty"));
+    } else if size > limit {
+        return Err(Error::damaged(path, format!("it has {size} bytes, and the limit is {limit}")));
+    }
+    let mut bytes = Vec::new();
+    open(path)?.take(limit).read_to_end(&mut bytes).map_err(Error::io("read", path))?;
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (units, rest) = bytes.as_chunks();
+        char::decode_utf16(units.iter().copied().map(unit))
+            .collect::<Result<_, _>>()
+            .ok()
+            .filter(|_| rest.is_empty())
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    text.ok_or_else(|| Error::damaged(path, "it is not Unicode text"))
+}
+
+/// The paths in a directory, in no particular order.
+pub(super) fn list(directory: &Path) -> Result<Vec<PathBuf>> {
+    fs::read_dir(directory)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .map_err(Error::io("list", directory))
+}

@@ -1,0 +1,266 @@
+//! One recorded launch.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Content, Format, Global, Image, OpenMpSettings, Region};
+use crate::addr::AddrRange;
+use crate::{
+    Convention, DeviceAddr, Error, Geometry, ImageKind, Missing, Result, Value, ValueType, encoding,
+};
+
+/// Where a launch can be read again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// A native store, or one of LLVM's descriptors.
+    #[serde(with = "encoding::path")]
+    pub(crate) path: PathBuf,
+    pub(crate) index: usize,
+}
+
+/// All that is known of one kernel launch.
+///
+/// The setters supply what some of LLVM's files lack, or replace what was recorded. They change
+/// this value only, never the recording.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub(crate) origin: Origin,
+    pub(crate) format: Format,
+    pub(crate) kernel: String,
+    pub(crate) convention: Convention,
+    /// Zeros while [`Missing::Args`] is listed.
+    pub(crate) args: Vec<Value>,
+    pub(crate) includes_hidden_arg: bool,
+    pub(crate) geometry: Geometry,
+    pub(crate) openmp: OpenMpSettings,
+    pub(crate) device_index: u32,
+    pub(crate) images: Vec<Image>,
+    pub(crate) globals: Vec<Global>,
+    pub(crate) regions: Vec<Region>,
+    pub(crate) time: Option<Duration>,
+    /// Why there is no output, if there is none.
+    pub(crate) no_output: Option<String>,
+    pub(crate) missing: Vec<Missing>,
+    pub(crate) notes: Vec<String>,
+}
+
+impl Launch {
+    /// The launch's place in its recording.
+    pub fn index(&self) -> usize {
+        self.origin.index
+    }
+
+    /// The native recording, or the LLVM descriptor, that this was read from.
+    pub fn path(&self) -> &std::path::Path {
+        &self.origin.path
+    }
+
+    /// Which recorder's files this was read from.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The kernel's symbol name. It comes from a file: do not trust it as a path or as markup.
+    pub fn kernel(&self) -> &str {
+        &self.kernel
+    }
+
+    /// How the kernel is called.
+    pub fn convention(&self) -> Convention {
+        self.convention
+    }
+
+    /// The arguments, unless the recording lacks their values.
+    pub fn args(&self) -> Option<&[Value]> {
+        (!self.missing.iter().any(|missing| matches!(missing, Missing::Args { .. })))
+            .then_some(&self.args)
+    }
+
+    /// Whether one of the arguments is OpenMP's hidden one, the launch environment.
+    pub fn includes_hidden_arg(&self) -> bool {
+        self.includes_hidden_arg
+    }
+
+    /// The shape of the launch.
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    /// The OpenMP settings.
+    pub fn openmp(&self) -> &OpenMpSettings {
+        &self.openmp
+    }
+
+    /// The number of the device that it was recorded on, within that device's back end.
+    pub fn device_index(&self) -> u32 {
+        self.device_index
+    }
+
+    /// The images. The first holds the kernel; there is none if the recording lacks it.
+    pub fn images(&self) -> &[Image] {
+        &self.images
+    }
+
+    /// The globals of the images.
+    pub fn globals(&self) -> &[Global] {
+        &self.globals
+    }
+
+    /// The device memory, by address.
+    pub fn regions(&self) -> &[Region] {
+        &self.regions
+    }
+
+    /// How long the kernel ran when it was recorded, if that is known.
+    pub fn time(&self) -> Option<Duration> {
+        self.time
+    }
+
+    /// Whether the result was recorded, so that a replay can be verified.
+    pub fn has_output(&self) -> bool {
+        self.no_output.is_none()
+    }
+
+    /// What has to be supplied before this can be replayed.
+    pub fn missing(&self) -> &[Missing] {
+        &self.missing
+    }
+
+    /// Sentences on what the recording leaves out, which may explain a mismatch.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Supplies the kernel's image, or replaces it with a rebuilt one. Globals are matched by name.
+    ///
+    /// # Errors
+    /// If the recorded image cannot be read to tell whether this one differs.
+    pub fn set_image(&mut self, image: Vec<u8>) -> Result<()> {
+        let content = Content::in_memory(image);
+        match self.images.first_mut() {
+            Some(recorded) if recorded.content.equals(&content)? => {}
+            Some(recorded) => {
+                if !std::mem::take(&mut recorded.data).is_empty() {
+                    let note = "The recorded image's unnamed data cannot be found in another image, so it is neither restored nor verified.";
+                    self.notes.push(note.to_owned());
+                }
+                (recorded.content, recorded.is_replacement) = (content, true);
+            }
+            None => self.images.push(Image { is_replacement: true, ..Image::new(content) }),
+        }
+        self.missing.retain(|missing| !matches!(missing, Missing::Image { .. }));
+        Ok(())
+    }
+
+    /// Supplies the address that the memory had when it was recorded.
+    ///
+    /// # Errors
+    /// If the recording states another address, or the memory does not fit there.
+    pub fn set_base(&mut self, base: DeviceAddr) -> Result<()> {
+        let Some(region) = self.regions.first_mut() else { return Ok(()) };
+        if let Some(recorded) = region.addr.filter(|&recorded| recorded != base) {
+            return Err(Error::invalid(format!(
+                "the launch has its own base address, {recorded}, not {base}; leave out --base"
+            )));
+        }
+        if base.get() == 0 || AddrRange::new(base, region.len()).is_none() {
+            return Err(Error::invalid(format!(
+                "{} bytes cannot have been at {base}; check the base address",
+                region.len()
+            )));
+        }
+        region.addr = Some(base);
+        self.missing.retain(|missing| *missing != Missing::Base);
+        Ok(())
+    }
+
+    /// Supplies or replaces all arguments, the hidden one included.
+    ///
+    /// # Errors
+    /// If their number is not the recorded one, or a type is not where the recording has types.
+    pub fn set_args(&mut self, args: &[Value]) -> Result<()> {
+        let (given, count) = (args.len(), self.args.len());
+        if given != count {
+            let hidden = if self.includes_hidden_arg { ", the hidden one included" } else { "" };
+            return Err(Error::invalid(format!(
+                "{given} arguments were given, and the kernel takes {count}{hidden}"
+            )));
+        }
+        self.args = args
+            .iter()
+            .enumerate()
+            .map(|(index, &arg)| self.conform_arg(index, arg))
+            .collect::<Result<_>>()?;
+        self.missing.retain(|missing| !matches!(missing, Missing::Args { .. }));
+        Ok(())
+    }
+
+    /// Checks a geometry against the limits that the program stated, which LLVM 23 records. The
+    /// recorded counts themselves always pass.
+    ///
+    /// # Errors
+    /// If the number of teams or of threads is outside them.
+    pub fn check_limits(&self, geometry: Geometry) -> Result<()> {
+        self.openmp.check_limits(self.geometry, geometry)
+    }
+
+    /// The name of the device that the image calls for: the one with this `index` in its back end,
+    /// or else with the recorded index.
+    ///
+    /// # Errors
+    /// If there is no image, or no kind of device runs it.
+    pub fn device_name(&self, index: Option<u32>) -> Result<String> {
+        let image = self.images.first().ok_or_else(|| self.incomplete())?;
+        match (image.kind()?, index) {
+            (ImageKind::X86_64 | ImageKind::Aarch64, None | Some(0)) => Ok("host".to_owned()),
+            (ImageKind::X86_64 | ImageKind::Aarch64, Some(index)) => Err(Error::invalid(format!(
+                "the image is for the host, which is device 0 and has no device {index}"
+            ))),
+            (ImageKind::Cuda, _) => Ok(format!("cuda:{}", index.unwrap_or(self.device_index))),
+            (ImageKind::AmdGpu, _) => Ok(format!("hip:{}", index.unwrap_or(self.device_index))),
+            (kind @ (ImageKind::Bitcode | ImageKind::Unknown), _) => {
+                Err(Error::bad_image(format!(
+                    "it is {kind}, which no device runs; supply a compiled image with --image FILE"
+                )))
+            }
+        }
+    }
+
+    pub(crate) fn set_arg(&mut self, index: usize, value: Value) -> Result<()> {
+        let value = self.conform_arg(index, value)?;
+        self.args[index] = value;
+        Ok(())
+    }
+
+    /// `value` in the form that the argument at `index` has.
+    fn conform_arg(&self, index: usize, value: Value) -> Result<Value> {
+        let count = self.args.len();
+        match self.args.get(index).map(|recorded| recorded.value_type()) {
+            None => Err(Error::invalid(format!(
+                "there is no argument {index}: the kernel takes {count}, counted from 0"
+            ))),
+            Some(ValueType::Raw) => Ok(Value::Raw(value.to_bits())),
+            Some(recorded) if recorded == value.value_type() => Ok(value),
+            Some(recorded) => Err(Error::invalid(format!(
+                "argument {index} has the type {recorded}, not {}",
+                value.value_type()
+            ))),
+        }
+    }
+
+    pub(crate) fn check_complete(&self) -> Result<()> {
+        if self.missing.is_empty() { Ok(()) } else { Err(self.incomplete()) }
+    }
+
+    pub(crate) fn check_has_output(&self) -> Result<()> {
+        self.no_output
+            .clone()
+            .map_or(Ok(()), |reason| Err(Error::NoOutput { index: self.index(), reason }))
+    }
+
+    fn incomplete(&self) -> Error {
+        Error::Incomplete { missing: self.missing.clone() }
+    }
+}

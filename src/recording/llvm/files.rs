@@ -1,0 +1,77 @@
+//! Finding the files that make up LLVM's launches.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::descriptor::Descriptor;
+use super::globals::Layout;
+use crate::recording::file;
+use crate::{Error, Result};
+
+/// The extensions of the memory before and after the kernel.
+const OLD_NAMES: [&str; 2] = ["memory", "original.output"];
+const NEW_NAMES: [&str; 2] = ["record_input", "record_output"];
+
+/// The paths of one launch's files, which need not all exist.
+pub(super) struct Files {
+    pub(super) input: PathBuf,
+    pub(super) output: PathBuf,
+    pub(super) image: PathBuf,
+    pub(super) globals: PathBuf,
+    pub(super) globals_layout: Layout,
+}
+
+impl Files {
+    /// Unlike LLVM's tool, this never looks in the working directory.
+    pub(super) fn beside(path: &Path, descriptor: &Descriptor) -> Result<Self> {
+        // An edited copy of a descriptor still finds the files that are named after the kernel, and
+        // a link finds those beside its target. The name is not trusted to stay in the directory.
+        let by_name = (!descriptor.name.contains(['/', '\0']))
+            .then(|| path.with_file_name(format!("{}.json", descriptor.name)));
+        let candidates = [Some(path.to_owned()), by_name, path.canonicalize().ok()];
+        let usual_names = if descriptor.is_rewrite { NEW_NAMES } else { OLD_NAMES };
+        let (anchor, [input, output]) = candidates
+            .iter()
+            .flatten()
+            .flat_map(|anchor| [usual_names, OLD_NAMES].map(|names| (anchor.as_path(), names)))
+            .find(|(anchor, [input, _])| anchor.with_extension(input).exists())
+            .unwrap_or((path, usual_names));
+
+        let block_store = anchor.with_file_name("record_blocks.store");
+        if block_store.exists() {
+            let reason = "it comes from a fork of LLVM that keeps memory in record_blocks.store; record again without LIBOMPTARGET_RECORD_BLOCK_STORE";
+            return Err(Error::NotARecording { path: path.to_owned(), reason: reason.to_owned() });
+        }
+        Ok(Self {
+            input: anchor.with_extension(input),
+            output: anchor.with_extension(output),
+            image: anchor.with_extension("image"),
+            globals: anchor.with_extension("globals"),
+            globals_layout: if descriptor.is_rewrite {
+                Layout::Counted
+            } else {
+                Layout::Terminated
+            },
+        })
+    }
+}
+
+pub(in crate::recording) fn is_descriptor_name(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
+/// The descriptors in a directory, by name. Unrelated files are passed over, but a snapshot whose
+/// descriptor is lost or unreadable still counts, so that the damage is reported.
+pub(in crate::recording) fn find_descriptors(directory: &Path) -> Result<Vec<PathBuf>> {
+    let descriptor_of = |path: PathBuf| {
+        let extension = path.extension()?;
+        if extension == OLD_NAMES[0] || extension == NEW_NAMES[0] {
+            path.is_file().then(|| path.with_extension("json"))
+        } else {
+            (is_descriptor_name(&path) && Descriptor::is_recognisable(&path)).then_some(path)
+        }
+    };
+    let descriptors: BTreeSet<PathBuf> =
+        file::list(directory)?.into_iter().filter_map(descriptor_of).collect();
+    Ok(descriptors.into_iter().collect())
+}

@@ -1,0 +1,124 @@
+//! The files that LLVM's own recorders write, in all four generations. `docs/llvm.md` has the facts.
+
+mod descriptor;
+mod fields;
+mod files;
+mod globals;
+
+use std::path::Path;
+
+pub(super) use files::{find_descriptors, is_descriptor_name};
+
+use super::{Content, Format, Image, Launch, Origin, Region, Snapshot, file};
+use crate::addr::AddrRange;
+use crate::{Convention, Error, Missing, Result, Value};
+use descriptor::Descriptor;
+use files::Files;
+
+const NO_GLOBALS: &str = "LLVM 16 and 17 store no globals: the kernel sees the values in the image, not those that the program had set.";
+const NO_FINAL_GLOBALS: &str = "LLVM stores globals as they were before the kernel only, so they are restored but not verified.";
+
+pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
+    let descriptor = Descriptor::read(path)?;
+    let files = Files::beside(path, &descriptor)?;
+    let snapshot = read_snapshot(path, &descriptor, &files)?;
+    let format = descriptor.format(snapshot.len());
+    let no_output = snapshot.after.is_none().then(|| {
+        let switch = if format == Format::Llvm23 {
+            "LIBOMPTARGET_RECORD_OUTPUT"
+        } else {
+            "LIBOMPTARGET_RR_SAVE_OUTPUT"
+        };
+        format!("{} is absent; record again with {switch}=1", files.output.display())
+    });
+
+    let mut missing = Vec::new();
+    let image = read_image(&files.image)?;
+    if image.is_none() {
+        missing.push(Missing::Image { path: files.image });
+    }
+    let region = (snapshot.len() > 0).then(|| Region {
+        addr: descriptor.base,
+        snapshot,
+        allocations: Vec::new(),
+    });
+    if region.is_some() && descriptor.base.is_none() {
+        missing.push(Missing::Base);
+    }
+    let mut slots = descriptor.slots;
+    if format == Format::Llvm19 {
+        missing.push(Missing::Args { count: slots.len() });
+        slots.fill(0);
+    }
+
+    // Development builds between 17 and 18 write globals, but no base address yet.
+    let (globals, note) = if format == Format::Llvm16 && !files.globals.exists() {
+        (Vec::new(), Some(NO_GLOBALS))
+    } else {
+        let globals = globals::read(&files.globals, files.globals_layout)?;
+        let note = (!globals.is_empty()).then_some(NO_FINAL_GLOBALS);
+        (globals, note)
+    };
+
+    Ok(Launch {
+        origin: Origin { path: path.to_owned(), index },
+        format,
+        kernel: descriptor.name,
+        convention: Convention::OpenMp,
+        includes_hidden_arg: format != Format::Llvm16 && !slots.is_empty(),
+        args: slots.into_iter().map(Value::Raw).collect(),
+        geometry: descriptor.geometry,
+        openmp: descriptor.openmp,
+        device_index: descriptor.device_index,
+        images: image.into_iter().collect(),
+        globals,
+        regions: region.into_iter().collect(),
+        time: None,
+        no_output,
+        missing,
+        notes: note.into_iter().map(str::to_owned).collect(),
+    })
+}
+
+/// The files have no checksums, so their sizes are all that can be checked.
+fn read_snapshot(path: &Path, descriptor: &Descriptor, files: &Files) -> Result<Snapshot> {
+    let len = file::size(&files.input)?;
+    if !descriptor.snapshot_len.contains(&len) {
+        let (bound, stated) =
+            (if descriptor.is_rewrite { "at most " } else { "" }, descriptor.snapshot_len.end());
+        return Err(Error::damaged(
+            &files.input,
+            format!("it has {len} bytes, and its descriptor says {bound}{stated}"),
+        ));
+    }
+    if let Some(base) = descriptor
+        .base
+        .filter(|&base| len > 0 && (base.get() == 0 || AddrRange::new(base, len).is_none()))
+    {
+        return Err(Error::damaged(
+            path,
+            format!("{len} bytes cannot have been at its base address, {base}"),
+        ));
+    }
+    let after = match file::size_if_present(&files.output)? {
+        // In LLVM 23 another thread may allocate during the launch, which lengthens the output.
+        Some(size) if size < len || !descriptor.snapshot_len.contains(&size) => {
+            return Err(Error::damaged(
+                &files.output,
+                format!("it has {size} bytes, and the input has {len}"),
+            ));
+        }
+        size => size.map(|_| Content::in_file(&files.output, len)),
+    };
+    Ok(Snapshot { before: Content::in_file(&files.input, len), after })
+}
+
+fn read_image(path: &Path) -> Result<Option<Image>> {
+    match file::size_if_present(path)? {
+        Some(len) if len > Image::MAX_LEN => Err(Error::damaged(
+            path,
+            format!("it has {len} bytes, and the limit is {}", Image::MAX_LEN),
+        )),
+        len => Ok(len.map(|len| Image::new(Content::in_file(path, len)))),
+    }
+}

@@ -1,0 +1,169 @@
+//! Recordings: one model for the native store and for LLVM's files.
+//!
+//! Nothing here touches a device or runs code, so any machine can open any recording.
+
+mod content;
+mod file;
+mod launch;
+mod llvm;
+pub(crate) mod native;
+mod openmp;
+mod state;
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+pub use content::Content;
+pub use launch::Launch;
+pub(crate) use launch::Origin;
+pub use openmp::OpenMpSettings;
+pub use state::{Allocation, Global, Image, Region, Snapshot};
+
+use crate::{Error, Result};
+
+/// Which recorder's files a launch came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// This crate's own store.
+    Native,
+    /// LLVM 16 and 17, which store no image, base address or globals.
+    Llvm16,
+    /// LLVM 18, and files of 19 to 22 whose arguments have been corrected.
+    Llvm18,
+    /// LLVM 19 to 22, which store no argument values.
+    Llvm19,
+    /// LLVM 23 and later.
+    Llvm23,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Native => "native",
+            Self::Llvm16 => "llvm16",
+            Self::Llvm18 => "llvm18",
+            Self::Llvm19 => "llvm19",
+            Self::Llvm23 => "llvm23",
+        })
+    }
+}
+
+/// A sequence of recorded launches.
+///
+/// Any number of processes may read a recording at once, even while it is being written. It then
+/// holds the launches that had begun when it was opened.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    path: PathBuf,
+    source: Source,
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    Native(native::Reader),
+    /// One descriptor for each launch.
+    Llvm(Vec<PathBuf>),
+}
+
+impl Recording {
+    /// Opens a native recording, one of LLVM's `.json` descriptors, or a directory of LLVM's files.
+    /// No launch is read yet.
+    ///
+    /// # Errors
+    /// [`Error::NotARecording`] if `path` is none of them, and [`Error::Damaged`] or
+    /// [`Error::TooNew`] for a native recording whose header cannot be used.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let not_a_recording = |reason: &str| Error::NotARecording {
+            path: path.to_owned(),
+            reason: reason.to_owned(),
+        };
+        let is_directory = match path.metadata() {
+            Ok(metadata) => metadata.is_dir(),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(not_a_recording("it does not exist"));
+            }
+            Err(error) => return Err(Error::io("open", path)(error)),
+        };
+        // Launches are read later, when the working directory may be another.
+        let path = std::path::absolute(path).map_err(Error::io("open", path))?;
+        let source = if native::is_store(&path) {
+            Source::Native(native::Reader::open(&path)?)
+        } else if is_directory {
+            let descriptors = llvm::find_descriptors(&path)?;
+            if descriptors.is_empty() {
+                return Err(not_a_recording(
+                    "it holds neither a recording.json nor any of LLVM's kernel descriptors",
+                ));
+            }
+            Source::Llvm(descriptors)
+        } else if path.ancestors().skip(1).take(2).any(native::is_store) {
+            return Err(not_a_recording(
+                "it is one file of a native recording; name the recording's directory",
+            ));
+        } else if llvm::is_descriptor_name(&path) {
+            Source::Llvm(vec![path.clone()])
+        } else {
+            return Err(not_a_recording(
+                "name a recording's directory, or one of LLVM's .json descriptors",
+            ));
+        };
+        Ok(Self { path, source })
+    }
+
+    /// The path that was opened, made absolute.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The number of launches.
+    pub fn len(&self) -> usize {
+        match &self.source {
+            Source::Native(reader) => reader.len(),
+            Source::Llvm(descriptors) => descriptors.len(),
+        }
+    }
+
+    /// Whether there are no launches.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the recorder died or is still at work. LLVM's files do not tell, and give `false`.
+    pub fn is_unfinished(&self) -> bool {
+        matches!(&self.source, Source::Native(reader) if !reader.is_finished())
+    }
+
+    /// Reads the description of one launch, but none of its memory. Launches count from 0; LLVM's
+    /// are in the order of their file names.
+    ///
+    /// # Errors
+    /// If there is no such launch, or it is damaged. Other launches are not affected.
+    pub fn launch(&self, index: usize) -> Result<Launch> {
+        if index >= self.len() {
+            return Err(Error::NoSuchLaunch { index, count: self.len() });
+        }
+        match &self.source {
+            Source::Native(reader) => reader.launch(index),
+            Source::Llvm(descriptors) => llvm::read_launch(&descriptors[index], index),
+        }
+    }
+
+    /// Reads each launch in turn.
+    pub fn launches(&self) -> impl ExactSizeIterator<Item = Result<Launch>> {
+        (0..self.len()).map(|index| self.launch(index))
+    }
+}
+
+impl Origin {
+    /// Reads the launch again, as it was before anything was supplied.
+    pub(crate) fn read(&self) -> Result<Launch> {
+        if native::is_store(&self.path) {
+            Recording::open(&self.path)?.launch(self.index)
+        } else {
+            llvm::read_launch(&self.path, self.index)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The native store. `docs/format.md` specifies it.
+
+mod document;
+mod pack;
+mod reader;
+pub(crate) mod schema;
+mod tree;
+mod writer;
+
+use std::path::{Path, PathBuf};
+
+pub(super) use pack::PackReader;
+pub(super) use reader::Reader;
+pub(crate) use tree::Tree;
+pub(crate) use writer::Writer;
+
+/// Keeps a wrong count from sending a reader on an endless search.
+const MAX_LAUNCHES: usize = 10_000_000;
+
+/// The names of a store's files.
+#[derive(Clone, Debug)]
+struct Layout {
+    root: PathBuf,
+}
+
+impl Layout {
+    fn header(&self) -> PathBuf {
+        self.root.join("recording.json")
+    }
+
+    fn finished(&self) -> PathBuf {
+        self.root.join("finished.json")
+    }
+
+    fn packs(&self) -> PathBuf {
+        self.root.join("packs")
+    }
+
+    fn launches(&self) -> PathBuf {
+        self.root.join("launches")
+    }
+
+    fn input(&self, launch: usize) -> PathBuf {
+        self.launches().join(format!("{launch:06}.input.json"))
+    }
+
+    fn output(&self, launch: usize) -> PathBuf {
+        self.launches().join(format!("{launch:06}.output.json"))
+    }
+
+    /// The launch that an input or output file belongs to.
+    fn launch_of(&self, file: &Path) -> Option<usize> {
+        let launch = file.file_name()?.to_str()?.split('.').next()?.parse().ok()?;
+        (launch < MAX_LAUNCHES && (file == self.input(launch) || file == self.output(launch)))
+            .then_some(launch)
+    }
+}
+
+/// Whether `path` is meant to be a store, whole or not.
+pub(super) fn is_store(path: &Path) -> bool {
+    let layout = Layout { root: path.to_owned() };
+    layout.header().exists() || (layout.packs().is_dir() && layout.launches().is_dir())
+}

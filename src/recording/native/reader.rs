@@ -1,0 +1,224 @@
+//! From a store's documents to the model.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::vec;
+
+use super::schema::{self, Finished, Header, Input, Output};
+use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document};
+use crate::addr::AddrRange;
+use crate::recording::{
+    Allocation, Content, Format, Global, Image, Launch, Origin, Region, Snapshot, file,
+};
+use crate::value::MAX_ARGS;
+use crate::{DeviceAddr, Error, Result};
+
+#[derive(Clone, Debug)]
+pub(in crate::recording) struct Reader {
+    layout: Layout,
+    packs: Arc<PackReader>,
+    progress: Progress,
+}
+
+#[derive(Clone, Debug)]
+enum Progress {
+    Finished(Finished),
+    Unfinished { launches: usize },
+}
+
+impl Reader {
+    pub(in crate::recording) fn open(root: &Path) -> Result<Self> {
+        let layout = Layout { root: root.to_owned() };
+        document::read::<Header>(&layout.header())?;
+        let progress = if file::size_if_present(&layout.finished())?.is_some() {
+            let (finished, _) = document::read::<Finished>(&layout.finished())?;
+            if finished.launches > MAX_LAUNCHES {
+                let reason = format!(
+                    "it claims {} launches, and the limit is {MAX_LAUNCHES}",
+                    finished.launches
+                );
+                return Err(Error::damaged(&layout.finished(), reason));
+            }
+            Progress::Finished(finished)
+        } else {
+            let last = file::list(&layout.launches())?
+                .iter()
+                .filter_map(|path| layout.launch_of(path))
+                .max();
+            Progress::Unfinished { launches: last.map_or(0, |last| last + 1) }
+        };
+        Ok(Self { packs: Arc::new(PackReader::new(layout.packs())), layout, progress })
+    }
+
+    pub(in crate::recording) fn len(&self) -> usize {
+        match self.progress {
+            Progress::Finished(Finished { launches, .. }) | Progress::Unfinished { launches } => {
+                launches
+            }
+        }
+    }
+
+    pub(in crate::recording) fn is_finished(&self) -> bool {
+        matches!(self.progress, Progress::Finished(_))
+    }
+
+    pub(in crate::recording) fn launch(&self, index: usize) -> Result<Launch> {
+        let path = self.layout.input(index);
+        let (input, checksum) = document::read::<Input>(&path)?;
+        let output = self.output(index, checksum)?;
+        let time = output.as_ref().and_then(|output| output.time_ns).map(Duration::from_nanos);
+        let assembler =
+            Assembler { packs: &self.packs, after: output.map(|output| output.after.into_iter()) };
+        let origin = Origin { path: self.layout.root.clone(), index };
+        assembler.launch(origin, input, time).map_err(|reason| Error::damaged(&path, reason))
+    }
+
+    fn output(&self, index: usize, input_checksum: u128) -> Result<Option<Output>> {
+        let path = self.layout.output(index);
+        let is_promised = matches!(&self.progress, Progress::Finished(finished) if !finished.without_output.contains(&index));
+        if !is_promised && file::size_if_present(&path)?.is_none() {
+            return Ok(None);
+        }
+        let (output, _) = document::read::<Output>(&path)?;
+        if output.input_checksum != input_checksum {
+            return Err(Error::damaged(&path, "it belongs to another launch's input"));
+        }
+        Ok(Some(output))
+    }
+}
+
+/// Joins an input with its output, and checks all that the model promises. A checksum only shows
+/// that a file is as some program wrote it.
+struct Assembler<'a> {
+    packs: &'a Arc<PackReader>,
+    after: Option<vec::IntoIter<Tree>>,
+}
+
+impl Assembler<'_> {
+    fn launch(
+        mut self,
+        origin: Origin,
+        input: Input,
+        time: Option<Duration>,
+    ) -> Result<Launch, String> {
+        require(input.launch == origin.index, || format!("it describes launch {}", input.launch))?;
+        require(!input.images.is_empty(), || "it has no image".to_owned())?;
+        require(input.args.len() <= MAX_ARGS, || {
+            format!("it has {} arguments, and the limit is {MAX_ARGS}", input.args.len())
+        })?;
+
+        let images = input
+            .images
+            .into_iter()
+            .map(|image| self.image(image))
+            .collect::<Result<Vec<_>, _>>()?;
+        let globals = input
+            .globals
+            .into_iter()
+            .map(|global| self.global(global, images.len()))
+            .collect::<Result<_, _>>()?;
+        let regions = self.regions(input.regions)?;
+        require(self.after.as_ref().is_none_or(|after| after.len() == 0), || {
+            "its output lists more content than it has".to_owned()
+        })?;
+
+        let no_output = "the recorder stopped before the kernel's result was stored; its input can still be replayed";
+        Ok(Launch {
+            origin,
+            format: Format::Native,
+            kernel: input.kernel,
+            convention: input.convention,
+            args: input.args,
+            includes_hidden_arg: input.includes_hidden_arg,
+            geometry: input.geometry,
+            openmp: input.openmp,
+            device_index: input.device.index,
+            images,
+            globals,
+            regions,
+            time,
+            no_output: self.after.is_none().then(|| no_output.to_owned()),
+            missing: Vec::new(),
+            notes: Vec::new(),
+        })
+    }
+
+    fn image(&mut self, image: schema::Image) -> Result<Image, String> {
+        let len = image.content.length;
+        require(len <= Image::MAX_LEN, || {
+            format!("an image has {len} bytes, and the limit is {}", Image::MAX_LEN)
+        })?;
+        let extent = image.loaded_at.map(|extent| range(extent.addr, extent.length)).transpose()?;
+        let data = self.regions(image.data)?;
+        let is_inside = |region: &Region| {
+            extent.zip(region.range()).is_some_and(|(extent, range)| extent.encloses(range))
+        };
+        require(data.iter().all(is_inside), || {
+            "an image has data outside its addresses".to_owned()
+        })?;
+        Ok(Image { extent, data, ..Image::new(Content::in_store(self.packs, image.content)) })
+    }
+
+    fn global(&mut self, global: schema::Global, images: usize) -> Result<Global, String> {
+        let schema::Global { name, image, addr, before } = global;
+        require(image < images, || {
+            format!("the global `{name}` belongs to image {image} of {images}")
+        })?;
+        addr.map(|addr| range(addr, before.length)).transpose()?;
+        Ok(Global { name, image, addr, snapshot: self.snapshot(before)? })
+    }
+
+    fn regions(&mut self, regions: Vec<schema::Region>) -> Result<Vec<Region>, String> {
+        let regions =
+            regions.into_iter().map(|region| self.region(region)).collect::<Result<Vec<_>, _>>()?;
+        require_ascending("regions", regions.iter().filter_map(Region::range))?;
+        Ok(regions)
+    }
+
+    fn region(&mut self, region: schema::Region) -> Result<Region, String> {
+        let whole = range(region.addr, region.before.length)?;
+        let allocations = region.allocations.into_iter().map(
+            |schema::Allocation { offset, length, name, element_type }| {
+                let range = whole
+                    .slice(offset, length)
+                    .ok_or_else(|| format!("an allocation runs out of the region {whole}"))?;
+                Ok(Allocation { range, name, element_type })
+            },
+        );
+        let allocations = allocations.collect::<Result<Vec<_>, String>>()?;
+        require_ascending("allocations", allocations.iter().map(|allocation| allocation.range))?;
+        Ok(Region { addr: Some(region.addr), snapshot: self.snapshot(region.before)?, allocations })
+    }
+
+    fn snapshot(&mut self, before: Tree) -> Result<Snapshot, String> {
+        let after = self.after.as_mut().map(|after| {
+            let after = after.next().filter(|after| after.length == before.length);
+            after.ok_or_else(|| {
+                format!("its output has no counterpart to {} bytes of input", before.length)
+            })
+        });
+        let content = |tree| Content::in_store(self.packs, tree);
+        Ok(Snapshot { before: content(before), after: after.transpose()?.map(content) })
+    }
+}
+
+fn range(addr: DeviceAddr, len: u64) -> Result<AddrRange, String> {
+    AddrRange::new(addr, len)
+        .ok_or_else(|| format!("{len} bytes at {addr} run past the end of the address space"))
+}
+
+fn require_ascending(what: &str, ranges: impl Iterator<Item = AddrRange>) -> Result<(), String> {
+    let mut end = DeviceAddr::default();
+    for range in ranges {
+        require(!range.is_empty() && range.start() >= end, || {
+            format!("its {what} are empty, out of order or overlapping at {range}")
+        })?;
+        end = range.end();
+    }
+    Ok(())
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}

@@ -1,0 +1,93 @@
+//! The store's JSON documents, field by field.
+//!
+//! Recordings must keep opening: a new field needs a default, and any other change a new version.
+
+use serde::{Deserialize, Serialize};
+
+use super::Tree;
+use crate::recording::OpenMpSettings;
+use crate::{Convention, DeviceAddr, Geometry, Value, ValueType, encoding};
+
+/// `recording.json`
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Header {
+    pub(super) written_by: String,
+}
+
+/// `finished.json`
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Finished {
+    pub(super) launches: usize,
+    /// In ascending order.
+    pub(super) without_output: Vec<usize>,
+}
+
+/// `launches/N.input.json`
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub(crate) launch: usize,
+    pub(crate) kernel: String,
+    pub(crate) convention: Convention,
+    pub(crate) args: Vec<Value>,
+    pub(crate) includes_hidden_arg: bool,
+    pub(crate) geometry: Geometry,
+    pub(crate) openmp: OpenMpSettings,
+    pub(crate) device: Device,
+    pub(crate) images: Vec<Image>,
+    pub(crate) globals: Vec<Global>,
+    pub(crate) regions: Vec<Region>,
+}
+
+/// `launches/N.output.json`
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Output {
+    #[serde(with = "encoding::hex")]
+    pub(super) input_checksum: u128,
+    pub(super) time_ns: Option<u64>,
+    /// The content afterwards of each image's data, each global and each region, in that order.
+    pub(super) after: Vec<Tree>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Device {
+    pub(crate) name: String,
+    pub(crate) index: u32,
+    pub(crate) description: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Image {
+    pub(crate) content: Tree,
+    pub(crate) loaded_at: Option<Extent>,
+    pub(crate) data: Vec<Region>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub(crate) addr: DeviceAddr,
+    pub(crate) length: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Global {
+    pub(crate) name: String,
+    pub(crate) image: usize,
+    pub(crate) addr: Option<DeviceAddr>,
+    pub(crate) before: Tree,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Region {
+    pub(crate) addr: DeviceAddr,
+    pub(crate) before: Tree,
+    pub(crate) allocations: Vec<Allocation>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Allocation {
+    pub(crate) offset: u64,
+    pub(crate) length: u64,
+    pub(crate) name: Option<String>,
+    #[serde(rename = "type")]
+    pub(crate) element_type: ValueType,
+}

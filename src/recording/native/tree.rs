@@ -1,0 +1,180 @@
+//! Content of any length as a tree of chunks.
+//!
+//! The leaves are the content, 64 KiB at a time. Each inner node lists up to 128 children and is a
+//! chunk itself, so two snapshots share their lists too, and a small change costs one leaf and a
+//! few lists. The shape follows from the length alone.
+
+use serde::{Deserialize, Serialize};
+
+use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter};
+use crate::Result;
+use crate::bytes::to_usize;
+
+const FAN_OUT: u64 = 128;
+const ENTRY_LEN: usize = 32;
+
+/// Stored content, or a subtree of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tree {
+    pub(crate) length: u64,
+    /// `None` stands for all zeros.
+    root: Option<Chunk>,
+}
+
+impl Tree {
+    /// Stores `length` bytes, which `fill` provides a chunk at a time, given its offset.
+    pub(super) fn write(
+        packs: &mut PackWriter,
+        length: u64,
+        mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        let mut leaf = vec![0; to_usize(length).min(CHUNK_LEN)];
+        Ok(Self { length, root: write_node(packs, 0, length, &mut leaf, &mut fill)? })
+    }
+
+    /// Fills `to` with the bytes from `offset` on, all of which lie inside the content.
+    pub(in crate::recording) fn read(
+        &self,
+        packs: &PackReader,
+        offset: u64,
+        to: &mut [u8],
+    ) -> Result<()> {
+        let Some(root) = self.root else {
+            to.fill(0);
+            return Ok(());
+        };
+        let Some(span) = child_span(self.length) else {
+            if to.len() as u64 == self.length {
+                return packs.get(root, to);
+            }
+            let mut leaf = vec![0; to_usize(self.length)];
+            packs.get(root, &mut leaf)?;
+            to.copy_from_slice(&leaf[to_usize(offset)..][..to.len()]);
+            return Ok(());
+        };
+
+        let mut entries = vec![[0; ENTRY_LEN]; to_usize(self.length.div_ceil(span))];
+        packs.get(root, entries.as_flattened_mut())?;
+        let (mut offset, mut rest) = (offset, to);
+        while !rest.is_empty() {
+            let (index, inside) = (offset / span, offset % span);
+            let child = Self {
+                length: span.min(self.length - index * span),
+                root: decode(entries[to_usize(index)]),
+            };
+            let (part, later) = rest.split_at_mut(rest.len().min(to_usize(child.length - inside)));
+            child.read(packs, inside, part)?;
+            (offset, rest) = (offset + part.len() as u64, later);
+        }
+        Ok(())
+    }
+}
+
+fn write_node(
+    packs: &mut PackWriter,
+    offset: u64,
+    length: u64,
+    leaf: &mut [u8],
+    fill: &mut impl FnMut(u64, &mut [u8]) -> Result<()>,
+) -> Result<Option<Chunk>> {
+    let Some(span) = child_span(length) else {
+        let leaf = &mut leaf[..to_usize(length)];
+        fill(offset, leaf)?;
+        return packs.put(leaf);
+    };
+    let entries = (0..length)
+        .step_by(to_usize(span))
+        .map(|start| {
+            write_node(packs, offset + start, span.min(length - start), leaf, fill).map(encode)
+        })
+        .collect::<Result<Vec<_>>>()?;
+    packs.put(entries.as_flattened())
+}
+
+/// How many bytes each child of a node covers, or `None` if the node is a leaf.
+fn child_span(length: u64) -> Option<u64> {
+    std::iter::successors(Some(CHUNK_LEN as u64), |span| span.checked_mul(FAN_OUT))
+        .take_while(|&span| span < length)
+        .last()
+}
+
+fn encode(child: Option<Chunk>) -> [u8; ENTRY_LEN] {
+    let halves = child.map_or([0, 0], |Chunk { hash, offset, pack, length }| {
+        [hash, u128::from(offset) | u128::from(pack) << 64 | u128::from(length) << 96]
+    });
+    bytemuck::cast(halves.map(u128::to_le_bytes))
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the casts pick out the fields")]
+fn decode(entry: [u8; ENTRY_LEN]) -> Option<Chunk> {
+    let [hash, place] = bytemuck::cast::<_, [[u8; 16]; 2]>(entry).map(u128::from_le_bytes);
+    (entry != [0; ENTRY_LEN]).then_some(Chunk {
+        hash,
+        offset: place as u64,
+        pack: (place >> 64) as u32,
+        length: (place >> 96) as u32,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{ProptestConfig, any, prop, prop_assert, proptest};
+
+    use super::*;
+
+    const CHUNK: u64 = CHUNK_LEN as u64;
+    const LIST: u64 = CHUNK * FAN_OUT;
+
+    /// Every third chunk is zero, and no two others are alike.
+    fn generate(offset: u64, to: &mut [u8]) {
+        for (at, byte) in (offset..).zip(to) {
+            let noise = at.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes()[0];
+            *byte = if at / CHUNK % 3 == 2 { 0 } else { noise };
+        }
+    }
+
+    #[test]
+    fn zeros_take_no_space() {
+        let directory = tempfile::tempdir().unwrap();
+        let zeros = |_, to: &mut [u8]| {
+            to.fill(0);
+            Ok(())
+        };
+        let tree = Tree::write(&mut PackWriter::new(directory.path().to_owned()), 3 * LIST, zeros)
+            .unwrap();
+        assert_eq!(tree, Tree { length: 3 * LIST, root: None });
+        assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn the_largest_length_has_a_shape() {
+        assert!(u64::MAX.div_ceil(child_span(u64::MAX).unwrap()) <= FAN_OUT);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(48))]
+
+        #[test]
+        fn any_range_reads_back(
+            boundary in prop::sample::select(vec![2, CHUNK, 2 * CHUNK, LIST, LIST + CHUNK, 2 * LIST]),
+            excess in 0..3_u64,
+            ends in any::<[prop::sample::Index; 2]>(),
+        ) {
+            let length = boundary + excess - 1;
+            let directory = tempfile::tempdir().unwrap();
+            let fill = |offset, to: &mut [u8]| {
+                generate(offset, to);
+                Ok(())
+            };
+            let tree = Tree::write(&mut PackWriter::new(directory.path().to_owned()), length, fill).unwrap();
+
+            let [a, b] = ends.map(|end| end.index(to_usize(length) + 1));
+            for (start, end) in [(a.min(b), a.max(b)), (a, to_usize(length))] {
+                let (mut actual, mut expected) = (vec![7; end - start], vec![0; end - start]);
+                tree.read(&PackReader::new(directory.path().to_owned()), start as u64, &mut actual).unwrap();
+                generate(start as u64, &mut expected);
+                prop_assert!(actual == expected, "{start}..{end} of {length}");
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Writing a store so that it is readable after the writer dies at any moment.
+//!
+//! Chunks are written before the document that names them, and a document appears by a rename.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::pack::PackWriter;
+use super::schema::{Finished, Header, Input, Output};
+use super::{Layout, MAX_LAUNCHES, Tree, document};
+use crate::error::log_failed_drop;
+use crate::{Error, Result};
+
+pub(crate) struct Writer {
+    layout: Layout,
+    packs: PackWriter,
+    progress: Finished,
+    durable: bool,
+    /// Whether the store has a header and has not been finished.
+    is_open: bool,
+}
+
+/// A launch whose input has been published.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Begun {
+    launch: usize,
+    checksum: u128,
+}
+
+impl Writer {
+    /// Creates a store in a new or empty directory. If `durable`, each step waits for the disk.
+    pub(crate) fn create(path: &Path, durable: bool) -> Result<Self> {
+        let layout = Layout { root: std::path::absolute(path).map_err(Error::io("create", path))? };
+        let claimed = fs::create_dir_all(&layout.root).and_then(|()| {
+            match fs::read_dir(&layout.root)?.next() {
+                Some(_) => Err(ErrorKind::AlreadyExists.into()),
+                // Of two recorders that both found the directory empty, only one gets past this.
+                None => fs::create_dir(layout.packs()),
+            }
+        });
+        match claimed {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                return Err(Error::AlreadyExists { path: path.to_owned() });
+            }
+            other => other.map_err(Error::io("create", path))?,
+        }
+        fs::create_dir(layout.launches()).map_err(Error::io("create", &layout.launches()))?;
+
+        let mut writer = Self {
+            packs: PackWriter::new(layout.packs()),
+            layout,
+            progress: Finished::default(),
+            durable,
+            is_open: false,
+        };
+        let header =
+            Header { written_by: concat!("offload-rr ", env!("CARGO_PKG_VERSION")).to_owned() };
+        writer.publish(&writer.layout.header(), &header)?;
+        writer.is_open = true;
+        if durable {
+            writer.layout.root.parent().map(sync_to_disk).transpose()?;
+        }
+        Ok(writer)
+    }
+
+    /// The index that the next input has to carry.
+    pub(crate) fn next_launch(&self) -> Result<usize> {
+        match self.progress.launches {
+            MAX_LAUNCHES => Err(Error::invalid(format!(
+                "a recording holds at most {MAX_LAUNCHES} launches; set a limit"
+            ))),
+            next => Ok(next),
+        }
+    }
+
+    /// Stores `length` bytes, which `fill` provides a piece at a time, given its offset.
+    pub(crate) fn store(
+        &mut self,
+        length: u64,
+        fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Tree> {
+        Tree::write(&mut self.packs, length, fill)
+    }
+
+    pub(crate) fn publish_input(&mut self, input: &Input) -> Result<Begun> {
+        let launch = input.launch;
+        let checksum = self.publish(&self.layout.input(launch), input)?;
+        self.progress.launches = launch + 1;
+        self.progress.without_output.push(launch);
+        Ok(Begun { launch, checksum })
+    }
+
+    pub(crate) fn publish_output(
+        &mut self,
+        begun: Begun,
+        time: Duration,
+        after: Vec<Tree>,
+    ) -> Result<()> {
+        let output = Output {
+            input_checksum: begun.checksum,
+            time_ns: time.as_nanos().try_into().ok(),
+            after,
+        };
+        self.publish(&self.layout.output(begun.launch), &output)?;
+        self.progress.without_output.retain(|&launch| launch != begun.launch);
+        Ok(())
+    }
+
+    /// Marks the store as complete, as dropping does.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.finish_once()
+    }
+
+    fn finish_once(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.is_open) {
+            return Ok(());
+        }
+        let progress = std::mem::take(&mut self.progress);
+        self.publish(&self.layout.finished(), &progress).map(drop)
+    }
+
+    fn publish(&mut self, path: &Path, body: &impl Serialize) -> Result<u128> {
+        let (text, checksum) = document::encode(path, body)?;
+        if self.durable {
+            self.packs
+                .unsynced()
+                .chain([self.layout.packs()])
+                .try_for_each(|path| sync_to_disk(&path))?;
+            self.packs.mark_synced();
+        }
+        let draft = path.with_extension("tmp");
+        let written = File::create(&draft).and_then(|mut file| {
+            file.write_all(text.as_bytes())?;
+            if self.durable {
+                file.sync_all()?;
+            }
+            fs::rename(&draft, path)
+        });
+        if written.is_err() {
+            // Readers ignore a draft, so one that cannot be removed does no harm.
+            fs::remove_file(&draft).ok();
+        }
+        written.map_err(Error::io("write", path))?;
+        if self.durable {
+            path.parent().map(sync_to_disk).transpose()?;
+        }
+        Ok(checksum)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        log_failed_drop("a recorder", self.finish_once());
+    }
+}
+
+fn sync_to_disk(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(Error::io("flush", path))
+}

@@ -1,0 +1,179 @@
+//! What a launch runs and what it runs on: images, globals and memory.
+
+use super::Content;
+use crate::addr::AddrRange;
+use crate::bytes::to_usize;
+use crate::{DeviceAddr, ImageKind, Result, ValueType};
+
+/// The content of some memory around a launch.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub(crate) before: Content,
+    /// As long as `before`.
+    pub(crate) after: Option<Content>,
+}
+
+impl Snapshot {
+    /// The bytes that the kernel found.
+    pub fn before(&self) -> &Content {
+        &self.before
+    }
+
+    /// The bytes that the kernel left, if they were recorded.
+    pub fn after(&self) -> Option<&Content> {
+        self.after.as_ref()
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.before.len()
+    }
+
+    pub(crate) fn slice(&self, offset: u64, len: u64) -> Result<Self> {
+        let after = self.after.as_ref().map(|after| after.slice(offset, len)).transpose()?;
+        Ok(Self { before: self.before.slice(offset, len)?, after })
+    }
+}
+
+/// A contiguous range of recorded memory. It may start at any address and share a page with others.
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub(crate) addr: Option<DeviceAddr>,
+    pub(crate) snapshot: Snapshot,
+    /// In order, apart from each other, and inside the region.
+    pub(crate) allocations: Vec<Allocation>,
+}
+
+impl Region {
+    /// The address of the first byte. Only LLVM 16 and 17 leave it out.
+    pub fn addr(&self) -> Option<DeviceAddr> {
+        self.addr
+    }
+
+    /// The size in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "a region is never empty")]
+    pub fn len(&self) -> u64 {
+        self.snapshot.len()
+    }
+
+    /// The content before and after the launch.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// The allocations in the region, by address. LLVM's files do not list them.
+    pub fn allocations(&self) -> &[Allocation] {
+        &self.allocations
+    }
+
+    pub(crate) fn range(&self) -> Option<AddrRange> {
+        AddrRange::new(self.addr?, self.len())
+    }
+}
+
+/// A buffer that was live at a launch.
+#[derive(Clone, Debug)]
+pub struct Allocation {
+    pub(crate) range: AddrRange,
+    pub(crate) name: Option<String>,
+    pub(crate) element_type: ValueType,
+}
+
+impl Allocation {
+    /// The address of the first byte.
+    pub fn addr(&self) -> DeviceAddr {
+        self.range.start()
+    }
+
+    /// The size in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "an empty buffer is not recorded")]
+    pub fn len(&self) -> u64 {
+        self.range.len()
+    }
+
+    /// The name given with [`Buffer::named`](crate::Buffer::named).
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The type of the elements if they are plain numbers, and else [`ValueType::Raw`].
+    pub fn element_type(&self) -> ValueType {
+        self.element_type
+    }
+}
+
+/// A global or static variable of an image.
+#[derive(Clone, Debug)]
+pub struct Global {
+    pub(crate) name: String,
+    pub(crate) image: usize,
+    pub(crate) addr: Option<DeviceAddr>,
+    pub(crate) snapshot: Snapshot,
+}
+
+impl Global {
+    /// The symbol name. If static variables share one, the later ones end in `#2`, `#3` and so on.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The index of its image in [`Launch::images`](crate::Launch::images).
+    pub fn image(&self) -> usize {
+        self.image
+    }
+
+    /// Where it was when it was recorded. LLVM's files do not tell.
+    pub fn addr(&self) -> Option<DeviceAddr> {
+        self.addr
+    }
+
+    /// The content before and after the launch.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+}
+
+/// Device code.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub(crate) content: Content,
+    /// Where the recorded image was loaded, even if this one replaces it.
+    pub(crate) extent: Option<AddrRange>,
+    /// Inside `extent`.
+    pub(crate) data: Vec<Region>,
+    /// Whether the user supplied this, and it is not the recorded image.
+    pub(crate) is_replacement: bool,
+}
+
+impl Image {
+    /// Far above any real image, all of which has to fit in memory.
+    pub(crate) const MAX_LEN: u64 = 4 << 30;
+
+    pub(crate) fn new(content: Content) -> Self {
+        Self { content, extent: None, data: Vec::new(), is_replacement: false }
+    }
+
+    /// The image's file.
+    pub fn content(&self) -> &Content {
+        &self.content
+    }
+
+    /// What the image runs on.
+    ///
+    /// # Errors
+    /// If its first bytes cannot be read.
+    pub fn kind(&self) -> Result<ImageKind> {
+        let mut prefix = vec![0; ImageKind::PREFIX_LEN.min(to_usize(self.content.len()))];
+        self.content.read(0, &mut prefix)?;
+        Ok(ImageKind::of(&prefix))
+    }
+
+    /// Where the recorded image was loaded, if that is known.
+    pub fn load_addr(&self) -> Option<DeviceAddr> {
+        self.extent.map(AddrRange::start)
+    }
+
+    /// Writable data that no [`Global`] covers, such as the static variables of a stripped image.
+    pub fn data(&self) -> &[Region] {
+        &self.data
+    }
+}

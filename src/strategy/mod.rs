@@ -1,0 +1,48 @@
+//! How buffers are cut from a recorder's arena.
+//!
+//! A strategy is arithmetic on offsets, with no device in it. Give yours to
+//! [`RecordReplay::strategy`](crate::RecordReplay::strategy).
+
+mod free_list;
+
+pub use free_list::FreeList;
+
+/// Chooses the offset of each buffer in an arena.
+///
+/// The recorder rechecks every answer, so a wrong one gives
+/// [`Error::BadStrategy`](crate::Error::BadStrategy) and never overlapping buffers. It holds a lock
+/// during these calls: they must not use the recorder or its device.
+///
+/// ```
+/// use offload_rr::strategy::Strategy;
+///
+/// /// Hands out memory from the top down, and never reuses it.
+/// struct Downwards {
+///     top: u64,
+/// }
+///
+/// impl Strategy for Downwards {
+///     fn reset(&mut self, capacity: u64) {
+///         self.top = capacity;
+///     }
+///
+///     fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+///         self.top = self.top.checked_sub(size)? / align * align;
+///         Some(self.top)
+///     }
+///
+///     fn free(&mut self, _offset: u64, _size: u64) {}
+/// }
+/// ```
+pub trait Strategy: Send {
+    /// Forgets all blocks and takes charge of the offsets `0..capacity`. This is the first call.
+    fn reset(&mut self, capacity: u64);
+
+    /// Finds `size` free bytes at a multiple of `align`, or returns `None` if there is no room.
+    ///
+    /// `size` is never 0, and `align` is a power of two.
+    fn allocate(&mut self, size: u64, align: u64) -> Option<u64>;
+
+    /// Takes back the block that [`allocate`](Self::allocate) put at `offset` for this `size`.
+    fn free(&mut self, offset: u64, size: u64);
+}
