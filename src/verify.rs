@@ -115,12 +115,14 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Allocation { addr, name: Some(name) } => {
-                write!(f, "allocation `{name}` at {addr}")
+                write!(f, "allocation `{}` at {addr}", name.escape_debug())
             }
             Self::Allocation { addr, name: None } => write!(f, "allocation at {addr}"),
             Self::Memory { addr } => write!(f, "memory at {addr}"),
-            Self::Global { name, image: 0 } => write!(f, "global `{name}`"),
-            Self::Global { name, image } => write!(f, "global `{name}` of image {image}"),
+            Self::Global { name, image: 0 } => write!(f, "global `{}`", name.escape_debug()),
+            Self::Global { name, image } => {
+                write!(f, "global `{}` of image {image}", name.escape_debug())
+            }
             Self::ImageData { addr } => write!(f, "static data at {addr}"),
         }
     }

@@ -1,0 +1,161 @@
+//! Replaying what the real LLVM 16, 19 and 22 recorded, and the layouts of 18 and 23.
+
+use std::fs;
+
+use offload_rr_test_support::llvm::{Fixture, LLVM16_BASE, PROGRAMS, can_run_fixtures};
+use offload_rr_test_support::{assert_mentions, files};
+
+use crate::command::{Finished, command, replay, utf8};
+
+/// Replays a fixture as it was recorded, with the flags that supply what it lacks.
+fn replay_supplemented(release: u32, program: &str, flags: &[&str]) -> Finished {
+    let fixture = Fixture::new(release, program);
+    let mut command = command("replay", fixture.file("json"), flags);
+    command.arg("--image").arg(fixture.supplement("image"));
+    match release {
+        16 => command.args(["--base", &format!("{LLVM16_BASE:#x}")]),
+        _ => command.args(["--args", &fixture.real_args()]),
+    };
+    Finished::of(&mut command)
+}
+
+#[test]
+fn eleven_of_the_twelve_match_byte_for_byte() {
+    if !can_run_fixtures() {
+        return;
+    }
+    let all =
+        [16, 19, 22].into_iter().flat_map(|release| PROGRAMS.map(|program| (release, program)));
+    let matching: Vec<_> = all.filter(|&fixture| fixture != (16, "saxpy")).collect();
+    assert_eq!(matching.len(), 11);
+    for (release, program) in matching {
+        let line =
+            &replay_supplemented(release, program, &["--verify", "--repetitions", "3", "--json"])
+                .exits(0)
+                .json()[0];
+        assert_eq!(line["verdict"], "match", "llvm{release}/{program}");
+        assert_eq!(
+            line["bytes_compared"],
+            Fixture::new(release, program).file("original.output").metadata().unwrap().len()
+        );
+    }
+}
+
+#[test]
+fn saxpy_of_llvm_16_differs_because_its_globals_are_not_stored() {
+    if !can_run_fixtures() {
+        return;
+    }
+    let finished = replay_supplemented(16, "saxpy", &["--verify"]);
+    assert_mentions(
+        &finished.stdout,
+        &["mismatch", "memory at 0x2aaab664d010", "offset 0: expected 0x"],
+    );
+    finished.fails(1, &["note: launch 0: LLVM 16 and 17 store no globals"]);
+}
+
+#[test]
+fn the_layouts_of_18_and_23_need_no_flags_and_replay_as_a_directory() {
+    if !can_run_fixtures() {
+        return;
+    }
+    let scratch = tempfile::tempdir().unwrap();
+    for program in PROGRAMS {
+        let directory = scratch.path().join(program);
+        fs::create_dir(&directory).unwrap();
+        let fixture = Fixture::new(22, program);
+        let descriptors =
+            [fixture.as_llvm23(&directory), fixture.as_llvm18(&directory).file("json")];
+        let finished = Finished::of(
+            command("replay", program, &["--verify", "--json", "--save-output"])
+                .current_dir(&scratch),
+        )
+        .exits(0);
+        assert_eq!(finished.each("verdict"), ["match"; 2]);
+
+        for (descriptor, extension) in descriptors.iter().zip(["replay_output", "replay.output"]) {
+            let saved =
+                scratch.path().join(descriptor.with_extension(extension).file_name().unwrap());
+            assert_eq!(
+                fs::read(saved).unwrap(),
+                fs::read(fixture.file("original.output")).unwrap()
+            );
+        }
+    }
+}
+
+#[test]
+fn what_a_generation_lacks_is_named_with_its_flag() {
+    replay(Fixture::new(16, "pointers").file("json"), &[])
+        .fails(2, &["no device image", "--image", "no base address", "--base"]);
+    for release in [19, 22] {
+        let fixture = Fixture::new(release, "pointers");
+        let finished =
+            replay(&fixture.directory, &["--json", "--image", utf8(&fixture.supplement("image"))]);
+        assert_eq!(finished.each("times_ns"), [serde_json::json!([])]);
+        finished.fails(2, &["no argument values", "all 3", "--args"]);
+    }
+}
+
+#[test]
+fn the_image_decides_the_device() {
+    let fixture = Fixture::new(22, "empty");
+    replay(&fixture.directory, &["--args", "-1"]).fails(3, &["no device cuda:0"]);
+    replay(&fixture.directory, &["--args", "-1", "--device-id", "2"])
+        .fails(3, &["no device cuda:2"]);
+    replay(&fixture.directory, &["--args", "-1", "--device", "host"])
+        .fails(2, &["_l4.image: it is CUDA code"]);
+}
+
+#[test]
+fn a_geometry_is_checked_against_the_limits_and_refused_where_it_has_no_effect() {
+    if !can_run_fixtures() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let descriptor = Fixture::new(22, "pointers").as_llvm23(directory.path());
+    replay(&descriptor, &["--num-threads", "17"]).fails(2, &["1 to 16", "--ignore-limits"]);
+    replay(&descriptor, &["--num-threads", "17", "--ignore-limits"])
+        .fails(2, &["starts its own teams"]);
+    replay(&descriptor, &["--num-threads", "128", "--verify"]).exits(0);
+}
+
+#[test]
+fn an_output_that_was_not_saved_cannot_be_verified() {
+    if !can_run_fixtures() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    fs::remove_file(
+        Fixture::new(22, "pointers").as_llvm18(directory.path()).file("original.output"),
+    )
+    .unwrap();
+    replay(&directory, &[]).exits(0);
+    replay(&directory, &["--verify"])
+        .fails(2, &["original.output is absent", "LIBOMPTARGET_RR_SAVE_OUTPUT=1"]);
+}
+
+#[test]
+fn globals_of_other_images_are_passed_over_with_a_note() {
+    if !can_run_fixtures() {
+        return;
+    }
+    let record = |name: &str, data: &[u8]| {
+        [name.as_bytes(), &[0, u8::try_from(data.len()).unwrap(), 0, 0, 0], data].concat()
+    };
+    let directory = tempfile::tempdir().unwrap();
+    files::edit(
+        &Fixture::new(22, "saxpy").as_llvm18(directory.path()).file("globals"),
+        |globals| {
+            let earlier = [
+                record("__omp_rtl_device_environment", &[0; 48]),
+                record("bias", &[9; 8]),
+                record("foreign", &[1]),
+            ];
+            *globals = [&earlier.concat()[..], globals, &record("table", &[9; 16])].concat();
+        },
+    );
+    let notes = replay(&directory, &["--verify"]).exits(0).stderr;
+    assert_mentions(&notes, &["not restored: `foreign`.", "Several images had a global `table`"]);
+    assert!(!notes.contains("`bias`"), "its size tells which one is meant");
+}

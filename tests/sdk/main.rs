@@ -1,0 +1,15 @@
+//! The library on the host device, through its public API.
+
+mod arena;
+mod buffers;
+mod damage;
+mod example;
+mod image_state;
+mod launches;
+mod llvm_damage;
+mod llvm_reading;
+mod mapping;
+mod programs;
+mod recording;
+mod replay;
+mod store;
