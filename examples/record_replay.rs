@@ -61,7 +61,7 @@ fn run() -> Result<ExitCode, Box<dyn Error>> {
         patched.differences().len()
     );
     for difference in patched.differences() {
-        println!("  {}, in {} bytes", difference.place(), difference.bytes());
+        println!("  {}", difference.place());
     }
 
     Ok(if faithful.is_match() && !patched.is_match() {
@@ -90,7 +90,7 @@ fn record(image: &[u8], path: &Path) -> offload_rr::Result<()> {
     program.global::<f64>("scale")?.write(0, &[2.0])?;
     // SAFETY: these are the kernel's parameters, and every pointer leads to a node or is null.
     unsafe { recorder.launch(&program.kernel("prefix_sums")?, Grid::new(4, 16), (&heads, LISTS))? };
-    recorder.finish()
+    recorder.finish().map(drop)
 }
 
 /// On the host, a device image is a shared object.

@@ -44,6 +44,15 @@ impl fmt::Debug for DeviceAddr {
     }
 }
 
+/// An address outside an image that the image held once it was loaded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ExternalPointer {
+    /// What identifies it in another process: `@symbol` for an import, `variable+offset`, or
+    /// `+offset` from the start of the image.
+    pub(crate) source: String,
+    pub(crate) addr: DeviceAddr,
+}
+
 /// A half-open range of addresses. Its end never overflows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AddrRange {

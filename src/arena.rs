@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use crate::device::{Access, Block, Memory, Owner};
+use crate::guard::{self, Guard, PutOff, Resource};
 use crate::strategy::Strategy;
 use crate::{Buffer, Device, DeviceAddr, Error, Result, ValueType, bytes, sync};
 
@@ -38,6 +39,11 @@ impl Arena {
         capacity: u64,
         mut strategy: Box<dyn Strategy>,
     ) -> Result<Self> {
+        if capacity == 0 {
+            return Err(Error::invalid(
+                "a recorder's arena cannot have 0 bytes; raise `memory_size`",
+            ));
+        }
         let block = if device.is_va_supported() {
             Block::map(
                 device,
@@ -62,19 +68,21 @@ impl Arena {
             return Ok(Buffer::new(self.memory().slice(0, 0)?, None));
         }
         let device = self.memory().device();
-        let access = device.shared();
+        // Declared before the locks, so that it is dropped after them.
+        let mut put_off = PutOff::default();
+        let access = device.shared()?;
         let mut ledger = sync::lock(&self.ledger);
-        let offset = ledger.find_room(size, MIN_ALIGN.max(align_of::<T>() as u64))?;
+        let offset = ledger.find_room(&mut put_off, size, MIN_ALIGN.max(align_of::<T>() as u64))?;
         let memory = self
             .block
             .zeroed_part(&access, offset, size)
-            .inspect_err(|_| ledger.strategy.free(offset, size))?;
+            .inspect_err(|_| put_off.call(|| ledger.strategy.free(offset, size)))?;
         ledger.live.insert(
             offset,
             LiveBuffer { memory: memory.clone(), name: None, element_type: ValueType::of::<T>() },
         );
         let slot = Slot { device: device.clone(), ledger: Arc::clone(&self.ledger), offset };
-        Ok(Buffer::new(memory, Some(Box::new(slot))))
+        Ok(Buffer::new(memory, Some(Box::new(Guard::new(slot)))))
     }
 
     /// The live buffers, by address. Under an exclusive hold, no other can take their place.
@@ -105,10 +113,11 @@ struct Ledger {
 
 impl Ledger {
     /// Asks the strategy, and trusts nothing that it says.
-    fn find_room(&mut self, size: u64, align: u64) -> Result<u64> {
+    fn find_room(&mut self, put_off: &mut PutOff, size: u64, align: u64) -> Result<u64> {
         let capacity = self.capacity;
-        let Some(offset) =
-            (size <= capacity).then(|| self.strategy.allocate(size, align)).flatten()
+        let Some(offset) = (size <= capacity)
+            .then(|| put_off.call(|| self.strategy.allocate(size, align)))
+            .flatten()
         else {
             let in_use = self.live.values().map(|buffer| buffer.memory.len()).sum();
             return Err(Error::ArenaFull { requested: size, in_use, capacity });
@@ -135,20 +144,34 @@ struct Slot {
     offset: u64,
 }
 
-impl Owner for Slot {
-    fn release(self: Box<Self>) -> Result<()> {
+impl Resource for Slot {
+    const NAME: &str = "a recorder's buffer";
+
+    fn release(self) -> Result<()> {
+        let mut put_off = PutOff::default();
         // A launch that is being recorded has listed this buffer, and may yet use it.
-        let _access = self.device.shared();
-        self.device.synchronize()?;
-        let mut ledger = sync::lock(&self.ledger);
-        if let Some(buffer) = ledger.live.remove(&self.offset) {
-            ledger.strategy.free(self.offset, buffer.memory.len());
-        }
-        Ok(())
+        let _access = self.device.shared()?;
+        let give_back = || {
+            let mut ledger = sync::lock(&self.ledger);
+            if let Some(buffer) = ledger.live.remove(&self.offset) {
+                put_off.call(|| ledger.strategy.free(self.offset, buffer.memory.len()));
+            }
+            Ok(())
+        };
+        guard::release_after(|| self.device.synchronize(), give_back)
+    }
+}
+
+impl Owner for Guard<Slot> {
+    fn release(self: Box<Self>) -> Result<()> {
+        Self::release(*self)
     }
 
     fn set_name(&self, name: String) {
-        if let Some(buffer) = sync::lock(&self.ledger).live.get_mut(&self.offset) {
+        // Inside a strategy, this thread holds the ledger already.
+        if guard::check_outside_callback().is_ok()
+            && let Some(buffer) = sync::lock(&self.ledger).live.get_mut(&self.offset)
+        {
             buffer.name = Some(name);
         }
     }

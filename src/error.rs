@@ -1,8 +1,8 @@
 //! What can go wrong, with the numbers involved.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,7 @@ pub enum ErrorKind {
 /// one.
 ///
 /// An error in a [worker](crate::worker) arrives as the same variant that it would be in-process.
-#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Error {
     /// An argument is not valid, or a step came out of order.
@@ -297,6 +297,13 @@ pub enum Error {
     },
 }
 
+/// The same as `Display`, since this is what `unwrap`, and `?` in `main`, show to people.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl Error {
     /// Where the cause lies.
     pub fn kind(&self) -> ErrorKind {
@@ -370,7 +377,7 @@ impl Error {
 #[non_exhaustive]
 pub enum Missing {
     /// The device image. [`Launch::set_image`](crate::Launch::set_image) supplies it.
-    #[error("it has no device image ({} is absent, and LLVM 16 and 17 never write it), so supply one with --image FILE", .path.display())]
+    #[error("it has no device image ({} is absent, and LLVM 16 and 17 never write it), so supply one with --image FILE or `Launch::set_image`", .path.display())]
     #[non_exhaustive]
     Image {
         /// Where it was looked for.
@@ -378,12 +385,14 @@ pub enum Missing {
         path: PathBuf,
     },
     /// The memory's address. [`Launch::set_base`](crate::Launch::set_base) supplies it.
-    #[error("it has no base address (LLVM 16 and 17 store none), so supply it with --base ADDR")]
+    #[error(
+        "it has no base address (LLVM 16 and 17 store none), so supply it with --base ADDR or `Launch::set_base`"
+    )]
     Base,
     /// The arguments. [`Launch::set_args`](crate::Launch::set_args) supplies them.
     #[error(
         "it has no argument values (LLVM 19 to 22 store host stack addresses in their place), so supply \
-         all {count}, the hidden first one included, with --args V,V,..."
+         all {count}, the hidden first one included, with --args V,V,... or `Launch::set_args`"
     )]
     #[non_exhaustive]
     Args {

@@ -38,6 +38,7 @@ mod device;
 mod encoding;
 mod error;
 mod geometry;
+mod guard;
 mod image_kind;
 mod ptr;
 mod record_replay;

@@ -1,7 +1,7 @@
 //! Locks that outlive a panic.
 //!
-//! The only code that may panic under one of our locks is the user's: a strategy or a kernel
-//! filter. What they return is rechecked anyway, and `Drop` must still be able to release memory.
+//! The only code that may panic under one of our locks is the user's: a strategy.
+//! What it returns is rechecked anyway, and `Drop` must still be able to release memory.
 
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 

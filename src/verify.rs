@@ -15,6 +15,7 @@ const MAX_SAMPLES: usize = 4;
 pub struct Verification {
     bytes_compared: u64,
     differences: Vec<Difference>,
+    pub(crate) stray_write: Option<DeviceAddr>,
 }
 
 impl Verification {
@@ -31,6 +32,12 @@ impl Verification {
     /// One entry for each place that differs.
     pub fn differences(&self) -> &[Difference] {
         &self.differences
+    }
+
+    /// Where the kernel wrote next to the recorded memory, as one that overruns a buffer does. The
+    /// recording has nothing to compare that with, so it is no mismatch.
+    pub fn stray_write(&self) -> Option<DeviceAddr> {
+        self.stray_write
     }
 
     /// Compares the bytes at `offset` of a place, whose parts must come in order.
@@ -69,10 +76,14 @@ impl Verification {
 impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_match() {
-            return write!(f, "all {} bytes match", self.bytes_compared);
+            write!(f, "all {} bytes match", self.bytes_compared)?;
+        } else {
+            let differing: u64 = self.differences.iter().map(Difference::bytes).sum();
+            write!(f, "{differing} of {} bytes differ", self.bytes_compared)?;
         }
-        let differing: u64 = self.differences.iter().map(Difference::bytes).sum();
-        write!(f, "{differing} of {} bytes differ", self.bytes_compared)?;
+        if let Some(addr) = self.stray_write {
+            write!(f, ", and the kernel wrote outside its memory, at {addr}")?;
+        }
         self.differences.iter().try_for_each(|difference| write!(f, "\n{difference}"))
     }
 }

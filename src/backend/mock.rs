@@ -3,6 +3,7 @@
 //! It panics on whatever a back end may take for granted and the device layer has let through.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::addr::AddrRange;
 use crate::bytes::to_usize;
-use crate::{Device, DeviceAddr, Error, Result, Value, sync};
+use crate::{Device, DeviceAddr, Error, ImageKind, Result, Value, sync};
 
 const GRANULARITY: u64 = 1 << 16;
 
@@ -35,7 +36,7 @@ pub(crate) struct State {
     blocks: BTreeMap<DeviceAddr, (Source, Vec<u8>)>,
     streams: Vec<VecDeque<Command>>,
     calls: Vec<&'static str>,
-    failing_call: Option<usize>,
+    failing_calls: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +52,7 @@ impl Mock {
             name: "mock".to_owned(),
             description: "a device that defers its work".to_owned(),
             index: 0,
+            image_kind: ImageKind::Unknown,
             total_memory: 16 << 20,
             va_granularity: Some(GRANULARITY),
             max_shared_memory: 48 << 10,
@@ -76,10 +78,11 @@ impl Mock {
         sync::lock(&self.state).calls.clone()
     }
 
-    /// Makes one call fail, after `calls` more have succeeded.
-    pub(crate) fn fail_after(&self, calls: usize) {
+    /// Makes `count` calls fail, after `calls` more have succeeded.
+    pub(crate) fn fail_after(&self, calls: usize, count: usize) {
         let mut state = sync::lock(&self.state);
-        state.failing_call = Some(state.calls.len() + calls);
+        let first = state.calls.len() + calls;
+        state.failing_calls = first..first + count;
     }
 
     pub(crate) fn queued_commands(&self) -> usize {
@@ -94,7 +97,7 @@ impl Mock {
     fn call<T>(&self, name: &'static str, body: impl FnOnce(&mut State) -> T) -> Result<T> {
         let mut state = sync::lock(&self.state);
         state.calls.push(name);
-        if state.failing_call == Some(state.calls.len() - 1) {
+        if state.failing_calls.contains(&(state.calls.len() - 1)) {
             return Err(Error::Driver {
                 call: name.to_owned(),
                 code: Some(999),
@@ -209,25 +212,20 @@ impl Backend for Mock {
         self.call("write", |state| state.write(to, from))
     }
 
-    unsafe fn load(&self, _image: &[u8]) -> Result<(Module, Symbols)> {
+    unsafe fn load(&self, _image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
         self.call("load", |state| {
             let range = state.acquire(Source::Load, None, 4);
-            let kernels = state
-                .kernels
-                .iter()
-                .enumerate()
-                .map(|(index, (name, _))| ((*name).to_owned(), KernelHandle(index)));
             let symbols = Symbols {
-                kernels: kernels.collect(),
+                kernels: state.kernels.iter().map(|(name, _)| (*name).to_owned()).collect(),
                 variables: vec![Variable {
                     name: "g".to_owned(),
                     range,
                     class: VariableClass::State,
                 }],
-                unnamed_data: Vec::new(),
                 extent: Some(range),
+                ..Symbols::default()
             };
-            (Box::new(LoadedImage(self.clone(), range)) as Module, symbols)
+            (Box::new(LoadedImage(self.clone(), range)) as Box<dyn Module>, symbols)
         })
     }
 
@@ -248,9 +246,15 @@ impl Backend for Mock {
 
 struct LoadedImage(Mock, AddrRange);
 
-impl Drop for LoadedImage {
-    fn drop(&mut self) {
-        sync::lock(&self.0.state).release(Source::Load, self.1);
+impl Module for LoadedImage {
+    fn kernel(&self, name: &str) -> Result<KernelHandle> {
+        self.0.call("kernel", |state| {
+            KernelHandle(state.kernels.iter().position(|(other, _)| *other == name).unwrap())
+        })
+    }
+
+    unsafe fn unload(self: Box<Self>) -> Result<()> {
+        self.0.call("unload", |state| state.release(Source::Load, self.1))
     }
 }
 

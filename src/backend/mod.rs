@@ -10,8 +10,8 @@ pub(crate) mod mock;
 
 use std::time::Duration;
 
-use crate::addr::AddrRange;
-use crate::{Convention, DeviceAddr, Grid, Result, Value};
+use crate::addr::{AddrRange, ExternalPointer};
+use crate::{Convention, DeviceAddr, Grid, ImageKind, Result, Value};
 
 /// Every allocation and mapping starts at a multiple of this.
 pub(crate) const MIN_ALIGNMENT: usize = 256;
@@ -23,6 +23,7 @@ pub(crate) struct Properties {
     pub(crate) description: String,
     /// The device's number within its back end.
     pub(crate) index: u32,
+    pub(crate) image_kind: ImageKind,
     pub(crate) total_memory: u64,
     /// `None` if the device cannot map virtual addresses.
     pub(crate) va_granularity: Option<u64>,
@@ -71,7 +72,7 @@ pub(crate) trait Backend: Send + Sync {
 
     /// # Safety
     /// The image's initialisers and finalisers are sound to run.
-    unsafe fn load(&self, image: &[u8]) -> Result<(Module, Symbols)>;
+    unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)>;
 
     fn create_stream(&self) -> Result<Box<dyn Stream>>;
 
@@ -94,22 +95,37 @@ pub(crate) trait Stream: Send + Sync {
 
     /// Waits for the work submitted so far.
     fn wait(&self) -> Result<()>;
+
+    /// Waits, then gives the stream back. What unfinished work may still read is leaked.
+    fn destroy(self: Box<Self>) -> Result<()> {
+        self.wait()
+    }
 }
 
-/// Unloads an image when it is dropped.
-pub(crate) type Module = Box<dyn Send + Sync>;
+/// A loaded image.
+pub(crate) trait Module: Send + Sync {
+    /// Looks up one of [`Symbols::kernels`].
+    fn kernel(&self, name: &str) -> Result<KernelHandle>;
+
+    /// # Safety
+    /// Nothing uses the image or will use it.
+    unsafe fn unload(self: Box<Self>) -> Result<()>;
+}
 
 /// What a loaded image contains.
 #[derive(Debug, Default)]
 pub(crate) struct Symbols {
-    pub(crate) kernels: Vec<(String, KernelHandle)>,
+    pub(crate) kernels: Vec<String>,
     /// No two have the same name.
     pub(crate) variables: Vec<Variable>,
-    /// State that is not a whole variable: what surrounds a library's address in one, and the
-    /// static variables of an image whose symbols were stripped.
+    /// Writable data that no variable accounts for: padding, and whatever has lost its symbol.
     pub(crate) unnamed_data: Vec<AddrRange>,
     /// All of the image's addresses, if the device tells.
     pub(crate) extent: Option<AddrRange>,
+    /// By address.
+    pub(crate) external_pointers: Vec<ExternalPointer>,
+    /// Sentences on state that cannot be reached, and so is neither saved nor restored.
+    pub(crate) caveats: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -123,7 +139,7 @@ pub(crate) struct Variable {
 pub(crate) enum VariableClass {
     /// The program's state, which recordings save and replays restore.
     State,
-    /// Writable, but it has meaning in one process only: a runtime's lock, or a library's address.
+    /// Writable, but it has meaning in one process only: a runtime's lock, for example.
     ProcessLocal,
     ReadOnly,
 }

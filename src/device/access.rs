@@ -5,7 +5,7 @@ use std::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Device, Memory};
 use crate::addr::AddrRange;
-use crate::{Error, Result, sync};
+use crate::{Error, Result, guard, sync};
 
 /// A hold on a device's gate.
 ///
@@ -27,12 +27,14 @@ enum Hold<'device> {
 }
 
 impl Device {
-    pub(crate) fn shared(&self) -> Access<'_> {
-        Access { device: self, _hold: Hold::Shared(sync::read(&self.0.gate)) }
+    pub(crate) fn shared(&self) -> Result<Access<'_>> {
+        guard::check_outside_callback()?;
+        Ok(Access { device: self, _hold: Hold::Shared(sync::read(&self.0.gate)) })
     }
 
-    pub(crate) fn exclusive(&self) -> Access<'_> {
-        Access { device: self, _hold: Hold::Exclusive(sync::write(&self.0.gate)) }
+    pub(crate) fn exclusive(&self) -> Result<Access<'_>> {
+        guard::check_outside_callback()?;
+        Ok(Access { device: self, _hold: Hold::Exclusive(sync::write(&self.0.gate)) })
     }
 }
 
@@ -45,14 +47,14 @@ impl Access<'_> {
     pub(crate) fn read(&self, memory: &Memory, offset: u64, to: &mut [u8]) -> Result<()> {
         let Some(from) = self.source(memory, offset, to.len() as u64)? else { return Ok(()) };
         // SAFETY: `source` found the range live, and this hold keeps it so.
-        unsafe { self.device.backend().read(from.start(), to) }
+        unsafe { self.device.backend()?.read(from.start(), to) }
     }
 
     /// Copies to `memory` at `offset`, without waiting for queued work.
     pub(crate) fn write(&self, memory: &Memory, offset: u64, from: &[u8]) -> Result<()> {
         let Some(to) = self.destination(memory, offset, from.len() as u64)? else { return Ok(()) };
         // SAFETY: `destination` found the range live and writable, and this hold keeps it so.
-        unsafe { self.device.backend().write(to.start(), from) }
+        unsafe { self.device.backend()?.write(to.start(), from) }
     }
 
     /// Checks a range that is to be read. An empty one gives `None`, as it must not reach a back end.

@@ -4,7 +4,7 @@
 use super::memory::Lease;
 use super::{Access, Device, Memory};
 use crate::addr::AddrRange;
-use crate::error::log_failed_drop;
+use crate::guard::{Guard, Resource};
 use crate::{DeviceAddr, Error, Result};
 
 /// How a block was obtained, and so how it is released.
@@ -16,18 +16,20 @@ enum Origin {
 
 /// Zeroed device memory, which is released once, in the way that it was obtained.
 #[derive(Debug)]
-pub(crate) struct Block {
+pub(crate) struct Block(Guard<Granted>);
+
+#[derive(Debug)]
+struct Granted {
     memory: Memory,
     lease: Lease,
-    /// `None` once it is released.
-    origin: Option<Origin>,
+    origin: Origin,
 }
 
 impl Block {
     /// An ordinary allocation.
     pub(crate) fn allocate(device: &Device, len: u64) -> Result<Self> {
         check_size(device, len)?;
-        Self::adopt(device, device.backend().allocate(len)?, Origin::Allocation)
+        Self::adopt(device, device.backend()?.allocate(len)?, Origin::Allocation)
     }
 
     /// A mapping of at least `len` bytes. The hint is rounded down to the granularity.
@@ -37,7 +39,7 @@ impl Block {
         let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
         let len = len.next_multiple_of(granularity);
         let hint = hint.filter(|hint| hint.checked_add(len).is_some());
-        Self::adopt(device, device.backend().va_map(hint, len)?, Origin::Mapping)
+        Self::adopt(device, device.backend()?.va_map(hint, len)?, Origin::Mapping)
     }
 
     /// A mapping of at least `len` bytes at `addr`, or an error.
@@ -49,59 +51,58 @@ impl Block {
             )));
         }
         let block = Self::map(device, Some(addr), len)?;
-        if block.memory.addr() == addr {
+        if block.memory().addr() == addr {
             return Ok(block);
         }
-        let len = block.memory.len();
+        let len = block.memory().len();
         block.release()?;
         Err(Error::address_taken(addr, len))
     }
 
     fn adopt(device: &Device, range: AddrRange, origin: Origin) -> Result<Self> {
         let lease = Lease::default();
-        let block =
-            Self { memory: Memory::new(device, range, true, &lease), lease, origin: Some(origin) };
+        let block = Self(Guard::new(Granted {
+            memory: Memory::new(device, range, true, &lease),
+            lease,
+            origin,
+        }));
         // SAFETY: the back end has just granted the range.
-        unsafe { device.backend().zero(range) }?;
+        unsafe { device.backend()?.zero(range) }?;
         Ok(block)
     }
 
     pub(crate) fn memory(&self) -> &Memory {
-        &self.memory
+        &self.0.memory
     }
 
     /// Sets a part of the block to zero again, and returns that part.
     pub(crate) fn zeroed_part(&self, access: &Access<'_>, offset: u64, len: u64) -> Result<Memory> {
-        if let Some(range) = access.destination(&self.memory, offset, len)? {
+        if let Some(range) = access.destination(self.memory(), offset, len)? {
             // SAFETY: the range lies in this block, which is live while it is borrowed.
-            unsafe { self.memory.device().backend().zero(range) }?;
+            unsafe { access.device().backend()?.zero(range) }?;
         }
-        self.memory.slice(offset, len)
+        self.memory().slice(offset, len)
     }
 
     /// Waits for the device, then releases the memory. On failure it is leaked, never reused.
-    pub(crate) fn release(mut self) -> Result<()> {
-        self.release_once()
-    }
-
-    fn release_once(&mut self) -> Result<()> {
-        let Some(origin) = self.origin.take() else { return Ok(()) };
-        let (device, range) = (self.memory.device(), self.memory.range());
-        self.lease.revoke(device)?;
-        // SAFETY: the range came from the matching call and is released this once. With the lease
-        // revoked, no earlier work is left and none can follow.
-        unsafe {
-            match origin {
-                Origin::Allocation => device.backend().free(range),
-                Origin::Mapping => device.backend().va_unmap(range),
-            }
-        }
+    pub(crate) fn release(self) -> Result<()> {
+        self.0.release()
     }
 }
 
-impl Drop for Block {
-    fn drop(&mut self) {
-        log_failed_drop("device memory", self.release_once());
+impl Resource for Granted {
+    const NAME: &str = "device memory";
+
+    fn release(self) -> Result<()> {
+        let (device, range) = (self.memory.device(), self.memory.range());
+        // SAFETY: the range came from the matching call and is released this once. With the lease
+        // revoked, no earlier work is left and none can follow.
+        self.lease.revoke(device, || unsafe {
+            match self.origin {
+                Origin::Allocation => device.backend()?.free(range),
+                Origin::Mapping => device.backend()?.va_unmap(range),
+            }
+        })
     }
 }
 

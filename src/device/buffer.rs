@@ -7,10 +7,9 @@ use bytemuck::Pod;
 
 use super::{Block, Device, Memory};
 use crate::backend::MIN_ALIGNMENT;
-use crate::error::log_failed_drop;
 use crate::{DeviceAddr, DevicePtr, Result, bytes};
 
-/// What a buffer's memory goes back to.
+/// What a buffer's memory goes back to, when this is released or dropped.
 pub(crate) trait Owner: Send + Sync {
     fn release(self: Box<Self>) -> Result<()>;
 
@@ -77,7 +76,7 @@ impl<T: Pod> Buffer<T> {
 
     pub(crate) fn holding(self, data: &[T]) -> Result<Self> {
         // The buffer is new, so there is no earlier work to wait for.
-        self.memory.device().shared().write(&self.memory, 0, bytemuck::cast_slice(data))?;
+        self.memory.device().shared()?.write(&self.memory, 0, bytemuck::cast_slice(data))?;
         Ok(self)
     }
 
@@ -121,7 +120,7 @@ impl<T: Pod> Buffer<T> {
     pub fn read(&self, start: usize, to: &mut [T]) -> Result<()> {
         let device = self.memory.device();
         device.synchronize()?;
-        device.shared().read(
+        device.shared()?.read(
             &self.memory,
             bytes::size_of_array::<T>(start)?,
             bytemuck::cast_slice_mut(to),
@@ -135,7 +134,7 @@ impl<T: Pod> Buffer<T> {
     pub fn write(&self, start: usize, from: &[T]) -> Result<()> {
         let device = self.memory.device();
         device.synchronize()?;
-        device.shared().write(
+        device.shared()?.write(
             &self.memory,
             bytes::size_of_array::<T>(start)?,
             bytemuck::cast_slice(from),
@@ -158,18 +157,8 @@ impl<T> Buffer<T> {
     ///
     /// # Errors
     /// If waiting for the device or freeing fails. The memory is then leaked rather than reused.
-    pub fn free(mut self) -> Result<()> {
-        self.release()
-    }
-
-    fn release(&mut self) -> Result<()> {
-        self.owner.take().map_or(Ok(()), Owner::release)
-    }
-}
-
-impl<T> Drop for Buffer<T> {
-    fn drop(&mut self) {
-        log_failed_drop("a buffer", self.release());
+    pub fn free(self) -> Result<()> {
+        self.owner.map_or(Ok(()), Owner::release)
     }
 }
 

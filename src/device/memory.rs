@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Device;
 use crate::addr::AddrRange;
-use crate::{DeviceAddr, Error, Result};
+use crate::{DeviceAddr, Error, Result, guard};
 
 /// Says whether memory is still there. Its owner revokes it before releasing the memory.
 ///
@@ -14,14 +14,18 @@ use crate::{DeviceAddr, Error, Result};
 pub(super) struct Lease(Arc<AtomicBool>);
 
 impl Lease {
-    /// Refuses all later use, and waits for the work that may still touch the memory. If this
-    /// fails, the memory has to be leaked.
-    pub(super) fn revoke(&self, device: &Device) -> Result<()> {
+    /// Refuses all later use, waits for the work that may still touch the memory, and then calls
+    /// `release`. If that work cannot be waited for, the memory is leaked.
+    pub(super) fn revoke(
+        &self,
+        device: &Device,
+        release: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         {
-            let _nobody_is_submitting = device.exclusive();
+            let _nobody_is_submitting = device.exclusive()?;
             self.0.store(true, Ordering::Relaxed);
         }
-        device.synchronize()
+        guard::release_after(|| device.synchronize(), release)
     }
 
     fn is_revoked(&self) -> bool {

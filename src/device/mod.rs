@@ -25,7 +25,7 @@ pub use queue::Queue;
 
 use crate::backend::host::Host;
 use crate::backend::{Backend, Properties};
-use crate::{Error, Result};
+use crate::{Error, Result, guard};
 
 /// Something that has memory and runs kernels. Clones refer to the same device.
 ///
@@ -105,11 +105,11 @@ impl Device {
     /// # Errors
     /// Whatever that work failed with.
     pub fn synchronize(&self) -> Result<()> {
-        self.backend().synchronize()
+        self.backend()?.synchronize()
     }
 
     pub(crate) fn properties(&self) -> &Properties {
-        self.backend().properties()
+        self.0.backend.properties()
     }
 
     pub(crate) fn unsupported(&self, what: impl Into<String>) -> Error {
@@ -124,8 +124,9 @@ impl Device {
         Ok(())
     }
 
-    fn backend(&self) -> &dyn Backend {
-        &*self.0.backend
+    fn backend(&self) -> Result<&dyn Backend> {
+        guard::check_outside_callback()?;
+        Ok(&*self.0.backend)
     }
 
     /// Refuses a `what` that belongs to `owner`, if that is another device.

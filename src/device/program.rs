@@ -2,17 +2,17 @@
 #![expect(unsafe_code, reason = "loading an image runs foreign code")]
 
 use std::fmt;
-use std::mem;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner};
-use crate::addr::AddrRange;
+use crate::addr::{AddrRange, ExternalPointer};
 use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
-use crate::error::log_failed_drop;
-use crate::{Convention, Error, Result};
+use crate::guard::{Guard, Resource};
+use crate::{Convention, Error, Result, guard};
 
 impl Device {
     /// Loads a device image. For the host, that is an ELF shared object.
@@ -31,25 +31,25 @@ impl Device {
             return Err(Error::bad_image("it is empty"));
         }
         // SAFETY: the caller vouches for the image.
-        let (module, symbols) = unsafe { self.backend().load(image) }?;
-        Ok(Program(Arc::new(Loaded {
+        let (module, symbols) = unsafe { self.backend()?.load(image) }?;
+        Ok(Program(Arc::new(Guard::new(Loaded {
             device: self.clone(),
             image: image.into(),
-            module: Some(module),
+            module,
             symbols,
             lease: Lease::default(),
-        })))
+        }))))
     }
 }
 
 /// An image loaded on a device. It stays loaded while a clone, a kernel or a global of it exists.
 #[derive(Clone)]
-pub struct Program(Arc<Loaded>);
+pub struct Program(Arc<Guard<Loaded>>);
 
 struct Loaded {
     device: Device,
     image: Box<[u8]>,
-    module: Option<Module>,
+    module: Box<dyn Module>,
     symbols: Symbols,
     lease: Lease,
 }
@@ -68,10 +68,11 @@ impl Program {
 
     pub(crate) fn kernel_with(&self, name: &str, convention: Convention) -> Result<Kernel> {
         let kernels = &self.symbols().kernels;
-        let &(_, handle) = kernels
-            .iter()
-            .find(|(candidate, _)| candidate == name)
-            .ok_or_else(|| no_such_symbol("kernel", name, kernels.iter().map(|(name, _)| name)))?;
+        if !kernels.iter().any(|candidate| candidate == name) {
+            return Err(no_such_symbol("kernel", name, kernels.iter()));
+        }
+        guard::check_outside_callback()?;
+        let handle = self.0.module.kernel(name)?;
         Ok(Kernel { program: self.clone(), name: name.into(), convention, handle })
     }
 
@@ -129,6 +130,15 @@ impl Program {
         self.symbols().extent
     }
 
+    pub(crate) fn external_pointers(&self) -> &[ExternalPointer] {
+        &self.symbols().external_pointers
+    }
+
+    /// Sentences on state that can be neither saved nor restored.
+    pub(crate) fn caveats(&self) -> &[String] {
+        &self.symbols().caveats
+    }
+
     pub(crate) fn image(&self) -> &[u8] {
         &self.0.image
     }
@@ -157,14 +167,14 @@ impl Owner for Program {
     }
 }
 
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        let waited = self.lease.revoke(&self.device);
-        if waited.is_err() {
-            // A kernel may still be running its code.
-            mem::forget(self.module.take());
-        }
-        log_failed_drop("a program", waited);
+impl Resource for Loaded {
+    const NAME: &str = "a program";
+
+    fn release(self) -> Result<()> {
+        // If the wait fails, a kernel may still be running its code.
+        let module = ManuallyDrop::new(self.module);
+        // SAFETY: with the lease revoked and the last kernel gone, nothing uses the image.
+        self.lease.revoke(&self.device, || unsafe { ManuallyDrop::into_inner(module).unload() })
     }
 }
 

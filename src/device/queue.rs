@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs};
 use crate::backend::{Command, KernelCall, Stream};
-use crate::error::log_failed_drop;
+use crate::guard::{self, Guard, Resource};
 use crate::value::MAX_ARGS;
 use crate::{Error, Grid, Result, bytes};
 
@@ -18,7 +18,7 @@ impl Device {
     /// # Errors
     /// If the driver refuses.
     pub fn queue(&self) -> Result<Queue> {
-        Ok(Queue { stream: self.backend().create_stream()?, device: self.clone() })
+        Ok(Queue { stream: Guard::new(self.backend()?.create_stream()?), device: self.clone() })
     }
 }
 
@@ -28,8 +28,7 @@ impl Device {
 /// later call that waits. Work on different queues is not ordered. On the host, all work is done
 /// before the call returns.
 pub struct Queue {
-    // Declared first, so that it is dropped before the device.
-    stream: Box<dyn Stream>,
+    stream: Guard<Box<dyn Stream>>,
     device: Device,
 }
 
@@ -39,7 +38,7 @@ impl Queue {
     /// # Errors
     /// If the range is out of bounds, or the buffer is gone, constant or on another device.
     pub fn write<T: Pod + Send>(&self, to: &Buffer<T>, start: usize, data: Vec<T>) -> Result<()> {
-        let access = self.device.shared();
+        let access = self.device.shared()?;
         let (offset, len) =
             (bytes::size_of_array::<T>(start)?, size_of_val(data.as_slice()) as u64);
         let Some(to) = access.destination(to.memory(), offset, len)? else { return Ok(()) };
@@ -54,7 +53,7 @@ impl Queue {
     /// # Errors
     /// If the buffer is gone, constant or on another device.
     pub fn fill<T: Pod>(&self, to: &Buffer<T>, value: T) -> Result<()> {
-        let access = self.device.shared();
+        let access = self.device.shared()?;
         let Some(to) = access.destination(to.memory(), 0, to.memory().len())? else {
             return Ok(());
         };
@@ -69,7 +68,7 @@ impl Queue {
     /// # Errors
     /// As for [`write`](Self::write), and if the two overlap.
     pub fn copy<T: Pod>(&self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
-        let access = self.device.shared();
+        let access = self.device.shared()?;
         let len = from.memory().len();
         let (Some(to), Some(from)) =
             (access.destination(to.memory(), 0, len)?, access.source(from.memory(), 0, len)?)
@@ -96,7 +95,7 @@ impl Queue {
     /// If the grid is empty or too large, or the kernel or a buffer is gone or on another device.
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
         let arguments = Arguments::of(&args);
-        let access = self.device.shared();
+        let access = self.device.shared()?;
         // SAFETY: the caller vouches for the kernel.
         unsafe { self.prepare(&access, kernel, grid, &arguments)?.submit() }
     }
@@ -106,6 +105,7 @@ impl Queue {
     /// # Errors
     /// Whatever that work failed with.
     pub fn wait(&self) -> Result<()> {
+        guard::check_outside_callback()?;
         self.stream.wait()
     }
 
@@ -143,13 +143,15 @@ impl Queue {
             grid,
             args: arguments.values.clone(),
         };
-        Ok(Prepared { stream: &*self.stream, call })
+        Ok(Prepared { stream: &**self.stream, call })
     }
 }
 
-impl Drop for Queue {
-    fn drop(&mut self) {
-        log_failed_drop("a queue", self.wait());
+impl Resource for Box<dyn Stream> {
+    const NAME: &str = "a queue";
+
+    fn release(self) -> Result<()> {
+        self.destroy()
     }
 }
 

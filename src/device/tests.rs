@@ -84,12 +84,14 @@ fn a_mapping_that_lands_elsewhere_is_released() {
 }
 
 #[test]
-fn memory_is_leaked_and_not_reused_if_the_wait_fails() {
-    let mock = Mock::new(&[]);
-    let mapping = mock.device().va_map(None, 1).unwrap();
-    mock.fail_after(0);
-    assert_eq!(mapping.unmap().unwrap_err().to_string(), "synchronize failed: as scripted");
-    assert_eq!(mock.live_blocks(), 1);
+fn memory_is_leaked_unless_a_second_wait_shows_that_all_work_has_ended() {
+    for (failures, leaked) in [(1, 0), (2, 1)] {
+        let mock = Mock::new(&[]);
+        let mapping = mock.device().va_map(None, 1).unwrap();
+        mock.fail_after(0, failures);
+        assert_eq!(mapping.unmap().unwrap_err().to_string(), "synchronize failed: as scripted");
+        assert_eq!(mock.live_blocks(), leaked);
+    }
 }
 
 #[test]

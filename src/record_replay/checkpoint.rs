@@ -45,7 +45,7 @@ impl<'a> Checkpoint<'a> {
             kernel: self.kernel.name().to_owned(),
             convention: self.kernel.convention(),
             // No runtime stands between the caller and the kernel to add anything.
-            includes_hidden_arg: is_openmp && !args.is_empty(),
+            includes_hidden_arg: is_openmp,
             args,
             geometry: grid.into(),
             openmp: if is_openmp {
@@ -95,6 +95,7 @@ impl<'a> Checkpoint<'a> {
                 .extent()
                 .map(|extent| schema::Extent { addr: extent.start(), length: extent.len() }),
             data: data.collect::<Result<_>>()?,
+            external_pointers: program.external_pointers().to_vec(),
         })
     }
 

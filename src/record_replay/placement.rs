@@ -2,6 +2,7 @@
 
 use crate::addr::AddrRange;
 use crate::backend::host::pages::{self, Reservation};
+use crate::bytes::for_each_window;
 use crate::device::{Block, Memory};
 use crate::{Device, DeviceAddr, Error, Launch, Region, Result};
 
@@ -11,6 +12,8 @@ pub(super) struct Placement {
     spans: Vec<Block>,
     /// The part of a span that each of the launch's regions occupies.
     regions: Vec<Memory>,
+    /// The rest of the spans, each part with the index of its span.
+    padding: Vec<(usize, AddrRange)>,
 }
 
 impl Placement {
@@ -31,6 +34,7 @@ impl Placement {
         for span in spans {
             reservations.retain(|reservation| !reservation.range().overlaps(span));
             let block = Block::map_exact(device, span.start(), span.len())?;
+            let first = placement.regions.len();
             while let Some(region) = regions.next_if(|&region| span.encloses(region)) {
                 placement.regions.push(
                     block
@@ -38,6 +42,8 @@ impl Placement {
                         .slice(region.start().get() - span.start().get(), region.len())?,
                 );
             }
+            let gaps = span.without(placement.regions[first..].iter().map(Memory::range));
+            placement.padding.extend(gaps.into_iter().map(|gap| (placement.spans.len(), gap)));
             placement.spans.push(block);
         }
         Ok(placement)
@@ -58,6 +64,36 @@ impl Placement {
                 "{addr} is in none of the launch's regions; use an address that was recorded"
             ))),
         }
+    }
+
+    /// Undoes whatever a kernel has written next to the regions.
+    pub(super) fn zero_padding(&self) -> Result<()> {
+        self.padding().try_for_each(|(span, offset, len)| {
+            span.zeroed_part(&span.memory().device().shared()?, offset, len).map(drop)
+        })
+    }
+
+    /// The first byte next to the regions that is no longer zero.
+    pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
+        let mut found = None;
+        for (span, start, len) in self.padding() {
+            let gap = span.memory().slice(start, len)?;
+            for_each_window(len, |offset, window| {
+                gap.device().shared()?.read(&gap, offset, window)?;
+                let written = window.iter().position(|&byte| byte != 0);
+                found = found.or_else(|| gap.addr().checked_add(offset + written? as u64));
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// Each part of the padding as its span, offset and length.
+    fn padding(&self) -> impl Iterator<Item = (&Block, u64, u64)> {
+        self.padding.iter().map(|&(index, gap)| {
+            let span = &self.spans[index];
+            (span, gap.start().get() - span.memory().addr().get(), gap.len())
+        })
     }
 
     pub(super) fn release(self) -> Result<()> {

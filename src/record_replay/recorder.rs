@@ -10,6 +10,7 @@ use super::checkpoint::Checkpoint;
 use super::selection::Selection;
 use crate::arena::Arena;
 use crate::device::Arguments;
+use crate::guard::Guard;
 use crate::recording::native::Writer;
 use crate::{Buffer, Error, Grid, Kernel, KernelArgs, Queue, Result, sync};
 
@@ -23,11 +24,16 @@ pub struct Recorder {
     queue: Queue,
     arena: Arena,
     selection: Selection,
-    writer: Mutex<Writer>,
+    writer: Mutex<Guard<Writer>>,
 }
 
 impl Recorder {
-    pub(super) fn new(arena: Arena, queue: Queue, selection: Selection, writer: Writer) -> Self {
+    pub(super) fn new(
+        arena: Arena,
+        queue: Queue,
+        selection: Selection,
+        writer: Guard<Writer>,
+    ) -> Self {
         Self { queue, arena, selection, writer: Mutex::new(writer) }
     }
 
@@ -89,7 +95,7 @@ impl Recorder {
         let arguments = Arguments::of(&args);
         let is_wanted = self.selection.wants_kernel(kernel.name());
         {
-            let access = device.shared();
+            let access = device.shared()?;
             let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
             if is_wanted {
                 self.check_recordable(kernel, &arguments)?;
@@ -101,7 +107,7 @@ impl Recorder {
         }
 
         let mut writer = sync::lock(&self.writer);
-        let access = device.exclusive();
+        let access = device.exclusive()?;
         let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
         device.synchronize()?;
         let checkpoint = Checkpoint::new(&access, kernel, self.arena.buffers(&access));
@@ -114,22 +120,26 @@ impl Recorder {
         Ok(Some(input.launch))
     }
 
-    /// Waits for the device, releases the arena, and marks the recording as complete.
+    /// Waits for the device, releases the arena, and marks the recording as complete. Returns the
+    /// number of launches in it, which is 0 if, say, the chosen kernel's name was misspelt.
     ///
     /// # Errors
     /// If any of those fails. The launches that were recorded stay usable.
-    pub fn finish(self) -> Result<()> {
-        let finished = sync::into_inner(self.writer).finish();
-        self.arena.release().and(finished)
+    pub fn finish(self) -> Result<usize> {
+        let writer = sync::into_inner(self.writer);
+        let launches = writer.launches();
+        let finished = writer.release();
+        self.arena.release().and(finished).map(|()| launches)
     }
 
     /// A replay would follow a pointer to any other memory into nothing.
     fn check_recordable(&self, kernel: &Kernel, arguments: &Arguments) -> Result<()> {
-        let recorded = [Some(self.arena.memory().range()), kernel.program().extent()];
+        let globals = || kernel.program().variables().map(|(.., memory)| memory.range());
         for (position, memory) in &arguments.buffers {
             let range = memory.range();
             if !range.is_empty()
-                && !recorded.iter().flatten().any(|recorded| recorded.encloses(range))
+                && !self.arena.memory().range().encloses(range)
+                && !globals().any(|global| global.encloses(range))
             {
                 return Err(Error::invalid(format!(
                     "argument {position} of `{}` is a buffer at {range}, which this recorder does not record; \

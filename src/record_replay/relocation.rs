@@ -1,8 +1,8 @@
-//! Making pointers into an image follow it.
+//! Making pointers follow what does not come back at its recorded address.
 //!
-//! Memory comes back at its recorded addresses, but the loader puts an image where it likes. Any
-//! aligned 8-byte word that points into the recorded image is taken for a pointer: an image is so
-//! small a part of the address space that other data hardly ever does.
+//! Memory does, but the loader puts an image, and the libraries that it uses, where it likes. Any
+//! aligned 8-byte word that points at one of those is taken for a pointer: they are so small a part
+//! of the address space that other data hardly ever does.
 
 use crate::addr::AddrRange;
 use crate::bytes::to_usize;
@@ -10,45 +10,47 @@ use crate::{DeviceAddr, Error, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Relocation {
-    images: Vec<MovedImage>,
-}
-
-#[derive(Debug)]
-struct MovedImage {
-    recorded: AddrRange,
-    /// The parts of `recorded` that have a counterpart, and its address.
-    parts: Vec<(AddrRange, DeviceAddr)>,
+    /// What has moved and where to, in order of recorded address.
+    moves: Vec<(AddrRange, DeviceAddr)>,
+    /// Where only `moves` have a counterpart.
+    replaced: Vec<AddrRange>,
+    /// The lowest and the highest address in either list, which rule out most words at once.
+    bounds: Option<(DeviceAddr, DeviceAddr)>,
 }
 
 impl Relocation {
-    /// The recorded image itself is now at `addr`.
-    pub(super) fn add_image(&mut self, recorded: AddrRange, addr: DeviceAddr) {
-        if recorded.start() != addr {
-            self.add_parts(recorded, vec![(recorded, addr)]);
-        }
+    /// Pointers into `recorded`, or just past it, have to follow it to `addr`.
+    pub(super) fn add_move(&mut self, recorded: AddrRange, addr: DeviceAddr) {
+        self.moves
+            .insert(self.moves.partition_point(|&(other, _)| other < recorded), (recorded, addr));
+        self.widen_bounds(recorded);
     }
 
-    /// Another image stands in for the recorded one, and only these parts have a counterpart in it.
-    pub(super) fn add_parts(&mut self, recorded: AddrRange, parts: Vec<(AddrRange, DeviceAddr)>) {
-        self.images.push(MovedImage { recorded, parts });
+    /// Another image stands in for the one at `recorded`, so what is not moved there is gone.
+    pub(super) fn add_replaced(&mut self, recorded: AddrRange) {
+        self.replaced.push(recorded);
+        self.widen_bounds(recorded);
     }
 
     /// What a recorded word has to be now, or an error if its target no longer exists.
     pub(super) fn translate(&self, word: u64) -> Result<u64> {
         let addr = DeviceAddr::new(word);
-        let Some(image) = self.images.iter().find(|image| image.recorded.offset_of(addr).is_some())
-        else {
+        if self.bounds.is_none_or(|(lowest, highest)| addr < lowest || addr > highest) {
             return Ok(word);
-        };
+        }
         // A pointer just past one variable may also be the start of the next, which then wins.
-        let moved =
-            image.parts.iter().filter_map(|(part, to)| Some((part.offset_of(addr)?, to))).min();
-        moved.map(|(offset, to)| to.get() + offset).ok_or_else(|| {
-            Error::bad_image(format!(
-                "the launch holds a pointer to {addr}, a function or constant of the recorded image that cannot be \
+        let nearest =
+            self.moves[..self.moves.partition_point(|(range, _)| range.start() <= addr)].last();
+        match nearest.and_then(|(range, to)| to.checked_add(range.offset_of(addr)?)) {
+            Some(moved) => Ok(moved.get()),
+            None if self.replaced.iter().any(|range| range.offset_of(addr).is_some()) => {
+                Err(Error::bad_image(format!(
+                    "the launch holds a pointer to {addr}, a function or constant of the recorded image that cannot be \
                  found in this one; record again with the new image"
-            ))
-        })
+                )))
+            }
+            None => Ok(word),
+        }
     }
 
     /// Translates the recorded bytes that belong at `addr`, and returns how many words changed.
@@ -80,9 +82,14 @@ impl Relocation {
         }
     }
 
+    fn widen_bounds(&mut self, range: AddrRange) {
+        let (lowest, highest) = self.bounds.unwrap_or((range.start(), range.end()));
+        self.bounds = Some((lowest.min(range.start()), highest.max(range.end())));
+    }
+
     /// The aligned words among the bytes at `addr`, or none if nothing has moved.
     fn words<'a>(&self, addr: DeviceAddr, bytes: &'a mut [u8]) -> &'a mut [[u8; 8]] {
-        let skipped = if self.images.is_empty() {
+        let skipped = if self.bounds.is_none() {
             bytes.len()
         } else {
             to_usize(addr.get().wrapping_neg() % 8)
@@ -100,29 +107,28 @@ mod tests {
     }
 
     #[test]
-    fn only_aligned_words_that_point_into_the_image_move() {
+    fn only_aligned_words_that_point_at_what_moved_change() {
         let mut relocation = Relocation::default();
-        relocation.add_image(range(0x5000, 0x100), DeviceAddr::new(0x1000));
-        let mut words = [0x4fff_u64, 0x5000, 0x5100, 0x5101, u64::MAX];
+        relocation.add_move(range(0x9000, 0), DeviceAddr::new(0x2000));
+        relocation.add_move(range(0x5000, 0x100), DeviceAddr::new(0x1000));
+        let mut words = [0x4fff_u64, 0x5000, 0x5100, 0x5101, 0x9000, 0x9001, u64::MAX];
         assert_eq!(
             relocation.apply(DeviceAddr::new(4), bytemuck::cast_slice_mut(&mut words)).unwrap(),
             0
         );
         assert_eq!(
             relocation.apply(DeviceAddr::new(8), bytemuck::cast_slice_mut(&mut words)).unwrap(),
-            2
+            3
         );
-        assert_eq!(words, [0x4fff, 0x1000, 0x1100, 0x5101, u64::MAX]);
+        assert_eq!(words, [0x4fff, 0x1000, 0x1100, 0x5101, 0x2000, 0x9001, u64::MAX]);
     }
 
     #[test]
     fn the_start_of_a_variable_wins_over_the_end_of_another() {
         let mut relocation = Relocation::default();
-        let parts = vec![
-            (range(0x5000, 8), DeviceAddr::new(0x1000)),
-            (range(0x5008, 8), DeviceAddr::new(0x2000)),
-        ];
-        relocation.add_parts(range(0x5000, 0x100), parts);
+        relocation.add_replaced(range(0x5000, 0x100));
+        relocation.add_move(range(0x5008, 8), DeviceAddr::new(0x2000));
+        relocation.add_move(range(0x5000, 8), DeviceAddr::new(0x1000));
         assert_eq!(relocation.translate(0x5008).unwrap(), 0x2000);
         assert_eq!(relocation.translate(0x5010).unwrap(), 0x2008);
         assert!(matches!(relocation.translate(0x5011), Err(Error::BadImage { .. })));

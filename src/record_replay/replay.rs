@@ -12,8 +12,8 @@ use crate::backend::host::pages::Reservation;
 use crate::bytes::{self, for_each_window};
 use crate::device::{Arguments, Memory};
 use crate::{
-    Convention, Device, Error, Geometry, Grid, Kernel, Launch, Location, Program, Queue, Result,
-    Value, Verification,
+    Convention, Device, Error, Geometry, Grid, ImageKind, Kernel, Launch, Location, Program, Queue,
+    Result, Value, Verification,
 };
 
 /// A recorded launch with memory at its addresses, in this process.
@@ -102,6 +102,11 @@ impl Replay {
             // SAFETY: the caller vouches for the images.
             unsafe { self.device.load(&bytes) }.map_err(|error| {
                 match (error, image.content().file()) {
+                    (Error::BadImage { reason }, Some(file))
+                        if self.is_meant_for_device(&bytes) =>
+                    {
+                        Error::damaged(file, reason)
+                    }
                     (Error::BadImage { reason }, Some(file)) => {
                         Error::bad_image(format!("{}: {reason}", file.display()))
                     }
@@ -127,8 +132,9 @@ impl Replay {
         self.stage = Stage::Undefined;
         let targets = &self.loaded()?.targets;
         let mut moved_words = 0;
+        self.placement.zero_padding()?;
         for (memory, initial) in &targets.unrecorded {
-            self.device.shared().write(memory, 0, initial)?;
+            self.device.shared()?.write(memory, 0, initial)?;
         }
         for target in &targets.recorded {
             for_each_window(target.memory.len(), |offset, window| {
@@ -138,7 +144,7 @@ impl Replay {
                         .relocation
                         .apply(target.memory.range_at(offset, 0)?.start(), window)?;
                 }
-                self.device.shared().write(&target.memory, offset, window)
+                self.device.shared()?.write(&target.memory, offset, window)
             })?;
         }
         (self.stage, self.moved_words) = (Stage::Input, moved_words);
@@ -166,7 +172,7 @@ impl Replay {
             }
         }
         let outcome = {
-            let access = self.device.shared();
+            let access = self.device.shared()?;
             let prepared = self.queue.prepare(&access, kernel, grid, &arguments)?;
             // SAFETY: the caller vouches for the kernel.
             unsafe { prepared.run_timed() }
@@ -200,13 +206,14 @@ impl Replay {
         self.require(&[Stage::Output], "call `run` before `verify`")?;
         let targets = &self.loaded()?.targets;
         let mut verification = Verification::default();
+        verification.stray_write = self.placement.find_stray_write()?;
         let mut actual = Vec::new();
         for target in &targets.recorded {
             let Some(after) = target.snapshot.after() else { continue };
             for_each_window(after.len(), |offset, expected| {
                 actual.resize(expected.len(), 0);
                 after.read(offset, expected)?;
-                self.device.shared().read(&target.memory, offset, &mut actual)?;
+                self.device.shared()?.read(&target.memory, offset, &mut actual)?;
                 if target.value_type.may_hold_pointers() && *expected != *actual {
                     targets.relocation.excuse(
                         target.memory.range_at(offset, 0)?.start(),
@@ -228,7 +235,7 @@ impl Replay {
     pub fn read<T: Pod>(&self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
         let memory = self.locate(&at.into(), bytes::size_of_array::<T>(len)?)?;
         let mut elements = bytes::zeroed_vec(len)?;
-        self.device.shared().read(&memory, 0, bytemuck::cast_slice_mut(&mut elements))?;
+        self.device.shared()?.read(&memory, 0, bytemuck::cast_slice_mut(&mut elements))?;
         Ok(elements)
     }
 
@@ -238,7 +245,7 @@ impl Replay {
     /// As for [`read`](Self::read).
     pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
         let memory = self.locate(&at.into(), size_of_val(elements) as u64)?;
-        self.device.shared().write(&memory, 0, bytemuck::cast_slice(elements))
+        self.device.shared()?.write(&memory, 0, bytemuck::cast_slice(elements))
     }
 
     /// The arguments that the next run gets.
@@ -270,8 +277,8 @@ impl Replay {
         self.launch.notes()
     }
 
-    /// How many pointers the last restore and run moved, because they pointed into an image that
-    /// is now at another address.
+    /// How many pointers the last restore and run moved, because they pointed into an image or a
+    /// library that is now at another address.
     pub fn moved_pointers(&self) -> u64 {
         self.moved_words
     }
@@ -284,6 +291,10 @@ impl Replay {
         self.placement.release()
     }
 
+    fn is_meant_for_device(&self, image: &[u8]) -> bool {
+        [ImageKind::Unknown, self.device.properties().image_kind].contains(&ImageKind::of(image))
+    }
+
     /// The grid that launches `geometry` on this device.
     fn grid(&self, geometry: Geometry) -> Result<Grid> {
         let starts_own_teams = self.launch.convention() == Convention::OpenMp
@@ -292,7 +303,7 @@ impl Replay {
             _ if starts_own_teams && geometry != self.launch.geometry() => {
                 Err(Error::invalid(format!(
                     "on {}, an OpenMP kernel starts its own teams, so changing their number or size would have no effect; \
-                 keep the recorded geometry, or set OMP_NUM_TEAMS and OMP_TEAMS_THREAD_LIMIT",
+                 keep the recorded geometry",
                     self.device.name()
                 )))
             }

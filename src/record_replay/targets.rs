@@ -1,6 +1,6 @@
 //! Pairing each piece of recorded state with the device memory that it belongs in.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::placement::Placement;
 use super::relocation::Relocation;
@@ -44,17 +44,69 @@ impl Targets {
         }
         for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
             let globals = launch.globals().iter().filter(|global| global.image() == index);
-            let moved_globals = targets.add_globals(globals, program)?;
-            targets.add_image_data(image, program)?;
-            match (image.extent, program.extent()) {
-                (Some(recorded), Some(current)) if !image.is_replacement => {
-                    targets.relocation.add_image(recorded, current.start());
-                }
-                (Some(recorded), _) => targets.relocation.add_parts(recorded, moved_globals),
-                (None, _) => {}
+            let globals_now = targets.add_globals(globals, program)?;
+            if image.is_replacement {
+                targets.add_data_of_replacement(image, program)?;
+            } else {
+                targets.add_image_data(image, program)?;
             }
+            targets.add_moves(image, program, globals_now);
+            targets.notes.extend_from_slice(program.caveats());
         }
         Ok(targets)
+    }
+
+    /// The recorded image moves as a whole where its addresses are known, and else global by global.
+    fn add_moves(
+        &mut self,
+        image: &Image,
+        program: &Program,
+        globals_now: Vec<(AddrRange, DeviceAddr)>,
+    ) {
+        let mut moves = match (image.extent, program.extent()) {
+            (Some(recorded), Some(current)) if !image.is_replacement => {
+                vec![(recorded, current.start())]
+            }
+            (Some(recorded), _) => {
+                self.relocation.add_replaced(recorded);
+                globals_now
+            }
+            (None, _) => globals_now,
+        };
+        let now: HashMap<&str, DeviceAddr> = program
+            .external_pointers()
+            .iter()
+            .map(|pointer| (pointer.source.as_str(), pointer.addr))
+            .collect();
+        // An offset into one image says nothing about another.
+        let comparable = image
+            .external_pointers
+            .iter()
+            .filter(|pointer| !(image.is_replacement && pointer.source.starts_with('+')));
+        moves.extend(comparable.filter_map(|pointer| {
+            Some((AddrRange::new(pointer.addr, 0)?, *now.get(pointer.source.as_str())?))
+        }));
+        for (recorded, addr) in moves {
+            self.relocation.add_move(recorded, addr);
+        }
+    }
+
+    /// Data without a name cannot be found in another image. That matters unless it is padding.
+    fn add_data_of_replacement(&mut self, image: &Image, program: &Program) -> Result<()> {
+        let mut holds_values = false;
+        for region in image.data() {
+            if region.snapshot().has_changed()? {
+                return Err(Error::bad_image(
+                    "the recorded kernel changed a static variable whose symbol was stripped, so that it cannot be found in \
+                     another image; record again with an image that has its symbols",
+                ));
+            }
+            holds_values |= !region.snapshot().before().is_zero()?;
+        }
+        if holds_values {
+            self.notes.push("The recorded image has static data without symbols, which is not restored in another image.".to_owned());
+        }
+        program.unnamed_data().try_for_each(|memory| self.add_unrecorded(memory))
     }
 
     /// Adds each allocation on its own, and whatever lies between them.
@@ -142,20 +194,23 @@ impl Targets {
 
     /// Matches unnamed data by its distance from the start of the image.
     fn add_image_data(&mut self, image: &Image, program: &Program) -> Result<()> {
-        let unnamed: Vec<Memory> = program.unnamed_data().collect();
-        let mut covered = Vec::new();
+        let mut unnamed: Vec<Memory> = program.unnamed_data().collect();
+        unnamed.sort_by_key(Memory::addr);
+        let mut covered = BTreeSet::new();
         for region in image.data() {
             let found = region.addr().and_then(|addr| {
                 let now = program.extent()?.slice(image.extent?.offset_of(addr)?, region.len())?;
-                let memory = unnamed.iter().find_map(|memory| {
-                    memory.slice(memory.range().offset_of(now.start())?, now.len()).ok()
-                })?;
+                let memory = unnamed
+                    [..unnamed.partition_point(|memory| memory.addr() <= now.start())]
+                    .last()?;
+                let memory =
+                    memory.slice(memory.range().offset_of(now.start())?, now.len()).ok()?;
                 Some((addr, memory))
             });
             let (addr, memory) = found.ok_or_else(|| {
                 Error::bad_image("its writable data is not where the recording has it")
             })?;
-            covered.push(memory.range());
+            covered.insert(memory.range());
             let snapshot = region.snapshot().clone();
             self.recorded.push(Target {
                 place: Place::ImageData { addr },
@@ -172,7 +227,7 @@ impl Targets {
 
     fn add_unrecorded(&mut self, memory: Memory) -> Result<()> {
         let mut initial = bytes::zeroed_vec(to_usize(memory.len()))?;
-        memory.device().shared().read(&memory, 0, &mut initial)?;
+        memory.device().shared()?.read(&memory, 0, &mut initial)?;
         self.unrecorded.push((memory, initial));
         Ok(())
     }
@@ -180,8 +235,7 @@ impl Targets {
 
 /// A global that the kernel changed is part of its result, which a replay must not lose sight of.
 fn check_may_be_skipped(global: &Global) -> Result<()> {
-    let Snapshot { before, after } = global.snapshot();
-    if after.as_ref().map_or(Ok(true), |after| after.equals(before))? {
+    if !global.snapshot().has_changed()? {
         return Ok(());
     }
     Err(Error::bad_image(format!(

@@ -30,7 +30,7 @@ fn record_increment(device: &Device, path: &Path) -> Result<Launch> {
     // SAFETY: the mock runs no foreign code.
     unsafe { recorder.launch(&kernel, Grid::new(1, 1), (&buffer,)) }?;
     buffer.free()?;
-    recorder.finish()?;
+    assert_eq!(recorder.finish()?, 1);
     Recording::open(path)?.launch(0)
 }
 
@@ -135,10 +135,10 @@ fn a_failed_restore_is_never_followed_by_a_launch() {
     unsafe {
         replay.load().unwrap();
         replay.restore().unwrap();
-        mock.fail_after(1);
+        mock.fail_after(1, 1);
         assert!(matches!(replay.restore(), Err(Error::Driver { .. })));
         assert!(matches!(replay.run(), Err(Error::Invalid { .. })));
-        mock.fail_after(0);
+        mock.fail_after(0, 1);
         assert!(matches!(replay.repeat(1), Err(Error::Driver { .. })));
     }
     assert_eq!(runs(), runs_before);
@@ -155,15 +155,16 @@ fn each_failing_call_is_reported_by_name_and_leaks_nothing_else() {
 
     for (index, call) in healthy.calls().into_iter().enumerate() {
         let mock = Mock::new(&KERNELS);
-        mock.fail_after(index);
-        // What cannot be waited for or released has to stay, and `Drop` can only log that.
-        let is_part_of_release = matches!(call, "synchronize" | "wait" | "va_unmap");
+        mock.fail_after(index, 1);
+        // `Drop` can only log a failure.
+        let is_release = matches!(call, "va_unmap" | "unload");
+        let is_part_of_release = is_release || matches!(call, "synchronize" | "wait");
         match round_trip(&mock) {
             Err(error) => assert_eq!(error.to_string(), format!("{call} failed: as scripted")),
             Ok(verification) => {
                 assert!(is_part_of_release && verification.is_match(), "call {index}, {call}");
             }
         }
-        assert!(mock.live_blocks() <= usize::from(is_part_of_release), "call {index}, {call}");
+        assert_eq!(mock.live_blocks(), usize::from(is_release), "call {index}, {call}");
     }
 }

@@ -87,6 +87,16 @@ impl Content {
         }
     }
 
+    pub(crate) fn is_zero(&self) -> Result<bool> {
+        let mut is_zero = true;
+        bytes::for_each_window(self.len, |offset, window| {
+            self.read(offset, window)?;
+            is_zero &= window.iter().all(|&byte| byte == 0);
+            Ok(())
+        })?;
+        Ok(is_zero)
+    }
+
     /// Whether both hold the same bytes.
     pub(crate) fn equals(&self, other: &Self) -> Result<bool> {
         let mut equal = self.len == other.len;

@@ -4,8 +4,10 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+
+use twox_hash::XxHash3_128;
 
 use crate::{Error, Result};
 
@@ -64,6 +66,14 @@ pub(super) fn read_text(path: &Path, limit: u64) -> Result<String> {
         _ => String::from_utf8(bytes).ok(),
     };
     text.ok_or_else(|| Error::damaged(path, "it is not Unicode text"))
+}
+
+/// A number that changes when any of these files is written, replaced or removed.
+pub(super) fn fingerprint(paths: &[&Path]) -> u128 {
+    let stamps = paths.iter().map(|path| {
+        path.metadata().ok().map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+    });
+    XxHash3_128::oneshot(format!("{:?}", stamps.collect::<Vec<_>>()).as_bytes())
 }
 
 /// The paths in a directory, in no particular order.

@@ -18,6 +18,9 @@ pub(crate) struct Origin {
     #[serde(with = "encoding::path")]
     pub(crate) path: PathBuf,
     pub(crate) index: usize,
+    /// Changes when the files are written again.
+    #[serde(with = "encoding::hex")]
+    pub(crate) fingerprint: u128,
 }
 
 /// All that is known of one kernel launch.
@@ -78,7 +81,8 @@ impl Launch {
             .then_some(&self.args)
     }
 
-    /// Whether one of the arguments is OpenMP's hidden one, the launch environment.
+    /// Whether OpenMP's hidden argument, the launch environment, is among the arguments if the kernel
+    /// takes one.
     pub fn includes_hidden_arg(&self) -> bool {
         self.includes_hidden_arg
     }
@@ -141,13 +145,7 @@ impl Launch {
         let content = Content::in_memory(image);
         match self.images.first_mut() {
             Some(recorded) if recorded.content.equals(&content)? => {}
-            Some(recorded) => {
-                if !std::mem::take(&mut recorded.data).is_empty() {
-                    let note = "The recorded image's unnamed data cannot be found in another image, so it is neither restored nor verified.";
-                    self.notes.push(note.to_owned());
-                }
-                (recorded.content, recorded.is_replacement) = (content, true);
-            }
+            Some(recorded) => (recorded.content, recorded.is_replacement) = (content, true),
             None => self.images.push(Image { is_replacement: true, ..Image::new(content) }),
         }
         self.missing.retain(|missing| !matches!(missing, Missing::Image { .. }));
@@ -162,7 +160,7 @@ impl Launch {
         let Some(region) = self.regions.first_mut() else { return Ok(()) };
         if let Some(recorded) = region.addr.filter(|&recorded| recorded != base) {
             return Err(Error::invalid(format!(
-                "the launch has its own base address, {recorded}, not {base}; leave out --base"
+                "the launch has its own base address, {recorded}, not {base}; supply none"
             )));
         }
         if base.get() == 0 || AddrRange::new(base, region.len()).is_none() {
@@ -213,18 +211,20 @@ impl Launch {
     /// If there is no image, or no kind of device runs it.
     pub fn device_name(&self, index: Option<u32>) -> Result<String> {
         let image = self.images.first().ok_or_else(|| self.incomplete())?;
-        match (image.kind()?, index) {
+        let kind = image.kind()?;
+        if let (ImageKind::Unknown, Some(file)) = (kind, image.content.file()) {
+            return Err(Error::damaged(file, "it is no device image"));
+        }
+        match (kind, index) {
             (ImageKind::X86_64 | ImageKind::Aarch64, None | Some(0)) => Ok("host".to_owned()),
             (ImageKind::X86_64 | ImageKind::Aarch64, Some(index)) => Err(Error::invalid(format!(
                 "the image is for the host, which is device 0 and has no device {index}"
             ))),
             (ImageKind::Cuda, _) => Ok(format!("cuda:{}", index.unwrap_or(self.device_index))),
             (ImageKind::AmdGpu, _) => Ok(format!("hip:{}", index.unwrap_or(self.device_index))),
-            (kind @ (ImageKind::Bitcode | ImageKind::Unknown), _) => {
-                Err(Error::bad_image(format!(
-                    "it is {kind}, which no device runs; supply a compiled image with --image FILE"
-                )))
-            }
+            (ImageKind::Bitcode | ImageKind::Unknown, _) => Err(Error::bad_image(format!(
+                "it is {kind}, which no device runs; supply a compiled one with --image FILE or `Launch::set_image`"
+            ))),
         }
     }
 

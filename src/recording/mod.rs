@@ -160,10 +160,17 @@ impl Recording {
 impl Origin {
     /// Reads the launch again, as it was before anything was supplied.
     pub(crate) fn read(&self) -> Result<Launch> {
-        if native::is_store(&self.path) {
-            Recording::open(&self.path)?.launch(self.index)
+        let launch = if native::is_store(&self.path) {
+            Recording::open(&self.path)?.launch(self.index)?
         } else {
-            llvm::read_launch(&self.path, self.index)
+            llvm::read_launch(&self.path, self.index)?
+        };
+        if launch.origin.fingerprint != self.fingerprint {
+            let path = self.path.display();
+            return Err(Error::invalid(format!(
+                "{path} has changed since the launch was read from it; open it again"
+            )));
         }
+        Ok(launch)
     }
 }

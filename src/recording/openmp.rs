@@ -65,7 +65,7 @@ impl OpenMpSettings {
             {
                 let (min, max) = limits.into_inner();
                 return Err(Error::invalid(format!(
-                    "{count} {what} is outside the program's limits of {min} to {max}; stay inside them, or pass --ignore-limits"
+                    "{count} {what} is outside the program's limits of {min} to {max}; stay inside them, or skip this check (--ignore-limits)"
                 )));
             }
         }

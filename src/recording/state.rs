@@ -1,7 +1,7 @@
 //! What a launch runs and what it runs on: images, globals and memory.
 
 use super::Content;
-use crate::addr::AddrRange;
+use crate::addr::{AddrRange, ExternalPointer};
 use crate::bytes::to_usize;
 use crate::{DeviceAddr, ImageKind, Result, ValueType};
 
@@ -22,6 +22,11 @@ impl Snapshot {
     /// The bytes that the kernel left, if they were recorded.
     pub fn after(&self) -> Option<&Content> {
         self.after.as_ref()
+    }
+
+    /// Whether the kernel is known to have changed the content.
+    pub(crate) fn has_changed(&self) -> Result<bool> {
+        self.after.as_ref().map_or(Ok(false), |after| Ok(!after.equals(&self.before)?))
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -140,6 +145,7 @@ pub struct Image {
     pub(crate) extent: Option<AddrRange>,
     /// Inside `extent`.
     pub(crate) data: Vec<Region>,
+    pub(crate) external_pointers: Vec<ExternalPointer>,
     /// Whether the user supplied this, and it is not the recorded image.
     pub(crate) is_replacement: bool,
 }
@@ -149,7 +155,13 @@ impl Image {
     pub(crate) const MAX_LEN: u64 = 4 << 30;
 
     pub(crate) fn new(content: Content) -> Self {
-        Self { content, extent: None, data: Vec::new(), is_replacement: false }
+        Self {
+            content,
+            extent: None,
+            data: Vec::new(),
+            external_pointers: Vec::new(),
+            is_replacement: false,
+        }
     }
 
     /// The image's file.
@@ -172,7 +184,8 @@ impl Image {
         self.extent.map(AddrRange::start)
     }
 
-    /// Writable data that no [`Global`] covers, such as the static variables of a stripped image.
+    /// Writable data that no [`Global`] covers, such as padding and the static variables of a
+    /// stripped image.
     pub fn data(&self) -> &[Region] {
         &self.data
     }

@@ -11,7 +11,7 @@ pub use free_list::FreeList;
 ///
 /// The recorder rechecks every answer, so a wrong one gives
 /// [`Error::BadStrategy`](crate::Error::BadStrategy) and never overlapping buffers. It holds a lock
-/// during these calls: they must not use the recorder or its device.
+/// while a strategy allocates or frees, so using a device from there gives an error.
 ///
 /// ```
 /// use offload_rr::strategy::Strategy;

@@ -1,4 +1,5 @@
 /* A kernel that behaves while it is recorded, and misbehaves as MISBEHAVE says when it is replayed. */
+#include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,6 +30,15 @@ void misbehave(int32_t *x) {
     if (asked_to("segfault")) {
         printf("last words");
         *(volatile int32_t *)0x12340 = 1;
+    }
+    /* The child holds the worker's socket until the parent closes it. */
+    if (asked_to("fork")) {
+        if (fork() == 0) {
+            struct pollfd socket = {3, POLLIN, 0};
+            poll(&socket, 1, -1);
+            _exit(0);
+        }
+        abort();
     }
     if (asked_to("overflow"))
         *x = recurse(0);

@@ -26,10 +26,21 @@ void follow(const int32_t *argument, int32_t **stored, int32_t *out) {
     operation = negated;
 }
 
-/* One variable holds both a library's address and state. */
+/* Pointers to the rest of the process: from the loader, from a constructor and from the kernel. */
 struct {
-    int (*function)(int);
+    long (*function)(long);
     int64_t calls;
-} imported = {abs, 0};
+} imported = {labs, 0};
+int32_t *table;
 
-void call_imported(int32_t *out) { *out = imported.function(-7) + (int32_t)imported.calls++; }
+__attribute__((constructor)) static void make_table(void) {
+    table = malloc(sizeof *table);
+    *table = 30;
+}
+
+__attribute__((destructor)) static void free_table(void) { free(table); }
+
+void call_imported(int32_t *out) {
+    *out = (int32_t)(imported.function(-7) + imported.calls++) + *table;
+    imported.function = (long (*)(long))(void (*)(void))llabs;
+}

@@ -1,9 +1,10 @@
 //! A recorder's arena, and the strategies that cut it up.
 
 use std::fs;
+use std::sync::mpsc;
 
-use offload_rr::strategy::Strategy;
-use offload_rr::{Device, DeviceAddr, Error};
+use offload_rr::strategy::{FreeList, Strategy};
+use offload_rr::{Buffer, Device, DeviceAddr, Error};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::BASIC;
 use offload_rr_test_support::session::{builder, record, record_with};
@@ -14,7 +15,10 @@ const MIB: usize = 1 << 20;
 fn an_impossible_size_is_an_error_and_leaves_no_directory() {
     let scratch = tempfile::tempdir().unwrap();
     let path = scratch.path().join("run.rr");
-    assert_mentions(&builder().memory_size(0).record(&path).unwrap_err(), &["0 bytes"]);
+    assert_mentions(
+        &builder().memory_size(0).record(&path).unwrap_err(),
+        &["0 bytes", "memory_size"],
+    );
     for size in [Device::host().total_memory() + 1, u64::MAX] {
         assert!(
             matches!(builder().memory_size(size).record(&path), Err(Error::OutOfMemory { requested, .. }) if requested == size)
@@ -141,4 +145,39 @@ fn a_strategy_places_the_buffers_and_is_not_trusted() {
         },
     );
     recorded.assert_verifies(1);
+}
+
+/// A free list that, on each allocation, uses and drops a buffer that it was given.
+struct Meddling(FreeList, mpsc::Receiver<Buffer<u8>>);
+
+impl Strategy for Meddling {
+    fn reset(&mut self, capacity: u64) {
+        self.0.reset(capacity);
+    }
+
+    fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+        if let Ok(buffer) = self.1.try_recv() {
+            assert_mentions(
+                &buffer.named("x").to_vec().unwrap_err(),
+                &["inside a host callback or an allocation strategy"],
+            );
+        }
+        self.0.allocate(size, align)
+    }
+
+    fn free(&mut self, offset: u64, size: u64) {
+        self.0.free(offset, size);
+    }
+}
+
+#[test]
+fn a_strategy_that_uses_the_device_gets_an_error_and_its_drops_come_later() {
+    let (give, take) = mpsc::channel();
+    record_with(builder().strategy(Meddling(FreeList::new(), take)), &BASIC, |session| {
+        let first = session.recorder.alloc::<u8>(1).unwrap();
+        let addr = first.addr();
+        give.send(first).unwrap();
+        let [second, third] = [(); 2].map(|()| session.recorder.alloc::<u8>(1).unwrap());
+        assert_eq!((second.addr() == addr, third.addr() == addr), (false, true));
+    });
 }

@@ -87,7 +87,8 @@ fn a_buffer_is_an_error_after_its_mapping_even_if_the_address_is_mapped_again() 
 
 #[test]
 fn a_buffer_is_an_error_after_its_recorder() {
-    for finish in [|recorder: offload_rr::Recorder| recorder.finish().unwrap(), drop] {
+    for finish in [|recorder: offload_rr::Recorder| assert_eq!(recorder.finish().unwrap(), 0), drop]
+    {
         let directory = tempfile::tempdir().unwrap();
         let recorder = session::builder().record(&directory).unwrap();
         let buffer = recorder.alloc(1).unwrap();

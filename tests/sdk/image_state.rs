@@ -2,7 +2,9 @@
 //!
 //! The recorded program stays loaded during these replays, so theirs is at another address.
 
-use offload_rr::{Error, Place, Program};
+use std::process::Command;
+
+use offload_rr::{Difference, Error, Program};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::{BASIC, BASIC_SOURCE, STATE, STATE_SOURCE, compile};
 use offload_rr_test_support::session::{Recorded, Session, record, replay, run, verify};
@@ -27,7 +29,7 @@ fn three_times(kernel: &str) -> impl FnOnce(&Session) {
 
 #[test]
 fn static_variables_are_restored_with_or_without_symbols() {
-    for (flags, has_names) in [(&[][..], true), (&["-s"], false)] {
+    for (flags, has_names) in [(&[][..], true), (&["-s"], false), (&["-Wl,-x"], false)] {
         let (recorded, _loaded) =
             record_and_keep_loaded(&compile(STATE_SOURCE, flags), three_times("count_calls"));
         assert_eq!(
@@ -56,30 +58,57 @@ fn static_variables_with_one_name_are_kept_apart() {
 }
 
 #[test]
-fn state_beside_a_librarys_address_is_restored_and_the_address_is_not() {
-    let (recorded, loaded) = record_and_keep_loaded(&STATE, three_times("call_imported"));
-    let launch = recorded.launch(2);
-    let [data] = launch.images()[0].data() else { panic!("only `calls` is unnamed data") };
-    assert_eq!(
-        (data.addr(), data.len()),
-        (loaded.global::<u8>("imported").unwrap().addr().checked_add(8), 8)
-    );
-    recorded.assert_verifies(3);
+fn a_wrong_value_in_a_static_without_a_symbol_is_a_mismatch() {
+    let source = r#"static volatile int n; __attribute__((visibility("hidden"))) int h; void set(int v) { n = v; h = v; }"#;
+    for flag in ["-s", "-Wl,-x", "-fuse-ld=gold"] {
+        if flag.ends_with("gold") && Command::new("ld.gold").arg("--version").output().is_err() {
+            continue;
+        }
+        let recorded = record(&compile(source, &[flag]), |session| {
+            assert!(session.launch("set", (1_i32,)).is_some());
+        });
+        let mut launch = recorded.launch(0);
+        launch.set_args(&[2_i32.into()]).unwrap();
+        assert_eq!(
+            verify(&launch).unwrap().differences().iter().map(Difference::bytes).sum::<u64>(),
+            2,
+            "{flag}"
+        );
+    }
+}
 
-    let mut replay = replay(&launch).unwrap();
+#[test]
+fn a_stripped_image_without_pointers_moves_none() {
+    let (recorded, _loaded) =
+        record_and_keep_loaded(&compile(BASIC_SOURCE, &["-s"]), three_times("increment"));
+    let mut replay = replay(&recorded.launch(0)).unwrap();
     replay.restore().unwrap();
-    replay
-        .write(offload_rr::Location::Global { name: "imported".to_owned(), offset: 8 }, &[50_i64])
-        .unwrap();
-    run(&mut replay).unwrap();
-    assert!(
-        replay
-            .verify()
-            .unwrap()
-            .differences()
-            .iter()
-            .any(|difference| matches!(difference.place(), Place::ImageData { .. }))
+    assert_eq!(replay.moved_pointers(), 0);
+}
+
+#[test]
+fn a_rebuilt_image_cannot_stand_in_for_a_changed_static_without_a_symbol() {
+    let source = "static volatile int n = 7; void read_it(int *out) { *out = n; } void change(int *out) { n++; }";
+    let recorded = record(&compile(source, &["-s"]), |session| {
+        three_times("read_it")(session);
+        three_times("change")(session);
+    });
+    let rebuilt = |index| {
+        let mut launch = recorded.launch(index);
+        launch.set_image(compile(source, &[])).unwrap();
+        replay(&launch)
+    };
+    assert_mentions(&rebuilt(0).unwrap().notes().join(" "), &["static data without symbols"]);
+    assert_mentions(&rebuilt(3).unwrap_err(), &["symbol was stripped", "record again"]);
+}
+
+#[test]
+fn thread_local_variables_get_a_note() {
+    let recorded = record(
+        &compile("__thread int n; void count(int *out) { n++; }", &[]),
+        three_times("count"),
     );
+    assert_mentions(&replay(&recorded.launch(0)).unwrap().notes().join(" "), &["thread-local"]);
 }
 
 fn follow_pointers(session: &Session) {
@@ -104,8 +133,8 @@ fn pointers_into_the_image_follow_it() {
     run(&mut replay).unwrap();
     assert_eq!(
         replay.moved_pointers(),
-        4,
-        "the argument, the stored pointer, `cursor` and `operation`"
+        5,
+        "the argument, the stored pointer, `cursor`, `operation` and `table`"
     );
 }
 

@@ -90,5 +90,12 @@ fn what_is_no_host_image_is_refused_with_the_reason() {
 fn what_the_loader_cannot_find_is_named() {
     let error =
         load(&compile("void absent(void); void kernel(void) { absent(); }", &[])).unwrap_err();
-    assert_mentions(&error, &["undefined symbol: absent", "LD_LIBRARY_PATH"]);
+    assert_mentions(&error, &["the loader says \"undefined symbol: absent\"", "--no-undefined"]);
+
+    let scratch = tempfile::tempdir().unwrap();
+    let library = scratch.path().join("libgone.so");
+    std::fs::write(&library, compile("void absent(void) {}", &["-Wl,-soname,libgone.so"])).unwrap();
+    let image =
+        compile("void absent(void); void kernel(void) { absent(); }", &[library.to_str().unwrap()]);
+    assert_mentions(&load(&image).unwrap_err(), &["libgone.so", "LD_LIBRARY_PATH"]);
 }

@@ -104,7 +104,7 @@ fn a_smaller_grid_leaves_work_undone() {
     restore_and_run(&mut replay);
     let verification = replay.verify().unwrap();
     let [difference] = verification.differences() else { panic!("{verification}") };
-    assert_eq!((difference.values(), verification.bytes_compared()), (3, 68));
+    assert_eq!((difference.values(), verification.stray_write()), (3, None));
     assert_mentions(
         difference,
         &["allocation `y`", "3 f32 values", "offset 20: expected 12.0, got 10.0"],

@@ -1,12 +1,13 @@
 //! The native store on disk.
 
-use std::fs;
 use std::path::Path;
+use std::{env, fs};
 
 use offload_rr::Recording;
 use offload_rr_test_support::files::{self, read_json};
-use offload_rr_test_support::kernels::BASIC;
-use offload_rr_test_support::session::{record, verify};
+use offload_rr_test_support::kernels::{BASIC, compile};
+use offload_rr_test_support::session::{builder, record, record_with, verify};
+use offload_rr_test_support::{assert_mentions, this_test_again};
 use serde_json::{Value, json};
 
 /// Words of which no two are alike, so that no two chunks are either.
@@ -156,6 +157,36 @@ fn the_files_are_as_the_format_page_says() {
     };
     assert!(content(&input["images"][0]["content"]) == *BASIC);
     assert!(content(&input["regions"][0]["before"]) == bytemuck::cast_slice::<u64, u8>(&data));
-    assert_eq!(content(&output["after"][0]), 5_i32.to_le_bytes());
-    assert_eq!(content(&output["after"][1])[4096..4104], (!512_u64).to_le_bytes());
+    let [.., global, region] = &output["after"].as_array().unwrap()[..] else { panic!("{output}") };
+    assert_eq!(content(global), 5_i32.to_le_bytes());
+    assert_eq!(content(region)[4096..4104], (!512_u64).to_le_bytes());
+}
+
+#[test]
+fn a_durable_recording_flushes_chunks_before_the_document_that_names_them() {
+    if let Some(durable) = env::var_os("DURABLE") {
+        record_with(builder().durable(durable == "yes"), &BASIC, |session| {
+            assert!(session.launch("nothing", ()).is_some());
+        });
+        return;
+    }
+    let scratch = tempfile::tempdir().unwrap();
+    let spy = scratch.path().join("spy.so");
+    fs::write(&spy, compile(include_str!("../kernels/fsync_spy.c"), &[])).unwrap();
+    let flushed = |durable| {
+        let output =
+            this_test_again().env("DURABLE", durable).env("LD_PRELOAD", &spy).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr)
+            .unwrap()
+            .lines()
+            .filter_map(|line| line.strip_prefix("fsync /"))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(flushed("no"), "");
+    assert_mentions(
+        &flushed("yes"),
+        &["000000.pack packs 000000.input.tmp launches", "finished.tmp run.rr"],
+    );
 }

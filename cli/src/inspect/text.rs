@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use offload_rr::{DeviceAddr, Image, Launch, Missing, Recording, ValueType};
+use offload_rr::{DeviceAddr, Image, Launch, Missing, Recording, Region, ValueType};
 
 use super::memory_size;
 use crate::Failure;
@@ -63,8 +63,8 @@ pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
     rows.extend(launch.globals().iter().map(|global| {
         row("global", Some(global.name()), global.addr(), global.snapshot().before().len(), None)
     }));
-    let image_data = launch.images().iter().flat_map(Image::data);
-    rows.extend(image_data.map(|data| row("static data", None, data.addr(), data.len(), None)));
+    let unnamed: u64 = launch.images().iter().flat_map(Image::data).map(Region::len).sum();
+    rows.extend((unnamed > 0).then(|| row("static data", None, None, unnamed, None)));
     if rows.is_empty() {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offload_rr::{Difference, Error, ErrorKind, Place, Verification};
+use offload_rr::{DeviceAddr, Difference, Error, ErrorKind, Place, Verification};
 use serde_json::{Value, json};
 
 use crate::print::{self, printable};
@@ -43,12 +43,18 @@ impl Outcome {
         for note in &self.notes {
             print::diagnostic("note", format_args!("launch {launch}: {note}"));
         }
+        if let Some(addr) = self.stray_write() {
+            print::diagnostic(
+                "warning",
+                format_args!("launch {launch}: the kernel wrote outside its memory, at {addr}"),
+            );
+        }
         if self.moved_pointers > 0 && self.status() != Status::Success {
             let count = self.moved_pointers;
             print::diagnostic(
                 "note",
                 format_args!(
-                    "launch {launch}: The image is at another address, and {count} pointers into it were moved."
+                    "launch {launch}: {count} pointers were moved along with the image or a library."
                 ),
             );
         }
@@ -64,13 +70,18 @@ impl Outcome {
             (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Kernel => "fault",
             (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Recording => "damaged",
             (_, Some(verification)) if !verification.is_match() => "mismatch",
-            (None, Some(_)) => "match",
+            // Saving comes after the last comparison.
+            (None | Some(Failure::File { .. }), Some(_)) => "match",
             _ => "not_verified",
         }
     }
 
     fn differences(&self) -> &[Difference] {
         self.verification.as_ref().map_or(&[], Verification::differences)
+    }
+
+    fn stray_write(&self) -> Option<DeviceAddr> {
+        self.verification.as_ref()?.stray_write()
     }
 
     fn to_text(&self) -> String {
@@ -111,6 +122,7 @@ impl Outcome {
             "times_ns": self.times.iter().copied().map(print::nanoseconds).collect::<Value>(),
             "bytes_compared": self.verification.as_ref().map(Verification::bytes_compared),
             "differences": self.differences().iter().map(difference_json).collect::<Value>(),
+            "stray_write": self.stray_write().map(|addr| addr.to_string()),
             "notes": self.notes,
             "saved_output": self.saved_output.as_ref().map(|path| path.to_string_lossy()),
             "error": self.failure.as_ref().map(ToString::to_string),

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use offload_rr::worker::IsolatedReplay;
-use offload_rr::{DeviceAddr, Format, Launch, Location};
+use offload_rr::{DeviceAddr, Error, Format, Launch, Location};
 
 use crate::Failure;
 
@@ -60,10 +60,12 @@ pub(super) fn write(
         append(len, &|offset| DeviceAddr::new(addr.get() + offset).into())?;
     }
     for global in launch.globals().iter().filter(|_| launch.format() == Format::Native) {
-        append(global.snapshot().before().len(), &|offset| Location::Global {
-            name: global.name().to_owned(),
-            offset,
-        })?;
+        let location_at = |offset| Location::Global { name: global.name().to_owned(), offset };
+        match append(global.snapshot().before().len(), &location_at) {
+            // A rebuilt image may lack it, which the replay has noted.
+            Err(Failure::Library(Error::NoSuchSymbol { .. })) => {}
+            appended => appended?,
+        }
     }
     draft.persist(path).map(drop).map_err(|error| cannot_write(error.error))
 }

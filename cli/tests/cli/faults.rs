@@ -49,6 +49,7 @@ fn every_other_way_of_not_returning_is_a_fault() {
     for (how, reason) in [
         ("overflow", "SIGSEGV (signal 11) at address 0x"),
         ("abort", "SIGABRT (signal 6)\n"),
+        ("fork", "SIGABRT"),
         ("exit", "exit status 0"),
     ] {
         let finished = replay_to(how, &[]);

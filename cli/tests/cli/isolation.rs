@@ -8,6 +8,7 @@ use std::{env, fs, thread};
 use offload_rr::worker::Isolation;
 use offload_rr::{DeviceAddr, Error, Grid, Launch, Recording, Value};
 use offload_rr_test_support::kernels::HOSTILE;
+use offload_rr_test_support::llvm::Fixture;
 use offload_rr_test_support::session::{Session, builder};
 use offload_rr_test_support::{assert_mentions, files, skip, this_test_again};
 
@@ -178,4 +179,22 @@ fn the_openmp_settings_of_a_recording_are_set_in_its_worker() {
     assert!(launch.openmp().environment().any(|setting| setting == ("OMP_NUM_THREADS", "7")));
     assert!(launch.openmp().environment().all(|(name, _)| name != "RECORD_TO"));
     Finished::of(command("replay", &directory, &["--verify"]).env("OMP_NUM_THREADS", "1")).exits(0);
+}
+
+#[test]
+fn a_recording_that_was_replaced_is_not_replayed_in_its_place() {
+    let (first, second) = (three_launches(), with_a_hostile_launch());
+    let native = first.launch(0);
+    fs::remove_dir_all(&first.path).unwrap();
+    fs::rename(&second.path, &first.path).unwrap();
+
+    let fixture = Fixture::new(22, "empty").as_llvm18(first.scratch.path());
+    let llvm = Recording::open(fixture.file("json")).unwrap().launch(0).unwrap();
+    files::edit_json(&fixture.file("json"), |descriptor| descriptor["NumTeamsClause"] = 100.into());
+    for launch in [native, llvm] {
+        assert_mentions(
+            &isolation().device("host").replay(&launch).unwrap_err(),
+            &["has changed since"],
+        );
+    }
 }

@@ -159,3 +159,15 @@ fn globals_of_other_images_are_passed_over_with_a_note() {
     assert_mentions(&notes, &["not restored: `foreign`.", "Several images had a global `table`"]);
     assert!(!notes.contains("`bias`"), "its size tells which one is meant");
 }
+
+#[test]
+fn a_truncated_image_is_damage() {
+    let directory = tempfile::tempdir().unwrap();
+    let image = Fixture::new(22, "pointers").as_llvm18(directory.path()).file("image");
+    for len in [5000, 10, 0] {
+        files::edit(&image, |bytes| bytes.truncate(len));
+        let finished = replay(&directory, &["--json"]);
+        assert_eq!(finished.each("verdict"), ["damaged"], "{len}");
+        finished.fails(2, &["_l16.image is damaged"]);
+    }
+}

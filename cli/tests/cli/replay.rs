@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use offload_rr::Grid;
-use offload_rr_test_support::kernels::{BASIC, BASIC_SOURCE, STATE, compile};
+use offload_rr_test_support::kernels::{BASIC, BASIC_SOURCE, STATE_SOURCE, compile};
 use offload_rr_test_support::session::{Recorded, record};
 use offload_rr_test_support::{assert_mentions, files};
 use serde_json::json;
@@ -122,12 +122,52 @@ fn recorded_arguments_are_replaced_by_their_types() {
 }
 
 #[test]
-fn pointers_into_the_image_are_reported_as_relocated() {
-    let recorded = record(&STATE, |session| {
-        session.launch("count_calls", (session.recorder.alloc::<i32>(1).unwrap(),));
-    });
-    let line = &replay(&recorded.path, &["--verify", "--json"]).exits(0).json()[0];
-    assert_eq!(json!([line["relocated"], line["moved_pointers"]]), json!([true, 2]));
+fn pointers_to_the_image_to_libraries_and_to_a_constructors_memory_are_relocated() {
+    for flags in [&[][..], &["-s"]] {
+        let recorded = record(&compile(STATE_SOURCE, flags), |session| {
+            let out = session.recorder.alloc::<i32>(1).unwrap();
+            for expected in [37, 38] {
+                session.launch("call_imported", (&out,));
+                assert_eq!(out.to_vec().unwrap(), [expected]);
+            }
+        });
+        let finished =
+            replay(&recorded.path, &["--verify", "--repetitions", "2", "--json"]).exits(0);
+        assert_eq!(finished.each("relocated"), [true; 2]);
+        assert_eq!(
+            finished.each("moved_pointers"),
+            [4; 2],
+            "`cursor`, `operation`, `function` and `table`"
+        );
+    }
+}
+
+#[test]
+fn a_write_past_a_buffer_is_a_warning_and_is_undone() {
+    let recorded = three_launches();
+    let image = recorded.scratch.path().join("overrun.so");
+    fs::write(&image, compile("void increment(int *x) { *x += ++x[2]; }", &[])).unwrap();
+    let flags = [
+        "--launch",
+        "1",
+        "--verify",
+        "--repetitions",
+        "3",
+        "--save-output",
+        "--json",
+        "--image",
+        utf8(&image),
+    ];
+    let finished =
+        Finished::of(command("replay", &recorded.path, &flags).current_dir(&recorded.scratch));
+    let past_the_end =
+        recorded.launch(1).regions()[0].addr().unwrap().checked_add(8).unwrap().to_string();
+    assert_eq!(
+        json!([finished.each("verdict"), finished.each("stray_write")]),
+        json!([["match"], [past_the_end]])
+    );
+    finished
+        .fails(0, &["warning: launch 1: the kernel wrote outside its memory", "not restored: `g`"]);
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn inspect_gives_an_overview_and_the_details_of_one_launch() {
         &["3 launches", "saxpy", "2 teams x 4 threads", "64 B", "complete"],
     );
     let details = inspect(&recorded.path, &["--launch", "0"]).exits(0).stdout;
-    assert_mentions(&details, &["f32 2.0, ptr 0x", "allocation  y", "global      g"]);
+    assert_mentions(&details, &["f32 2.0, ptr 0x", "allocation   y", "global       g"]);
     assert!(!details.contains("increment"));
     inspect(&recorded.path, &["--launch", "9"]).fails(2, &["no launch 9"]);
 }

@@ -8,7 +8,9 @@ use std::path::Path;
 
 use object::elf::{self, ProgramHeader64, Sym64};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym};
-use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
+use object::{
+    LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind,
+};
 
 use crate::addr::AddrRange;
 use crate::backend::{Symbols, Variable, VariableClass};
@@ -17,6 +19,9 @@ use crate::{DeviceAddr, Error, ImageKind, Result};
 /// Parts of the names of variables that belong to a runtime. Restoring one of libomp's locks
 /// crashes it.
 const RUNTIME_NAMES: [&str; 2] = ["gomp_critical_user_", "offloading.entry"];
+
+/// How the C runtime's own variables start. They are of no interest by name.
+const START_UP_NAMES: [&str; 2] = ["completed.", "__dso_handle"];
 
 pub(super) struct SharedObject<'data> {
     file: ElfFile64<'data, LE>,
@@ -84,43 +89,69 @@ impl<'data> SharedObject<'data> {
         names.map(|name| Path::new(OsStr::from_bytes(name))).collect()
     }
 
-    /// The names of the exported functions.
-    pub(super) fn functions(&self) -> impl Iterator<Item = &'data str> {
-        self.file
-            .dynamic_symbols()
-            .filter(|symbol| !symbol.is_undefined() && symbol.kind() == object::SymbolKind::Text)
-            .filter_map(|symbol| symbol.name().ok())
+    /// The words that the loader fills with addresses in other libraries, by symbol and addend.
+    pub(super) fn imports(&self, bias: u64) -> Result<Vec<(String, AddrRange)>> {
+        let (layout, symbols) = (Layout::new(self, bias)?, self.file.elf_dynamic_symbol_table());
+        let imports = self.file.dynamic_relocations().into_iter().flatten().filter_map(
+            |(address, relocation)| {
+                let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+                let symbol = symbols.symbol(index).ok().filter(|symbol| symbol.is_undefined(LE))?;
+                let name = symbols.symbol_name(LE, symbol).ok()?.escape_ascii();
+                let word = layout.range(address, 8).filter(|&word| layout.is_readable(word))?;
+                Some((format!("{name}{:+}", relocation.addend()), word))
+            },
+        );
+        Ok(imports.collect())
     }
 
-    /// Everything but the kernels, at the addresses that it has once `bias` is added.
-    pub(super) fn data_symbols(&self, bias: u64) -> Result<Symbols> {
+    /// What the file tells, at the addresses that it has once `bias` is added.
+    pub(super) fn symbols(&self, bias: u64) -> Result<Symbols> {
         let layout = Layout::new(self, bias)?;
+        let functions = self
+            .file
+            .dynamic_symbols()
+            .filter(|symbol| !symbol.is_undefined() && symbol.kind() == SymbolKind::Text);
+        let mut kernels: Vec<String> =
+            functions.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect();
+        kernels.sort();
         let variables = self.variables(&layout);
-        let mut data: Vec<AddrRange> = variables
+        let caveat =
+            "The image has thread-local variables, which are neither restored nor verified.";
+        Ok(Symbols {
+            kernels,
+            unnamed_data: self.unnamed_data(&layout, &variables),
+            variables,
+            extent: layout.extent(),
+            external_pointers: Vec::new(),
+            caveats: self.segments(elf::PT_TLS).map(|_| caveat.to_owned()).collect(),
+        })
+    }
+
+    /// Nothing shows that a symbol table is complete, so all of the data sections counts as state.
+    fn unnamed_data(&self, layout: &Layout, variables: &[Variable]) -> Vec<AddrRange> {
+        let is_data = |name: &str| [".data", ".bss", ".ldata", ".lbss"].contains(&name);
+        let sections = self.file.sections().filter(|section| section.name().is_ok_and(is_data));
+        let sections =
+            sections.filter_map(|section| layout.range(section.address(), section.size()));
+        let holes = variables
             .iter()
-            .filter(|variable| layout.holds_import(variable.range))
             .map(|variable| variable.range)
-            .collect();
-        if self.file.elf_symbol_table().is_empty() {
-            let sections = self
-                .file
-                .sections()
-                .filter(|section| matches!(section.name(), Ok(".data" | ".bss")));
-            data.extend(
-                sections.filter_map(|section| layout.range(section.address(), section.size())),
-            );
-        }
-        let accounted_for = variables
-            .iter()
-            .map(|variable| variable.range)
-            .filter(|&range| !layout.holds_import(range));
-        let holes: Vec<AddrRange> = accounted_for.chain(layout.imports.iter().copied()).collect();
-        data.retain(|&range| layout.is_writable(range));
-        let unnamed_data = AddrRange::merge(data)
-            .into_iter()
-            .flat_map(|range| range.without(holes.iter().copied()))
-            .collect();
-        Ok(Symbols { kernels: Vec::new(), variables, unnamed_data, extent: layout.extent() })
+            .chain(self.dso_handle().and_then(|address| layout.range(address, 8)));
+        sections
+            .filter(|&range| layout.is_writable(range))
+            .flat_map(|range| range.without(holes.clone()))
+            .collect()
+    }
+
+    /// The C runtime's `__dso_handle`, which opens `.data` and points to itself.
+    fn dso_handle(&self) -> Option<u64> {
+        let data = self.file.section_by_name(".data")?;
+        let start = data.address();
+        let is_relocated_so = self
+            .file
+            .dynamic_relocations()?
+            .any(|(at, relocation)| at == start && relocation.addend().cast_unsigned() == start);
+        (is_relocated_so || data.data().ok()?.starts_with(&start.to_le_bytes())).then_some(start)
     }
 
     /// The exported variables, then the static ones. A name that repeats gets `#2`, `#3` and so on.
@@ -128,18 +159,13 @@ impl<'data> SharedObject<'data> {
         let mut variables = Vec::new();
         let mut seen = HashSet::new();
         let mut uses = HashMap::new();
-        let mut in_start_up_code = false;
         for symbol in self.file.dynamic_symbols().chain(self.file.symbols()) {
             let Ok(name) = symbol.name() else { continue };
-            let symbol_type = symbol.elf_symbol().st_type();
-            if symbol_type == elf::STT_FILE {
-                in_start_up_code = matches!(name, "crtstuff.c" | "crtbegin.c");
-            }
-            let is_variable = symbol_type == elf::STT_OBJECT
+            let is_variable = symbol.elf_symbol().st_type() == elf::STT_OBJECT
                 && symbol.section_index().is_some()
                 && symbol.size() > 0;
             if !is_variable
-                || (in_start_up_code && symbol.is_local())
+                || START_UP_NAMES.iter().any(|prefix| name.starts_with(prefix))
                 || !seen.insert((name, symbol.address()))
             {
                 continue;
@@ -166,14 +192,11 @@ struct Layout {
     bias: u64,
     readable: Vec<AddrRange>,
     writable: Vec<AddrRange>,
-    /// The words that the loader fills with addresses in other libraries.
-    imports: Vec<AddrRange>,
 }
 
 impl Layout {
     fn new(object: &SharedObject<'_>, bias: u64) -> Result<Self> {
-        let mut layout =
-            Self { bias, readable: Vec::new(), writable: Vec::new(), imports: Vec::new() };
+        let mut layout = Self { bias, readable: Vec::new(), writable: Vec::new() };
         let range_of = |segment: &ProgramHeader64<LE>| {
             place(bias, segment.p_vaddr(LE), segment.p_memsz(LE))
                 .ok_or_else(|| Error::bad_image("a segment runs past the end of the address space"))
@@ -187,14 +210,6 @@ impl Layout {
             }
             if segment.p_flags(LE).contains(elf::PF_W) {
                 layout.writable.extend(range.without(sealed.iter().copied()));
-            }
-        }
-        let symbols = object.file.elf_dynamic_symbol_table();
-        for (address, relocation) in object.file.dynamic_relocations().into_iter().flatten() {
-            if let RelocationTarget::Symbol(index) = relocation.target()
-                && symbols.symbol(index).is_ok_and(|symbol| symbol.is_undefined(LE))
-            {
-                layout.imports.extend(place(bias, address, 8));
             }
         }
         Ok(layout)
@@ -214,21 +229,16 @@ impl Layout {
         self.writable.iter().any(|segment| segment.encloses(range))
     }
 
-    fn holds_import(&self, range: AddrRange) -> bool {
-        self.imports.iter().any(|word| word.overlaps(range))
+    fn is_readable(&self, range: AddrRange) -> bool {
+        self.readable.iter().any(|segment| segment.encloses(range))
     }
 
     /// Returns `None` for a variable that is not in the loaded image.
     fn classify(&self, name: &str, range: AddrRange) -> Option<VariableClass> {
         if !self.is_writable(range) {
-            return self
-                .readable
-                .iter()
-                .any(|segment| segment.encloses(range))
-                .then_some(VariableClass::ReadOnly);
+            return self.is_readable(range).then_some(VariableClass::ReadOnly);
         }
-        let is_process_local =
-            RUNTIME_NAMES.iter().any(|part| name.contains(part)) || self.holds_import(range);
+        let is_process_local = RUNTIME_NAMES.iter().any(|part| name.contains(part));
         Some(if is_process_local { VariableClass::ProcessLocal } else { VariableClass::State })
     }
 }

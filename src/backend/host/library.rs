@@ -12,13 +12,14 @@ use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use rustix::fs::MemfdFlags;
 
 use super::elf::SharedObject;
-use crate::backend::{KernelHandle, Symbols};
+use super::external;
+use crate::backend::{KernelHandle, Module, Symbols};
 use crate::{Error, Result};
 
 /// A loaded image. Each has its own copy of the globals, however often the same bytes are loaded.
 pub(super) struct Library {
     // Dropped in this order: the file can only tell that it is free once the handle is closed.
-    _handle: Handle,
+    handle: Handle,
     _file: MemoryFile,
 }
 
@@ -30,7 +31,7 @@ impl Library {
         let file = MemoryFile::new(&object.bound_to_itself())?;
         // SAFETY: the caller vouches for the code that loading and unloading run.
         let handle = unsafe { Handle::open(Some(&file.path), RTLD_NOW | RTLD_LOCAL) }
-            .map_err(|error| loader_error("dlopen", &error))?;
+            .map_err(|error| explain_refusal(&error, &file.path))?;
 
         // Runtimes such as libomp keep threads running, so they have to outlive the image.
         for dependency in object.dependencies() {
@@ -38,18 +39,24 @@ impl Library {
         }
 
         let (handle, bias) = load_bias(handle)?;
-        let mut symbols = object.data_symbols(bias)?;
-        for name in object.functions() {
-            // SAFETY: the symbol is only used as an address. Asking the loader for it resolves
-            // functions that are chosen by processor type.
-            if let Ok(function) = unsafe { handle.get::<*mut c_void>(name) } {
-                symbols
-                    .kernels
-                    .push((name.to_owned(), KernelHandle(function.into_raw().expose_provenance())));
-            }
-        }
-        symbols.kernels.sort_by(|(a, _), (b, _)| a.cmp(b));
-        Ok((Self { _handle: handle, _file: file }, symbols))
+        let mut symbols = object.symbols(bias)?;
+        // SAFETY: the ranges were checked against the image's segments, and only we know of it yet.
+        symbols.external_pointers = unsafe { external::find(&symbols, object.imports(bias)?) };
+        Ok((Self { handle, _file: file }, symbols))
+    }
+}
+
+impl Module for Library {
+    fn kernel(&self, name: &str) -> Result<KernelHandle> {
+        // SAFETY: the symbol is only used as an address. Asking the loader for it resolves functions
+        // that are chosen by processor type.
+        let function = unsafe { self.handle.get::<*mut c_void>(name) }
+            .map_err(|error| Error::bad_image(describe(&error)))?;
+        Ok(KernelHandle(function.into_raw().expose_provenance()))
+    }
+
+    unsafe fn unload(self: Box<Self>) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -103,13 +110,23 @@ fn load_bias(handle: Handle) -> Result<(Handle, u64)> {
     Ok((handle, unsafe { link_map.read() }))
 }
 
-fn loader_error(call: &str, error: &libloading::Error) -> Error {
-    let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
-    Error::Driver {
-        call: call.to_owned(),
-        code: None,
-        message: format!(
-            "{cause}; install the libraries that the image needs, or add their directory to LD_LIBRARY_PATH"
-        ),
+fn describe(error: &libloading::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+fn explain_refusal(error: &libloading::Error, path: &Path) -> Error {
+    let cause = describe(error);
+    // The loader starts with the path of the file at fault, and ours means nothing to the user.
+    match cause.strip_prefix(&format!("{}: ", path.display())) {
+        Some(cause) => Error::bad_image(format!(
+            "the loader says \"{cause}\"; link it with all that it uses (-Wl,--no-undefined)"
+        )),
+        None => Error::Driver {
+            call: "dlopen".to_owned(),
+            code: None,
+            message: format!(
+                "{cause}; install the libraries that the image needs, or add their directory to LD_LIBRARY_PATH"
+            ),
+        },
     }
 }

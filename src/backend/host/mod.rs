@@ -2,6 +2,7 @@
 
 mod call;
 mod elf;
+mod external;
 mod library;
 pub(crate) mod pages;
 
@@ -12,7 +13,7 @@ use std::{ptr, slice};
 use super::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
 use crate::addr::AddrRange;
 use crate::bytes::to_usize;
-use crate::{DeviceAddr, Result, sync};
+use crate::{DeviceAddr, ImageKind, Result, sync};
 use library::Library;
 
 /// Held, shared, to read device memory, and exclusively to write it or to run a kernel. On a GPU
@@ -35,6 +36,7 @@ impl Host {
             name: Self::NAME.to_owned(),
             description: format!("this machine's {} processor and memory", std::env::consts::ARCH),
             index: 0,
+            image_kind: ImageKind::NATIVE,
             total_memory: system.totalram.saturating_mul(system.mem_unit.into()),
             va_granularity: Some(pages::size()),
             max_shared_memory: MAX_SHARED_MEMORY,
@@ -90,7 +92,7 @@ impl Backend for Host {
         Ok(())
     }
 
-    unsafe fn load(&self, image: &[u8]) -> Result<(Module, Symbols)> {
+    unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
         // SAFETY: the caller vouches for the initialisers and finalisers.
         let (library, symbols) = unsafe { Library::load(image) }?;
         Ok((Box::new(library), symbols))

@@ -4,9 +4,11 @@
 //! without JSON is a dying worker's last: its bytes are the faulting address.
 
 use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::net::SendFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,7 +26,11 @@ pub(super) fn fault_frame(addr: u64) -> [[u8; 8]; 3] {
 }
 
 #[derive(Debug)]
-pub(super) struct Channel(pub(super) UnixStream);
+pub(super) struct Channel {
+    pub(super) socket: UnixStream,
+    /// Becomes readable when the peer's process ends. The socket may not tell, if a kernel forked.
+    pub(super) peer: Option<OwnedFd>,
+}
 
 impl Channel {
     pub(super) fn send(&self, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
@@ -34,7 +40,7 @@ impl Channel {
             while !rest.is_empty() {
                 // A dead peer must be an error even in a program that lets SIGPIPE kill it.
                 let sent = rustix::io::retry_on_intr(|| {
-                    rustix::net::send(&self.0, rest, SendFlags::NOSIGNAL)
+                    rustix::net::send(&self.socket, rest, SendFlags::NOSIGNAL)
                 })?;
                 rest = &rest[sent..];
             }
@@ -47,7 +53,7 @@ impl Channel {
         &self,
         deadline: Option<Instant>,
     ) -> io::Result<Frame<T>> {
-        let mut socket = WithDeadline { socket: &self.0, deadline };
+        let mut socket = WithDeadline { channel: self, deadline };
         let mut lengths = [[0; 8]; 2];
         socket.read_exact(lengths.as_flattened_mut())?;
         let [json_len, payload_len] = lengths.map(u64::from_le_bytes);
@@ -62,7 +68,7 @@ impl Channel {
 }
 
 struct WithDeadline<'a> {
-    socket: &'a UnixStream,
+    channel: &'a Channel,
     deadline: Option<Instant>,
 }
 
@@ -77,14 +83,20 @@ impl WithDeadline<'_> {
 
 impl Read for WithDeadline<'_> {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        if left.is_some_and(|left| left.is_zero()) {
-            return Err(ErrorKind::TimedOut.into());
+        let Channel { socket, peer } = self.channel;
+        let left = self.deadline.and_then(|deadline| {
+            deadline.saturating_duration_since(Instant::now()).try_into().ok()
+        });
+        let watched = [Some(socket.as_fd()), peer.as_ref().map(AsFd::as_fd)];
+        let mut watched: Vec<_> = watched
+            .into_iter()
+            .flatten()
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        match rustix::event::poll(&mut watched, left.as_ref())? {
+            0 => Err(ErrorKind::TimedOut.into()),
+            _ if watched[0].revents().is_empty() => Ok(0),
+            _ => (&*socket).read(to),
         }
-        self.socket.set_read_timeout(left)?;
-        self.socket.read(to).map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
-            _ => error,
-        })
     }
 }

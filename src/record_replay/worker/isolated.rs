@@ -87,6 +87,12 @@ impl Isolation {
                 Err(Error::AddressTaken { addr, len, .. }) => {
                     return Err(Error::AddressTaken { addr, len, workers_tried: starts });
                 }
+                Err(Error::NoDevice { name, reason }) if self.device.is_none() => {
+                    let reason = format!(
+                        "{reason}. The launch's image calls for it; to run on another device, name that, or supply an image for it"
+                    );
+                    return Err(Error::NoDevice { name, reason });
+                }
                 other => return other.map(|_| process),
             }
         }

@@ -8,6 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, PidfdFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -55,7 +56,9 @@ impl Process {
         // It holds the worker's end of the socket, which would hide the worker's death.
         drop(command);
 
-        let process = Self { child, channel: Channel(ours), has_ended: false };
+        // Linux has this since 5.3. Without it, only the socket tells.
+        let peer = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).ok();
+        let process = Self { child, channel: Channel { socket: ours, peer }, has_ended: false };
         match process.receive::<String>(Some(GREETING_TIMEOUT)) {
             Ok((greeting, _)) if greeting == GREETING => Ok(process),
             Ok((greeting, _)) => Err(Error::worker(format!(
@@ -140,7 +143,7 @@ impl Process {
         self.has_ended = true;
         let killed = self.child.kill();
         // Behind a wrapper script, the real worker only learns of this from the socket.
-        self.channel.0.shutdown(Shutdown::Both).ok();
+        self.channel.socket.shutdown(Shutdown::Both).ok();
         killed.and_then(|()| self.child.wait())
     }
 }

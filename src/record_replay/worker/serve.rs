@@ -30,7 +30,7 @@ fn is_hang_up(error: &io::Error) -> bool {
 }
 
 fn serve() -> io::Result<()> {
-    let channel = Channel(os::take_socket()?);
+    let channel = Channel { socket: os::take_socket()?, peer: None };
     channel.send(&GREETING, &[])?;
     let (job, image) = receive(&channel)?;
     let mut replay = match start(&job, image) {
@@ -38,8 +38,8 @@ fn serve() -> io::Result<()> {
         Err(error) => return channel.send(&Err::<(), Error>(error), &[]),
     };
     // Only now, because a thread's stack might have landed on the recorded addresses.
-    os::exit_with_parent(&channel.0)?;
-    os::report_faults(&channel.0)?;
+    os::exit_with_parent(&channel.socket)?;
+    os::report_faults(&channel.socket)?;
     os::unbuffer_c_output();
     channel.send(&Ok::<(), Error>(()), &[])?;
     loop {

@@ -32,6 +32,8 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         format!("{} is absent; record again with {switch}=1", files.output.display())
     });
 
+    let fingerprint =
+        file::fingerprint(&[path, &files.input, &files.output, &files.image, &files.globals]);
     let mut missing = Vec::new();
     let image = read_image(&files.image)?;
     if image.is_none() {
@@ -61,11 +63,11 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
     };
 
     Ok(Launch {
-        origin: Origin { path: path.to_owned(), index },
+        origin: Origin { path: path.to_owned(), index, fingerprint },
         format,
         kernel: descriptor.name,
         convention: Convention::OpenMp,
-        includes_hidden_arg: format != Format::Llvm16 && !slots.is_empty(),
+        includes_hidden_arg: format != Format::Llvm16,
         args: slots.into_iter().map(Value::Raw).collect(),
         geometry: descriptor.geometry,
         openmp: descriptor.openmp,

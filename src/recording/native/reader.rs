@@ -70,7 +70,7 @@ impl Reader {
         let time = output.as_ref().and_then(|output| output.time_ns).map(Duration::from_nanos);
         let assembler =
             Assembler { packs: &self.packs, after: output.map(|output| output.after.into_iter()) };
-        let origin = Origin { path: self.layout.root.clone(), index };
+        let origin = Origin { path: self.layout.root.clone(), index, fingerprint: checksum };
         assembler.launch(origin, input, time).map_err(|reason| Error::damaged(&path, reason))
     }
 
@@ -157,7 +157,12 @@ impl Assembler<'_> {
         require(data.iter().all(is_inside), || {
             "an image has data outside its addresses".to_owned()
         })?;
-        Ok(Image { extent, data, ..Image::new(Content::in_store(self.packs, image.content)) })
+        Ok(Image {
+            extent,
+            data,
+            external_pointers: image.external_pointers,
+            ..Image::new(Content::in_store(self.packs, image.content))
+        })
     }
 
     fn global(&mut self, global: schema::Global, images: usize) -> Result<Global, String> {

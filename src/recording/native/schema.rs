@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Tree;
+use crate::addr::ExternalPointer;
 use crate::recording::OpenMpSettings;
 use crate::{Convention, DeviceAddr, Geometry, Value, ValueType, encoding};
 
@@ -60,6 +61,7 @@ pub(crate) struct Image {
     pub(crate) content: Tree,
     pub(crate) loaded_at: Option<Extent>,
     pub(crate) data: Vec<Region>,
+    pub(crate) external_pointers: Vec<ExternalPointer>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

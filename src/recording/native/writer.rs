@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};
 use super::{Layout, MAX_LAUNCHES, Tree, document};
-use crate::error::log_failed_drop;
+use crate::guard::{Guard, Resource};
 use crate::{Error, Result};
 
 pub(crate) struct Writer {
@@ -20,8 +20,6 @@ pub(crate) struct Writer {
     packs: PackWriter,
     progress: Finished,
     durable: bool,
-    /// Whether the store has a header and has not been finished.
-    is_open: bool,
 }
 
 /// A launch whose input has been published.
@@ -33,7 +31,7 @@ pub(crate) struct Begun {
 
 impl Writer {
     /// Creates a store in a new or empty directory. If `durable`, each step waits for the disk.
-    pub(crate) fn create(path: &Path, durable: bool) -> Result<Self> {
+    pub(crate) fn create(path: &Path, durable: bool) -> Result<Guard<Self>> {
         let layout = Layout { root: std::path::absolute(path).map_err(Error::io("create", path))? };
         let claimed = fs::create_dir_all(&layout.root).and_then(|()| {
             match fs::read_dir(&layout.root)?.next() {
@@ -55,16 +53,14 @@ impl Writer {
             layout,
             progress: Finished::default(),
             durable,
-            is_open: false,
         };
         let header =
             Header { written_by: concat!("offload-rr ", env!("CARGO_PKG_VERSION")).to_owned() };
         writer.publish(&writer.layout.header(), &header)?;
-        writer.is_open = true;
         if durable {
             writer.layout.root.parent().map(sync_to_disk).transpose()?;
         }
-        Ok(writer)
+        Ok(Guard::new(writer))
     }
 
     /// The index that the next input has to carry.
@@ -110,17 +106,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Marks the store as complete, as dropping does.
-    pub(crate) fn finish(mut self) -> Result<()> {
-        self.finish_once()
-    }
-
-    fn finish_once(&mut self) -> Result<()> {
-        if !std::mem::take(&mut self.is_open) {
-            return Ok(());
-        }
-        let progress = std::mem::take(&mut self.progress);
-        self.publish(&self.layout.finished(), &progress).map(drop)
+    pub(crate) fn launches(&self) -> usize {
+        self.progress.launches
     }
 
     fn publish(&mut self, path: &Path, body: &impl Serialize) -> Result<u128> {
@@ -152,9 +139,13 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
-    fn drop(&mut self) {
-        log_failed_drop("a recorder", self.finish_once());
+impl Resource for Writer {
+    const NAME: &str = "a recorder";
+
+    /// Marks the store as complete.
+    fn release(mut self) -> Result<()> {
+        let progress = std::mem::take(&mut self.progress);
+        self.publish(&self.layout.finished(), &progress).map(drop)
     }
 }
 
