@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::encoding;
+use crate::{Error, Result, encoding};
 
 /// An address in a device's memory.
 ///
@@ -67,6 +67,17 @@ impl AddrRange {
         Some(Self { start: start.0, end })
     }
 
+    /// What a driver's `call` has reported as a success.
+    pub(crate) fn granted(call: &str, start: DeviceAddr, len: u64) -> Result<Self> {
+        Self::new(start, len).filter(|range| range.start != 0 && len > 0).ok_or_else(|| {
+            Error::Driver {
+                call: call.to_owned(),
+                code: None,
+                message: format!("it reported success with {len} bytes at {start}"),
+            }
+        })
+    }
+
     pub(crate) fn start(self) -> DeviceAddr {
         DeviceAddr(self.start)
     }
@@ -86,6 +97,11 @@ impl AddrRange {
     /// The `len` bytes at `offset`, if they all lie inside.
     pub(crate) fn slice(self, offset: u64, len: u64) -> Option<Self> {
         Self::new(self.start().checked_add(offset)?, len).filter(|part| part.end <= self.end)
+    }
+
+    /// [`slice`](Self::slice) for a range that the user has asked for.
+    pub(crate) fn try_slice(self, offset: u64, len: u64) -> Result<Self> {
+        self.slice(offset, len).ok_or_else(|| Error::OutOfBounds { offset, len, size: self.len() })
     }
 
     /// How far `addr` is from the start, if it lies inside or just past the end.

@@ -8,6 +8,34 @@ use crate::{Error, Result};
 /// of the native store's chunks and of every value type, and fits the second-level cache.
 const WINDOW: u64 = 512 * 1024;
 
+/// Every allocation and mapping starts at a multiple of this.
+const MIN_ALIGNMENT: usize = 256;
+
+/// Host memory that queued work owns. The bytes stay where they are when this moves.
+pub(crate) type HostBytes = Box<dyn AsRef<[u8]> + Send>;
+
+/// Stops the build for a type that a buffer cannot hold.
+pub(crate) const fn assert_is_element<T>() {
+    assert!(size_of::<T>() > 0, "a buffer's elements must have a size");
+    assert!(align_of::<T>() <= MIN_ALIGNMENT, "devices align memory to 256 bytes at most");
+}
+
+pub(crate) fn check_global_holds<T>(name: &str, size: u64) -> Result<()> {
+    let element = size_of::<T>() as u64;
+    if size.checked_rem(element) != Some(0) {
+        return Err(Error::invalid(format!(
+            "the global `{name}` has {size} bytes, which is no multiple of {element}; use the type that the kernel declares"
+        )));
+    }
+    Ok(())
+}
+
+/// Appends a field to a C structure.
+pub(crate) fn append_aligned(structure: &mut Vec<u8>, field: &[u8], align: usize) {
+    structure.resize(structure.len().next_multiple_of(align), 0);
+    structure.extend_from_slice(field);
+}
+
 /// A byte count as a host size.
 #[expect(clippy::cast_possible_truncation, reason = "the crate builds for 64-bit targets only")]
 pub(crate) const fn to_usize(bytes: u64) -> usize {

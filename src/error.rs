@@ -172,7 +172,7 @@ pub enum Error {
     #[error("there is no device {name}: {reason}")]
     #[non_exhaustive]
     NoDevice {
-        /// The device's name.
+        /// The device's name, or its back end's.
         name: String,
         /// Why it is absent.
         reason: String,
@@ -262,6 +262,26 @@ pub enum Error {
         message: String,
     },
 
+    /// A GPU's driver reported that a kernel failed. The device may be unusable until the process ends.
+    #[error("the kernel failed, as {call} reports: {message}")]
+    #[non_exhaustive]
+    KernelFailed {
+        /// The function that reported it.
+        call: String,
+        /// Its native status code.
+        code: Option<i64>,
+        /// What that means.
+        message: String,
+    },
+
+    /// A host callback panicked. The queue's later work still ran.
+    #[error("a host callback panicked: {message}")]
+    #[non_exhaustive]
+    CallbackPanicked {
+        /// The panic's message.
+        message: String,
+    },
+
     /// The worker process could not be started, or broke the protocol.
     #[error("the worker process failed: {reason}")]
     #[non_exhaustive]
@@ -317,6 +337,7 @@ impl Error {
             | Self::NoSuchLaunch { .. }
             | Self::NoOutput { .. }
             | Self::AlreadyExists { .. }
+            | Self::CallbackPanicked { .. }
             | Self::BadStrategy { .. } => ErrorKind::Usage,
             Self::NotARecording { .. }
             | Self::Damaged { .. }
@@ -330,7 +351,10 @@ impl Error {
             | Self::AddressTaken { .. }
             | Self::Driver { .. }
             | Self::Worker { .. } => ErrorKind::Device,
-            Self::Fault { .. } | Self::Exited { .. } | Self::Timeout { .. } => ErrorKind::Kernel,
+            Self::KernelFailed { .. }
+            | Self::Fault { .. }
+            | Self::Exited { .. }
+            | Self::Timeout { .. } => ErrorKind::Kernel,
         }
     }
 
@@ -344,6 +368,38 @@ impl Error {
 
     pub(crate) fn damaged(path: &Path, reason: impl Into<String>) -> Self {
         Self::Damaged { path: path.to_owned(), reason: reason.into() }
+    }
+
+    pub(crate) fn zero_size() -> Self {
+        Self::invalid("cannot map or allocate 0 bytes; ask for at least 1")
+    }
+
+    pub(crate) fn wrong_device(what: &str, owner: &str, user: &str) -> Self {
+        Self::invalid(format!("a {what} of {owner} cannot be used on {user}; create it on {user}"))
+    }
+
+    pub(crate) fn overlapping_copy(from: impl fmt::Display, to: impl fmt::Display) -> Self {
+        Self::invalid(format!(
+            "cannot copy {from} to {to}, which overlaps it; go through another buffer"
+        ))
+    }
+
+    pub(crate) fn no_device(name: &str, reason: impl Into<String>) -> Self {
+        Self::NoDevice { name: name.to_owned(), reason: reason.into() }
+    }
+
+    /// A driver's status code, with its description if the driver has one.
+    pub(crate) fn driver(call: &str, code: u32, description: Option<&str>) -> Self {
+        let message = format!("{} (code {code})", description.unwrap_or("unknown status"));
+        Self::Driver { call: call.to_owned(), code: Some(code.into()), message }
+    }
+
+    /// For a driver's error that is known to come from a kernel.
+    pub(crate) fn blame_kernel(self) -> Self {
+        match self {
+            Self::Driver { call, code, message } => Self::KernelFailed { call, code, message },
+            other => other,
+        }
     }
 
     pub(crate) fn address_taken(addr: DeviceAddr, len: u64) -> Self {

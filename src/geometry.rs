@@ -24,10 +24,6 @@ impl Dim3 {
             (0..self.y).flat_map(move |y| (0..self.x).map(move |x| Self { x, y, z }))
         })
     }
-
-    fn has_zero(self) -> bool {
-        self.x == 0 || self.y == 0 || self.z == 0
-    }
 }
 
 impl From<u32> for Dim3 {
@@ -99,8 +95,10 @@ impl Grid {
         self.shared_memory
     }
 
-    pub(crate) fn is_empty(self) -> bool {
-        self.teams.has_zero() || self.threads.has_zero()
+    /// The threads of one team, in all.
+    pub(crate) fn team_size(self) -> u64 {
+        (u64::from(self.threads.x) * u64::from(self.threads.y))
+            .saturating_mul(self.threads.z.into())
     }
 }
 

@@ -7,20 +7,26 @@
 //! | open a recording, ours or LLVM's, on any machine | [`Recording`], [`Launch`] |
 //! | replay in this process | [`Replay`] |
 //! | replay where a crash is only an error | [`worker`] |
+//! | use LLVM's liboffload by itself | [`ol`] |
 //! | decide where buffers go | [`strategy`] |
 //!
 //! Loading and running foreign code in this process is the only `unsafe` that a user writes. There
 //! is no reference into device memory, queued work owns its data, and releasing memory waits for
 //! the device, so safe code stays sound even if it forgets a guard.
 //!
-//! The one device today is the host. It is real, not a mock: `mmap` gives it fixed addresses, and
-//! its kernels are C functions in shared objects (see [`HOST_KERNEL_HEADER`]).
+//! The host is a real device, not a mock: `mmap` gives it fixed addresses, and its kernels are C
+//! functions in shared objects (see [`HOST_KERNEL_HEADER`]). GPUs are reached through liboffload,
+//! CUDA or HIP (see [`BackendKind`]). Those back ends have run on simulated drivers only.
 //!
 //! Guards have two exits: a method that consumes them and reports a failure, and `Drop`, which does
 //! the same work and reports to the [`log`](https://docs.rs/log) crate.
 //!
 //! Some plain types implement `serde`'s traits so that they can reach a worker process. Their
 //! serialised form is not a stable interface.
+#![cfg_attr(
+    not(all(feature = "offload", feature = "cuda")),
+    allow(dead_code, unused_imports, unused_variables, reason = "the GPU back ends share helpers")
+)]
 
 #[cfg(not(all(
     target_os = "linux",
@@ -39,7 +45,10 @@ mod encoding;
 mod error;
 mod geometry;
 mod guard;
-mod image_kind;
+mod image;
+mod limits;
+#[cfg(feature = "offload")]
+pub mod ol;
 mod ptr;
 mod record_replay;
 mod recording;
@@ -49,10 +58,12 @@ mod value;
 mod verify;
 
 pub use addr::DeviceAddr;
-pub use device::{Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping};
+pub use device::{
+    BackendKind, Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping,
+};
 pub use error::{Error, ErrorKind, Missing, Result};
 pub use geometry::{Convention, Dim3, Geometry, Grid};
-pub use image_kind::ImageKind;
+pub use image::ImageKind;
 pub use ptr::DevicePtr;
 pub use record_replay::{Location, RecordReplay, Recorder, Replay, worker};
 pub use recording::{

@@ -1,7 +1,7 @@
 //! `offload-rr devices`
 
 use clap::Args;
-use offload_rr::Device;
+use offload_rr::{BackendKind, Device, Error};
 use serde_json::json;
 
 use crate::{Failure, Status, print};
@@ -14,11 +14,28 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
-    let devices = Device::all();
+    let (mut devices, mut absent) = (Vec::new(), Vec::new());
+    for backend in BackendKind::ALL {
+        match backend.devices() {
+            Ok(found) => devices.extend(found),
+            Err(Error::NoDevice { reason, .. }) => absent.push((backend.to_string(), reason)),
+            Err(error) => absent.push((backend.to_string(), error.to_string())),
+        }
+    }
     if options.json {
-        print::json(&json!({ "devices": devices.iter().map(to_json).collect::<Vec<_>>() }))?;
+        let absent: Vec<_> = absent
+            .iter()
+            .map(|(backend, reason)| json!({ "backend": backend, "reason": reason }))
+            .collect();
+        print::json(
+            &json!({ "devices": devices.iter().map(to_json).collect::<Vec<_>>(), "absent": absent }),
+        )?;
     } else {
         print::table(["NAME", "MEMORY", "VA MAPPING", "DESCRIPTION"], devices.iter().map(to_row))?;
+        for (index, (backend, reason)) in absent.iter().enumerate() {
+            let gap = if index == 0 { "\n" } else { "" };
+            print::result(format_args!("{gap}No {backend} device: {}", print::printable(reason)))?;
+        }
     }
     Ok(Status::Success)
 }

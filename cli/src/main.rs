@@ -31,7 +31,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// List the devices that kernels can run on
+    /// List the devices that kernels can run on, and say why a back end has none
     Devices(devices::Options),
     /// Describe a recording, without running any of its code
     Inspect(inspect::Options),

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::addr::AddrRange;
 use crate::bytes::to_usize;
+use crate::limits::Limits;
 use crate::{Device, DeviceAddr, Error, ImageKind, Result, Value, sync};
 
 const GRANULARITY: u64 = 1 << 16;
@@ -55,8 +56,8 @@ impl Mock {
             image_kind: ImageKind::Unknown,
             total_memory: 16 << 20,
             va_granularity: Some(GRANULARITY),
-            max_shared_memory: 48 << 10,
-            openmp_ignores_grid: false,
+            limits: Limits::unbounded(48 << 10),
+            gpu: None,
         };
         Self {
             properties,
@@ -157,7 +158,7 @@ impl State {
 
     fn execute(&mut self, command: Command) {
         match command {
-            Command::Write { to, from } => self.write(to, (*from).as_ref()),
+            Command::Write { to, from } => self.write(to.start(), (*from).as_ref()),
             Command::Fill { to, pattern } => {
                 self.write(to.start(), &pattern.repeat(to_usize(to.len()) / pattern.len()));
             }
@@ -165,7 +166,9 @@ impl State {
                 let bytes = self.memory(from.start(), from.len()).to_vec();
                 self.write(to, &bytes);
             }
-            Command::Launch(call) => (self.kernels[call.kernel.0].1)(self, &call.args),
+            Command::Launch(call) => {
+                (self.kernels[*call.kernel.get::<usize>()].1)(self, &call.args);
+            }
         }
     }
 
@@ -204,12 +207,12 @@ impl Backend for Mock {
         self.call("zero", |state| state.memory(range.start(), range.len()).fill(0))
     }
 
-    unsafe fn read(&self, from: DeviceAddr, to: &mut [u8]) -> Result<()> {
-        self.call("read", |state| to.copy_from_slice(state.memory(from, to.len() as u64)))
+    unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
+        self.call("read", |state| to.copy_from_slice(state.memory(from.start(), from.len())))
     }
 
-    unsafe fn write(&self, to: DeviceAddr, from: &[u8]) -> Result<()> {
-        self.call("write", |state| state.write(to, from))
+    unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
+        self.call("write", |state| state.write(to.start(), from))
     }
 
     unsafe fn load(&self, _image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
@@ -249,7 +252,7 @@ struct LoadedImage(Mock, AddrRange);
 impl Module for LoadedImage {
     fn kernel(&self, name: &str) -> Result<KernelHandle> {
         self.0.call("kernel", |state| {
-            KernelHandle(state.kernels.iter().position(|(other, _)| *other == name).unwrap())
+            KernelHandle::new(state.kernels.iter().position(|(other, _)| *other == name).unwrap())
         })
     }
 

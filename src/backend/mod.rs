@@ -4,17 +4,39 @@
 //! no size here is 0, every range lies in live memory of this device, and every grid is in bounds.
 #![expect(unsafe_code, reason = "back ends touch device memory and run foreign code")]
 
+mod gpu_symbols;
 pub(crate) mod host;
 #[cfg(test)]
 pub(crate) mod mock;
+#[cfg(feature = "offload")]
+pub(crate) mod offload;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+mod vendor;
 
+use std::any::Any;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::addr::{AddrRange, ExternalPointer};
+use crate::bytes::{self, HostBytes};
+use crate::limits::Limits;
 use crate::{Convention, DeviceAddr, Grid, ImageKind, Result, Value};
 
-/// Every allocation and mapping starts at a multiple of this.
-pub(crate) const MIN_ALIGNMENT: usize = 256;
+#[cfg(feature = "cuda")]
+pub(crate) type CudaGpu = vendor::Gpu<vendor::cuda::Cuda>;
+#[cfg(feature = "hip")]
+pub(crate) type HipGpu = vendor::Gpu<vendor::hip::Hip>;
+
+/// The device that liboffload calls `uid`, through its vendor's driver, if this build can reach it.
+fn find_by_uid(image_kind: ImageKind, uid: &str) -> Result<Option<Box<dyn Backend>>> {
+    Ok(match image_kind {
+        #[cfg(feature = "cuda")]
+        ImageKind::Cuda => CudaGpu::find_by_uid(uid)?.map(|gpu| Box::new(gpu) as _),
+        #[cfg(feature = "hip")]
+        ImageKind::AmdGpu => HipGpu::find_by_uid(uid)?.map(|gpu| Box::new(gpu) as _),
+        _ => None,
+    })
+}
 
 /// The facts about a device, which never change.
 #[derive(Clone, Debug)]
@@ -27,9 +49,22 @@ pub(crate) struct Properties {
     pub(crate) total_memory: u64,
     /// `None` if the device cannot map virtual addresses.
     pub(crate) va_granularity: Option<u64>,
-    pub(crate) max_shared_memory: u32,
-    /// Whether OpenMP kernels start their own teams here, whatever the grid says.
-    pub(crate) openmp_ignores_grid: bool,
+    pub(crate) limits: Limits,
+    /// `None` for the host, where OpenMP kernels need no set-up and start their own teams.
+    pub(crate) gpu: Option<GpuProperties>,
+}
+
+/// What launching OpenMP kernels has to know about a GPU.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GpuProperties {
+    pub(crate) warp_size: u32,
+    /// The number of this vendor's devices.
+    pub(crate) device_count: u32,
+    /// The rate of the clock behind `omp_get_wtime`.
+    pub(crate) clock_hz: u64,
+    pub(crate) resident_warps: u64,
+    /// Whether loading an image runs its constructors.
+    pub(crate) runs_constructors: bool,
 }
 
 /// One device. Calls may come from any number of threads at once, on any memory: a back end whose
@@ -61,17 +96,17 @@ pub(crate) trait Backend: Send + Sync {
     /// Copies from the device, without waiting for queued work.
     ///
     /// # Safety
-    /// The source is live device memory.
-    unsafe fn read(&self, from: DeviceAddr, to: &mut [u8]) -> Result<()>;
+    /// The source is live device memory, as long as the destination.
+    unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()>;
 
     /// Copies to the device, without waiting for queued work.
     ///
     /// # Safety
-    /// The destination is live and writable device memory.
-    unsafe fn write(&self, to: DeviceAddr, from: &[u8]) -> Result<()>;
+    /// The destination is live and writable device memory, as long as the source.
+    unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()>;
 
     /// # Safety
-    /// The image's initialisers and finalisers are sound to run.
+    /// The image's initialisers and finalisers are sound to run, and it outlives the module.
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)>;
 
     fn create_stream(&self) -> Result<Box<dyn Stream>>;
@@ -144,9 +179,43 @@ pub(crate) enum VariableClass {
     ReadOnly,
 }
 
-/// Identifies a kernel to the back end that loaded it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct KernelHandle(pub(crate) usize);
+impl VariableClass {
+    /// The class of a writable variable. Restoring one of libomp's locks crashes it, and the rest
+    /// hold addresses that a runtime has put there.
+    pub(crate) fn of_writable(name: &str) -> Self {
+        const RUNTIME_NAMES: [&str; 10] = [
+            "gomp_critical_user_",
+            "offloading.entry",
+            "__omp_rtl_",
+            "_kernel_environment",
+            "_dynamic_environment",
+            "_exec_mode",
+            "__init_array_",
+            "__fini_array_",
+            "__hip_cuid_",
+            "__oclc_",
+        ];
+        if RUNTIME_NAMES.iter().any(|part| name.contains(part)) {
+            Self::ProcessLocal
+        } else {
+            Self::State
+        }
+    }
+}
+
+/// Whatever identifies a kernel to the back end that loaded it.
+#[derive(Clone, Debug)]
+pub(crate) struct KernelHandle(Arc<dyn Any + Send + Sync>);
+
+impl KernelHandle {
+    fn new(kernel: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(kernel))
+    }
+
+    fn get<T: Any>(&self) -> &T {
+        self.0.downcast_ref().expect("the device layer launches a kernel on its own device only")
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct KernelCall {
@@ -156,13 +225,26 @@ pub(crate) struct KernelCall {
     pub(crate) args: Vec<Value>,
 }
 
+impl KernelCall {
+    /// The arguments as a GPU's driver takes them: as the fields of a C structure.
+    fn packed_args(&self) -> Vec<u8> {
+        let mut packed = Vec::new();
+        for arg in &self.args {
+            let size =
+                if self.convention == Convention::OpenMp { 8 } else { arg.value_type().size() };
+            bytes::append_aligned(&mut packed, &arg.to_bits().to_le_bytes()[..size], size);
+        }
+        packed
+    }
+}
+
 /// Queued work. It owns its host memory, so forgetting a queue leaves nothing dangling.
 pub(crate) enum Command {
     Write {
-        to: DeviceAddr,
-        from: Box<dyn AsRef<[u8]> + Send>,
+        to: AddrRange,
+        from: HostBytes,
     },
-    /// `to` is a whole number of patterns long.
+    /// The pattern has 1, 2 or 4 bytes, and `to` starts and ends at a multiple of that.
     Fill {
         to: AddrRange,
         pattern: Vec<u8>,

@@ -47,14 +47,14 @@ impl Access<'_> {
     pub(crate) fn read(&self, memory: &Memory, offset: u64, to: &mut [u8]) -> Result<()> {
         let Some(from) = self.source(memory, offset, to.len() as u64)? else { return Ok(()) };
         // SAFETY: `source` found the range live, and this hold keeps it so.
-        unsafe { self.device.backend()?.read(from.start(), to) }
+        unsafe { self.device.backend()?.read(from, to) }
     }
 
     /// Copies to `memory` at `offset`, without waiting for queued work.
     pub(crate) fn write(&self, memory: &Memory, offset: u64, from: &[u8]) -> Result<()> {
         let Some(to) = self.destination(memory, offset, from.len() as u64)? else { return Ok(()) };
         // SAFETY: `destination` found the range live and writable, and this hold keeps it so.
-        unsafe { self.device.backend()?.write(to.start(), from) }
+        unsafe { self.device.backend()?.write(to, from) }
     }
 
     /// Checks a range that is to be read. An empty one gives `None`, as it must not reach a back end.

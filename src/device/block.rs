@@ -12,6 +12,8 @@ use crate::{DeviceAddr, Error, Result};
 enum Origin {
     Allocation,
     Mapping,
+    /// Somebody else releases it.
+    Borrowed,
 }
 
 /// Zeroed device memory, which is released once, in the way that it was obtained.
@@ -29,7 +31,7 @@ impl Block {
     /// An ordinary allocation.
     pub(crate) fn allocate(device: &Device, len: u64) -> Result<Self> {
         check_size(device, len)?;
-        Self::adopt(device, device.backend()?.allocate(len)?, Origin::Allocation)
+        Self::zeroed(device, device.backend()?.allocate(len)?, Origin::Allocation)
     }
 
     /// A mapping of at least `len` bytes. The hint is rounded down to the granularity.
@@ -39,7 +41,7 @@ impl Block {
         let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
         let len = len.next_multiple_of(granularity);
         let hint = hint.filter(|hint| hint.checked_add(len).is_some());
-        Self::adopt(device, device.backend()?.va_map(hint, len)?, Origin::Mapping)
+        Self::zeroed(device, device.backend()?.va_map(hint, len)?, Origin::Mapping)
     }
 
     /// A mapping of at least `len` bytes at `addr`, or an error.
@@ -59,13 +61,22 @@ impl Block {
         Err(Error::address_taken(addr, len))
     }
 
-    fn adopt(device: &Device, range: AddrRange, origin: Origin) -> Result<Self> {
+    /// Memory that the caller keeps valid until this is released. It is not zeroed.
+    pub(super) fn borrow(device: &Device, range: AddrRange) -> Self {
+        Self::new(device, range, Origin::Borrowed)
+    }
+
+    fn new(device: &Device, range: AddrRange, origin: Origin) -> Self {
         let lease = Lease::default();
-        let block = Self(Guard::new(Granted {
+        Self(Guard::new(Granted {
             memory: Memory::new(device, range, true, &lease),
             lease,
             origin,
-        }));
+        }))
+    }
+
+    fn zeroed(device: &Device, range: AddrRange, origin: Origin) -> Result<Self> {
+        let block = Self::new(device, range, origin);
         // SAFETY: the back end has just granted the range.
         unsafe { device.backend()?.zero(range) }?;
         Ok(block)
@@ -101,6 +112,7 @@ impl Resource for Granted {
             match self.origin {
                 Origin::Allocation => device.backend()?.free(range),
                 Origin::Mapping => device.backend()?.va_unmap(range),
+                Origin::Borrowed => Ok(()),
             }
         })
     }
@@ -108,7 +120,7 @@ impl Resource for Granted {
 
 fn check_size(device: &Device, len: u64) -> Result<()> {
     if len == 0 {
-        return Err(Error::invalid("cannot map or allocate 0 bytes; ask for at least 1"));
+        return Err(Error::zero_size());
     }
     device.check_fits(len)
 }

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::{Block, Device, Memory};
-use crate::backend::MIN_ALIGNMENT;
-use crate::{DeviceAddr, DevicePtr, Result, bytes};
+use crate::addr::AddrRange;
+use crate::{DeviceAddr, DevicePtr, Error, Result, bytes};
 
 /// What a buffer's memory goes back to, when this is released or dropped.
 pub(crate) trait Owner: Send + Sync {
@@ -34,6 +34,31 @@ impl Device {
             return Ok(Buffer::new(Memory::empty(self), None));
         }
         let block = Block::allocate(self, bytes::size_of_array::<T>(len)?)?;
+        Ok(Buffer::new(block.memory().clone(), Some(Box::new(block))))
+    }
+
+    /// Views memory that something else has allocated, such as a cudarc `CudaSlice`, as a buffer.
+    /// Dropping the buffer waits for the device, and frees nothing.
+    ///
+    /// A recorder saves its own buffers only: [copy](crate::Queue::copy) this into one.
+    ///
+    /// # Safety
+    /// `len` elements at `ptr` are this device's memory, and initialised. Until the buffer is
+    /// dropped they stay allocated, and no Rust reference to them exists.
+    ///
+    /// # Errors
+    /// If the pointer is null or not aligned for `T`, or the range overflows.
+    #[expect(unsafe_code, reason = "a raw pointer cannot be checked")]
+    pub unsafe fn adopt<T: Pod>(&self, ptr: DevicePtr<T>, len: usize) -> Result<Buffer<T>> {
+        let (addr, size) = (ptr.addr(), bytes::size_of_array::<T>(len)?);
+        let range = AddrRange::new(addr, size)
+            .filter(|_| !ptr.is_null() && addr.get().is_multiple_of(align_of::<T>() as u64));
+        let range = range.ok_or_else(|| {
+            Error::invalid(format!(
+                "{size} bytes of this type cannot be at {addr}; check the pointer"
+            ))
+        })?;
+        let block = Block::borrow(self, range);
         Ok(Buffer::new(block.memory().clone(), Some(Box::new(block))))
     }
 
@@ -67,10 +92,7 @@ pub struct Buffer<T> {
 impl<T: Pod> Buffer<T> {
     /// `memory` is a whole number of elements long.
     pub(crate) fn new(memory: Memory, owner: Option<Box<dyn Owner>>) -> Self {
-        const {
-            assert!(size_of::<T>() > 0, "a buffer's elements must have a size");
-            assert!(align_of::<T>() <= MIN_ALIGNMENT, "devices align memory to 256 bytes at most");
-        }
+        const { bytes::assert_is_element::<T>() };
         Self { memory, owner, elements: PhantomData }
     }
 

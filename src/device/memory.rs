@@ -79,11 +79,7 @@ impl Memory {
     }
 
     pub(crate) fn range_at(&self, offset: u64, len: u64) -> Result<AddrRange> {
-        self.range.slice(offset, len).ok_or_else(|| Error::OutOfBounds {
-            offset,
-            len,
-            size: self.len(),
-        })
+        self.range.try_slice(offset, len)
     }
 
     pub(super) fn check_live(&self) -> Result<()> {

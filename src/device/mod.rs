@@ -6,11 +6,13 @@ mod block;
 mod buffer;
 mod mapping;
 mod memory;
+mod open;
 mod program;
 mod queue;
+mod start_up;
 
 use std::fmt;
-use std::sync::{Arc, LazyLock, RwLock};
+use std::sync::{Arc, RwLock};
 
 pub(crate) use access::Access;
 pub(crate) use args::Arguments;
@@ -20,12 +22,14 @@ pub use buffer::Buffer;
 pub(crate) use buffer::Owner;
 pub use mapping::VaMapping;
 pub(crate) use memory::Memory;
+pub use open::BackendKind;
 pub use program::{Kernel, Program};
 pub use queue::Queue;
+pub(crate) use start_up::DEVICE_ENVIRONMENT;
 
-use crate::backend::host::Host;
 use crate::backend::{Backend, Properties};
-use crate::{Error, Result, guard};
+use crate::guard::{self, Guard, Resource};
+use crate::{Error, ImageKind, Result};
 
 /// Something that has memory and runs kernels. Clones refer to the same device.
 ///
@@ -41,48 +45,22 @@ use crate::{Error, Result, guard};
 pub struct Device(Arc<Shared>);
 
 struct Shared {
-    backend: Box<dyn Backend>,
+    backend: Guard<Box<dyn Backend>>,
     /// See [`Access`].
     gate: RwLock<()>,
 }
 
+impl Resource for Box<dyn Backend> {
+    const NAME: &str = "a device";
+
+    fn release(self) -> Result<()> {
+        Ok(())
+    }
+}
+
 impl Device {
     pub(crate) fn new(backend: impl Backend + 'static) -> Self {
-        Self(Arc::new(Shared { backend: Box::new(backend), gate: RwLock::new(()) }))
-    }
-
-    /// This machine's processor and memory, which is always there.
-    pub fn host() -> Self {
-        static HOST: LazyLock<Device> = LazyLock::new(|| Device::new(Host::new()));
-        HOST.clone()
-    }
-
-    /// Every device that can be used here, the host first.
-    pub fn all() -> Vec<Self> {
-        vec![Self::host()]
-    }
-
-    /// Opens a device by its name: `host`, `offload:N`, `cuda:N` or `hip:N`.
-    ///
-    /// # Errors
-    /// [`Error::Invalid`] for any other name, and [`Error::NoDevice`] if the device is not there.
-    pub fn open(name: &str) -> Result<Self> {
-        match name.split_once(':') {
-            None if name == Host::NAME => Ok(Self::host()),
-            Some((backend @ ("offload" | "cuda" | "hip"), index))
-                if index.parse::<u32>().is_ok() =>
-            {
-                Err(Error::NoDevice {
-                    name: name.to_owned(),
-                    reason: format!(
-                        "this release has no {backend} back end, and runs kernels on `host` only"
-                    ),
-                })
-            }
-            _ => Err(Error::invalid(format!(
-                "`{name}` is not a device name; use host, offload:N, cuda:N or hip:N"
-            ))),
-        }
+        Self(Arc::new(Shared { backend: Guard::new(Box::new(backend)), gate: RwLock::new(()) }))
     }
 
     /// The name that [`open`](Self::open) takes.
@@ -93,6 +71,11 @@ impl Device {
     /// What the device is, for people.
     pub fn description(&self) -> &str {
         &self.properties().description
+    }
+
+    /// What the device's images have to be.
+    pub fn image_kind(&self) -> ImageKind {
+        self.properties().image_kind
     }
 
     /// The size of the device's memory in bytes. On the host, swap space does not count.
@@ -126,18 +109,16 @@ impl Device {
 
     fn backend(&self) -> Result<&dyn Backend> {
         guard::check_outside_callback()?;
-        Ok(&*self.0.backend)
+        Ok(&**self.0.backend)
     }
 
     /// Refuses a `what` that belongs to `owner`, if that is another device.
     fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
         if self == owner {
-            return Ok(());
+            Ok(())
+        } else {
+            Err(Error::wrong_device(what, owner.name(), self.name()))
         }
-        let (here, there) = (self.name(), owner.name());
-        Err(Error::invalid(format!(
-            "a {what} of {there} cannot be used on {here}; create it on {here}"
-        )))
     }
 }
 

@@ -8,21 +8,24 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::memory::Lease;
-use super::{Buffer, Device, Memory, Owner};
+use super::{Buffer, Device, Memory, Owner, start_up};
 use crate::addr::{AddrRange, ExternalPointer};
 use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
 use crate::guard::{Guard, Resource};
-use crate::{Convention, Error, Result, guard};
+use crate::image::KernelEnvironment;
+use crate::{Convention, Error, Result, bytes, guard};
 
 impl Device {
-    /// Loads a device image. For the host, that is an ELF shared object.
+    /// Loads a device image: an ELF shared object for the host, a cubin for an NVIDIA GPU, or a code
+    /// object for an AMD GPU.
     ///
     /// Each call gives a program with globals of its own, even for the same image.
     ///
     /// # Safety
     /// On the host, loading runs the image's initialisers in this process, and dropping the program
     /// runs its finalisers. They must be sound, whatever is written to its globals in between, and
-    /// must not leave threads running that touch device memory.
+    /// must not leave threads running that touch device memory. On a GPU, its constructors run like
+    /// a [kernel](crate::Queue::launch), and the driver trusts that it is well formed.
     ///
     /// # Errors
     /// If the image is not one for this device, or needs a library that is not installed.
@@ -30,15 +33,22 @@ impl Device {
         if image.is_empty() {
             return Err(Error::bad_image("it is empty"));
         }
-        // SAFETY: the caller vouches for the image.
-        let (module, symbols) = unsafe { self.backend()?.load(image) }?;
-        Ok(Program(Arc::new(Guard::new(Loaded {
+        let (image, gpu): (Box<[u8]>, _) = (image.into(), self.properties().gpu);
+        if gpu.is_some() {
+            start_up::refuse_host_rpc(&image)?;
+        }
+        // SAFETY: the caller vouches for the image, which the program keeps.
+        let (module, symbols) = unsafe { self.backend()?.load(&image) }?;
+        let program = Program(Arc::new(Guard::new(Loaded {
             device: self.clone(),
-            image: image.into(),
+            image,
             module,
             symbols,
             lease: Lease::default(),
-        }))))
+        })));
+        // SAFETY: as above.
+        gpu.map_or(Ok(()), |gpu| unsafe { start_up::initialise(&program, gpu) })?;
+        Ok(program)
     }
 }
 
@@ -73,7 +83,12 @@ impl Program {
         }
         guard::check_outside_callback()?;
         let handle = self.0.module.kernel(name)?;
-        Ok(Kernel { program: self.clone(), name: name.into(), convention, handle })
+        let environment = if convention == Convention::OpenMp {
+            KernelEnvironment::read(self.image(), name)?
+        } else {
+            None
+        };
+        Ok(Kernel { handle, program: self.clone(), name: name.into(), convention, environment })
     }
 
     /// Views a global variable as a buffer. A scalar has one element.
@@ -82,12 +97,7 @@ impl Program {
     /// If there is no such global, or its size is not a multiple of the size of `T`.
     pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
         let memory = self.global_memory(name)?;
-        let (size, element) = (memory.len(), size_of::<T>() as u64);
-        if size.checked_rem(element) != Some(0) {
-            return Err(Error::invalid(format!(
-                "the global `{name}` has {size} bytes, which is no multiple of {element}; use the type that the kernel declares"
-            )));
-        }
+        bytes::check_global_holds::<T>(name, memory.len())?;
         Ok(Buffer::new(memory, Some(Box::new(self.clone()))))
     }
 
@@ -187,10 +197,12 @@ impl fmt::Debug for Program {
 /// A function of a [`Program`] that can be launched.
 #[derive(Clone, Debug)]
 pub struct Kernel {
+    // Declared first, since it must not outlive the program.
+    pub(super) handle: KernelHandle,
     program: Program,
     name: Arc<str>,
     convention: Convention,
-    pub(super) handle: KernelHandle,
+    environment: Option<KernelEnvironment>,
 }
 
 impl Kernel {
@@ -202,6 +214,11 @@ impl Kernel {
     /// How the kernel is called.
     pub fn convention(&self) -> Convention {
         self.convention
+    }
+
+    /// What the compiler has stored about an OpenMP kernel for a GPU.
+    pub(crate) fn environment(&self) -> Option<KernelEnvironment> {
+        self.environment
     }
 
     pub(crate) fn program(&self) -> &Program {

@@ -1,12 +1,13 @@
 //! Ordered, asynchronous work.
 #![expect(unsafe_code, reason = "launching runs foreign code, and queued work outlives its call")]
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, iter};
 
 use bytemuck::Pod;
 
 use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs};
+use crate::addr::AddrRange;
 use crate::backend::{Command, KernelCall, Stream};
 use crate::guard::{self, Guard, Resource};
 use crate::value::MAX_ARGS;
@@ -25,7 +26,8 @@ impl Device {
 /// Work for a device, which runs in the order given. Dropping a queue waits for it.
 ///
 /// A call may return before its work has run, and a failure of that work is then reported by a
-/// later call that waits. Work on different queues is not ordered. On the host, all work is done
+/// later call that waits. Work on different queues is not ordered, and a write may wait for the
+/// work before it. On the host, all work is done
 /// before the call returns.
 pub struct Queue {
     stream: Guard<Box<dyn Stream>>,
@@ -43,9 +45,7 @@ impl Queue {
             (bytes::size_of_array::<T>(start)?, size_of_val(data.as_slice()) as u64);
         let Some(to) = access.destination(to.memory(), offset, len)? else { return Ok(()) };
         // SAFETY: the destination was checked under this hold, so its release waits for the copy.
-        unsafe {
-            self.stream.submit(Command::Write { to: to.start(), from: Box::new(AsBytes(data)) })
-        }
+        unsafe { self.stream.submit(Command::Write { to, from: Box::new(AsBytes(data)) }) }
     }
 
     /// Sets every element of `to` to `value`.
@@ -58,9 +58,9 @@ impl Queue {
             return Ok(());
         };
         // SAFETY: the destination was checked under this hold, so its release waits for the fill.
-        unsafe {
-            self.stream.submit(Command::Fill { to, pattern: bytemuck::bytes_of(&value).to_vec() })
-        }
+        fill_commands(to, bytemuck::bytes_of(&value))
+            .into_iter()
+            .try_for_each(|command| unsafe { self.stream.submit(command) })
     }
 
     /// Copies all of `from` to the start of `to`.
@@ -76,9 +76,7 @@ impl Queue {
             return Ok(());
         };
         if to.overlaps(from) {
-            return Err(Error::invalid(format!(
-                "cannot copy {from} to {to}, which overlaps it; go through another buffer"
-            )));
+            return Err(Error::overlapping_copy(from, to));
         }
         // SAFETY: both ranges were checked under this hold, so their release waits for the copy.
         unsafe { self.stream.submit(Command::Copy { to: to.start(), from }) }
@@ -120,16 +118,10 @@ impl Queue {
         access.device().check_owns("queue", &self.device)?;
         self.device.check_owns("kernel", kernel.program().device())?;
         arguments.buffers.iter().try_for_each(|(_, memory)| access.check_usable(memory))?;
-        if grid.is_empty() {
-            return Err(Error::invalid(format!(
-                "cannot launch {grid}; every size must be at least 1"
-            )));
-        }
-        let (shared, limit) = (grid.shared_memory(), self.device.properties().max_shared_memory);
-        if shared > limit {
-            return Err(Error::invalid(format!(
-                "a team cannot have {shared} bytes of shared memory; ask for at most {limit}"
-            )));
+        let properties = self.device.properties();
+        properties.limits.check(grid)?;
+        if let (Some(environment), Some(_)) = (kernel.environment(), properties.gpu) {
+            environment.check(grid)?;
         }
         let count = arguments.values.len();
         if count > MAX_ARGS {
@@ -138,7 +130,7 @@ impl Queue {
             )));
         }
         let call = KernelCall {
-            kernel: kernel.handle,
+            kernel: kernel.handle.clone(),
             convention: kernel.convention(),
             grid,
             args: arguments.values.clone(),
@@ -184,6 +176,29 @@ impl Prepared<'_> {
         // SAFETY: as in `submit`.
         unsafe { self.stream.run_timed(self.call) }
     }
+}
+
+/// Drivers repeat aligned patterns of 1, 2 or 4 bytes. Any other is written once and then doubled.
+fn fill_commands(to: AddrRange, value: &[u8]) -> Vec<Command> {
+    let repeats = |&len: &usize| {
+        to.start().get().is_multiple_of(len as u64)
+            && value.chunks(len).all(|part| value.get(..len) == Some(part))
+    };
+    if let Some(len) = [1, 2, 4].into_iter().find(repeats) {
+        return vec![Command::Fill { to, pattern: value[..len].to_vec() }];
+    }
+    let first = to
+        .slice(0, value.len() as u64)
+        .map(|to| Command::Write { to, from: Box::new(value.to_vec()) });
+    let filled = iter::successors(Some(value.len() as u64), |filled| filled.checked_mul(2))
+        .take_while(|&filled| filled < to.len());
+    let copies = filled.filter_map(|filled| {
+        Some(Command::Copy {
+            to: to.start().checked_add(filled)?,
+            from: to.slice(0, filled.min(to.len() - filled))?,
+        })
+    });
+    first.into_iter().chain(copies).collect()
 }
 
 struct AsBytes<T>(Vec<T>);

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod location;
+mod openmp;
 mod placement;
 mod recorder;
 mod relocation;

@@ -103,8 +103,13 @@ impl Placement {
 }
 
 /// Keeps a launch's addresses free in this process, until [`Placement::new`] takes them over.
-pub(super) fn reserve(launch: &Launch) -> Result<Vec<Reservation>> {
-    spans(launch, pages::size())?.into_iter().map(Reservation::new).collect()
+pub(super) fn reserve(launch: &Launch, is_for_gpu: bool) -> Result<Vec<Reservation>> {
+    /// The granularity cannot be asked before the driver is loaded. This is NVIDIA's, and AMD's is less.
+    const GPU_GRANULARITY: u64 = 2 << 20;
+    spans(launch, if is_for_gpu { GPU_GRANULARITY } else { pages::size() })?
+        .into_iter()
+        .map(Reservation::new)
+        .collect()
 }
 
 /// Regions are unaligned and may share a page, so they are mapped in merged spans.

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
+use super::openmp;
 use super::placement::Placement;
 use super::targets::Targets;
 use crate::backend::host::pages::Reservation;
 use crate::bytes::{self, for_each_window};
 use crate::device::{Arguments, Memory};
 use crate::{
-    Convention, Device, Error, Geometry, Grid, ImageKind, Kernel, Launch, Location, Program, Queue,
-    Result, Value, Verification,
+    Device, Error, Geometry, ImageKind, Kernel, Launch, Location, Program, Queue, Result, Value,
+    Verification,
 };
 
 /// A recorded launch with memory at its addresses, in this process.
@@ -118,7 +119,8 @@ impl Replay {
         // A complete launch has at least one image.
         let kernel = programs[0].kernel_with(self.launch.kernel(), self.launch.convention())?;
         let targets = Targets::new(&self.launch, &self.placement, &programs)?;
-        self.launch.notes.extend_from_slice(&targets.notes);
+        let notes = openmp::restore_environment(&self.launch, &programs[0])?;
+        self.launch.notes.extend(targets.notes.iter().cloned().chain(notes));
         self.loaded = Some(Loaded { kernel, programs, targets });
         Ok(())
     }
@@ -160,8 +162,8 @@ impl Replay {
     /// If memory has not been restored since the last run, or the launch fails.
     pub unsafe fn run(&mut self) -> Result<Duration> {
         self.require(&[Stage::Input], "call `restore` before each `run`")?;
-        let grid = self.grid(self.geometry)?;
         let Loaded { kernel, targets, .. } = self.loaded()?;
+        let grid = openmp::grid(&self.device, &self.launch, kernel, self.geometry)?;
         let mut arguments = Arguments::of(&self.launch.args);
         let mut moved_words = 0;
         for arg in &mut arguments.values {
@@ -171,6 +173,13 @@ impl Replay {
                 *arg = Value::from_bits(arg.value_type(), moved);
             }
         }
+        let _scratch = openmp::add_hidden_arg(
+            &self.device,
+            &self.launch,
+            kernel,
+            grid,
+            &mut arguments.values,
+        )?;
         let outcome = {
             let access = self.device.shared()?;
             let prepared = self.queue.prepare(&access, kernel, grid, &arguments)?;
@@ -264,10 +273,10 @@ impl Replay {
     /// Replaces the geometry for all later runs.
     ///
     /// # Errors
-    /// If that would have no effect, as for an OpenMP kernel on the host.
+    /// If the image is not loaded yet, or the change would have no effect, as for an OpenMP kernel on the host.
     pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
         let geometry = geometry.into();
-        self.grid(geometry)?;
+        openmp::grid(&self.device, &self.launch, &self.loaded()?.kernel, geometry)?;
         self.geometry = geometry;
         Ok(())
     }
@@ -293,26 +302,6 @@ impl Replay {
 
     fn is_meant_for_device(&self, image: &[u8]) -> bool {
         [ImageKind::Unknown, self.device.properties().image_kind].contains(&ImageKind::of(image))
-    }
-
-    /// The grid that launches `geometry` on this device.
-    fn grid(&self, geometry: Geometry) -> Result<Grid> {
-        let starts_own_teams = self.launch.convention() == Convention::OpenMp
-            && self.device.properties().openmp_ignores_grid;
-        match geometry {
-            _ if starts_own_teams && geometry != self.launch.geometry() => {
-                Err(Error::invalid(format!(
-                    "on {}, an OpenMP kernel starts its own teams, so changing their number or size would have no effect; \
-                 keep the recorded geometry",
-                    self.device.name()
-                )))
-            }
-            _ if starts_own_teams => Ok(Grid::new(1, 1)),
-            Geometry::Grid(grid) => Ok(grid),
-            Geometry::Clauses { .. } => {
-                Err(self.device.unsupported("derive a grid from OpenMP clauses; set the grid"))
-            }
-        }
     }
 
     fn locate(&self, location: &Location, len: u64) -> Result<Memory> {

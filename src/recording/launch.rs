@@ -205,7 +205,7 @@ impl Launch {
     }
 
     /// The name of the device that the image calls for: the one with this `index` in its back end,
-    /// or else with the recorded index.
+    /// or else with the recorded index. A GPU's own driver is preferred to liboffload.
     ///
     /// # Errors
     /// If there is no image, or no kind of device runs it.
@@ -220,8 +220,14 @@ impl Launch {
             (ImageKind::X86_64 | ImageKind::Aarch64, Some(index)) => Err(Error::invalid(format!(
                 "the image is for the host, which is device 0 and has no device {index}"
             ))),
-            (ImageKind::Cuda, _) => Ok(format!("cuda:{}", index.unwrap_or(self.device_index))),
-            (ImageKind::AmdGpu, _) => Ok(format!("hip:{}", index.unwrap_or(self.device_index))),
+            (ImageKind::Cuda | ImageKind::AmdGpu, _) => {
+                let backend = match kind {
+                    ImageKind::Cuda if cfg!(feature = "cuda") => "cuda",
+                    ImageKind::AmdGpu if cfg!(feature = "hip") => "hip",
+                    _ => "offload",
+                };
+                Ok(format!("{backend}:{}", index.unwrap_or(self.device_index)))
+            }
             (ImageKind::Bitcode | ImageKind::Unknown, _) => Err(Error::bad_image(format!(
                 "it is {kind}, which no device runs; supply a compiled one with --image FILE or `Launch::set_image`"
             ))),

@@ -85,8 +85,8 @@ fn a_view_has_to_fit_and_be_aligned() {
 
 #[test]
 fn device_names_are_checked() {
-    assert_eq!(Device::all(), [Device::open("host").unwrap()]);
-    assert!(matches!(Device::open("cuda:0"), Err(Error::NoDevice { .. })));
+    assert_eq!(Device::all()[0], Device::open("host").unwrap());
+    assert!(matches!(Device::open("cuda:999"), Err(Error::NoDevice { .. })));
     for name in ["", "gpu", "cuda", "cuda:x", "host:0"] {
         assert_mentions(&Device::open(name).unwrap_err(), &["not a device name", "cuda:N"]);
     }

@@ -154,8 +154,8 @@ fn start(options: &Options, launch: &Launch) -> Result<IsolatedReplay, Failure> 
     let mut isolation = Isolation::new();
     if let Some(name) = &options.device {
         isolation = isolation.device(name);
-    } else if options.device_id.is_some() {
-        isolation = isolation.device(launch.device_name(options.device_id)?);
+    } else if let Some(index) = options.device_id {
+        isolation = isolation.device_index(index);
     }
     if !options.timeout.is_zero() {
         isolation = isolation.timeout(options.timeout);

@@ -36,6 +36,7 @@ impl Finished {
         let output = command.output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!stderr.contains("SIMULATOR VIOLATION"), "{stderr}");
         Self { status: output.status.code(), stdout, stderr }
     }
 

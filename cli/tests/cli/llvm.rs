@@ -100,9 +100,8 @@ fn what_a_generation_lacks_is_named_with_its_flag() {
 #[test]
 fn the_image_decides_the_device() {
     let fixture = Fixture::new(22, "empty");
-    replay(&fixture.directory, &["--args", "-1"]).fails(3, &["no device cuda:0"]);
-    replay(&fixture.directory, &["--args", "-1", "--device-id", "2"])
-        .fails(3, &["no device cuda:2"]);
+    replay(&fixture.directory, &["--args", "-1", "--device-id", "999"])
+        .fails(3, &["no device cuda:999", "image calls for it"]);
     replay(&fixture.directory, &["--args", "-1", "--device", "host"])
         .fails(2, &["_l4.image: it is CUDA code"]);
 }

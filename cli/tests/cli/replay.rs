@@ -213,7 +213,7 @@ fn bad_usage_is_status_2_and_an_absent_device_is_3() {
         (&["--image", "/no/such/image"], 2, "cannot read /no/such/image"),
         (&["--device", "gpu"], 2, "not a device name"),
         (&["--device-id", "1"], 2, "has no device 1"),
-        (&["--device", "cuda:0"], 3, "there is no device cuda:0"),
+        (&["--device", "cuda:999"], 3, "there is no device cuda:999"),
     ] {
         replay(&recorded.path, flags).fails(status, &[reason]);
     }

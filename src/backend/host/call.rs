@@ -23,7 +23,7 @@ struct Thread {
 /// # Safety
 /// The kernel is a loaded function that is sound to call with these arguments by its convention.
 pub(super) unsafe fn run(call: &KernelCall) -> Result<()> {
-    let code = CodePtr(ptr::with_exposed_provenance_mut(call.kernel.0));
+    let code = CodePtr(ptr::with_exposed_provenance_mut(*call.kernel.get()));
     // The target is little-endian, so the address of a slot is that of any narrower value in it.
     let slots: Vec<u64> = call.args.iter().map(|arg| arg.to_bits()).collect();
     let mut args: Vec<Arg<'_>> = slots.iter().map(Arg::new).collect();

@@ -16,10 +16,6 @@ use crate::addr::AddrRange;
 use crate::backend::{Symbols, Variable, VariableClass};
 use crate::{DeviceAddr, Error, ImageKind, Result};
 
-/// Parts of the names of variables that belong to a runtime. Restoring one of libomp's locks
-/// crashes it.
-const RUNTIME_NAMES: [&str; 2] = ["gomp_critical_user_", "offloading.entry"];
-
 /// How the C runtime's own variables start. They are of no interest by name.
 const START_UP_NAMES: [&str; 2] = ["completed.", "__dso_handle"];
 
@@ -238,8 +234,7 @@ impl Layout {
         if !self.is_writable(range) {
             return self.is_readable(range).then_some(VariableClass::ReadOnly);
         }
-        let is_process_local = RUNTIME_NAMES.iter().any(|part| name.contains(part));
-        Some(if is_process_local { VariableClass::ProcessLocal } else { VariableClass::State })
+        Some(VariableClass::of_writable(name))
     }
 }
 

@@ -52,7 +52,7 @@ impl Module for Library {
         // that are chosen by processor type.
         let function = unsafe { self.handle.get::<*mut c_void>(name) }
             .map_err(|error| Error::bad_image(describe(&error)))?;
-        Ok(KernelHandle(function.into_raw().expose_provenance()))
+        Ok(KernelHandle::new(function.into_raw().expose_provenance()))
     }
 
     unsafe fn unload(self: Box<Self>) -> Result<()> {

@@ -13,6 +13,7 @@ use std::{ptr, slice};
 use super::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
 use crate::addr::AddrRange;
 use crate::bytes::to_usize;
+use crate::limits::Limits;
 use crate::{DeviceAddr, ImageKind, Result, sync};
 use library::Library;
 
@@ -39,8 +40,8 @@ impl Host {
             image_kind: ImageKind::NATIVE,
             total_memory: system.totalram.saturating_mul(system.mem_unit.into()),
             va_granularity: Some(pages::size()),
-            max_shared_memory: MAX_SHARED_MEMORY,
-            openmp_ignores_grid: true,
+            limits: Limits::unbounded(MAX_SHARED_MEMORY),
+            gpu: None,
         };
         Self { properties }
     }
@@ -76,19 +77,21 @@ impl Backend for Host {
         Ok(())
     }
 
-    unsafe fn read(&self, from: DeviceAddr, to: &mut [u8]) -> Result<()> {
+    unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
         let _shared = sync::read(&MEMORY);
         // SAFETY: the source is live and, being mapped pages, initialised; the lock keeps writers
         // out; and no reference into device memory exists that `to` could be.
-        unsafe { ptr::copy_nonoverlapping(pages::pointer(from), to.as_mut_ptr(), to.len()) };
+        unsafe {
+            ptr::copy_nonoverlapping(pages::pointer(from.start()), to.as_mut_ptr(), to.len());
+        };
         Ok(())
     }
 
-    unsafe fn write(&self, to: DeviceAddr, from: &[u8]) -> Result<()> {
+    unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
         let _exclusive = sync::write(&MEMORY);
         // SAFETY: the destination is live and writable; the lock keeps others out; and no reference
         // into device memory exists that `from` could be.
-        unsafe { ptr::copy_nonoverlapping(from.as_ptr(), pages::pointer(to), from.len()) };
+        unsafe { ptr::copy_nonoverlapping(from.as_ptr(), pages::pointer(to.start()), from.len()) };
         Ok(())
     }
 
@@ -119,7 +122,9 @@ impl Stream for Immediate {
             Command::Write { to, from } => {
                 let from = (*from).as_ref();
                 // SAFETY: the destination is live, writable and locked, and the source is a box.
-                unsafe { ptr::copy_nonoverlapping(from.as_ptr(), pages::pointer(to), from.len()) };
+                unsafe {
+                    ptr::copy_nonoverlapping(from.as_ptr(), pages::pointer(to.start()), from.len());
+                };
             }
             Command::Fill { to, pattern } => {
                 // SAFETY: the range is live, writable and initialised, and the lock outlives the slice.

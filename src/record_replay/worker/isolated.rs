@@ -21,6 +21,7 @@ const MAX_STARTS: u32 = 8;
 #[must_use = "a builder does nothing until `replay` is called"]
 pub struct Isolation {
     device: Option<String>,
+    device_index: Option<u32>,
     program: Option<PathBuf>,
     timeout: Option<Duration>,
 }
@@ -35,6 +36,13 @@ impl Isolation {
     /// The name of the device that the worker opens.
     pub fn device(mut self, name: impl Into<String>) -> Self {
         self.device = Some(name.into());
+        self
+    }
+
+    /// Which device of the kind that the image calls for, if none is named. By default it is the
+    /// one with the recorded index.
+    pub fn device_index(mut self, index: u32) -> Self {
+        self.device_index = Some(index);
         self
     }
 
@@ -69,7 +77,10 @@ impl Isolation {
         let image = replacement.map(|image| image.content().to_vec()).transpose()?;
         let job = Job {
             origin: launch.origin.clone(),
-            device: self.device.clone().map_or_else(|| launch.device_name(None), Ok)?,
+            device: self
+                .device
+                .clone()
+                .map_or_else(|| launch.device_name(self.device_index), Ok)?,
             base: launch.regions().first().and_then(Region::addr),
             args: launch.args.clone(),
             replaces_image: image.is_some(),

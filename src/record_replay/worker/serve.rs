@@ -9,7 +9,7 @@ use super::channel::{Channel, Frame};
 use super::os;
 use super::protocol::{GREETING, Job, Request};
 use crate::record_replay::placement;
-use crate::{Device, Error, Replay, Result};
+use crate::{BackendKind, Device, Error, Replay, Result};
 
 pub(super) fn serve_and_exit() -> ! {
     match serve() {
@@ -54,7 +54,7 @@ fn start(job: &Job, image: Vec<u8>) -> Result<Replay> {
         launch.set_base(base)?;
     }
     // Before a driver is loaded, and as soon as the addresses are known.
-    let reservations = placement::reserve(&launch)?;
+    let reservations = placement::reserve(&launch, job.device != BackendKind::Host.to_string())?;
     launch.set_args(&job.args)?;
     if job.replaces_image {
         launch.set_image(image)?;

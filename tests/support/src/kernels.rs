@@ -9,6 +9,13 @@ pub const BASIC_SOURCE: &str = include_str!("../../kernels/basic.c");
 /// The source of `tests/kernels/state.c`.
 pub const STATE_SOURCE: &str = include_str!("../../kernels/state.c");
 
+/// The source of `tests/kernels/suite.c`.
+pub const SUITE_SOURCE: &str = include_str!("../../kernels/suite.c");
+/// The source of `tests/kernels/openmp.c`.
+pub const OPENMP_SOURCE: &str = include_str!("../../kernels/openmp.c");
+
+/// The host's image of `tests/kernels/suite.c`.
+pub static SUITE: LazyLock<Vec<u8>> = LazyLock::new(|| compile(SUITE_SOURCE, &["-Wl,-Bsymbolic"]));
 /// The image of `tests/kernels/basic.c`.
 pub static BASIC: LazyLock<Vec<u8>> = LazyLock::new(|| compile(BASIC_SOURCE, &[]));
 /// The image of `tests/kernels/state.c`.

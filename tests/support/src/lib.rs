@@ -5,6 +5,7 @@ pub mod files;
 pub mod kernels;
 pub mod llvm;
 pub mod session;
+pub mod simulated;
 
 use std::fs::OpenOptions;
 use std::io::Write;

@@ -1,0 +1,89 @@
+//! Machines without a library, a driver or a GPU.
+
+use std::fs;
+use std::process::Command;
+
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::kernels::compile;
+use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, has_liboffload};
+use serde_json::Value;
+
+use crate::command::{Finished, OFFLOAD_RR};
+
+/// Runs `devices`, which has to list the host alone, and returns why offload, cuda and hip are absent.
+fn reasons(configure: impl FnOnce(&mut Command) -> &mut Command) -> [Value; 3] {
+    let mut command = Command::new(OFFLOAD_RR);
+    configure(
+        command.arg("devices").env("CUDA_VISIBLE_DEVICES", "").env("ROCR_VISIBLE_DEVICES", ""),
+    );
+    assert_mentions(
+        &Finished::of(&mut command).exits(0).stdout,
+        &["\nhost ", "No offload device: ", "No cuda device: ", "No hip device: "],
+    );
+    let report = Finished::of(command.arg("--json")).exits(0).json().remove(0);
+    assert_eq!(report["devices"].as_array().unwrap().len(), 1);
+    [0, 1, 2].map(|index| report["absent"][index]["reason"].clone())
+}
+
+#[test]
+fn with_no_library_at_all_each_back_end_says_what_to_install() {
+    let [offload, cuda, hip] =
+        reasons(|command| command.env("OFFLOAD_RR_LIBOFFLOAD", "/no/such/libLLVMOffload.so"));
+    assert_mentions(&offload, &["cannot load liboffload", "liboffload-22"]);
+    assert_mentions(&cuda, &["driver"]);
+    assert_mentions(&hip, &[if cfg!(feature = "hip") { "install" } else { "feature `hip`" }]);
+}
+
+#[test]
+fn the_real_liboffload_without_a_driver_finds_no_gpu() {
+    if !has_liboffload() {
+        return offload_rr_test_support::skip(NO_LIBOFFLOAD);
+    }
+    assert_mentions(&reasons(|command| command)[0], &["liboffload found no GPU"]);
+}
+
+#[test]
+fn a_driver_that_lacks_a_function_names_it() {
+    let directory = tempfile::tempdir().unwrap();
+    for (library, function) in [("libcuda.so", "cuInit"), ("libamdhip64.so.7", "hipInit")] {
+        fs::write(
+            directory.path().join(library),
+            compile(&format!("int {function}(void) {{ return 0; }}"), &[]),
+        )
+        .unwrap();
+    }
+    let [_, cuda, hip] = reasons(|command| command.env("LD_LIBRARY_PATH", directory.path()));
+    assert_mentions(&cuda, &["lacks `cuGetErrorString`"]);
+    assert_mentions(
+        &hip,
+        &[if cfg!(feature = "hip") { "lacks `hipGetErrorString`" } else { "feature `hip`" }],
+    );
+}
+
+#[test]
+fn a_driver_without_a_gpu_says_so() {
+    for (rig, position) in [(Rig::Cuda, 1), (Rig::Hip, 2)] {
+        rig.run("devices 0", |_| {
+            assert_mentions(
+                &reasons(|command| command)[position],
+                &["Init failed: no device is detected (code 100)"],
+            );
+        });
+    }
+}
+
+#[test]
+fn a_gpu_is_listed_through_liboffload_and_through_its_driver() {
+    Rig::Offload.run("", |_| {
+        let listing = Finished::of(Command::new(OFFLOAD_RR).arg("devices")).exits(0).stdout;
+        assert_mentions(
+            &listing,
+            &[
+                "\noffload:0  4.0 GiB",
+                "Simulated GPU 0, through liboffload 22",
+                "\ncuda:0 ",
+                "yes, by 2.0 MiB",
+            ],
+        );
+    });
+}

@@ -1,0 +1,201 @@
+//! What every GPU back end has to do, and only a simulated driver can arrange.
+
+use offload_rr::{BackendKind, Device, DeviceAddr, Error, Grid};
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::kernels::SUITE;
+use offload_rr_test_support::simulated::{Rig, Simulator};
+
+use crate::command::replay;
+use crate::{first_launch, launch, load, record, recorder};
+
+#[track_caller]
+fn on_all(settings: &str, body: impl Fn(&Simulator)) {
+    for rig in Rig::ALL {
+        rig.run(settings, &body);
+    }
+}
+
+#[test]
+fn dropping_anything_waits_for_work_on_any_queue() {
+    on_all("", |simulator| {
+        let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
+        let (program, recorder) =
+            (load(&device, &simulator.suite()).unwrap(), recorder(&device, &directory).unwrap());
+        let (kernel, queue) = (program.kernel("increment").unwrap(), device.queue().unwrap());
+        let (mapping, allocated, cut) = (
+            device.va_map(None, 1).unwrap(),
+            device.alloc::<i32>(1).unwrap(),
+            recorder.alloc::<i32>(1).unwrap(),
+        );
+        let targets: [(DeviceAddr, Box<dyn Send>); 3] = [
+            (mapping.addr(), Box::new(mapping)),
+            (allocated.addr(), Box::new(allocated)),
+            (cut.addr(), Box::new(cut)),
+        ];
+        for (addr, guard) in targets {
+            simulator.ask("gate closed");
+            // SAFETY: the address is live now, which is all that a launch asks.
+            unsafe { queue.launch(&kernel, Grid::new(1, 1), (addr,)) }.unwrap();
+            simulator.assert_waits_for_the_gate(|| drop(guard));
+        }
+    });
+}
+
+#[test]
+fn a_thread_that_waits_on_a_queue_does_not_stall_anothers_copies() {
+    on_all("", |simulator| {
+        let device = simulator.device();
+        let (program, busy, free) = (
+            load(&device, &simulator.suite()).unwrap(),
+            device.queue().unwrap(),
+            device.queue().unwrap(),
+        );
+        let buffer = device.alloc::<u32>(1).unwrap();
+        simulator.ask("gate kernels-closed");
+        launch(&busy, &program, "count", Grid::new(1, 1), ()).unwrap();
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| busy.wait().unwrap());
+            for round in 0..200 {
+                free.write(&buffer, 0, vec![round]).unwrap();
+                free.wait().unwrap();
+            }
+            assert!(!waiting.is_finished());
+            simulator.ask("gate lazy");
+        });
+        assert_eq!(buffer.to_vec().unwrap(), [199]);
+    });
+}
+
+#[test]
+fn with_two_devices_each_launch_has_its_own_devices_arena_and_number() {
+    on_all("devices 2", |simulator| {
+        let devices = [0, 1].map(|index| Device::open(&simulator.rig.device_name(index)).unwrap());
+        let directories = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let recorders = [0, 1].map(|index| recorder(&devices[index], &directories[index]).unwrap());
+        let programs = [0, 1].map(|index| load(&devices[index], &simulator.suite()).unwrap());
+        let buffers = [0, 1].map(|index| recorders[index].upload(&[1_i32]).unwrap());
+        assert_mentions(
+            &record(&recorders[0], &programs[0], "increment", (&buffers[1],)).unwrap_err(),
+            &[":1 cannot be used on"],
+        );
+
+        for (index, number) in [(0, 0), (1, 1)] {
+            // The simulator opens only the launching device's memory to a kernel.
+            record(&recorders[index], &programs[index], "increment", (&buffers[index],)).unwrap();
+            assert_mentions(&simulator.ask("launches")[0], &[&format!("increment on {index}:")]);
+            let launch = first_launch(&directories[index]);
+            assert_eq!(
+                (launch.device_index(), launch.regions()[0].addr()),
+                (number, Some(buffers[index].addr()))
+            );
+            assert!(launch.device_name(None).unwrap().ends_with(&format!(":{index}")));
+            replay(&directories[index], &["--verify"]).exits(0);
+        }
+        assert_mentions(
+            &Device::open(&simulator.rig.device_name(2)).unwrap_err(),
+            &[":2: ", "reports 2"],
+        );
+    });
+}
+
+#[test]
+fn an_ignored_hint_is_reported_and_released() {
+    on_all("ignore-hints", |simulator| {
+        let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
+        let wanted = DeviceAddr::new(0x3000_0000_0000);
+        assert_ne!(device.va_map(Some(wanted), 1).unwrap().addr(), wanted);
+        assert!(matches!(device.va_map_exact(wanted, 1), Err(Error::AddressTaken { .. })));
+
+        let recorder = recorder(&device, &directory).unwrap();
+        record(
+            &recorder,
+            &load(&device, &simulator.suite()).unwrap(),
+            "increment",
+            (recorder.alloc::<i32>(1).unwrap(),),
+        )
+        .unwrap();
+        replay(&directory, &["--device", device.name()]).fails(3, &["8 fresh processes"]);
+    });
+}
+
+#[test]
+fn is_va_supported_tells_the_truth_where_the_driver_cannot_map() {
+    for (rig, settings) in [
+        (Rig::Cuda, "no-virtual-memory"),
+        (Rig::Offload, "no-virtual-memory"),
+        (Rig::Hip, "no-virtual-memory"),
+        (Rig::Hip, "hip-version 60000000"),
+    ] {
+        rig.run(settings, |simulator| {
+            let device = simulator.device();
+            assert!(!device.is_va_supported());
+            assert!(matches!(device.va_map(None, 1), Err(Error::Unsupported { .. })));
+            assert_eq!(device.upload(&[1_u8]).unwrap().to_vec().unwrap(), [1]);
+        });
+    }
+}
+
+#[test]
+fn liboffload_maps_by_itself_if_it_can_and_else_through_the_driver_with_the_same_uuid() {
+    for (rig, asks_for_uuids) in [(Rig::Offload, true), (Rig::Patched, false)] {
+        rig.run("devices 3", |simulator| {
+            let second = offload_rr::ol::Runtime::load().unwrap().devices().remove(1);
+            simulator.ask("calls");
+            let device = Device::try_from(second).unwrap();
+            assert_eq!(
+                (device.name(), simulator.ask("calls").contains(&"cuDeviceGetUuid".to_owned())),
+                ("offload:1", asks_for_uuids)
+            );
+            // Memory of another device would be a violation here.
+            let mapping = device.va_map(None, 1).unwrap();
+            assert_eq!(mapping.buffer::<u8>(0, 1).unwrap().to_vec().unwrap(), [0]);
+            assert_eq!(BackendKind::Offload.devices().unwrap()[1], device);
+        });
+    }
+}
+
+#[test]
+fn the_devices_and_the_kernels_limits_are_checked() {
+    for rig in [Rig::Cuda, Rig::Hip] {
+        rig.run("", |simulator| {
+            let device = simulator.device();
+            let (program, queue) =
+                (load(&device, &simulator.suite()).unwrap(), device.queue().unwrap());
+            let count = |grid| launch(&queue, &program, "count", grid, ());
+            assert_mentions(&count(Grid::new(1, 1025)).unwrap_err(), &["at most 1024 threads"]);
+            assert_mentions(
+                &count(Grid::new(1, 769)).unwrap_err(),
+                &["this kernel can have at most 768"],
+            );
+            let large_shared_memory = count(Grid::new(1, 1).with_shared_memory(64 << 10));
+            if rig == Rig::Hip {
+                assert_mentions(&large_shared_memory.unwrap_err(), &["49152 bytes"]);
+                assert_mentions(&count(Grid::new(1 << 24, 256)).unwrap_err(), &["2^32"]);
+            } else {
+                large_shared_memory.unwrap();
+            }
+            assert_mentions(
+                &load(&device, &SUITE).unwrap_err(),
+                &["this device runs", if rig == Rig::Hip { "hipcc" } else { "nvcc -cubin" }],
+            );
+        });
+    }
+}
+
+#[test]
+fn a_kernels_time_comes_from_events() {
+    for (rig, call) in [(Rig::Cuda, "cuEventElapsedTime"), (Rig::Hip, "hipEventElapsedTime")] {
+        rig.run("", |simulator| {
+            let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
+            record(
+                &recorder(&device, &directory).unwrap(),
+                &load(&device, &simulator.suite()).unwrap(),
+                "count",
+                (),
+            )
+            .unwrap();
+            assert!(simulator.ask("calls").contains(&call.to_owned()));
+            assert!(!first_launch(&directory).time().unwrap().is_zero());
+        });
+    }
+}

@@ -1,0 +1,202 @@
+//! A device of liboffload's.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::{
+    Backend, Command, GpuProperties, KernelCall, KernelHandle, Module, Properties, Stream, Symbols,
+    gpu_symbols,
+};
+use crate::addr::AddrRange;
+use crate::bytes::HostBytes;
+use crate::image::GpuImage;
+use crate::ol::{self, MemoryKind, PlatformBackend};
+use crate::{DeviceAddr, Error, ImageKind, Result, sync};
+
+pub(crate) struct Offload {
+    /// For work that waits for no other.
+    own_queue: ol::Queue,
+    /// The same GPU through its vendor's driver, which maps addresses if liboffload cannot.
+    mapper: Option<Box<dyn Backend>>,
+    device: ol::Device,
+    properties: Properties,
+}
+
+impl Offload {
+    pub(crate) fn new(device: ol::Device) -> Result<Self> {
+        let (info, name) = (device.info(), device.name());
+        let (image_kind, warp_size) = match (device.backend(), device.warp_size()) {
+            (PlatformBackend::Cuda, Some(warp_size)) => (ImageKind::Cuda, warp_size),
+            (PlatformBackend::AmdGpu, Some(warp_size)) => (ImageKind::AmdGpu, warp_size),
+            _ => return Err(Error::Unsupported { device: name, what: "record or replay, as it is neither NVIDIA's nor AMD's; use it through `offload_rr::ol`".to_owned() }),
+        };
+        let own_granularity = device.va_granularity()?;
+        let mapper = if own_granularity.is_some() {
+            None
+        } else {
+            super::find_by_uid(image_kind, &info.uid()?)?
+        };
+        let peers = device
+            .runtime()
+            .devices()
+            .iter()
+            .filter(|other| other.backend() == device.backend())
+            .count();
+        // liboffload tells neither the clock rate nor the occupancy, so without the driver they are guessed.
+        let from_driver =
+            mapper.as_ref().and_then(|mapper| mapper.properties().gpu).unwrap_or(GpuProperties {
+                warp_size,
+                device_count: 1,
+                clock_hz: if image_kind == ImageKind::Cuda { 1_000_000_000 } else { 100_000_000 },
+                resident_warps: u64::from(info.compute_units()?) * u64::from(2048 / warp_size),
+                runs_constructors: true,
+            });
+        let properties = Properties {
+            name,
+            description: format!(
+                "{}, through liboffload {}",
+                info.product_name()?,
+                device.runtime().abi()
+            ),
+            index: device.index().try_into().unwrap_or(u32::MAX),
+            image_kind,
+            total_memory: info.global_memory_size()?,
+            va_granularity: own_granularity
+                .or_else(|| mapper.as_ref()?.properties().va_granularity),
+            limits: device.limits(),
+            gpu: Some(GpuProperties {
+                warp_size,
+                device_count: peers.try_into().unwrap_or(u32::MAX),
+                runs_constructors: true,
+                ..from_driver
+            }),
+        };
+        Ok(Self { own_queue: device.queue()?, mapper, device, properties })
+    }
+}
+
+impl Backend for Offload {
+    fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    fn allocate(&self, len: u64) -> Result<AddrRange> {
+        self.device.allocate(MemoryKind::Device, len)
+    }
+
+    unsafe fn free(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.device.free(range) }
+    }
+
+    fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
+        self.mapper
+            .as_ref()
+            .map_or_else(|| self.device.map(hint, len), |mapper| mapper.va_map(hint, len))
+    }
+
+    unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the contract is the same, and the range goes back to where it came from.
+        unsafe {
+            self.mapper
+                .as_ref()
+                .map_or_else(|| self.device.unmap(range), |mapper| mapper.va_unmap(range))
+        }
+    }
+
+    unsafe fn zero(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the range is live, and a release waits for every queue.
+        unsafe { self.own_queue.fill_range(range, &[0]) }?;
+        self.own_queue.wait_for_work()
+    }
+
+    unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.device.read_range(from, to) }
+    }
+
+    unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.device.write_range(to, from) }
+    }
+
+    unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
+        let parsed = GpuImage::parse_for(self.properties.image_kind, image)?;
+        // SAFETY: the caller vouches for the image.
+        let program = unsafe { self.device.load(image) }?;
+        let symbols = gpu_symbols::list(&parsed, |name| program.global_range(name))?;
+        Ok((Box::new(program), symbols))
+    }
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(OffloadStream { last_write: Mutex::new(None), queue: self.device.queue()? }))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.device.drain()
+    }
+}
+
+impl Module for ol::Program {
+    fn kernel(&self, name: &str) -> Result<KernelHandle> {
+        Self::kernel(self, name).map(KernelHandle::new)
+    }
+
+    unsafe fn unload(self: Box<Self>) -> Result<()> {
+        Self::unload(*self)
+    }
+}
+
+struct OffloadStream {
+    /// A transfer waits for those before it, so only the last can be unfinished.
+    last_write: Mutex<Option<ol::Transfer<HostBytes>>>,
+    queue: ol::Queue,
+}
+
+impl OffloadStream {
+    fn finish_write(last_write: &mut Option<ol::Transfer<HostBytes>>) -> Result<()> {
+        last_write.take().map_or(Ok(()), |transfer| transfer.wait().map(drop))
+    }
+}
+
+impl Stream for OffloadStream {
+    unsafe fn submit(&self, command: Command) -> Result<()> {
+        // SAFETY: for each command, the contract is the same.
+        unsafe {
+            match command {
+                Command::Write { to, from } => {
+                    let mut last_write = sync::lock(&self.last_write);
+                    Self::finish_write(&mut last_write)?;
+                    *last_write = Some(self.queue.start_write_range(to, from)?);
+                    Ok(())
+                }
+                Command::Fill { to, pattern } => self.queue.fill_range(to, &pattern),
+                Command::Copy { to, from } => self.queue.copy_range(self.queue.device(), to, from),
+                Command::Launch(call) => {
+                    self.queue.launch_packed(call.kernel.get(), call.grid, &call.packed_args())
+                }
+            }
+        }
+    }
+
+    /// LLVM 22's events have no times, so this is the host's clock around the launch.
+    unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
+        self.wait()?;
+        let start = Instant::now();
+        // SAFETY: the contract is the same.
+        unsafe { self.submit(Command::Launch(call)) }?;
+        // liboffload has one code for most failures, but nothing else was running on this queue.
+        self.queue.wait_for_work().map_err(Error::blame_kernel)?;
+        Ok(start.elapsed())
+    }
+
+    fn wait(&self) -> Result<()> {
+        Self::finish_write(&mut sync::lock(&self.last_write))?;
+        self.queue.wait_for_work()
+    }
+
+    fn destroy(self: Box<Self>) -> Result<()> {
+        let written = Self::finish_write(&mut sync::into_inner(self.last_write));
+        written.and(self.queue.destroy())
+    }
+}

@@ -1,0 +1,35 @@
+//! A kernel's arguments as bytes.
+
+use bytemuck::Pod;
+
+/// The arguments of a launch, laid out as the fields of a C structure are.
+///
+/// ```
+/// use offload_rr::DevicePtr;
+/// use offload_rr::ol::Args;
+///
+/// let args = Args::new().with(2.0_f32).with(DevicePtr::<f32>::null());
+/// assert_eq!(args.as_bytes().len(), 16);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Args(Vec<u8>);
+
+impl Args {
+    /// No arguments.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends a number, a pointer or a `#[repr(C)]` structure. An OpenMP kernel takes every
+    /// argument as 8 bytes, its hidden one included.
+    pub fn with<T: Pod>(mut self, value: T) -> Self {
+        crate::bytes::append_aligned(&mut self.0, bytemuck::bytes_of(&value), align_of::<T>());
+        self
+    }
+
+    /// The bytes that the driver gets.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}

@@ -1,0 +1,227 @@
+//! The three kinds of memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use offload_rr_sys as sys;
+
+use super::call::{Handle, Locked, address, has_code, ol, pointer, query};
+use super::{Device, Program, Runtime};
+use crate::addr::AddrRange;
+use crate::bytes::{self, to_usize};
+use crate::guard::{Guard, Resource};
+use crate::{DeviceAddr, DevicePtr, Error, Result};
+
+/// Where an allocation lives. Kernels can reach all three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// In the device's own memory.
+    Device,
+    /// In pinned memory of the host.
+    Host,
+    /// Wherever it was last used: the driver moves it.
+    Managed,
+}
+
+impl MemoryKind {
+    const ALL: [Self; 3] = [Self::Device, Self::Host, Self::Managed];
+
+    fn raw(self) -> sys::ol_alloc_type_t {
+        match self {
+            Self::Device => sys::OL_ALLOC_TYPE_DEVICE,
+            Self::Host => sys::OL_ALLOC_TYPE_HOST,
+            Self::Managed => sys::OL_ALLOC_TYPE_MANAGED,
+        }
+    }
+}
+
+impl Device {
+    /// Allocates `len` elements, all zero. It first waits for the device, as the driver might.
+    ///
+    /// # Errors
+    /// If `len` is 0, or there is no room.
+    #[doc(alias = "olMemAlloc")]
+    pub fn alloc<T: Pod>(&self, kind: MemoryKind, len: usize) -> Result<Buffer<T>> {
+        let range = self.allocate(kind, bytes::size_of_array::<T>(len)?)?;
+        Buffer::zeroed(Owned { device: self.clone(), range, release: Self::free })
+    }
+
+    pub(crate) fn allocate(&self, kind: MemoryKind, len: u64) -> Result<AddrRange> {
+        if len == 0 {
+            return Err(Error::zero_size());
+        }
+        // The plugins take the size as a signed number.
+        if i64::try_from(len).is_err() {
+            return Err(Error::OutOfMemory {
+                device: self.name(),
+                requested: len,
+                total: self.info().global_memory_size()?,
+            });
+        }
+        let allocate = |locked: &Locked<'_>| {
+            // SAFETY: the device is a real one, and the kind a known one.
+            Handle::create(|out| unsafe {
+                ol!(locked, olMemAlloc(self.state().handle.0, kind.raw(), to_usize(len), out))
+            })
+        };
+        AddrRange::granted("olMemAlloc", address(self.when_idle(allocate)?.0), len)
+    }
+
+    /// # Safety
+    /// `range` came from [`allocate`](Self::allocate), and no later work uses it.
+    pub(crate) unsafe fn free(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the caller gives up the allocation, and earlier work has ended.
+        self.release_when_idle(|locked| unsafe { ol!(locked, olMemFree(pointer(range.start()))) })
+    }
+}
+
+/// An array of `T` that a device can reach: an allocation, a mapping or a global.
+///
+/// A [`Queue`](super::Queue) reads and writes it. There is no slice view of any kind of memory,
+/// since kernels change it behind Rust's back. Dropping it waits for the device.
+#[must_use = "dropping a buffer frees it"]
+pub struct Buffer<T> {
+    pub(super) range: AddrRange,
+    owner: Owner,
+    elements: PhantomData<fn() -> T>,
+}
+
+enum Owner {
+    Memory(Guard<Owned>),
+    Program(Program),
+}
+
+/// Memory, with the function that releases what it came from.
+pub(super) struct Owned {
+    pub(super) device: Device,
+    pub(super) range: AddrRange,
+    pub(super) release: unsafe fn(&Device, AddrRange) -> Result<()>,
+}
+
+impl Resource for Owned {
+    const NAME: &str = "liboffload's memory";
+
+    fn release(self) -> Result<()> {
+        // SAFETY: its one buffer is gone, so no later work can name it.
+        unsafe { (self.release)(&self.device, self.range) }
+    }
+}
+
+impl<T: Pod> Buffer<T> {
+    pub(super) fn zeroed(memory: Owned) -> Result<Self> {
+        let (whole, memory) = (memory.range, Guard::new(memory));
+        let queue = memory.device.queue()?;
+        // SAFETY: the memory is live, and its release waits for the fill.
+        unsafe { queue.fill_range(whole, &[0]) }?;
+        queue.wait_for_work()?;
+        let elements =
+            whole.slice(0, whole.len() - whole.len() % size_of::<T>() as u64).unwrap_or(whole);
+        Ok(Self::new(elements, Owner::Memory(memory)))
+    }
+
+    pub(super) fn global(program: &Program, range: AddrRange) -> Self {
+        Self::new(range, Owner::Program(program.clone()))
+    }
+
+    fn new(range: AddrRange, owner: Owner) -> Self {
+        const { bytes::assert_is_element::<T>() };
+        Self { range, owner, elements: PhantomData }
+    }
+
+    /// The number of elements.
+    #[expect(clippy::len_without_is_empty, reason = "liboffload has no empty allocations")]
+    pub fn len(&self) -> usize {
+        to_usize(self.range.len()) / size_of::<T>()
+    }
+
+    /// The address of the first element.
+    pub fn addr(&self) -> DeviceAddr {
+        self.range.start()
+    }
+
+    /// A pointer to the first element, to pass to a kernel or to store.
+    pub fn ptr(&self) -> DevicePtr<T> {
+        DevicePtr::new(self.addr())
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        match &self.owner {
+            Owner::Memory(memory) => &memory.device,
+            Owner::Program(program) => program.device(),
+        }
+    }
+
+    /// Does what dropping does, and reports a failure.
+    ///
+    /// # Errors
+    /// If waiting for the device or releasing fails. The memory is then leaked rather than reused.
+    #[doc(alias = "olMemFree", alias = "olMemVAUnmap")]
+    pub fn free(self) -> Result<()> {
+        match self.owner {
+            Owner::Memory(memory) => memory.release(),
+            Owner::Program(program) => program.unload(),
+        }
+    }
+
+    /// The addresses of `len` elements from index `start` on. liboffload checks no bounds.
+    pub(super) fn elements(&self, start: usize, len: usize) -> Result<AddrRange> {
+        self.range.try_slice(bytes::size_of_array::<T>(start)?, bytes::size_of_array::<T>(len)?)
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer<{}>({})", std::any::type_name::<T>(), self.range)
+    }
+}
+
+/// What liboffload knows about one of its allocations.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AllocationInfo {
+    /// The device that it was made for.
+    pub device: Device,
+    /// The address of its first byte.
+    pub base: DeviceAddr,
+    /// Its size in bytes.
+    pub size: u64,
+    /// Its kind.
+    pub kind: MemoryKind,
+}
+
+impl Runtime {
+    /// The allocation that contains `addr`, if there is one. Mappings and globals are none.
+    ///
+    /// # Errors
+    /// If a query fails for another reason.
+    #[doc(alias = "olGetMemInfo", alias = "olGetMemInfoSize")]
+    pub fn allocation_at(&self, addr: DeviceAddr) -> Result<Option<AllocationInfo>> {
+        if addr.get() == 0 {
+            return Ok(None);
+        }
+        let devices = self.devices();
+        let locked = self.lock()?;
+        // SAFETY: the address is only looked up.
+        let ask =
+            |query| unsafe { query!(locked, olGetMemInfoSize, olGetMemInfo(pointer(addr), query)) };
+        let device = match ask(sys::OL_MEM_INFO_DEVICE) {
+            Err(error) if has_code(&error, sys::OL_ERRC_NOT_FOUND) => return Ok(None),
+            answer => Handle::from_answer(answer?.value()?),
+        };
+        let (base, size, kind) = (
+            ask(sys::OL_MEM_INFO_BASE)?.value()?,
+            ask(sys::OL_MEM_INFO_SIZE)?.value()?,
+            ask(sys::OL_MEM_INFO_TYPE)?.value::<u32>()?,
+        );
+        let device = devices.into_iter().find(|candidate| candidate.state().handle == device);
+        // liboffload treats a kind that it does not know as managed.
+        let kind = MemoryKind::ALL
+            .into_iter()
+            .find(|known| known.raw().0 == kind)
+            .unwrap_or(MemoryKind::Managed);
+        Ok(device.map(|device| AllocationInfo { device, base: DeviceAddr::new(base), size, kind }))
+    }
+}

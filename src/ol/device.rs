@@ -1,0 +1,214 @@
+//! A device, and waiting for all of its queues.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, RwLock};
+use std::{env, fmt, mem};
+
+use offload_rr_sys::{ol_device_impl_t, ol_queue_impl_t};
+
+use super::call::{Handle, Locked, poll};
+use super::cuda_context::CudaContext;
+use super::queue::sync_if_empty;
+use super::{DeviceInfo, PlatformBackend, Runtime};
+use crate::guard::{self, PutOff};
+use crate::limits::Limits;
+use crate::{DeviceAddr, Error, Result, sync};
+
+/// A device that can run kernels. Clones refer to the same one.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Device {
+    runtime: Runtime,
+    index: usize,
+}
+
+/// What all users of a device share.
+pub(super) struct DeviceState {
+    pub(super) handle: Handle<ol_device_impl_t>,
+    pub(super) backend: PlatformBackend,
+    limits: Limits,
+    warp_size: Option<u32>,
+    cuda_context: Option<CudaContext>,
+    /// Held shared to submit work, and exclusively to drain, so that draining comes to an end.
+    pub(super) admission: RwLock<()>,
+    /// The queues that may have work. It changes under the call lock only.
+    pub(super) queues: Mutex<Vec<Handle<ol_queue_impl_t>>>,
+    /// Where `olMemVAMap` has mapped.
+    pub(super) mapped: Mutex<HashSet<DeviceAddr>>,
+    /// What host callbacks have dropped.
+    pub(super) put_off: Mutex<PutOff>,
+}
+
+impl DeviceState {
+    pub(super) fn new(runtime: &Runtime, info: &DeviceInfo) -> Result<Self> {
+        let backend = info.platform()?.backend()?;
+        let mut limits = Limits::unbounded(u32::MAX);
+        let mut warp_size = None;
+        // Other plugins may not answer these, and are left to check launches themselves.
+        if matches!(backend, PlatformBackend::Cuda | PlatformBackend::AmdGpu) {
+            limits = Limits {
+                team_size: info.max_work_group_size()?,
+                threads: info.max_work_group_size_per_dimension()?,
+                teams: info.max_work_size_per_dimension()?,
+                counts_threads_in_32_bits: backend == PlatformBackend::AmdGpu,
+                shared_memory: info.work_group_local_memory_size()?.try_into().unwrap_or(u32::MAX),
+            };
+            // There is no query. AMD's GPUs went from 64 lanes to 32 with `gfx1010`.
+            let is_wide = backend == PlatformBackend::AmdGpu && !info.name()?.starts_with("gfx1");
+            warp_size = Some(if is_wide { 64 } else { 32 });
+        }
+        let cuda_context = (backend == PlatformBackend::Cuda)
+            // SAFETY: the device is the CUDA plugin's, and the runtime keeps it live.
+            .then(|| unsafe { CudaContext::of(&runtime.lock()?, info.handle) })
+            .transpose()?;
+        Ok(Self {
+            handle: info.handle,
+            backend,
+            limits,
+            warp_size,
+            cuda_context,
+            admission: RwLock::default(),
+            queues: Mutex::default(),
+            mapped: Mutex::default(),
+            put_off: Mutex::default(),
+        })
+    }
+
+    pub(super) fn has_queues(&self) -> bool {
+        !sync::lock(&self.queues).is_empty()
+    }
+}
+
+impl Device {
+    pub(super) fn new(runtime: Runtime, index: usize) -> Self {
+        Self { runtime, index }
+    }
+
+    /// The device's place in [`Runtime::devices`], and the N of the name `offload:N`.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The library that it belongs to.
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    /// The device's queries.
+    pub fn info(&self) -> DeviceInfo {
+        DeviceInfo::new(self.runtime.clone(), self.state().handle)
+    }
+
+    /// Waits for the work on all of the device's queues. Meanwhile, no thread can add any.
+    ///
+    /// # Errors
+    /// Whatever that work failed with.
+    pub fn synchronize(&self) -> Result<()> {
+        let drained = self.drain();
+        self.release_put_off();
+        drained
+    }
+
+    /// [`synchronize`](Self::synchronize) for callers that hold locks, so it releases nothing.
+    pub(crate) fn drain(&self) -> Result<()> {
+        self.when_idle(|_| Ok(()))
+    }
+
+    /// The right to make calls that need this device to be the thread's current one.
+    pub(super) fn enter(&self) -> Result<Locked<'_>> {
+        let locked = self.runtime.lock()?;
+        self.state().cuda_context.as_ref().map_or(Ok(()), CudaContext::make_current)?;
+        Ok(locked)
+    }
+
+    /// Makes a call that would block if the device had work, once it has none.
+    pub(super) fn when_idle<T>(&self, call: impl FnOnce(&Locked<'_>) -> Result<T>) -> Result<T> {
+        guard::check_outside_callback()?;
+        let _no_new_work = sync::write(&self.state().admission);
+        let locked = poll(|| {
+            let locked = self.enter()?;
+            let mut is_idle = true;
+            for &queue in sync::lock(&self.state().queues).iter() {
+                // SAFETY: a queue leaves the list before it is destroyed, under the same lock.
+                is_idle &= unsafe { sync_if_empty(&locked, queue) }?;
+            }
+            Ok(is_idle.then_some(locked))
+        })?;
+        call(&locked)
+    }
+
+    /// Waits for all work, then makes the call that releases something. A driver reports a failure
+    /// of earlier work once, so a second wait can still show that all work has ended.
+    pub(super) fn release_when_idle(
+        &self,
+        release: impl FnOnce(&Locked<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut release = Some(release);
+        let mut attempt =
+            || self.when_idle(|locked| release.take().map_or(Ok(()), |release| release(locked)));
+        attempt().inspect_err(|_| drop(attempt()))
+    }
+
+    pub(super) fn release_put_off(&self) {
+        let put_off = mem::take(&mut *sync::lock(&self.state().put_off));
+        drop(put_off);
+    }
+
+    pub(super) fn state(&self) -> &DeviceState {
+        &self.runtime.device_states()[self.index]
+    }
+
+    /// A number that no other device has while this one exists.
+    pub(crate) fn identity(&self) -> usize {
+        std::ptr::from_ref(self.state()).addr()
+    }
+
+    pub(crate) fn name(&self) -> String {
+        format!("offload:{}", self.index)
+    }
+
+    pub(crate) fn backend(&self) -> PlatformBackend {
+        self.state().backend
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.state().limits
+    }
+
+    /// The limits to which liboffload would cut an OpenMP kernel's launch without a word.
+    pub(super) fn openmp_limits(&self) -> Limits {
+        let cap = |name| {
+            env::var(name)
+                .ok()
+                .and_then(|cap| cap.trim().parse().ok())
+                .filter(|&cap| cap > 0)
+                .unwrap_or(u32::MAX)
+        };
+        let mut limits = self.limits();
+        limits.teams.x = limits.teams.x.min(cap("OMP_NUM_TEAMS"));
+        limits.threads.x = limits.threads.x.min(cap("OMP_TEAMS_THREAD_LIMIT"));
+        limits
+    }
+
+    pub(crate) fn warp_size(&self) -> Option<u32> {
+        self.state().warp_size
+    }
+
+    /// Refuses a `what` that belongs to `owner`, if that is another device.
+    pub(super) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
+        if self == owner {
+            Ok(())
+        } else {
+            Err(Error::wrong_device(what, &owner.name(), &self.name()))
+        }
+    }
+
+    pub(super) fn unsupported(&self, what: &str) -> Error {
+        Error::Unsupported { device: self.name(), what: what.to_owned() }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,57 @@
+//! The whole of LLVM's liboffload, safely. It needs nothing else of this crate.
+//!
+//! ```no_run
+//! use offload_rr::Grid;
+//! use offload_rr::ol::{Args, MemoryKind, Runtime};
+//!
+//! let device = Runtime::load()?.devices().into_iter().next().ok_or("no GPU")?;
+//! let queue = device.queue()?;
+//! let x = device.alloc::<f32>(MemoryKind::Device, 1024)?;
+//! queue.fill(&x, 1.5)?;
+//! // SAFETY: the image is ours, and these are the arguments that its kernel declares.
+//! unsafe {
+//!     let scale = device.load(&std::fs::read("scale.cubin")?)?.kernel("scale")?;
+//!     queue.launch(&scale, Grid::new(4, 256), &Args::new().with(x.ptr()).with(2.0_f32))?;
+//! }
+//! let mut result = [0.0; 1024];
+//! queue.read(&x, 0, &mut result)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Everything keeps alive what it depends on, and its release waits for the device. Each `ol*`
+//! function is an alias in this documentation's search. `Device::try_from` turns a [`Device`] of
+//! this module into one that can record.
+//!
+//! liboffload corrupts its table of errors when two threads fail at once, so every call is made
+//! under one lock. Nothing waits while holding it: waiting is polling, with pauses of at most 1/64
+//! of the time waited so far, or a millisecond.
+#![expect(unsafe_code, reason = "this module makes liboffload's calls")]
+
+mod args;
+mod buffer;
+mod call;
+mod callback;
+mod cuda_context;
+mod device;
+mod event;
+mod info;
+mod kernel;
+mod mapping;
+mod program;
+mod queue;
+mod registered;
+mod runtime;
+mod transfer;
+
+pub use args::Args;
+pub use buffer::{AllocationInfo, Buffer, MemoryKind};
+pub use device::Device;
+pub use event::Event;
+pub use info::{DeviceInfo, DeviceType, FpCapabilities, Platform, PlatformBackend};
+pub use kernel::Kernel;
+pub use offload_rr_sys::Abi;
+pub use program::Program;
+pub use queue::Queue;
+pub use registered::Registered;
+pub use runtime::Runtime;
+pub use transfer::{HostMemory, Transfer};

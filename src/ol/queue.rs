@@ -1,0 +1,282 @@
+//! Ordered, asynchronous work.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use bytemuck::Pod;
+use offload_rr_sys::{OL_QUEUE_INFO_EMPTY, ol_queue_impl_t};
+
+use super::call::{Handle, Locked, ol, pointer, poll, query};
+use super::{Buffer, Device};
+use crate::addr::AddrRange;
+use crate::bytes::to_usize;
+use crate::guard::{self, Guard, Resource};
+use crate::{DeviceAddr, Error, Result, sync};
+
+/// A driver blocks when about a thousand commands are waiting, and would do so under the lock.
+const MAX_BACKLOG: u32 = 512;
+
+/// The message of a host callback that panicked.
+pub(super) type PanicSlot = Arc<Mutex<Option<String>>>;
+
+impl Device {
+    /// Creates a queue.
+    ///
+    /// # Errors
+    /// If the driver refuses.
+    #[doc(alias = "olCreateQueue")]
+    pub fn queue(&self) -> Result<Queue> {
+        let locked = self.runtime().lock()?;
+        // SAFETY: the device is a real one.
+        let handle = Handle::create(|out| unsafe {
+            ol!(locked, olCreateQueue(self.state().handle.0, out))
+        })?;
+        sync::lock(&self.state().queues).push(handle);
+        let shared =
+            Shared { device: self.clone(), handle, backlog: Mutex::new(0), panic: OnceLock::new() };
+        Ok(Queue(Arc::new(Guard::new(shared))))
+    }
+}
+
+/// Work for a device, which runs in the order given. Clones refer to the same queue, and dropping
+/// the last waits for it.
+///
+/// A thread that waits for a queue keeps others from adding to that queue, and to no other.
+#[derive(Clone)]
+#[doc(alias = "olDestroyQueue")]
+pub struct Queue(Arc<Guard<Shared>>);
+
+struct Shared {
+    device: Device,
+    handle: Handle<ol_queue_impl_t>,
+    /// The commands since the queue was last empty. Holding this is the turn to use the queue.
+    backlog: Mutex<u32>,
+    /// Set by the first host callback.
+    panic: OnceLock<PanicSlot>,
+}
+
+impl Shared {
+    fn turn(&self) -> Result<Turn<'_>> {
+        guard::check_outside_callback()?;
+        Ok(Turn { queue: self, backlog: sync::lock(&self.backlog) })
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.turn()?.wait()
+    }
+
+    fn report_panic(&self) -> Result<()> {
+        self.panic
+            .get()
+            .and_then(|slot| sync::lock(slot).take())
+            .map_or(Ok(()), |message| Err(Error::CallbackPanicked { message }))
+    }
+}
+
+impl Resource for Shared {
+    const NAME: &str = "liboffload's queue";
+
+    fn release(self) -> Result<()> {
+        let destroy = || {
+            let locked = self.device.runtime().lock()?;
+            sync::lock(&self.device.state().queues).retain(|&queue| queue != self.handle);
+            // SAFETY: the queue is empty, and its events and transfers are gone.
+            unsafe { ol!(locked, olDestroyQueue(self.handle.0)) }
+        };
+        let destroyed = guard::release_after(|| self.wait(), destroy);
+        // Queues without callbacks include those that are dropped under this crate's own locks.
+        if self.panic.get().is_some() {
+            self.device.release_put_off();
+        }
+        destroyed.and(self.report_panic())
+    }
+}
+
+/// The sole right to add to a queue, so that one that has been waited for stays empty.
+pub(super) struct Turn<'a> {
+    queue: &'a Shared,
+    backlog: MutexGuard<'a, u32>,
+}
+
+impl Turn<'_> {
+    pub(super) fn wait(&mut self) -> Result<()> {
+        poll(|| {
+            // SAFETY: the queue is live.
+            Ok(unsafe { sync_if_empty(&self.queue.device.runtime().lock()?, self.queue.handle) }?
+                .then_some(()))
+        })?;
+        *self.backlog = 0;
+        Ok(())
+    }
+
+    /// Makes a call that adds work, and does not block.
+    pub(super) fn submit<T>(
+        &mut self,
+        call: impl FnOnce(&Locked<'_>, *mut ol_queue_impl_t) -> Result<T>,
+    ) -> Result<T> {
+        if *self.backlog >= MAX_BACKLOG {
+            self.wait()?;
+        }
+        *self.backlog += 1;
+        let device = &self.queue.device;
+        let _admitted = sync::read(&device.state().admission);
+        call(&device.enter()?, self.queue.handle.0)
+    }
+}
+
+/// Syncing an empty queue cannot block, and lets the plugin report errors and free its staging.
+///
+/// # Safety
+/// The queue is live.
+pub(super) unsafe fn sync_if_empty(
+    locked: &Locked<'_>,
+    queue: Handle<ol_queue_impl_t>,
+) -> Result<bool> {
+    let mut is_empty = 0_u8;
+    // SAFETY: the caller vouches for the queue, and the answer is one byte.
+    unsafe {
+        ol!(locked, olGetQueueInfo(queue.0, OL_QUEUE_INFO_EMPTY, 1, (&raw mut is_empty).cast()))?;
+        if is_empty != 0 {
+            ol!(locked, olSyncQueue(queue.0))?;
+        }
+    }
+    Ok(is_empty != 0)
+}
+
+impl Queue {
+    /// The device that the work runs on.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Whether all work has run.
+    ///
+    /// # Errors
+    /// Whatever that work failed with.
+    #[doc(alias = "olGetQueueInfo", alias = "olGetQueueInfoSize")]
+    pub fn is_empty(&self) -> Result<bool> {
+        let locked = self.device().runtime().lock()?;
+        // SAFETY: the queue is live.
+        unsafe {
+            query!(locked, olGetQueueInfoSize, olGetQueueInfo(self.0.handle.0, OL_QUEUE_INFO_EMPTY))
+        }?
+        .flag()
+    }
+
+    /// Waits for the work given to this queue so far.
+    ///
+    /// # Errors
+    /// Whatever that work failed with, and [`Error::CallbackPanicked`].
+    #[doc(alias = "olSyncQueue")]
+    pub fn wait(&self) -> Result<()> {
+        self.wait_for_work()?;
+        self.device().release_put_off();
+        self.0.report_panic()
+    }
+
+    /// Sets every element of `to` to `value`.
+    ///
+    /// # Errors
+    /// If the buffer is another device's.
+    #[doc(alias = "olMemFill")]
+    pub fn fill<T: Pod>(&self, to: &Buffer<T>, value: T) -> Result<()> {
+        self.device().check_owns("buffer", to.device())?;
+        // SAFETY: the buffer is a whole number of elements, and its release waits for the fill.
+        unsafe { self.fill_range(to.range, bytemuck::bytes_of(&value)) }
+    }
+
+    /// Copies all of `from` to the start of `to`. The source has to be this device's. The
+    /// destination may be another's on the same platform, and then this waits for the copy.
+    ///
+    /// # Errors
+    /// If `to` is too short or overlaps `from`, or the devices do not fit.
+    #[doc(alias = "olMemcpy")]
+    pub fn copy<T: Pod>(&self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
+        let (here, there) = (self.device(), to.device());
+        here.check_owns("source buffer", from.device())?;
+        let destination = to.elements(0, from.len())?;
+        if here.runtime() != there.runtime() || here.backend() != there.backend() {
+            return Err(here.unsupported("copy to another platform; go through the host"));
+        } else if here == there && destination.overlaps(from.range) {
+            return Err(Error::overlapping_copy(from.range, destination));
+        }
+        // SAFETY: the ranges are live and apart. A release on this device waits for the copy, and
+        // for one on another, the buffer stays borrowed until it is done.
+        unsafe { self.copy_range(there, destination.start(), from.range) }?;
+        if here == there {
+            Ok(())
+        } else {
+            guard::release_after(|| self.wait_for_work(), || Ok(()))
+        }
+    }
+
+    /// [`wait`](Self::wait) for callers that hold locks, so it releases nothing.
+    pub(crate) fn wait_for_work(&self) -> Result<()> {
+        self.0.wait()
+    }
+
+    /// # Safety
+    /// `to` is live until the fill has run, and is a whole number of patterns, which are not empty.
+    pub(crate) unsafe fn fill_range(&self, to: AddrRange, pattern: &[u8]) -> Result<()> {
+        // The plugins read the pattern as words.
+        let mut aligned = vec![0_u32; pattern.len().div_ceil(4)];
+        bytemuck::cast_slice_mut(&mut aligned)[..pattern.len()].copy_from_slice(pattern);
+        // SAFETY: the caller vouches for the range, and the pattern is copied during the call.
+        self.turn()?.submit(|locked, queue| unsafe {
+            ol!(
+                locked,
+                olMemFill(
+                    queue,
+                    pointer(to.start()),
+                    pattern.len(),
+                    aligned.as_ptr().cast(),
+                    to_usize(to.len())
+                )
+            )
+        })
+    }
+
+    /// # Safety
+    /// Both ranges are live until the copy has run, and do not overlap.
+    pub(crate) unsafe fn copy_range(
+        &self,
+        there: &Device,
+        to: DeviceAddr,
+        from: AddrRange,
+    ) -> Result<()> {
+        let (there, here) = (there.state().handle.0, self.device().state().handle.0);
+        // SAFETY: the caller vouches for the ranges.
+        self.turn()?.submit(|locked, queue| unsafe {
+            ol!(
+                locked,
+                olMemcpy(
+                    queue,
+                    pointer(to),
+                    there,
+                    pointer(from.start()),
+                    here,
+                    to_usize(from.len())
+                )
+            )
+        })
+    }
+
+    /// Does what dropping does, and reports a failure if this was the last clone.
+    pub(crate) fn destroy(self) -> Result<()> {
+        Arc::into_inner(self.0).map_or(Ok(()), Guard::release)
+    }
+
+    pub(super) fn turn(&self) -> Result<Turn<'_>> {
+        self.0.turn()
+    }
+
+    pub(super) fn panic_slot(&self) -> PanicSlot {
+        Arc::clone(self.0.panic.get_or_init(Arc::default))
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Queue").field(&self.device().name()).finish()
+    }
+}

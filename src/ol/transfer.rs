@@ -1,0 +1,274 @@
+//! Copies between the host and a device.
+//!
+//! A driver may wait for a queue's earlier work before it copies ordinary host memory, so these
+//! calls wait for that work themselves, without the lock. They copy in pieces for the same reason.
+
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::ops::DerefMut;
+use std::{fmt, ptr};
+
+use bytemuck::Pod;
+use offload_rr_sys::ol_queue_impl_t;
+
+use super::call::{Locked, ol, pointer};
+use super::{Buffer, Device, Queue, Registered};
+use crate::Result;
+use crate::addr::AddrRange;
+use crate::bytes::{HostBytes, to_usize};
+use crate::guard::{self, Guard, Resource};
+
+/// About a millisecond on a slow bus.
+const PIECE: u64 = 4 << 20;
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// Host memory that a [`Transfer`] can own: a `Vec<T>` or a [`Registered<T>`].
+pub trait HostMemory<T>: DerefMut<Target = [T]> + Send + 'static + sealed::Sealed {}
+
+impl<T> sealed::Sealed for Vec<T> {}
+impl<T: Pod + Send> HostMemory<T> for Vec<T> {}
+impl<T: Pod + Send> sealed::Sealed for Registered<T> {}
+impl<T: Pod + Send> HostMemory<T> for Registered<T> {}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    ToDevice,
+    ToHost,
+}
+
+/// A copy between a range of a device and as many bytes of the host.
+#[derive(Clone, Copy)]
+struct Crossing {
+    direction: Direction,
+    host: *mut c_void,
+    range: AddrRange,
+}
+
+impl Crossing {
+    fn pieces(self) -> impl Iterator<Item = Self> {
+        let len = self.range.len();
+        (0..len).step_by(to_usize(PIECE)).filter_map(move |offset| {
+            let range = self.range.slice(offset, PIECE.min(len - offset))?;
+            Some(Self { host: self.host.wrapping_byte_add(to_usize(offset)), range, ..self })
+        })
+    }
+
+    /// Without a queue, liboffload returns when the copy is done.
+    ///
+    /// # Safety
+    /// Both sides are valid, and nothing else uses the host's, until the copy has run.
+    unsafe fn start(
+        self,
+        locked: &Locked<'_>,
+        device: &Device,
+        queue: *mut ol_queue_impl_t,
+    ) -> Result<()> {
+        let (on_host, on_device) = (
+            (self.host, device.runtime().host().0),
+            (pointer(self.range.start()), device.state().handle.0),
+        );
+        let (to, from) = match self.direction {
+            Direction::ToDevice => (on_device, on_host),
+            Direction::ToHost => (on_host, on_device),
+        };
+        // SAFETY: the caller vouches for both sides.
+        unsafe {
+            ol!(locked, olMemcpy(queue, to.0, to.1, from.0, from.1, to_usize(self.range.len())))
+        }
+    }
+
+    /// # Safety
+    /// Both sides are valid, and nothing else uses the host's, during this call.
+    unsafe fn run(self, device: &Device) -> Result<()> {
+        // SAFETY: without a queue, each piece is done when its call returns.
+        self.pieces().try_for_each(|piece| unsafe {
+            piece.start(&device.runtime().lock()?, device, ptr::null_mut())
+        })
+    }
+}
+
+impl Device {
+    /// Copies without waiting for queued work.
+    ///
+    /// # Safety
+    /// `from` is live, and as long as `to`.
+    pub(crate) unsafe fn read_range(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range, and the slice is borrowed throughout.
+        unsafe {
+            Crossing { direction: Direction::ToHost, host: to.as_mut_ptr().cast(), range: from }
+                .run(self)
+        }
+    }
+
+    /// Copies without waiting for queued work.
+    ///
+    /// # Safety
+    /// `to` is live, and as long as `from`.
+    pub(crate) unsafe fn write_range(&self, to: AddrRange, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range, and the slice is borrowed throughout and only read.
+        unsafe {
+            Crossing {
+                direction: Direction::ToDevice,
+                host: from.as_ptr().cast_mut().cast(),
+                range: to,
+            }
+            .run(self)
+        }
+    }
+}
+
+impl Queue {
+    /// Waits for this queue, then fills `to` with the elements from index `start` on.
+    ///
+    /// # Errors
+    /// If the range is out of bounds, the buffer is another device's, or earlier work failed.
+    pub fn read<T: Pod>(&self, from: &Buffer<T>, start: usize, to: &mut [T]) -> Result<()> {
+        let range = self.locate(from, start, to.len())?;
+        self.wait()?;
+        // SAFETY: the buffer is borrowed, and the lengths agree.
+        unsafe { self.device().read_range(range, bytemuck::cast_slice_mut(to)) }
+    }
+
+    /// Waits for this queue, then overwrites the elements from index `start` on.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    pub fn write<T: Pod>(&self, to: &Buffer<T>, start: usize, from: &[T]) -> Result<()> {
+        let range = self.locate(to, start, from.len())?;
+        self.wait()?;
+        // SAFETY: the buffer is borrowed, and the lengths agree.
+        unsafe { self.device().write_range(range, bytemuck::cast_slice(from)) }
+    }
+
+    /// Like [`read`](Self::read), but may return before the copy is done. It waits for this queue's
+    /// earlier work all the same.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    pub fn start_read<T: Pod, H: HostMemory<T>>(
+        &self,
+        from: &Buffer<T>,
+        start: usize,
+        mut to: H,
+    ) -> Result<Transfer<H>> {
+        let crossing = Crossing {
+            direction: Direction::ToHost,
+            range: self.locate(from, start, to.len())?,
+            host: to.as_mut_ptr().cast(),
+        };
+        // SAFETY: releasing the buffer waits for the copy, and the elements do not move with `to`.
+        unsafe { self.start(crossing, to) }
+    }
+
+    /// Like [`write`](Self::write), but may return before the copy is done. It waits for this
+    /// queue's earlier work all the same.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    pub fn start_write<T: Pod, H: HostMemory<T>>(
+        &self,
+        to: &Buffer<T>,
+        start: usize,
+        mut from: H,
+    ) -> Result<Transfer<H>> {
+        let crossing = Crossing {
+            direction: Direction::ToDevice,
+            range: self.locate(to, start, from.len())?,
+            host: from.as_mut_ptr().cast(),
+        };
+        // SAFETY: releasing the buffer waits for the copy, and the elements do not move with `from`.
+        unsafe { self.start(crossing, from) }
+    }
+
+    /// # Safety
+    /// `to` is live until the copy has run, and as long as `from`.
+    pub(crate) unsafe fn start_write_range(
+        &self,
+        to: AddrRange,
+        from: HostBytes,
+    ) -> Result<Transfer<HostBytes>> {
+        let crossing = Crossing {
+            direction: Direction::ToDevice,
+            range: to,
+            host: (*from).as_ref().as_ptr().cast_mut().cast(),
+        };
+        // SAFETY: the caller vouches for the range, and the bytes do not move with `from`.
+        unsafe { self.start(crossing, from) }
+    }
+
+    fn locate<T: Pod>(&self, buffer: &Buffer<T>, start: usize, len: usize) -> Result<AddrRange> {
+        self.device().check_owns("buffer", buffer.device())?;
+        buffer.elements(start, len)
+    }
+
+    /// # Safety
+    /// The device's side is live until the copy has run, and `memory` owns the host's.
+    unsafe fn start<H: Send + 'static>(
+        &self,
+        crossing: Crossing,
+        memory: H,
+    ) -> Result<Transfer<H>> {
+        // From here on, even a failure waits before the memory is dropped.
+        let transfer = Transfer(Guard::new(InFlight {
+            queue: self.clone(),
+            memory: ManuallyDrop::new(Some(memory)),
+        }));
+        let mut turn = self.turn()?;
+        for piece in crossing.pieces() {
+            turn.wait()?;
+            // SAFETY: the caller vouches for one side, and the transfer owns the other.
+            turn.submit(|locked, queue| unsafe { piece.start(locked, self.device(), queue) })?;
+        }
+        Ok(transfer)
+    }
+}
+
+/// A copy that may still be running, and that owns its host memory meanwhile. Dropping it waits, and
+/// forgetting it leaks the memory.
+#[must_use = "dropping a transfer waits for it"]
+pub struct Transfer<H: Send + 'static>(Guard<InFlight<H>>);
+
+struct InFlight<H> {
+    queue: Queue,
+    /// Leaked unless the copy is known to have ended.
+    memory: ManuallyDrop<Option<H>>,
+}
+
+impl<H: Send + 'static> Resource for InFlight<H> {
+    const NAME: &str = "a transfer";
+
+    fn release(mut self) -> Result<()> {
+        if self.memory.is_none() {
+            return Ok(());
+        }
+        let free = || {
+            drop(self.memory.take());
+            Ok(())
+        };
+        guard::release_after(|| self.queue.wait_for_work(), free)
+    }
+}
+
+impl<H: Send + 'static> Transfer<H> {
+    /// Waits for the transfer's queue, and gives the memory back.
+    ///
+    /// # Errors
+    /// Whatever that queue's work failed with.
+    #[expect(
+        clippy::missing_panics_doc,
+        reason = "only this takes the memory, and it consumes the transfer"
+    )]
+    pub fn wait(mut self) -> Result<H> {
+        self.0.queue.wait_for_work()?;
+        Ok(self.0.memory.take().expect("the transfer still has its memory"))
+    }
+}
+
+impl<H: Send + 'static> fmt::Debug for Transfer<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Transfer").field(&self.0.queue).finish()
+    }
+}

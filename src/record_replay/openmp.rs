@@ -1,0 +1,148 @@
+//! What LLVM's OpenMP runtime adds to a launch: its sizes, and the hidden argument.
+
+use crate::backend::{GpuProperties, Properties};
+use crate::device::DEVICE_ENVIRONMENT;
+use crate::image::{ExecutionMode, Generation, KernelEnvironment};
+use crate::{
+    Buffer, Convention, Device, Error, Geometry, Grid, ImageKind, Kernel, Launch, Program, Result,
+    Value, bytes,
+};
+
+/// The most teams that LLVM starts on an NVIDIA GPU when no clause says otherwise.
+const DEFAULT_TEAMS: u64 = 3200;
+
+/// The words before a reduction's buffer, which hold the launch environment: zeros and one pointer.
+const HEADER_LEN: usize = 32;
+
+/// The grid that launches `geometry` on `device`.
+pub(super) fn grid(
+    device: &Device,
+    launch: &Launch,
+    kernel: &Kernel,
+    geometry: Geometry,
+) -> Result<Grid> {
+    let (properties, environment) = (device.properties(), kernel.environment());
+    let grid = match (geometry, properties.gpu) {
+        (_, None) if launch.convention() == Convention::OpenMp => {
+            return grid_on_host(launch, geometry);
+        }
+        (Geometry::Grid(grid), _) => grid,
+        (Geometry::Clauses { .. }, Some(gpu)) => {
+            derive(geometry, launch.openmp().trip_count(), environment, properties, gpu)
+        }
+        (Geometry::Clauses { .. }, None) => {
+            return Err(device.unsupported("derive a grid from OpenMP clauses; set the grid"));
+        }
+    };
+    let has_slot_per_team =
+        environment.is_some_and(|it| it.generation == Generation::Clang23 && it.reduction_size > 0);
+    if let (true, Geometry::Grid(recorded)) =
+        (has_slot_per_team && launch.includes_hidden_arg(), launch.geometry())
+        && grid.teams().x > recorded.teams().x
+    {
+        let teams = recorded.teams().x;
+        return Err(Error::invalid(format!(
+            "the recorded buffer of the kernel's reduction has room for {teams} teams; use no more"
+        )));
+    }
+    // LLVM 22 does not record the shared memory of a launch, but it does record this.
+    let dynamic_memory = recorded_environment(launch)?.map_or(0, |words| (words[1] >> 32) as u32);
+    Ok(grid.with_shared_memory(grid.shared_memory().max(dynamic_memory)))
+}
+
+fn grid_on_host(launch: &Launch, geometry: Geometry) -> Result<Grid> {
+    if geometry != launch.geometry() {
+        return Err(Error::invalid(
+            "on the host, an OpenMP kernel starts its own teams, so changing their number or size would have no effect; \
+             keep the recorded geometry",
+        ));
+    }
+    Ok(Grid::new(1, 1))
+}
+
+/// The sizes that LLVM 16 derives from a launch's clauses.
+fn derive(
+    clauses: Geometry,
+    trip_count: Option<u64>,
+    environment: Option<KernelEnvironment>,
+    properties: &Properties,
+    gpu: GpuProperties,
+) -> Grid {
+    let (num_teams, thread_limit) = clauses.counts();
+    let mode = environment.map_or(ExecutionMode::Spmd, |environment| environment.mode);
+    let main_warp = if mode == ExecutionMode::Generic { gpu.warp_size } else { 0 };
+    let default_threads = if properties.image_kind == ImageKind::AmdGpu { 256 } else { 128 };
+    let threads = thread_limit
+        .map_or(default_threads, |limit| limit.saturating_add(main_warp))
+        .min(properties.limits.threads.x)
+        .min(environment.and_then(|environment| environment.max_threads).unwrap_or(u32::MAX))
+        .max(1);
+    let for_loop = trip_count.map(|count| {
+        if mode == ExecutionMode::Spmd { count.div_ceil(threads.into()) } else { count }
+    });
+    let teams =
+        num_teams.map_or_else(|| for_loop.unwrap_or(DEFAULT_TEAMS).min(DEFAULT_TEAMS), u64::from);
+    Grid::new(u32::try_from(teams).unwrap_or(u32::MAX).min(properties.limits.teams.x), threads)
+}
+
+/// Adds the hidden argument if the kernel takes one and the recording has none, as when LLVM 16's is
+/// replayed with a newer image. The buffer has to outlive the launch.
+pub(super) fn add_hidden_arg(
+    device: &Device,
+    launch: &Launch,
+    kernel: &Kernel,
+    grid: Grid,
+    args: &mut Vec<Value>,
+) -> Result<Option<Buffer<u64>>> {
+    let Some(environment) = kernel.environment().filter(|_| !launch.includes_hidden_arg()) else {
+        return Ok(None);
+    };
+    // The position of the argument, and the word of the launch environment that points to the buffer.
+    let (position, buffer_word, slots) = match environment.generation {
+        Generation::Clang16 => return Ok(None),
+        Generation::Clang18 { reduction_slots } => (0, 1, reduction_slots),
+        Generation::Clang23 => (args.len(), 0, grid.teams().x.into()),
+    };
+    let buffer_len = bytes::to_usize((environment.reduction_size * slots).div_ceil(8));
+    let scratch =
+        (buffer_len > 0).then(|| device.alloc::<u64>(HEADER_LEN + buffer_len)).transpose()?;
+    if let Some(scratch) = &scratch {
+        scratch.write(buffer_word, &[scratch.ptr().wrapping_add(HEADER_LEN).addr().get()])?;
+    }
+    args.insert(
+        position,
+        Value::Raw(scratch.as_ref().map_or(u64::MAX, |scratch| scratch.addr().get())),
+    );
+    Ok(scratch)
+}
+
+/// Gives the image the device numbers and settings that it had, and says what it cannot have.
+pub(super) fn restore_environment(launch: &Launch, program: &Program) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    if let (Some(recorded), Ok(variable)) =
+        (recorded_environment(launch)?, program.global::<u64>(DEVICE_ENVIRONMENT))
+    {
+        variable.write(0, &recorded[..variable.len().min(2)])?;
+        if recorded[4] != 0 {
+            notes.push("The program had `indirect` functions, whose table is not recorded: a call through one will fail.".to_owned());
+        }
+    }
+    if program.global::<u8>("__omp_rtl_device_memory_pool").is_ok() {
+        notes
+            .push("The device heap is not set up, so `malloc` in the kernel will fail.".to_owned());
+    }
+    Ok(notes)
+}
+
+/// The device environment, which LLVM lists among the globals from 22 on.
+fn recorded_environment(launch: &Launch) -> Result<Option<[u64; 6]>> {
+    let mut words = [0; 6];
+    let mut candidates =
+        launch.globals().iter().filter(|global| global.name() == DEVICE_ENVIRONMENT);
+    let Some(global) =
+        candidates.find(|global| global.snapshot().len() == size_of_val(&words) as u64)
+    else {
+        return Ok(None);
+    };
+    global.snapshot().before().read(0, bytemuck::bytes_of_mut(&mut words)).map(|()| Some(words))
+}

@@ -1,0 +1,137 @@
+//! What tests can set and ask.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char};
+
+use crate::{CHANGED, Outcome, State, Status, state};
+
+/// Holds commands that are applied at start-up.
+pub(crate) const VARIABLE: &str = "OFFLOAD_RR_SIMULATOR";
+
+/// When queued work runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Gate {
+    /// Once somebody waits for it or asks about it, so that a missing wait shows every time.
+    #[default]
+    Lazy,
+    /// Like `Lazy`, but no kernel runs.
+    KernelsClosed,
+    Closed,
+    /// Before the call that queues it returns, on memory without guards.
+    Immediate,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) devices: usize,
+    pub(crate) gate: Gate,
+    pub(crate) ignores_hints: bool,
+    pub(crate) has_virtual_memory: bool,
+    pub(crate) hip_version: i32,
+    pub(crate) next_allocation: Option<usize>,
+    expects_leaks: bool,
+    /// A function, how many more of its calls succeed, and the status of the one after.
+    failure: Option<(String, usize, Status)>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            devices: 1,
+            gate: Gate::Lazy,
+            ignores_hints: false,
+            has_virtual_memory: true,
+            hip_version: 60_300_000,
+            next_allocation: None,
+            expects_leaks: false,
+            failure: None,
+        }
+    }
+}
+
+pub(crate) fn note_call(state: &mut State, name: &'static str) -> Outcome {
+    if state.settings.gate != Gate::Immediate {
+        state.calls.push(name);
+    }
+    let is_due = |(function, successes, _): &mut (String, usize, Status)| {
+        function == name && successes.checked_sub(1).inspect(|&left| *successes = left).is_none()
+    };
+    state.settings.failure.take_if(is_due).map_or(Ok(()), |(.., status)| Err(status))
+}
+
+/// Applies commands that are separated by `;`, and returns the last one's answer.
+pub(crate) fn apply(state: &mut State, commands: &str) -> String {
+    let mut answer = Vec::new();
+    for command in commands.split(';') {
+        let settings = &mut state.settings;
+        match command.split_whitespace().collect::<Vec<_>>()[..] {
+            [] => {}
+            ["devices", count] => settings.devices = count.parse().unwrap(),
+            ["gate", "lazy"] => settings.gate = Gate::Lazy,
+            ["gate", "kernels-closed"] => settings.gate = Gate::KernelsClosed,
+            ["gate", "closed"] => settings.gate = Gate::Closed,
+            ["immediate"] => settings.gate = Gate::Immediate,
+            ["ignore-hints"] => settings.ignores_hints = true,
+            ["no-virtual-memory"] => settings.has_virtual_memory = false,
+            ["hip-version", version] => settings.hip_version = version.parse().unwrap(),
+            ["allocate-at", addr] => {
+                settings.next_allocation =
+                    Some(usize::from_str_radix(addr.trim_start_matches("0x"), 16).unwrap());
+            }
+            ["fail", function, "after", successes, "with", status] => {
+                settings.failure = Some((
+                    function.to_owned(),
+                    successes.parse().unwrap(),
+                    status.parse().unwrap(),
+                ));
+            }
+            ["unspent-failure"] => {
+                answer =
+                    settings.failure.take().map(|(function, ..)| function).into_iter().collect();
+            }
+            ["calls"] => answer = state.calls.drain(..).map(str::to_owned).collect(),
+            ["launches"] => answer = state.launches.drain(..).collect(),
+            ["pending"] => {
+                answer = vec![
+                    state
+                        .streams
+                        .values()
+                        .map(crate::stream::Stream::pending)
+                        .sum::<u64>()
+                        .to_string(),
+                ];
+            }
+            ["expect-leaks"] => settings.expects_leaks = true,
+            ["leaks"] if settings.expects_leaks => {}
+            ["leaks"] => answer = leaks(state),
+            _ => panic!("the simulator has no command `{command}`"),
+        }
+    }
+    answer.join("\n")
+}
+
+fn leaks(state: &State) -> Vec<String> {
+    let (reservations, physical) = state.virtual_memory.counts();
+    let counts = [
+        ("context", state.retained.values().map(|&count| count as usize).sum()),
+        ("memory", state.blocks.values().filter(|block| !block.is_global()).count()),
+        ("reservation", reservations),
+        ("physical", physical),
+        ("stream", state.streams.values().filter(|stream| stream.is_users()).count()),
+        ("event", state.events.len()),
+        ("module", state.modules.len()),
+    ];
+    counts.into_iter().flat_map(|(what, count)| vec![what.to_owned(); count]).collect()
+}
+
+/// The body of `simulator_control`. The answer lasts until this thread's next call.
+pub unsafe fn from_c(commands: *const c_char) -> *const c_char {
+    thread_local!(static ANSWER: RefCell<CString> = RefCell::default());
+    // SAFETY: the caller passes a C string.
+    let answer = apply(&mut state(), &unsafe { CStr::from_ptr(commands) }.to_string_lossy());
+    CHANGED.notify_all();
+    ANSWER.with_borrow_mut(|kept| {
+        *kept = CString::new(answer).unwrap();
+        kept.as_ptr()
+    })
+}

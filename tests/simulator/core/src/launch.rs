@@ -1,0 +1,187 @@
+//! Launches.
+
+use std::ffi::c_void;
+use std::{iter, slice};
+
+use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
+
+use crate::memory::{engine, pointer, with_open};
+use crate::module::{self, Function};
+use crate::stream::{self, Work};
+use crate::{Handle, Outcome, device, is_hip, require, state};
+
+/// An OpenMP kernel does not say how many words it takes, and more than that do no harm.
+const OPENMP_WORDS: usize = 32;
+
+/// The sizes of a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// The number of teams.
+    pub teams: [u32; 3],
+    /// The number of threads in each.
+    pub threads: [u32; 3],
+    /// The bytes of dynamic shared memory.
+    pub shared: u32,
+}
+
+/// `orr_thread` of `offload_rr.h`, so that the host's test kernels run here too.
+#[repr(C)]
+struct Thread {
+    index: [u32; 3],
+    team: [u32; 3],
+    threads: [u32; 3],
+    teams: [u32; 3],
+    shared: *mut u128,
+}
+
+/// Queues a kernel. Its arguments have to be packed into `extra`.
+pub unsafe fn launch(
+    handle: Handle,
+    shape: Shape,
+    stream: Handle,
+    parameters: *const c_void,
+    extra: *const usize,
+) -> Outcome {
+    let (function, (stream, device)) = (module::function_of(handle)?, stream::resolve(stream)?);
+    device::require_current(device, "a stream")?;
+    require(function.device == device, "a kernel is launched on another device's stream")?;
+    require(parameters.is_null(), "only packed arguments are simulated")?;
+    check(shape, &function)?;
+    // SAFETY: the caller passes null or a list of options.
+    let args = unsafe { read_args(&function, extra) }?;
+    let Shape { teams, threads, shared } = shape;
+    state()
+        .launches
+        .push(format!("{} on {device}: {teams:?} x {threads:?}, {shared} shared", function.name));
+
+    let run = move || {
+        let _engine = engine();
+        if module::function_of(handle).is_ok() {
+            let guarded = state()
+                .blocks
+                .iter()
+                .filter(|(_, block)| block.is_guarded && block.device == device)
+                .map(|(&addr, block)| (addr, block.len))
+                .collect::<Vec<_>>();
+            // SAFETY: tests launch their own kernels with the right arguments.
+            with_open(&guarded, || unsafe { execute(&function, shape, &args) });
+        }
+    };
+    stream::enqueue(stream, Work { is_kernel: true, run: Box::new(run) });
+    Ok(())
+}
+
+fn check(Shape { teams, threads, shared }: Shape, function: &Function) -> Outcome {
+    let fits = |sizes: [u32; 3], limits: [i32; 3]| {
+        iter::zip(sizes, limits).all(|(size, limit)| (1..=limit.cast_unsigned()).contains(&size))
+    };
+    require(
+        fits(teams, device::TEAMS) && fits(threads, device::THREADS),
+        "a launch's sizes are 0 or over the device's limits",
+    )?;
+    require(
+        threads.iter().product::<u32>() <= module::MAX_THREADS.cast_unsigned(),
+        "a team is too large for its kernel",
+    )?;
+    require(
+        !is_hip() || iter::zip(teams, threads).all(|(a, b)| a.checked_mul(b).is_some()),
+        "a launch has 2^32 threads along an axis",
+    )?;
+    require(
+        shared <= function.shared_memory.cast_unsigned(),
+        "a launch has more shared memory than its kernel may",
+    )
+}
+
+/// Each argument in a word of its own.
+unsafe fn read_args(function: &Function, extra: *const usize) -> Outcome<Vec<u64>> {
+    let (mut buffer, mut size) = (0, 0);
+    if !extra.is_null() {
+        // SAFETY: the list has a pointer to the buffer and one to its size, and then its end.
+        unsafe {
+            let [first_key, data, second_key, size_pointer, end] =
+                extra.cast::<[usize; 5]>().read();
+            require(
+                [first_key, second_key, end] == [1, 2, if is_hip() { 3 } else { 0 }],
+                "the extra options are not buffer, size and end",
+            )?;
+            (buffer, size) =
+                (data, usize::from_ne_bytes(pointer(size_pointer).cast::<[u8; 8]>().read()));
+        }
+    }
+    if function.parameters.is_none() {
+        return Ok(read_what_is_there(buffer));
+    }
+    let layout = function.layout();
+    require(
+        layout.last().map_or(0, |(offset, size)| offset + size) == size,
+        "the arguments have another size than the kernel's parameters",
+    )?;
+    let words = layout.into_iter().map(|(offset, size)| {
+        // SAFETY: the buffer has the size that was checked.
+        unsafe { slice::from_raw_parts(pointer(buffer + offset), size) }
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| word << 8 | u64::from(byte))
+    });
+    Ok(words.collect())
+}
+
+/// liboffload passes the size that the kernel reports, which is 0 for these. So this reads a fixed
+/// number of words through the system, which stops at an unmapped page instead of faulting.
+fn read_what_is_there(buffer: usize) -> Vec<u64> {
+    let mut words = vec![0_u64; OPENMP_WORDS];
+    let local = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: 8 * OPENMP_WORDS };
+    let remote: Vec<_> = (0..OPENMP_WORDS)
+        .map(|word| libc::iovec { iov_base: pointer(buffer + 8 * word).cast(), iov_len: 8 })
+        .collect();
+    // SAFETY: the destination is the vector, and the system checks the source.
+    let read = unsafe {
+        libc::process_vm_readv(
+            libc::getpid(),
+            &raw const local,
+            1,
+            remote.as_ptr(),
+            OPENMP_WORDS as _,
+            0,
+        )
+    };
+    assert!(buffer == 0 || read > 0, "process_vm_readv is not allowed here");
+    words
+}
+
+unsafe fn execute(function: &Function, Shape { teams, threads, shared }: Shape, words: &[u64]) {
+    let call = |types: Vec<Type>| {
+        let signature = Cif::new(types, Type::void());
+        move |words: &[u64]| {
+            let args: Vec<_> = words.iter().map(Arg::new).collect();
+            // SAFETY: there is a word for each type, and the caller vouches for the kernel.
+            unsafe {
+                signature.call_return_into(
+                    CodePtr(pointer(function.addr).cast()),
+                    &args,
+                    Ret::void(),
+                );
+            }
+        }
+    };
+    let Some(letters) = &function.parameters else {
+        return call(vec![Type::u64(); words.len()])(words);
+    };
+    let types = letters.iter().map(|letter| match letter {
+        b'f' => Type::f32(),
+        b'd' => Type::f64(),
+        _ => Type::u64(),
+    });
+    let call = call(types.chain([Type::pointer()]).collect());
+    let indices = |[x, y, z]: [u32; 3]| {
+        (0..z).flat_map(move |k| (0..y).flat_map(move |j| (0..x).map(move |i| [i, j, k])))
+    };
+    for team in indices(teams) {
+        let mut memory = vec![0_u128; (shared as usize).div_ceil(16)];
+        for index in indices(threads) {
+            let thread = Thread { index, team, threads, teams, shared: memory.as_mut_ptr() };
+            call(&[words, &[(&raw const thread).expose_provenance() as u64]].concat());
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Allocations, and the guard that makes the host's own accesses to device memory fault.
+
+use std::ptr;
+use std::sync::{Mutex, MutexGuard};
+
+use crate::control::Gate;
+use crate::device::{self, TOTAL_MEMORY};
+use crate::{INVALID_VALUE, OUT_OF_MEMORY, Outcome, State, require, state, stream, violation};
+
+pub(crate) const PAGE: usize = 4096;
+
+/// What fresh memory starts with, since no driver promises zeros.
+const GARBAGE: u8 = 0xa5;
+
+/// How a block came to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// `cuMemAlloc`
+    Device,
+    /// `cuMemAllocManaged`
+    Managed,
+    /// `cuMemAllocHost`
+    Host,
+    /// `cuMemMap`, which is unusable until its access is set.
+    Mapped {
+        /// Whether `cuMemSetAccess` has been called.
+        has_access: bool,
+    },
+    /// A module's variable.
+    Global,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Block {
+    pub(crate) len: usize,
+    pub(crate) device: usize,
+    pub(crate) kind: Kind,
+    pub(crate) is_guarded: bool,
+}
+
+impl Block {
+    pub(crate) fn is_global(&self) -> bool {
+        self.kind == Kind::Global
+    }
+}
+
+impl State {
+    /// The usable block that holds all of a range.
+    pub(crate) fn block(&self, addr: usize, len: usize) -> Option<Block> {
+        let (start, &block) = self.blocks.range(..=addr).next_back()?;
+        (addr.checked_add(len)? <= start + block.len
+            && block.kind != Kind::Mapped { has_access: false })
+        .then_some(block)
+    }
+
+    pub(crate) fn check_room(&self, device: usize, len: usize) -> Outcome {
+        let used: usize = self
+            .blocks
+            .values()
+            .filter(|block| block.device == device && !block.is_global())
+            .map(|block| block.len)
+            .sum();
+        if len > TOTAL_MEMORY.saturating_sub(used) { Err(OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
+    /// Takes over fresh pages that nothing can access yet.
+    pub(crate) fn add_block(&mut self, addr: usize, len: usize, device: usize, kind: Kind) {
+        let is_strict = self.settings.gate != Gate::Immediate;
+        protect(addr, len, true);
+        if is_strict {
+            // SAFETY: the pages have just been made writable. The rest is left alone to save memory.
+            unsafe { pointer(addr).write_bytes(GARBAGE, len.min(1 << 16)) };
+        }
+        let is_guarded = is_strict && matches!(kind, Kind::Device | Kind::Mapped { .. });
+        protect(addr, len, !is_guarded);
+        self.blocks.insert(addr, Block { len, device, kind, is_guarded });
+    }
+}
+
+pub(crate) fn pointer(addr: usize) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(addr)
+}
+
+/// Maps pages that cannot be accessed. `flags` says how `addr` is meant.
+pub(crate) fn map_pages(addr: usize, len: usize, flags: i32) -> Option<usize> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | flags;
+    // SAFETY: only callers that own the range pass `MAP_FIXED`.
+    let start = unsafe { libc::mmap(pointer(addr).cast(), len, libc::PROT_NONE, flags, -1, 0) };
+    (start != libc::MAP_FAILED).then(|| start.expose_provenance())
+}
+
+pub(crate) fn unmap_pages(addr: usize, len: usize) {
+    // SAFETY: callers own the range.
+    assert!(len == 0 || unsafe { libc::munmap(pointer(addr).cast(), len) } == 0);
+}
+
+pub(crate) fn protect(addr: usize, len: usize, is_open: bool) {
+    let (start, protection) = (
+        addr / PAGE * PAGE,
+        if is_open { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE },
+    );
+    // SAFETY: callers own the pages, and no Rust object lives in them.
+    assert_eq!(unsafe { libc::mprotect(pointer(start).cast(), addr + len - start, protection) }, 0);
+}
+
+/// Held to run a copy or a kernel, and to take memory away. It is taken before the state's lock.
+pub(crate) fn engine() -> MutexGuard<'static, ()> {
+    static ENGINE: Mutex<()> = Mutex::new(());
+    ENGINE.lock().unwrap()
+}
+
+/// Runs `work`, for which the caller holds the engine, with these guarded ranges open.
+pub(crate) fn with_open(ranges: &[(usize, usize)], work: impl FnOnce()) {
+    let set_open = |is_open| {
+        for &(addr, len) in ranges {
+            protect(addr, len, is_open);
+        }
+    };
+    set_open(true);
+    work();
+    set_open(false);
+}
+
+/// Allocates on the current device.
+pub fn allocate(kind: Kind, len: usize) -> Outcome<usize> {
+    let device = device::current()?;
+    require(len > 0, "0 bytes were allocated")?;
+    let mut state = state();
+    state.check_room(device, len)?;
+    let wanted = state
+        .settings
+        .next_allocation
+        .take()
+        .and_then(|addr| map_pages(addr, len, libc::MAP_FIXED_NOREPLACE));
+    let addr = wanted.or_else(|| map_pages(0, len, 0)).ok_or(OUT_OF_MEMORY)?;
+    state.add_block(addr, len, device, kind);
+    Ok(addr)
+}
+
+/// Waits for the device, as the real call does, and frees an allocation of one of these kinds.
+pub fn free(addr: usize, kinds: &[Kind]) -> Outcome {
+    let block = state().blocks.get(&addr).copied().filter(|block| kinds.contains(&block.kind));
+    let block = block.ok_or_else(|| {
+        violation(INVALID_VALUE, "what was freed is not an allocation of that kind")
+    })?;
+    device::require_current(block.device, "an allocation")?;
+    stream::synchronize_device()?;
+    let _engine = engine();
+    state().blocks.remove(&addr);
+    unmap_pages(addr, block.len);
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! Reserving addresses and putting memory behind them, in the one order that is allowed.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+
+use crate::memory::{Kind, PAGE, engine, map_pages, unmap_pages};
+use crate::{
+    Handle, INVALID_VALUE, OUT_OF_MEMORY, Outcome, device, is_hip, require, state, violation,
+};
+
+/// `CUmemAllocationProp`, which HIP has had in this layout since 5.4.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Properties {
+    kind: u32,
+    handle_types: u32,
+    location: Location,
+    windows_metadata: usize,
+    flags: u32,
+}
+
+/// `CUmemAccessDesc`
+#[derive(Debug)]
+#[repr(C)]
+pub struct Access {
+    location: Location,
+    flags: u32,
+}
+
+#[derive(Debug)]
+#[repr(C)]
+struct Location {
+    kind: u32,
+    device: c_int,
+}
+
+impl Location {
+    fn device(&self) -> Outcome<usize> {
+        require(self.kind == 1, "a location is not a device")?;
+        device::check(self.device)
+    }
+}
+
+impl Properties {
+    fn device(&self) -> Outcome<usize> {
+        let is_plain =
+            (self.kind, self.handle_types, self.windows_metadata, self.flags) == (1, 0, 0, 0);
+        require(is_plain, "an allocation's properties are not those of plain pinned memory")?;
+        self.location.device()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tables {
+    /// Lengths by address.
+    reservations: BTreeMap<usize, usize>,
+    /// Length and device by handle.
+    physical: BTreeMap<Handle, (usize, usize)>,
+    /// Handles by address.
+    mappings: BTreeMap<usize, Handle>,
+}
+
+impl Tables {
+    pub(crate) fn counts(&self) -> (usize, usize) {
+        (self.reservations.len(), self.physical.len())
+    }
+}
+
+fn minimum() -> usize {
+    if is_hip() { PAGE } else { 2 << 20 }
+}
+
+fn require_support() -> Outcome {
+    let works =
+        device::has_virtual_memory() != 0 && !(is_hip() && device::hip_version() < 60_100_000);
+    require(works, "virtual memory is used where it is not supported")?;
+    device::current().map(drop)
+}
+
+fn require_granular(numbers: &[usize]) -> Outcome {
+    require(
+        numbers.iter().all(|number| number.is_multiple_of(minimum())),
+        "an address or a size is no multiple of the granularity",
+    )
+}
+
+/// The minimum granularity, which is also the recommended one.
+pub fn granularity(properties: &Properties, option: u32) -> Outcome<usize> {
+    require_support()?;
+    require(option <= 1, "unknown granularity option")?;
+    properties.device().map(|_| minimum())
+}
+
+/// Reserves addresses, at the hint if that is free and hints are not being ignored.
+pub fn reserve(len: usize, alignment: usize, hint: usize, flags: u64) -> Outcome<usize> {
+    require_support()?;
+    require(
+        len > 0 && flags == 0 && (alignment == 0 || alignment.is_power_of_two()),
+        "a reservation's size, flags or alignment are wrong",
+    )?;
+    require_granular(&[len, hint])?;
+    if hint >= 1 << 48 {
+        return Err(INVALID_VALUE);
+    }
+    let mut state = state();
+    let hinted = Some(hint).filter(|&hint| hint != 0 && !state.settings.ignores_hints);
+    let addr =
+        hinted.and_then(|hint| map_pages(hint, len, libc::MAP_FIXED_NOREPLACE)).or_else(|| {
+            let (alignment, start) =
+                (alignment.max(minimum()), map_pages(0, len + alignment.max(minimum()), 0)?);
+            let addr = start.next_multiple_of(alignment);
+            unmap_pages(start, addr - start);
+            unmap_pages(addr + len, start + alignment - addr);
+            Some(addr)
+        });
+    let addr = addr.ok_or(OUT_OF_MEMORY)?;
+    state.virtual_memory.reservations.insert(addr, len);
+    Ok(addr)
+}
+
+/// Frees exactly one reservation, in which nothing is mapped.
+pub fn unreserve(addr: usize, len: usize) -> Outcome {
+    require_support()?;
+    let tables = &mut state().virtual_memory;
+    require(
+        tables.reservations.get(&addr) == Some(&len),
+        "what was freed is not exactly a reservation",
+    )?;
+    require(
+        tables.mappings.range(addr..addr + len).next().is_none(),
+        "a reservation was freed while it was mapped",
+    )?;
+    tables.reservations.remove(&addr);
+    unmap_pages(addr, len);
+    Ok(())
+}
+
+/// Creates physical memory.
+pub fn create(len: usize, properties: &Properties, flags: u64) -> Outcome<Handle> {
+    require_support()?;
+    require(len > 0 && flags == 0, "an allocation's size or flags are wrong")?;
+    require_granular(&[len])?;
+    let device = properties.device()?;
+    let mut state = state();
+    state.check_room(device, len)?;
+    let handle = state.new_handle();
+    state.virtual_memory.physical.insert(handle, (len, device));
+    Ok(handle)
+}
+
+/// Releases physical memory. CUDA allows that while it is mapped, and ROCm has bugs with it.
+pub fn release(handle: Handle) -> Outcome {
+    require_support()?;
+    let tables = &mut state().virtual_memory;
+    require(
+        !(is_hip() && tables.mappings.values().any(|&mapped| mapped == handle)),
+        "memory was released while it was mapped",
+    )?;
+    require(
+        tables.physical.remove(&handle).is_some(),
+        "what was released is no physical allocation",
+    )
+}
+
+/// Maps all of a physical allocation into reserved addresses.
+pub fn map(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) -> Outcome {
+    require_support()?;
+    require_granular(&[addr, len])?;
+    let mut state = state();
+    let tables = &state.virtual_memory;
+    let physical =
+        tables.physical.get(&handle).filter(|&&(size, _)| (size, offset, flags) == (len, 0, 0));
+    let &(_, device) = physical.ok_or_else(|| {
+        violation(INVALID_VALUE, "what was mapped is not all of a physical allocation")
+    })?;
+    let is_reserved = tables
+        .reservations
+        .range(..=addr)
+        .next_back()
+        .is_some_and(|(start, size)| addr + len <= start + size);
+    let is_free = state
+        .blocks
+        .range(..addr + len)
+        .next_back()
+        .is_none_or(|(start, block)| start + block.len <= addr);
+    require(is_reserved && is_free, "the addresses of a mapping are not reserved and unmapped")?;
+    state.virtual_memory.mappings.insert(addr, handle);
+    state.add_block(addr, len, device, Kind::Mapped { has_access: false });
+    Ok(())
+}
+
+/// Lets a device read and write a whole mapping.
+pub fn set_access(addr: usize, len: usize, access: &Access, count: usize) -> Outcome {
+    require_support()?;
+    let device = access.location.device()?;
+    let mut state = state();
+    let block = state.blocks.get_mut(&addr).filter(|block| {
+        matches!(block.kind, Kind::Mapped { .. }) && (block.len, block.device) == (len, device)
+    });
+    require(access.flags == 3 && count == 1, "access is not read and write, for one device")?;
+    block.map(|block| block.kind = Kind::Mapped { has_access: true }).ok_or_else(|| {
+        violation(INVALID_VALUE, "access was set on what is not one of the device's mappings")
+    })
+}
+
+/// Unmaps exactly one mapping. Like the real call, it does not wait for queued work.
+pub fn unmap(addr: usize, len: usize) -> Outcome {
+    require_support()?;
+    let (_engine, mut state) = (engine(), state());
+    require(
+        state.virtual_memory.mappings.contains_key(&addr) && state.blocks[&addr].len == len,
+        "what was unmapped is not exactly a mapping",
+    )?;
+    state.virtual_memory.mappings.remove(&addr);
+    state.blocks.remove(&addr);
+    map_pages(addr, len, libc::MAP_FIXED).map(drop).ok_or(OUT_OF_MEMORY)
+}

@@ -1,0 +1,125 @@
+//! A `libcuda.so` with what this project, cudarc, and LLVM 19 and 22 need.
+#![expect(unsafe_code, reason = "this is a C library")]
+
+use std::ffi::{c_char, c_int, c_void};
+
+use simulator::launch::{self, Shape};
+use simulator::memory::{self, Kind};
+use simulator::transfer::{self, Side};
+use simulator::virtual_memory::{self as mapping, Access, Properties};
+use simulator::{Handle, INVALID_VALUE, Outcome, Status, device, module, put, stream};
+
+fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
+    device::check(device)?;
+    let axis = |first| usize::try_from(attribute - first).unwrap();
+    Ok(match attribute {
+        1 => device::TEAM_SIZE,
+        2..=4 => device::THREADS[axis(2)],
+        5..=7 => device::TEAMS[axis(5)],
+        8 => device::SHARED_MEMORY,
+        10 => 32,
+        16 => 2,
+        39 => 2048,
+        75 => 8,
+        97 => device::SHARED_MEMORY_ON_REQUEST,
+        102 => device::has_virtual_memory(),
+        _ => 0,
+    })
+}
+
+const FREED_BY_MEM_FREE: &[Kind] = &[Kind::Device, Kind::Managed];
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetErrorString(status: Status, out: *mut *const c_char) -> Status {
+    let text = simulator::describe(status);
+    // SAFETY: the caller passes a pointer to its variable.
+    unsafe { out.write(text.map_or(std::ptr::null(), std::ffi::CStr::as_ptr)) };
+    if text.is_some() { 0 } else { INVALID_VALUE }
+}
+
+simulator::export! {
+    Cuda;
+    cuInit(flags: u32) => simulator::require(flags == 0, "cuInit has flags").and(device::count().map(drop));
+    cuDriverGetVersion(out: *mut c_int) => put(out, Ok(12_080));
+    cuDeviceGet(out: *mut c_int, index: c_int) => put(out, device::check(index).map(|_| index));
+    cuDeviceGetCount(out: *mut c_int) => put(out, device::count());
+    cuDeviceGetAttribute(out: *mut c_int, which: c_int, index: c_int) => put(out, attribute(which, index));
+    cuDeviceGetName(out: *mut c_char, len: c_int, index: c_int) => device::name(out, len, index);
+    cuDeviceGetUuid(out: *mut [u8; 16], index: c_int) => put(out, device::uuid(index));
+    cuDeviceTotalMem_v2(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::TOTAL_MEMORY));
+    cuDeviceCanAccessPeer(out: *mut c_int, _index: c_int, _peer: c_int) => put(out, Ok(1));
+
+    cuDevicePrimaryCtxGetState(index: c_int, flags: *mut u32, active: *mut c_int) =>
+        put(flags, Ok(4)).and(put(active, device::check(index).map(|index| device::is_active(index).into())));
+    cuDevicePrimaryCtxSetFlags_v2(index: c_int, _flags: u32) => device::check(index).map(drop);
+    cuDevicePrimaryCtxRetain(out: *mut Handle, index: c_int) => put(out, device::retain(index));
+    cuDevicePrimaryCtxRelease_v2(index: c_int) => device::release(index);
+    cuCtxSetCurrent(context: Handle) => device::set_context(context);
+    cuCtxGetCurrent(out: *mut Handle) => put(out, Ok(device::context()));
+    cuCtxGetDevice(out: *mut c_int) => put(out, device::current().map(|index| index.try_into().unwrap()));
+    cuCtxGetLimit(out: *mut usize, limit: c_int) => put(out, device::current().map(|_| if limit == 0 { 1024 } else { 8 << 20 }));
+    cuCtxSetLimit(_limit: c_int, _value: usize) => device::current().map(drop);
+    cuCtxEnablePeerAccess(_peer: Handle, _flags: u32) => device::current().map(drop);
+    cuCtxSynchronize() => stream::synchronize_device();
+
+    cuMemAlloc_v2(out: *mut usize, len: usize) => put(out, memory::allocate(Kind::Device, len));
+    cuMemAllocHost_v2(out: *mut usize, len: usize) => put(out, memory::allocate(Kind::Host, len));
+    cuMemAllocManaged(out: *mut usize, len: usize, _flags: u32) => put(out, memory::allocate(Kind::Managed, len));
+    cuMemAllocAsync(out: *mut usize, len: usize, _queue: Handle) => put(out, memory::allocate(Kind::Device, len));
+    cuMemFree_v2(addr: usize) => memory::free(addr, FREED_BY_MEM_FREE);
+    cuMemFreeAsync(addr: usize, _queue: Handle) => memory::free(addr, FREED_BY_MEM_FREE);
+    cuMemFreeHost(addr: usize) => memory::free(addr, &[Kind::Host]);
+
+    cuMemGetAllocationGranularity(out: *mut usize, properties: &Properties, option: u32) => put(out, mapping::granularity(properties, option));
+    cuMemAddressReserve(out: *mut usize, len: usize, align: usize, hint: usize, flags: u64) => put(out, mapping::reserve(len, align, hint, flags));
+    cuMemAddressFree(addr: usize, len: usize) => mapping::unreserve(addr, len);
+    cuMemCreate(out: *mut Handle, len: usize, properties: &Properties, flags: u64) => put(out, mapping::create(len, properties, flags));
+    cuMemRelease(handle: Handle) => mapping::release(handle);
+    cuMemMap(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) => mapping::map(addr, len, offset, handle, flags);
+    cuMemUnmap(addr: usize, len: usize) => mapping::unmap(addr, len);
+    cuMemSetAccess(addr: usize, len: usize, access: &Access, count: usize) => mapping::set_access(addr, len, access, count);
+
+    cuMemcpyHtoD_v2(to: usize, from: usize, len: usize) => transfer::write(to, from, len);
+    cuMemcpyDtoH_v2(to: usize, from: usize, len: usize) => transfer::read(to, from, len);
+    cuMemcpyHtoDAsync_v2(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Device(to), Side::Host(from), len, queue);
+    cuMemcpyDtoHAsync_v2(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Host(to), Side::Device(from), len, queue);
+    cuMemcpyDtoDAsync_v2(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Device(to), Side::Device(from), len, queue);
+    cuMemcpyPeerAsync(to: usize, _to_context: Handle, from: usize, _from_context: Handle, len: usize, queue: Handle) =>
+        transfer::copy_async(Side::Peer(to), Side::Peer(from), len, queue);
+    cuMemsetD8Async(addr: usize, value: u8, count: usize, queue: Handle) => transfer::fill(addr, 0, value, count, 1, queue);
+    cuMemsetD16Async(addr: usize, value: u16, count: usize, queue: Handle) => transfer::fill(addr, 0, value, count, 1, queue);
+    cuMemsetD32Async(addr: usize, value: u32, count: usize, queue: Handle) => transfer::fill(addr, 0, value, count, 1, queue);
+    cuMemsetD2D8Async(addr: usize, pitch: usize, value: u8, width: usize, height: usize, queue: Handle) => transfer::fill(addr, pitch, value, width, height, queue);
+    cuMemsetD2D16Async(addr: usize, pitch: usize, value: u16, width: usize, height: usize, queue: Handle) => transfer::fill(addr, pitch, value, width, height, queue);
+    cuMemsetD2D32Async(addr: usize, pitch: usize, value: u32, width: usize, height: usize, queue: Handle) => transfer::fill(addr, pitch, value, width, height, queue);
+
+    cuModuleLoadData(out: *mut Handle, image: *const u8) => put(out, module::load(image));
+    cuModuleLoadDataEx(out: *mut Handle, image: *const u8, _count: u32, _options: usize, _values: usize) => put(out, module::load(image));
+    cuModuleUnload(handle: Handle) => module::unload(handle);
+    cuModuleGetFunction(out: *mut Handle, handle: Handle, name: *const c_char) => put(out, module::function(handle, name));
+    cuModuleGetGlobal_v2(addr: *mut usize, size: *mut usize, handle: Handle, name: *const c_char) => module::global(addr, size, handle, name);
+    cuFuncGetAttribute(out: *mut c_int, which: c_int, function: Handle) => put(out, module::attribute(which, function));
+    cuFuncSetAttribute(function: Handle, which: c_int, value: c_int) => module::set_attribute(function, which, value);
+    cuFuncGetParamInfo(function: Handle, index: usize, offset: *mut usize, size: *mut usize) =>
+        module::parameter(function, index).and_then(|place| put(offset, Ok(place.0)).and(put(size, Ok(place.1))));
+    cuOccupancyMaxPotentialBlockSize(teams: *mut c_int, threads: *mut c_int, function: Handle, _per_size: usize, _shared: usize, _limit: c_int) =>
+        put(teams, Ok(2)).and(put(threads, module::attribute(0, function)));
+    cuLaunchKernel(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void, extra: *const usize) =>
+        launch::launch(function, Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, queue, parameters, extra);
+
+    cuStreamCreate(out: *mut Handle, flags: u32) => put(out, stream::create(flags));
+    cuStreamDestroy_v2(queue: Handle) => stream::destroy(queue);
+    cuStreamQuery(queue: Handle) => stream::query(queue);
+    cuStreamSynchronize(queue: Handle) => stream::synchronize(queue);
+    cuStreamWaitEvent(queue: Handle, event: Handle, _flags: u32) => stream::wait_for_event(queue, event);
+    cuLaunchHostFunc(queue: Handle, function: unsafe extern "C" fn(usize), data: usize) => stream::call_back(queue, move || function(data));
+    cuStreamAddCallback(queue: Handle, function: unsafe extern "C" fn(Handle, Status, usize), data: usize, _flags: u32) =>
+        stream::call_back(queue, move || function(queue, 0, data));
+    cuEventCreate(out: *mut Handle, _flags: u32) => put(out, stream::create_event());
+    cuEventDestroy(event: Handle) => stream::destroy_event(event);
+    cuEventDestroy_v2(event: Handle) => stream::destroy_event(event);
+    cuEventRecord(event: Handle, queue: Handle) => stream::record(event, queue);
+    cuEventQuery(event: Handle) => stream::query_event(event);
+    cuEventSynchronize(event: Handle) => stream::synchronize_event(event);
+    cuEventElapsedTime(out: *mut f32, start: Handle, end: Handle) => put(out, stream::elapsed(start, end));
+}

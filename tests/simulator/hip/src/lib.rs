@@ -1,0 +1,82 @@
+//! A `libamdhip64.so` with what this project needs.
+#![expect(unsafe_code, reason = "this is a C library")]
+
+use std::ffi::{c_char, c_int, c_void};
+
+use simulator::launch::{self, Shape};
+use simulator::memory::{self, Kind};
+use simulator::transfer::{self, Side};
+use simulator::virtual_memory::{self as mapping, Access, Properties};
+use simulator::{Handle, INVALID_VALUE, Outcome, Status, device, module, put, stream};
+
+fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
+    device::check(device)?;
+    let axis = |first| usize::try_from(attribute - first).unwrap();
+    Ok(match attribute {
+        26..=28 => device::THREADS[axis(26)],
+        29..=31 => device::TEAMS[axis(29)],
+        56 => device::TEAM_SIZE,
+        57 => 2048,
+        63 => 2,
+        74 => device::SHARED_MEMORY,
+        87 => 64,
+        89 => device::has_virtual_memory(),
+        10_017 => 25_000,
+        _ => return Err(INVALID_VALUE),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipGetErrorString(status: Status) -> *const c_char {
+    simulator::describe(status).unwrap_or(c"unknown error").as_ptr()
+}
+
+simulator::export! {
+    Hip;
+    hipInit(flags: u32) => simulator::require(flags == 0, "hipInit has flags").and(device::count().map(drop));
+    hipRuntimeGetVersion(out: *mut c_int) => put(out, Ok(device::hip_version()));
+    hipGetDeviceCount(out: *mut c_int) => put(out, device::count());
+    hipDeviceGet(out: *mut c_int, index: c_int) => put(out, device::check(index).map(|_| index));
+    hipDeviceGetAttribute(out: *mut c_int, which: c_int, index: c_int) => put(out, attribute(which, index));
+    hipDeviceGetName(out: *mut c_char, len: c_int, index: c_int) => device::name(out, len, index);
+    hipDeviceGetUuid(out: *mut [u8; 16], index: c_int) => put(out, device::uuid(index));
+    hipDeviceTotalMem(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::TOTAL_MEMORY));
+    hipSetDevice(index: c_int) => device::set_current(index);
+    hipDeviceSynchronize() => stream::synchronize_device();
+
+    hipMalloc(out: *mut usize, len: usize) => put(out, memory::allocate(Kind::Device, len));
+    hipFree(addr: usize) => memory::free(addr, &[Kind::Device]);
+    hipMemGetAllocationGranularity(out: *mut usize, properties: &Properties, option: u32) => put(out, mapping::granularity(properties, option));
+    hipMemAddressReserve(out: *mut usize, len: usize, align: usize, hint: usize, flags: u64) => put(out, mapping::reserve(len, align, hint, flags));
+    hipMemAddressFree(addr: usize, len: usize) => mapping::unreserve(addr, len);
+    hipMemCreate(out: *mut Handle, len: usize, properties: &Properties, flags: u64) => put(out, mapping::create(len, properties, flags));
+    hipMemRelease(handle: Handle) => mapping::release(handle);
+    hipMemMap(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) => mapping::map(addr, len, offset, handle, flags);
+    hipMemUnmap(addr: usize, len: usize) => mapping::unmap(addr, len);
+    hipMemSetAccess(addr: usize, len: usize, access: &Access, count: usize) => mapping::set_access(addr, len, access, count);
+
+    hipMemcpyHtoD(to: usize, from: usize, len: usize) => transfer::write(to, from, len);
+    hipMemcpyDtoH(to: usize, from: usize, len: usize) => transfer::read(to, from, len);
+    hipMemcpyHtoDAsync(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Device(to), Side::Host(from), len, queue);
+    hipMemcpyDtoDAsync(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Device(to), Side::Device(from), len, queue);
+    hipMemsetD8Async(addr: usize, value: u8, count: usize, queue: Handle) => transfer::fill(addr, 0, value, count, 1, queue);
+    hipMemsetD16Async(addr: usize, value: u16, count: usize, queue: Handle) => transfer::fill(addr, 0, value, count, 1, queue);
+    hipMemsetD32Async(addr: usize, value: u32, count: usize, queue: Handle) => transfer::fill(addr, 0, value, count, 1, queue);
+
+    hipModuleLoadData(out: *mut Handle, image: *const u8) => put(out, module::load(image));
+    hipModuleUnload(handle: Handle) => module::unload(handle);
+    hipModuleGetFunction(out: *mut Handle, handle: Handle, name: *const c_char) => put(out, module::function(handle, name));
+    hipModuleGetGlobal(addr: *mut usize, size: *mut usize, handle: Handle, name: *const c_char) => module::global(addr, size, handle, name);
+    hipFuncGetAttribute(out: *mut c_int, which: c_int, function: Handle) => put(out, module::attribute(which, function));
+    hipModuleLaunchKernel(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void, extra: *const usize) =>
+        launch::launch(function, Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, queue, parameters, extra);
+
+    hipStreamCreateWithFlags(out: *mut Handle, flags: u32) => put(out, stream::create(flags));
+    hipStreamDestroy(queue: Handle) => stream::destroy(queue);
+    hipStreamQuery(queue: Handle) => stream::query(queue);
+    hipStreamSynchronize(queue: Handle) => stream::synchronize(queue);
+    hipEventCreateWithFlags(out: *mut Handle, _flags: u32) => put(out, stream::create_event());
+    hipEventDestroy(event: Handle) => stream::destroy_event(event);
+    hipEventRecord(event: Handle, queue: Handle) => stream::record(event, queue);
+    hipEventElapsedTime(out: *mut f32, start: Handle, end: Handle) => put(out, stream::elapsed(start, end));
+}
