@@ -112,12 +112,12 @@ impl Backend for Offload {
 
     unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.device.read_range(from, to) }
+        unsafe { self.own_queue.read_range(from, to) }
     }
 
     unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.device.write_range(to, from) }
+        unsafe { self.own_queue.write_range(to, from) }
     }
 
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {

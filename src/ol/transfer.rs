@@ -4,14 +4,15 @@
 //! calls wait for that work themselves, without the lock. They copy in pieces for the same reason.
 
 use std::ffi::c_void;
+use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::DerefMut;
-use std::{fmt, ptr};
 
 use bytemuck::Pod;
 use offload_rr_sys::ol_queue_impl_t;
 
 use super::call::{Locked, ol, pointer};
+use super::queue::Turn;
 use super::{Buffer, Device, Queue, Registered};
 use crate::Result;
 use crate::addr::AddrRange;
@@ -56,8 +57,6 @@ impl Crossing {
         })
     }
 
-    /// Without a queue, liboffload returns when the copy is done.
-    ///
     /// # Safety
     /// Both sides are valid, and nothing else uses the host's, until the copy has run.
     unsafe fn start(
@@ -80,19 +79,32 @@ impl Crossing {
         }
     }
 
+    /// liboffload can copy without a queue, but if its own wait fails, nothing can wait again.
+    ///
     /// # Safety
     /// Both sides are valid, and nothing else uses the host's, during this call.
-    unsafe fn run(self, device: &Device) -> Result<()> {
-        // SAFETY: without a queue, each piece is done when its call returns.
-        self.pieces().try_for_each(|piece| unsafe {
-            piece.start(&device.runtime().lock()?, device, ptr::null_mut())
+    unsafe fn run(self, queue: &Queue) -> Result<()> {
+        let mut turn = queue.turn()?;
+        // SAFETY: the waits below outlast the copy. One that fails twice means a lost device, which
+        // runs nothing any more.
+        let started = unsafe { self.start_on(&mut turn, queue.device()) };
+        started.and(turn.wait().inspect_err(|_| drop(turn.wait())))
+    }
+
+    /// Leaves only the last piece running.
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start).
+    unsafe fn start_on(self, turn: &mut Turn<'_>, device: &Device) -> Result<()> {
+        self.pieces().try_for_each(|piece| {
+            turn.wait()?;
+            // SAFETY: the contract is the same.
+            turn.submit(|locked, queue| unsafe { piece.start(locked, device, queue) })
         })
     }
 }
 
-impl Device {
-    /// Copies without waiting for queued work.
-    ///
+impl Queue {
     /// # Safety
     /// `from` is live, and as long as `to`.
     pub(crate) unsafe fn read_range(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
@@ -103,8 +115,6 @@ impl Device {
         }
     }
 
-    /// Copies without waiting for queued work.
-    ///
     /// # Safety
     /// `to` is live, and as long as `from`.
     pub(crate) unsafe fn write_range(&self, to: AddrRange, from: &[u8]) -> Result<()> {
@@ -118,9 +128,7 @@ impl Device {
             .run(self)
         }
     }
-}
 
-impl Queue {
     /// Waits for this queue, then fills `to` with the elements from index `start` on.
     ///
     /// # Errors
@@ -129,7 +137,7 @@ impl Queue {
         let range = self.locate(from, start, to.len())?;
         self.wait()?;
         // SAFETY: the buffer is borrowed, and the lengths agree.
-        unsafe { self.device().read_range(range, bytemuck::cast_slice_mut(to)) }
+        unsafe { self.read_range(range, bytemuck::cast_slice_mut(to)) }
     }
 
     /// Waits for this queue, then overwrites the elements from index `start` on.
@@ -140,7 +148,7 @@ impl Queue {
         let range = self.locate(to, start, from.len())?;
         self.wait()?;
         // SAFETY: the buffer is borrowed, and the lengths agree.
-        unsafe { self.device().write_range(range, bytemuck::cast_slice(from)) }
+        unsafe { self.write_range(range, bytemuck::cast_slice(from)) }
     }
 
     /// Like [`read`](Self::read), but may return before the copy is done. It waits for this queue's
@@ -216,12 +224,8 @@ impl Queue {
             queue: self.clone(),
             memory: ManuallyDrop::new(Some(memory)),
         }));
-        let mut turn = self.turn()?;
-        for piece in crossing.pieces() {
-            turn.wait()?;
-            // SAFETY: the caller vouches for one side, and the transfer owns the other.
-            turn.submit(|locked, queue| unsafe { piece.start(locked, self.device(), queue) })?;
-        }
+        // SAFETY: the caller vouches for one side, and the transfer owns the other.
+        unsafe { crossing.start_on(&mut self.turn()?, self.device()) }?;
         Ok(transfer)
     }
 }
