@@ -63,6 +63,9 @@ fn fail_each_call(
         let before = simulator.ask("leaks");
         simulator.ask(&format!("fail {call} after {earlier} with 999"));
         let outcome = job();
+        // `olMemFree` makes several driver calls, and cannot be repeated if one of them fails.
+        let free_failed =
+            matches!(&outcome, Err(Error::Driver { call, .. }) if call == "olMemFree");
         if simulator.ask("unspent-failure").is_empty() {
             failed += 1;
             check(&call, outcome);
@@ -75,7 +78,8 @@ fn fail_each_call(
             // liboffload keeps these in pools, which grow as it sees fit.
             leaked.retain(|leak| leak != "stream" && leak != "event");
         }
-        assert_eq!(leaked, must_leak(&call), "after call {earlier} of {call} failed");
+        let expected = if free_failed { &["memory"] } else { must_leak(&call) };
+        assert_eq!(leaked, expected, "after call {earlier} of {call} failed");
     }
     assert!(failed > 100, "{failed}");
     simulator.ask("expect-leaks");
