@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use object::read::elf::{ElfFile64, ElfSymbol64, Sym};
-use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, elf};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
 use crate::{Error, ImageKind, Result};
 
@@ -58,6 +58,20 @@ impl<'data> GpuImage<'data> {
 
     pub(crate) fn defines(&self, name: &str) -> bool {
         self.definitions().any(|symbol| symbol.name() == Ok(name))
+    }
+
+    /// Whether a kernel can change this variable, and it outlasts the launch.
+    pub(crate) fn is_kernels_state(&self, name: &str) -> bool {
+        let section = self
+            .definitions()
+            .find(|symbol| symbol.name() == Ok(name))
+            .and_then(|symbol| self.0.section_by_index(symbol.section_index()?).ok());
+        // CUDA puts string literals among the variables, under names like `$str`.
+        !name.starts_with('$')
+            && section.is_some_and(|section| {
+                matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData)
+                    && !section.name().is_ok_and(|name| name.starts_with(".nv.shared"))
+            })
     }
 
     /// The initial value of a variable, if the file holds it.
