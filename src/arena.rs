@@ -51,6 +51,10 @@ impl Arena {
                 capacity,
             )?
         } else {
+            log::warn!(
+                "{} cannot map addresses, so what it records only replays on a device that can",
+                device.name()
+            );
             Block::allocate(device, capacity)?
         };
         strategy.reset(capacity);

@@ -476,7 +476,9 @@ fn list_alternatives(names: &[String]) -> String {
 fn address_remedy(workers_tried: u32) -> String {
     match workers_tried {
         0 => "; release what is there, or replay in a worker process".to_owned(),
-        _ => format!(" in each of {workers_tried} fresh processes; check the base address"),
+        _ => format!(
+            " in each of {workers_tried} fresh processes; check the base address, and that the driver takes address hints"
+        ),
     }
 }
 

@@ -16,10 +16,15 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let (mut devices, mut absent) = (Vec::new(), Vec::new());
     for backend in BackendKind::ALL {
-        match backend.devices() {
-            Ok(found) => devices.extend(found),
-            Err(Error::NoDevice { reason, .. }) => absent.push((backend.to_string(), reason)),
-            Err(error) => absent.push((backend.to_string(), error.to_string())),
+        let found = backend.devices();
+        let is_alone = found.len() == 1;
+        for (index, device) in found.into_iter().enumerate() {
+            let name = if is_alone { backend.to_string() } else { format!("{backend}:{index}") };
+            match device {
+                Ok(device) => devices.push(device),
+                Err(Error::NoDevice { reason, .. }) => absent.push((name, reason)),
+                Err(error) => absent.push((name, error.to_string())),
+            }
         }
     }
     if options.json {

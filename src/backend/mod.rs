@@ -28,6 +28,7 @@ pub(crate) type CudaGpu = vendor::Gpu<vendor::cuda::Cuda>;
 pub(crate) type HipGpu = vendor::Gpu<vendor::hip::Hip>;
 
 /// The device that liboffload calls `uid`, through its vendor's driver, if this build can reach it.
+#[allow(clippy::unnecessary_wraps, reason = "it cannot fail in a build without drivers")]
 fn find_by_uid(image_kind: ImageKind, uid: &str) -> Result<Option<Box<dyn Backend>>> {
     Ok(match image_kind {
         #[cfg(feature = "cuda")]

@@ -122,8 +122,12 @@ impl Backend for Offload {
 
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
         let parsed = GpuImage::parse_for(self.properties.image_kind, image)?;
+        let advise = |error| match self.device.accepts(image) {
+            Ok(false) => Error::bad_image(format!("{error}; build it for this GPU's architecture")),
+            _ => error,
+        };
         // SAFETY: the caller vouches for the image.
-        let program = unsafe { self.device.load(image) }?;
+        let program = unsafe { self.device.load(image) }.map_err(advise)?;
         let symbols = gpu_symbols::list(&parsed, |name| program.global_range(name))?;
         Ok((Box::new(program), symbols))
     }
@@ -171,7 +175,9 @@ impl Stream for OffloadStream {
                     Ok(())
                 }
                 Command::Fill { to, pattern } => self.queue.fill_range(to, &pattern),
-                Command::Copy { to, from } => self.queue.copy_range(self.queue.device(), to, from),
+                Command::Copy { to, from } => {
+                    self.queue.copy_range(self.queue.device(), to, from, false)
+                }
                 Command::Launch(call) => {
                     self.queue.launch_packed(call.kernel.get(), call.grid, &call.packed_args())
                 }

@@ -26,20 +26,28 @@ impl BackendKind {
     /// All of them, whether or not this build has their features.
     pub const ALL: &[Self] = &[Self::Host, Self::Offload, Self::Cuda, Self::Hip];
 
-    /// Opens all devices of this back end. There is at least one.
-    ///
-    /// # Errors
-    /// [`Error::NoDevice`] says why there is none: no feature, no library, no driver or no GPU.
-    pub fn devices(self) -> Result<Vec<Device>> {
+    /// Opens each device of this back end, or says why it cannot be used. If there is none, the one
+    /// entry is an [`Error::NoDevice`] that says what is lacking: feature, library, driver or GPU.
+    pub fn devices(self) -> Vec<Result<Device>> {
+        self.open_all().unwrap_or_else(|error| vec![Err(error)])
+    }
+
+    fn open_all(self) -> Result<Vec<Result<Device>>> {
         guard::check_outside_callback()?;
         match self {
-            Self::Host => Ok(vec![Device::host()]),
+            Self::Host => Ok(vec![Ok(Device::host())]),
             #[cfg(feature = "offload")]
-            Self::Offload => offload_devices()?.into_iter().map(Device::try_from).collect(),
+            Self::Offload => {
+                // Holding these keeps the library initialised from one to the next.
+                let devices = offload_devices()?;
+                Ok((0..).zip(&devices).map(|(index, _)| self.open(index)).collect())
+            }
             #[cfg(feature = "cuda")]
-            Self::Cuda => (0..backend::CudaGpu::count()?).map(|index| self.open(index)).collect(),
+            Self::Cuda => {
+                Ok((0..backend::CudaGpu::count()?).map(|index| self.open(index)).collect())
+            }
             #[cfg(feature = "hip")]
-            Self::Hip => (0..backend::HipGpu::count()?).map(|index| self.open(index)).collect(),
+            Self::Hip => Ok((0..backend::HipGpu::count()?).map(|index| self.open(index)).collect()),
             #[allow(unreachable_patterns, reason = "it is, with all features")]
             _ => Err(self.not_built()),
         }
@@ -49,16 +57,18 @@ impl BackendKind {
         guard::check_outside_callback()?;
         match self {
             #[cfg(feature = "offload")]
-            Self::Offload => {
-                let devices = offload_devices()?;
+            Self::Offload => offload_devices().and_then(|devices| {
                 let absent = || {
                     Error::no_device(
-                        &format!("offload:{index}"),
-                        format!("liboffload reports {}, counted from 0", devices.len()),
+                        "offload",
+                        format!(
+                            "liboffload has {}; `offload-rr devices` lists them",
+                            devices.len()
+                        ),
                     )
                 };
                 devices.get(index as usize).cloned().ok_or_else(absent)?.try_into()
-            }
+            }),
             #[cfg(feature = "cuda")]
             Self::Cuda => share(Identity::Indexed(self, index), || backend::CudaGpu::open(index)),
             #[cfg(feature = "hip")]
@@ -100,7 +110,7 @@ impl Device {
     /// Opens every device that can be used here, the host first. A GPU may appear twice, through
     /// liboffload and through its own driver. [`BackendKind::devices`] tells why one is absent.
     pub fn all() -> Vec<Self> {
-        BackendKind::ALL.iter().filter_map(|backend| backend.devices().ok()).flatten().collect()
+        BackendKind::ALL.iter().flat_map(|backend| backend.devices()).flatten().collect()
     }
 
     /// Opens a device by its name: `host`, `offload:N`, `cuda:N` or `hip:N`. While it is open, the
@@ -164,7 +174,7 @@ fn offload_devices() -> Result<Vec<crate::ol::Device>> {
     if devices.is_empty() {
         return Err(Error::no_device(
             "offload",
-            "liboffload found no GPU; check that one and its driver are installed",
+            "liboffload found no GPU; check that one and its driver are installed, and for NVIDIA's that `libcuda.so` exists under that name",
         ));
     }
     Ok(devices)

@@ -10,6 +10,10 @@ use crate::{Error, ImageKind, Result};
 /// What recent CUDA toolkits give variables in place of `STT_OBJECT`.
 const STT_CUDA_OBJECT: u8 = 13;
 
+/// How to get each vendor's image, for errors.
+pub(crate) const CUBIN: &str = "a cubin (nvcc -cubin -arch=native) and not PTX or a fat binary";
+pub(crate) const CODE_OBJECT: &str = "a bare code object (hipcc --genco --no-gpu-bundle-output --offload-arch=native) and not a bundle";
+
 pub(crate) struct GpuImage<'data>(ElfFile64<'data, LE>);
 
 impl<'data> GpuImage<'data> {
@@ -17,8 +21,8 @@ impl<'data> GpuImage<'data> {
     /// image, and would read past the end of a truncated one.
     pub(crate) fn parse_for(expected: ImageKind, image: &'data [u8]) -> Result<Self> {
         let remedy = match expected {
-            ImageKind::Cuda => "a cubin (nvcc -cubin), and not PTX or a fat binary",
-            _ => "a bare code object (hipcc --genco --no-gpu-bundle-output), and not a bundle",
+            ImageKind::Cuda => CUBIN,
+            _ => CODE_OBJECT,
         };
         match ImageKind::of(image) {
             kind if kind == expected => Self::parse(image),

@@ -70,6 +70,29 @@ impl KernelEnvironment {
         }))
     }
 
+    /// Refuses a `replacement` whose kernel would read the arguments of the `recorded` one shifted.
+    pub(crate) fn check_called_alike(
+        recorded: &[u8],
+        replacement: &[u8],
+        kernel: &str,
+    ) -> Result<()> {
+        let compiler = |image| {
+            Self::read(image, kernel).ok().flatten().map(|environment| {
+                match environment.generation {
+                    Generation::Clang16 => "16 or 17",
+                    Generation::Clang18 { .. } => "18 to 22",
+                    Generation::Clang23 => "23",
+                }
+            })
+        };
+        match (compiler(recorded), compiler(replacement)) {
+            (Some(old), Some(new)) if old != new => Err(Error::bad_image(format!(
+                "it is from clang {new}, which takes OpenMP's hidden argument differently; build it with clang {old}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn check(&self, grid: Grid) -> Result<()> {
         match self.max_threads {
             Some(max) if grid.threads().x > max => Err(Error::invalid(format!(

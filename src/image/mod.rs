@@ -4,6 +4,6 @@ mod gpu;
 mod kernel_environment;
 mod kind;
 
-pub(crate) use gpu::GpuImage;
+pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub use kind::ImageKind;

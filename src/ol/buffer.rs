@@ -45,7 +45,8 @@ impl Device {
     #[doc(alias = "olMemAlloc")]
     pub fn alloc<T: Pod>(&self, kind: MemoryKind, len: usize) -> Result<Buffer<T>> {
         let range = self.allocate(kind, bytes::size_of_array::<T>(len)?)?;
-        Buffer::zeroed(Owned { device: self.clone(), range, release: Self::free })
+        let buffer = Buffer::zeroed(Owned { device: self.clone(), range, release: Self::free })?;
+        Ok(Buffer { is_on_host: kind == MemoryKind::Host, ..buffer })
     }
 
     pub(crate) fn allocate(&self, kind: MemoryKind, len: u64) -> Result<AddrRange> {
@@ -84,6 +85,7 @@ impl Device {
 #[must_use = "dropping a buffer frees it"]
 pub struct Buffer<T> {
     pub(super) range: AddrRange,
+    pub(super) is_on_host: bool,
     owner: Owner,
     elements: PhantomData<fn() -> T>,
 }
@@ -127,7 +129,7 @@ impl<T: Pod> Buffer<T> {
 
     fn new(range: AddrRange, owner: Owner) -> Self {
         const { bytes::assert_is_element::<T>() };
-        Self { range, owner, elements: PhantomData }
+        Self { range, is_on_host: false, owner, elements: PhantomData }
     }
 
     /// The number of elements.

@@ -23,6 +23,8 @@ impl Queue {
     /// Inside it, using any device gives an error, and what it drops is released by a later
     /// [`wait`](Self::wait). If it panics, that wait gives [`Error::CallbackPanicked`](crate::Error::CallbackPanicked).
     ///
+    /// If `function` owns the queue's last clone, no wait can follow, so call [`Device::synchronize`].
+    ///
     /// # Errors
     /// If the driver refuses. `function` is then leaked, since it might run all the same.
     #[doc(alias = "olLaunchHostFunction")]

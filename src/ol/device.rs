@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::sync::{Mutex, RwLock};
 use std::{env, fmt, mem};
 
-use offload_rr_sys::{ol_device_impl_t, ol_queue_impl_t};
+use offload_rr_sys::ol_device_impl_t;
 
 use super::call::{Handle, Locked, poll};
 use super::cuda_context::CudaContext;
-use super::queue::sync_if_empty;
+use super::queue::OpenQueue;
 use super::{DeviceInfo, PlatformBackend, Runtime};
 use crate::guard::{self, PutOff};
 use crate::limits::Limits;
-use crate::{DeviceAddr, Error, Result, sync};
+use crate::{DeviceAddr, Error, Grid, Result, sync};
 
 /// A device that can run kernels. Clones refer to the same one.
 #[derive(Clone, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub(super) struct DeviceState {
     /// Held shared to submit work, and exclusively to drain, so that draining comes to an end.
     pub(super) admission: RwLock<()>,
     /// The queues that may have work. It changes under the call lock only.
-    pub(super) queues: Mutex<Vec<Handle<ol_queue_impl_t>>>,
+    pub(super) queues: Mutex<Vec<OpenQueue>>,
     /// Where `olMemVAMap` has mapped.
     pub(super) mapped: Mutex<HashSet<DeviceAddr>>,
     /// What host callbacks have dropped.
@@ -127,9 +127,8 @@ impl Device {
         let locked = poll(|| {
             let locked = self.enter()?;
             let mut is_idle = true;
-            for &queue in sync::lock(&self.state().queues).iter() {
-                // SAFETY: a queue leaves the list before it is destroyed, under the same lock.
-                is_idle &= unsafe { sync_if_empty(&locked, queue) }?;
+            for queue in sync::lock(&self.state().queues).iter_mut() {
+                is_idle &= queue.is_idle(&locked)?;
             }
             Ok(is_idle.then_some(locked))
         })?;
@@ -174,19 +173,24 @@ impl Device {
         self.state().limits
     }
 
-    /// The limits to which liboffload would cut an OpenMP kernel's launch without a word.
-    pub(super) fn openmp_limits(&self) -> Limits {
-        let cap = |name| {
-            env::var(name)
-                .ok()
-                .and_then(|cap| cap.trim().parse().ok())
-                .filter(|&cap| cap > 0)
-                .unwrap_or(u32::MAX)
-        };
+    /// Refuses a launch of an OpenMP kernel that liboffload would cut without a word.
+    pub(super) fn check_openmp_limits(&self, grid: Grid) -> Result<()> {
+        for (variable, size) in
+            [("OMP_NUM_TEAMS", grid.teams().x), ("OMP_TEAMS_THREAD_LIMIT", grid.threads().x)]
+        {
+            let cap = env::var(variable).ok().and_then(|cap| cap.trim().parse::<u32>().ok());
+            if let Some(cap) = cap.filter(|cap| (1..size).contains(cap)) {
+                return Err(Error::invalid(format!(
+                    "cannot launch {grid}: liboffload would cut it to {variable}={cap}; unset that variable"
+                )));
+            }
+        }
         let mut limits = self.limits();
-        limits.teams.x = limits.teams.x.min(cap("OMP_NUM_TEAMS"));
-        limits.threads.x = limits.threads.x.min(cap("OMP_TEAMS_THREAD_LIMIT"));
-        limits
+        if self.backend() == PlatformBackend::AmdGpu {
+            // AMD's limit counts threads, and the plugin allows for teams of the largest size.
+            limits.teams.x /= limits.team_size.max(1);
+        }
+        limits.check(grid)
     }
 
     pub(crate) fn warp_size(&self) -> Option<u32> {

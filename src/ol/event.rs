@@ -1,11 +1,14 @@
 //! Points in a queue's work.
 
+use std::ffi::c_void;
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use offload_rr_sys::{OL_EVENT_INFO_IS_COMPLETE, ol_event_impl_t};
 
-use super::Queue;
 use super::call::{Handle, Locked, ol, poll, query};
+use super::{PlatformBackend, Queue};
 use crate::Result;
 use crate::guard::{Guard, Resource};
 
@@ -20,7 +23,26 @@ impl Queue {
             // SAFETY: the queue is live.
             Handle::create(|out| unsafe { ol!(locked, olCreateEvent(queue, out)) })
         })?;
-        Ok(Event(Guard::new(Marker { handle, queue: self.clone() })))
+        let mut marker = Guard::new(Marker { handle, reached: None, queue: self.clone() });
+        if self.device().backend() != PlatformBackend::Cuda {
+            marker.reached = Some(self.flag()?);
+        }
+        Ok(Event(marker))
+    }
+
+    /// A flag that is raised when the queue's work so far has run.
+    fn flag(&self) -> Result<Arc<AtomicBool>> {
+        unsafe extern "C" fn raise(flag: *mut c_void) {
+            // SAFETY: this is the reference that was leaked below.
+            unsafe { Arc::from_raw(flag.cast::<AtomicBool>()) }.store(true, Ordering::Release);
+        }
+        let flag = Arc::new(AtomicBool::new(false));
+        self.turn()?.submit(|locked, queue| {
+            let leaked = Arc::into_raw(Arc::clone(&flag)).cast_mut();
+            // SAFETY: `raise` gets the reference that it expects, once.
+            unsafe { ol!(locked, olLaunchHostFunction(queue, Some(raise), leaked.cast())) }
+        })?;
+        Ok(flag)
     }
 
     /// Holds back this queue's later work until `events` are complete. The host does not wait.
@@ -37,7 +59,7 @@ impl Queue {
             return Ok(());
         }
         // SAFETY: the events are borrowed, and of this device.
-        self.turn()?.submit(|locked, queue| unsafe {
+        self.turn()?.submit_many(handles.len(), |locked, queue| unsafe {
             ol!(locked, olWaitEvents(queue, handles.as_mut_ptr(), handles.len()))
         })
     }
@@ -49,6 +71,8 @@ pub struct Event(Guard<Marker>);
 
 struct Marker {
     handle: Handle<ol_event_impl_t>,
+    /// Stands in for the query, which the AMD plugin answers without looking at the event.
+    reached: Option<Arc<AtomicBool>>,
     queue: Queue,
 }
 
@@ -93,6 +117,9 @@ impl Event {
     }
 
     fn ask(&self, locked: &Locked<'_>) -> Result<bool> {
+        if let Some(reached) = &self.0.reached {
+            return Ok(reached.load(Ordering::Acquire));
+        }
         // SAFETY: the event and its queue are live.
         unsafe {
             query!(

@@ -65,7 +65,7 @@ impl Kernel {
         let Some(environment) = self.environment else {
             return device.limits().check(grid).map(|()| threads);
         };
-        device.openmp_limits().check(grid)?;
+        device.check_openmp_limits(grid)?;
         environment.check(grid)?;
         if environment.mode == ExecutionMode::Generic && environment.max_threads != Some(threads.x)
         {

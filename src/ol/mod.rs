@@ -34,6 +34,7 @@ mod callback;
 mod cuda_context;
 mod device;
 mod event;
+mod fill_and_copy;
 mod info;
 mod kernel;
 mod mapping;

@@ -14,13 +14,14 @@ use crate::image::GpuImage;
 use crate::{DeviceAddr, Error, Result, bytes};
 
 impl Device {
-    /// Whether an image's header says that it is one for this device.
+    /// Whether an image is an ELF file whose header says that it is for this device. Bitcode is not
+    /// accepted, since LLVM's reader aborts the process on some damaged files.
     ///
     /// # Errors
     /// If the check itself fails.
     #[doc(alias = "olIsValidBinary")]
     pub fn accepts(&self, image: &[u8]) -> Result<bool> {
-        if image.is_empty() {
+        if !image.starts_with(b"\x7fELF") {
             return Ok(false);
         }
         // LLVM reads an ELF file in place, and needs it aligned as a fresh allocation is.

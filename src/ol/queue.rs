@@ -3,21 +3,42 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use bytemuck::Pod;
 use offload_rr_sys::{OL_QUEUE_INFO_EMPTY, ol_queue_impl_t};
 
-use super::call::{Handle, Locked, ol, pointer, poll, query};
-use super::{Buffer, Device};
-use crate::addr::AddrRange;
-use crate::bytes::to_usize;
+use super::Device;
+use super::call::{Handle, Locked, ol, poll, query};
 use crate::guard::{self, Guard, Resource};
-use crate::{DeviceAddr, Error, Result, sync};
+use crate::{Error, Result, sync};
 
 /// A driver blocks when about a thousand commands are waiting, and would do so under the lock.
-const MAX_BACKLOG: u32 = 512;
+const MAX_BACKLOG: usize = 512;
 
 /// The message of a host callback that panicked.
 pub(super) type PanicSlot = Arc<Mutex<Option<String>>>;
+
+/// A queue in its device's list.
+pub(super) struct OpenQueue {
+    handle: Handle<ol_queue_impl_t>,
+    /// What a wait for the whole device has seen. The driver may not say it again, and if that wait
+    /// was a drop's, nobody has been told.
+    failure: Option<Error>,
+}
+
+impl OpenQueue {
+    /// [`sync_if_empty`], on behalf of the whole device.
+    pub(super) fn is_idle(&mut self, locked: &Locked<'_>) -> Result<bool> {
+        // SAFETY: a queue leaves the list before it is destroyed, under the same lock.
+        unsafe { sync_if_empty(locked, self.handle) }.inspect_err(|error| {
+            if let Error::Driver { call, code, message } = error {
+                self.failure = Some(Error::Driver {
+                    call: call.clone(),
+                    code: *code,
+                    message: message.clone(),
+                });
+            }
+        })
+    }
+}
 
 impl Device {
     /// Creates a queue.
@@ -31,7 +52,7 @@ impl Device {
         let handle = Handle::create(|out| unsafe {
             ol!(locked, olCreateQueue(self.state().handle.0, out))
         })?;
-        sync::lock(&self.state().queues).push(handle);
+        sync::lock(&self.state().queues).push(OpenQueue { handle, failure: None });
         let shared =
             Shared { device: self.clone(), handle, backlog: Mutex::new(0), panic: OnceLock::new() };
         Ok(Queue(Arc::new(Guard::new(shared))))
@@ -50,7 +71,7 @@ struct Shared {
     device: Device,
     handle: Handle<ol_queue_impl_t>,
     /// The commands since the queue was last empty. Holding this is the turn to use the queue.
-    backlog: Mutex<u32>,
+    backlog: Mutex<usize>,
     /// Set by the first host callback.
     panic: OnceLock<PanicSlot>,
 }
@@ -79,7 +100,7 @@ impl Resource for Shared {
     fn release(self) -> Result<()> {
         let destroy = || {
             let locked = self.device.runtime().lock()?;
-            sync::lock(&self.device.state().queues).retain(|&queue| queue != self.handle);
+            sync::lock(&self.device.state().queues).retain(|queue| queue.handle != self.handle);
             // SAFETY: the queue is empty, and its events and transfers are gone.
             unsafe { ol!(locked, olDestroyQueue(self.handle.0)) }
         };
@@ -95,7 +116,7 @@ impl Resource for Shared {
 /// The sole right to add to a queue, so that one that has been waited for stays empty.
 pub(super) struct Turn<'a> {
     queue: &'a Shared,
-    backlog: MutexGuard<'a, u32>,
+    backlog: MutexGuard<'a, usize>,
 }
 
 impl Turn<'_> {
@@ -114,10 +135,19 @@ impl Turn<'_> {
         &mut self,
         call: impl FnOnce(&Locked<'_>, *mut ol_queue_impl_t) -> Result<T>,
     ) -> Result<T> {
-        if *self.backlog >= MAX_BACKLOG {
+        self.submit_many(1, call)
+    }
+
+    /// [`submit`](Self::submit) for a call that becomes several of the driver's commands.
+    pub(super) fn submit_many<T>(
+        &mut self,
+        commands: usize,
+        call: impl FnOnce(&Locked<'_>, *mut ol_queue_impl_t) -> Result<T>,
+    ) -> Result<T> {
+        if *self.backlog + commands > MAX_BACKLOG {
             self.wait()?;
         }
-        *self.backlog += 1;
+        *self.backlog += commands;
         let device = &self.queue.device;
         let _admitted = sync::read(&device.state().admission);
         call(&device.enter()?, self.queue.handle.0)
@@ -128,10 +158,7 @@ impl Turn<'_> {
 ///
 /// # Safety
 /// The queue is live.
-pub(super) unsafe fn sync_if_empty(
-    locked: &Locked<'_>,
-    queue: Handle<ol_queue_impl_t>,
-) -> Result<bool> {
+unsafe fn sync_if_empty(locked: &Locked<'_>, queue: Handle<ol_queue_impl_t>) -> Result<bool> {
     let mut is_empty = 0_u8;
     // SAFETY: the caller vouches for the queue, and the answer is one byte.
     unsafe {
@@ -171,94 +198,16 @@ impl Queue {
     pub fn wait(&self) -> Result<()> {
         self.wait_for_work()?;
         self.device().release_put_off();
-        self.0.report_panic()
-    }
-
-    /// Sets every element of `to` to `value`.
-    ///
-    /// # Errors
-    /// If the buffer is another device's.
-    #[doc(alias = "olMemFill")]
-    pub fn fill<T: Pod>(&self, to: &Buffer<T>, value: T) -> Result<()> {
-        self.device().check_owns("buffer", to.device())?;
-        // SAFETY: the buffer is a whole number of elements, and its release waits for the fill.
-        unsafe { self.fill_range(to.range, bytemuck::bytes_of(&value)) }
-    }
-
-    /// Copies all of `from` to the start of `to`. The source has to be this device's. The
-    /// destination may be another's on the same platform, and then this waits for the copy.
-    ///
-    /// # Errors
-    /// If `to` is too short or overlaps `from`, or the devices do not fit.
-    #[doc(alias = "olMemcpy")]
-    pub fn copy<T: Pod>(&self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
-        let (here, there) = (self.device(), to.device());
-        here.check_owns("source buffer", from.device())?;
-        let destination = to.elements(0, from.len())?;
-        if here.runtime() != there.runtime() || here.backend() != there.backend() {
-            return Err(here.unsupported("copy to another platform; go through the host"));
-        } else if here == there && destination.overlaps(from.range) {
-            return Err(Error::overlapping_copy(from.range, destination));
-        }
-        // SAFETY: the ranges are live and apart. A release on this device waits for the copy, and
-        // for one on another, the buffer stays borrowed until it is done.
-        unsafe { self.copy_range(there, destination.start(), from.range) }?;
-        if here == there {
-            Ok(())
-        } else {
-            guard::release_after(|| self.wait_for_work(), || Ok(()))
-        }
+        let failure = sync::lock(&self.device().state().queues)
+            .iter_mut()
+            .find(|queue| queue.handle == self.0.handle)
+            .and_then(|queue| queue.failure.take());
+        failure.map_or_else(|| self.0.report_panic(), Err)
     }
 
     /// [`wait`](Self::wait) for callers that hold locks, so it releases nothing.
     pub(crate) fn wait_for_work(&self) -> Result<()> {
         self.0.wait()
-    }
-
-    /// # Safety
-    /// `to` is live until the fill has run, and is a whole number of patterns, which are not empty.
-    pub(crate) unsafe fn fill_range(&self, to: AddrRange, pattern: &[u8]) -> Result<()> {
-        // The plugins read the pattern as words.
-        let mut aligned = vec![0_u32; pattern.len().div_ceil(4)];
-        bytemuck::cast_slice_mut(&mut aligned)[..pattern.len()].copy_from_slice(pattern);
-        // SAFETY: the caller vouches for the range, and the pattern is copied during the call.
-        self.turn()?.submit(|locked, queue| unsafe {
-            ol!(
-                locked,
-                olMemFill(
-                    queue,
-                    pointer(to.start()),
-                    pattern.len(),
-                    aligned.as_ptr().cast(),
-                    to_usize(to.len())
-                )
-            )
-        })
-    }
-
-    /// # Safety
-    /// Both ranges are live until the copy has run, and do not overlap.
-    pub(crate) unsafe fn copy_range(
-        &self,
-        there: &Device,
-        to: DeviceAddr,
-        from: AddrRange,
-    ) -> Result<()> {
-        let (there, here) = (there.state().handle.0, self.device().state().handle.0);
-        // SAFETY: the caller vouches for the ranges.
-        self.turn()?.submit(|locked, queue| unsafe {
-            ol!(
-                locked,
-                olMemcpy(
-                    queue,
-                    pointer(to),
-                    there,
-                    pointer(from.start()),
-                    here,
-                    to_usize(from.len())
-                )
-            )
-        })
     }
 
     /// Does what dropping does, and reports a failure if this was the last clone.

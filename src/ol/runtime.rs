@@ -96,12 +96,15 @@ impl Runtime {
         DeviceInfo::new(self.clone(), self.host())
     }
 
-    /// Does what dropping does, and reports a failure if this was the last user of the library.
+    /// Does what dropping does, and reports a failure if this was the last user of the library. It
+    /// first releases what host callbacks have dropped, which would count as users.
     ///
     /// # Errors
     /// If a plugin fails to shut down.
     #[doc(alias = "olShutDown")]
     pub fn shut_down(self) -> Result<()> {
+        guard::check_outside_callback()?;
+        self.devices().iter().for_each(Device::release_put_off);
         Arc::into_inner(self.0).map_or(Ok(()), Guard::release)
     }
 

@@ -20,7 +20,7 @@ use crate::bytes::{HostBytes, to_usize};
 use crate::guard::{self, Guard, Resource};
 
 /// About a millisecond on a slow bus.
-const PIECE: u64 = 4 << 20;
+pub(super) const PIECE: u64 = 4 << 20;
 
 mod sealed {
     pub trait Sealed {}

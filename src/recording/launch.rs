@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Content, Format, Global, Image, OpenMpSettings, Region};
 use crate::addr::AddrRange;
+use crate::image::{CODE_OBJECT, CUBIN, KernelEnvironment};
 use crate::{
     Convention, DeviceAddr, Error, Geometry, ImageKind, Missing, Result, Value, ValueType, encoding,
 };
@@ -39,6 +40,7 @@ pub struct Launch {
     pub(crate) geometry: Geometry,
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device_index: u32,
+    pub(crate) recorded_on: Option<String>,
     pub(crate) images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
@@ -102,6 +104,11 @@ impl Launch {
         self.device_index
     }
 
+    /// The name of the device that the launch ran on. LLVM's files do not have it.
+    pub fn recorded_on(&self) -> Option<&str> {
+        self.recorded_on.as_deref()
+    }
+
     /// The images. The first holds the kernel; there is none if the recording lacks it.
     pub fn images(&self) -> &[Image] {
         &self.images
@@ -140,12 +147,22 @@ impl Launch {
     /// Supplies the kernel's image, or replaces it with a rebuilt one. Globals are matched by name.
     ///
     /// # Errors
-    /// If the recorded image cannot be read to tell whether this one differs.
+    /// If the recorded image cannot be read to tell whether this one differs, or their compilers put
+    /// OpenMP's hidden argument in different places.
     pub fn set_image(&mut self, image: Vec<u8>) -> Result<()> {
         let content = Content::in_memory(image);
         match self.images.first_mut() {
             Some(recorded) if recorded.content.equals(&content)? => {}
-            Some(recorded) => (recorded.content, recorded.is_replacement) = (content, true),
+            Some(recorded) => {
+                if self.includes_hidden_arg && self.convention == Convention::OpenMp {
+                    KernelEnvironment::check_called_alike(
+                        &recorded.content.to_vec()?,
+                        &content.to_vec()?,
+                        &self.kernel,
+                    )?;
+                }
+                (recorded.content, recorded.is_replacement) = (content, true);
+            }
             None => self.images.push(Image { is_replacement: true, ..Image::new(content) }),
         }
         self.missing.retain(|missing| !matches!(missing, Missing::Image { .. }));
@@ -205,7 +222,8 @@ impl Launch {
     }
 
     /// The name of the device that the image calls for: the one with this `index` in its back end,
-    /// or else with the recorded index. A GPU's own driver is preferred to liboffload.
+    /// or else with the recorded index. A GPU is reached through liboffload if the launch was recorded
+    /// that way, or this build lacks its driver's back end.
     ///
     /// # Errors
     /// If there is no image, or no kind of device runs it.
@@ -222,13 +240,19 @@ impl Launch {
             ))),
             (ImageKind::Cuda | ImageKind::AmdGpu, _) => {
                 let backend = match kind {
+                    _ if self.recorded_on().is_some_and(|name| name.starts_with("offload:")) => {
+                        "offload"
+                    }
                     ImageKind::Cuda if cfg!(feature = "cuda") => "cuda",
                     ImageKind::AmdGpu if cfg!(feature = "hip") => "hip",
                     _ => "offload",
                 };
                 Ok(format!("{backend}:{}", index.unwrap_or(self.device_index)))
             }
-            (ImageKind::Bitcode | ImageKind::Unknown, _) => Err(Error::bad_image(format!(
+            (ImageKind::Unknown, _) => Err(Error::bad_image(format!(
+                "it is {kind}; supply one ELF file: a shared object, {CUBIN}, or {CODE_OBJECT}"
+            ))),
+            (ImageKind::Bitcode, _) => Err(Error::bad_image(format!(
                 "it is {kind}, which no device runs; supply a compiled one with --image FILE or `Launch::set_image`"
             ))),
         }

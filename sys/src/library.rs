@@ -46,6 +46,17 @@ pub enum LoadError {
         /// What can be done.
         remedy: String,
     },
+    /// It has another ABI than the one that was named.
+    #[error("{} has the functions of the ABI {found}, not of {named}; name that one in {ABI_VARIABLE} or `open_as`", .path.display())]
+    #[non_exhaustive]
+    WrongAbi {
+        /// The library.
+        path: PathBuf,
+        /// What it was said to have.
+        named: Abi,
+        /// What its exported names show.
+        found: Abi,
+    },
     /// The environment names an ABI that does not exist.
     #[error("{ABI_VARIABLE} is `{0}`; set it to 22 or 22+va")]
     UnknownAbi(String),
@@ -76,7 +87,12 @@ impl Library {
         // SAFETY: what the system and the environment call liboffload is taken to be liboffload.
         let load = |path: &Path| unsafe { Self::load(path, abi) };
         if let Some(path) = variable(PATH_VARIABLE) {
-            return load(path.as_ref());
+            return load(path.as_ref()).map_err(|error| match error {
+                LoadError::NotLoaded { reason } => LoadError::NotLoaded {
+                    reason: format!("{reason} (the path is from {PATH_VARIABLE})"),
+                },
+                other => other,
+            });
         }
         let is_absent =
             |outcome: &Result<Self, LoadError>| matches!(outcome, Err(LoadError::NotLoaded { .. }));
@@ -165,10 +181,7 @@ impl Library {
             .map_err(|found| unsupported(format!("the soname {soname} and {found}"), &use_22))?;
         match named {
             Some(named) if named != abi => {
-                return Err(unsupported(
-                    format!("the functions of the ABI {abi}, not of {named}"),
-                    "name the ABI that it has",
-                ));
+                return Err(LoadError::WrongAbi { path: path.to_owned(), named, found: abi });
             }
             None if !abi::is_release_of_22(&soname) => {
                 let remedy = format!(

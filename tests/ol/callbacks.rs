@@ -6,6 +6,9 @@ use offload_rr::ol::MemoryKind;
 use offload_rr::{Device, Error};
 use offload_rr_test_support::assert_mentions;
 
+use offload_rr::ol::Runtime;
+use offload_rr_test_support::simulated::Rig;
+
 use crate::{contents, with_queue};
 
 #[test]
@@ -78,5 +81,22 @@ fn inside_a_callback_calls_are_errors_and_drops_come_later() {
             assert_mentions(&outcome.unwrap_err(), &["inside a host callback"]);
         }
         assert_eq!(live_memory(), 0);
+    });
+}
+
+#[test]
+fn shutting_down_releases_a_queue_that_its_own_callback_has_dropped() {
+    Rig::Offload.run("", |simulator| {
+        let runtime = Runtime::load().unwrap();
+        let queue = runtime.devices()[0].queue().unwrap();
+        let (clone, event) = (queue.clone(), queue.event().unwrap());
+        simulator.ask("gate closed");
+        queue.call(move || drop((clone, event))).unwrap();
+        drop(queue);
+        simulator.ask("gate lazy");
+        // Allocating waits for the device, and releases nothing that was put off.
+        drop(runtime.devices()[0].alloc::<u8>(MemoryKind::Device, 1).unwrap());
+        runtime.shut_down().unwrap();
+        assert_eq!(simulator.ask("leaks"), [""; 0]);
     });
 }

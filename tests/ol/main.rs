@@ -4,6 +4,7 @@
     reason = "the tests load and launch their own kernels, with the right arguments"
 )]
 
+mod amd;
 mod callbacks;
 mod memory;
 mod programs;

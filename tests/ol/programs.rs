@@ -51,7 +51,7 @@ fn images_and_symbols_that_do_not_fit_are_errors() {
     with_queue(|simulator, device, _| {
         let suite = simulator.suite();
         assert_eq!(
-            [&suite[..], &SUITE, b"junk", b"", &suite[..30]]
+            [&suite[..], &SUITE, b"BC\xc0\xdejunk", b"", &suite[..30]]
                 .map(|image| device.accepts(image).unwrap_or(false)),
             [true, false, false, false, false]
         );
@@ -133,11 +133,11 @@ fn limits_from_the_environment_are_errors_and_not_silent_cuts() {
             assert_eq!(launched_threads(simulator, &[], Grid::new(4, 64)).unwrap(), "64");
             assert_mentions(
                 &launched_threads(simulator, &[], Grid::new(5, 64)).unwrap_err(),
-                &["(4, "],
+                &["OMP_NUM_TEAMS=4; unset"],
             );
             assert_mentions(
                 &launched_threads(simulator, &[], Grid::new(4, 65)).unwrap_err(),
-                &["(64, "],
+                &["OMP_TEAMS_THREAD_LIMIT=64; unset"],
             );
         },
     );

@@ -80,3 +80,27 @@ fn a_failure_of_queued_work_is_reported_by_the_wait() {
         );
     });
 }
+
+#[test]
+fn a_failure_that_a_drop_has_seen_still_reaches_its_queue() {
+    with_queue(|simulator, device, queue| {
+        let [filled, unrelated] =
+            [(); 2].map(|()| device.alloc::<u8>(MemoryKind::Device, 1).unwrap());
+        queue.fill(&filled, 1).unwrap();
+        simulator.ask("fail cuStreamQuery after 0 with 700");
+        drop(unrelated);
+        assert_mentions(&queue.wait().unwrap_err(), &["illegal memory access"]);
+        queue.wait().unwrap();
+    });
+}
+
+#[test]
+fn wide_fills_do_not_flood_the_driver() {
+    with_queue(|simulator, device, queue| {
+        let buffer = device.alloc::<[u32; 256]>(MemoryKind::Device, 1).unwrap();
+        for _ in 0..5 {
+            queue.fill(&buffer, [7; 256]).unwrap();
+        }
+        assert_eq!(simulator.ask("pending"), ["256"]);
+    });
+}

@@ -42,6 +42,7 @@ fn launch(launch: &Launch) -> Value {
         "format": launch.format().to_string(),
         "kernel": launch.kernel(),
         "convention": launch.convention().to_string(),
+        "recorded_on": launch.recorded_on(),
         "device_index": launch.device_index(),
         "geometry": geometry(launch.geometry()),
         "args": args,

@@ -78,6 +78,7 @@ fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
         ("convention", launch.convention().to_string()),
         ("geometry", launch.geometry().to_string()),
     ];
+    facts.extend(launch.recorded_on().map(|name| ("recorded on", name.to_owned())));
     if let Some(args) = launch.args() {
         let list: Vec<String> =
             args.iter().map(|arg| format!("{} {arg}", arg.value_type())).collect();

@@ -89,6 +89,7 @@ fn replay(
     outcome.kernel = Some(launch.kernel().to_owned());
     supplement(options, image, &mut launch)?;
     let destination = options.save_output.then(|| save::destination(&launch)).transpose()?;
+    outcome.device = options.device.clone().or_else(|| launch.device_name(options.device_id).ok());
     let mut replay = start(options, &launch)?;
     outcome.notes = replay.notes().to_vec();
 

@@ -16,6 +16,7 @@ const MAX_DIFFERENCES_SHOWN: usize = 20;
 pub(super) struct Outcome {
     launch: usize,
     pub(super) kernel: Option<String>,
+    pub(super) device: Option<String>,
     pub(super) times: Vec<Duration>,
     pub(super) verification: Option<Verification>,
     pub(super) moved_pointers: u64,
@@ -116,6 +117,7 @@ impl Outcome {
         json!({
             "launch": self.launch,
             "kernel": self.kernel,
+            "device": self.device,
             "verdict": self.verdict(),
             "relocated": self.moved_pointers > 0,
             "moved_pointers": self.moved_pointers,

@@ -87,3 +87,15 @@ fn a_gpu_is_listed_through_liboffload_and_through_its_driver() {
         );
     });
 }
+
+#[test]
+fn a_gpu_that_fails_to_open_hides_no_other() {
+    Rig::Cuda.run("devices 2; fail cuDevicePrimaryCtxRetain after 1 with 2", |_| {
+        let mut devices = Command::new(OFFLOAD_RR);
+        devices.arg("devices").env("OFFLOAD_RR_LIBOFFLOAD", "/no/such/library");
+        assert_mentions(
+            &Finished::of(&mut devices).exits(0).stdout,
+            &["\ncuda:0 ", "No cuda:1 device: cuDevicePrimaryCtxRetain failed: out of memory"],
+        );
+    });
+}

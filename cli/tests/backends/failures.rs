@@ -163,3 +163,17 @@ fn a_fault_that_the_driver_reports_is_the_kernels_and_leaves_the_input() {
         });
     }
 }
+
+#[test]
+fn an_image_for_another_architecture_gets_that_advice() {
+    for (rig, call) in [(Rig::Cuda, "cuModuleLoadData"), (Rig::Offload, "cuModuleLoadDataEx")] {
+        rig.run(&format!("fail {call} after 0 with 209"), |simulator| {
+            let mut for_sm_35 = simulator.suite();
+            for_sm_35[48] = 35;
+            assert_mentions(
+                &load(&simulator.device(), &for_sm_35).unwrap_err(),
+                &["build it for this GPU's architecture"],
+            );
+        });
+    }
+}

@@ -88,12 +88,14 @@ fn with_two_devices_each_launch_has_its_own_devices_arena_and_number() {
                 (launch.device_index(), launch.regions()[0].addr()),
                 (number, Some(buffers[index].addr()))
             );
-            assert!(launch.device_name(None).unwrap().ends_with(&format!(":{index}")));
-            replay(&directories[index], &["--verify"]).exits(0);
+            let name = devices[index].name();
+            assert_eq!(launch.recorded_on(), Some(name));
+            let finished = replay(&directories[index], &["--verify", "--json"]).exits(0);
+            assert_eq!(finished.each("device"), [name]);
         }
         assert_mentions(
             &Device::open(&simulator.rig.device_name(2)).unwrap_err(),
-            &[":2: ", "reports 2"],
+            &[":2: ", "has 2"],
         );
     });
 }
@@ -149,7 +151,7 @@ fn liboffload_maps_by_itself_if_it_can_and_else_through_the_driver_with_the_same
             // Memory of another device would be a violation here.
             let mapping = device.va_map(None, 1).unwrap();
             assert_eq!(mapping.buffer::<u8>(0, 1).unwrap().to_vec().unwrap(), [0]);
-            assert_eq!(BackendKind::Offload.devices().unwrap()[1], device);
+            assert_eq!(BackendKind::Offload.devices().remove(1).unwrap(), device);
         });
     }
 }
@@ -167,6 +169,8 @@ fn the_devices_and_the_kernels_limits_are_checked() {
                 &count(Grid::new(1, 769)).unwrap_err(),
                 &["this kernel can have at most 768"],
             );
+            let beside_the_static = count(Grid::new(1, 1).with_shared_memory(48 << 10));
+            assert_eq!(beside_the_static.is_ok(), rig != Rig::Hip, "{beside_the_static:?}");
             let large_shared_memory = count(Grid::new(1, 1).with_shared_memory(64 << 10));
             if rig == Rig::Hip {
                 assert_mentions(&large_shared_memory.unwrap_err(), &["49152 bytes"]);

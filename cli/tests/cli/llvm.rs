@@ -101,7 +101,7 @@ fn what_a_generation_lacks_is_named_with_its_flag() {
 fn the_image_decides_the_device() {
     let fixture = Fixture::new(22, "empty");
     replay(&fixture.directory, &["--args", "-1", "--device-id", "999"])
-        .fails(3, &["no device cuda:999", "image calls for it"]);
+        .fails(3, &["no device cuda:999", "To run the launch on another device"]);
     replay(&fixture.directory, &["--args", "-1", "--device", "host"])
         .fails(2, &["_l4.image: it is CUDA code"]);
 }

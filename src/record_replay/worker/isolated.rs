@@ -100,7 +100,7 @@ impl Isolation {
                 }
                 Err(Error::NoDevice { name, reason }) if self.device.is_none() => {
                     let reason = format!(
-                        "{reason}. The launch's image calls for it; to run on another device, name that, or supply an image for it"
+                        "{reason}. To run the launch on another device, name that, and supply an image for it if need be"
                     );
                     return Err(Error::NoDevice { name, reason });
                 }

@@ -72,6 +72,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         geometry: descriptor.geometry,
         openmp: descriptor.openmp,
         device_index: descriptor.device_index,
+        recorded_on: None,
         images: image.into_iter().collect(),
         globals,
         regions: region.into_iter().collect(),

@@ -134,6 +134,7 @@ impl Assembler<'_> {
             geometry: input.geometry,
             openmp: input.openmp,
             device_index: input.device.index,
+            recorded_on: Some(input.device.name),
             images,
             globals,
             regions,

@@ -15,7 +15,8 @@ pub const SUITE_SOURCE: &str = include_str!("../../kernels/suite.c");
 pub const OPENMP_SOURCE: &str = include_str!("../../kernels/openmp.c");
 
 /// The host's image of `tests/kernels/suite.c`.
-pub static SUITE: LazyLock<Vec<u8>> = LazyLock::new(|| compile(SUITE_SOURCE, &["-Wl,-Bsymbolic"]));
+pub static SUITE: LazyLock<Vec<u8>> =
+    LazyLock::new(|| compile(SUITE_SOURCE, &["-Wl,-Bsymbolic", "-nostartfiles"]));
 /// The image of `tests/kernels/basic.c`.
 pub static BASIC: LazyLock<Vec<u8>> = LazyLock::new(|| compile(BASIC_SOURCE, &[]));
 /// The image of `tests/kernels/state.c`.

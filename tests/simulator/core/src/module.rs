@@ -18,6 +18,8 @@ use crate::{
 
 /// What every kernel's registers allow, which is less than the device's limit.
 pub const MAX_THREADS: c_int = 768;
+/// What every kernel declares, which counts against the limits of dynamic shared memory.
+const STATIC_SHARED_MEMORY: c_int = 1024;
 
 pub(crate) struct Module {
     device: usize,
@@ -158,7 +160,14 @@ pub unsafe fn function(module: Handle, name: *const c_char) -> Outcome<Handle> {
     let handle = state.new_handle();
     state.functions.insert(
         handle,
-        Function { module, device, name, addr, parameters, shared_memory: device::SHARED_MEMORY },
+        Function {
+            module,
+            device,
+            name,
+            addr,
+            parameters,
+            shared_memory: device::SHARED_MEMORY - STATIC_SHARED_MEMORY,
+        },
     );
     Ok(handle)
 }
@@ -189,16 +198,21 @@ pub(crate) fn function_of(handle: Handle) -> Outcome<Function> {
         .ok_or_else(|| violation(INVALID_HANDLE, "a function's module is not loaded"))
 }
 
-/// A kernel's attribute. Only its most threads are known.
+/// A kernel's attribute. Only its most threads and its static shared memory are known.
 pub fn attribute(attribute: c_int, function: Handle) -> Outcome<c_int> {
-    function_of(function).map(|_| if attribute == 0 { MAX_THREADS } else { 0 })
+    function_of(function).map(|_| match attribute {
+        0 => MAX_THREADS,
+        1 => STATIC_SHARED_MEMORY,
+        _ => 0,
+    })
 }
 
 /// Raises a kernel's limit of dynamic shared memory.
 pub fn set_attribute(function: Handle, attribute: c_int, value: c_int) -> Outcome {
     function_of(function)?;
     require(
-        attribute == 8 && (0..=device::SHARED_MEMORY_ON_REQUEST).contains(&value),
+        attribute == 8
+            && (0..=device::SHARED_MEMORY_ON_REQUEST - STATIC_SHARED_MEMORY).contains(&value),
         "a function's attribute is unknown or too large",
     )?;
     state().functions.entry(function).and_modify(|function| function.shared_memory = value);

@@ -28,11 +28,9 @@ forward! {
     olDestroyEvent, olDestroyEventWithCodeLoc(a);
     olDestroyProgram, olDestroyProgramWithCodeLoc(a);
     olDestroyQueue, olDestroyQueueWithCodeLoc(a);
-    olGetEventInfo, olGetEventInfoWithCodeLoc(a, b, c, d);
     olGetEventInfoSize, olGetEventInfoSizeWithCodeLoc(a, b, c);
     olGetMemInfo, olGetMemInfoWithCodeLoc(a, b, c, d);
     olGetMemInfoSize, olGetMemInfoSizeWithCodeLoc(a, b, c);
-    olGetPlatformInfo, olGetPlatformInfoWithCodeLoc(a, b, c, d);
     olGetPlatformInfoSize, olGetPlatformInfoSizeWithCodeLoc(a, b, c);
     olGetQueueInfo, olGetQueueInfoWithCodeLoc(a, b, c, d);
     olGetQueueInfoSize, olGetQueueInfoSizeWithCodeLoc(a, b, c);
@@ -45,9 +43,7 @@ forward! {
     olLaunchHostFunction, olLaunchHostFunctionWithCodeLoc(a, b, c);
     olLaunchKernel, olLaunchKernelWithCodeLoc(a, b, c, d, e, f);
     olMemAlloc, olMemAllocWithCodeLoc(a, b, c, d);
-    olMemFill, olMemFillWithCodeLoc(a, b, c, d, e);
     olMemFree, olMemFreeWithCodeLoc(a);
-    olMemcpy, olMemcpyWithCodeLoc(a, b, c, d, e, f);
     olShutDown, olShutDownWithCodeLoc();
     olSyncEvent, olSyncEventWithCodeLoc(a);
     olSyncQueue, olSyncQueueWithCodeLoc(a);

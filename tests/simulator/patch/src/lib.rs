@@ -5,6 +5,7 @@
 //! device. `OFFLOAD_RR_SIMULATED_VA_ANSWER`, set to 0 or 1, makes it answer the query.
 #![expect(unsafe_code, reason = "this is a C library")]
 
+mod amd;
 mod forward;
 mod mapping;
 
