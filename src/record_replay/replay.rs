@@ -12,6 +12,7 @@ use super::targets::Targets;
 use crate::backend::host::pages::Reservation;
 use crate::bytes::{self, for_each_window};
 use crate::device::{Arguments, Memory};
+use crate::image::GpuImage;
 use crate::{
     Device, Error, Geometry, ImageKind, Kernel, Launch, Location, Program, Queue, Result, Value,
     Verification,
@@ -104,7 +105,7 @@ impl Replay {
             unsafe { self.device.load(&bytes) }.map_err(|error| {
                 match (error, image.content().file()) {
                     (Error::BadImage { reason }, Some(file))
-                        if self.is_meant_for_device(&bytes) =>
+                        if self.refusal_means_damage(&bytes) =>
                     {
                         Error::damaged(file, reason)
                     }
@@ -300,8 +301,12 @@ impl Replay {
         self.placement.release()
     }
 
-    fn is_meant_for_device(&self, image: &[u8]) -> bool {
-        [ImageKind::Unknown, self.device.properties().image_kind].contains(&ImageKind::of(image))
+    /// A whole image may be refused too: for another device or architecture, or for what it uses.
+    fn refusal_means_damage(&self, image: &[u8]) -> bool {
+        match ImageKind::of(image) {
+            ImageKind::Cuda | ImageKind::AmdGpu => GpuImage::parse(image).is_err(),
+            kind => [ImageKind::Unknown, self.device.image_kind()].contains(&kind),
+        }
     }
 
     fn locate(&self, location: &Location, len: u64) -> Result<Memory> {

@@ -222,7 +222,7 @@ fn host_rpc_and_bitcode_are_refused_by_name() {
         rig.run("", |simulator| {
             assert_mentions(
                 &report(simulator, &["-DRPC"], &json!({})).unwrap_err(),
-                &["host RPC", "__llvm_rpc_client"],
+                &["the image cannot be used", "host RPC", "__llvm_rpc_client"],
             );
             let directory = tempfile::tempdir().unwrap();
             let image = Fixture::new(22, "empty").as_llvm18(directory.path()).file("image");
