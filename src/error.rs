@@ -131,6 +131,22 @@ pub enum Error {
         reason: String,
     },
 
+    /// Something has written to the [red zone](crate::strategy::Guarded) of a buffer.
+    #[error("{culprit} wrote to {addr}, outside the buffer {}of {len} bytes at {buffer}; check the kernel's bounds", .name.as_ref().map_or_else(String::new, |name| format!("`{name}` ")))]
+    #[non_exhaustive]
+    Overrun {
+        /// The launch after which it was seen, in words.
+        culprit: String,
+        /// The first byte that has changed.
+        addr: DeviceAddr,
+        /// The buffer's address.
+        buffer: DeviceAddr,
+        /// The buffer's size in bytes.
+        len: u64,
+        /// The buffer's name, if it has one.
+        name: Option<String>,
+    },
+
     /// A recording was written in a later format than this release knows.
     #[error("{} has format version {found}, and this release reads up to {supported}; upgrade offload-rr", .path.display())]
     #[non_exhaustive]
@@ -354,6 +370,7 @@ impl Error {
             Self::KernelFailed { .. }
             | Self::Fault { .. }
             | Self::Exited { .. }
+            | Self::Overrun { .. }
             | Self::Timeout { .. } => ErrorKind::Kernel,
         }
     }

@@ -8,7 +8,7 @@
 //! | replay in this process | [`Replay`] |
 //! | replay where a crash is only an error | [`worker`] |
 //! | use LLVM's liboffload by itself | [`ol`] |
-//! | decide where buffers go | [`strategy`] |
+//! | decide where buffers go, and test that | [`strategy`], [`testing`] |
 //!
 //! Loading and running foreign code in this process is the only `unsafe` that a user writes. There
 //! is no reference into device memory, queued work owns its data, and releasing memory waits for
@@ -54,6 +54,7 @@ mod record_replay;
 mod recording;
 pub mod strategy;
 mod sync;
+pub mod testing;
 mod value;
 mod verify;
 

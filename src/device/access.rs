@@ -5,7 +5,8 @@ use std::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Device, Memory};
 use crate::addr::AddrRange;
-use crate::{Error, Result, guard, sync};
+use crate::bytes::for_each_window;
+use crate::{DeviceAddr, Error, Result, guard, sync};
 
 /// A hold on a device's gate.
 ///
@@ -55,6 +56,22 @@ impl Access<'_> {
         let Some(to) = self.destination(memory, offset, from.len() as u64)? else { return Ok(()) };
         // SAFETY: `destination` found the range live and writable, and this hold keeps it so.
         unsafe { self.device.backend()?.write(to, from) }
+    }
+
+    /// The address of the first byte that is not `expected`.
+    pub(crate) fn find_other_than(
+        &self,
+        memory: &Memory,
+        expected: u8,
+    ) -> Result<Option<DeviceAddr>> {
+        let mut found = None;
+        for_each_window(memory.len(), |offset, window| {
+            self.read(memory, offset, window)?;
+            let other = window.iter().position(|&byte| byte != expected);
+            found = found.or_else(|| memory.addr().checked_add(offset + other? as u64));
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// Checks a range that is to be read. An empty one gives `None`, as it must not reach a back end.

@@ -1,7 +1,6 @@
 //! Copying a launch's state from a device into the native store.
 
 use crate::arena::LiveBuffer;
-use crate::bytes::to_usize;
 use crate::device::{Access, Memory};
 use crate::recording::native::{Tree, Writer, schema};
 use crate::{Convention, Grid, Kernel, OpenMpSettings, Result, Value};
@@ -59,6 +58,7 @@ impl<'a> Checkpoint<'a> {
                 description: device.description.clone(),
             },
             globals: globals.collect::<Result<_>>()?,
+            trace: None,
             images: vec![self.store_image(writer)?],
             regions: self
                 .buffers
@@ -83,10 +83,7 @@ impl<'a> Checkpoint<'a> {
 
     fn store_image(&self, writer: &mut Writer) -> Result<schema::Image> {
         let program = self.kernel.program();
-        let content = writer.store(program.image().len() as u64, |offset, to| {
-            to.copy_from_slice(&program.image()[to_usize(offset)..][..to.len()]);
-            Ok(())
-        })?;
+        let content = writer.store_bytes(program.image())?;
         let data =
             program.unnamed_data().map(|memory| self.store_region(writer, &memory, Vec::new()));
         Ok(schema::Image {
@@ -102,7 +99,7 @@ impl<'a> Checkpoint<'a> {
     /// Each buffer is a region of its own, so its chunks start where it does, and the rest of the
     /// arena is never read.
     fn store_buffer(&self, writer: &mut Writer, buffer: &LiveBuffer) -> Result<schema::Region> {
-        let LiveBuffer { memory, name, element_type } = buffer.clone();
+        let LiveBuffer { memory, name, element_type, .. } = buffer.clone();
         self.store_region(
             writer,
             &memory,

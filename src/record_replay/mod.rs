@@ -19,7 +19,7 @@ pub use recorder::Recorder;
 pub use replay::Replay;
 
 use crate::arena::Arena;
-use crate::recording::native::Writer;
+use crate::recording::native::{PendingSteps, Writer};
 use crate::strategy::{FreeList, Strategy};
 use crate::{Device, Launch, Result};
 use selection::Selection;
@@ -120,13 +120,16 @@ impl RecordReplay {
     /// If the memory size is 0 or more than the device has, or `path` is in use or not writable.
     pub fn record(self, path: impl AsRef<Path>) -> Result<Recorder> {
         // The directory comes last, so that a refusal leaves nothing behind.
-        let arena = Arena::new(&self.device, self.memory_size, self.strategy)?;
+        let steps = PendingSteps::default();
+        let log = steps.clone();
+        let arena =
+            Arena::new(&self.device, self.memory_size, self.strategy, move |step| log.push(step))?;
         let queue = self.device.queue()?;
         Ok(Recorder::new(
             arena,
             queue,
             self.selection,
-            Writer::create(path.as_ref(), self.durable)?,
+            Writer::create(path.as_ref(), self.durable, steps)?,
         ))
     }
 

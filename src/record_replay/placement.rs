@@ -2,7 +2,6 @@
 
 use crate::addr::AddrRange;
 use crate::backend::host::pages::{self, Reservation};
-use crate::bytes::for_each_window;
 use crate::device::{Block, Memory};
 use crate::{Device, DeviceAddr, Error, Launch, Region, Result};
 
@@ -75,17 +74,13 @@ impl Placement {
 
     /// The first byte next to the regions that is no longer zero.
     pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
-        let mut found = None;
         for (span, start, len) in self.padding() {
             let gap = span.memory().slice(start, len)?;
-            for_each_window(len, |offset, window| {
-                gap.device().shared()?.read(&gap, offset, window)?;
-                let written = window.iter().position(|&byte| byte != 0);
-                found = found.or_else(|| gap.addr().checked_add(offset + written? as u64));
-                Ok(())
-            })?;
+            if let Some(addr) = gap.device().shared()?.find_other_than(&gap, 0)? {
+                return Ok(Some(addr));
+            }
         }
-        Ok(found)
+        Ok(None)
     }
 
     /// Each part of the padding as its span, offset and length.

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::checkpoint::Checkpoint;
 use super::selection::Selection;
-use crate::arena::Arena;
+use crate::arena::{Arena, EARLIER_LAUNCH};
 use crate::device::Arguments;
 use crate::guard::Guard;
 use crate::recording::native::Writer;
@@ -67,6 +67,7 @@ impl Recorder {
     /// # Errors
     /// As for [`Queue::launch`]; if a buffer among the arguments would not be in the recording; and
     /// if the recording cannot be written. The kernel has run if and only if its input was saved.
+    /// [`Error::Overrun`] comes after the output has been saved too, if this launch was the cause.
     pub unsafe fn launch(
         &self,
         kernel: &Kernel,
@@ -110,26 +111,33 @@ impl Recorder {
         let access = device.exclusive()?;
         let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
         device.synchronize()?;
+        self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
         let checkpoint = Checkpoint::new(&access, kernel, self.arena.buffers(&access));
         let input = checkpoint.store_input(&mut writer, grid, arguments.values.clone())?;
-        let begun = writer.publish_input(&input)?;
+        let launch = input.launch;
+        let begun = writer.publish_input(input)?;
         // SAFETY: the caller vouches for the kernel.
         let time = unsafe { prepared.run_timed() }?;
         let after = checkpoint.store_output(&mut writer)?;
         writer.publish_output(begun, time, after)?;
-        Ok(Some(input.launch))
+        self.arena.check_red_zones(&access, &format!("launch {launch} of `{}`", kernel.name()))?;
+        Ok(Some(launch))
     }
 
     /// Waits for the device, releases the arena, and marks the recording as complete. Returns the
     /// number of launches in it, which is 0 if, say, the chosen kernel's name was misspelt.
     ///
     /// # Errors
-    /// If any of those fails. The launches that were recorded stay usable.
+    /// If any of those fails, or a red zone has been overrun. The launches that were recorded stay usable.
     pub fn finish(self) -> Result<usize> {
+        let device = self.arena.memory().device();
+        let checked = device
+            .synchronize()
+            .and_then(|()| self.arena.check_red_zones(&device.shared()?, EARLIER_LAUNCH));
         let writer = sync::into_inner(self.writer);
         let launches = writer.launches();
         let finished = writer.release();
-        self.arena.release().and(finished).map(|()| launches)
+        self.arena.release().and(finished).and(checked).map(|()| launches)
     }
 
     /// A replay would follow a pointer to any other memory into nothing.

@@ -20,6 +20,7 @@ pub(crate) use launch::Origin;
 pub use openmp::OpenMpSettings;
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 
+use crate::strategy::Trace;
 use crate::{Error, Result};
 
 /// Which recorder's files a launch came from.
@@ -148,6 +149,20 @@ impl Recording {
         match &self.source {
             Source::Native(reader) => reader.launch(index),
             Source::Llvm(descriptors) => llvm::read_launch(&descriptors[index], index),
+        }
+    }
+
+    /// Reads the sequence of the program's allocations and frees, to try other strategies on. That of
+    /// an unfinished recording ends with its last launch.
+    ///
+    /// # Errors
+    /// If any launch's input is damaged, or these are LLVM's files, which keep no allocations.
+    pub fn trace(&self) -> Result<Trace> {
+        match &self.source {
+            Source::Native(reader) => reader.trace(),
+            Source::Llvm(_) => Err(Error::invalid(
+                "LLVM's files keep no allocations, and so no trace; use a recording of a `Recorder`",
+            )),
         }
     }
 

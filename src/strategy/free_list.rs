@@ -81,6 +81,10 @@ impl Strategy for FreeList {
         end += self.remove(end).unwrap_or(0);
         self.insert(start, end);
     }
+
+    fn reuses_memory(&self) -> bool {
+        true
+    }
 }
 
 #[cfg(test)]

@@ -3,9 +3,17 @@
 //! A strategy is arithmetic on offsets, with no device in it. Give yours to
 //! [`RecordReplay::strategy`](crate::RecordReplay::strategy).
 
+mod blocks;
+mod bump;
 mod free_list;
+mod guarded;
+mod trace;
 
+pub(crate) use blocks::Blocks;
+pub use bump::Bump;
 pub use free_list::FreeList;
+pub use guarded::Guarded;
+pub use trace::{Step, Trace, Usage};
 
 /// Chooses the offset of each buffer in an arena.
 ///
@@ -40,9 +48,21 @@ pub trait Strategy: Send {
 
     /// Finds `size` free bytes at a multiple of `align`, or returns `None` if there is no room.
     ///
-    /// `size` is never 0, and `align` is a power of two.
+    /// `size` is never 0 but may be huge, and `align` is a power of two.
     fn allocate(&mut self, size: u64, align: u64) -> Option<u64>;
 
     /// Takes back the block that [`allocate`](Self::allocate) put at `offset` for this `size`.
     fn free(&mut self, offset: u64, size: u64);
+
+    /// Whether a block that has just been freed can always be allocated again. The
+    /// [conformance check](crate::testing::Conformance) holds a strategy to this claim.
+    fn reuses_memory(&self) -> bool {
+        false
+    }
+
+    /// The bytes on each side of every block that belong to it too, and that the recorder watches
+    /// for stray writes. It is asked once, after [`reset`](Self::reset). [`Guarded`] provides them.
+    fn red_zone(&self) -> u64 {
+        0
+    }
 }

@@ -23,9 +23,11 @@ fn two_launches() -> Recorded {
 }
 
 fn verify_all(recorded: &Recorded) -> Result<()> {
-    Recording::open(&recorded.path)?
+    let recording = Recording::open(&recorded.path)?;
+    recording
         .launches()
-        .try_for_each(|launch| verify(&launch?).map(|outcome| assert!(outcome.is_match())))
+        .try_for_each(|launch| verify(&launch?).map(|outcome| assert!(outcome.is_match())))?;
+    recording.trace().map(drop)
 }
 
 #[test]

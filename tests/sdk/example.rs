@@ -1,22 +1,46 @@
 //! The programs in `examples/`.
 
+use std::path::Path;
 use std::process::Command;
 
 use offload_rr::Recording;
 use offload_rr_test_support::assert_mentions;
 
-#[test]
-fn record_replay_verifies_and_keeps_its_recording() {
-    let directory = tempfile::tempdir().unwrap();
+/// Runs an example, which has to succeed, and returns what it prints.
+fn run(example: &str, args: &[&Path]) -> String {
     let output = Command::new(env!("CARGO"))
-        .args(["run", "--quiet", "--example", "record_replay", "--"])
-        .arg(directory.path())
+        .args(["run", "--quiet", "--example", example, "--"])
+        .args(args)
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn record_replay_keeps_a_recording_that_the_others_can_use() {
+    let directory = tempfile::tempdir().unwrap();
     assert_mentions(
-        &String::from_utf8(output.stdout).unwrap(),
+        &run("record_replay", &[directory.path()]),
         &["bytes match", "allocation `nodes`", "global `scale`"],
     );
     assert_eq!(Recording::open(&directory).unwrap().launch(0).unwrap().kernel(), "prefix_sums");
+    // That is 6400 nodes of 24 bytes, and 64 pointers.
+    assert_mentions(
+        &run("custom_strategy", &[directory.path()]),
+        &["Bump         peak use 154112 bytes, fragmentation 0.0%, snapshot 154112"],
+    );
+}
+
+#[test]
+fn custom_strategy_conforms_and_is_compared_with_the_shipped_ones() {
+    assert_mentions(
+        &run("custom_strategy", &[]),
+        &[
+            "keeps the contract",
+            "SizeClasses  peak use",
+            "FreeList     peak use",
+            "Guarded      peak use",
+        ],
+    );
 }

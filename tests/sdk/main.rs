@@ -13,3 +13,5 @@ mod programs;
 mod recording;
 mod replay;
 mod store;
+mod strategies;
+mod traces;

@@ -4,6 +4,7 @@ mod document;
 mod pack;
 mod reader;
 pub(crate) mod schema;
+mod trace;
 mod tree;
 mod writer;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub(super) use pack::PackReader;
 pub(super) use reader::Reader;
+pub(crate) use trace::PendingSteps;
 pub(crate) use tree::Tree;
 pub(crate) use writer::Writer;
 

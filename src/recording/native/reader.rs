@@ -6,13 +6,17 @@ use std::time::Duration;
 use std::vec;
 
 use super::schema::{self, Finished, Header, Input, Output};
-use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document};
+use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
 use crate::addr::AddrRange;
 use crate::recording::{
     Allocation, Content, Format, Global, Image, Launch, Origin, Region, Snapshot, file,
 };
+use crate::strategy::{Step, Trace};
 use crate::value::MAX_ARGS;
 use crate::{DeviceAddr, Error, Result};
+
+/// Zeros cost nothing to store, so a wrong length has to be stopped before it is allocated.
+const MAX_TRACE_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Debug)]
 pub(in crate::recording) struct Reader {
@@ -72,6 +76,33 @@ impl Reader {
             Assembler { packs: &self.packs, after: output.map(|output| output.after.into_iter()) };
         let origin = Origin { path: self.layout.root.clone(), index, fingerprint: checksum };
         assembler.launch(origin, input, time).map_err(|reason| Error::damaged(&path, reason))
+    }
+
+    pub(in crate::recording) fn trace(&self) -> Result<Trace> {
+        let mut steps = Vec::new();
+        for index in 0..self.len() {
+            let path = self.layout.input(index);
+            self.read_steps(&path, document::read::<Input>(&path)?.0.trace, &mut steps)?;
+            steps.push(Step::Launch);
+        }
+        if let Progress::Finished(finished) = &self.progress {
+            self.read_steps(&self.layout.finished(), finished.trace, &mut steps)?;
+        }
+        Trace::new(steps).map_err(|error| Error::damaged(&self.layout.root, error.to_string()))
+    }
+
+    fn read_steps(&self, document: &Path, tree: Option<Tree>, steps: &mut Vec<Step>) -> Result<()> {
+        let damaged = |reason| Error::damaged(document, reason);
+        let content =
+            Content::in_store(&self.packs, tree.ok_or_else(|| damaged("it has no trace"))?);
+        if content.len() > MAX_TRACE_BYTES {
+            return Err(damaged("its trace is longer than the limit of 4 GiB"));
+        }
+        steps.extend(
+            trace::decode(&content.to_vec()?)
+                .ok_or_else(|| damaged("its trace ends inside an entry"))?,
+        );
+        Ok(())
     }
 
     fn output(&self, index: usize, input_checksum: u128) -> Result<Option<Output>> {

@@ -21,6 +21,8 @@ pub(super) struct Finished {
     pub(super) launches: usize,
     /// In ascending order.
     pub(super) without_output: Vec<usize>,
+    /// The allocations and frees after the last launch.
+    pub(super) trace: Option<Tree>,
 }
 
 /// `launches/N.input.json`
@@ -37,6 +39,8 @@ pub(crate) struct Input {
     pub(crate) images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
+    /// The allocations and frees since the launch before. The writer fills it in.
+    pub(crate) trace: Option<Tree>,
 }
 
 /// `launches/N.output.json`

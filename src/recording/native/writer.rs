@@ -11,7 +11,8 @@ use serde::Serialize;
 
 use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};
-use super::{Layout, MAX_LAUNCHES, Tree, document};
+use super::{Layout, MAX_LAUNCHES, PendingSteps, Tree, document};
+use crate::bytes::to_usize;
 use crate::guard::{Guard, Resource};
 use crate::{Error, Result};
 
@@ -19,6 +20,7 @@ pub(crate) struct Writer {
     layout: Layout,
     packs: PackWriter,
     progress: Finished,
+    steps: PendingSteps,
     durable: bool,
 }
 
@@ -31,7 +33,7 @@ pub(crate) struct Begun {
 
 impl Writer {
     /// Creates a store in a new or empty directory. If `durable`, each step waits for the disk.
-    pub(crate) fn create(path: &Path, durable: bool) -> Result<Guard<Self>> {
+    pub(crate) fn create(path: &Path, durable: bool, steps: PendingSteps) -> Result<Guard<Self>> {
         let layout = Layout { root: std::path::absolute(path).map_err(Error::io("create", path))? };
         let claimed = fs::create_dir_all(&layout.root).and_then(|()| {
             match fs::read_dir(&layout.root)?.next() {
@@ -52,6 +54,7 @@ impl Writer {
             packs: PackWriter::new(layout.packs()),
             layout,
             progress: Finished::default(),
+            steps,
             durable,
         };
         let header =
@@ -82,9 +85,18 @@ impl Writer {
         Tree::write(&mut self.packs, length, fill)
     }
 
-    pub(crate) fn publish_input(&mut self, input: &Input) -> Result<Begun> {
-        let launch = input.launch;
-        let checksum = self.publish(&self.layout.input(launch), input)?;
+    pub(crate) fn store_bytes(&mut self, bytes: &[u8]) -> Result<Tree> {
+        self.store(bytes.len() as u64, |offset, to| {
+            to.copy_from_slice(&bytes[to_usize(offset)..][..to.len()]);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn publish_input(&mut self, mut input: Input) -> Result<Begun> {
+        let (launch, steps) = (input.launch, self.steps.encode());
+        input.trace = Some(self.store_bytes(&steps)?);
+        let checksum = self.publish(&self.layout.input(launch), &input)?;
+        self.steps.discard(steps.len());
         self.progress.launches = launch + 1;
         self.progress.without_output.push(launch);
         Ok(Begun { launch, checksum })
@@ -144,7 +156,8 @@ impl Resource for Writer {
 
     /// Marks the store as complete.
     fn release(mut self) -> Result<()> {
-        let progress = std::mem::take(&mut self.progress);
+        let mut progress = std::mem::take(&mut self.progress);
+        progress.trace = Some(self.store_bytes(&self.steps.encode())?);
         self.publish(&self.layout.finished(), &progress).map(drop)
     }
 }

@@ -1,5 +1,7 @@
 //! A recorder's range of device memory, and the buffers cut from it.
 
+mod red_zones;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,8 +10,10 @@ use bytemuck::Pod;
 
 use crate::device::{Access, Block, Memory, Owner};
 use crate::guard::{self, Guard, PutOff, Resource};
-use crate::strategy::Strategy;
+use crate::strategy::{Blocks, Step, Strategy};
 use crate::{Buffer, Device, DeviceAddr, Error, Result, ValueType, bytes, sync};
+
+use red_zones::RedZones;
 
 /// What LLVM's recorder aligns allocations to.
 const MIN_ALIGN: u64 = 16;
@@ -31,13 +35,35 @@ pub(crate) struct LiveBuffer {
     pub(crate) memory: Memory,
     pub(crate) name: Option<String>,
     pub(crate) element_type: ValueType,
+    /// Its place among the allocations of the trace.
+    number: usize,
+    red_zones: Option<RedZones>,
 }
+
+impl LiveBuffer {
+    fn check_red_zones(&self, access: &Access<'_>, culprit: &str) -> Result<()> {
+        let Some(zones) = &self.red_zones else { return Ok(()) };
+        zones.take_first_change(access)?.map_or(Ok(()), |addr| {
+            Err(Error::Overrun {
+                culprit: culprit.to_owned(),
+                addr,
+                buffer: self.memory.addr(),
+                len: self.memory.len(),
+                name: self.name.clone(),
+            })
+        })
+    }
+}
+
+/// Who is to blame for an overrun that is not found right after a launch.
+pub(crate) const EARLIER_LAUNCH: &str = "a launch that was not recorded";
 
 impl Arena {
     pub(crate) fn new(
         device: &Device,
         capacity: u64,
         mut strategy: Box<dyn Strategy>,
+        on_step: impl Fn(Step) + Send + 'static,
     ) -> Result<Self> {
         if capacity == 0 {
             return Err(Error::invalid(
@@ -57,8 +83,14 @@ impl Arena {
             );
             Block::allocate(device, capacity)?
         };
-        strategy.reset(capacity);
-        let ledger = Ledger { strategy, capacity, live: BTreeMap::new() };
+        let blocks = Blocks::new(&mut *strategy, capacity);
+        let ledger = Ledger {
+            strategy,
+            blocks,
+            live: BTreeMap::new(),
+            allocations: 0,
+            on_step: Box::new(on_step),
+        };
         Ok(Self { block, ledger: Arc::new(Mutex::new(ledger)) })
     }
 
@@ -76,14 +108,29 @@ impl Arena {
         let mut put_off = PutOff::default();
         let access = device.shared()?;
         let mut ledger = sync::lock(&self.ledger);
-        let offset = ledger.find_room(&mut put_off, size, MIN_ALIGN.max(align_of::<T>() as u64))?;
-        let memory = self
-            .block
-            .zeroed_part(&access, offset, size)
-            .inspect_err(|_| put_off.call(|| ledger.strategy.free(offset, size)))?;
+        let align = MIN_ALIGN.max(align_of::<T>() as u64);
+        let offset = ledger.find_room(&mut put_off, size, align)?;
+        let width = ledger.blocks.red_zone();
+        let prepare = || {
+            Ok((
+                self.block.zeroed_part(&access, offset, size)?,
+                RedZones::paint(&access, self.memory(), offset, size, width)?,
+            ))
+        };
+        let (memory, red_zones) =
+            prepare().inspect_err(|_: &Error| ledger.give_back(&mut put_off, offset, size))?;
+        let number = ledger.allocations;
+        ledger.allocations += 1;
+        (ledger.on_step)(Step::Allocate { size, align });
         ledger.live.insert(
             offset,
-            LiveBuffer { memory: memory.clone(), name: None, element_type: ValueType::of::<T>() },
+            LiveBuffer {
+                memory: memory.clone(),
+                name: None,
+                element_type: ValueType::of::<T>(),
+                number,
+                red_zones,
+            },
         );
         let slot = Slot { device: device.clone(), ledger: Arc::clone(&self.ledger), offset };
         Ok(Buffer::new(memory, Some(Box::new(Guard::new(slot)))))
@@ -92,6 +139,14 @@ impl Arena {
     /// The live buffers, by address. Under an exclusive hold, no other can take their place.
     pub(crate) fn buffers(&self, _access: &Access<'_>) -> Vec<LiveBuffer> {
         sync::lock(&self.ledger).live.values().cloned().collect()
+    }
+
+    /// Looks at every red zone of an idle device, and blames the first change on `culprit`.
+    pub(crate) fn check_red_zones(&self, access: &Access<'_>, culprit: &str) -> Result<()> {
+        let ledger = sync::lock(&self.ledger);
+        // Each is looked at, and so repainted, even after a find.
+        let checks = ledger.live.values().map(|buffer| buffer.check_red_zones(access, culprit));
+        checks.fold(Ok(()), Result::and)
     }
 
     pub(crate) fn release(self) -> Result<()> {
@@ -111,33 +166,23 @@ fn next_quiet_address(capacity: u64) -> DeviceAddr {
 /// The strategy, and our own record of what it has handed out.
 struct Ledger {
     strategy: Box<dyn Strategy>,
-    capacity: u64,
+    blocks: Blocks,
     live: BTreeMap<u64, LiveBuffer>,
+    allocations: usize,
+    on_step: Box<dyn Fn(Step) + Send>,
 }
 
 impl Ledger {
     /// Asks the strategy, and trusts nothing that it says.
     fn find_room(&mut self, put_off: &mut PutOff, size: u64, align: u64) -> Result<u64> {
-        let capacity = self.capacity;
-        let Some(offset) = (size <= capacity)
-            .then(|| put_off.call(|| self.strategy.allocate(size, align)))
-            .flatten()
-        else {
-            let in_use = self.live.values().map(|buffer| buffer.memory.len()).sum();
-            return Err(Error::ArenaFull { requested: size, in_use, capacity });
-        };
-        let reason = if offset > capacity - size {
-            format!("which runs past the arena's {capacity} bytes")
-        } else if offset % align != 0 {
-            format!("which is no multiple of the alignment, {align}")
-        } else if let Some((other, buffer)) = self.live.range(..offset + size).next_back()
-            && other + buffer.memory.len() > offset
-        {
-            format!("which overlaps the {} live bytes at offset {other}", buffer.memory.len())
-        } else {
-            return Ok(offset);
-        };
-        Err(Error::BadStrategy { offset, size, reason })
+        let answer = (size <= self.blocks.capacity())
+            .then(|| put_off.call(|| self.strategy.allocate(size, align)));
+        self.blocks.add(answer.flatten(), size, align)
+    }
+
+    fn give_back(&mut self, put_off: &mut PutOff, offset: u64, size: u64) {
+        self.blocks.remove(offset);
+        put_off.call(|| self.strategy.free(offset, size));
     }
 }
 
@@ -154,13 +199,18 @@ impl Resource for Slot {
     fn release(self) -> Result<()> {
         let mut put_off = PutOff::default();
         // A launch that is being recorded has listed this buffer, and may yet use it.
-        let _access = self.device.shared()?;
+        let access = self.device.shared()?;
         let give_back = || {
             let mut ledger = sync::lock(&self.ledger);
-            if let Some(buffer) = ledger.live.remove(&self.offset) {
-                put_off.call(|| ledger.strategy.free(self.offset, buffer.memory.len()));
+            let Some(buffer) = ledger.live.remove(&self.offset) else { return Ok(()) };
+            (ledger.on_step)(Step::Free(buffer.number));
+            let checked = buffer.check_red_zones(&access, EARLIER_LAUNCH);
+            ledger.give_back(&mut put_off, self.offset, buffer.memory.len());
+            match checked {
+                // The arena has gone first, and nothing is left to check.
+                Err(Error::Released { .. }) => Ok(()),
+                other => other,
             }
-            Ok(())
         };
         guard::release_after(|| self.device.synchronize(), give_back)
     }

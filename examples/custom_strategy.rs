@@ -1,0 +1,92 @@
+//! Writes an allocation strategy, tests it, and compares it with the shipped ones on a trace.
+//!
+//! Name a recording to use its trace: `cargo run --example custom_strategy -- run.rr`.
+
+use std::collections::HashMap;
+use std::env;
+use std::error::Error;
+use std::process::ExitCode;
+
+use offload_rr::strategy::{Bump, FreeList, Guarded, Strategy, Trace};
+use offload_rr::testing::Conformance;
+use offload_rr::{Device, RecordReplay, Recording};
+
+const CAPACITY: u64 = 1 << 30;
+
+/// Rounds sizes up to powers of two, and keeps the freed blocks of each size for that size.
+#[derive(Default)]
+struct SizeClasses {
+    fresh: Bump,
+    freed: HashMap<u64, Vec<u64>>,
+}
+
+impl Strategy for SizeClasses {
+    fn reset(&mut self, capacity: u64) {
+        self.fresh.reset(capacity);
+        self.freed.clear();
+    }
+
+    fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+        let class = size.checked_next_power_of_two()?;
+        let freed = self.freed.entry(class).or_default();
+        match freed.iter().rposition(|offset| offset % align == 0) {
+            Some(index) => Some(freed.swap_remove(index)),
+            None => self.fresh.allocate(class, align),
+        }
+    }
+
+    fn free(&mut self, offset: u64, size: u64) {
+        self.freed.entry(size.next_power_of_two()).or_default().push(offset);
+    }
+
+    fn reuses_memory(&self) -> bool {
+        true
+    }
+}
+
+fn main() -> ExitCode {
+    run().map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run() -> Result<(), Box<dyn Error>> {
+    // In a unit test, this is `testing::assert_conforms(SizeClasses::default())`.
+    Conformance::new().check(&mut SizeClasses::default())?;
+    println!("SizeClasses keeps the contract");
+
+    let trace = match env::args_os().nth(1) {
+        Some(path) => Recording::open(path)?.trace()?,
+        None => trace_of_growing_buffers()?,
+    };
+    let strategies: [(&str, &mut dyn Strategy); 4] = [
+        ("SizeClasses", &mut SizeClasses::default()),
+        ("Bump", &mut Bump::new()),
+        ("FreeList", &mut FreeList::new()),
+        ("Guarded", &mut Guarded::new(FreeList::new())),
+    ];
+    for (name, strategy) in strategies {
+        match trace.run(strategy, CAPACITY) {
+            Ok(usage) => println!("{name:12} {usage}"),
+            Err(error) => println!("{name:12} {error}"),
+        }
+    }
+    Ok(())
+}
+
+/// Stands in for a program that replaces its buffers with larger ones as it goes.
+fn trace_of_growing_buffers() -> Result<Trace, Box<dyn Error>> {
+    let directory = tempfile::tempdir()?;
+    let recorder =
+        RecordReplay::builder(&Device::host()).memory_size(64 << 20).record(&directory)?;
+    let mut buffers = [recorder.alloc::<f64>(1000)?, recorder.alloc(3000)?];
+    for round in 0..100 {
+        buffers[round % 2] = recorder.alloc(buffers[round % 2].len() + 500)?;
+    }
+    recorder.finish()?;
+    Ok(Recording::open(&directory)?.trace()?)
+}

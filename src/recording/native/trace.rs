@@ -1,0 +1,45 @@
+//! Allocation traces in the store. Each document holds the steps since the one before it.
+
+use std::sync::{Arc, Mutex};
+
+use crate::bytes::to_usize;
+use crate::strategy::Step;
+use crate::sync;
+
+/// An alignment and a size, or 0 and the number of the allocation that is freed.
+type Entry = [u64; 2];
+
+/// The steps that no document holds yet. An arena adds to them, and a writer takes them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PendingSteps(Arc<Mutex<Vec<Entry>>>);
+
+impl PendingSteps {
+    pub(crate) fn push(&self, step: Step) {
+        sync::lock(&self.0).extend(match step {
+            Step::Allocate { size, align } => Some([align, size]),
+            Step::Free(number) => Some([0, number as u64]),
+            // The end of an input's steps stands for it.
+            Step::Launch => None,
+        });
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        bytemuck::cast_slice(&sync::lock(&self.0)).to_vec()
+    }
+
+    /// Forgets the steps that this many encoded bytes held.
+    pub(super) fn discard(&self, bytes: usize) {
+        sync::lock(&self.0).drain(..bytes / size_of::<Entry>());
+    }
+}
+
+/// Returns `None` unless these are whole entries.
+pub(super) fn decode(bytes: &[u8]) -> Option<impl Iterator<Item = Step>> {
+    let (entries, rest) = bytes.as_chunks::<{ size_of::<Entry>() }>();
+    rest.is_empty().then(|| {
+        entries.iter().map(|&entry| match bytemuck::cast::<_, Entry>(entry) {
+            [0, number] => Step::Free(to_usize(number)),
+            [align, size] => Step::Allocate { size, align },
+        })
+    })
+}

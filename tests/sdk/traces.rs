@@ -1,0 +1,76 @@
+//! Allocation traces.
+
+use std::fs;
+
+use offload_rr::strategy::{Bump, FreeList, Guarded, Step, Strategy, Trace};
+use offload_rr::{Error, Recording};
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::kernels::BASIC;
+use offload_rr_test_support::llvm::Fixture;
+use offload_rr_test_support::session::record;
+
+fn allocate(size: u64) -> Step {
+    Step::Allocate { size, align: 16 }
+}
+
+#[test]
+fn a_recording_keeps_every_step_and_an_unfinished_one_those_up_to_its_last_launch() {
+    let recorded = record(&BASIC, |session| {
+        let [first, second] = [100, 200].map(|len| session.recorder.alloc::<u8>(len).unwrap());
+        drop(first);
+        session.launch("nothing", ());
+        session.launch("nothing", ());
+        let _third = session.recorder.alloc::<u32>(75).unwrap();
+        drop(second);
+    });
+    let steps = [
+        allocate(100),
+        allocate(200),
+        Step::Free(0),
+        Step::Launch,
+        Step::Launch,
+        allocate(300),
+        Step::Free(1),
+        Step::Free(2),
+    ];
+    assert_eq!(recorded.open().trace().unwrap().steps(), steps);
+    fs::remove_file(recorded.path.join("finished.json")).unwrap();
+    assert_eq!(recorded.open().trace().unwrap().steps(), &steps[..5]);
+}
+
+#[test]
+fn each_strategy_is_measured_on_the_same_trace() {
+    let trace =
+        Trace::new([allocate(1024), allocate(512), Step::Free(0), allocate(256), Step::Launch])
+            .unwrap();
+    let measure = |strategy: &mut dyn Strategy| {
+        let usage = trace.run(strategy, 1 << 20).unwrap();
+        [usage.peak_live(), usage.peak_use(), usage.snapshot_size()]
+    };
+    assert_eq!(measure(&mut Bump::new()), [1536, 1792, 768]);
+    assert_eq!(measure(&mut FreeList::new()), [1536, 1536, 1536]);
+    assert_eq!(measure(&mut Guarded::new(Bump::new())), [1536, 3328, 1792]);
+    assert_mentions(&trace.run(&mut Bump::new(), 1 << 20).unwrap(), &["fragmentation 14.3%"]);
+    assert!(matches!(
+        trace.run(&mut Bump::new(), 1536),
+        Err(Error::ArenaFull { requested: 256, .. })
+    ));
+}
+
+#[test]
+fn steps_that_no_program_could_take_are_refused() {
+    for (steps, rule) in [
+        (vec![allocate(0)], "at least 1"),
+        (vec![Step::Allocate { size: 1, align: 24 }], "power of two"),
+        (vec![Step::Free(0)], "step 0"),
+        (vec![allocate(1), Step::Free(0), Step::Free(0)], "step 2"),
+    ] {
+        assert_mentions(&Trace::new(steps).unwrap_err(), &[rule]);
+    }
+}
+
+#[test]
+fn llvms_files_have_no_trace() {
+    let recording = Recording::open(Fixture::new(22, "saxpy").directory).unwrap();
+    assert_mentions(&recording.trace().unwrap_err(), &["keep no allocations"]);
+}
