@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceAddr, encoding};
+use crate::{DeviceAddr, PlacementStep, encoding};
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -266,6 +266,18 @@ pub enum Error {
         workers_tried: u32,
     },
 
+    /// None of the [placement steps](PlacementStep) that were allowed gave memory for a range.
+    #[error("cannot place {len} bytes at {addr}: {}", placement_remedy(.failures))]
+    #[non_exhaustive]
+    NotPlaced {
+        /// The start of the range.
+        addr: DeviceAddr,
+        /// The size of the range in bytes.
+        len: u64,
+        /// Each step that was tried, and why it failed.
+        failures: Vec<(PlacementStep, String)>,
+    },
+
     /// A call to a driver or to the operating system failed.
     #[error("{call} failed: {message}")]
     #[non_exhaustive]
@@ -365,6 +377,7 @@ impl Error {
             | Self::HostOutOfMemory { .. }
             | Self::ArenaFull { .. }
             | Self::AddressTaken { .. }
+            | Self::NotPlaced { .. }
             | Self::Driver { .. }
             | Self::Worker { .. } => ErrorKind::Device,
             Self::KernelFailed { .. }
@@ -490,11 +503,21 @@ fn list_alternatives(names: &[String]) -> String {
     }
 }
 
+fn placement_remedy(failures: &[(PlacementStep, String)]) -> String {
+    let reasons = failures.iter().map(|(step, reason)| format!("{step} failed: {reason}"));
+    let remedy = match failures.last() {
+        None => "every step is forbidden; allow one",
+        Some((PlacementStep::Relocate, _)) => "allow another step",
+        Some(_) => "release what is there, or allow the later steps",
+    };
+    reasons.chain([remedy.to_owned()]).collect::<Vec<_>>().join("; ")
+}
+
 fn address_remedy(workers_tried: u32) -> String {
     match workers_tried {
-        0 => "; release what is there, or replay in a worker process".to_owned(),
+        0 => "; release what is there, or choose another address".to_owned(),
         _ => format!(
-            " in each of {workers_tried} fresh processes; check the base address, and that the driver takes address hints"
+            " in each of {workers_tried} fresh processes; check the base address, or allow relocation"
         ),
     }
 }

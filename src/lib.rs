@@ -49,6 +49,7 @@ mod image;
 mod limits;
 #[cfg(feature = "offload")]
 pub mod ol;
+mod placement;
 mod ptr;
 mod record_replay;
 mod recording;
@@ -65,8 +66,9 @@ pub use device::{
 pub use error::{Error, ErrorKind, Missing, Result};
 pub use geometry::{Convention, Dim3, Geometry, Grid};
 pub use image::ImageKind;
+pub use placement::{Placement, PlacementStep};
 pub use ptr::DevicePtr;
-pub use record_replay::{Location, RecordReplay, Recorder, Replay, worker};
+pub use record_replay::{Location, MovedPointers, RecordReplay, Recorder, Replay, worker};
 pub use recording::{
     Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Recording, Region, Snapshot,
 };

@@ -16,6 +16,7 @@ pub struct Verification {
     bytes_compared: u64,
     differences: Vec<Difference>,
     pub(crate) stray_write: Option<DeviceAddr>,
+    pub(crate) is_after_relocation: bool,
 }
 
 impl Verification {
@@ -80,6 +81,9 @@ impl fmt::Display for Verification {
         } else {
             let differing: u64 = self.differences.iter().map(Difference::bytes).sum();
             write!(f, "{differing} of {} bytes differ", self.bytes_compared)?;
+            if self.is_after_relocation {
+                f.write_str(" (memory was relocated, which may be the cause)")?;
+            }
         }
         if let Some(addr) = self.stray_write {
             write!(f, ", and the kernel wrote outside its memory, at {addr}")?;

@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use crate::addr::AddrRange;
 use crate::device::{Access, Block, Memory, Owner};
 use crate::guard::{self, Guard, PutOff, Resource};
+use crate::placement::{Placed, Placement, Steps};
 use crate::strategy::{Blocks, Step, Strategy};
 use crate::{Buffer, Device, DeviceAddr, Error, Result, ValueType, bytes, sync};
 
@@ -26,6 +28,7 @@ const QUIET_LEN: u64 = 0x2000_0000_0000;
 /// One block of device memory, which goes when the arena does, whatever buffers are left.
 pub(crate) struct Arena {
     block: Block,
+    placement: Placement,
     ledger: Arc<Mutex<Ledger>>,
 }
 
@@ -62,6 +65,7 @@ impl Arena {
     pub(crate) fn new(
         device: &Device,
         capacity: u64,
+        steps: &Steps,
         mut strategy: Box<dyn Strategy>,
         on_step: impl Fn(Step) + Send + 'static,
     ) -> Result<Self> {
@@ -70,19 +74,10 @@ impl Arena {
                 "a recorder's arena cannot have 0 bytes; raise `memory_size`",
             ));
         }
-        let block = if device.is_va_supported() {
-            Block::map(
-                device,
-                Some(next_quiet_address(capacity.min(device.total_memory()))),
-                capacity,
-            )?
-        } else {
-            log::warn!(
-                "{} cannot map addresses, so what it records only replays on a device that can",
-                device.name()
-            );
-            Block::allocate(device, capacity)?
-        };
+        device.check_fits(capacity)?;
+        let preferred = AddrRange::new(next_quiet_address(capacity), capacity)
+            .ok_or_else(|| Error::address_taken(DeviceAddr::new(QUIET_START), capacity))?;
+        let Placed { block, report: placement, .. } = Placed::anywhere(device, preferred, steps)?;
         let blocks = Blocks::new(&mut *strategy, capacity);
         let ledger = Ledger {
             strategy,
@@ -91,7 +86,11 @@ impl Arena {
             allocations: 0,
             on_step: Box::new(on_step),
         };
-        Ok(Self { block, ledger: Arc::new(Mutex::new(ledger)) })
+        Ok(Self { block, placement, ledger: Arc::new(Mutex::new(ledger)) })
+    }
+
+    pub(crate) fn placement(&self) -> &Placement {
+        &self.placement
     }
 
     pub(crate) fn memory(&self) -> &Memory {

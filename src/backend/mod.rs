@@ -6,8 +6,6 @@
 
 mod gpu_symbols;
 pub(crate) mod host;
-#[cfg(test)]
-pub(crate) mod mock;
 #[cfg(feature = "offload")]
 pub(crate) mod offload;
 #[cfg(any(feature = "cuda", feature = "hip"))]
@@ -209,11 +207,11 @@ impl VariableClass {
 pub(crate) struct KernelHandle(Arc<dyn Any + Send + Sync>);
 
 impl KernelHandle {
-    fn new(kernel: impl Any + Send + Sync) -> Self {
+    pub(crate) fn new(kernel: impl Any + Send + Sync) -> Self {
         Self(Arc::new(kernel))
     }
 
-    fn get<T: Any>(&self) -> &T {
+    pub(crate) fn get<T: Any>(&self) -> &T {
         self.0.downcast_ref().expect("the device layer launches a kernel on its own device only")
     }
 }

@@ -58,6 +58,15 @@ impl Resource for Box<dyn Backend> {
     }
 }
 
+/// A device that may have been closed.
+pub(crate) struct WeakDevice(std::sync::Weak<Shared>);
+
+impl WeakDevice {
+    pub(crate) fn upgrade(&self) -> Option<Device> {
+        self.0.upgrade().map(Device)
+    }
+}
+
 impl Device {
     pub(crate) fn new(backend: impl Backend + 'static) -> Self {
         Self(Arc::new(Shared { backend: Guard::new(Box::new(backend)), gate: RwLock::new(()) }))
@@ -89,6 +98,10 @@ impl Device {
     /// Whatever that work failed with.
     pub fn synchronize(&self) -> Result<()> {
         self.backend()?.synchronize()
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakDevice {
+        WeakDevice(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn properties(&self) -> &Properties {

@@ -1,9 +1,9 @@
 //! Finding devices by name, and adopting those of other libraries.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{LazyLock, Mutex};
 
-use super::{Device, Shared};
+use super::{Device, WeakDevice};
 use crate::backend::host::Host;
 use crate::backend::{self, Backend};
 use crate::{Error, Result, guard, sync};
@@ -191,17 +191,17 @@ fn share<B: Backend + 'static>(
     identity: Identity,
     open: impl FnOnce() -> Result<B>,
 ) -> Result<Device> {
-    static OPEN: Mutex<Vec<(Identity, Weak<Shared>)>> = Mutex::new(Vec::new());
+    static OPEN: Mutex<Vec<(Identity, WeakDevice)>> = Mutex::new(Vec::new());
     let mut devices = sync::lock(&OPEN);
-    devices.retain(|(_, device)| device.strong_count() > 0);
-    if let Some(shared) = devices
+    devices.retain(|(_, device)| device.0.strong_count() > 0);
+    if let Some(device) = devices
         .iter()
         .filter(|(other, _)| *other == identity)
         .find_map(|(_, device)| device.upgrade())
     {
-        return Ok(Device(shared));
+        return Ok(device);
     }
     let device = Device::new(open()?);
-    devices.push((identity, Arc::downgrade(&device.0)));
+    devices.push((identity, device.downgrade()));
     Ok(device)
 }

@@ -1,15 +1,15 @@
-//! The device layer on a device that defers its work. The mock itself panics if memory is released
-//! with work queued, or in the wrong way.
+//! The device layer on a device that defers its work. The mock's problems include memory that is
+//! released with work queued, or in the wrong way.
 #![expect(unsafe_code, reason = "the mock's images and kernels are plain Rust")]
 
 use std::mem;
 
-use crate::backend::mock::Mock;
+use crate::testing::MockDevice;
 use crate::{DeviceAddr, Error, Grid};
 
 #[test]
 fn queued_work_runs_in_order_and_a_read_waits_for_it() {
-    let mock = Mock::new(&[]);
+    let mock = MockDevice::new();
     let device = mock.device();
     let (a, b) = (device.alloc::<u16>(3).unwrap(), device.alloc::<u16>(4).unwrap());
     let queue = device.queue().unwrap();
@@ -22,7 +22,7 @@ fn queued_work_runs_in_order_and_a_read_waits_for_it() {
 
 #[test]
 fn a_write_is_not_overtaken_by_earlier_work() {
-    let device = Mock::new(&[]).device();
+    let device = MockDevice::new().device();
     let (buffer, queue) = (device.alloc::<u8>(2).unwrap(), device.queue().unwrap());
     queue.fill(&buffer, 1).unwrap();
     buffer.write(0, &[2]).unwrap();
@@ -31,7 +31,7 @@ fn a_write_is_not_overtaken_by_earlier_work() {
 
 #[test]
 fn every_release_waits_for_a_queue_that_was_forgotten() {
-    let mock = Mock::new(&[("nothing", |_, _| {})]);
+    let mock = MockDevice::new().kernel("nothing", |_, _| Ok(()));
     let device = mock.device();
     let (buffer, mapping) = (device.alloc::<u8>(1).unwrap(), device.va_map(None, 1).unwrap());
     // SAFETY: the mock runs no foreign code.
@@ -46,12 +46,12 @@ fn every_release_waits_for_a_queue_that_was_forgotten() {
         drop(guard);
         assert_eq!(mock.queued_commands(), 0);
     }
-    assert_eq!(mock.live_blocks(), 1);
+    assert_eq!(mock.problems().len(), 1);
 }
 
 #[test]
 fn fresh_memory_is_zero_although_the_driver_gives_garbage() {
-    let device = Mock::new(&[]).device();
+    let device = MockDevice::new().device();
     assert_eq!(device.alloc::<u32>(2).unwrap().to_vec().unwrap(), [0, 0]);
     assert_eq!(
         device.va_map(None, 8).unwrap().buffer::<u32>(0, 2).unwrap().to_vec().unwrap(),
@@ -61,7 +61,7 @@ fn fresh_memory_is_zero_although_the_driver_gives_garbage() {
 
 #[test]
 fn empty_buffers_never_reach_the_back_end() {
-    let mock = Mock::new(&[]);
+    let mock = MockDevice::new();
     let device = mock.device();
     let (empty, queue) = (device.upload::<u8>(&[]).unwrap(), device.queue().unwrap());
     queue.fill(&empty, 1).unwrap();
@@ -74,29 +74,29 @@ fn empty_buffers_never_reach_the_back_end() {
 
 #[test]
 fn a_mapping_that_lands_elsewhere_is_released() {
-    let mock = Mock::new(&[]);
+    let mock = MockDevice::new();
     let device = mock.device();
     let first = device.va_map(None, 1).unwrap();
     assert!(
         matches!(device.va_map_exact(first.addr(), 1), Err(Error::AddressTaken { addr, .. }) if addr == first.addr())
     );
-    assert_eq!(mock.live_blocks(), 1);
+    assert_eq!(mock.problems().len(), 1);
 }
 
 #[test]
 fn memory_is_leaked_unless_a_second_wait_shows_that_all_work_has_ended() {
     for (failures, leaked) in [(1, 0), (2, 1)] {
-        let mock = Mock::new(&[]);
+        let mock = MockDevice::new();
         let mapping = mock.device().va_map(None, 1).unwrap();
         mock.fail_after(0, failures);
         assert_eq!(mapping.unmap().unwrap_err().to_string(), "synchronize failed: as scripted");
-        assert_eq!(mock.live_blocks(), leaked);
+        assert_eq!(mock.problems().len(), leaked);
     }
 }
 
 #[test]
 fn a_device_without_va_says_so() {
-    let device = Mock::new(&[]).without_va().device();
+    let device = MockDevice::new().without_va().device();
     assert!(!device.is_va_supported());
     assert!(matches!(
         device.va_map(Some(DeviceAddr::new(1 << 32)), 1),
@@ -106,7 +106,8 @@ fn a_device_without_va_says_so() {
 
 #[test]
 fn nothing_crosses_between_devices() {
-    let [here, there] = [(); 2].map(|()| Mock::new(&[("nothing", |_, _| {})]).device());
+    let [here, there] =
+        [(); 2].map(|()| MockDevice::new().kernel("nothing", |_, _| Ok(())).device());
     let (queue, foreign_buffer) = (here.queue().unwrap(), there.alloc::<u8>(1).unwrap());
     // SAFETY: the mock runs no foreign code.
     let [kernel, foreign_kernel] = [&here, &there]

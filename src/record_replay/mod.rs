@@ -3,8 +3,8 @@
 mod checkpoint;
 mod location;
 mod openmp;
-mod placement;
 mod recorder;
+mod regions;
 mod relocation;
 mod replay;
 mod selection;
@@ -16,12 +16,14 @@ use std::path::Path;
 
 pub use location::Location;
 pub use recorder::Recorder;
+pub use relocation::MovedPointers;
 pub use replay::Replay;
 
 use crate::arena::Arena;
+use crate::placement::Steps;
 use crate::recording::native::{PendingSteps, Writer};
 use crate::strategy::{FreeList, Strategy};
-use crate::{Device, Launch, Result};
+use crate::{Device, Launch, PlacementStep, Result};
 use selection::Selection;
 
 const DEFAULT_MEMORY_SIZE: u64 = 1 << 30;
@@ -49,6 +51,7 @@ pub struct RecordReplay {
     memory_size: u64,
     strategy: Box<dyn Strategy>,
     selection: Selection,
+    steps: Steps,
     durable: bool,
 }
 
@@ -61,6 +64,7 @@ impl RecordReplay {
             memory_size: DEFAULT_MEMORY_SIZE.min(device.total_memory() / 2),
             strategy: Box::new(FreeList::new()),
             selection: Selection::default(),
+            steps: Steps::default(),
             durable: false,
         }
     }
@@ -76,6 +80,18 @@ impl RecordReplay {
     /// How buffers are cut from the arena.
     pub fn strategy(mut self, strategy: impl Strategy + 'static) -> Self {
         self.strategy = Box::new(strategy);
+        self
+    }
+
+    /// Allows only this placement step, and so makes its failure an error. By default each is tried in turn.
+    pub fn require(mut self, step: PlacementStep) -> Self {
+        self.steps.require(step);
+        self
+    }
+
+    /// Never takes this placement step.
+    pub fn forbid(mut self, step: PlacementStep) -> Self {
+        self.steps.forbid(step);
         self
     }
 
@@ -120,28 +136,32 @@ impl RecordReplay {
     /// If the memory size is 0 or more than the device has, or `path` is in use or not writable.
     pub fn record(self, path: impl AsRef<Path>) -> Result<Recorder> {
         // The directory comes last, so that a refusal leaves nothing behind.
-        let steps = PendingSteps::default();
-        let log = steps.clone();
+        let trace = PendingSteps::default();
+        let log = trace.clone();
         let arena =
-            Arena::new(&self.device, self.memory_size, self.strategy, move |step| log.push(step))?;
+            Arena::new(&self.device, self.memory_size, &self.steps, self.strategy, move |step| {
+                log.push(step);
+            })?;
         let queue = self.device.queue()?;
         Ok(Recorder::new(
             arena,
             queue,
             self.selection,
-            Writer::create(path.as_ref(), self.durable, steps)?,
+            Writer::create(path.as_ref(), self.durable, trace)?,
         ))
     }
 
-    /// Maps memory at the launch's recorded addresses, for a replay in this process. No code runs
+    /// [Places](Replay::placements) the launch's memory, for a replay in this process. No code runs
     /// yet, and the settings for recording have no effect.
+    ///
+    /// The addresses are in use until the recorder that wrote the launch has finished. Memory is then
+    /// relocated, unless that is [forbidden](Self::forbid).
     ///
     /// # Errors
     /// [`Error::Incomplete`](crate::Error::Incomplete) if the launch lacks something, and
-    /// [`Error::AddressTaken`](crate::Error::AddressTaken) if its addresses are in use, as they are
-    /// until the recorder that wrote it has finished.
+    /// [`Error::NotPlaced`](crate::Error::NotPlaced).
     pub fn replay(self, launch: &Launch) -> Result<Replay> {
-        Replay::new(&self.device, launch.clone(), Vec::new())
+        Replay::new(&self.device, launch.clone(), &self.steps, Vec::new())
     }
 }
 

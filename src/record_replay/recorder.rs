@@ -12,7 +12,7 @@ use crate::arena::{Arena, EARLIER_LAUNCH};
 use crate::device::Arguments;
 use crate::guard::Guard;
 use crate::recording::native::Writer;
-use crate::{Buffer, Error, Grid, Kernel, KernelArgs, Queue, Result, sync};
+use crate::{Buffer, Error, Grid, Kernel, KernelArgs, Placement, Queue, Result, sync};
 
 /// Hands out buffers from its arena, and records the launches that are made through it.
 ///
@@ -35,6 +35,12 @@ impl Recorder {
         writer: Guard<Writer>,
     ) -> Self {
         Self { queue, arena, selection, writer: Mutex::new(writer) }
+    }
+
+    /// How the arena was obtained. It is mapped if the device can, and else an ordinary allocation,
+    /// which counts as [`Heuristic`](crate::PlacementStep::Heuristic). The address asked for is only a wish.
+    pub fn placement(&self) -> &Placement {
+        self.arena.placement()
     }
 
     /// Cuts a buffer of `len` elements, all zero, from the arena.

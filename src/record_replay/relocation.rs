@@ -1,12 +1,37 @@
 //! Making pointers follow what does not come back at its recorded address.
 //!
-//! Memory does, but the loader puts an image, and the libraries that it uses, where it likes. Any
-//! aligned 8-byte word that points at one of those is taken for a pointer: they are so small a part
-//! of the address space that other data hardly ever does.
+//! The loader puts an image, and the libraries that it uses, where it likes, and memory may have been
+//! relocated. Any aligned 8-byte word that points at one of those is taken for a pointer: they are so
+//! small a part of the address space that other data hardly ever does.
+
+use serde::{Deserialize, Serialize};
 
 use crate::addr::AddrRange;
 use crate::bytes::to_usize;
-use crate::{DeviceAddr, Error, Result};
+use crate::{DeviceAddr, Error, Result, ValueType};
+
+/// How many arguments and words of memory a replay changed, to follow what they point to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MovedPointers {
+    typed: u64,
+    guessed: u64,
+}
+
+impl MovedPointers {
+    /// All of them.
+    pub fn total(self) -> u64 {
+        self.typed.saturating_add(self.guessed)
+    }
+
+    /// Those that the recording does not know to be pointers. Only their values suggest it.
+    pub fn guessed(self) -> u64 {
+        self.guessed
+    }
+
+    pub(super) fn add(&mut self, count: u64, value_type: ValueType) {
+        *(if value_type == ValueType::Ptr { &mut self.typed } else { &mut self.guessed }) += count;
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Relocation {

@@ -7,15 +7,17 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::openmp;
-use super::placement::Placement;
+use super::regions::Regions;
+use super::relocation::MovedPointers;
 use super::targets::Targets;
 use crate::backend::host::pages::Reservation;
 use crate::bytes::{self, for_each_window};
 use crate::device::{Arguments, Memory};
 use crate::image::GpuImage;
+use crate::placement::Steps;
 use crate::{
-    Device, Error, Geometry, ImageKind, Kernel, Launch, Location, Program, Queue, Result, Value,
-    Verification,
+    Device, Error, Geometry, ImageKind, Kernel, Launch, Location, Placement, Program, Queue,
+    Result, Value, Verification,
 };
 
 /// A recorded launch with memory at its addresses, in this process.
@@ -45,13 +47,13 @@ use crate::{
 pub struct Replay {
     queue: Queue,
     loaded: Option<Loaded>,
-    placement: Placement,
+    regions: Regions,
     device: Device,
     /// With the arguments as patched.
     launch: Launch,
     geometry: Geometry,
     stage: Stage,
-    moved_words: u64,
+    moved: MovedPointers,
 }
 
 struct Loaded {
@@ -73,18 +75,19 @@ impl Replay {
     pub(super) fn new(
         device: &Device,
         launch: Launch,
+        steps: &Steps,
         reservations: Vec<Reservation>,
     ) -> Result<Self> {
         launch.check_complete()?;
         Ok(Self {
-            placement: Placement::new(device, &launch, reservations)?,
+            regions: Regions::place(device, &launch, steps, reservations)?,
             queue: device.queue()?,
             loaded: None,
             device: device.clone(),
             geometry: launch.geometry(),
             launch,
             stage: Stage::Undefined,
-            moved_words: 0,
+            moved: MovedPointers::default(),
         })
     }
 
@@ -119,7 +122,7 @@ impl Replay {
         let programs = programs.collect::<Result<Vec<_>>>()?;
         // A complete launch has at least one image.
         let kernel = programs[0].kernel_with(self.launch.kernel(), self.launch.convention())?;
-        let targets = Targets::new(&self.launch, &self.placement, &programs)?;
+        let targets = Targets::new(&self.launch, &self.regions, &programs)?;
         let notes = openmp::restore_environment(&self.launch, &programs[0])?;
         self.launch.notes.extend(targets.notes.iter().cloned().chain(notes));
         self.loaded = Some(Loaded { kernel, programs, targets });
@@ -134,8 +137,8 @@ impl Replay {
     pub fn restore(&mut self) -> Result<()> {
         self.stage = Stage::Undefined;
         let targets = &self.loaded()?.targets;
-        let mut moved_words = 0;
-        self.placement.zero_padding()?;
+        let mut moved = MovedPointers::default();
+        self.regions.zero_surroundings()?;
         for (memory, initial) in &targets.unrecorded {
             self.device.shared()?.write(memory, 0, initial)?;
         }
@@ -143,14 +146,13 @@ impl Replay {
             for_each_window(target.memory.len(), |offset, window| {
                 target.snapshot.before().read(offset, window)?;
                 if target.value_type.may_hold_pointers() {
-                    moved_words += targets
-                        .relocation
-                        .apply(target.memory.range_at(offset, 0)?.start(), window)?;
+                    let start = target.memory.range_at(offset, 0)?.start();
+                    moved.add(targets.relocation.apply(start, window)?, target.value_type);
                 }
                 self.device.shared()?.write(&target.memory, offset, window)
             })?;
         }
-        (self.stage, self.moved_words) = (Stage::Input, moved_words);
+        (self.stage, self.moved) = (Stage::Input, moved);
         Ok(())
     }
 
@@ -166,12 +168,12 @@ impl Replay {
         let Loaded { kernel, targets, .. } = self.loaded()?;
         let grid = openmp::grid(&self.device, &self.launch, kernel, self.geometry)?;
         let mut arguments = Arguments::of(&self.launch.args);
-        let mut moved_words = 0;
+        let mut moved = self.moved;
         for arg in &mut arguments.values {
             if matches!(arg, Value::Ptr(_) | Value::Raw(_)) {
-                let moved = targets.relocation.translate(arg.to_bits())?;
-                moved_words += u64::from(moved != arg.to_bits());
-                *arg = Value::from_bits(arg.value_type(), moved);
+                let bits = targets.relocation.translate(arg.to_bits())?;
+                moved.add((bits != arg.to_bits()).into(), arg.value_type());
+                *arg = Value::from_bits(arg.value_type(), bits);
             }
         }
         let _scratch = openmp::add_hidden_arg(
@@ -188,7 +190,7 @@ impl Replay {
             unsafe { prepared.run_timed() }
         };
         self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
-        self.moved_words += moved_words;
+        self.moved = moved;
         outcome
     }
 
@@ -216,7 +218,8 @@ impl Replay {
         self.require(&[Stage::Output], "call `run` before `verify`")?;
         let targets = &self.loaded()?.targets;
         let mut verification = Verification::default();
-        verification.stray_write = self.placement.find_stray_write()?;
+        verification.is_after_relocation = self.regions.is_relocated();
+        verification.stray_write = self.regions.find_stray_write()?;
         let mut actual = Vec::new();
         for target in &targets.recorded {
             let Some(after) = target.snapshot.after() else { continue };
@@ -238,7 +241,8 @@ impl Replay {
         Ok(verification)
     }
 
-    /// Reads `len` elements from an address or a global.
+    /// Reads `len` elements from a recorded address or a global. Pointers among them are as the kernel
+    /// sees them, and so may have been [moved](Self::moved_pointers).
     ///
     /// # Errors
     /// If memory has not been restored, or the elements do not lie in one region or global.
@@ -287,10 +291,15 @@ impl Replay {
         self.launch.notes()
     }
 
-    /// How many pointers the last restore and run moved, because they pointed into an image or a
-    /// library that is now at another address.
-    pub fn moved_pointers(&self) -> u64 {
-        self.moved_words
+    /// The pointers that the last restore and run moved, because they pointed into relocated memory,
+    /// an image or a library that is now at another address.
+    pub fn moved_pointers(&self) -> MovedPointers {
+        self.moved
+    }
+
+    /// How each range of the launch's memory was obtained, by address.
+    pub fn placements(&self) -> &[Placement] {
+        self.regions.placements()
     }
 
     /// Does what dropping does, and reports a failure to release the memory.
@@ -298,7 +307,7 @@ impl Replay {
     /// # Errors
     /// If waiting for the device or unmapping fails.
     pub fn finish(self) -> Result<()> {
-        self.placement.release()
+        self.regions.release()
     }
 
     /// A whole image may be refused too: for another device or architecture, or for what it uses.
@@ -315,7 +324,7 @@ impl Replay {
             "call `restore` before reading or writing memory",
         )?;
         match location {
-            Location::Memory(addr) => self.placement.find(*addr, len),
+            Location::Memory(addr) => self.regions.find(*addr, len),
             Location::Global { name, offset } => {
                 let programs = &self.loaded()?.programs;
                 let owner = programs.iter().find(|program| program.global_memory(name).is_ok());

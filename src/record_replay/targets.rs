@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::placement::Placement;
+use super::regions::Regions;
 use super::relocation::Relocation;
 use crate::addr::AddrRange;
 use crate::bytes::{self, to_usize};
@@ -33,14 +33,11 @@ pub(super) struct Targets {
 
 impl Targets {
     /// There is one freshly loaded program for each of the launch's images.
-    pub(super) fn new(
-        launch: &Launch,
-        placement: &Placement,
-        programs: &[Program],
-    ) -> Result<Self> {
+    pub(super) fn new(launch: &Launch, regions: &Regions, programs: &[Program]) -> Result<Self> {
         let mut targets = Self::default();
-        for (region, memory) in launch.regions().iter().zip(placement.regions()) {
-            targets.add_region(region, memory)?;
+        regions.add_moves_to(&mut targets.relocation);
+        for (region, (recorded, memory)) in launch.regions().iter().zip(regions.all()) {
+            targets.add_region(region, *recorded, memory)?;
         }
         for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
             let globals = launch.globals().iter().filter(|global| global.image() == index);
@@ -110,18 +107,17 @@ impl Targets {
     }
 
     /// Adds each allocation on its own, and whatever lies between them.
-    fn add_region(&mut self, region: &Region, memory: &Memory) -> Result<()> {
+    fn add_region(&mut self, region: &Region, recorded: AddrRange, memory: &Memory) -> Result<()> {
         let allocations = region.allocations().iter().map(|allocation| {
             let place =
                 Place::Allocation { addr: allocation.addr(), name: allocation.name.clone() };
             (allocation.range, place, allocation.element_type())
         });
-        let gaps =
-            memory.range().without(region.allocations().iter().map(|allocation| allocation.range));
+        let gaps = recorded.without(region.allocations().iter().map(|allocation| allocation.range));
         let gaps =
             gaps.into_iter().map(|gap| (gap, Place::Memory { addr: gap.start() }, ValueType::Raw));
         for (range, place, value_type) in allocations.chain(gaps) {
-            let (offset, len) = (range.start().get() - memory.addr().get(), range.len());
+            let (offset, len) = (range.start().get() - recorded.start().get(), range.len());
             let (memory, snapshot) =
                 (memory.slice(offset, len)?, region.snapshot().slice(offset, len)?);
             self.recorded.push(Target { place, value_type, memory, snapshot });

@@ -3,19 +3,21 @@
 
 use std::path::Path;
 
-use crate::backend::mock::{KernelFn, Mock, State};
+use crate::testing::MockDevice;
 use crate::{
     Device, DeviceAddr, Error, Grid, Kernel, Launch, RecordReplay, Recorder, Recording, Result,
-    Value, Verification,
+    Verification,
 };
 
-const KERNELS: [(&str, KernelFn); 2] = [("nothing", |_, _| {}), ("increment", increment)];
-
-/// Adds 1 to the first byte of each argument.
-fn increment(state: &mut State, args: &[Value]) {
-    for arg in args {
-        state.memory(DeviceAddr::new(arg.to_bits()), 1)[0] += 1;
-    }
+/// `increment` adds 1 to the first byte of each argument.
+fn with_kernels() -> MockDevice {
+    MockDevice::new().global("g", 4).kernel("nothing", |_, _| Ok(())).kernel(
+        "increment",
+        |memory, args| {
+            let mut addresses = args.iter().map(|arg| DeviceAddr::new(arg.to_bits()));
+            addresses.try_for_each(|addr| memory.write(addr, memory.read::<u8>(addr)? + 1))
+        },
+    )
 }
 
 fn start(device: &Device, path: &Path, kernel: &str) -> Result<(Recorder, Kernel)> {
@@ -49,7 +51,7 @@ fn before(launch: &Launch) -> Vec<Vec<u8>> {
 
 #[test]
 fn work_still_queued_anywhere_is_in_the_input() {
-    let (mock, directory) = (Mock::new(&KERNELS), tempfile::tempdir().unwrap());
+    let (mock, directory) = (with_kernels(), tempfile::tempdir().unwrap());
     let device = mock.device();
     let (recorder, kernel) = start(&device, directory.path(), "increment").unwrap();
     let [written, filled, copied] = [(); 3].map(|()| recorder.alloc::<u8>(2).unwrap());
@@ -70,7 +72,7 @@ fn work_still_queued_anywhere_is_in_the_input() {
 
 #[test]
 fn a_skipped_launch_stays_queued_and_is_in_the_next_input() {
-    let (mock, directory) = (Mock::new(&KERNELS), tempfile::tempdir().unwrap());
+    let (mock, directory) = (with_kernels(), tempfile::tempdir().unwrap());
     let device = mock.device();
     let recorder = RecordReplay::builder(&device).skip(1).record(directory.path()).unwrap();
     let buffer = recorder.alloc::<u8>(1).unwrap();
@@ -86,7 +88,7 @@ fn a_skipped_launch_stays_queued_and_is_in_the_next_input() {
 
 #[test]
 fn a_freed_buffer_is_not_reused_under_queued_work() {
-    let (device, directory) = (Mock::new(&KERNELS).device(), tempfile::tempdir().unwrap());
+    let (device, directory) = (with_kernels().device(), tempfile::tempdir().unwrap());
     let (recorder, _) = start(&device, directory.path(), "nothing").unwrap();
     let (first, queue) = (recorder.alloc::<u8>(4).unwrap(), device.queue().unwrap());
     let addr = first.addr();
@@ -96,35 +98,34 @@ fn a_freed_buffer_is_not_reused_under_queued_work() {
     assert_eq!((second.addr(), second.to_vec().unwrap()), (addr, vec![0; 4]));
 }
 
-/// The mock panics on any allocation or copy of 0 bytes.
 #[test]
 fn a_launch_without_arguments_or_memory_needs_no_memory_at_replay() {
     let directory = tempfile::tempdir().unwrap();
-    let (recorder, kernel) =
-        start(&Mock::new(&KERNELS).device(), directory.path(), "nothing").unwrap();
+    let (recorder, kernel) = start(&with_kernels().device(), directory.path(), "nothing").unwrap();
     let _empty = recorder.alloc::<u8>(0).unwrap();
     // SAFETY: the mock runs no foreign code.
     unsafe { recorder.launch(&kernel, Grid::new(1, 1), ()) }.unwrap();
     recorder.finish().unwrap();
 
-    let mock = Mock::new(&KERNELS).without_va();
+    let mock = with_kernels().without_va();
     let launch = Recording::open(directory.path()).unwrap().launch(0).unwrap();
     assert!(replay_and_verify(&mock.device(), &launch).unwrap().is_match());
     assert!(!mock.calls().contains(&"allocate") && mock.calls().contains(&"run_timed"));
+    mock.assert_clean();
 }
 
 #[test]
 fn a_device_without_va_records_into_an_allocation() {
-    let (mock, directory) = (Mock::new(&KERNELS).without_va(), tempfile::tempdir().unwrap());
+    let (mock, directory) = (with_kernels().without_va(), tempfile::tempdir().unwrap());
     let launch = record_increment(&mock.device(), directory.path()).unwrap();
-    assert_eq!((before(&launch), mock.live_blocks()), (vec![vec![41]], 0));
-    assert!(matches!(replay_and_verify(&mock.device(), &launch), Err(Error::Unsupported { .. })));
-    assert!(replay_and_verify(&Mock::new(&KERNELS).device(), &launch).unwrap().is_match());
+    assert_eq!((before(&launch), mock.problems().len()), (vec![vec![41]], 0));
+    assert!(replay_and_verify(&mock.device(), &launch).unwrap().is_match());
+    assert!(replay_and_verify(&with_kernels().device(), &launch).unwrap().is_match());
 }
 
 #[test]
 fn a_failed_restore_is_never_followed_by_a_launch() {
-    let (mock, directory) = (Mock::new(&KERNELS), tempfile::tempdir().unwrap());
+    let (mock, directory) = (with_kernels(), tempfile::tempdir().unwrap());
     let device = mock.device();
     let mut replay = RecordReplay::builder(&device)
         .replay(&record_increment(&device, directory.path()).unwrap())
@@ -146,15 +147,15 @@ fn a_failed_restore_is_never_followed_by_a_launch() {
 
 #[test]
 fn each_failing_call_is_reported_by_name_and_leaks_nothing_else() {
-    let round_trip = |mock: &Mock| {
+    let round_trip = |mock: &MockDevice| {
         let (device, directory) = (mock.device(), tempfile::tempdir().unwrap());
         replay_and_verify(&device, &record_increment(&device, directory.path())?)
     };
-    let healthy = Mock::new(&KERNELS);
+    let healthy = with_kernels();
     assert!(round_trip(&healthy).unwrap().is_match());
 
     for (index, call) in healthy.calls().into_iter().enumerate() {
-        let mock = Mock::new(&KERNELS);
+        let mock = with_kernels();
         mock.fail_after(index, 1);
         // `Drop` can only log a failure.
         let is_release = matches!(call, "va_unmap" | "unload");
@@ -165,6 +166,6 @@ fn each_failing_call_is_reported_by_name_and_leaks_nothing_else() {
                 assert!(is_part_of_release && verification.is_match(), "call {index}, {call}");
             }
         }
-        assert_eq!(mock.live_blocks(), usize::from(is_release), "call {index}, {call}");
+        assert_eq!(mock.problems().len(), usize::from(is_release), "call {index}, {call}");
     }
 }

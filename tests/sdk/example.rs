@@ -25,6 +25,13 @@ fn record_replay_keeps_a_recording_that_the_others_can_use() {
         &["bytes match", "allocation `nodes`", "global `scale`"],
     );
     assert_eq!(Recording::open(&directory).unwrap().launch(0).unwrap().kernel(), "prefix_sums");
+    let replayed = |patch: &[&str]| {
+        let args: Vec<&Path> =
+            [directory.path()].into_iter().chain(patch.iter().map(Path::new)).collect();
+        run("custom_replay_tool", &args)
+    };
+    assert_mentions(&replayed(&[]), &["`prefix_sums`", "by VA map", "bytes match"]);
+    assert_mentions(&replayed(&["1", "63"]), &["allocation `nodes`", "bytes differ"]);
     // That is 6400 nodes of 24 bytes, and 64 pointers.
     assert_mentions(
         &run("custom_strategy", &[directory.path()]),

@@ -83,7 +83,7 @@ fn a_stripped_image_without_pointers_moves_none() {
         record_and_keep_loaded(&compile(BASIC_SOURCE, &["-s"]), three_times("increment"));
     let mut replay = replay(&recorded.launch(0)).unwrap();
     replay.restore().unwrap();
-    assert_eq!(replay.moved_pointers(), 0);
+    assert_eq!(replay.moved_pointers().total(), 0);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn pointers_into_the_image_follow_it() {
     replay.restore().unwrap();
     run(&mut replay).unwrap();
     assert_eq!(
-        replay.moved_pointers(),
+        replay.moved_pointers().total(),
         5,
         "the argument, the stored pointer, `cursor`, `operation` and `table`"
     );

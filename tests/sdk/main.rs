@@ -9,6 +9,7 @@ mod launches;
 mod llvm_damage;
 mod llvm_reading;
 mod mapping;
+mod placement;
 mod programs;
 mod recording;
 mod replay;

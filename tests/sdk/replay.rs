@@ -1,7 +1,9 @@
 //! The steps of a replay in this process, and patching between them.
 
 use bytemuck::{Pod, Zeroable};
-use offload_rr::{Device, DevicePtr, Error, Grid, Location, Place, Replay, Value, worker};
+use offload_rr::{
+    Device, DevicePtr, Error, Grid, Location, Place, PlacementStep, Replay, Value, worker,
+};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::{BASIC, BASIC_SOURCE, compile};
 use offload_rr_test_support::session::{Recorded, builder, load, record, replay, run, verify};
@@ -172,7 +174,7 @@ fn what_occupies_the_recorded_addresses_is_left_alone() {
     let squatter = Device::host().va_map_exact(launch.regions()[0].addr().unwrap(), 1).unwrap();
     squatter.buffer::<u8>(0, 1).unwrap().write(0, &[9]).unwrap();
     assert!(
-        matches!(builder().replay(&launch), Err(Error::AddressTaken { addr, .. }) if addr == squatter.addr())
+        matches!(builder().forbid(PlacementStep::Relocate).replay(&launch), Err(Error::NotPlaced { addr, .. }) if addr == squatter.addr())
     );
     assert_eq!(squatter.buffer::<u8>(0, 1).unwrap().to_vec().unwrap(), [9]);
     drop(squatter);

@@ -9,11 +9,12 @@ use std::fs;
 use std::num::NonZeroU32;
 
 use offload_rr::worker::{IsolatedReplay, Isolation};
-use offload_rr::{Launch, Recording, ValueType, Verification};
+use offload_rr::{Launch, PlacementStep, Recording, ValueType, Verification};
 
 pub(crate) use options::Options;
 
 use crate::{Failure, Status, parse};
+use options::Relocate;
 use outcome::Outcome;
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
@@ -92,6 +93,7 @@ fn replay(
     outcome.device = options.device.clone().or_else(|| launch.device_name(options.device_id).ok());
     let mut replay = start(options, &launch)?;
     outcome.notes = replay.notes().to_vec();
+    outcome.placements = replay.placements().to_vec();
 
     for _ in 0..options.repetitions.get() {
         replay.restore()?;
@@ -152,7 +154,11 @@ fn start(options: &Options, launch: &Launch) -> Result<IsolatedReplay, Failure> 
         launch.check_limits(geometry)?;
     }
 
-    let mut isolation = Isolation::new();
+    let mut isolation = match options.relocate {
+        Relocate::Never => Isolation::new().forbid(PlacementStep::Relocate),
+        Relocate::Auto => Isolation::new(),
+        Relocate::Always => Isolation::new().require(PlacementStep::Relocate),
+    };
     if let Some(name) = &options.device {
         isolation = isolation.device(name);
     } else if let Some(index) = options.device_id {

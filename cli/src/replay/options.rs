@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use offload_rr::DeviceAddr;
 use regex::Regex;
 
@@ -33,6 +33,9 @@ pub(crate) struct Options {
     /// Compare memory and globals with the recorded result, after each repetition
     #[arg(long)]
     pub(super) verify: bool,
+    /// Whether memory may be put at other addresses, with the pointers to it moved
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    pub(super) relocate: Relocate,
     /// Write the result of the last repetition to a file in the working directory
     #[arg(long)]
     pub(super) save_output: bool,
@@ -65,4 +68,15 @@ pub(crate) struct Options {
     /// All arguments, the hidden one included, in decimal or hex; they also replace recorded ones
     #[arg(long, value_name = "V,V,...", allow_hyphen_values = true, help_heading = SUPPLEMENTS)]
     pub(super) args: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Relocate {
+    /// Fail if the recorded addresses cannot be had
+    Never,
+    /// Relocate then, with a warning
+    #[default]
+    Auto,
+    /// Relocate even if they can
+    Always,
 }

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offload_rr::{DeviceAddr, Difference, Error, ErrorKind, Place, Verification};
+use offload_rr::{
+    DeviceAddr, Difference, Error, ErrorKind, MovedPointers, Place, Placement, PlacementStep,
+    Verification,
+};
 use serde_json::{Value, json};
 
 use crate::print::{self, printable};
@@ -19,7 +22,8 @@ pub(super) struct Outcome {
     pub(super) device: Option<String>,
     pub(super) times: Vec<Duration>,
     pub(super) verification: Option<Verification>,
-    pub(super) moved_pointers: u64,
+    pub(super) moved_pointers: MovedPointers,
+    pub(super) placements: Vec<Placement>,
     pub(super) notes: Vec<String>,
     pub(super) saved_output: Option<PathBuf>,
     pub(super) failure: Option<Failure>,
@@ -50,12 +54,26 @@ impl Outcome {
                 format_args!("launch {launch}: the kernel wrote outside its memory, at {addr}"),
             );
         }
-        if self.moved_pointers > 0 && self.status() != Status::Success {
-            let count = self.moved_pointers;
+        // Without an earlier failure, relocation is what was asked for.
+        for placement in self.relocations().filter(|placement| !placement.failures().is_empty()) {
+            print::diagnostic("warning", format_args!("launch {launch}: placed {placement}"));
+        }
+        let (total, guessed) = (self.moved_pointers.total(), self.moved_pointers.guessed());
+        let has_failed = self.status() != Status::Success;
+        if self.relocations().next().is_some() {
+            let blame =
+                if has_failed { " Relocation may be the cause of the failure." } else { "" };
             print::diagnostic(
                 "note",
                 format_args!(
-                    "launch {launch}: {count} pointers were moved along with the image or a library."
+                    "launch {launch}: memory was relocated. Pointers moved: {total}, of which guessed from their values: {guessed}.{blame}"
+                ),
+            );
+        } else if total > 0 && has_failed {
+            print::diagnostic(
+                "note",
+                format_args!(
+                    "launch {launch}: {total} pointers were moved along with the image or a library."
                 ),
             );
         }
@@ -75,6 +93,10 @@ impl Outcome {
             (None | Some(Failure::File { .. }), Some(_)) => "match",
             _ => "not_verified",
         }
+    }
+
+    fn relocations(&self) -> impl Iterator<Item = &Placement> {
+        self.placements.iter().filter(|placement| placement.step() == PlacementStep::Relocate)
     }
 
     fn differences(&self) -> &[Difference] {
@@ -119,8 +141,10 @@ impl Outcome {
             "kernel": self.kernel,
             "device": self.device,
             "verdict": self.verdict(),
-            "relocated": self.moved_pointers > 0,
-            "moved_pointers": self.moved_pointers,
+            "relocated": self.relocations().next().is_some(),
+            "placements": self.placements.iter().map(placement_json).collect::<Value>(),
+            "moved_pointers": self.moved_pointers.total(),
+            "guessed_pointers": self.moved_pointers.guessed(),
             "times_ns": self.times.iter().copied().map(print::nanoseconds).collect::<Value>(),
             "bytes_compared": self.verification.as_ref().map(Verification::bytes_compared),
             "differences": self.differences().iter().map(difference_json).collect::<Value>(),
@@ -132,6 +156,24 @@ impl Outcome {
             "fault_addr": fault_addr.map(|addr| addr.to_string()),
         })
     }
+}
+
+fn placement_json(placement: &Placement) -> Value {
+    let name = |step: PlacementStep| step.to_string().to_lowercase().replace(' ', "_");
+    let range =
+        |(addr, length): (DeviceAddr, u64)| json!({ "addr": addr.to_string(), "length": length });
+    let failures = placement
+        .failures()
+        .iter()
+        .map(|(step, reason)| json!({ "step": name(*step), "reason": reason }));
+    json!({
+        "step": name(placement.step()),
+        "asked": range(placement.asked()),
+        "granted": range(placement.granted()),
+        "padding": placement.padding(),
+        "pointer_offset": placement.pointer_offset().to_string(),
+        "failures": failures.collect::<Value>(),
+    })
 }
 
 fn describe_times(times: &[Duration]) -> Option<String> {

@@ -116,7 +116,10 @@ fn an_ignored_hint_is_reported_and_released() {
             (recorder.alloc::<i32>(1).unwrap(),),
         )
         .unwrap();
-        replay(&directory, &["--device", device.name()]).fails(3, &["8 fresh processes"]);
+        replay(&directory, &["--relocate", "never"])
+            .fails(3, &["the driver gave others", "heuristic failed"]);
+        let finished = replay(&directory, &["--verify"]).exits(0);
+        assert_mentions(&finished.stderr, &["warning", "by relocation", "Pointers moved: 1,"]);
     });
 }
 

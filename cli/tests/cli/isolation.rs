@@ -124,8 +124,11 @@ fn launch_at(recording: &Path, addr: u64) -> Launch {
 fn a_taken_address_is_tried_in_a_bounded_number_of_workers() {
     let recorded = three_launches();
     let counting = script(recorded.scratch.path(), r#"printf . >> starts; exec "$worker" "$@""#);
-    let error =
-        Isolation::new().program(counting).replay(&launch_at(&recorded.path, 1 << 63)).unwrap_err();
+    let error = Isolation::new()
+        .forbid(offload_rr::PlacementStep::Relocate)
+        .program(counting)
+        .replay(&launch_at(&recorded.path, 1 << 63))
+        .unwrap_err();
     assert!(matches!(error, Error::AddressTaken { workers_tried: 8, .. }), "{error}");
     assert_eq!(fs::read(recorded.scratch.path().join("starts")).unwrap().len(), 8);
 }
@@ -197,4 +200,24 @@ fn a_recording_that_was_replaced_is_not_replayed_in_its_place() {
             &["has changed since"],
         );
     }
+}
+
+#[test]
+fn an_address_that_no_worker_can_have_is_relocated_with_a_warning_unless_that_is_forbidden() {
+    let recorded = three_launches();
+    launch_at(&recorded.path, 1 << 63);
+    let run = |flags: &[&str]| {
+        Finished::of(
+            Command::new(OFFLOAD_RR)
+                .arg("replay")
+                .arg(&recorded.path)
+                .args(["--launch", "1", "--verify"])
+                .args(flags),
+        )
+    };
+    assert_mentions(
+        &run(&[]).exits(0).stderr,
+        &["warning", "at 0x8000000000000000 by relocation", "VA map failed"],
+    );
+    run(&["--relocate", "never"]).fails(3, &["bytes at 0x8000000000000000", "allow relocation"]);
 }

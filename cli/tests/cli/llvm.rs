@@ -170,3 +170,37 @@ fn a_truncated_image_is_damage() {
         finished.fails(2, &["_l16.image is damaged"]);
     }
 }
+
+#[test]
+fn recordings_with_stored_pointers_and_reductions_verify_when_relocated() {
+    if !can_run_fixtures() {
+        return;
+    }
+    for fixture in [19, 22]
+        .into_iter()
+        .flat_map(|release| ["pointers", "reduction"].map(|program| Fixture::new(release, program)))
+    {
+        let (image, args) = (fixture.supplement("image"), fixture.real_args());
+        let flags = [
+            "--relocate",
+            "always",
+            "--verify",
+            "--json",
+            "--image",
+            utf8(&image),
+            "--args",
+            &args,
+        ];
+        let finished = replay(&fixture.directory, &flags).exits(0);
+        let report = finished.json().remove(0);
+        assert!(report["verdict"] == "match" && report["relocated"] == true, "{report}");
+        assert!(
+            report["moved_pointers"] != 0 && report["guessed_pointers"] == report["moved_pointers"],
+            "{report}"
+        );
+        assert!(
+            report["placements"][0]["step"] == "relocation" && !finished.stderr.contains("warning"),
+            "{finished:?}"
+        );
+    }
+}

@@ -9,9 +9,13 @@ use serde::de::DeserializeOwned;
 
 use super::os;
 use super::process::{Code, Process};
-use super::protocol::{Job, MovedPointers, Request};
+use super::protocol::{Job, Request};
 use crate::bytes::{self, to_usize};
-use crate::{Error, Geometry, Launch, Location, Region, Result, Value, Verification};
+use crate::placement::Steps;
+use crate::{
+    Error, Geometry, Launch, Location, MovedPointers, Placement, PlacementStep, Region, Result,
+    Value, Verification,
+};
 
 /// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
 const MAX_STARTS: u32 = 8;
@@ -24,6 +28,7 @@ pub struct Isolation {
     device_index: Option<u32>,
     program: Option<PathBuf>,
     timeout: Option<Duration>,
+    steps: Steps,
 }
 
 impl Isolation {
@@ -46,6 +51,18 @@ impl Isolation {
         self
     }
 
+    /// Allows only this placement step, and so makes its failure an error. By default each is tried in turn.
+    pub fn require(mut self, step: PlacementStep) -> Self {
+        self.steps.require(step);
+        self
+    }
+
+    /// Never takes this placement step.
+    pub fn forbid(mut self, step: PlacementStep) -> Self {
+        self.steps.forbid(step);
+        self
+    }
+
     /// The worker program: any that calls [`enter`](super::enter), such as `offload-rr`.
     pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
         self.program = Some(path.into());
@@ -58,8 +75,8 @@ impl Isolation {
         self
     }
 
-    /// Starts a worker, which maps the launch's memory and loads its image. If the addresses are
-    /// taken there, it is started again, up to 8 times in all.
+    /// Starts a worker, which places the launch's memory and loads its image. If the addresses are
+    /// taken there, it is started again, up to 8 times in all, before memory is relocated.
     ///
     /// # Errors
     /// Those of [`RecordReplay::replay`](crate::RecordReplay::replay) and
@@ -68,14 +85,23 @@ impl Isolation {
         launch.check_complete()?;
         let mut process = self.start(launch)?;
         let foreign = Code::Foreign { timeout: self.timeout };
-        let (notes, _) = process.call(foreign, &Request::Load, &[])?;
-        Ok(IsolatedReplay { process, foreign, args: launch.args.clone(), notes, moved_pointers: 0 })
+        let ((notes, placements), _) = process.call(foreign, &Request::Load, &[])?;
+        Ok(IsolatedReplay {
+            process,
+            foreign,
+            args: launch.args.clone(),
+            notes,
+            placements,
+            moved_pointers: MovedPointers::default(),
+        })
     }
 
     fn start(&self, launch: &Launch) -> Result<Process> {
         let replacement = launch.images().first().filter(|image| image.is_replacement);
         let image = replacement.map(|image| image.content().to_vec()).transpose()?;
-        let job = Job {
+        let only_relocates = self.steps.allowed() == [PlacementStep::Relocate];
+        let may_relocate = self.steps.allowed().contains(&PlacementStep::Relocate);
+        let mut job = Job {
             origin: launch.origin.clone(),
             device: self
                 .device
@@ -84,9 +110,12 @@ impl Isolation {
             base: launch.regions().first().and_then(Region::addr),
             args: launch.args.clone(),
             replaces_image: image.is_some(),
+            steps: self.steps.clone(),
+            insists_on_addresses: true,
         };
         let mut starts = 1;
         loop {
+            job.insists_on_addresses = !(only_relocates || may_relocate && starts == MAX_STARTS);
             let mut command = Command::new(self.worker_program()?);
             command.envs(launch.openmp().environment());
             if starts > 1 {
@@ -139,6 +168,7 @@ pub struct IsolatedReplay {
     foreign: Code,
     args: Vec<Value>,
     notes: Vec<String>,
+    placements: Vec<Placement>,
     moved_pointers: MovedPointers,
 }
 
@@ -220,8 +250,13 @@ impl IsolatedReplay {
     }
 
     /// See [`Replay::moved_pointers`](crate::Replay::moved_pointers).
-    pub fn moved_pointers(&self) -> u64 {
+    pub fn moved_pointers(&self) -> MovedPointers {
         self.moved_pointers
+    }
+
+    /// See [`Replay::placements`](crate::Replay::placements).
+    pub fn placements(&self) -> &[Placement] {
+        &self.placements
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {

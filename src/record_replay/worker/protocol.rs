@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::placement::Steps;
 use crate::recording::Origin;
 use crate::{DeviceAddr, Geometry, Location, Value};
 
@@ -20,6 +21,9 @@ pub(super) struct Job {
     pub(super) args: Vec<Value>,
     /// Whether the payload is an image.
     pub(super) replaces_image: bool,
+    pub(super) steps: Steps,
+    /// Whether a worker in which the addresses are taken should say so, for another to be started.
+    pub(super) insists_on_addresses: bool,
 }
 
 /// One for each step of a [`Replay`](crate::Replay).
@@ -44,6 +48,3 @@ pub(super) enum Request {
     },
     SetGeometry(Geometry),
 }
-
-/// The reply to [`Request::Restore`] and [`Request::Run`] tells how many pointers have moved.
-pub(super) type MovedPointers = u64;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::channel::{Channel, Frame};
 use super::os;
 use super::protocol::{GREETING, Job, Request};
-use crate::record_replay::placement;
+use crate::record_replay::regions;
 use crate::{BackendKind, Device, Error, Replay, Result};
 
 pub(super) fn serve_and_exit() -> ! {
@@ -54,12 +54,16 @@ fn start(job: &Job, image: Vec<u8>) -> Result<Replay> {
         launch.set_base(base)?;
     }
     // Before a driver is loaded, and as soon as the addresses are known.
-    let reservations = placement::reserve(&launch, job.device != BackendKind::Host.to_string())?;
+    let reservations = match regions::reserve(&launch, job.device != BackendKind::Host.to_string())
+    {
+        Err(Error::AddressTaken { .. }) if !job.insists_on_addresses => Vec::new(),
+        reserved => reserved?,
+    };
     launch.set_args(&job.args)?;
     if job.replaces_image {
         launch.set_image(image)?;
     }
-    Replay::new(&Device::open(&job.device)?, launch, reservations)
+    Replay::new(&Device::open(&job.device)?, launch, &job.steps, reservations)
 }
 
 fn answer(
@@ -73,7 +77,7 @@ fn answer(
             // SAFETY: it is not known to be, which is why this is a process of its own. Nothing here
             // is shared with the parent, and the parent trusts nothing that comes back.
             let loaded = unsafe { replay.load() };
-            channel.send(&loaded.map(|()| replay.notes()), &[])
+            channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
         Request::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
         Request::Run => {

@@ -1,0 +1,155 @@
+//! The device memory of a launch's regions.
+
+use super::relocation::Relocation;
+use crate::addr::AddrRange;
+use crate::backend::host::pages::{self, Reservation};
+use crate::device::{Block, Memory};
+use crate::placement::{Placed, Steps};
+use crate::{Device, DeviceAddr, Error, Launch, Placement, PlacementStep, Region, Result};
+
+/// NVIDIA's mapping granularity, and AMD's is less. It stands in where a device's is not known.
+const GPU_GRANULARITY: u64 = 2 << 20;
+
+/// The memory of one replay.
+#[derive(Debug, Default)]
+pub(super) struct Regions {
+    blocks: Vec<Block>,
+    placements: Vec<Placement>,
+    /// Each of the launch's regions as it was recorded, and its memory now.
+    memory: Vec<(AddrRange, Memory)>,
+    /// What lies between and right next to the regions, each part with the index of its block.
+    surroundings: Vec<(usize, AddrRange)>,
+    /// Each relocated range, and where it is now.
+    moves: Vec<(AddrRange, DeviceAddr)>,
+}
+
+impl Regions {
+    /// Places the launch's regions. Each reservation is given up just before its addresses are needed.
+    pub(super) fn place(
+        device: &Device,
+        launch: &Launch,
+        steps: &Steps,
+        mut reservations: Vec<Reservation>,
+    ) -> Result<Self> {
+        let spans = spans(launch, device.va_granularity().unwrap_or(GPU_GRANULARITY));
+        device.check_fits(spans.iter().map(|span| span.len()).sum())?;
+        let mut placed = Self::default();
+        let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
+        for &span in &spans {
+            reservations.retain(|reservation| !reservation.range().overlaps(span));
+            let Placed { block, content, report } = Placed::at(device, span, steps, &spans)?;
+            let first = placed.memory.len();
+            while let Some(region) = regions.next_if(|&region| span.encloses(region)) {
+                let offset = region.start().get() - span.start().get();
+                placed.memory.push((region, content.slice(offset, region.len())?));
+            }
+            // The padding of an allocation may be gigabytes.
+            let watched =
+                if report.step() == PlacementStep::Heuristic { &content } else { block.memory() };
+            let gaps = watched
+                .range()
+                .without(placed.memory[first..].iter().map(|(_, memory)| memory.range()));
+            placed.surroundings.extend(gaps.into_iter().map(|gap| (placed.blocks.len(), gap)));
+            placed.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
+            placed.blocks.push(block);
+            placed.placements.push(report);
+        }
+        Ok(placed)
+    }
+
+    /// The recorded range and the memory of each of the launch's regions, in their order.
+    pub(super) fn all(&self) -> &[(AddrRange, Memory)] {
+        &self.memory
+    }
+
+    pub(super) fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
+
+    pub(super) fn is_relocated(&self) -> bool {
+        !self.moves.is_empty()
+    }
+
+    pub(super) fn add_moves_to(&self, relocation: &mut Relocation) {
+        for &(recorded, addr) in &self.moves {
+            relocation.add_move(recorded, addr);
+        }
+    }
+
+    /// The `len` bytes at a recorded address, which must lie in one region.
+    pub(super) fn find(&self, addr: DeviceAddr, len: u64) -> Result<Memory> {
+        let candidate =
+            self.memory[..self.memory.partition_point(|(range, _)| range.start() <= addr)].last();
+        match candidate.and_then(|(range, memory)| Some((memory, range.offset_of(addr)?))) {
+            Some((memory, offset)) => memory.slice(offset, len),
+            None => Err(Error::invalid(format!(
+                "{addr} is in none of the launch's regions; use an address that was recorded"
+            ))),
+        }
+    }
+
+    /// Undoes whatever a kernel has written next to the regions.
+    pub(super) fn zero_surroundings(&self) -> Result<()> {
+        self.surroundings().try_for_each(|(block, offset, len)| {
+            block.zeroed_part(&block.memory().device().shared()?, offset, len).map(drop)
+        })
+    }
+
+    /// The first byte next to the regions that is no longer zero.
+    pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
+        for (block, start, len) in self.surroundings() {
+            let gap = block.memory().slice(start, len)?;
+            if let Some(addr) = gap.device().shared()?.find_other_than(&gap, 0)? {
+                return Ok(Some(addr));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Each part of the surroundings as its block, offset and length.
+    fn surroundings(&self) -> impl Iterator<Item = (&Block, u64, u64)> {
+        self.surroundings.iter().map(|&(index, gap)| {
+            let block = &self.blocks[index];
+            (block, gap.start().get() - block.memory().addr().get(), gap.len())
+        })
+    }
+
+    pub(super) fn release(self) -> Result<()> {
+        // Those that follow a failure are released by being dropped.
+        self.blocks.into_iter().try_for_each(Block::release)
+    }
+}
+
+/// Keeps a launch's addresses free in this process, until [`Regions::place`] takes them over. A
+/// GPU's granularity cannot be asked before its driver is loaded.
+pub(super) fn reserve(launch: &Launch, is_for_gpu: bool) -> Result<Vec<Reservation>> {
+    let granularity = if is_for_gpu { GPU_GRANULARITY } else { pages::size() };
+    let reserve = |span: AddrRange| {
+        let pages = span
+            .round_out(granularity)
+            .ok_or_else(|| Error::address_taken(span.start(), span.len()));
+        Reservation::new(pages?)
+    };
+    spans(launch, granularity).into_iter().map(reserve).collect()
+}
+
+/// Regions are unaligned and may share a page, so those on the same or on adjacent pages are placed
+/// as one span: from the first byte of the first to the last byte of the last.
+fn spans(launch: &Launch, granularity: u64) -> Vec<AddrRange> {
+    let mut spans: Vec<AddrRange> = Vec::new();
+    for region in
+        launch.regions().iter().filter_map(Region::range).filter(|region| !region.is_empty())
+    {
+        let joined = spans
+            .last()
+            .filter(|last| {
+                region.start().get() / granularity <= last.end().get().div_ceil(granularity)
+            })
+            .and_then(|last| AddrRange::new(last.start(), region.end().get() - last.start().get()));
+        if joined.is_some() {
+            spans.pop();
+        }
+        spans.push(joined.unwrap_or(region));
+    }
+    spans
+}

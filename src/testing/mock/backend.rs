@@ -1,0 +1,277 @@
+//! The mock as a back end. It notes whatever a driver takes for granted and it is not given.
+#![expect(unsafe_code, reason = "the back-end trait has unsafe methods, which are all safe here")]
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::memory::Source;
+use super::{MockDevice, State};
+use crate::addr::AddrRange;
+use crate::backend::{
+    Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols, Variable,
+    VariableClass,
+};
+use crate::bytes::{self, to_usize};
+use crate::limits::Limits;
+use crate::{DeviceAddr, Error, ImageKind, Result};
+
+const FIRST_ADDRESS: DeviceAddr = DeviceAddr::new(1 << 32);
+/// Images stay clear of where allocations land.
+const FIRST_IMAGE: DeviceAddr = DeviceAddr::new(1 << 46);
+const ALIGN: u64 = 256;
+
+pub(super) struct Mock {
+    mock: MockDevice,
+    properties: Properties,
+}
+
+impl Mock {
+    pub(super) fn new(mock: MockDevice, state: &State) -> Self {
+        let properties = Properties {
+            name: "mock".to_owned(),
+            description: "a scripted device that defers its work".to_owned(),
+            index: 0,
+            image_kind: ImageKind::Unknown,
+            total_memory: state.memory_size,
+            va_granularity: state.granularity,
+            limits: Limits::unbounded(48 << 10),
+            gpu: None,
+        };
+        Self { mock, properties }
+    }
+}
+
+impl MockDevice {
+    fn call<T>(&self, name: &'static str, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut state = self.state();
+        state.calls.push(name);
+        if state.failing_calls.contains(&(state.calls.len() - 1)) {
+            return Err(Error::Driver {
+                call: name.to_owned(),
+                code: Some(999),
+                message: "as scripted".to_owned(),
+            });
+        }
+        body(&mut state)
+    }
+}
+
+impl State {
+    fn require(&mut self, holds: bool, breach: &str) {
+        if !holds {
+            self.breaches.push(format!(
+                "call {} ({}): {breach}",
+                self.calls.len() - 1,
+                self.calls.last().unwrap_or(&"")
+            ));
+        }
+    }
+
+    /// The lowest free range from `from` on. If it is not there, it starts at a multiple of `align`.
+    fn find_room(&self, from: DeviceAddr, len: u64, align: u64) -> Option<AddrRange> {
+        let mut range = AddrRange::new(from, len)?;
+        let obstacles =
+            || self.taken.iter().copied().chain(self.memory.live().map(|(range, _)| range));
+        while let Some(obstacle) = obstacles().find(|obstacle| obstacle.overlaps(range)) {
+            range = AddrRange::new(
+                DeviceAddr::new(obstacle.end().get().checked_next_multiple_of(align)?),
+                len,
+            )?;
+        }
+        Some(range)
+    }
+
+    fn acquire(&mut self, source: Source, range: Option<AddrRange>, len: u64) -> Result<AddrRange> {
+        self.require(len > 0, "the size is 0");
+        let used: u64 = self
+            .memory
+            .live()
+            .filter(|&(_, source)| source != Source::Image)
+            .map(|(range, _)| range.len())
+            .sum();
+        let range = range
+            .filter(|_| source == Source::Image || used.saturating_add(len) <= self.memory_size);
+        let range = range.ok_or_else(|| Error::OutOfMemory {
+            device: "mock".to_owned(),
+            requested: len,
+            total: self.memory_size,
+        })?;
+        self.memory.add(range, source);
+        Ok(range)
+    }
+
+    #[expect(clippy::unnecessary_wraps, reason = "it is the whole body of several calls")]
+    fn release(&mut self, source: Source, range: AddrRange) -> Result<()> {
+        self.require(self.streams.iter().all(VecDeque::is_empty), "work is still queued");
+        let was_live = self.memory.remove(range, source);
+        self.require(was_live, "the release matches no acquisition");
+        Ok(())
+    }
+
+    fn drain(&mut self, stream: usize) -> Result<()> {
+        let commands = std::mem::take(&mut self.streams[stream]);
+        commands.into_iter().try_for_each(|command| self.execute(command))
+    }
+
+    fn execute(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Write { to, from } => self.memory.write_bytes(to.start(), (*from).as_ref()),
+            Command::Fill { to, pattern } => self
+                .memory
+                .write_bytes(to.start(), &pattern.repeat(to_usize(to.len()) / pattern.len())),
+            Command::Copy { to, from } => {
+                let mut bytes = bytes::zeroed_vec(to_usize(from.len()))?;
+                self.memory.read_bytes(from.start(), &mut bytes)?;
+                self.memory.write_bytes(to, &bytes)
+            }
+            Command::Launch(call) => {
+                let (name, body) = &self.kernels[*call.kernel.get::<usize>()];
+                body(&mut self.memory, &call.args).map_err(|error| Error::KernelFailed {
+                    call: name.clone(),
+                    code: None,
+                    message: error.to_string(),
+                })
+            }
+        }
+    }
+}
+
+impl Backend for Mock {
+    fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    fn allocate(&self, len: u64) -> Result<AddrRange> {
+        self.mock.call("allocate", |state| {
+            let from = state.landings.pop_front().unwrap_or(FIRST_ADDRESS);
+            state.acquire(Source::Allocation, state.find_room(from, len, ALIGN), len)
+        })
+    }
+
+    unsafe fn free(&self, range: AddrRange) -> Result<()> {
+        self.mock.call("free", |state| state.release(Source::Allocation, range))
+    }
+
+    fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
+        self.mock.call("va_map", |state| {
+            let granularity = self.properties.va_granularity.unwrap_or(1);
+            let is_aligned = (len | hint.unwrap_or_default().get()).is_multiple_of(granularity);
+            state.require(
+                self.properties.va_granularity.is_some() && is_aligned,
+                "the device cannot map this",
+            );
+            let at_hint = hint.and_then(|hint| {
+                state.find_room(hint, len, granularity).filter(|range| range.start() == hint)
+            });
+            state.acquire(
+                Source::Mapping,
+                at_hint.or_else(|| state.find_room(FIRST_ADDRESS, len, granularity)),
+                len,
+            )
+        })
+    }
+
+    unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
+        self.mock.call("va_unmap", |state| state.release(Source::Mapping, range))
+    }
+
+    unsafe fn zero(&self, range: AddrRange) -> Result<()> {
+        self.mock.call("zero", |state| state.memory.zero(range))
+    }
+
+    unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
+        self.mock.call("read", |state| {
+            state.require(!to.is_empty(), "the size is 0");
+            state.memory.read_bytes(from.start(), to)
+        })
+    }
+
+    unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
+        self.mock.call("write", |state| {
+            state.require(!from.is_empty(), "the size is 0");
+            state.memory.write_bytes(to.start(), from)
+        })
+    }
+
+    unsafe fn load(&self, _image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
+        self.mock.call("load", |state| {
+            let len = ALIGN
+                + state.globals.iter().map(|(_, size)| size.next_multiple_of(ALIGN)).sum::<u64>();
+            let extent =
+                state.acquire(Source::Image, state.find_room(FIRST_IMAGE, len, ALIGN), len)?;
+            state.memory.zero(extent)?;
+            let mut symbols = Symbols {
+                kernels: state.kernels.iter().map(|(name, _)| name.clone()).collect(),
+                extent: Some(extent),
+                ..Symbols::default()
+            };
+            let mut offset = 0;
+            for (name, size) in &state.globals {
+                symbols.variables.push(Variable {
+                    name: name.clone(),
+                    range: extent.try_slice(offset, *size)?,
+                    class: VariableClass::State,
+                });
+                offset += size.next_multiple_of(ALIGN);
+            }
+            Ok((Box::new(LoadedImage(self.mock.clone(), extent)) as Box<dyn Module>, symbols))
+        })
+    }
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>> {
+        self.mock.call("create_stream", |state| {
+            state.streams.push(VecDeque::new());
+            Ok(Box::new(Deferred(self.mock.clone(), state.streams.len() - 1)) as Box<dyn Stream>)
+        })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // The newest stream goes first, to expose code that counts on an order between streams.
+        self.mock.call("synchronize", |state| {
+            (0..state.streams.len())
+                .rev()
+                .map(|stream| state.drain(stream))
+                .fold(Ok(()), Result::and)
+        })
+    }
+}
+
+struct LoadedImage(MockDevice, AddrRange);
+
+impl Module for LoadedImage {
+    fn kernel(&self, name: &str) -> Result<KernelHandle> {
+        self.0.call("kernel", |state| {
+            let index = state.kernels.iter().position(|(other, _)| other == name);
+            index
+                .map(KernelHandle::new)
+                .ok_or_else(|| Error::bad_image(format!("it has no kernel `{name}`")))
+        })
+    }
+
+    unsafe fn unload(self: Box<Self>) -> Result<()> {
+        self.0.call("unload", |state| state.release(Source::Image, self.1))
+    }
+}
+
+struct Deferred(MockDevice, usize);
+
+impl Stream for Deferred {
+    unsafe fn submit(&self, command: Command) -> Result<()> {
+        self.0.call("submit", |state| {
+            state.streams[self.1].push_back(command);
+            Ok(())
+        })
+    }
+
+    unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
+        self.0.call("run_timed", |state| {
+            state.drain(self.1)?;
+            let start = Instant::now();
+            state.execute(Command::Launch(call)).map(|()| start.elapsed())
+        })
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.0.call("wait", |state| state.drain(self.1))
+    }
+}

@@ -1,0 +1,193 @@
+//! A device that a test scripts and watches.
+
+mod backend;
+mod memory;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+pub use memory::MockMemory;
+
+use crate::addr::AddrRange;
+use crate::backend::Command;
+use crate::{Device, DeviceAddr, Result, Value, sync};
+
+type KernelFn = Arc<dyn Fn(&mut MockMemory, &[Value]) -> Result<()> + Send + Sync>;
+
+/// A device without hardware, whose abilities, addresses and failures a test decides.
+///
+/// As a GPU may, it fills fresh memory with garbage, and runs queued work only when that is waited
+/// for. Any bytes load as an image, which has the mock's kernels and globals. Clones are the same mock.
+///
+/// ```
+/// use offload_rr::testing::MockDevice;
+/// use offload_rr::{DeviceAddr, Grid};
+///
+/// let mock = MockDevice::new().without_va().kernel("double", |memory, args| {
+///     let addr = DeviceAddr::new(args[0].to_bits());
+///     memory.write(addr, 2 * memory.read::<u32>(addr)?)
+/// });
+/// {
+///     let device = mock.device();
+///     let buffer = device.upload(&[21_u32])?;
+///     // SAFETY: the mock runs no foreign code.
+///     unsafe { device.queue()?.launch(&device.load(b"any")?.kernel("double")?, Grid::new(1, 1), (&buffer,))? };
+///     assert_eq!(buffer.to_vec()?, [42]);
+/// }
+/// mock.assert_clean();
+/// # Ok::<(), offload_rr::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct MockDevice(Arc<Mutex<State>>);
+
+struct State {
+    memory_size: u64,
+    granularity: Option<u64>,
+    taken: Vec<AddrRange>,
+    landings: VecDeque<DeviceAddr>,
+    kernels: Vec<(String, KernelFn)>,
+    globals: Vec<(String, u64)>,
+    failing_calls: Range<usize>,
+    memory: MockMemory,
+    streams: Vec<VecDeque<Command>>,
+    calls: Vec<&'static str>,
+    breaches: Vec<String>,
+    /// All users of a device have to share one `Device`, and this does not keep it alive.
+    device: Option<crate::device::WeakDevice>,
+}
+
+/// These settings take effect when [`device`](Self::device) first opens the device, so give them before.
+#[expect(clippy::return_self_not_must_use, reason = "every clone has the new setting too")]
+impl MockDevice {
+    /// A device of 4 GiB that maps addresses by 64 KiB, with no kernels and no globals.
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(State {
+            memory_size: 4 << 30,
+            granularity: Some(1 << 16),
+            taken: Vec::new(),
+            landings: VecDeque::new(),
+            kernels: Vec::new(),
+            globals: Vec::new(),
+            failing_calls: 0..0,
+            memory: MockMemory::default(),
+            streams: Vec::new(),
+            calls: Vec::new(),
+            breaches: Vec::new(),
+            device: None,
+        })))
+    }
+
+    /// The device cannot map addresses.
+    pub fn without_va(self) -> Self {
+        self.state().granularity = None;
+        self
+    }
+
+    /// The device maps addresses by this many bytes, rounded up to a power of two.
+    pub fn granularity(self, bytes: u32) -> Self {
+        self.state().granularity = Some(u64::from(bytes).next_power_of_two());
+        self
+    }
+
+    /// The most bytes that can be allocated and mapped at once.
+    pub fn memory_size(self, bytes: u64) -> Self {
+        self.state().memory_size = bytes;
+        self
+    }
+
+    /// Adds a kernel, which is called once for each launch, whatever the grid. An error that it
+    /// returns is the kernel's failure. It runs under the mock's lock, and so must not use the mock.
+    pub fn kernel(
+        self,
+        name: impl Into<String>,
+        body: impl Fn(&mut MockMemory, &[Value]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.state().kernels.push((name.into(), Arc::new(body)));
+        self
+    }
+
+    /// Adds a global of this many bytes, at least 1. Each loaded image has its own, which starts as zeros.
+    pub fn global(self, name: impl Into<String>, bytes: u32) -> Self {
+        self.state().globals.push((name.into(), bytes.max(1).into()));
+        self
+    }
+}
+
+impl MockDevice {
+    /// The device. While it is open, this gives the same one.
+    pub fn device(&self) -> Device {
+        let mut state = self.state();
+        state.device.as_ref().and_then(crate::device::WeakDevice::upgrade).unwrap_or_else(|| {
+            let device = Device::new(backend::Mock::new(self.clone(), &state));
+            state.device = Some(device.downgrade());
+            device
+        })
+    }
+
+    /// From now on, something else has these addresses: no allocation or mapping gets them.
+    pub fn take_addresses(&self, addr: DeviceAddr, len: u64) {
+        self.state().taken.extend(AddrRange::new(addr, len.min(u64::MAX - addr.get())));
+    }
+
+    /// The next allocation starts at `addr`, or at the first free address above it. Several calls
+    /// script as many allocations. Without one, each starts at the lowest free address from 4 GiB on.
+    pub fn land_next_allocation_at(&self, addr: DeviceAddr) {
+        self.state().landings.push_back(addr);
+    }
+
+    /// Lets `calls` more calls succeed, and makes the `count` after them fail.
+    pub fn fail_after(&self, calls: usize, count: usize) {
+        let mut state = self.state();
+        let first = state.calls.len().saturating_add(calls);
+        state.failing_calls = first..first.saturating_add(count);
+    }
+
+    /// The names of all calls so far, such as `allocate`, `free`, `va_map` and `va_unmap`.
+    pub fn calls(&self) -> Vec<&'static str> {
+        self.state().calls.clone()
+    }
+
+    /// The number of queued commands that have not run.
+    pub fn queued_commands(&self) -> usize {
+        self.state().streams.iter().map(VecDeque::len).sum()
+    }
+
+    /// A line for each allocation, mapping and image that has not been released, and for each call
+    /// that broke a driver's rules, such as a release that does not match its acquisition.
+    pub fn problems(&self) -> Vec<String> {
+        let state = self.state();
+        let leaks = state
+            .memory
+            .live()
+            .map(|(range, source)| format!("{source:?} at {range} is not released"));
+        state.breaches.iter().cloned().chain(leaks).collect()
+    }
+
+    /// Checks that all has been released, and rightly.
+    ///
+    /// # Panics
+    /// If there are any [`problems`](Self::problems).
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let problems = self.problems();
+        assert!(problems.is_empty(), "the mock device is not clean:\n{}", problems.join("\n"));
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        sync::lock(&self.0)
+    }
+}
+
+impl Default for MockDevice {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MockDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MockDevice").finish_non_exhaustive()
+    }
+}
