@@ -1,6 +1,6 @@
 //! Scalars with their types: kernel arguments, and the elements of buffers.
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -76,12 +76,15 @@ macro_rules! values {
                 }
             }
 
-            /// The type of `T` if that is a plain number, and else [`Raw`](Self::Raw).
+            /// The type of `T` if that is a plain number or a pointer, and else [`Raw`](Self::Raw).
             pub(crate) fn of<T: 'static>() -> Self {
                 $(if TypeId::of::<T>() == TypeId::of::<$number>() {
                     return Self::$variant;
                 })*
-                Self::Raw
+                // A `TypeId` cannot be matched against a generic type.
+                let family = |name: &'static str| name.split('<').next();
+                let is_pointer = family(type_name::<T>()) == family(type_name::<crate::DevicePtr<u8>>());
+                if is_pointer { Self::Ptr } else { Self::Raw }
             }
         }
 

@@ -140,7 +140,7 @@ fn allocate_over(device: &Device, wanted: AddrRange) -> Result<Attempt> {
     Ok(Err(format!("the allocation landed at {granted}")))
 }
 
-fn is_out_of_memory(error: &Error) -> bool {
+pub(crate) fn is_out_of_memory(error: &Error) -> bool {
     // Drivers' codes differ, and liboffload passes on only their text.
     match error {
         Error::Driver { message, .. } => ["out of memory", "out_of_resources", "cannot allocate"]

@@ -80,7 +80,7 @@ impl Placement {
         self.granted
     }
 
-    /// The granted bytes that lie before the content. They are neither restored nor compared.
+    /// The granted bytes that lie before the content. They are no part of a snapshot.
     pub fn padding(&self) -> u64 {
         self.padding
     }

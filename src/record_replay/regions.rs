@@ -4,7 +4,7 @@ use super::relocation::Relocation;
 use crate::addr::AddrRange;
 use crate::backend::host::pages::{self, Reservation};
 use crate::device::{Block, Memory};
-use crate::placement::{Placed, Steps};
+use crate::placement::{Placed, Steps, is_out_of_memory};
 use crate::{Device, DeviceAddr, Error, Launch, Placement, PlacementStep, Region, Result};
 
 /// NVIDIA's mapping granularity, and AMD's is less. It stands in where a device's is not known.
@@ -29,32 +29,61 @@ impl Regions {
         device: &Device,
         launch: &Launch,
         steps: &Steps,
-        mut reservations: Vec<Reservation>,
+        reservations: Vec<Reservation>,
     ) -> Result<Self> {
+        let mut placed = Self::default();
+        match placed.add(device, launch, steps, reservations) {
+            // One range's padding may have taken the room of the next.
+            Err(error)
+                if is_out_of_memory(&error)
+                    && placed
+                        .placements
+                        .iter()
+                        .any(|it| it.step() == PlacementStep::Heuristic && it.padding() > 0) =>
+            {
+                placed.release()?;
+                let mut steps = steps.clone();
+                steps.forbid(PlacementStep::Heuristic);
+                if steps.allowed().contains(&PlacementStep::Relocate) {
+                    Self::place(device, launch, &steps, Vec::new())
+                } else {
+                    Err(error)
+                }
+            }
+            added => added.map(|()| placed),
+        }
+    }
+
+    fn add(
+        &mut self,
+        device: &Device,
+        launch: &Launch,
+        steps: &Steps,
+        mut reservations: Vec<Reservation>,
+    ) -> Result<()> {
         let spans = spans(launch, device.va_granularity().unwrap_or(GPU_GRANULARITY));
         device.check_fits(spans.iter().map(|span| span.len()).sum())?;
-        let mut placed = Self::default();
         let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
         for &span in &spans {
             reservations.retain(|reservation| !reservation.range().overlaps(span));
             let Placed { block, content, report } = Placed::at(device, span, steps, &spans)?;
-            let first = placed.memory.len();
+            let first = self.memory.len();
             while let Some(region) = regions.next_if(|&region| span.encloses(region)) {
                 let offset = region.start().get() - span.start().get();
-                placed.memory.push((region, content.slice(offset, region.len())?));
+                self.memory.push((region, content.slice(offset, region.len())?));
             }
             // The padding of an allocation may be gigabytes.
             let watched =
                 if report.step() == PlacementStep::Heuristic { &content } else { block.memory() };
             let gaps = watched
                 .range()
-                .without(placed.memory[first..].iter().map(|(_, memory)| memory.range()));
-            placed.surroundings.extend(gaps.into_iter().map(|gap| (placed.blocks.len(), gap)));
-            placed.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
-            placed.blocks.push(block);
-            placed.placements.push(report);
+                .without(self.memory[first..].iter().map(|(_, memory)| memory.range()));
+            self.surroundings.extend(gaps.into_iter().map(|gap| (self.blocks.len(), gap)));
+            self.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
+            self.blocks.push(block);
+            self.placements.push(report);
         }
-        Ok(placed)
+        Ok(())
     }
 
     /// The recorded range and the memory of each of the launch's regions, in their order.
@@ -95,12 +124,13 @@ impl Regions {
         })
     }
 
-    /// The first byte next to the regions that is no longer zero.
+    /// The recorded address of the first byte next to the regions that is no longer zero.
     pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
-        for (block, start, len) in self.surroundings() {
+        for ((block, start, len), &(index, _)) in self.surroundings().zip(&self.surroundings) {
             let gap = block.memory().slice(start, len)?;
             if let Some(addr) = gap.device().shared()?.find_other_than(&gap, 0)? {
-                return Ok(Some(addr));
+                let recorded = i128::from(addr.get()) - self.placements[index].pointer_offset();
+                return Ok(Some(u64::try_from(recorded).map_or(addr, DeviceAddr::new)));
             }
         }
         Ok(None)

@@ -160,6 +160,7 @@ impl Replay {
     ///
     /// # Safety
     /// As for [`Queue::launch`], with the arguments, memory and geometry as recorded and patched.
+    /// After relocation, a pointer that was missed leads to whatever has the recorded addresses now.
     ///
     /// # Errors
     /// If memory has not been restored since the last run, or the launch fails.

@@ -54,7 +54,8 @@ pub trait Strategy: Send {
     /// Takes back the block that [`allocate`](Self::allocate) put at `offset` for this `size`.
     fn free(&mut self, offset: u64, size: u64);
 
-    /// Whether a block that has just been freed can always be allocated again. The
+    /// Whether a block that has just been freed can always be allocated again, and so can any earlier
+    /// one once nothing is live. The
     /// [conformance check](crate::testing::Conformance) holds a strategy to this claim.
     fn reuses_memory(&self) -> bool {
         false

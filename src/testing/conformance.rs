@@ -27,7 +27,8 @@ pub fn assert_conforms(mut strategy: impl Strategy) {
 ///
 /// The strategy fails if it panics, or gives a block that overlaps another, is misaligned or lies
 /// outside the arena. If it [claims to reuse memory](Strategy::reuses_memory), it also fails when it
-/// refuses the very block that it has just taken back.
+/// refuses the very block that it has just taken back or, with nothing live, one that it gave before.
+/// So does one that never allocates anything.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is checked until `check` is called"]
 pub struct Conformance {
@@ -59,11 +60,19 @@ impl Conformance {
     /// The first that fails, made as short as it can be.
     pub fn check(&self, strategy: &mut dyn Strategy) -> Result<(), Counterexample> {
         let mut random = Rng::with_seed(self.seed);
+        let mut allocations = 0;
         for _ in 0..self.runs {
             let case = Case::random(&mut random);
-            if let Err(first) = case.play(strategy) {
-                return Err(case.shrink(strategy, first));
+            match case.play(strategy) {
+                Ok(count) => allocations += count,
+                Err(first) => return Err(case.shrink(strategy, first)),
             }
+        }
+        if allocations == 0 && self.runs > 0 {
+            return Err(Counterexample {
+                calls: Vec::new(),
+                fault: "the allocation strategy refused every request".to_owned(),
+            });
         }
         Ok(())
     }
@@ -84,7 +93,7 @@ pub struct Counterexample {
 
 impl fmt::Display for Counterexample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:", self.fault)?;
+        write!(f, "{}{}", self.fault, if self.calls.is_empty() { "" } else { ":" })?;
         self.calls.iter().try_for_each(|call| write!(f, "\n    {call}"))
     }
 }
@@ -110,6 +119,8 @@ enum Operation {
         choice: usize,
         renew: bool,
     },
+    /// Frees all blocks, and asks again for the largest that there has been.
+    StartOver,
 }
 
 impl Operation {
@@ -135,7 +146,7 @@ impl Operation {
                 sizes.map(|size| Self::Allocate { size, align }).chain(usual_align).collect()
             }
             Self::Free { choice, renew: true } => vec![Self::Free { choice, renew: false }],
-            Self::Free { .. } => Vec::new(),
+            Self::Free { .. } | Self::StartOver => Vec::new(),
         }
     }
 }
@@ -152,11 +163,15 @@ impl Case {
         let capacity = if random.bool() { power } else { power - random.u64(..power / 2) };
         Self {
             capacity,
-            operations: (0..200).map(|_| Operation::random(random, capacity)).collect(),
+            operations: (1..200)
+                .map(|_| Operation::random(random, capacity))
+                .chain([Operation::StartOver])
+                .collect(),
         }
     }
 
-    fn play(&self, strategy: &mut dyn Strategy) -> Result<(), Counterexample> {
+    /// Returns the number of allocations that succeeded.
+    fn play(&self, strategy: &mut dyn Strategy) -> Result<usize, Counterexample> {
         let mut calls = vec![format!("reset({})", self.capacity)];
         let outcome =
             panic::catch_unwind(AssertUnwindSafe(|| self.make_calls(strategy, &mut calls)));
@@ -177,17 +192,32 @@ impl Case {
         &self,
         strategy: &mut dyn Strategy,
         calls: &mut Vec<String>,
-    ) -> Result<(), String> {
+    ) -> Result<usize, String> {
         let (mut blocks, mut live) = (Blocks::new(strategy, self.capacity), Vec::new());
+        let mut granted = Vec::new();
+        let free = |strategy: &mut dyn Strategy,
+                    blocks: &mut Blocks,
+                    calls: &mut Vec<String>,
+                    offset,
+                    size| {
+            calls.push(format!("free({offset}, {size})"));
+            blocks.remove(offset);
+            strategy.free(offset, size);
+        };
         for &operation in &self.operations {
             let (size, align, has_to_fit) = match operation {
                 Operation::Allocate { size, align } => (size, align, false),
+                Operation::StartOver => {
+                    for (offset, size, _) in live.drain(..) {
+                        free(strategy, &mut blocks, calls, offset, size);
+                    }
+                    let Some(&(size, align)) = granted.iter().max() else { continue };
+                    (size, align, strategy.reuses_memory())
+                }
                 Operation::Free { .. } if live.is_empty() => continue,
                 Operation::Free { choice, renew } => {
                     let (offset, size, align) = live.remove(choice % live.len());
-                    calls.push(format!("free({offset}, {size})"));
-                    blocks.remove(offset);
-                    strategy.free(offset, size);
+                    free(strategy, &mut blocks, calls, offset, size);
                     if !renew {
                         continue;
                     }
@@ -200,7 +230,10 @@ impl Case {
             let last = calls.len() - 1;
             calls[last] = format!("{} -> {answer:?}", calls[last]);
             match blocks.add(answer, size, align) {
-                Ok(offset) => live.push((offset, size, align)),
+                Ok(offset) => {
+                    live.push((offset, size, align));
+                    granted.push((size, align));
+                }
                 Err(Error::ArenaFull { .. }) if has_to_fit => {
                     return Err(format!(
                         "the allocation strategy claims to reuse memory, and has lost the {size} bytes that it took back"
@@ -210,7 +243,7 @@ impl Case {
                 Err(error) => return Err(error.to_string()),
             }
         }
-        Ok(())
+        Ok(granted.len())
     }
 
     /// Takes the first smaller case that still fails, until there is none.

@@ -9,6 +9,7 @@ use offload_rr::{
     Replay, Result,
 };
 use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::llvm::Fixture;
 use proptest::prelude::{any, prop, prop_assert, prop_assert_eq, prop_oneof, proptest};
 use tempfile::TempDir;
 
@@ -377,4 +378,52 @@ proptest! {
         prop_assert_eq!(problems.len(), usize::from(matches!(failed, Some("free" | "va_unmap" | "unload"))), "{:?}", problems);
         prop_assert!(problems.iter().all(|problem| problem.ends_with("is not released")));
     }
+}
+
+#[test]
+fn one_ranges_padding_does_not_starve_the_next() {
+    let recorded = record(|recorder, _| {
+        let (pointer, gap) =
+            (recorder.alloc::<DevicePtr<u64>>(1).unwrap(), recorder.alloc::<u8>(8 << 20).unwrap());
+        let far = recorder.alloc::<u64>(1 << 17).unwrap();
+        drop(gap);
+        pointer.write(0, &[far.ptr()]).unwrap();
+        ((pointer.ptr(), 1_u64), (pointer, far))
+    });
+    let mock = landing_at(mock().without_va().memory_size(GIB + 4096), BASE - GIB);
+    let replay = verified(builder(&mock), &recorded).unwrap();
+    assert_eq!(replay.placements().iter().map(Placement::step).collect::<Vec<_>>(), [Relocate; 2]);
+    drop(replay);
+    mock.assert_clean();
+}
+
+#[test]
+fn a_stray_write_after_relocation_is_reported_at_its_recorded_address() {
+    let recorded = record(|recorder, _| {
+        let past_its_end = recorder.upload(&[BASE + 8]).unwrap();
+        ((past_its_end.ptr(), 1_u64), past_its_end)
+    });
+    let mut replay = builder(&mock()).require(Relocate).replay(&recorded.launch).unwrap();
+    // SAFETY: the mock runs no foreign code.
+    unsafe { replay.repeat(1) }.unwrap();
+    assert_eq!(replay.verify().unwrap().stray_write(), Some(at(BASE + 8)));
+}
+
+#[test]
+fn llvms_recordings_leave_an_occupant_alone_if_relocation_is_forbidden() {
+    let (host, base) = (offload_rr::Device::host(), at(0x4b00_0000_0000));
+    let occupant = host.va_map_exact(base, 1).unwrap();
+    occupant.buffer(0, 8).unwrap().write(0, &[9_u8; 8]).unwrap();
+    for program in ["pointers", "reduction"] {
+        let fixture = Fixture::new(16, program);
+        let mut launch = Recording::open(&fixture.directory).unwrap().launch(0).unwrap();
+        launch.set_image(std::fs::read(fixture.supplement("image")).unwrap()).unwrap();
+        launch.set_base(base).unwrap();
+        let error = RecordReplay::builder(&host).forbid(Relocate).replay(&launch).unwrap_err();
+        assert_mentions(
+            &error,
+            &[&format!("{} bytes at {base}", launch.regions()[0].len()), "in use"],
+        );
+    }
+    assert_eq!(occupant.buffer::<u8>(0, 8).unwrap().to_vec().unwrap(), [9; 8]);
 }

@@ -259,3 +259,35 @@ fn a_red_zone_that_is_claimed_and_not_kept_is_an_error() {
         assert_eq!(first.to_vec().unwrap(), [1; 16]);
     });
 }
+
+#[test]
+fn reusing_only_the_last_freed_block_is_caught() {
+    #[derive(Default)]
+    struct Forgetful(Bump, Option<(u64, u64)>);
+    impl Strategy for Forgetful {
+        fn reset(&mut self, capacity: u64) {
+            self.0.reset(capacity);
+            self.1 = None;
+        }
+        fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+            let last = self.1.take_if(|&mut (offset, len)| len == size && offset % align == 0);
+            last.map(|(offset, _)| offset).or_else(|| self.0.allocate(size, align))
+        }
+        fn free(&mut self, offset: u64, size: u64) {
+            self.1 = Some((offset, size));
+        }
+        fn reuses_memory(&self) -> bool {
+            true
+        }
+    }
+    assert_mentions(
+        &Conformance::new().check(&mut Forgetful::default()).unwrap_err(),
+        &["has lost the"],
+    );
+}
+
+#[test]
+fn refusing_everything_is_caught() {
+    let mut idle = Flawed { place: |_, _, _, _| None, claims_reuse: false, next: 0, capacity: 0 };
+    assert_mentions(&Conformance::new().check(&mut idle).unwrap_err(), &["refused every request"]);
+}

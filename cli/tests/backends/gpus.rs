@@ -206,3 +206,20 @@ fn a_kernels_time_comes_from_events() {
         });
     }
 }
+
+#[test]
+fn a_gpu_that_cannot_map_replays_where_its_allocation_lands() {
+    for rig in [Rig::Cuda, Rig::Hip] {
+        rig.run("no-virtual-memory; allocate-at 0x300000000000", |simulator| {
+            let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
+            let (recorder, program) = (
+                recorder(&device, &directory).unwrap(),
+                load(&device, &simulator.suite()).unwrap(),
+            );
+            record(&recorder, &program, "increment", (recorder.alloc::<i32>(1).unwrap(),)).unwrap();
+            let finished =
+                replay(&directory, &["--verify", "--json", "--relocate", "never"]).exits(0);
+            assert_eq!(finished.json()[0]["placements"][0]["step"], "heuristic");
+        });
+    }
+}

@@ -70,13 +70,16 @@ impl State {
     /// The lowest free range from `from` on. If it is not there, it starts at a multiple of `align`.
     fn find_room(&self, from: DeviceAddr, len: u64, align: u64) -> Option<AddrRange> {
         let mut range = AddrRange::new(from, len)?;
-        let obstacles =
-            || self.taken.iter().copied().chain(self.memory.live().map(|(range, _)| range));
-        while let Some(obstacle) = obstacles().find(|obstacle| obstacle.overlaps(range)) {
-            range = AddrRange::new(
-                DeviceAddr::new(obstacle.end().get().checked_next_multiple_of(align)?),
-                len,
-            )?;
+        let mut obstacles: Vec<_> =
+            self.memory.live().map(|(range, _)| range).chain(self.taken.iter().copied()).collect();
+        obstacles.sort();
+        for obstacle in obstacles {
+            if obstacle.overlaps(range) {
+                range = AddrRange::new(
+                    DeviceAddr::new(obstacle.end().get().checked_next_multiple_of(align)?),
+                    len,
+                )?;
+            }
         }
         Some(range)
     }

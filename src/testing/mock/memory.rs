@@ -1,11 +1,11 @@
-//! The mock's address space. It is sparse, so that gigabytes cost nothing until they are written.
+//! The mock's address space. It is sparse, so that gigabytes cost little until they are written.
 
 use std::collections::BTreeMap;
 
 use bytemuck::Pod;
 
 use crate::addr::AddrRange;
-use crate::bytes::{self, to_usize};
+use crate::bytes::to_usize;
 use crate::{DeviceAddr, Error, Result};
 
 const PAGE: u64 = 4096;
@@ -27,7 +27,7 @@ struct Block {
     source: Source,
     /// What the pages that have never been written hold.
     background: u8,
-    /// By offset.
+    /// By offset. An empty one is all zeros.
     pages: BTreeMap<u64, Vec<u8>>,
 }
 
@@ -60,6 +60,7 @@ impl MockMemory {
         let block = &self.blocks[&start];
         for (page, in_page, part) in parts(offset, to.len()) {
             match block.pages.get(&page) {
+                Some(bytes) if bytes.is_empty() => to[part].fill(0),
                 Some(bytes) => to[part.clone()].copy_from_slice(&bytes[in_page..][..part.len()]),
                 None => to[part].fill(block.background),
             }
@@ -75,6 +76,7 @@ impl MockMemory {
                     .pages
                     .entry(page)
                     .or_insert_with(|| vec![block.background; to_usize(PAGE)]);
+                bytes.resize(to_usize(PAGE), 0);
                 bytes[in_page..][..part.len()].copy_from_slice(&from[part]);
             }
         });
@@ -82,13 +84,22 @@ impl MockMemory {
     }
 
     pub(super) fn zero(&mut self, range: AddrRange) -> Result<()> {
-        match self.blocks.get_mut(&range.start()).filter(|block| block.range == range) {
-            Some(whole) => {
-                (whole.background, whole.pages) = (0, BTreeMap::new());
-                Ok(())
-            }
-            None => self.write_bytes(range.start(), &bytes::zeroed_vec(to_usize(range.len()))?),
+        let (start, offset) = self.locate(range.start(), range.len())?;
+        if let Some(whole) = self.blocks.get_mut(&start).filter(|block| block.range == range) {
+            (whole.background, whole.pages) = (0, BTreeMap::new());
+            return Ok(());
         }
+        for (page, _, part) in parts(offset, to_usize(range.len())) {
+            if part.len() as u64 == PAGE {
+                self.blocks
+                    .entry(start)
+                    .and_modify(|block| drop(block.pages.insert(page, Vec::new())));
+            } else {
+                let addr = range.try_slice(part.start as u64, 0)?.start();
+                self.write_bytes(addr, &vec![0; part.len()])?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn add(&mut self, range: AddrRange, source: Source) {
