@@ -7,9 +7,9 @@ use std::env;
 use std::error::Error;
 use std::process::ExitCode;
 
-use offload_rr::strategy::{Bump, FreeList, Guarded, Strategy, Trace};
+use offload_rr::Recording;
+use offload_rr::strategy::{Bump, FreeList, Guarded, Step, Strategy, Trace};
 use offload_rr::testing::Conformance;
-use offload_rr::{Device, RecordReplay, Recording};
 
 const CAPACITY: u64 = 1 << 30;
 
@@ -78,15 +78,11 @@ fn run() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Stands in for a program that replaces its buffers with larger ones as it goes.
-fn trace_of_growing_buffers() -> Result<Trace, Box<dyn Error>> {
-    let directory = tempfile::tempdir()?;
-    let recorder =
-        RecordReplay::builder(&Device::host()).memory_size(64 << 20).record(&directory)?;
-    let mut buffers = [recorder.alloc::<f64>(1000)?, recorder.alloc(3000)?];
-    for round in 0..100 {
-        buffers[round % 2] = recorder.alloc(buffers[round % 2].len() + 500)?;
-    }
-    recorder.finish()?;
-    Ok(Recording::open(&directory)?.trace()?)
+/// Stands in for a program that replaces the older of two buffers with a larger one before each launch.
+fn trace_of_growing_buffers() -> offload_rr::Result<Trace> {
+    let rounds = (0..100_usize).flat_map(|round| {
+        let allocate = Step::Allocate { size: 8000 + 4000 * round as u64, align: 16 };
+        [Some(allocate), round.checked_sub(2).map(Step::Free), Some(Step::Launch)]
+    });
+    Trace::new(rounds.flatten())
 }
