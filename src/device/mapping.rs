@@ -49,7 +49,7 @@ impl Device {
         Block::map_exact(self, addr, len).map(VaMapping)
     }
 
-    pub(crate) fn require_va(&self) -> Result<u64> {
+    pub(super) fn require_va(&self) -> Result<u64> {
         self.va_granularity().ok_or_else(|| {
             self.unsupported(
                 "map memory at a chosen address; use a device that supports VA mapping",

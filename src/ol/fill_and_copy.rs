@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::call::{ol, pointer};
-use super::transfer::PIECE;
+use super::transfer::pieces;
 use super::{Buffer, Device, PlatformBackend, Queue};
 use crate::addr::AddrRange;
 use crate::bytes::to_usize;
@@ -144,9 +144,4 @@ impl Queue {
         }
         Ok(())
     }
-}
-
-/// The offset and length of each piece from `start` to `end`.
-fn pieces(start: u64, end: u64) -> impl Iterator<Item = (u64, u64)> {
-    (start..end).step_by(to_usize(PIECE)).map(move |offset| (offset, PIECE.min(end - offset)))
 }

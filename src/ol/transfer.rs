@@ -20,7 +20,12 @@ use crate::bytes::{HostBytes, to_usize};
 use crate::guard::{self, Guard, Resource};
 
 /// About a millisecond on a slow bus.
-pub(super) const PIECE: u64 = 4 << 20;
+const PIECE: u64 = 4 << 20;
+
+/// The offset and length of each piece from `start` to `end`.
+pub(super) fn pieces(start: u64, end: u64) -> impl Iterator<Item = (u64, u64)> {
+    (start..end).step_by(to_usize(PIECE)).map(move |offset| (offset, PIECE.min(end - offset)))
+}
 
 mod sealed {
     pub trait Sealed {}
@@ -50,9 +55,8 @@ struct Crossing {
 
 impl Crossing {
     fn pieces(self) -> impl Iterator<Item = Self> {
-        let len = self.range.len();
-        (0..len).step_by(to_usize(PIECE)).filter_map(move |offset| {
-            let range = self.range.slice(offset, PIECE.min(len - offset))?;
+        pieces(0, self.range.len()).filter_map(move |(offset, len)| {
+            let range = self.range.slice(offset, len)?;
             Some(Self { host: self.host.wrapping_byte_add(to_usize(offset)), range, ..self })
         })
     }

@@ -17,8 +17,8 @@ pub(super) struct Regions {
     placements: Vec<Placement>,
     /// Each of the launch's regions as it was recorded, and its memory now.
     memory: Vec<(AddrRange, Memory)>,
-    /// What lies between and right next to the regions, each part with the index of its block.
-    surroundings: Vec<(usize, AddrRange)>,
+    /// What lies between and right next to the regions, each part as its block's index, offset and length.
+    surroundings: Vec<(usize, u64, u64)>,
     /// Each relocated range, and where it is now.
     moves: Vec<(AddrRange, DeviceAddr)>,
 }
@@ -78,7 +78,9 @@ impl Regions {
             let gaps = watched
                 .range()
                 .without(self.memory[first..].iter().map(|(_, memory)| memory.range()));
-            self.surroundings.extend(gaps.into_iter().map(|gap| (self.blocks.len(), gap)));
+            let (index, base) = (self.blocks.len(), block.memory().addr().get());
+            self.surroundings
+                .extend(gaps.iter().map(|gap| (index, gap.start().get() - base, gap.len())));
             self.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
             self.blocks.push(block);
             self.placements.push(report);
@@ -119,29 +121,22 @@ impl Regions {
 
     /// Undoes whatever a kernel has written next to the regions.
     pub(super) fn zero_surroundings(&self) -> Result<()> {
-        self.surroundings().try_for_each(|(block, offset, len)| {
+        self.surroundings.iter().try_for_each(|&(index, offset, len)| {
+            let block = &self.blocks[index];
             block.zeroed_part(&block.memory().device().shared()?, offset, len).map(drop)
         })
     }
 
     /// The recorded address of the first byte next to the regions that is no longer zero.
     pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
-        for ((block, start, len), &(index, _)) in self.surroundings().zip(&self.surroundings) {
-            let gap = block.memory().slice(start, len)?;
+        for &(index, offset, len) in &self.surroundings {
+            let gap = self.blocks[index].memory().slice(offset, len)?;
             if let Some(addr) = gap.device().shared()?.find_other_than(&gap, 0)? {
                 let recorded = i128::from(addr.get()) - self.placements[index].pointer_offset();
                 return Ok(Some(u64::try_from(recorded).map_or(addr, DeviceAddr::new)));
             }
         }
         Ok(None)
-    }
-
-    /// Each part of the surroundings as its block, offset and length.
-    fn surroundings(&self) -> impl Iterator<Item = (&Block, u64, u64)> {
-        self.surroundings.iter().map(|&(index, gap)| {
-            let block = &self.blocks[index];
-            (block, gap.start().get() - block.memory().addr().get(), gap.len())
-        })
     }
 
     pub(super) fn release(self) -> Result<()> {
