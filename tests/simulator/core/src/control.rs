@@ -22,10 +22,12 @@ pub(crate) enum Gate {
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a command of its own")]
 pub(crate) struct Settings {
     pub(crate) devices: usize,
     pub(crate) gate: Gate,
     pub(crate) ignores_hints: bool,
+    pub(crate) allows_any_context: bool,
     pub(crate) has_virtual_memory: bool,
     pub(crate) hip_version: i32,
     pub(crate) next_allocation: Option<usize>,
@@ -40,6 +42,7 @@ impl Default for Settings {
             devices: 1,
             gate: Gate::Lazy,
             ignores_hints: false,
+            allows_any_context: false,
             has_virtual_memory: true,
             hip_version: 60_300_000,
             next_allocation: None,
@@ -72,6 +75,7 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
             ["gate", "closed"] => settings.gate = Gate::Closed,
             ["immediate"] => settings.gate = Gate::Immediate,
             ["ignore-hints"] => settings.ignores_hints = true,
+            ["any-context"] => settings.allows_any_context = true,
             ["no-virtual-memory"] => settings.has_virtual_memory = false,
             ["hip-version", version] => settings.hip_version = version.parse().unwrap(),
             ["allocate-at", addr] => {

@@ -118,7 +118,8 @@ fn open(image: &[u8]) -> Outcome<*mut libc::c_void> {
 
 /// Unloads a module without waiting for its kernels.
 pub fn unload(handle: Handle) -> Outcome {
-    let (_engine, current) = (engine(), device::current()?);
+    let is_strict = !state().settings.allows_any_context;
+    let (_engine, current) = (engine(), is_strict.then(device::current).transpose()?);
     let mut state = state();
     let module = state
         .modules
@@ -128,7 +129,10 @@ pub fn unload(handle: Handle) -> Outcome {
     for (addr, ..) in module.symbols.values() {
         state.blocks.remove(addr);
     }
-    require(module.device == current, "a module is unloaded while another device is current")
+    require(
+        current.is_none_or(|current| module.device == current),
+        "a module is unloaded while another device is current",
+    )
 }
 
 unsafe fn look_up(
