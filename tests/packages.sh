@@ -21,6 +21,20 @@ need() {
     install_one_of "$@" || echo "Cannot install it here. On Debian, run: apt-get install $1" >&2
 }
 
+# This package conflicts with libomp-22-dev, so it goes into a directory, which must not exist yet.
+unpack_libomp_19_dev() (
+    has_command apt-get || return
+    echo "Unpacking libomp-19-dev into $1" >&2
+    scratch=$(mktemp -d)
+    trap 'rm -r "$scratch"' EXIT
+    download() { (cd "$scratch" && apt-get download -qq libomp-19-dev); }
+    download 2>/dev/null || { as_root apt-get update -qq && download; } || return
+    dpkg -x "$scratch"/*.deb "$scratch/files" || return
+    # Its links and programs expect the libraries of libomp5-19 beside them.
+    ln -s /usr/lib/llvm-19/lib/{libomp.so.5,libomptarget.so.19.1} "$scratch/files/usr/lib/llvm-19/lib"
+    mkdir -p "$(dirname "$1")" && mv "$scratch/files" "$1"
+)
+
 # Debian puts ROCm's headers where hip-runtime-sys looks only if it is told to.
 find_hip_headers() {
     for root in "${HIP_PATH:-}" "${ROCM_PATH:-}" /opt/rocm /usr; do

@@ -4,6 +4,7 @@
 pub mod files;
 pub mod kernels;
 pub mod llvm;
+pub mod openmp;
 pub mod session;
 pub mod simulated;
 

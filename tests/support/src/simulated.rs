@@ -85,7 +85,8 @@ impl Rig {
         }
         let libraries = tempfile::tempdir().unwrap();
         let mut child = this_test_again();
-        self.install(&mut child, libraries.path(), settings);
+        self.link_driver(libraries.path());
+        self.set_environment(&mut child, libraries.path(), settings);
         let stderr = run_to_end(child.env(CHILD_VARIABLE, &key).envs(variables.iter().copied()));
         assert!(
             stderr.contains("rig finished") && !stderr.contains("SIMULATOR VIOLATION"),
@@ -94,13 +95,17 @@ impl Rig {
         Some(stderr)
     }
 
-    /// Makes a command find this rig's libraries, which are linked into `directory`.
-    fn install(self, command: &mut Command, directory: &Path, settings: &str) {
+    /// Links this rig's driver into `directory`, under the name of the real one.
+    pub(crate) fn link_driver(self, directory: &Path) {
         symlink(
             built(if self == Self::Hip { "hip" } else { "cuda" }),
             directory.join(self.driver_name()),
         )
         .unwrap();
+    }
+
+    /// Makes a command find this rig's libraries, given the `directory` that has its driver.
+    pub(crate) fn set_environment(self, command: &mut Command, directory: &Path, settings: &str) {
         command.env("LD_LIBRARY_PATH", directory).env("OFFLOAD_RR_SIMULATOR", settings);
         // Real AMD GPUs would come first among liboffload's devices.
         command

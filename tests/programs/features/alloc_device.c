@@ -1,0 +1,18 @@
+/* Device memory that no map clause knows, filled and read with `omp_target_memcpy`. */
+#include <omp.h>
+#include <stdio.h>
+
+int main(void) {
+    int device = omp_get_default_device(), host = omp_get_initial_device();
+    int values[4] = {1, 2, 3, 4};
+    int *memory = omp_target_alloc(sizeof values, device);
+
+    omp_target_memcpy(memory, values, sizeof values, 0, 0, device, host);
+#pragma omp target is_device_ptr(memory)
+    for (int i = 1; i < 4; i++)
+        memory[i] += memory[i - 1];
+    omp_target_memcpy(values, memory, sizeof values, 0, 0, host, device);
+
+    omp_target_free(memory, device);
+    printf("%d %d %d %d\n", values[0], values[1], values[2], values[3]);
+}

@@ -1,0 +1,249 @@
+//! The OpenMP offload programs in `tests/programs`, built with Debian's clang.
+//!
+//! Those in `features` print the same on every run and every device, and each of their kernels
+//! changes device memory. Those in `traps` are what a recorder can get wrong, or has to refuse.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use crate::simulated::Rig;
+use crate::{files, kernels, skip};
+
+/// What a program for the simulated GPU needs in `OFFLOAD_RR_SIMULATOR`.
+pub const SIMULATOR_SETTINGS: &str = "devices 2; any-context";
+
+/// The host plugin writes each image to a file in `/tmp`, whatever `TMPDIR` says, and leaves it
+/// there. With this library preloaded, the file is in memory.
+static FILES_IN_MEMORY: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let source = r#"
+        #define _GNU_SOURCE
+        #include <stdio.h>
+        #include <string.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+
+        int mkstemp(char *path) {
+            int file = memfd_create("image", MFD_CLOEXEC);
+            snprintf(path, strlen(path) + 1, "/proc/self/fd/%d", file);
+            return dup(file); /* The caller closes this one before it opens the path. */
+        }"#;
+    kernels::compile(source, &[])
+});
+
+/// The names of the programs in `tests/programs/features`.
+pub fn features() -> Vec<String> {
+    let sources = files::walk(&in_repository("tests/programs/features"));
+    sources.iter().map(|source| source.file_stem().unwrap().to_str().unwrap().to_owned()).collect()
+}
+
+/// A release of clang, with its libomptarget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clang {
+    /// LLVM 19.
+    V19 = 19,
+    /// LLVM 22.
+    V22 = 22,
+}
+
+impl Clang {
+    /// Both.
+    pub const ALL: [Self; 2] = [Self::V19, Self::V22];
+
+    /// Those that are installed. For each of the others, the calling test is reported as skipped.
+    pub fn installed() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|clang| clang.can_build())
+    }
+
+    /// Whether this release can build programs here. If not, the calling test is skipped.
+    pub fn can_build(self) -> bool {
+        let (root, development) = (self.root(), self.development_root());
+        let packager = match self {
+            Self::V19 => "bin/clang-offload-packager",
+            Self::V22 => "bin/llvm-offload-binary",
+        };
+        let needed = [
+            root.join("bin/clang-linker-wrapper"),
+            root.join(packager),
+            development.join("lib/libomptarget.so"),
+            self.headers().join("omp.h"),
+        ];
+        let obstacle = if cfg!(target_arch = "x86_64") {
+            let missing = needed.iter().find(|path| !path.exists());
+            missing.map(|path| format!("{} is missing (tests/run installs it)", path.display()))
+        } else {
+            Some("the OpenMP programs are built for x86-64".to_owned())
+        };
+        obstacle.as_deref().map(skip).is_none()
+    }
+
+    /// This release's `llvm-omp-kernel-replay`.
+    pub fn kernel_replay(self) -> PathBuf {
+        self.development_root().join("bin/llvm-omp-kernel-replay")
+    }
+
+    /// Builds a program for the host device. `name` is the stem of its source file.
+    pub fn build(self, name: &str, flags: &[&str]) -> Program {
+        Program::build(self, Device::Host, name, flags)
+    }
+
+    /// Like [`build`](Self::build), but the program runs only on the simulated CUDA driver.
+    pub fn build_for_simulated_gpu(self, name: &str, flags: &[&str]) -> Program {
+        Program::build(self, Device::SimulatedGpu, name, flags)
+    }
+
+    fn root(self) -> PathBuf {
+        format!("/usr/lib/llvm-{}", self as u32).into()
+    }
+
+    /// Debian can install only one release's `libomp-dev`, so `tests/run` unpacks the other.
+    fn development_root(self) -> PathBuf {
+        match self {
+            Self::V19 => in_repository("target/libomp-19-dev/usr/lib/llvm-19"),
+            Self::V22 => self.root(),
+        }
+    }
+
+    fn headers(self) -> PathBuf {
+        self.development_root().join(format!("lib/clang/{}/include", self as u32))
+    }
+
+    /// The command that compiles or links `source`, without its input and output.
+    fn driver(self, source: &Path) -> Command {
+        let is_cpp = source.extension().is_some_and(|extension| extension == "cpp");
+        let mut command =
+            Command::new(self.root().join(if is_cpp { "bin/clang++" } else { "bin/clang" }));
+        command.args(["-O1", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu", "-nogpulib"]);
+        command
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Device {
+    Host,
+    SimulatedGpu,
+}
+
+/// An executable in a temporary directory. It finds its libraries by its run path.
+#[derive(Debug)]
+pub struct Program {
+    clang: Clang,
+    device: Device,
+    directory: TempDir,
+    path: PathBuf,
+}
+
+impl Program {
+    /// The executable.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Gives a command what it needs to find this program's device, and not to fall back to the
+    /// host's code. The simulated driver gets two devices, whose work runs when it is waited for.
+    pub fn set_environment<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        if self.device == Device::SimulatedGpu {
+            Rig::Cuda.set_environment(command, self.directory.path(), SIMULATOR_SETTINGS);
+        }
+        command.env("OMP_TARGET_OFFLOAD", "mandatory")
+    }
+
+    /// Runs the program by itself, leaving no file behind.
+    pub fn run_plain(&self, args: &[&str]) -> Output {
+        let preloaded = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&preloaded, &*FILES_IN_MEMORY).unwrap();
+        let mut command = Command::new(&self.path);
+        command.args(args).env("LD_PRELOAD", preloaded.path());
+        self.set_environment(&mut command).output().unwrap()
+    }
+
+    fn build(clang: Clang, device: Device, name: &str, flags: &[&str]) -> Self {
+        let sources = in_repository("tests/programs");
+        let source = files::walk(&sources)
+            .into_iter()
+            .find(|path| path.file_stem().is_some_and(|stem| stem == name))
+            .unwrap_or_else(|| panic!("tests/programs has no program `{name}`"));
+        let directory = tempfile::tempdir().unwrap();
+        let program = Self { clang, device, path: directory.path().join(name), directory };
+        if device == Device::SimulatedGpu {
+            Rig::Cuda.link_driver(program.directory.path());
+        }
+
+        let mut flags = flags.to_vec();
+        if name.ends_with("_library") {
+            let flags = [&flags[..], &["-fPIC", "-shared"]].concat();
+            program.build_file(&sources.join("library.c"), "libkernels.so", &flags);
+        }
+        if name == "linked_library" {
+            flags.push("-lkernels");
+        }
+        program.build_file(&source, name, &flags);
+        program
+    }
+
+    /// Builds the executable or its library.
+    fn build_file(&self, source: &Path, output: &str, flags: &[&str]) {
+        let (clang, directory) = (self.clang, self.directory.path());
+        let mut compile = clang.driver(source);
+        compile.arg("-idirafter").arg(clang.headers()).args(["-c", "-o", "main.o"]).arg(source);
+        self.run_tool(compile.args(flags));
+
+        let mut link = clang.driver(source);
+        link.args(["main.o", "-o", output, "-lm", "-L."]).args(flags);
+        link.arg("-L").arg(clang.development_root().join("lib"));
+        link.arg("-rpath").arg(clang.root().join("lib")).arg("-rpath").arg(directory);
+        match self.device {
+            Device::Host => self.run_tool(&mut link),
+            Device::SimulatedGpu => {
+                let environments =
+                    kernel_environments(&fs::read(directory.join("main.o")).unwrap());
+                fs::write(directory.join("environments.c"), environments).unwrap();
+                self.run_tool(Command::new("cc").args(["-c", "environments.c"]));
+                self.run_tool(link.args(["-Xoffload-linker", "environments.o"]));
+                files::edit(&directory.join(output), |file| relabel_embedded_image(file));
+            }
+        }
+    }
+
+    fn run_tool(&self, command: &mut Command) {
+        let output = command.current_dir(&self.directory).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{command:?}\n{stderr}");
+    }
+}
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
+}
+
+/// C source for the record that clang puts beside each kernel of an object file, but only for a
+/// GPU. Without it, LLVM 22 launches no teams. It says that all threads run, and sets no bounds.
+fn kernel_environments(object: &[u8]) -> String {
+    let is_kernel = |name: &&str| {
+        name.starts_with("__omp_offloading_")
+            && name.rsplit_once("_l").is_some_and(|(_, line)| line.parse::<u32>().is_ok())
+    };
+    let strings = object.split(|&byte| byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
+    let mut source = String::new();
+    for kernel in strings.filter(is_kernel).collect::<BTreeSet<_>>() {
+        writeln!(
+            source,
+            "const int {kernel}_kernel_environment[12] = {{2 << 16, -1, -1, -1, -1}};"
+        )
+        .unwrap();
+    }
+    source
+}
+
+/// The image lies uncompressed in an executable or library, and has its second ELF header.
+fn relabel_embedded_image(file: &mut [u8]) {
+    const MAGIC: &[u8] = b"\x7fELF\x02\x01\x01";
+    let start = 1 + file[1..].windows(MAGIC.len()).position(|bytes| bytes == MAGIC).unwrap();
+    let image = &mut file[start..];
+    image.copy_from_slice(&Rig::Cuda.relabel(image));
+}
