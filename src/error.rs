@@ -171,7 +171,7 @@ pub enum Error {
     },
 
     /// Reading or writing a file failed.
-    #[error("cannot {action} {}: {cause}", .path.display())]
+    #[error("cannot {action} {}: {cause}{}", .path.display(), io_remedy(.cause))]
     #[non_exhaustive]
     Io {
         /// What was attempted, as a verb.
@@ -182,6 +182,14 @@ pub enum Error {
         /// The system's error.
         #[serde(with = "encoding::io_error")]
         cause: io::Error,
+    },
+
+    /// Launches of an OpenMP program were not recorded, though they were wanted.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    NotCaptured {
+        /// Which launches, why not, and what to do about it.
+        reason: String,
     },
 
     /// A device has a valid name but is not there.
@@ -364,6 +372,7 @@ impl Error {
             | Self::Incomplete { .. }
             | Self::NoSuchLaunch { .. }
             | Self::NoOutput { .. }
+            | Self::NotCaptured { .. }
             | Self::AlreadyExists { .. }
             | Self::CallbackPanicked { .. }
             | Self::BadStrategy { .. } => ErrorKind::Usage,
@@ -511,6 +520,16 @@ fn placement_remedy(failures: &[(PlacementStep, String)]) -> String {
         Some(_) => "release what is there, or allow the later steps",
     };
     reasons.chain([remedy.to_owned()]).collect::<Vec<_>>().join("; ")
+}
+
+fn io_remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "; free some space, use another disk, or record fewer launches"
+        }
+        io::ErrorKind::FileTooLarge => "; raise the limit on a file's size (ulimit -f)",
+        _ => "",
+    }
 }
 
 fn address_remedy(workers_tried: u32) -> String {

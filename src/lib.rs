@@ -4,6 +4,7 @@
 //! |---|---|
 //! | allocate, map at an address, load and launch | [`Device`] |
 //! | record launches | [`RecordReplay`], [`Recorder`] |
+//! | record an unmodified OpenMP program | `capture`, with the feature of that name |
 //! | open a recording, ours or LLVM's, on any machine | [`Recording`], [`Launch`] |
 //! | replay in this process | [`Replay`] |
 //! | replay where a crash is only an error | [`worker`] |
@@ -40,6 +41,8 @@ mod addr;
 mod arena;
 mod backend;
 mod bytes;
+#[cfg(feature = "capture")]
+pub mod capture;
 mod device;
 mod encoding;
 mod error;
@@ -47,12 +50,16 @@ mod geometry;
 mod guard;
 mod image;
 mod limits;
+mod memory_file;
 #[cfg(feature = "offload")]
 pub mod ol;
+mod openmp;
 mod placement;
 mod ptr;
 mod record_replay;
 mod recording;
+mod selection;
+mod size;
 pub mod strategy;
 mod sync;
 pub mod testing;
@@ -66,12 +73,15 @@ pub use device::{
 pub use error::{Error, ErrorKind, Missing, Result};
 pub use geometry::{Convention, Dim3, Geometry, Grid};
 pub use image::ImageKind;
+pub use openmp::TargetRegion;
 pub use placement::{Placement, PlacementStep};
 pub use ptr::DevicePtr;
 pub use record_replay::{Location, MovedPointers, RecordReplay, Recorder, Replay, worker};
 pub use recording::{
-    Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Recording, Region, Snapshot,
+    Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Rank, Recording, Region,
+    Snapshot,
 };
+pub use size::parse_size;
 pub use value::{Value, ValueType};
 pub use verify::{Difference, Place, Sample, Verification};
 

@@ -14,6 +14,7 @@ const MAX_SAMPLES: usize = 4;
 #[must_use = "a mismatch is not an error: ask `is_match`"]
 pub struct Verification {
     bytes_compared: u64,
+    pub(crate) bytes_changed: u64,
     differences: Vec<Difference>,
     pub(crate) stray_write: Option<DeviceAddr>,
     pub(crate) is_after_relocation: bool,
@@ -28,6 +29,11 @@ impl Verification {
     /// How many bytes were compared.
     pub fn bytes_compared(&self) -> u64 {
         self.bytes_compared
+    }
+
+    /// How many bytes the recorded launch changed. If none, a kernel that does nothing matches too.
+    pub fn bytes_changed(&self) -> u64 {
+        self.bytes_changed
     }
 
     /// One entry for each place that differs.

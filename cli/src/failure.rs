@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use offload_rr::ErrorKind;
 
@@ -15,6 +16,21 @@ pub(crate) enum Status {
     Failed = 3,
     /// What a shell reports for a command that SIGPIPE ended.
     OutputClosed = 141,
+}
+
+impl Status {
+    pub(crate) fn of(error: &offload_rr::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Usage | ErrorKind::Recording => Self::BadInput,
+            _ => Self::Failed,
+        }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,11 +48,7 @@ pub(crate) enum Failure {
 impl Failure {
     pub(crate) fn status(&self) -> Status {
         match self {
-            Self::Library(error)
-                if !matches!(error.kind(), ErrorKind::Usage | ErrorKind::Recording) =>
-            {
-                Status::Failed
-            }
+            Self::Library(error) => Status::of(error),
             Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 Status::OutputClosed
             }

@@ -22,21 +22,33 @@ pub(crate) fn json(value: &serde_json::Value) -> Result<(), Failure> {
 }
 
 pub(crate) fn diagnostic(label: &str, message: impl Display) {
+    aside(format!("{label}: {}", printable(&message.to_string())));
+}
+
+/// Prints text that is printable already on standard error, in one piece.
+pub(crate) fn aside(text: impl Display) {
     // If standard error is closed, the exit status still tells.
-    writeln!(io::stderr(), "{label}: {}", printable(&message.to_string())).ok();
+    io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
 }
 
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<(), Failure> {
+    result(format_table(header, rows))
+}
+
+pub(crate) fn format_table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    result(table.trim_fmt())
+    table.trim_fmt()
 }
 
 /// One line, with nothing in it that a terminal would obey.
@@ -62,6 +74,10 @@ pub(crate) fn size(bytes: u64) -> String {
         || format!("{bytes} B"),
         |(unit, power)| format!("{:.1} {unit}", bytes as f64 / 1024_f64.powi(power)),
     )
+}
+
+pub(crate) fn count(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 pub(crate) fn nanoseconds(time: Duration) -> u64 {

@@ -8,6 +8,7 @@ mod gpu_symbols;
 pub(crate) mod host;
 #[cfg(feature = "offload")]
 pub(crate) mod offload;
+pub(crate) mod openmp;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod vendor;
 
@@ -15,8 +16,9 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::addr::{AddrRange, ExternalPointer};
+use crate::addr::AddrRange;
 use crate::bytes::{self, HostBytes};
+pub(crate) use crate::image::{Symbols, Variable, VariableClass};
 use crate::limits::Limits;
 use crate::{Convention, DeviceAddr, Grid, ImageKind, Result, Value};
 
@@ -108,10 +110,38 @@ pub(crate) trait Backend: Send + Sync {
     /// The image's initialisers and finalisers are sound to run, and it outlives the module.
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)>;
 
+    /// Loads an image of a recorded launch, for a back end that has to know more than its bytes.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load).
+    unsafe fn load_recorded(
+        &self,
+        image: &[u8],
+        _recorded: &Recorded<'_>,
+    ) -> Result<(Box<dyn Module>, Symbols)> {
+        // SAFETY: the contract is the same.
+        unsafe { self.load(image) }
+    }
+
+    /// Whether loading does all that OpenMP's runtime does to a GPU's image, and serves its calls to the host.
+    fn sets_up_images(&self) -> bool {
+        false
+    }
+
     fn create_stream(&self) -> Result<Box<dyn Stream>>;
 
     /// Waits for all work submitted so far, to any stream.
     fn synchronize(&self) -> Result<()>;
+}
+
+/// What a recording knows about one of its images.
+#[derive(Debug, Default)]
+pub(crate) struct Recorded<'a> {
+    /// Where the image should be loaded, if that is wanted and known.
+    pub(crate) addr: Option<DeviceAddr>,
+    /// The kernel that will be launched, if it is in this image.
+    pub(crate) kernel: Option<&'a str>,
+    pub(crate) globals: Vec<&'a str>,
 }
 
 /// Work that runs in the order of submission, at once or at any later time.
@@ -144,62 +174,6 @@ pub(crate) trait Module: Send + Sync {
     /// # Safety
     /// Nothing uses the image or will use it.
     unsafe fn unload(self: Box<Self>) -> Result<()>;
-}
-
-/// What a loaded image contains.
-#[derive(Debug, Default)]
-pub(crate) struct Symbols {
-    pub(crate) kernels: Vec<String>,
-    /// No two have the same name.
-    pub(crate) variables: Vec<Variable>,
-    /// Writable data that no variable accounts for: padding, and whatever has lost its symbol.
-    pub(crate) unnamed_data: Vec<AddrRange>,
-    /// All of the image's addresses, if the device tells.
-    pub(crate) extent: Option<AddrRange>,
-    /// By address.
-    pub(crate) external_pointers: Vec<ExternalPointer>,
-    /// Sentences on state that cannot be reached, and so is neither saved nor restored.
-    pub(crate) caveats: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Variable {
-    pub(crate) name: String,
-    pub(crate) range: AddrRange,
-    pub(crate) class: VariableClass,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum VariableClass {
-    /// The program's state, which recordings save and replays restore.
-    State,
-    /// Writable, but it has meaning in one process only: a runtime's lock, for example.
-    ProcessLocal,
-    ReadOnly,
-}
-
-impl VariableClass {
-    /// The class of a writable variable. Restoring one of libomp's locks crashes it, and the rest
-    /// hold addresses that a runtime has put there.
-    pub(crate) fn of_writable(name: &str) -> Self {
-        const RUNTIME_NAMES: [&str; 10] = [
-            "gomp_critical_user_",
-            "offloading.entry",
-            "__omp_rtl_",
-            "_kernel_environment",
-            "_dynamic_environment",
-            "_exec_mode",
-            "__init_array_",
-            "__fini_array_",
-            "__hip_cuid_",
-            "__oclc_",
-        ];
-        if RUNTIME_NAMES.iter().any(|part| name.contains(part)) {
-            Self::ProcessLocal
-        } else {
-            Self::State
-        }
-    }
 }
 
 /// Whatever identifies a kernel to the back end that loaded it.

@@ -27,8 +27,10 @@ pub use program::{Kernel, Program};
 pub use queue::Queue;
 pub(crate) use start_up::DEVICE_ENVIRONMENT;
 
+use crate::backend::openmp::OpenMp;
 use crate::backend::{Backend, Properties};
 use crate::guard::{self, Guard, Resource};
+use crate::openmp::Captured;
 use crate::{Error, ImageKind, Result};
 
 /// Something that has memory and runs kernels. Clones refer to the same device.
@@ -45,12 +47,12 @@ use crate::{Error, ImageKind, Result};
 pub struct Device(Arc<Shared>);
 
 struct Shared {
-    backend: Guard<Box<dyn Backend>>,
+    backend: Guard<Arc<dyn Backend>>,
     /// See [`Access`].
     gate: RwLock<()>,
 }
 
-impl Resource for Box<dyn Backend> {
+impl Resource for Arc<dyn Backend> {
     const NAME: &str = "a device";
 
     fn release(self) -> Result<()> {
@@ -69,7 +71,7 @@ impl WeakDevice {
 
 impl Device {
     pub(crate) fn new(backend: impl Backend + 'static) -> Self {
-        Self(Arc::new(Shared { backend: Guard::new(Box::new(backend)), gate: RwLock::new(()) }))
+        Self(Arc::new(Shared { backend: Guard::new(Arc::new(backend)), gate: RwLock::new(()) }))
     }
 
     /// The name that [`open`](Self::open) takes.
@@ -98,6 +100,11 @@ impl Device {
     /// Whatever that work failed with.
     pub fn synchronize(&self) -> Result<()> {
         self.backend()?.synchronize()
+    }
+
+    /// The same device with libomptarget in front of it, for one captured launch.
+    pub(crate) fn through_libomptarget(&self, captured: Captured, trip_count: Option<u64>) -> Self {
+        Self::new(OpenMp::new(Arc::clone(&self.0.backend), captured, trip_count))
     }
 
     pub(crate) fn downgrade(&self) -> WeakDevice {

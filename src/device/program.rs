@@ -10,9 +10,9 @@ use bytemuck::Pod;
 use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner, start_up};
 use crate::addr::{AddrRange, ExternalPointer};
-use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
+use crate::backend::{Backend, KernelHandle, Module, Recorded, Symbols, Variable, VariableClass};
 use crate::guard::{Guard, Resource};
-use crate::image::KernelEnvironment;
+use crate::image::{KernelEnvironment, check_has_kernel};
 use crate::{Convention, Error, Result, bytes, guard};
 
 impl Device {
@@ -30,15 +30,29 @@ impl Device {
     /// # Errors
     /// If the image is not one for this device, or needs a library that is not installed.
     pub unsafe fn load(&self, image: &[u8]) -> Result<Program> {
+        // SAFETY: the contract is the same.
+        unsafe { self.load_recorded(image, &Recorded::default()) }
+    }
+
+    /// # Safety
+    /// As for [`load`](Self::load).
+    pub(crate) unsafe fn load_recorded(
+        &self,
+        image: &[u8],
+        recorded: &Recorded<'_>,
+    ) -> Result<Program> {
         if image.is_empty() {
             return Err(Error::bad_image("it is empty"));
         }
-        let (image, gpu): (Box<[u8]>, _) = (image.into(), self.properties().gpu);
+        let image: Box<[u8]> = image.into();
+        // What needs setting up for OpenMP.
+        let gpu =
+            self.properties().gpu.filter(|_| !self.backend().is_ok_and(Backend::sets_up_images));
         if gpu.is_some() {
             start_up::refuse_host_rpc(&image)?;
         }
         // SAFETY: the caller vouches for the image, which the program keeps.
-        let (module, symbols) = unsafe { self.backend()?.load(&image) }?;
+        let (module, symbols) = unsafe { self.backend()?.load_recorded(&image, recorded) }?;
         let program = Program(Arc::new(Guard::new(Loaded {
             device: self.clone(),
             image,
@@ -77,10 +91,7 @@ impl Program {
     }
 
     pub(crate) fn kernel_with(&self, name: &str, convention: Convention) -> Result<Kernel> {
-        let kernels = &self.symbols().kernels;
-        if !kernels.iter().any(|candidate| candidate == name) {
-            return Err(no_such_symbol("kernel", name, kernels.iter()));
-        }
+        check_has_kernel(&self.symbols().kernels, name)?;
         guard::check_outside_callback()?;
         let handle = self.0.module.kernel(name)?;
         let environment = if convention == Convention::OpenMp {
@@ -107,8 +118,10 @@ impl Program {
             .iter()
             .find(|variable| variable.name == name)
             .map(|variable| self.memory_of(variable))
-            .ok_or_else(|| {
-                no_such_symbol("global", name, variables.iter().map(|variable| &variable.name))
+            .ok_or_else(|| Error::NoSuchSymbol {
+                what: "global".to_owned(),
+                name: name.to_owned(),
+                available: variables.iter().map(|variable| variable.name.clone()).collect(),
             })
     }
 
@@ -223,17 +236,5 @@ impl Kernel {
 
     pub(crate) fn program(&self) -> &Program {
         &self.program
-    }
-}
-
-fn no_such_symbol<'a>(
-    what: &str,
-    name: &str,
-    available: impl Iterator<Item = &'a String>,
-) -> Error {
-    Error::NoSuchSymbol {
-        what: what.to_owned(),
-        name: name.to_owned(),
-        available: available.cloned().collect(),
     }
 }

@@ -78,6 +78,14 @@ impl<'data> GpuImage<'data> {
             })
     }
 
+    /// The size of a variable.
+    pub(crate) fn size_of(&self, name: &str) -> Option<u64> {
+        self.definitions()
+            .find(|symbol| symbol.name() == Ok(name))
+            .map(|symbol| symbol.size())
+            .filter(|&size| size > 0)
+    }
+
     /// The initial value of a variable, if the file holds it.
     pub(crate) fn value_of(&self, name: &str) -> Option<&'data [u8]> {
         let symbol = self.definitions().find(|symbol| symbol.name() == Ok(name))?;

@@ -1,9 +1,17 @@
 //! What can be learnt from a device image without loading it.
 
+mod external;
 mod gpu;
 mod kernel_environment;
 mod kind;
+mod rewrite;
+mod shared_object;
+mod symbols;
 
+pub(crate) use external::PointerScan;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub use kind::ImageKind;
+pub(crate) use rewrite::Rewrite;
+pub(crate) use shared_object::SharedObject;
+pub(crate) use symbols::{Symbols, Variable, VariableClass, check_has_kernel};

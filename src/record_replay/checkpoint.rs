@@ -58,6 +58,7 @@ impl<'a> Checkpoint<'a> {
                 description: device.description.clone(),
             },
             globals: globals.collect::<Result<_>>()?,
+            notes: Vec::new(),
             trace: None,
             images: vec![self.store_image(writer)?],
             regions: self

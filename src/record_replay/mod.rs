@@ -7,7 +7,7 @@ mod recorder;
 mod regions;
 mod relocation;
 mod replay;
-mod selection;
+
 mod targets;
 pub mod worker;
 
@@ -21,10 +21,11 @@ pub use replay::Replay;
 
 use crate::arena::Arena;
 use crate::placement::Steps;
+use crate::recording::llvm::Variables;
 use crate::recording::native::{PendingSteps, Writer};
+use crate::selection::Selection;
 use crate::strategy::{FreeList, Strategy};
-use crate::{Device, Launch, PlacementStep, Result};
-use selection::Selection;
+use crate::{Device, Error, Launch, PlacementStep, Result};
 
 const DEFAULT_MEMORY_SIZE: u64 = 1 << 30;
 
@@ -53,6 +54,8 @@ pub struct RecordReplay {
     selection: Selection,
     steps: Steps,
     durable: bool,
+    save_output: bool,
+    variables: Variables,
 }
 
 impl RecordReplay {
@@ -66,6 +69,8 @@ impl RecordReplay {
             selection: Selection::default(),
             steps: Steps::default(),
             durable: false,
+            save_output: true,
+            variables: Variables::default(),
         }
     }
 
@@ -130,11 +135,45 @@ impl RecordReplay {
         self
     }
 
+    /// Whether each launch's result is saved, without which a replay cannot be verified. It is by default.
+    pub fn save_output(mut self, save: bool) -> Self {
+        self.save_output = save;
+        self
+    }
+
+    /// Follows the environment variables of LLVM's recorder. Later calls override them.
+    ///
+    /// | `LIBOMPTARGET_` | Is |
+    /// |---|---|
+    /// | `RECORD_DIR` | the directory that [`record`](Self::record)'s path starts from; `""` is that itself |
+    /// | `RECORD_MEMSIZE`, or `RR_DEVMEM_SIZE` in GiB | the [`memory_size`](Self::memory_size) |
+    /// | `RECORD_OUTPUT`, or `RR_SAVE_OUTPUT` | whether to [`save_output`](Self::save_output) |
+    /// | `RECORD_DEVICE` | the index that the builder's device must have |
+    /// | `RECORD_REPORT`, `RECORD_REPORT_FILENAME` | whether [`Recorder::finish`] writes LLVM's report, and where |
+    ///
+    /// # Errors
+    /// If a value cannot be used, or two contradict each other.
+    pub fn llvm_variables(mut self) -> Result<Self> {
+        self.variables = Variables::of_this_process()?;
+        if let Some(index) =
+            self.variables.device.filter(|&index| index != self.device.properties().index)
+        {
+            return Err(Error::invalid(format!(
+                "LIBOMPTARGET_RECORD_DEVICE asks for device {index}, and the recorder's is {}; open that one, or unset the variable",
+                self.device.name()
+            )));
+        }
+        self.memory_size = self.variables.memory_size.unwrap_or(self.memory_size);
+        self.save_output = self.variables.save_output.unwrap_or(self.save_output);
+        Ok(self)
+    }
+
     /// Takes the arena and starts a recording in `path`, a directory that is new or empty.
     ///
     /// # Errors
     /// If the memory size is 0 or more than the device has, or `path` is in use or not writable.
     pub fn record(self, path: impl AsRef<Path>) -> Result<Recorder> {
+        let path = self.variables.locate(path.as_ref())?;
         // The directory comes last, so that a refusal leaves nothing behind.
         let trace = PendingSteps::default();
         let log = trace.clone();
@@ -143,11 +182,14 @@ impl RecordReplay {
                 log.push(step);
             })?;
         let queue = self.device.queue()?;
+        let writer = Writer::create(&path, self.durable, trace)?;
         Ok(Recorder::new(
             arena,
             queue,
             self.selection,
-            Writer::create(path.as_ref(), self.durable, trace)?,
+            self.save_output,
+            self.variables.report,
+            writer,
         ))
     }
 

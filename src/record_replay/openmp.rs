@@ -21,6 +21,9 @@ pub(super) fn grid(
     kernel: &Kernel,
     geometry: Geometry,
 ) -> Result<Grid> {
+    if launch.is_captured() {
+        return overrides(launch.geometry(), geometry);
+    }
     let (properties, environment) = (device.properties(), kernel.environment());
     let grid = match (geometry, properties.gpu) {
         (_, None) if launch.convention() == Convention::OpenMp => {
@@ -48,6 +51,19 @@ pub(super) fn grid(
     // LLVM 22 does not record the shared memory of a launch, but it does record this.
     let dynamic_memory = recorded_environment(launch)?.map_or(0, |words| (words[1] >> 32) as u32);
     Ok(grid.with_shared_memory(grid.shared_memory().max(dynamic_memory)))
+}
+
+/// libomptarget derives the grid, so it gets only the sizes that differ from the recorded ones.
+fn overrides(recorded: Geometry, wanted: Geometry) -> Result<Grid> {
+    if matches!(wanted, Geometry::Grid(_)) {
+        return Err(Error::invalid(
+            "the runtime derives the grid of a captured launch; change its own geometry with `with_teams` and `with_threads`",
+        ));
+    }
+    let (recorded, wanted) = (recorded.counts(), wanted.counts());
+    let changed =
+        |recorded, wanted: Option<u32>| wanted.filter(|_| wanted != recorded).unwrap_or(0);
+    Ok(Grid::new(changed(recorded.0, wanted.0), changed(recorded.1, wanted.1)))
 }
 
 fn grid_on_host(launch: &Launch, geometry: Geometry) -> Result<Grid> {
@@ -94,7 +110,9 @@ pub(super) fn add_hidden_arg(
     grid: Grid,
     args: &mut Vec<Value>,
 ) -> Result<Option<Buffer<u64>>> {
-    let Some(environment) = kernel.environment().filter(|_| !launch.includes_hidden_arg()) else {
+    let Some(environment) =
+        kernel.environment().filter(|_| !launch.includes_hidden_arg() && !launch.is_captured())
+    else {
         return Ok(None);
     };
     // The position of the argument, and the word of the launch environment that points to the buffer.
@@ -119,6 +137,9 @@ pub(super) fn add_hidden_arg(
 /// Gives the image the device numbers and settings that it had, and says what it cannot have.
 pub(super) fn restore_environment(launch: &Launch, program: &Program) -> Result<Vec<String>> {
     let mut notes = Vec::new();
+    if launch.is_captured() {
+        return Ok(notes);
+    }
     if let (Some(recorded), Ok(variable)) =
         (recorded_environment(launch)?, program.global::<u64>(DEVICE_ENVIRONMENT))
     {

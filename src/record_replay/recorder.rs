@@ -1,17 +1,20 @@
 //! Recording launches.
 #![expect(unsafe_code, reason = "launching runs foreign code")]
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Mutex;
 
 use bytemuck::Pod;
 
 use super::checkpoint::Checkpoint;
-use super::selection::Selection;
+
 use crate::arena::{Arena, EARLIER_LAUNCH};
 use crate::device::Arguments;
 use crate::guard::Guard;
+use crate::recording::llvm::{Report, ReportRow};
 use crate::recording::native::Writer;
+use crate::selection::Selection;
 use crate::{Buffer, Error, Grid, Kernel, KernelArgs, Placement, Queue, Result, sync};
 
 /// Hands out buffers from its arena, and records the launches that are made through it.
@@ -24,6 +27,10 @@ pub struct Recorder {
     queue: Queue,
     arena: Arena,
     selection: Selection,
+    /// How often each wanted kernel has been launched.
+    launches: Mutex<HashMap<String, u64>>,
+    save_output: bool,
+    report: Option<(Report, Mutex<Vec<ReportRow>>)>,
     writer: Mutex<Guard<Writer>>,
 }
 
@@ -32,9 +39,20 @@ impl Recorder {
         arena: Arena,
         queue: Queue,
         selection: Selection,
+        save_output: bool,
+        report: Option<Report>,
         writer: Guard<Writer>,
     ) -> Self {
-        Self { queue, arena, selection, writer: Mutex::new(writer) }
+        let report = report.map(|report| (report, Mutex::default()));
+        Self {
+            queue,
+            arena,
+            selection,
+            launches: Mutex::default(),
+            save_output,
+            report,
+            writer: Mutex::new(writer),
+        }
     }
 
     /// How the arena was obtained. It is mapped if the device can, and else an ordinary allocation,
@@ -107,7 +125,7 @@ impl Recorder {
             if is_wanted {
                 self.check_recordable(kernel, &arguments)?;
             }
-            if !(is_wanted && self.selection.count_launch(kernel.name())) {
+            if !(is_wanted && self.selection.window().contains(&self.count_launch(kernel))) {
                 // SAFETY: the caller vouches for the kernel.
                 return unsafe { prepared.submit() }.map(|()| None);
             }
@@ -124,8 +142,13 @@ impl Recorder {
         let begun = writer.publish_input(input)?;
         // SAFETY: the caller vouches for the kernel.
         let time = unsafe { prepared.run_timed() }?;
-        let after = checkpoint.store_output(&mut writer)?;
-        writer.publish_output(begun, time, after)?;
+        if let Some((_, rows)) = &self.report {
+            sync::lock(rows).push(ReportRow { launch, kernel: kernel.name().to_owned(), time });
+        }
+        if self.save_output {
+            let after = checkpoint.store_output(&mut writer)?;
+            writer.publish_output(begun, time, after)?;
+        }
         self.arena.check_red_zones(&access, &format!("launch {launch} of `{}`", kernel.name()))?;
         Ok(Some(launch))
     }
@@ -141,9 +164,22 @@ impl Recorder {
             .synchronize()
             .and_then(|()| self.arena.check_red_zones(&device.shared()?, EARLIER_LAUNCH));
         let writer = sync::into_inner(self.writer);
-        let launches = writer.launches();
-        let finished = writer.release();
+        let (launches, path) = (writer.launches(), writer.path().to_owned());
+        let occurrences = sync::into_inner(self.launches);
+        let finished = writer.release().and_then(|()| {
+            self.report.map_or(Ok(()), |(report, rows)| {
+                report.write(&path, &sync::into_inner(rows), |kernel| occurrences[kernel])
+            })
+        });
         self.arena.release().and(finished).and(checked).map(|()| launches)
+    }
+
+    /// Returns how many launches of the kernel came before this one.
+    fn count_launch(&self, kernel: &Kernel) -> u64 {
+        let mut launches = sync::lock(&self.launches);
+        let count = launches.entry(kernel.name().to_owned()).or_default();
+        *count += 1;
+        *count - 1
     }
 
     /// A replay would follow a pointer to any other memory into nothing.

@@ -155,7 +155,17 @@ pub(super) fn reserve(launch: &Launch, is_for_gpu: bool) -> Result<Vec<Reservati
             .ok_or_else(|| Error::address_taken(span.start(), span.len()));
         Reservation::new(pages?)
     };
-    spans(launch, granularity).into_iter().map(reserve).collect()
+    let images = image_extents(launch).filter(|_| !is_for_gpu);
+    spans(launch, granularity).into_iter().chain(images).map(reserve).collect()
+}
+
+/// Where those images were that can be loaded at an address.
+pub(super) fn image_extents(launch: &Launch) -> impl Iterator<Item = AddrRange> {
+    launch
+        .images()
+        .iter()
+        .filter(|image| launch.is_captured() && !image.is_replacement)
+        .filter_map(|image| image.extent)
 }
 
 /// Regions are unaligned and may share a page, so those on the same or on adjacent pages are placed

@@ -7,17 +7,18 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::openmp;
-use super::regions::Regions;
+use super::regions::{self, Regions};
 use super::relocation::MovedPointers;
 use super::targets::Targets;
+use crate::backend::Recorded;
 use crate::backend::host::pages::Reservation;
 use crate::bytes::{self, for_each_window};
 use crate::device::{Arguments, Memory};
 use crate::image::GpuImage;
 use crate::placement::Steps;
 use crate::{
-    Device, Error, Geometry, ImageKind, Kernel, Launch, Location, Placement, Program, Queue,
-    Result, Value, Verification,
+    Device, Error, Geometry, Global, ImageKind, Kernel, Launch, Location, Placement, PlacementStep,
+    Program, Queue, Result, Value, Verification,
 };
 
 /// A recorded launch with memory at its addresses, in this process.
@@ -48,6 +49,8 @@ pub struct Replay {
     queue: Queue,
     loaded: Option<Loaded>,
     regions: Regions,
+    /// What keeps the images' addresses free, or `None` if they are to be loaded anywhere.
+    image_reservations: Option<Vec<Reservation>>,
     device: Device,
     /// With the arguments as patched.
     launch: Launch,
@@ -79,8 +82,21 @@ impl Replay {
         reservations: Vec<Reservation>,
     ) -> Result<Self> {
         launch.check_complete()?;
+        let device = &match &launch.openmp.captured {
+            Some(captured) => {
+                device.through_libomptarget(captured.clone(), launch.openmp.trip_count)
+            }
+            None => device.clone(),
+        };
+        let (for_images, for_regions) = reservations.into_iter().partition(|reservation| {
+            regions::image_extents(&launch).any(|extent| extent.overlaps(reservation.range()))
+        });
         Ok(Self {
-            regions: Regions::place(device, &launch, steps, reservations)?,
+            regions: Regions::place(device, &launch, steps, for_regions)?,
+            image_reservations: steps
+                .allowed()
+                .contains(&PlacementStep::VaMap)
+                .then_some(for_images),
             queue: device.queue()?,
             loaded: None,
             device: device.clone(),
@@ -102,10 +118,17 @@ impl Replay {
         if self.loaded.is_some() {
             return Ok(());
         }
-        let programs = self.launch.images().iter().map(|image| {
+        let keeps_addresses = self.image_reservations.as_mut().map(Vec::clear).is_some();
+        let programs = self.launch.images().iter().enumerate().map(|(index, image)| {
+            let globals = self.launch.globals().iter().filter(|global| global.image() == index);
+            let recorded = Recorded {
+                addr: image.load_addr().filter(|_| keeps_addresses && !image.is_replacement),
+                kernel: (index == 0).then(|| self.launch.kernel()),
+                globals: globals.map(Global::name).collect(),
+            };
             let bytes = image.content().to_vec()?;
             // SAFETY: the caller vouches for the images.
-            unsafe { self.device.load(&bytes) }.map_err(|error| {
+            unsafe { self.device.load_recorded(&bytes, &recorded) }.map_err(|error| {
                 match (error, image.content().file()) {
                     (Error::BadImage { reason }, Some(file))
                         if self.refusal_means_damage(&bytes) =>
@@ -224,6 +247,7 @@ impl Replay {
         let mut actual = Vec::new();
         for target in &targets.recorded {
             let Some(after) = target.snapshot.after() else { continue };
+            verification.bytes_changed += target.snapshot.changed_bytes()?;
             for_each_window(after.len(), |offset, expected| {
                 actual.resize(expected.len(), 0);
                 after.read(offset, expected)?;
@@ -279,7 +303,8 @@ impl Replay {
     /// Replaces the geometry for all later runs.
     ///
     /// # Errors
-    /// If the image is not loaded yet, or the change would have no effect, as for an OpenMP kernel on the host.
+    /// If the image is not loaded yet, or the change would have no effect, as for an OpenMP kernel on the host
+    /// that was not captured. For one that was, [`run`](Self::run) tells if the kernel has no use for it.
     pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
         let geometry = geometry.into();
         openmp::grid(&self.device, &self.launch, &self.loaded()?.kernel, geometry)?;

@@ -83,7 +83,10 @@ impl Targets {
         moves.extend(comparable.filter_map(|pointer| {
             Some((AddrRange::new(pointer.addr, 0)?, *now.get(pointer.source.as_str())?))
         }));
-        for (recorded, addr) in moves {
+        for (recorded, addr) in moves
+            .into_iter()
+            .filter(|(recorded, addr)| image.is_replacement || recorded.start() != *addr)
+        {
             self.relocation.add_move(recorded, addr);
         }
     }

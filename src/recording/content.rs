@@ -1,6 +1,7 @@
 //! Recorded bytes, wherever they are stored.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -111,6 +112,30 @@ impl Content {
             Ok(())
         })?;
         Ok(equal)
+    }
+
+    /// Ascending ranges outside which `other`, which is as long, has the same bytes.
+    pub(crate) fn ranges_that_may_differ(&self, other: &Self) -> Result<Vec<Range<u64>>> {
+        let mut ranges = Vec::new();
+        match (&self.source, &other.source) {
+            (Source::Store(packs, ours), Source::Store(other_packs, theirs))
+                if Arc::ptr_eq(packs, other_packs)
+                    && (self.start, ours.length) == (other.start, theirs.length) =>
+            {
+                ours.find_differences(
+                    theirs,
+                    packs,
+                    0,
+                    &(self.start..self.start + self.len),
+                    &mut ranges,
+                )?;
+                for range in &mut ranges {
+                    *range = range.start - self.start..range.end - self.start;
+                }
+            }
+            _ => ranges.push(0..self.len),
+        }
+        Ok(ranges)
     }
 
     /// Where a range starts in the source.

@@ -31,6 +31,9 @@ pub(crate) struct Origin {
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub(crate) origin: Origin,
+    /// In the recording that was opened, which may hold several stores.
+    pub(crate) index: usize,
+    pub(crate) rank: Option<u32>,
     pub(crate) format: Format,
     pub(crate) kernel: String,
     pub(crate) convention: Convention,
@@ -54,7 +57,12 @@ pub struct Launch {
 impl Launch {
     /// The launch's place in its recording.
     pub fn index(&self) -> usize {
-        self.origin.index
+        self.index
+    }
+
+    /// The rank that made the launch, if the recording was opened as that of a whole MPI job.
+    pub fn rank(&self) -> Option<u32> {
+        self.rank
     }
 
     /// The native recording, or the LLVM descriptor, that this was read from.
@@ -75,6 +83,12 @@ impl Launch {
     /// How the kernel is called.
     pub fn convention(&self) -> Convention {
         self.convention
+    }
+
+    /// Whether it was captured from an unmodified OpenMP program. It is then replayed through
+    /// libomptarget, which adds the hidden argument and derives the grid.
+    pub fn is_captured(&self) -> bool {
+        self.openmp.captured.is_some()
     }
 
     /// The arguments, unless the recording lacks their values.

@@ -5,9 +5,10 @@
 mod content;
 mod file;
 mod launch;
-mod llvm;
+pub(crate) mod llvm;
 pub(crate) mod native;
 mod openmp;
+mod rank;
 mod state;
 
 use std::fmt;
@@ -18,6 +19,7 @@ pub use content::Content;
 pub use launch::Launch;
 pub(crate) use launch::Origin;
 pub use openmp::OpenMpSettings;
+pub use rank::Rank;
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 
 use crate::strategy::Trace;
@@ -64,13 +66,15 @@ pub struct Recording {
 #[derive(Clone, Debug)]
 enum Source {
     Native(native::Reader),
+    /// Each store of a job with its rank, and the index of its first launch.
+    Ranks(Vec<(u32, usize, native::Reader)>),
     /// One descriptor for each launch.
     Llvm(Vec<PathBuf>),
 }
 
 impl Recording {
-    /// Opens a native recording, one of LLVM's `.json` descriptors, or a directory of LLVM's files.
-    /// No launch is read yet.
+    /// Opens a native recording, a directory with one for each [rank](Rank) of a job, one of LLVM's
+    /// `.json` descriptors, or a directory of LLVM's files. No launch is read yet.
     ///
     /// # Errors
     /// [`Error::NotARecording`] if `path` is none of them, and [`Error::Damaged`] or
@@ -90,8 +94,18 @@ impl Recording {
         };
         // Launches are read later, when the working directory may be another.
         let path = std::path::absolute(path).map_err(Error::io("open", path))?;
-        let source = if native::is_store(&path) {
+        let is_store = native::is_store(&path);
+        let ranks = if is_directory && !is_store { rank::find(&path)? } else { Vec::new() };
+        let source = if is_store {
             Source::Native(native::Reader::open(&path)?)
+        } else if !ranks.is_empty() {
+            let mut launches = 0;
+            let stores = ranks.iter().map(|(rank, path)| {
+                let reader = native::Reader::open(path)?;
+                launches += reader.len();
+                Ok((*rank, launches - reader.len(), reader))
+            });
+            Source::Ranks(stores.collect::<Result<_>>()?)
         } else if is_directory {
             let descriptors = llvm::find_descriptors(&path)?;
             if descriptors.is_empty() {
@@ -123,6 +137,9 @@ impl Recording {
     pub fn len(&self) -> usize {
         match &self.source {
             Source::Native(reader) => reader.len(),
+            Source::Ranks(stores) => {
+                stores.last().map_or(0, |(_, first, reader)| first + reader.len())
+            }
             Source::Llvm(descriptors) => descriptors.len(),
         }
     }
@@ -134,11 +151,15 @@ impl Recording {
 
     /// Whether the recorder died or is still at work. LLVM's files do not tell, and give `false`.
     pub fn is_unfinished(&self) -> bool {
-        matches!(&self.source, Source::Native(reader) if !reader.is_finished())
+        match &self.source {
+            Source::Native(reader) => !reader.is_finished(),
+            Source::Ranks(stores) => stores.iter().any(|(.., reader)| !reader.is_finished()),
+            Source::Llvm(_) => false,
+        }
     }
 
     /// Reads the description of one launch, but none of its memory. Launches count from 0; LLVM's
-    /// are in the order of their file names.
+    /// are in the order of their file names, and those of a job go rank by rank.
     ///
     /// # Errors
     /// If there is no such launch, or it is damaged. Other launches are not affected.
@@ -148,18 +169,26 @@ impl Recording {
         }
         match &self.source {
             Source::Native(reader) => reader.launch(index),
+            Source::Ranks(stores) => {
+                let (rank, first, reader) =
+                    &stores[stores.partition_point(|&(_, first, _)| first <= index) - 1];
+                Ok(Launch { index, rank: Some(*rank), ..reader.launch(index - first)? })
+            }
             Source::Llvm(descriptors) => llvm::read_launch(&descriptors[index], index),
         }
     }
 
     /// Reads the sequence of the program's allocations and frees, to try other strategies on. That of
-    /// an unfinished recording ends with its last launch.
+    /// an unfinished recording ends with its last launch, and any ends after 4,194,304 steps without one.
     ///
     /// # Errors
     /// If any launch's input is damaged, or these are LLVM's files, which keep no allocations.
     pub fn trace(&self) -> Result<Trace> {
         match &self.source {
             Source::Native(reader) => reader.trace(),
+            Source::Ranks(_) => {
+                Err(Error::invalid("each rank has a trace of its own; open one rank's directory"))
+            }
             Source::Llvm(_) => Err(Error::invalid(
                 "LLVM's files keep no allocations, and so no trace; use a recording of a `Recorder`",
             )),

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use crate::openmp::Captured;
 use crate::{Error, Geometry, Result};
 
 /// The OpenMP settings of a launch. For other kernels they are all empty.
@@ -15,6 +16,7 @@ pub struct OpenMpSettings {
     pub(crate) teams_limits: Option<(u32, u32)>,
     pub(crate) threads_limits: Option<(u32, u32)>,
     pub(crate) environment: BTreeMap<String, String>,
+    pub(crate) captured: Option<Captured>,
 }
 
 impl OpenMpSettings {
@@ -23,10 +25,13 @@ impl OpenMpSettings {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        Self {
-            environment: variables.filter(|(name, value)| is_setting(name, value)).collect(),
-            ..Self::default()
-        }
+        Self::from_variables(variables)
+    }
+
+    pub(crate) fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        let environment =
+            variables.into_iter().filter(|(name, value)| is_setting(name, value)).collect();
+        Self { environment, ..Self::default() }
     }
 
     /// The number of iterations of the kernel's loop, if it was known.
@@ -44,7 +49,8 @@ impl OpenMpSettings {
         self.threads_limits.map(|(min, max)| min..=max)
     }
 
-    /// The `OMP_` and `KMP_` variables that were set. An isolated replay sets them again.
+    /// The `OMP_` and `KMP_` variables that were set, and those of libomptarget that shape a launch.
+    /// An isolated replay sets them again.
     pub fn environment(&self) -> impl Iterator<Item = (&str, &str)> {
         self.environment
             .iter()
@@ -73,9 +79,19 @@ impl OpenMpSettings {
     }
 }
 
+/// The rest of libomptarget's variables only make it talk or write files.
+const LAUNCH_VARIABLES: [&str; 6] = [
+    "LIBOMPTARGET_AMDGPU_TEAMS_PER_CU",
+    "LIBOMPTARGET_HEAP_SIZE",
+    "LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT",
+    "LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT",
+    "LIBOMPTARGET_SHARED_MEMORY_SIZE",
+    "LIBOMPTARGET_STACK_SIZE",
+];
+
 /// Whether this is a variable of the OpenMP runtime, and one that can be put in an environment.
 fn is_setting(name: &str, value: &str) -> bool {
-    (name.starts_with("OMP_") || name.starts_with("KMP_"))
+    (name.starts_with("OMP_") || name.starts_with("KMP_") || LAUNCH_VARIABLES.contains(&name))
         && !name.contains(['=', '\0'])
         && !value.contains('\0')
 }

@@ -2,7 +2,7 @@
 
 use super::Content;
 use crate::addr::{AddrRange, ExternalPointer};
-use crate::bytes::to_usize;
+use crate::bytes::{for_each_window, to_usize};
 use crate::{DeviceAddr, ImageKind, Result, ValueType};
 
 /// The content of some memory around a launch.
@@ -26,7 +26,38 @@ impl Snapshot {
 
     /// Whether the kernel is known to have changed the content.
     pub(crate) fn has_changed(&self) -> Result<bool> {
-        self.after.as_ref().map_or(Ok(false), |after| Ok(!after.equals(&self.before)?))
+        Ok(self.changed_bytes()? > 0)
+    }
+
+    /// How many bytes the kernel changed, or 0 if that was not recorded. Only the parts of a native
+    /// recording that differ are read.
+    ///
+    /// # Errors
+    /// If the recording is damaged.
+    pub fn changed_bytes(&self) -> Result<u64> {
+        let mut changed = 0;
+        self.for_each_change(|_, before, after| {
+            changed += before.iter().zip(after).filter(|(a, b)| a != b).count() as u64;
+        })?;
+        Ok(changed)
+    }
+
+    /// Calls `visit` with the offset and both contents of parts that cover all changes, in order.
+    fn for_each_change(&self, mut visit: impl FnMut(u64, &[u8], &[u8])) -> Result<()> {
+        let Some(after) = &self.after else { return Ok(()) };
+        let mut new = Vec::new();
+        for range in self.before.ranges_that_may_differ(after)? {
+            for_each_window(range.end - range.start, |offset, old| {
+                new.resize(old.len(), 0);
+                self.before.read(range.start + offset, old)?;
+                after.read(range.start + offset, &mut new)?;
+                if *old != *new {
+                    visit(range.start + offset, old, &new);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     pub(crate) fn len(&self) -> u64 {

@@ -4,7 +4,7 @@ use offload_rr::{Geometry, Image, Launch, Recording, Region, Result};
 use serde_json::{Value, json};
 
 use super::memory_size;
-use crate::print;
+use crate::{kernel_name, print};
 
 pub(super) fn recording(
     recording: &Recording,
@@ -41,7 +41,10 @@ fn launch(launch: &Launch) -> Value {
         "path": launch.path().to_string_lossy(),
         "format": launch.format().to_string(),
         "kernel": launch.kernel(),
-        "convention": launch.convention().to_string(),
+        "label": kernel_name::label(launch.kernel()),
+    "rank": launch.rank(),
+    "captured": launch.is_captured(),
+    "convention": launch.convention().to_string(),
         "recorded_on": launch.recorded_on(),
         "device_index": launch.device_index(),
         "geometry": geometry(launch.geometry()),

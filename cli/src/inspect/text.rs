@@ -5,14 +5,11 @@ use std::fmt::Display;
 use offload_rr::{DeviceAddr, Image, Launch, Missing, Recording, Region, ValueType};
 
 use super::memory_size;
-use crate::Failure;
 use crate::print::{self, printable};
+use crate::{Failure, kernel_name};
 
 pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
-    let count = match recording.len() {
-        1 => "1 launch".to_owned(),
-        count => format!("{count} launches"),
-    };
+    let count = print::count(recording.len() as u64, "launch", "launches");
     let state = if recording.is_unfinished() {
         " (unfinished: the recorder died or is still running)"
     } else {
@@ -26,8 +23,10 @@ pub(super) fn overview(
 ) -> Result<(), Failure> {
     let rows = launches.map(|(index, launch)| match launch {
         Ok(launch) => [
-            index.to_string(),
-            launch.kernel().to_owned(),
+            launch
+                .rank()
+                .map_or_else(|| index.to_string(), |rank| format!("{index} (rank {rank})")),
+            kernel_name::label(launch.kernel()),
             launch.format().to_string(),
             launch.geometry().to_string(),
             print::size(memory_size(&launch)),
@@ -40,7 +39,11 @@ pub(super) fn overview(
 }
 
 pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
-    print::result(format_args!("\nlaunch {}: {}", launch.index(), printable(launch.kernel())))?;
+    print::result(format_args!(
+        "\nlaunch {}: {}",
+        launch.index(),
+        printable(&kernel_name::label(launch.kernel()))
+    ))?;
     for (label, text) in facts(launch)? {
         print::result(format_args!("  {label:<12}{}", printable(&text)))?;
     }
@@ -74,10 +77,12 @@ pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
 
 fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
     let mut facts = vec![
+        ("symbol", launch.kernel().to_owned()),
         ("format", launch.format().to_string()),
         ("convention", launch.convention().to_string()),
         ("geometry", launch.geometry().to_string()),
     ];
+    facts.extend(launch.rank().map(|rank| ("rank", rank.to_string())));
     facts.extend(launch.recorded_on().map(|name| ("recorded on", name.to_owned())));
     if let Some(args) = launch.args() {
         let list: Vec<String> =

@@ -13,7 +13,7 @@ use offload_rr::{Launch, PlacementStep, Recording, ValueType, Verification};
 
 pub(crate) use options::Options;
 
-use crate::{Failure, Status, parse};
+use crate::{Failure, Status, kernel_name, parse};
 use options::Relocate;
 use outcome::Outcome;
 
@@ -47,7 +47,7 @@ fn selected(
         (0..recording.len()).filter(|&index| options.launch.is_none_or(|chosen| chosen == index));
     indices.map(|index| (index, recording.launch(index))).filter(|(_, launch)| {
         match (&options.kernel, launch) {
-            (Some(pattern), Ok(launch)) => pattern.is_match(launch.kernel()),
+            (Some(pattern), Ok(launch)) => kernel_name::matches(pattern, launch.kernel()),
             _ => true,
         }
     })
@@ -88,6 +88,9 @@ fn replay(
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
     outcome.kernel = Some(launch.kernel().to_owned());
+    outcome.rank = launch.rank();
+    outcome.ran_when_captured =
+        launch.is_captured() && launch.has_output() && options.is_as_recorded();
     supplement(options, image, &mut launch)?;
     let destination = options.save_output.then(|| save::destination(&launch)).transpose()?;
     outcome.device = options.device.clone().or_else(|| launch.device_name(options.device_id).ok());

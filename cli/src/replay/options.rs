@@ -21,7 +21,7 @@ pub(crate) struct Options {
     /// Replay only this launch. Launches count from 0
     #[arg(long, value_name = "N")]
     pub(super) launch: Option<usize>,
-    /// Replay only the kernels whose name contains a match
+    /// Replay only the kernels whose symbol or FUNCTION:LINE contains a match
     #[arg(long, value_name = "REGEX")]
     pub(super) kernel: Option<Regex>,
     /// The device to run on: host, offload:N, cuda:N or hip:N [default: as the image calls for]
@@ -68,6 +68,15 @@ pub(crate) struct Options {
     /// All arguments, the hidden one included, in decimal or hex; they also replace recorded ones
     #[arg(long, value_name = "V,V,...", allow_hyphen_values = true, help_heading = SUPPLEMENTS)]
     pub(super) args: Option<String>,
+}
+
+impl Options {
+    /// Whether the kernel runs with its recorded code, arguments and geometry.
+    pub(super) fn is_as_recorded(&self) -> bool {
+        self.image.is_none()
+            && self.args.is_none()
+            && [self.num_teams, self.num_threads].iter().all(|size| size.unwrap_or(0) == 0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

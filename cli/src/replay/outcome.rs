@@ -10,7 +10,7 @@ use offload_rr::{
 use serde_json::{Value, json};
 
 use crate::print::{self, printable};
-use crate::{Failure, Status};
+use crate::{Failure, Status, kernel_name};
 
 /// The text names this many places that differ. JSON has them all.
 const MAX_DIFFERENCES_SHOWN: usize = 20;
@@ -19,6 +19,9 @@ const MAX_DIFFERENCES_SHOWN: usize = 20;
 pub(super) struct Outcome {
     launch: usize,
     pub(super) kernel: Option<String>,
+    pub(super) rank: Option<u32>,
+    /// Whether this very launch came to its end in an OpenMP program.
+    pub(super) ran_when_captured: bool,
     pub(super) device: Option<String>,
     pub(super) times: Vec<Duration>,
     pub(super) verification: Option<Verification>,
@@ -45,7 +48,7 @@ impl Outcome {
     pub(super) fn print(&self, as_json: bool) -> Result<(), Failure> {
         if as_json { print::json(&self.to_json()) } else { print::result(self.to_text()) }?;
         let launch = self.launch;
-        for note in &self.notes {
+        for note in self.all_notes() {
             print::diagnostic("note", format_args!("launch {launch}: {note}"));
         }
         if let Some(addr) = self.stray_write() {
@@ -83,6 +86,23 @@ impl Outcome {
         Ok(())
     }
 
+    /// The replay's own notes, and what may explain its verdict.
+    fn all_notes(&self) -> impl Iterator<Item = &str> {
+        let has_changed_nothing =
+            self.verification.as_ref().is_some_and(|it| it.bytes_changed() == 0);
+        let explanation = match self.verdict() {
+            "match" if has_changed_nothing => Some(
+                "The launch changed nothing, so it verifies trivially. Record a later one (--skip).",
+            ),
+            "fault" | "mismatch" if self.ran_when_captured => Some(
+                "Only memory that OpenMP allocated is recorded. The kernel may use other memory: from `malloc` in a kernel, \
+                 through a host pointer that is not mapped, or an `indirect` function.",
+            ),
+            _ => None,
+        };
+        self.notes.iter().map(String::as_str).chain(explanation)
+    }
+
     fn verdict(&self) -> &'static str {
         match (&self.failure, &self.verification) {
             (Some(Failure::Library(Error::Timeout { .. })), _) => "timeout",
@@ -111,16 +131,21 @@ impl Outcome {
         let kernel = self
             .kernel
             .as_deref()
-            .map(|kernel| format!(" {}", printable(kernel)))
+            .map(|kernel| format!(" {}", printable(&kernel_name::label(kernel))))
             .unwrap_or_default();
+        let rank = self.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
         let mut facts = vec![self.verdict().replace('_', " ")];
         facts.extend(self.verification.as_ref().map(|verification| {
-            format!("{} compared", print::size(verification.bytes_compared()))
+            format!(
+                "{} compared, {} changed",
+                print::size(verification.bytes_compared()),
+                print::size(verification.bytes_changed())
+            )
         }));
         facts.extend(describe_times(&self.times));
         facts.extend(self.saved_output.as_ref().map(|path| format!("saved as {}", path.display())));
 
-        let mut lines = vec![format!("launch {}{kernel}: {}", self.launch, facts.join(", "))];
+        let mut lines = vec![format!("launch {}{kernel}{rank}: {}", self.launch, facts.join(", "))];
         let shown = self.differences().iter().take(MAX_DIFFERENCES_SHOWN);
         lines.extend(
             shown.map(|difference| format!("  {}", difference.to_string().replace('\n', "\n  "))),
@@ -139,7 +164,8 @@ impl Outcome {
         json!({
             "launch": self.launch,
             "kernel": self.kernel,
-            "device": self.device,
+            "rank": self.rank,
+        "device": self.device,
             "verdict": self.verdict(),
             "relocated": self.relocations().next().is_some(),
             "placements": self.placements.iter().map(placement_json).collect::<Value>(),
@@ -147,9 +173,10 @@ impl Outcome {
             "guessed_pointers": self.moved_pointers.guessed(),
             "times_ns": self.times.iter().copied().map(print::nanoseconds).collect::<Value>(),
             "bytes_compared": self.verification.as_ref().map(Verification::bytes_compared),
-            "differences": self.differences().iter().map(difference_json).collect::<Value>(),
+            "bytes_changed": self.verification.as_ref().map(Verification::bytes_changed),
+        "differences": self.differences().iter().map(difference_json).collect::<Value>(),
             "stray_write": self.stray_write().map(|addr| addr.to_string()),
-            "notes": self.notes,
+            "notes": self.all_notes().collect::<Value>(),
             "saved_output": self.saved_output.as_ref().map(|path| path.to_string_lossy()),
             "error": self.failure.as_ref().map(ToString::to_string),
             "signal": signal,

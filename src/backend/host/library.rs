@@ -2,36 +2,42 @@
 
 use std::error::Error as _;
 use std::ffi::c_void;
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{mem, ptr};
 
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
-use rustix::fs::MemfdFlags;
 
-use super::elf::SharedObject;
-use super::external;
+use super::pages;
+use crate::addr::AddrRange;
 use crate::backend::{KernelHandle, Module, Symbols};
+use crate::image::{PointerScan, Rewrite, SharedObject};
+use crate::memory_file::MemoryFile;
 use crate::{Error, Result};
 
 /// A loaded image. Each has its own copy of the globals, however often the same bytes are loaded.
-pub(super) struct Library {
+pub(in crate::backend) struct Library {
     // Dropped in this order: the file can only tell that it is free once the handle is closed.
     handle: Handle,
-    _file: MemoryFile,
+    _file: ImageFile,
 }
 
 impl Library {
+    /// `binding` is `RTLD_NOW` or `RTLD_LAZY`.
+    ///
     /// # Safety
     /// The image's initialisers and finalisers are sound to run.
-    pub(super) unsafe fn load(image: &[u8]) -> Result<(Self, Symbols)> {
+    pub(in crate::backend) unsafe fn load(
+        image: &[u8],
+        binding: libc::c_int,
+    ) -> Result<(Self, Symbols)> {
         let object = SharedObject::parse(image)?;
-        let file = MemoryFile::new(&object.bound_to_itself())?;
+        let mut rewrite = Rewrite::of(&object);
+        rewrite.bind_to_itself();
+        let file = MemoryFile::holding("offload-rr-image", &rewrite.finish())?;
+        let (path, file) = (file.path().to_owned(), ImageFile(Some(file)));
         // SAFETY: the caller vouches for the code that loading and unloading run.
-        let handle = unsafe { Handle::open(Some(&file.path), RTLD_NOW | RTLD_LOCAL) }
-            .map_err(|error| explain_refusal(&error, &file.path))?;
+        let handle = unsafe { Handle::open(Some(&path), binding | RTLD_LOCAL) }
+            .map_err(|error| explain_refusal(&error, &path))?;
 
         // Runtimes such as libomp keep threads running, so they have to outlive the image.
         for dependency in object.dependencies() {
@@ -39,11 +45,29 @@ impl Library {
         }
 
         let (handle, bias) = load_bias(handle)?;
-        let mut symbols = object.symbols(bias)?;
-        // SAFETY: the ranges were checked against the image's segments, and only we know of it yet.
-        symbols.external_pointers = unsafe { external::find(&symbols, object.imports(bias)?) };
+        // SAFETY: the image has just been loaded, and only we know of it yet.
+        let symbols = unsafe { symbols_of_fresh(&object, bias) }?;
         Ok((Self { handle, _file: file }, symbols))
     }
+}
+
+/// # Safety
+/// `object` is loaded in this process with this bias, and nothing is using it yet.
+pub(in crate::backend) unsafe fn symbols_of_fresh(
+    object: &SharedObject<'_>,
+    bias: u64,
+) -> Result<Symbols> {
+    let mut symbols = object.symbols(bias)?;
+    let read = |from: AddrRange, to: &mut [u8]| {
+        // SAFETY: the range was checked against the image's segments, and nothing writes it meanwhile.
+        unsafe {
+            ptr::copy_nonoverlapping(pages::pointer(from.start()), to.as_mut_ptr(), to.len());
+        };
+        Ok(())
+    };
+    symbols.external_pointers =
+        PointerScan::new(&symbols, object.imports(bias)?).run(read, pages::is_mapped)?;
+    Ok(symbols)
 }
 
 impl Module for Library {
@@ -60,36 +84,18 @@ impl Module for Library {
     }
 }
 
-/// A file that exists in memory only, so that a crash leaves nothing behind.
-struct MemoryFile {
-    path: PathBuf,
-    file: Option<File>,
-}
+/// The loader knows libraries by path. If this one refused to unload, the next image to get its
+/// descriptor number would be mistaken for it, so the file is then kept.
+struct ImageFile(Option<MemoryFile>);
 
-impl MemoryFile {
-    fn new(content: &[u8]) -> Result<Self> {
-        let descriptor = rustix::fs::memfd_create("offload-rr-image", MemfdFlags::CLOEXEC);
-        let mut file = File::from(descriptor.map_err(Error::system("memfd_create"))?);
-        file.write_all(content).map_err(Error::system("writing the image to memory"))?;
-        // With the process's number in place of `self`, a debugger can read the image too.
-        let process =
-            fs::canonicalize("/proc/self").map_err(Error::system("resolving /proc/self"))?;
-        Ok(Self { path: process.join(format!("fd/{}", file.as_raw_fd())), file: Some(file) })
-    }
-}
-
-impl Drop for MemoryFile {
+impl Drop for ImageFile {
     fn drop(&mut self) {
-        // The loader knows libraries by path. If this one refused to unload, the next image to get
-        // its descriptor number would be mistaken for it.
-        if already_loaded(&self.path, 0).is_some() {
-            mem::forget(self.file.take());
-        }
+        mem::forget(self.0.take_if(|file| already_loaded(file.path(), 0).is_some()));
     }
 }
 
 /// Another handle to a library, if it is in this process.
-fn already_loaded(library: &Path, flags: libc::c_int) -> Option<Handle> {
+pub(in crate::backend) fn already_loaded(library: &Path, flags: libc::c_int) -> Option<Handle> {
     // SAFETY: with `RTLD_NOLOAD` nothing is loaded, so no initialiser runs.
     unsafe { Handle::open(Some(library), RTLD_NOW | libc::RTLD_NOLOAD | flags) }.ok()
 }
@@ -110,7 +116,7 @@ fn load_bias(handle: Handle) -> Result<(Handle, u64)> {
     Ok((handle, unsafe { link_map.read() }))
 }
 
-fn describe(error: &libloading::Error) -> String {
+pub(in crate::backend) fn describe(error: &libloading::Error) -> String {
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }
 

@@ -1,12 +1,10 @@
 //! The host device: memory from `mmap`, and kernels that are C functions in shared objects.
 
 mod call;
-mod elf;
-mod external;
-mod library;
+pub(super) mod library;
 pub(crate) mod pages;
 
-use std::sync::RwLock;
+use std::sync::{RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
@@ -20,6 +18,11 @@ use library::Library;
 /// Held, shared, to read device memory, and exclusively to write it or to run a kernel. On a GPU
 /// two unordered accesses give a wrong result; here they would be undefined behaviour.
 static MEMORY: RwLock<()> = RwLock::new(());
+
+/// Gives a kernel that another back end runs on the host all of the host's device memory.
+pub(super) fn lock_memory() -> RwLockWriteGuard<'static, ()> {
+    sync::write(&MEMORY)
+}
 
 /// Several times what any GPU has.
 const MAX_SHARED_MEMORY: u32 = 1 << 20;
@@ -97,7 +100,7 @@ impl Backend for Host {
 
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
         // SAFETY: the caller vouches for the initialisers and finalisers.
-        let (library, symbols) = unsafe { Library::load(image) }?;
+        let (library, symbols) = unsafe { Library::load(image, libc::RTLD_NOW) }?;
         Ok((Box::new(library), symbols))
     }
 

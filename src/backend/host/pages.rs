@@ -18,6 +18,13 @@ pub(super) fn pointer(addr: DeviceAddr) -> *mut u8 {
     ptr::with_exposed_provenance_mut(to_usize(addr.get()))
 }
 
+/// Whether anything of this process is at `addr`.
+pub(super) fn is_mapped(addr: DeviceAddr) -> bool {
+    let page = pointer(DeviceAddr::new(addr.get() - addr.get() % size()));
+    // SAFETY: this flag makes the call do nothing but check the range.
+    unsafe { mm::msync(page.cast(), 1, mm::MsyncFlags::ASYNC) }.is_ok()
+}
+
 /// Maps zeroed pages at `hint` if that range is free, and else anywhere. They take no memory until
 /// they are written.
 pub(super) fn map(hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {

@@ -13,8 +13,8 @@ use super::protocol::{Job, Request};
 use crate::bytes::{self, to_usize};
 use crate::placement::Steps;
 use crate::{
-    Error, Geometry, Launch, Location, MovedPointers, Placement, PlacementStep, Region, Result,
-    Value, Verification,
+    Error, Geometry, Launch, Location, MovedPointers, OpenMpSettings, Placement, PlacementStep,
+    Region, Result, Value, Verification,
 };
 
 /// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
@@ -117,7 +117,7 @@ impl Isolation {
         loop {
             job.insists_on_addresses = !(only_relocates || may_relocate && starts == MAX_STARTS);
             let mut command = Command::new(self.worker_program()?);
-            command.envs(launch.openmp().environment());
+            restore_environment(launch, &mut command);
             if starts > 1 {
                 os::randomise_addresses(&mut command);
             }
@@ -155,6 +155,20 @@ impl Isolation {
             )),
         }
     }
+}
+
+/// Gives a worker the OpenMP settings of the recorded process.
+fn restore_environment(launch: &Launch, command: &mut Command) {
+    if launch.is_captured() {
+        for (name, _) in OpenMpSettings::of_this_process().environment() {
+            command.env_remove(name);
+        }
+        // libomptarget opens any `libomp.so` to look for a tool, and another version would abort.
+        command.env("KMP_DUPLICATE_LIB_OK", "true").env_remove("LIBOMPTARGET_RECORD");
+// The program has shown them, and each launch would again.
+command.env("KMP_WARNINGS", "false");
+    }
+    command.envs(launch.openmp().environment());
 }
 
 /// A [`Replay`](crate::Replay) in a worker process, with its image loaded.

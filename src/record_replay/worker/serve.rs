@@ -53,16 +53,16 @@ fn start(job: &Job, image: Vec<u8>) -> Result<Replay> {
     if let Some(base) = job.base {
         launch.set_base(base)?;
     }
-    // Before a driver is loaded, and as soon as the addresses are known.
+    launch.set_args(&job.args)?;
+    if job.replaces_image {
+        launch.set_image(image)?;
+    }
+    // Before a driver or a runtime is loaded.
     let reservations = match regions::reserve(&launch, job.device != BackendKind::Host.to_string())
     {
         Err(Error::AddressTaken { .. }) if !job.insists_on_addresses => Vec::new(),
         reserved => reserved?,
     };
-    launch.set_args(&job.args)?;
-    if job.replaces_image {
-        launch.set_image(image)?;
-    }
     Replay::new(&Device::open(&job.device)?, launch, &job.steps, reservations)
 }
 

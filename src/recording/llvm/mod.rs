@@ -4,10 +4,15 @@ mod descriptor;
 mod fields;
 mod files;
 mod globals;
+mod report;
+mod variables;
 
 use std::path::Path;
 
 pub(super) use files::{find_descriptors, is_descriptor_name};
+
+pub(crate) use report::{Report, ReportRow};
+pub(crate) use variables::Variables;
 
 use super::{Content, Format, Image, Launch, Origin, Region, Snapshot, file};
 use crate::addr::AddrRange;
@@ -64,6 +69,8 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
 
     Ok(Launch {
         origin: Origin { path: path.to_owned(), index, fingerprint },
+        index,
+        rank: None,
         format,
         kernel: descriptor.name,
         convention: Convention::OpenMp,

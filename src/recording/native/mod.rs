@@ -15,6 +15,8 @@ pub(super) use reader::Reader;
 pub(crate) use trace::PendingSteps;
 pub(crate) use tree::Tree;
 pub(crate) use writer::Writer;
+#[cfg(feature = "capture")]
+pub(crate) use writer::{Begun, remove_empty};
 
 /// Keeps a wrong count from sending a reader on an endless search.
 const MAX_LAUNCHES: usize = 10_000_000;
@@ -59,7 +61,20 @@ impl Layout {
 }
 
 /// Whether `path` is meant to be a store, whole or not.
-pub(super) fn is_store(path: &Path) -> bool {
+pub(crate) fn is_store(path: &Path) -> bool {
     let layout = Layout { root: path.to_owned() };
     layout.header().exists() || (layout.packs().is_dir() && layout.launches().is_dir())
+}
+
+/// The path of a launch's input, from the store's directory.
+pub(super) fn input_name(launch: usize) -> PathBuf {
+    Layout { root: PathBuf::new() }.input(launch)
+}
+
+/// Whether a file of this name can be put in a store's directory without harm.
+pub(super) fn is_free_name(name: &str) -> bool {
+    let layout = Layout { root: PathBuf::new() };
+    Path::new(name).file_name() == Some(name.as_ref())
+        && ![layout.header(), layout.finished(), layout.packs(), layout.launches()]
+            .contains(&name.into())
 }

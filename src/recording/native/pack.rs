@@ -42,6 +42,7 @@ pub(super) struct PackWriter {
     file: Option<File>,
     pack: u32,
     end: u64,
+    bytes_written: u64,
     /// The first pack that may have bytes that are not on the disk yet.
     first_unsynced: u32,
     known: HashMap<u128, Chunk>,
@@ -55,6 +56,7 @@ impl PackWriter {
             file: None,
             pack: 0,
             end: 0,
+            bytes_written: 0,
             first_unsynced: 0,
             known: HashMap::new(),
         }
@@ -83,8 +85,14 @@ impl PackWriter {
         #[expect(clippy::cast_possible_truncation, reason = "a chunk is at most 64 KiB")]
         let chunk = Chunk { hash, offset: self.end, pack: self.pack, length: bytes.len() as u32 };
         self.end += u64::from(chunk.length);
+        self.bytes_written += u64::from(chunk.length);
         self.known.insert(hash, chunk);
         Ok(Some(chunk))
+    }
+
+    #[cfg(feature = "capture")]
+    pub(super) fn bytes_written(&self) -> u64 {
+        self.bytes_written
     }
 
     /// The packs that have been written to since [`mark_synced`](Self::mark_synced).

@@ -82,19 +82,19 @@ impl Reader {
         let mut steps = Vec::new();
         for index in 0..self.len() {
             let path = self.layout.input(index);
-            self.read_steps(&path, document::read::<Input>(&path)?.0.trace, &mut steps)?;
+            let Some(tree) = document::read::<Input>(&path)?.0.trace else { break };
+            self.read_steps(&path, tree, &mut steps)?;
             steps.push(Step::Launch);
         }
-        if let Progress::Finished(finished) = &self.progress {
-            self.read_steps(&self.layout.finished(), finished.trace, &mut steps)?;
+        if let Progress::Finished(Finished { trace: Some(tree), .. }) = self.progress {
+            self.read_steps(&self.layout.finished(), tree, &mut steps)?;
         }
         Trace::new(steps).map_err(|error| Error::damaged(&self.layout.root, error.to_string()))
     }
 
-    fn read_steps(&self, document: &Path, tree: Option<Tree>, steps: &mut Vec<Step>) -> Result<()> {
+    fn read_steps(&self, document: &Path, tree: Tree, steps: &mut Vec<Step>) -> Result<()> {
         let damaged = |reason| Error::damaged(document, reason);
-        let content =
-            Content::in_store(&self.packs, tree.ok_or_else(|| damaged("it has no trace"))?);
+        let content = Content::in_store(&self.packs, tree);
         if content.len() > MAX_TRACE_BYTES {
             return Err(damaged("its trace is longer than the limit of 4 GiB"));
         }
@@ -154,8 +154,10 @@ impl Assembler<'_> {
             "its output lists more content than it has".to_owned()
         })?;
 
-        let no_output = "the recorder stopped before the kernel's result was stored; its input can still be replayed";
+        let no_output = "the kernel did not end, or its result was not wanted or not stored; its input can still be replayed";
         Ok(Launch {
+            index: origin.index,
+            rank: None,
             origin,
             format: Format::Native,
             kernel: input.kernel,
@@ -172,7 +174,7 @@ impl Assembler<'_> {
             time,
             no_output: self.after.is_none().then(|| no_output.to_owned()),
             missing: Vec::new(),
-            notes: Vec::new(),
+            notes: input.notes,
         })
     }
 

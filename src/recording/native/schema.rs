@@ -39,7 +39,10 @@ pub(crate) struct Input {
     pub(crate) images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
-    /// The allocations and frees since the launch before. The writer fills it in.
+    /// What the recorder knows to be missing.
+    pub(crate) notes: Vec<String>,
+    /// The allocations and frees since the launch before, or `None` if the trace has ended. The writer
+    /// fills it in.
     pub(crate) trace: Option<Tree>,
 }
 

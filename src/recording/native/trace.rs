@@ -9,27 +9,46 @@ use crate::sync;
 /// An alignment and a size, or 0 and the number of the allocation that is freed.
 type Entry = [u64; 2];
 
+/// More steps than this between two documents end the trace, as they are held in memory: 64 MiB.
+const MAX_PENDING: usize = 1 << 22;
+
 /// The steps that no document holds yet. An arena adds to them, and a writer takes them.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct PendingSteps(Arc<Mutex<Vec<Entry>>>);
+pub(crate) struct PendingSteps(Arc<Mutex<Pending>>);
+
+#[derive(Debug, Default)]
+struct Pending {
+    entries: Vec<Entry>,
+    has_ended: bool,
+}
 
 impl PendingSteps {
-    pub(crate) fn push(&self, step: Step) {
-        sync::lock(&self.0).extend(match step {
+    /// Returns whether the trace goes on.
+    pub(crate) fn push(&self, step: Step) -> bool {
+        let mut pending = sync::lock(&self.0);
+        pending.has_ended |= pending.entries.len() == MAX_PENDING;
+        if pending.has_ended {
+            return false;
+        }
+        pending.entries.extend(match step {
             Step::Allocate { size, align } => Some([align, size]),
             Step::Free(number) => Some([0, number as u64]),
             // The end of an input's steps stands for it.
             Step::Launch => None,
         });
+        true
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
-        bytemuck::cast_slice(&sync::lock(&self.0)).to_vec()
+    /// Returns `None` once the last steps of a trace that has ended are in a document.
+    pub(super) fn encode(&self) -> Option<Vec<u8>> {
+        let pending = sync::lock(&self.0);
+        (!(pending.has_ended && pending.entries.is_empty()))
+            .then(|| bytemuck::cast_slice(&pending.entries).to_vec())
     }
 
     /// Forgets the steps that this many encoded bytes held.
     pub(super) fn discard(&self, bytes: usize) {
-        sync::lock(&self.0).drain(..bytes / size_of::<Entry>());
+        sync::lock(&self.0).entries.drain(..bytes / size_of::<Entry>());
     }
 }
 

@@ -4,6 +4,8 @@
 //! chunk itself, so two snapshots share their lists too, and a small change costs one leaf and a
 //! few lists. The shape follows from the length alone.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter};
@@ -53,20 +55,57 @@ impl Tree {
             return Ok(());
         };
 
-        let mut entries = vec![[0; ENTRY_LEN]; to_usize(self.length.div_ceil(span))];
-        packs.get(root, entries.as_flattened_mut())?;
+        let children = self.children(packs, span)?;
         let (mut offset, mut rest) = (offset, to);
         while !rest.is_empty() {
             let (index, inside) = (offset / span, offset % span);
-            let child = Self {
-                length: span.min(self.length - index * span),
-                root: decode(entries[to_usize(index)]),
-            };
+            let child = children[to_usize(index)];
             let (part, later) = rest.split_at_mut(rest.len().min(to_usize(child.length - inside)));
             child.read(packs, inside, part)?;
             (offset, rest) = (offset + part.len() as u64, later);
         }
         Ok(())
+    }
+
+    /// Adds the parts of `within` whose chunks differ in `other`, which is as long. This subtree starts
+    /// at `start`. Only lists are read.
+    pub(in crate::recording) fn find_differences(
+        &self,
+        other: &Self,
+        packs: &PackReader,
+        start: u64,
+        within: &Range<u64>,
+        found: &mut Vec<Range<u64>>,
+    ) -> Result<()> {
+        let part = start.max(within.start)..(start + self.length).min(within.end);
+        if part.is_empty()
+            || self.root.map(|chunk| chunk.hash) == other.root.map(|chunk| chunk.hash)
+        {
+            return Ok(());
+        }
+        let Some(span) = child_span(self.length) else {
+            let joined =
+                found.pop_if(|last| last.end == part.start).map_or(part.start, |last| last.start);
+            found.push(joined..part.end);
+            return Ok(());
+        };
+        let pairs = self.children(packs, span)?.into_iter().zip(other.children(packs, span)?);
+        (0..).zip(pairs).try_for_each(|(index, (ours, theirs))| {
+            ours.find_differences(&theirs, packs, start + index * span, within, found)
+        })
+    }
+
+    /// The subtrees of a node, each but the last of which covers `span` bytes.
+    fn children(&self, packs: &PackReader, span: u64) -> Result<Vec<Self>> {
+        let mut entries = vec![[0; ENTRY_LEN]; to_usize(self.length.div_ceil(span))];
+        self.root.map(|root| packs.get(root, entries.as_flattened_mut())).transpose()?;
+        Ok((0..)
+            .zip(entries)
+            .map(|(index, entry)| Self {
+                length: span.min(self.length - index * span),
+                root: decode(entry),
+            })
+            .collect())
     }
 }
 

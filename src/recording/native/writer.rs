@@ -22,6 +22,7 @@ pub(crate) struct Writer {
     progress: Finished,
     steps: PendingSteps,
     durable: bool,
+    document_bytes: u64,
 }
 
 /// A launch whose input has been published.
@@ -56,6 +57,7 @@ impl Writer {
             progress: Finished::default(),
             steps,
             durable,
+            document_bytes: 0,
         };
         let header =
             Header { written_by: concat!("offload-rr ", env!("CARGO_PKG_VERSION")).to_owned() };
@@ -94,9 +96,9 @@ impl Writer {
 
     pub(crate) fn publish_input(&mut self, mut input: Input) -> Result<Begun> {
         let (launch, steps) = (input.launch, self.steps.encode());
-        input.trace = Some(self.store_bytes(&steps)?);
+        input.trace = steps.as_ref().map(|steps| self.store_bytes(steps)).transpose()?;
         let checksum = self.publish(&self.layout.input(launch), &input)?;
-        self.steps.discard(steps.len());
+        self.steps.discard(steps.map_or(0, |steps| steps.len()));
         self.progress.launches = launch + 1;
         self.progress.without_output.push(launch);
         Ok(Begun { launch, checksum })
@@ -122,6 +124,16 @@ impl Writer {
         self.progress.launches
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.layout.root
+    }
+
+    /// The size of all files so far.
+    #[cfg(feature = "capture")]
+    pub(crate) fn bytes_written(&self) -> u64 {
+        self.document_bytes + self.packs.bytes_written()
+    }
+
     fn publish(&mut self, path: &Path, body: &impl Serialize) -> Result<u128> {
         let (text, checksum) = document::encode(path, body)?;
         if self.durable {
@@ -144,11 +156,22 @@ impl Writer {
             fs::remove_file(&draft).ok();
         }
         written.map_err(Error::io("write", path))?;
+        self.document_bytes += text.len() as u64;
         if self.durable {
             path.parent().map(sync_to_disk).transpose()?;
         }
         Ok(checksum)
     }
+}
+
+/// Removes a finished store that holds no launch, and leaves its directory empty.
+#[cfg(feature = "capture")]
+pub(crate) fn remove_empty(root: &Path) -> std::io::Result<()> {
+    let layout = Layout { root: root.to_owned() };
+    fs::remove_dir(layout.launches())?;
+    fs::remove_dir_all(layout.packs())?;
+    fs::remove_file(layout.header())?;
+    fs::remove_file(layout.finished())
 }
 
 impl Resource for Writer {
@@ -157,7 +180,7 @@ impl Resource for Writer {
     /// Marks the store as complete.
     fn release(mut self) -> Result<()> {
         let mut progress = std::mem::take(&mut self.progress);
-        progress.trace = Some(self.store_bytes(&self.steps.encode())?);
+        progress.trace = self.steps.encode().map(|steps| self.store_bytes(&steps)).transpose()?;
         self.publish(&self.layout.finished(), &progress).map(drop)
     }
 }

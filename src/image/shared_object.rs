@@ -1,30 +1,29 @@
 //! What a shared object's file says about its functions and variables.
-#![forbid(unsafe_code)]
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use object::elf::{self, ProgramHeader64, Sym64};
+use object::elf::{self, ProgramHeader64};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym};
 use object::{
     LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind,
 };
 
+use super::{Symbols, Variable, VariableClass};
 use crate::addr::AddrRange;
-use crate::backend::{Symbols, Variable, VariableClass};
 use crate::{DeviceAddr, Error, ImageKind, Result};
 
 /// How the C runtime's own variables start. They are of no interest by name.
 const START_UP_NAMES: [&str; 2] = ["completed.", "__dso_handle"];
 
-pub(super) struct SharedObject<'data> {
-    file: ElfFile64<'data, LE>,
+pub(crate) struct SharedObject<'data> {
+    pub(super) file: ElfFile64<'data, LE>,
 }
 
 impl<'data> SharedObject<'data> {
-    pub(super) fn parse(image: &'data [u8]) -> Result<Self> {
+    pub(crate) fn parse(image: &'data [u8]) -> Result<Self> {
         let kind = ImageKind::of(image);
         if kind != ImageKind::NATIVE {
             let native = ImageKind::NATIVE;
@@ -49,32 +48,8 @@ impl<'data> SharedObject<'data> {
         Ok(object)
     }
 
-    /// The image with its references bound to its own definitions, as they are on a GPU. Otherwise
-    /// a global named `index` or `y1` would turn out to be the C library's function.
-    pub(super) fn bound_to_itself(&self) -> Vec<u8> {
-        let mut image = self.file.data().to_vec();
-        let table = self.file.elf_dynamic_symbol_table();
-        let start = table.symbols().as_ptr().addr() - self.file.data().as_ptr().addr();
-        let entries = image[start..].chunks_exact_mut(size_of::<Sym64<LE>>());
-        for (entry, mut symbol) in entries.zip(table.iter().copied()) {
-            // The loader would let all images share one copy of such a symbol.
-            let is_unique = symbol.st_bind() == elf::STB_GNU_UNIQUE;
-            if is_unique {
-                symbol.set_st_info(elf::STB_GLOBAL, symbol.st_type());
-            }
-            if symbol.st_bind() == elf::STB_GLOBAL
-                && !symbol.is_undefined(LE)
-                && symbol.st_visibility() == elf::STV_DEFAULT
-            {
-                symbol.st_other = symbol.st_other.with_visibility(elf::STV_PROTECTED);
-            }
-            entry.copy_from_slice(object::bytes_of(&symbol));
-        }
-        image
-    }
-
     /// The libraries that the image is linked against.
-    pub(super) fn dependencies(&self) -> Vec<&'data Path> {
+    pub(crate) fn dependencies(&self) -> Vec<&'data Path> {
         let Ok(table) = self.file.elf_dynamic_table() else {
             return Vec::new();
         };
@@ -85,8 +60,15 @@ impl<'data> SharedObject<'data> {
         names.map(|name| Path::new(OsStr::from_bytes(name))).collect()
     }
 
+    /// The symbols that other libraries have to define.
+    pub(crate) fn required_symbols(&self) -> impl Iterator<Item = &'data str> {
+        let required =
+            self.file.dynamic_symbols().filter(|symbol| symbol.is_undefined() && !symbol.is_weak());
+        required.filter_map(|symbol| symbol.name().ok()).filter(|name| !name.is_empty())
+    }
+
     /// The words that the loader fills with addresses in other libraries, by symbol and addend.
-    pub(super) fn imports(&self, bias: u64) -> Result<Vec<(String, AddrRange)>> {
+    pub(crate) fn imports(&self, bias: u64) -> Result<Vec<(String, AddrRange)>> {
         let (layout, symbols) = (Layout::new(self, bias)?, self.file.elf_dynamic_symbol_table());
         let imports = self.file.dynamic_relocations().into_iter().flatten().filter_map(
             |(address, relocation)| {
@@ -101,7 +83,7 @@ impl<'data> SharedObject<'data> {
     }
 
     /// What the file tells, at the addresses that it has once `bias` is added.
-    pub(super) fn symbols(&self, bias: u64) -> Result<Symbols> {
+    pub(crate) fn symbols(&self, bias: u64) -> Result<Symbols> {
         let layout = Layout::new(self, bias)?;
         let functions = self
             .file

@@ -1,0 +1,49 @@
+//! Builds the libraries that `capture` embeds, and loads into the programs that it records.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+const SOURCES: &str = "src/capture/preload";
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if env::var_os("CARGO_FEATURE_CAPTURE").is_none() {
+        return;
+    }
+    println!("cargo::rerun-if-changed=src/capture");
+    println!("cargo::rerun-if-changed=src/openmp");
+    println!("cargo::rerun-if-env-changed=DOCS_RS");
+    build("lib.rs", "liboffload_rr_preload.so");
+    build("libomp_alias.rs", "libomp.so");
+}
+
+/// `name` is both the file's name in Cargo's directory, and the one that the loader knows it by.
+fn build(source: &str, name: &str) {
+    let from_cargo = |variable| env::var_os(variable).expect("Cargo sets this variable");
+    let output = PathBuf::from(from_cargo("OUT_DIR")).join(name);
+    if env::var_os("DOCS_RS").is_some() {
+        return std::fs::write(output, []).expect("Cargo's directory is writable");
+    }
+    // RUSTFLAGS is left out on purpose: a sanitizer or a profiler must not get into other programs.
+    let mut rustc = Command::new(from_cargo("RUSTC"));
+    rustc
+        .args([
+            "--edition=2024",
+            "--crate-type=cdylib",
+            "--crate-name=offload_rr_preload",
+            "--cap-lints=allow",
+        ])
+        .args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=debuginfo"])
+        .arg(format!("-Clink-arg=-Wl,-soname,{name}"))
+        .arg("--target")
+        .arg(from_cargo("TARGET"))
+        .arg(format!("{SOURCES}/{source}"))
+        .arg("-o")
+        .arg(output);
+    if let Some(linker) = env::var_os("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={}", linker.display()));
+    }
+    let status = rustc.status().expect("Cargo's rustc can be started");
+    assert!(status.success(), "rustc could not build {name}");
+}

@@ -1,0 +1,88 @@
+//! The flags of `offload-rr record`.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use offload_rr::Rank;
+use regex::Regex;
+
+use crate::{Failure, parse};
+
+const CHOOSING: &str = "Choosing launches";
+
+#[derive(Debug, Args)]
+pub(crate) struct Options {
+    /// The recording's directory, which is new or empty [default: $LIBOMPTARGET_RECORD_DIR]
+    #[arg(short, long, value_name = "DIR")]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    pub(super) output: Option<PathBuf>,
+    /// Do not record a launch for which the device holds more than this, such as 4G
+    #[arg(long, value_name = "SIZE", value_parser = offload_rr::parse_size)]
+    pub(super) memory_size: Option<u64>,
+    /// Whether to save each launch's result, which verifying needs [default: on]
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(super) save_output: Option<bool>,
+    /// Wait for the disk at each step, so that the recording survives a power cut
+    #[arg(long)]
+    pub(super) durable: bool,
+    /// Give up a launch if it and other threads wait this long for each other; 0 for never
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse::seconds)]
+    pub(super) patience: Duration,
+    /// Print the summary as one line of JSON, the last on standard error
+    #[arg(long)]
+    pub(super) json: bool,
+
+    /// Record only kernels whose symbol or FUNCTION:LINE contains a match; may be repeated
+    #[arg(long, value_name = "REGEX", help_heading = CHOOSING)]
+    pub(super) kernel: Vec<Regex>,
+    /// Leave out the first N launches of each kernel
+    #[arg(long, value_name = "N", default_value = "0", help_heading = CHOOSING)]
+    pub(super) skip: u64,
+    /// Record this many launches of each kernel [default: the first with each configuration]
+    #[arg(long, value_name = "N|all", value_parser = limit, help_heading = CHOOSING)]
+    pub(super) limit: Option<u64>,
+    /// Record only on the device with this OpenMP number [default: all]
+    #[arg(long, value_name = "N", help_heading = CHOOSING)]
+    pub(super) device_id: Option<u32>,
+    /// Under mpirun or srun, record only these ranks, such as 0,4-7 [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ranks, help_heading = CHOOSING)]
+    ranks: Vec<RangeInclusive<u32>>,
+
+    /// The program, or a script that starts it
+    pub(super) program: OsString,
+    /// Its arguments
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub(super) args: Vec<OsString>,
+}
+
+impl Options {
+    /// Whether this process records. Outside a job it is the only one, rank 0.
+    pub(super) fn is_chosen(&self, rank: Option<Rank>) -> Result<bool, Failure> {
+        let (index, count) = rank.map_or((0, Some(1)), |rank| (rank.index(), rank.count()));
+        let highest = self.ranks.iter().map(|ranks| *ranks.end()).max();
+        if let Some((highest, count)) =
+            highest.zip(count).filter(|(highest, count)| highest >= count)
+        {
+            return Err(Failure::Usage(format!(
+                "--ranks names rank {highest}, and the job has {count}, counted from 0; choose among those, and put mpirun before offload-rr"
+            )));
+        }
+        Ok(self.ranks.is_empty() || self.ranks.iter().any(|ranks| ranks.contains(&index)))
+    }
+}
+
+fn limit(text: &str) -> Result<u64, &'static str> {
+    let limit = if text.eq_ignore_ascii_case("all") { Some(u64::MAX) } else { text.parse().ok() };
+    limit.filter(|&limit| limit > 0).ok_or("give a number of launches from 1, or `all`")
+}
+
+fn ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range =
+        first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or("give ranks and ranges of them, such as 0,4-7")
+}

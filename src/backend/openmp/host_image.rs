@@ -1,0 +1,103 @@
+//! Loading a captured image for the host, at its recorded address and without its program.
+
+use std::path::Path;
+
+use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
+
+use super::runtime::Runtime;
+use super::{Registered, overrides};
+use crate::backend::host::library::{Library, already_loaded, symbols_of_fresh};
+use crate::backend::{Module, Recorded, Symbols};
+use crate::image::{Rewrite, SharedObject, check_has_kernel};
+use crate::openmp::loaded;
+use crate::{Error, Result};
+
+/// # Safety
+/// The initialisers of the image and of the libraries that it names are sound to run.
+pub(super) unsafe fn load(
+    runtime: &Runtime,
+    libraries: &[String],
+    image: &[u8],
+    recorded: &Recorded<'_>,
+) -> Result<(Box<dyn Module>, Symbols)> {
+    let object = SharedObject::parse(image)?;
+    // SAFETY: the contract is the same.
+    unsafe { load_dependencies(&object, libraries) }?;
+    let mut rewrite = Rewrite::of(&object);
+    rewrite.forget_dependencies();
+    if let Some(addr) = recorded.addr {
+        rewrite.move_to(addr);
+    }
+    overrides::redirect_forks(&runtime.libomp, &mut rewrite);
+    let image = rewrite.finish();
+
+    // The runtime has to know only the image that it launches from.
+    let Some(kernel) = recorded.kernel else {
+        // SAFETY: the contract is the same.
+        return unsafe { Library::load(&image, RTLD_LAZY) }
+            .map(|(library, symbols)| (Box::new(library) as _, symbols));
+    };
+    let object = SharedObject::parse(&image)?;
+    check_has_kernel(&object.symbols(0)?.kernels, kernel)?;
+    // SAFETY: the image has been parsed, and the caller vouches for its code.
+    let keys = unsafe { runtime.register(&image, &[(kernel, 0)]) }?;
+    if runtime.device_count() == 0 {
+        return Err(Error::no_device(
+            "host",
+            "libomptarget has none; use one that was built with the host plugin, and unset OMP_TARGET_OFFLOAD",
+        ));
+    }
+    // SAFETY: as above. A library with offload code has registered earlier, so ours is loaded last.
+    let ours = unsafe {
+        runtime.load_images();
+        loaded::take_new_images().pop()
+    };
+    let bias = ours
+        .ok_or_else(|| {
+            Error::bad_image("libomptarget did not load it on the host; see its own message")
+        })?
+        .bias;
+    // SAFETY: the image has just been loaded, and no kernel has run.
+    let symbols = unsafe { symbols_of_fresh(&object, bias) }?;
+    Ok((Box::new(Registered { kernel: Some((kernel.to_owned(), keys[0])) }), symbols))
+}
+
+/// An image is linked against all of its program's libraries. They are loaded first, and for good: one
+/// with offload code registers that, which would hang in the middle of the runtime's own loading.
+unsafe fn load_dependencies(object: &SharedObject<'_>, recorded_paths: &[String]) -> Result<()> {
+    const FLAGS: i32 = RTLD_LAZY | RTLD_GLOBAL | libc::RTLD_NODELETE;
+    let mut missing = Vec::new();
+    for name in object.dependencies() {
+        let recorded =
+            recorded_paths.iter().map(Path::new).find(|path| path.file_name() == name.file_name());
+        // SAFETY: the caller vouches for the library.
+        let open = |path: &Path| unsafe { Handle::open(Some(path), FLAGS) }.is_ok();
+        // The runtime is there already, perhaps in another version.
+        let is_runtime = name.to_string_lossy().starts_with("libomptarget.so");
+        if !(is_runtime
+            || already_loaded(name, FLAGS).is_some()
+            || recorded.is_some_and(open)
+            || open(name))
+        {
+            missing.push(recorded.unwrap_or(name).display().to_string());
+        }
+    }
+    // Most of them the kernels never use.
+    let process = Handle::this();
+    // SAFETY: the symbol is only looked for.
+    let unresolved = object
+        .required_symbols()
+        .find(|&symbol| unsafe { process.get::<*const ()>(symbol) }.is_err());
+    match unresolved.filter(|_| !missing.is_empty()) {
+        Some(symbol) => Err(Error::Driver {
+            call: "dlopen".to_owned(),
+            code: None,
+            message: format!(
+                "the image needs `{symbol}`, and these libraries of its program cannot be loaded: {}; put them back, or add \
+                 their directory to LD_LIBRARY_PATH",
+                missing.join(", ")
+            ),
+        }),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,141 @@
+//! Giving a kernel on the host other numbers of teams and threads.
+//!
+//! The host plugin ignores both: the kernel's own code forks through libomp, with its clauses compiled
+//! in. So the image's calls that fork are led through here, and new numbers are pushed just before.
+
+use std::ffi::c_int;
+use std::sync::RwLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::libomp::{Libomp, NOWHERE};
+use crate::image::Rewrite;
+use crate::{Error, Grid, Result, sync};
+
+/// The sizes that differ from the recorded request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Overrides {
+    pub(super) teams: Option<c_int>,
+    pub(super) threads: Option<c_int>,
+}
+
+impl Overrides {
+    pub(super) fn of(grid: Grid) -> Self {
+        let size = |size: u32| (size > 0).then(|| size.try_into().unwrap_or(c_int::MAX));
+        Self { teams: size(grid.teams().x), threads: size(grid.threads().x) }
+    }
+
+    /// The teams and threads of a league that would have had these.
+    pub(super) fn league(self, [teams, threads]: [c_int; 2]) -> [c_int; 2] {
+        [self.teams.unwrap_or(teams), self.threads.unwrap_or(threads)]
+    }
+}
+
+pub(super) fn no_construct(construct: &str) -> Error {
+    let what = if construct == "teams" { "teams" } else { "threads" };
+    Error::invalid(format!(
+        "the kernel runs no `{construct}` construct, so another number of {what} would have no effect; keep the recorded one"
+    ))
+}
+
+#[derive(Clone, Copy)]
+struct Active {
+    libomp: Libomp,
+    overrides: Overrides,
+    league: [c_int; 2],
+}
+
+/// Set before an image with redirected calls is loaded.
+static ACTIVE: RwLock<Option<Active>> = RwLock::new(None);
+static HAS_FORKED_TEAMS: AtomicBool = AtomicBool::new(false);
+static HAS_FORKED_THREADS: AtomicBool = AtomicBool::new(false);
+
+/// Leads the image's forks through this module.
+pub(super) fn redirect_forks(libomp: &Libomp, image: &mut Rewrite<'_>) {
+    sync::write(&ACTIVE).get_or_insert(Active {
+        libomp: *libomp,
+        overrides: Overrides::default(),
+        league: [0, 0],
+    });
+    image.redirect("__kmpc_fork_teams", (fork_teams as *const ()).expose_provenance());
+    image.redirect("__kmpc_fork_call", (fork_parallel as *const ()).expose_provenance());
+}
+
+/// Runs a kernel, and fails if an override has not taken effect.
+pub(super) fn run_with(
+    libomp: &Libomp,
+    overrides: Overrides,
+    league: [c_int; 2],
+    launch: impl FnOnce() -> Result<Duration>,
+) -> Result<Duration> {
+    *sync::write(&ACTIVE) = Some(Active { libomp: *libomp, overrides, league });
+    let time = launch();
+    *sync::write(&ACTIVE) =
+        Some(Active { libomp: *libomp, overrides: Overrides::default(), league });
+    let [teams, threads] =
+        [&HAS_FORKED_TEAMS, &HAS_FORKED_THREADS].map(|flag| flag.swap(false, Ordering::Relaxed));
+    match time? {
+        _ if overrides.teams.is_some() && !teams => Err(no_construct("teams")),
+        _ if overrides.threads.is_some() && !threads => Err(no_construct("parallel")),
+        time => Ok(time),
+    }
+}
+
+fn active() -> Active {
+    sync::read(&ACTIVE).expect("it is set before any call is redirected")
+}
+
+/// Returns the function to go on with.
+extern "C" fn before_teams() -> *const () {
+    let Active { libomp, overrides, league: [teams, threads] } = active();
+    if overrides != Overrides::default() {
+        HAS_FORKED_TEAMS.store(true, Ordering::Relaxed);
+        // SAFETY: this is what a compiler emits for the clauses, and the last such call counts.
+        unsafe { (libomp.push_teams)(&NOWHERE, (libomp.this_thread)(&NOWHERE), teams, threads) };
+    }
+    libomp.fork_teams as *const ()
+}
+
+extern "C" fn before_parallel() -> *const () {
+    let Active { libomp, overrides, .. } = active();
+    if let Some(threads) = overrides.threads {
+        HAS_FORKED_THREADS.store(true, Ordering::Relaxed);
+        // SAFETY: as for teams.
+        unsafe { (libomp.push_threads)(&NOWHERE, (libomp.this_thread)(&NOWHERE), threads) };
+    }
+    libomp.fork_parallel as *const ()
+}
+
+/// Defines a function that calls `$before`, and then jumps to what that returns with the integer
+/// arguments and the stack as they were. Rust cannot pass variadic arguments on, and these are all words.
+macro_rules! trampoline {
+    ($name:ident, $before:ident) => {
+        #[unsafe(naked)]
+        extern "C" fn $name() {
+            // Seven pushes after the return address leave the stack aligned.
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!(
+                "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
+                "call {before}",
+                "mov r11, rax",
+                "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+                "jmp r11",
+                before = sym $before,
+            );
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(
+                "stp x29, x30, [sp, #-80]!",
+                "stp x0, x1, [sp, #16]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]",
+                "bl {before}",
+                "mov x16, x0",
+                "ldp x0, x1, [sp, #16]; ldp x2, x3, [sp, #32]; ldp x4, x5, [sp, #48]; ldp x6, x7, [sp, #64]",
+                "ldp x29, x30, [sp], #80",
+                "br x16",
+                before = sym $before,
+            );
+        }
+    };
+}
+
+trampoline!(fork_teams, before_teams);
+trampoline!(fork_parallel, before_parallel);

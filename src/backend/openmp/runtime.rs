@@ -1,0 +1,210 @@
+//! libomptarget, loaded into this process for good.
+
+use std::env;
+use std::ffi::{CString, c_int};
+use std::path::{Path, PathBuf};
+use std::ptr;
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+
+use super::libomp::{Libomp, function};
+use crate::addr::AddrRange;
+use crate::backend::host::library::describe;
+use crate::bytes::{self, to_usize};
+use crate::openmp::abi::{
+    CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
+    Maps, Query, RegisterCall,
+};
+use crate::{DeviceAddr, Error, Result};
+
+const PATH_VARIABLE: &str = "OFFLOAD_RR_LIBOMPTARGET";
+
+pub(super) struct Runtime {
+    pub(super) libomp: Libomp,
+    /// The OpenMP number of the device.
+    device: c_int,
+    register: RegisterCall,
+    data_begin: DataCall,
+    launch: KernelCall,
+    copy: CopyCall,
+    mapped_addr: MappedAddrCall,
+    device_count: Query,
+}
+
+impl Runtime {
+    /// Loads the file that the user names, or else the recorded one from where it was or is.
+    ///
+    /// # Safety
+    /// That file is libomptarget.
+    pub(super) unsafe fn load(recorded: &str, device: u32) -> Result<Self> {
+        let mut failures = Vec::new();
+        let library = candidates(recorded).into_iter().find_map(|path| {
+            // SAFETY: the caller vouches for the library.
+            let opened = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
+            opened.map_err(|error| failures.push(error)).ok()
+        });
+        let library = library.ok_or_else(|| Error::Driver {
+            call: "loading libomptarget".to_owned(),
+            code: None,
+            message: format!(
+                "{}; a captured launch runs on LLVM's offload runtime, so install that, or name its file in {PATH_VARIABLE}",
+                failures.first().map(describe).unwrap_or_default()
+            ),
+        })?;
+        // Its threads outlive any replay.
+        let library = Box::leak(Box::new(library));
+        // SAFETY: these are the types that the runtime declares, and it is never closed.
+        unsafe {
+            let runtime = Self {
+                libomp: Libomp::behind(library)?,
+                device: device.cast_signed(),
+                register: function(library, "__tgt_register_lib")?,
+                data_begin: function(library, "__tgt_target_data_begin_mapper")?,
+                launch: function(library, "__tgt_target_kernel")?,
+                copy: function(library, "omp_target_memcpy")?,
+                mapped_addr: function(library, "omp_get_mapped_ptr")?,
+                device_count: function(library, "omp_get_num_devices")?,
+            };
+            // Nothing else may be asked of it before this, or before an image is registered.
+            function::<extern "C" fn()>(library, "__tgt_rtl_init")?();
+            Ok(runtime)
+        }
+    }
+
+    /// Registers an image with a table of these names and sizes, 0 for a kernel. Returns what the
+    /// runtime knows each by. It keeps pointers to all of this, so all of it is leaked.
+    ///
+    /// # Safety
+    /// The image is a whole ELF file, and the table is not empty.
+    pub(super) unsafe fn register(
+        &self,
+        image: &[u8],
+        table: &[(&str, u64)],
+    ) -> Result<Vec<usize>> {
+        // The runtime reads the file's headers in place.
+        let aligned: &mut [u8] =
+            bytemuck::cast_slice_mut(bytes::zeroed_vec::<u128>(image.len().div_ceil(16))?.leak());
+        aligned[..image.len()].copy_from_slice(image);
+        let entries = table.iter().map(|&(name, size)| {
+            let name = CString::new(name)
+                .map_err(|_| Error::bad_image("a symbol's name holds a zero byte"))?;
+            // It stands for the host's variable. Its pages are never touched.
+            let stand_in = bytes::zeroed_vec::<u8>(to_usize(size.max(1)))?.leak();
+            Ok(Entry {
+                addr: stand_in.as_mut_ptr().expose_provenance(),
+                name: name.into_raw(),
+                size: to_usize(size),
+                flags: 0,
+                data: 0,
+            })
+        });
+        let entries = entries.collect::<Result<Vec<_>>>()?.leak();
+        let keys = entries.iter().map(|entry| entry.addr).collect();
+        let (file, entries) = (aligned[..image.len()].as_ptr_range(), entries.as_mut_ptr_range());
+        let (entries_start, entries_end) = (entries.start.cast_const(), entries.end.cast_const());
+        let images = Box::into_raw(Box::new(DeviceImage {
+            start: file.start,
+            end: file.end,
+            entries_start,
+            entries_end,
+        }));
+        // SAFETY: the descriptor is complete, and lives for ever.
+        unsafe {
+            (self.register)(Box::into_raw(Box::new(Descriptor {
+                image_count: 1,
+                images,
+                entries_start,
+                entries_end,
+            })));
+        };
+        Ok(keys)
+    }
+
+    /// The devices that can run any image registered so far.
+    pub(super) fn device_count(&self) -> u32 {
+        // SAFETY: the runtime has been initialised.
+        unsafe { (self.device_count)() }.cast_unsigned()
+    }
+
+    /// Makes the device load what has been registered.
+    ///
+    /// # Safety
+    /// The runtime has the device, and the constructors of those images are sound to run.
+    pub(super) unsafe fn load_images(&self) {
+        // SAFETY: there are no entries, and the caller vouches for the rest.
+        unsafe { Maps::NONE.apply(self.data_begin, ptr::null(), self.device.into(), 0) };
+    }
+
+    /// The device's memory for a global of a loaded image.
+    pub(super) fn global(&self, key: usize, size: u64) -> Option<AddrRange> {
+        // SAFETY: this only looks the key up.
+        let addr = unsafe { (self.mapped_addr)(key, self.device) };
+        AddrRange::new(DeviceAddr::new(addr as u64), size).filter(|_| addr != 0)
+    }
+
+    /// # Safety
+    /// The key is that of a loaded kernel, which is sound to run with these valid arguments.
+    pub(super) unsafe fn launch(&self, key: usize, mut args: KernelArgs) -> Result<()> {
+        // SAFETY: the contract is the same.
+        let status = unsafe {
+            (self.launch)(
+                ptr::null(),
+                self.device.into(),
+                args.teams[0],
+                args.threads[0],
+                key,
+                &raw mut args,
+            )
+        };
+        check("__tgt_target_kernel", status)
+    }
+
+    /// # Safety
+    /// As for [`Backend::read`](crate::backend::Backend::read).
+    pub(super) unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
+        let (from, host) = (to_usize(from.start().get()), self.device_count().cast_signed());
+        // SAFETY: the contract is the same, and the copy is done when the call returns.
+        check("omp_target_memcpy", unsafe {
+            (self.copy)(
+                to.as_mut_ptr().expose_provenance(),
+                from,
+                to.len(),
+                0,
+                0,
+                host,
+                self.device,
+            )
+        })
+    }
+
+    /// # Safety
+    /// As for [`Backend::write`](crate::backend::Backend::write).
+    pub(super) unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
+        let (to, host) = (to_usize(to.start().get()), self.device_count().cast_signed());
+        // SAFETY: as for reading.
+        check("omp_target_memcpy", unsafe {
+            (self.copy)(to, from.as_ptr().expose_provenance(), from.len(), 0, 0, self.device, host)
+        })
+    }
+}
+
+fn candidates(recorded: &str) -> Vec<PathBuf> {
+    if let Some(path) = env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()) {
+        return vec![path.into()];
+    }
+    let name = Path::new(recorded).file_name().unwrap_or_default();
+    let version = recorded.rsplit_once(".so.").and_then(|(_, version)| version.split('.').next());
+    let in_debian =
+        version.map(|major| Path::new(&format!("/usr/lib/llvm-{major}/lib")).join(name));
+    [recorded.into(), name.into()].into_iter().chain(in_debian).collect()
+}
+
+fn check(call: &str, status: c_int) -> Result<()> {
+    if status == 0 {
+        return Ok(());
+    }
+    let message =
+        "see libomptarget's own message, and check that OMP_TARGET_OFFLOAD is not `disabled`"
+            .to_owned();
+    Err(Error::Driver { call: call.to_owned(), code: Some(status.into()), message })
+}

@@ -1,0 +1,100 @@
+//! Counting each kernel's launches, and choosing among them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::protocol::{COUNTERS, Choice, Shape};
+use super::{Capture, KernelSummary};
+
+/// The counters of each kernel. Only launches on a chosen device count for `skip` and `limit`.
+#[derive(Clone, Copy)]
+enum Counter {
+    Eligible,
+    OtherDevice,
+    FellBack,
+}
+
+const COUNTERS_PER_KERNEL: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Choices {
+    /// In the order of their first launches.
+    kernels: Vec<KernelSummary>,
+    indices: HashMap<String, usize>,
+    /// The kernels and configurations that have been chosen once.
+    taken: HashSet<(usize, Shape)>,
+    /// Whether any launch was of a wanted kernel, and whether any was chosen.
+    pub(super) has_wanted_kernel: bool,
+    pub(super) has_chosen: bool,
+}
+
+impl Choices {
+    /// Counts a launch on `device`, or on the host. Returns `None` if there is no counter left.
+    pub(super) fn choose(
+        &mut self,
+        settings: &Capture,
+        counters: &[AtomicU64],
+        kernel: &str,
+        device: Option<u32>,
+        shape: Shape,
+    ) -> Option<Choice> {
+        let index = self.index_of(kernel)?;
+        let kind = match (device, settings.device) {
+            (None, _) => Counter::FellBack,
+            (Some(device), Some(wanted)) if device != wanted => Counter::OtherDevice,
+            _ => Counter::Eligible,
+        };
+        let counter = index * COUNTERS_PER_KERNEL + kind as usize;
+        let earlier = counters[counter].fetch_add(1, Ordering::Relaxed);
+        let never_again = Choice { record: false, counter, ask_again_at: u64::MAX };
+        if !matches!(kind, Counter::Eligible) || !settings.selection.wants_kernel(kernel) {
+            return Some(never_again);
+        }
+        self.has_wanted_kernel = true;
+        let window = settings.selection.window();
+        let choice = match settings.selection.limit {
+            _ if earlier < window.start => Choice { ask_again_at: window.start, ..never_again },
+            None => Choice { record: self.taken.insert((index, shape)), ..never_again },
+            Some(_) if earlier < window.end => Choice { record: true, counter, ask_again_at: 0 },
+            Some(_) => never_again,
+        };
+        self.has_chosen |= choice.record;
+        Some(choice)
+    }
+
+    pub(super) fn kernel(&mut self, name: &str) -> Option<&mut KernelSummary> {
+        self.kernels.get_mut(*self.indices.get(name)?)
+    }
+
+    /// The launches of all kernels on a chosen device, on another, and on the host instead of one.
+    pub(super) fn totals(&self, counters: &[AtomicU64]) -> [u64; COUNTERS_PER_KERNEL] {
+        let total = |kind| {
+            (0..self.kernels.len())
+                .map(|index| counts(counters, index)[kind as usize])
+                .fold(0, u64::saturating_add)
+        };
+        [Counter::Eligible, Counter::OtherDevice, Counter::FellBack].map(total)
+    }
+
+    pub(super) fn into_summaries(mut self, counters: &[AtomicU64]) -> Vec<KernelSummary> {
+        for (index, kernel) in self.kernels.iter_mut().enumerate() {
+            kernel.seen = counts(counters, index).into_iter().fold(0, u64::saturating_add);
+        }
+        self.kernels
+    }
+
+    fn index_of(&mut self, kernel: &str) -> Option<usize> {
+        if !self.indices.contains_key(kernel) && self.kernels.len() < COUNTERS / COUNTERS_PER_KERNEL
+        {
+            self.indices.insert(kernel.to_owned(), self.kernels.len());
+            self.kernels.push(KernelSummary::new(kernel));
+        }
+        self.indices.get(kernel).copied()
+    }
+}
+
+fn counts(counters: &[AtomicU64], kernel: usize) -> [u64; COUNTERS_PER_KERNEL] {
+    counters.as_chunks().0[kernel]
+        .each_ref()
+        .map(|counter: &AtomicU64| counter.load(Ordering::Relaxed))
+}

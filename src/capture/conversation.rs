@@ -1,0 +1,143 @@
+//! The recorder's end of one connection, through which it reads the program's memory.
+
+use std::collections::VecDeque;
+use std::io::{self, BufReader};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::SendFlags;
+
+use super::protocol::{Message, Order, SLOT_LEN, SLOTS, Span};
+use super::shared_memory::SharedMemory;
+use super::wire::Wire;
+use crate::addr::AddrRange;
+use crate::bytes::to_usize;
+use crate::{DeviceAddr, Error, Result};
+
+impl Span {
+    pub(super) fn range(self) -> Result<AddrRange> {
+        AddrRange::new(DeviceAddr::new(self.addr as u64), self.len as u64)
+            .ok_or_else(|| broken(io::ErrorKind::InvalidData.into()))
+    }
+}
+
+/// Memory arrives as one stream, in the order of [`request`](Self::request). The program copies into
+/// the next slots while this process hashes one.
+pub(super) struct Conversation<'a> {
+    socket: BufReader<&'a UnixStream>,
+    shared: &'a SharedMemory,
+    /// What has not been ordered yet.
+    wanted: VecDeque<Span>,
+    /// The number of bytes in each slot that has been ordered and not read to its end.
+    ordered: VecDeque<usize>,
+    /// The first of those slots, and how much of it has been read, once it is filled.
+    slot: usize,
+    position: Option<usize>,
+}
+
+impl<'a> Conversation<'a> {
+    pub(super) fn open(
+        socket: &'a UnixStream,
+        shared: &'a SharedMemory,
+    ) -> Result<(Self, Message)> {
+        let mut socket = BufReader::new(socket);
+        let message = Message::take(&mut socket).map_err(broken)?;
+        Ok((
+            Self {
+                socket,
+                shared,
+                wanted: VecDeque::new(),
+                ordered: VecDeque::new(),
+                slot: 0,
+                position: None,
+            },
+            message,
+        ))
+    }
+
+    pub(super) fn request(&mut self, ranges: impl IntoIterator<Item = AddrRange>) {
+        let ranges = ranges.into_iter().filter(|range| !range.is_empty());
+        self.wanted.extend(
+            ranges.map(|range| Span {
+                addr: to_usize(range.start().get()),
+                len: to_usize(range.len()),
+            }),
+        );
+    }
+
+    /// Fills `to` with the next bytes of what has been requested.
+    pub(super) fn read(&mut self, mut to: &mut [u8]) -> Result<()> {
+        while !to.is_empty() {
+            self.order_more()?;
+            let filled = *self.ordered.front().expect("only what has been requested is read");
+            let position = self.position.map_or_else(|| self.wait_for_slot().map(|()| 0), Ok)?;
+            let (part, rest) = to.split_at_mut(to.len().min(filled - position));
+            self.shared.read(self.slot, position, part);
+            self.position = Some(position + part.len());
+            if self.position == Some(filled) {
+                self.ordered.pop_front();
+                (self.slot, self.position) = ((self.slot + 1) % SLOTS, None);
+            }
+            to = rest;
+        }
+        Ok(())
+    }
+
+    /// Ends the conversation once the program has stopped writing to the ring, which the next one needs.
+    pub(super) fn answer(mut self, answer: &impl Wire) -> Result<()> {
+        for _ in usize::from(self.position.is_some())..self.ordered.len() {
+            bool::take(&mut self.socket).map_err(broken)?;
+        }
+        self.send(&[Order::Finish.to_bytes(), answer.to_bytes()].concat())
+    }
+
+    fn order_more(&mut self) -> Result<()> {
+        while self.ordered.len() < SLOTS && !self.wanted.is_empty() {
+            let (mut spans, mut filled) = (Vec::new(), 0);
+            while let Some(next) = self.wanted.front_mut().filter(|_| filled < SLOT_LEN) {
+                let len = next.len.min(SLOT_LEN - filled);
+                spans.push(Span { addr: next.addr, len });
+                (next.addr, next.len, filled) = (next.addr + len, next.len - len, filled + len);
+                if next.len == 0 {
+                    self.wanted.pop_front();
+                }
+            }
+            let slot = (self.slot + self.ordered.len()) % SLOTS;
+            self.send(&Order::Copy { slot, spans }.to_bytes())?;
+            self.ordered.push_back(filled);
+        }
+        Ok(())
+    }
+
+    fn wait_for_slot(&mut self) -> Result<()> {
+        self.position = Some(0);
+        if bool::take(&mut self.socket).map_err(broken)? {
+            return Ok(());
+        }
+        Err(Error::Driver {
+            call: "omp_target_memcpy".to_owned(),
+            code: None,
+            message:
+                "the program could not read its device's memory; the runtime's own message says why"
+                    .to_owned(),
+        })
+    }
+
+    fn send(&self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let sent = rustix::io::retry_on_intr(|| {
+                rustix::net::send(self.socket.get_ref(), bytes, SendFlags::NOSIGNAL)
+            });
+            bytes = &bytes[sent.map_err(|errno| broken(errno.into()))?..];
+        }
+        Ok(())
+    }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]
+fn broken(cause: io::Error) -> Error {
+    Error::NotCaptured {
+        reason: format!(
+            "a process of the program broke off while it was being recorded ({cause}); see whether it crashed or was killed"
+        ),
+    }
+}

@@ -1,0 +1,95 @@
+//! The images that the program's devices have loaded.
+
+use std::path::Path;
+
+use super::conversation::Conversation;
+use super::protocol::{HostImage, Span};
+use crate::addr::AddrRange;
+use crate::image::{PointerScan, SharedObject, Symbols};
+use crate::recording::native::{Tree, Writer};
+use crate::{DeviceAddr, ImageKind, Result, bytes};
+
+pub(super) struct LoadedImage {
+    file: ImageFile,
+    pub(super) kind: ImageKind,
+    /// Empty on a GPU, whose addresses only the runtime knows.
+    pub(super) symbols: Symbols,
+    /// The paths of the libraries that it is linked against.
+    pub(super) libraries: Vec<String>,
+}
+
+/// An image that no recorded launch needs stays out of the recording.
+enum ImageFile {
+    InMemory(Vec<u8>),
+    Stored(Tree),
+}
+
+impl LoadedImage {
+    /// Reads an image that has just been loaded.
+    pub(super) fn receive(
+        conversation: &mut Conversation<'_>,
+        file: Span,
+        on_host: Option<&HostImage>,
+    ) -> Result<Self> {
+        let mut content = bytes::zeroed_vec(file.len)?;
+        conversation.request([file.range()?]);
+        conversation.read(&mut content)?;
+        let (symbols, libraries) = match on_host {
+            Some(on_host) => {
+                let object = SharedObject::parse(&content)?;
+                (
+                    read_symbols(conversation, &object, on_host)?,
+                    find_libraries(&object, &on_host.objects),
+                )
+            }
+            None => Default::default(),
+        };
+        Ok(Self {
+            kind: ImageKind::of(&content),
+            file: ImageFile::InMemory(content),
+            symbols,
+            libraries,
+        })
+    }
+
+    pub(super) fn store(&mut self, writer: &mut Writer) -> Result<Tree> {
+        let tree = match &self.file {
+            ImageFile::InMemory(content) => writer.store_bytes(content)?,
+            ImageFile::Stored(tree) => *tree,
+        };
+        self.file = ImageFile::Stored(tree);
+        Ok(tree)
+    }
+}
+
+fn read_symbols(
+    conversation: &mut Conversation<'_>,
+    object: &SharedObject<'_>,
+    on_host: &HostImage,
+) -> Result<Symbols> {
+    let mut symbols = object.symbols(on_host.bias)?;
+    let scan = PointerScan::new(&symbols, object.imports(on_host.bias)?);
+    let mapped: Vec<AddrRange> = on_host.memory_map.lines().filter_map(parse_mapping).collect();
+    let is_mapped = |addr| {
+        mapped
+            .get(mapped.partition_point(|range| range.end() <= addr))
+            .is_some_and(|range| range.start() <= addr)
+    };
+    conversation.request(scan.ranges());
+    symbols.external_pointers = scan.run(|_, to| conversation.read(to), is_mapped)?;
+    Ok(symbols)
+}
+
+/// The addresses that start a line of `/proc/self/maps`.
+fn parse_mapping(line: &str) -> Option<AddrRange> {
+    let (start, end) = line.split(' ').next()?.split_once('-')?;
+    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+    AddrRange::new(DeviceAddr::new(start), end.checked_sub(start)?)
+}
+
+fn find_libraries(object: &SharedObject<'_>, loaded: &[String]) -> Vec<String> {
+    let path_of = |name: &Path| {
+        loaded.iter().find(|path| Path::new(path).file_name() == name.file_name()).cloned()
+    };
+    object.dependencies().into_iter().filter_map(path_of).collect()
+}

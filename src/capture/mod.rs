@@ -1,0 +1,175 @@
+//! Recording an unmodified OpenMP program, on the stock runtime of LLVM 19 to 22.
+//!
+//! The program runs as a child, with a small library preloaded. That hands the device's memory to this
+//! process, which hashes and stores it, and so outlives a crash.
+//!
+//! ```no_run
+//! use std::process::Command;
+//!
+//! use offload_rr::capture::Capture;
+//!
+//! let summary = Capture::new().skip(40).spawn(&mut Command::new("./lulesh"), "lulesh.rr")?.wait()?;
+//! for kernel in summary.kernels() {
+//!     println!("{}: {} of {}", kernel.name(), kernel.recorded(), kernel.seen());
+//! }
+//! assert!(summary.status().success() && summary.problems().is_empty());
+//! # Ok::<(), offload_rr::Error>(())
+//! ```
+
+mod choices;
+mod conversation;
+mod images;
+mod problems;
+mod protocol;
+mod receiver;
+mod running;
+mod shared_memory;
+mod snapshot;
+mod summary;
+mod trace;
+mod wire;
+
+use std::fmt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+pub use running::Running;
+pub use summary::{KernelSummary, Summary};
+
+use crate::recording::llvm::Variables;
+use crate::selection::Selection;
+use crate::{Rank, Result};
+
+/// Says which launches of a program to record, and starts it.
+///
+/// By default, that is the first launch of each kernel with each configuration: its numbers of teams
+/// and threads, and its dynamic shared memory. A program's child processes count with it.
+#[must_use = "a builder does nothing until `spawn` is called"]
+pub struct Capture {
+    selection: Selection,
+    device: Option<u32>,
+    memory_size: u64,
+    save_output: bool,
+    durable: bool,
+    patience: Duration,
+    rank: Option<Rank>,
+    variables: Variables,
+}
+
+impl Capture {
+    /// Starts with the defaults.
+    pub fn new() -> Self {
+        Self {
+            selection: Selection::default(),
+            device: None,
+            memory_size: u64::MAX,
+            save_output: true,
+            durable: false,
+            patience: Duration::from_secs(10),
+            rank: None,
+            variables: Variables::default(),
+        }
+    }
+
+    /// Follows the [variables](crate::RecordReplay::llvm_variables) of LLVM's recorder. Later calls
+    /// override them. `LIBOMPTARGET_RECORD_DEVICE` chooses the [`device`](Self::device).
+    ///
+    /// # Errors
+    /// If a value cannot be used, or two contradict each other.
+    pub fn llvm_variables(mut self) -> Result<Self> {
+        self.variables = Variables::of_this_process()?;
+        self.device = self.variables.device.or(self.device);
+        self.memory_size = self.variables.memory_size.unwrap_or(self.memory_size);
+        self.save_output = self.variables.save_output.unwrap_or(self.save_output);
+        Ok(self)
+    }
+
+    /// Records the kernels whose symbol `matches` accepts. With no such call, all kernels are recorded;
+    /// with several, those that any of them accepts. [`TargetRegion`](crate::TargetRegion) reads a symbol.
+    pub fn kernel_matching(
+        mut self,
+        matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.selection.filters.push(Box::new(matches));
+        self
+    }
+
+    /// Leaves the first `launches` of each kernel unrecorded.
+    pub fn skip(mut self, launches: u64) -> Self {
+        self.selection.skip = launches;
+        self
+    }
+
+    /// Records this many launches of each kernel after those that are skipped, whatever their
+    /// configuration. `u64::MAX` records them all.
+    pub fn limit(mut self, launches: u64) -> Self {
+        self.selection.limit = Some(launches);
+        self
+    }
+
+    /// Records and counts only the launches on the device with this OpenMP number.
+    pub fn device(mut self, number: u32) -> Self {
+        self.device = Some(number);
+        self
+    }
+
+    /// The most bytes that the allocations of one launch may have. A larger launch is not recorded,
+    /// which is a [problem](Summary::problems). By default there is no limit.
+    pub fn memory_size(mut self, bytes: u64) -> Self {
+        self.memory_size = bytes;
+        self
+    }
+
+    /// Whether each launch's result is saved, without which a replay cannot be verified. It is by default.
+    pub fn save_output(mut self, save: bool) -> Self {
+        self.save_output = save;
+        self
+    }
+
+    /// See [`RecordReplay::durable`](crate::RecordReplay::durable).
+    pub fn durable(mut self, durable: bool) -> Self {
+        self.durable = durable;
+        self
+    }
+
+    /// How long a recorded launch and the program's other threads wait for each other, 10 s by default.
+    ///
+    /// A launch is recorded with the devices to itself. Kernels that have to overlap would then wait for
+    /// ever, so after this time the launch is given up, and the program goes on.
+    pub fn patience(mut self, limit: Duration) -> Self {
+        self.patience = limit;
+        self
+    }
+
+    /// Records into this rank's [place](Rank::path_in) under the path.
+    pub fn rank(mut self, rank: Rank) -> Self {
+        self.rank = Some(rank);
+        self
+    }
+
+    /// Starts a recording in `path`, a directory that is new or empty, and then the program. This adds
+    /// to the command's environment, and turns LLVM's own recorder off there.
+    ///
+    /// # Errors
+    /// If `path` is in use or not writable, or the program cannot be started. Nothing has run then.
+    pub fn spawn(self, command: &mut Command, path: impl AsRef<Path>) -> Result<Running> {
+        let path = self.variables.locate(path.as_ref())?;
+        Running::start(self, command, &path)
+    }
+}
+
+impl Default for Capture {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Capture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Capture")
+            .field("launches", &self.selection.window())
+            .field("device", &self.device)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,206 @@
+//! Working out the words that the runtime would give a kernel.
+//!
+//! A mistake here changes the program, so each step mirrors what the runtime does before a launch.
+
+use std::ffi::{CStr, c_int};
+use std::{mem, ptr};
+
+use crate::abi::{KernelArgs, Location, Maps, map};
+use crate::guest::Guest;
+use crate::protocol::{Argument, Obstacle, Origin, Span};
+
+/// One entry of a launch's `map` clauses.
+pub(crate) struct MapEntry {
+    base: usize,
+    begin: usize,
+    size: usize,
+    bits: u64,
+    name: String,
+}
+
+impl MapEntry {
+    /// # Safety
+    /// The arrays of `args` are valid.
+    pub(crate) unsafe fn list(args: &KernelArgs) -> Vec<Self> {
+        let Maps { bases, begins, sizes, types, names, .. } = args.maps;
+        // SAFETY: each array has `count` entries, and a name is null or a C string.
+        let read = |index| unsafe {
+            let name = if names.is_null() { ptr::null() } else { *names.add(index) };
+            Self {
+                base: *bases.add(index),
+                begin: *begins.add(index),
+                size: *sizes.add(index),
+                bits: *types.add(index),
+                name: if name.is_null() {
+                    String::new()
+                } else {
+                    CStr::from_ptr(name).to_string_lossy().into_owned()
+                },
+            }
+        };
+        (0..args.count as usize).map(read).collect()
+    }
+
+    /// The bits whose meaning is not known, or not mirrored here.
+    pub(crate) fn unknown_bits(&self) -> u64 {
+        const PRIVATE_POINTER: u64 = map::PRIVATE | map::ATTACH;
+        self.bits & !map::KNOWN | if self.has(PRIVATE_POINTER) { PRIVATE_POINTER } else { 0 }
+    }
+
+    fn has(&self, bits: u64) -> bool {
+        self.bits & bits == bits
+    }
+}
+
+/// A launch's data on its device.
+pub(crate) struct Resolver<'a> {
+    guest: &'a Guest,
+    location: Location,
+    device: c_int,
+    /// The private copies, which are freed on drop.
+    private: Vec<usize>,
+    pub(crate) obstacle: Option<Obstacle>,
+}
+
+impl<'a> Resolver<'a> {
+    pub(crate) fn new(guest: &'a Guest, location: Location, device: c_int) -> Self {
+        Self { guest, location, device, private: Vec::new(), obstacle: None }
+    }
+
+    /// Whether the runtime is sure to end the program over a `present` modifier.
+    pub(crate) fn lacks_required_data(&self, entries: &[MapEntry]) -> bool {
+        let is_mapped_earlier = |index: usize| {
+            entries[..index].iter().any(|earlier| {
+                (earlier.begin..=earlier.begin.wrapping_add(earlier.size))
+                    .contains(&entries[index].begin)
+            })
+        };
+        entries.iter().enumerate().any(|(index, entry)| {
+            entry.has(map::PRESENT)
+                && !is_mapped_earlier(index)
+                && self.look_up(entry.begin, entry.size).is_none()
+        })
+    }
+
+    /// Allocates and fills the private copies. This comes first, as the only step that can fail.
+    ///
+    /// # Safety
+    /// The entries describe memory of the host.
+    pub(crate) unsafe fn copy_private(&mut self, entries: &[MapEntry]) -> Result<(), Obstacle> {
+        for entry in entries
+            .iter()
+            .filter(|entry| entry.has(map::TARGET_PARAM | map::PRIVATE) && !entry.has(map::LITERAL))
+        {
+            let runtime = &self.guest.runtime;
+            // SAFETY: the copy goes from the entry's memory to an allocation that is as large.
+            let is_ready = unsafe {
+                let copy = (runtime.allocate)(entry.size.max(1), self.device);
+                self.private.push(copy);
+                copy != 0
+                    && (!entry.has(map::TO)
+                        || runtime.write(
+                            self.device,
+                            copy,
+                            Span { addr: entry.begin, len: entry.size },
+                        ))
+            };
+            if !is_ready {
+                return Err(Obstacle::NoDeviceMemory);
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The entries describe memory of the host, are mapped, and have their private copies.
+    pub(crate) unsafe fn resolve(&mut self, entries: Vec<MapEntry>) -> Vec<Argument> {
+        let mut private = self.private.clone().into_iter();
+        // For each entry, how far the device's copy is from the host's.
+        let mut distances = vec![None; entries.len()];
+        let mut arguments = Vec::new();
+        for (index, mut entry) in entries.into_iter().enumerate() {
+            if !entry.has(map::TARGET_PARAM) {
+                let parent = usize::try_from(entry.bits >> map::MEMBER_OF_SHIFT)
+                    .ok()
+                    .and_then(|it| it.checked_sub(1));
+                if let Some(&Some(distance)) = parent.and_then(|parent| distances.get(parent)) {
+                    // SAFETY: the contract is the same.
+                    unsafe { self.patch_capture(&entry, distance) };
+                }
+                continue;
+            }
+            let (base, on_device) = match entry.bits {
+                _ if entry.has(map::LITERAL) => (entry.base, None),
+                _ if entry.has(map::PRIVATE) => (entry.base, private.next()),
+                // SAFETY: the base of such an entry is the address of a pointer.
+                _ if entry.has(map::PTR_AND_OBJ) => (
+                    unsafe { ptr::with_exposed_provenance::<usize>(entry.base).read_unaligned() },
+                    self.look_up(entry.begin, entry.size),
+                ),
+                _ => (entry.base, self.look_up(entry.begin, entry.size)),
+            };
+            distances[index] = on_device.map(|begin| begin.wrapping_sub(entry.begin));
+            let origin = match on_device {
+                Some(begin) => Origin::Mapped { begin },
+                None if entry.has(map::LITERAL) => Origin::Literal,
+                None => Origin::Unmapped,
+            };
+            let word = base.wrapping_add(distances[index].unwrap_or(0));
+            arguments.push(Argument { word, origin, name: mem::take(&mut entry.name) });
+        }
+        arguments
+    }
+
+    /// Points the device's copy of a closure at the device's copy of what it has captured.
+    unsafe fn patch_capture(&mut self, entry: &MapEntry, closure_distance: usize) {
+        let Some(captured) =
+            entry.has(map::LAMBDA_CAPTURE).then(|| self.look_up(entry.begin, entry.size)).flatten()
+        else {
+            return;
+        };
+        let from =
+            Span { addr: (&raw const captured).expose_provenance(), len: size_of_val(&captured) };
+        // SAFETY: the entry's base is the place of that pointer in the host's closure.
+        if !unsafe {
+            self.guest.runtime.write(self.device, entry.base.wrapping_add(closure_distance), from)
+        } {
+            self.obstacle = Some(Obstacle::NoDeviceMemory);
+        }
+    }
+
+    /// Where the device has these bytes of the host. `omp_get_mapped_ptr` would only ask for the first,
+    /// and miss an array or a structure of which a later part is mapped.
+    fn look_up(&self, begin: usize, size: usize) -> Option<usize> {
+        let runtime = &self.guest.runtime;
+        let (mut base, mut bits) = (begin, map::IMPLICIT | map::RETURN_PARAM);
+        let (mut start, mut len) = (begin, size);
+        let maps = Maps {
+            bases: &raw mut base,
+            begins: &raw mut start,
+            sizes: &raw mut len,
+            types: &raw mut bits,
+            ..Maps::NONE
+        };
+        let allocations = self.guest.state().memory.allocations();
+        // SAFETY: without `to` or `from`, no memory is touched. The second call undoes the first.
+        let found = unsafe {
+            maps.apply(runtime.data_begin, self.location, self.device.into(), 1);
+            let found = maps.bases.replace(begin);
+            maps.types.write(map::IMPLICIT);
+            maps.apply(runtime.data_end, self.location, self.device.into(), 1);
+            found
+        };
+        // For a miss, the runtime allocates, or gives null or the host's address.
+        (self.guest.state().memory.allocations() == allocations && found != 0 && found != begin)
+            .then_some(found)
+    }
+}
+
+impl Drop for Resolver<'_> {
+    fn drop(&mut self) {
+        for &copy in &self.private {
+            // SAFETY: the copy is ours, and its kernel has ended.
+            unsafe { (self.guest.runtime.free)(copy, self.device) };
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The runtime's functions that the program calls here instead.
+//!
+//! The safety contract of each is that of the function that it stands in for.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use crate::abi::{DataCall, Descriptor, KernelArgs, KernelCall, Location, RegisterCall};
+use crate::guest::Guest;
+use crate::launch::Request;
+use crate::loader::Library;
+
+/// The function that this one hides.
+macro_rules! hidden {
+    ($name:ident: $type:ty) => {{
+        static FUNCTION: OnceLock<$type> = OnceLock::new();
+        // SAFETY: each use gives the type that the runtime declares.
+        *FUNCTION.get_or_init(|| unsafe { find(concat!(stringify!($name), "\0")) })
+    }};
+}
+
+unsafe fn find<F>(name: &str) -> F {
+    let name = CStr::from_bytes_until_nul(name.as_bytes()).unwrap_or_default();
+    // SAFETY: the caller vouches for the type.
+    Library::behind_us(name).and_then(|library| unsafe { library.get(name) }).unwrap_or_else(|| {
+        // The loader would have done the same.
+        eprintln!("undefined symbol: {}", name.to_string_lossy());
+        std::process::exit(127)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_register_lib(descriptor: *const Descriptor) {
+    let register = hidden!(__tgt_register_lib: RegisterCall);
+    // SAFETY: the caller passes a descriptor that lives until it is unregistered.
+    unsafe {
+        if let Some(guest) = Guest::start() {
+            guest.state().images.register(&*descriptor);
+        }
+        register(descriptor);
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_unregister_lib(descriptor: *const Descriptor) {
+    let _pass = Guest::get().map(|guest| {
+        let pass = guest.gate().pass();
+        guest.forget_library(descriptor.addr());
+        pass
+    });
+    let unregister = hidden!(__tgt_unregister_lib: RegisterCall);
+    // SAFETY: the call is the program's own.
+    unsafe { unregister(descriptor) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_kernel(
+    location: Location,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    key: usize,
+    args: *mut KernelArgs,
+) -> c_int {
+    let launch = hidden!(__tgt_target_kernel: KernelCall);
+    // SAFETY: the call is the program's own.
+    unsafe {
+        match Guest::get() {
+            Some(guest) => {
+                Request { launch, location, device, teams, threads, key, args }.serve(guest)
+            }
+            None => launch(location, device, teams, threads, key, args),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_set_info_flag(level: u32) {
+    if let Some(guest) = Guest::get() {
+        guest.state().is_logging = level != 0;
+    }
+    hidden!(__tgt_set_info_flag: extern "C" fn(u32))(level);
+}
+
+/// Defines functions that wait until no launch is being recorded, and then call the hidden one.
+macro_rules! gated {
+    ($($name:ident($($parameter:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($parameter: $type),*) -> $result {
+            let _pass = Guest::get().map(|guest| guest.gate().pass());
+            let function = hidden!($name: unsafe extern "C" fn($($type),*) -> $result);
+            // SAFETY: the call is the program's own.
+            unsafe { function($($parameter),*) }
+        }
+    )*};
+}
+
+/// Defines a data function and its `nowait` form, whose further parameters the runtime ignores too.
+/// Both wait, for work that outlived the call would escape the gate. The second is called from a task,
+/// so the program still goes on meanwhile.
+macro_rules! data_functions {
+    ($($name:ident, $nowait:ident;)*) => {$(
+        data_functions!(@define $name, $name);
+        data_functions!(@define $nowait, $name);
+    )*};
+    (@define $name:ident, $hidden:ident) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            location: Location, device: i64, count: u32, bases: *mut usize, begins: *mut usize,
+            sizes: *mut usize, types: *mut u64, names: *mut *const c_char, mappers: *mut *const c_void,
+        ) {
+            let _pass = Guest::get().map(|guest| guest.gate().pass());
+            let function = hidden!($hidden: DataCall);
+            // SAFETY: the call is the program's own.
+            unsafe { function(location, device, count, bases, begins, sizes, types, names, mappers) }
+        }
+    };
+}
+
+data_functions! {
+    __tgt_target_data_begin_mapper, __tgt_target_data_begin_nowait_mapper;
+    __tgt_target_data_end_mapper, __tgt_target_data_end_nowait_mapper;
+    __tgt_target_data_update_mapper, __tgt_target_data_update_nowait_mapper;
+}
+
+// OMPT tells of these too, but on a GPU only of their being queued.
+gated! {
+    omp_target_memcpy(
+        to: usize, from: usize, len: usize, to_offset: usize, from_offset: usize, to_device: c_int,
+        from_device: c_int
+    ) -> c_int;
+    omp_target_memcpy_rect(
+        to: usize, from: usize, element: usize, dimensions: c_int, volume: usize, to_offsets: usize,
+        from_offsets: usize, to_sizes: usize, from_sizes: usize, to_device: c_int, from_device: c_int
+    ) -> c_int;
+    omp_target_memset(to: usize, byte: c_int, len: usize, device: c_int) -> usize;
+}

@@ -1,0 +1,212 @@
+//! Keeping other threads off the devices while a launch is recorded.
+//!
+//! This is a read-write lock that gives way in the end. Two kernels may wait for each other, and a
+//! program that would finish without us must finish with us.
+
+use std::cell::Cell;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::lock;
+
+thread_local! {
+    /// The runtime calls itself and OMPT's callbacks, and that must not wait again.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn is_inside() -> bool {
+    IS_INSIDE.get()
+}
+
+pub(crate) struct Gate {
+    state: Mutex<State>,
+    changed: Condvar,
+    patience: Duration,
+}
+
+#[derive(Default)]
+struct State {
+    passes: usize,
+    /// The number of the claim that holds or is about to.
+    claim: Option<u64>,
+    /// When others stop waiting for it. `None` while it does nothing that could wait for them.
+    expiry: Option<Instant>,
+    claims: u64,
+    waiting: usize,
+}
+
+impl Gate {
+    pub(crate) fn new(patience: Duration) -> Self {
+        Self { state: Mutex::default(), changed: Condvar::new(), patience }
+    }
+
+    /// A gate like this one, which no thread is inside.
+    pub(crate) fn fresh(&self) -> Self {
+        Self::new(self.patience)
+    }
+
+    /// Shares the devices. Returns `None` if this thread is inside already.
+    pub(crate) fn pass(&self) -> Option<Pass<'_>> {
+        if IS_INSIDE.replace(true) {
+            return None;
+        }
+        self.wait_out_claims().passes += 1;
+        Some(Pass(self))
+    }
+
+    /// Takes the devices for a thread that is not inside. Returns `None` if others do not leave in time.
+    pub(crate) fn claim(&self) -> Option<Claim<'_>> {
+        let mut state = self.wait_out_claims();
+        state.claims += 1;
+        let (number, deadline) = (state.claims, self.deadline());
+        (state.claim, state.expiry) = (Some(number), None);
+        while state.passes > 0 && !has_passed(deadline) {
+            state = self.wait(state, deadline);
+        }
+        let is_granted = state.passes == 0;
+        (state.claim, state.expiry) = (is_granted.then_some(number), self.deadline());
+        self.announce(&state);
+        IS_INSIDE.set(is_granted);
+        is_granted.then(|| Claim { gate: self, number })
+    }
+
+    fn wait_out_claims(&self) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        while state.claim.is_some() {
+            if has_passed(state.expiry) {
+                // Its holder is still using the device.
+                (state.claim, state.passes) = (None, state.passes + 1);
+            } else {
+                let expiry = state.expiry;
+                state = self.wait(state, expiry);
+            }
+        }
+        state
+    }
+
+    fn wait<'a>(
+        &self,
+        mut state: MutexGuard<'a, State>,
+        until: Option<Instant>,
+    ) -> MutexGuard<'a, State> {
+        let limit =
+            until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
+        state.waiting += 1;
+        state = self.changed.wait_timeout(state, limit).unwrap_or_else(PoisonError::into_inner).0;
+        state.waiting -= 1;
+        state
+    }
+
+    /// Notifying is a system call, even if nobody waits.
+    fn announce(&self, state: &State) {
+        if state.waiting > 0 {
+            self.changed.notify_all();
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        Instant::now().checked_add(self.patience)
+    }
+
+    fn leave(&self, claim: Option<u64>) {
+        let mut state = lock(&self.state);
+        if claim.is_some() && state.claim == claim {
+            state.claim = None;
+        } else {
+            state.passes -= 1;
+        }
+        self.announce(&state);
+        IS_INSIDE.set(false);
+    }
+}
+
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
+}
+
+pub(crate) struct Pass<'a>(&'a Gate);
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        self.0.leave(None);
+    }
+}
+
+/// The devices for one thread, until another has waited too long. It is then a mere [`Pass`].
+pub(crate) struct Claim<'a> {
+    gate: &'a Gate,
+    number: u64,
+}
+
+impl Claim<'_> {
+    /// Does `work` with no other thread inside, however long it takes, unless one has got in already.
+    pub(crate) fn undisturbed<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        self.set_expiry(None).then(|| {
+            let result = work();
+            self.set_expiry(self.gate.deadline());
+            result
+        })
+    }
+
+    fn set_expiry(&self, expiry: Option<Instant>) -> bool {
+        let mut state = lock(&self.gate.state);
+        let holds = state.claim == Some(self.number);
+        if holds {
+            state.expiry = expiry;
+            self.gate.announce(&state);
+        }
+        holds
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.gate.leave(Some(self.number));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    fn on_another_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+        thread::scope(|scope| scope.spawn(work).join().unwrap())
+    }
+
+    #[test]
+    fn a_claim_gives_up_on_a_thread_that_stays() {
+        let gate = Gate::new(Duration::from_millis(5));
+        let pass = gate.pass();
+        assert!(pass.is_some() && gate.pass().is_none());
+        assert!(on_another_thread(|| gate.claim().is_none()));
+        drop(pass);
+        assert!(on_another_thread(|| gate.claim().is_some()));
+    }
+
+    #[test]
+    fn a_claim_that_was_broken_knows_it_and_still_counts() {
+        let gate = Gate::new(Duration::from_millis(5));
+        let claim = gate.claim().unwrap();
+        assert!(on_another_thread(|| gate.pass().is_some()));
+        assert_eq!(claim.undisturbed(|| ()), None);
+        assert!(on_another_thread(|| gate.claim().is_none()));
+        drop(claim);
+        assert!(gate.claim().is_some());
+    }
+
+    #[test]
+    fn undisturbed_work_outlasts_all_patience() {
+        let gate = Gate::new(Duration::ZERO);
+        let claim = gate.claim().unwrap();
+        thread::scope(|scope| {
+            let got_in = claim.undisturbed(|| {
+                let other = scope.spawn(|| drop(gate.pass()));
+                thread::sleep(Duration::from_millis(20));
+                other.is_finished()
+            });
+            assert_eq!(got_in, Some(false));
+        });
+    }
+}

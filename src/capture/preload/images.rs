@@ -1,0 +1,213 @@
+//! What the program and its libraries have registered, and which device has loaded what.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, c_int};
+use std::{fs, ptr, slice};
+
+use crate::abi::{Descriptor, Entry, VersionedEntry};
+use crate::guest::Guest;
+use crate::loaded;
+use crate::protocol::{HostImage, Image, Message, Span};
+use crate::runtime::read_host;
+
+#[derive(Default)]
+pub(crate) struct Images {
+    /// By the address of their descriptors.
+    libraries: HashMap<usize, Library>,
+    loads: Vec<Load>,
+    /// The runtime never takes this back.
+    pub(crate) needs_unified_memory: bool,
+}
+
+struct Library {
+    images: Vec<Span>,
+    /// By what the host knows them by.
+    kernels: HashMap<usize, String>,
+    /// With the host's memory for each.
+    globals: Vec<(String, Span)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    descriptor: usize,
+    device: c_int,
+    bytes: Span,
+    /// `None` on a GPU.
+    host_bias: Option<u64>,
+    /// The recorder's, once it knows of this.
+    number: Option<usize>,
+}
+
+impl Images {
+    /// # Safety
+    /// The descriptor is valid, and stays so until it is unregistered.
+    pub(crate) unsafe fn register(&mut self, descriptor: &Descriptor) {
+        // SAFETY: the descriptor has this many images.
+        let images = (0..descriptor.image_count as usize)
+            .map(|index| unsafe { &*descriptor.images.add(index) });
+        let images = images.map(|image| Span {
+            addr: image.start.expose_provenance(),
+            len: image.end.addr() - image.start.addr(),
+        });
+        let mut library =
+            Library { images: images.collect(), kernels: HashMap::new(), globals: Vec::new() };
+        // SAFETY: the contract is the same.
+        for entry in unsafe { entries(descriptor) } {
+            if entry.flags & Entry::REQUIRES != 0 {
+                self.needs_unified_memory |= entry.data & Entry::UNIFIED_SHARED_MEMORY != 0;
+            } else if entry.flags & Entry::INDIRECT == 0 && entry.addr != 0 {
+                // SAFETY: kernels and globals have names.
+                let name = unsafe { CStr::from_ptr(entry.name) }.to_string_lossy().into_owned();
+                match entry.size {
+                    0 => drop(library.kernels.insert(entry.addr, name)),
+                    len => library.globals.push((name, Span { addr: entry.addr, len })),
+                }
+            }
+        }
+        self.libraries.insert(ptr::from_ref(descriptor).addr(), library);
+    }
+
+    pub(crate) fn unregister(&mut self, descriptor: usize) {
+        self.libraries.remove(&descriptor);
+        self.loads.retain(|load| load.descriptor != descriptor);
+    }
+
+    pub(crate) fn kernel_name(&self, key: usize) -> Option<&String> {
+        self.libraries.values().find_map(|library| library.kernels.get(&key))
+    }
+
+    /// Notes that a device has loaded `content`, which may be the runtime's copy of what was registered.
+    fn add_load(&mut self, device: c_int, content: &[u8], host_bias: Option<u64>) -> Option<Load> {
+        let is_new = |descriptor| {
+            !self.loads.iter().any(|load| (load.descriptor, load.device) == (descriptor, device))
+        };
+        let candidates = || {
+            let libraries = self.libraries.iter().filter(|&(&descriptor, _)| is_new(descriptor));
+            libraries.flat_map(|(&descriptor, library)| {
+                library.images.iter().map(move |&bytes| (descriptor, bytes))
+            })
+        };
+        let has_content = |&(_, bytes): &(usize, Span)| {
+            // SAFETY: a registered image is readable.
+            content
+                == unsafe {
+                    slice::from_raw_parts(ptr::with_exposed_provenance(bytes.addr), bytes.len)
+                }
+        };
+        let registered = candidates().find(|(_, bytes)| bytes.addr == content.as_ptr().addr());
+        let (descriptor, bytes) = registered.or_else(|| candidates().find(has_content))?;
+        self.loads.push(Load { descriptor, device, bytes, host_bias, number: None });
+        self.loads.last().copied()
+    }
+}
+
+impl Guest {
+    /// Tells the recorder at once if it can, since what constructors have left in the image matters.
+    pub(crate) fn note_load(&self, device: c_int, content: &[u8]) {
+        let host_bias = loaded::take_new_images().pop().map(|object| object.bias);
+        let load = self.state().images.add_load(device, content, host_bias);
+        if let Some(load) = load {
+            self.set_number(
+                load,
+                self.recorder.try_converse(&copy_from_host, || load.message()).flatten(),
+            );
+        }
+    }
+
+    /// The images on a device with the kernel's first, and whether they run on the host.
+    pub(crate) fn images_for(&self, device: c_int, kernel: usize) -> Option<(Vec<Image>, bool)> {
+        let mut loads: Vec<_> = {
+            let images = &self.state().images;
+            let on_device = images.loads.iter().filter(|load| load.device == device);
+            on_device
+                .map(|&load| {
+                    let library = &images.libraries[&load.descriptor];
+                    let globals =
+                        if load.host_bias.is_some() { Vec::new() } else { library.globals.clone() };
+                    (library.kernels.contains_key(&kernel), load, globals)
+                })
+                .collect()
+        };
+        loads.sort_by_key(|&(has_kernel, ..)| !has_kernel);
+        let is_host = loads.first().filter(|(has_kernel, ..)| *has_kernel)?.1.host_bias.is_some();
+        let images = loads.into_iter().map(|(_, load, mut globals)| {
+            let number =
+                load.number.or_else(|| self.recorder.converse(&copy_from_host, &load.message())?);
+            self.set_number(load, number);
+            for (_, span) in &mut globals {
+                // SAFETY: this only looks the address up.
+                span.addr = unsafe { (self.runtime.mapped_addr)(span.addr, device) };
+            }
+            globals.retain(|(_, span)| span.addr != 0);
+            Some(Image { number: number?, globals })
+        });
+        Some((images.collect::<Option<_>>()?, is_host))
+    }
+
+    fn set_number(&self, of: Load, number: Option<usize>) {
+        for load in &mut self.state().images.loads {
+            if (load.descriptor, load.device) == (of.descriptor, of.device) {
+                load.number = number;
+            }
+        }
+    }
+}
+
+impl Load {
+    fn message(self) -> Message {
+        let on_host = self.host_bias.map(|bias| HostImage {
+            bias,
+            objects: loaded::objects()
+                .iter()
+                .filter_map(|object| {
+                    std::path::absolute(&object.path).ok()?.into_os_string().into_string().ok()
+                })
+                .collect(),
+            memory_map: String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default())
+                .into_owned(),
+        });
+        Message::Loaded { bytes: self.bytes, on_host }
+    }
+}
+
+fn copy_from_host(from: Span, to: usize) -> bool {
+    // SAFETY: the recorder asks for the image's file and its segments, and `to` is in the ring.
+    unsafe { read_host(from, to) };
+    true
+}
+
+/// OpenMP's entries, from a table in either layout.
+///
+/// # Safety
+/// The descriptor is valid.
+unsafe fn entries(descriptor: &Descriptor) -> Vec<Entry> {
+    let (start, len) =
+        (descriptor.entries_start, descriptor.entries_end.addr() - descriptor.entries_start.addr());
+    if len == 0 {
+        return Vec::new();
+    }
+    // SAFETY: the table has `len` bytes, and any bits are a valid entry. Linkers need not align it.
+    unsafe {
+        let versioned: Vec<_> = (0..len / size_of::<VersionedEntry>())
+            .map(|index| start.cast::<VersionedEntry>().add(index).read_unaligned())
+            .collect();
+        // An old entry for a requirement starts with 0 too, but has a pointer where the version is.
+        if size_of_val(&*versioned) != len
+            || !versioned.iter().all(|entry| entry.reserved == 0 && entry.version == 1)
+        {
+            return (0..len / size_of::<Entry>())
+                .map(|index| start.add(index).read_unaligned())
+                .collect();
+        }
+        let of_openmp = versioned.into_iter().filter(|entry| entry.kind == VersionedEntry::OPENMP);
+        of_openmp
+            .map(|VersionedEntry { addr, name, size, flags, data, .. }| Entry {
+                addr,
+                name,
+                size,
+                flags,
+                data: data.try_into().unwrap_or(0),
+            })
+            .collect()
+    }
+}

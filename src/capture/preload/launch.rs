@@ -1,0 +1,222 @@
+//! Letting a launch through, or recording it.
+
+use std::env;
+use std::ffi::c_int;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use crate::abi::{KERNEL_ARGS_VERSION, KernelArgs, KernelCall, Literals, Location, Maps, flag};
+use crate::arguments::{MapEntry, Resolver};
+use crate::gate::{self, Claim};
+use crate::guest::Guest;
+use crate::protocol::{Choice, Launch, Message, Obstacle, Shape};
+use crate::tool;
+
+/// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
+pub(crate) struct Request {
+    pub(crate) launch: KernelCall,
+    pub(crate) location: Location,
+    pub(crate) device: i64,
+    pub(crate) teams: i32,
+    pub(crate) threads: i32,
+    pub(crate) key: usize,
+    pub(crate) args: *mut KernelArgs,
+}
+
+/// A launch that the recorder wants.
+struct Chosen {
+    kernel: String,
+    device: u32,
+    shape: Shape,
+}
+
+impl Request {
+    pub(crate) unsafe fn serve(&self, guest: &Guest) -> c_int {
+        // SAFETY: every layout starts with its version.
+        let version = unsafe { self.args.cast::<u32>().read() };
+        // SAFETY: the layout is known. It is copied, as the runtime writes to it.
+        let mut args = (version == KERNEL_ARGS_VERSION).then(|| unsafe { self.args.read() });
+        if let Some(args) = &mut args {
+            // Work that outlived the call would escape the gate. This is a task, so the program goes on.
+            args.flags &= !flag::NOWAIT;
+        }
+        if let Some(chosen) = self.choose(guest, args.as_ref()) {
+            // SAFETY: the contract is the same.
+            let recorded = args
+                .ok_or(Obstacle::UnknownVersion { version })
+                .and_then(|args| unsafe { self.record(guest, &chosen, args) });
+            match recorded {
+                Ok(Some(status)) => return status,
+                Ok(None) => {}
+                Err(obstacle) => chosen.report(guest, obstacle),
+            }
+        }
+        let _pass = guest.gate().pass();
+        // SAFETY: the call is the program's own.
+        unsafe { self.launch_with(args.as_mut().map_or(self.args, std::ptr::from_mut)) }
+    }
+
+    unsafe fn launch_with(&self, args: *mut KernelArgs) -> c_int {
+        // SAFETY: the contract is the same.
+        unsafe {
+            (self.launch)(self.location, self.device, self.teams, self.threads, self.key, args)
+        }
+    }
+
+    /// Counts the launch. Only now and then does that take a word with the recorder.
+    fn choose(&self, guest: &Guest, args: Option<&KernelArgs>) -> Option<Chosen> {
+        let mut shape = args.map_or_else(Shape::default, |args| Shape {
+            teams: args.teams,
+            threads: args.threads,
+            dynamic_memory: args.dynamic_memory,
+        });
+        (shape.teams[0], shape.threads[0]) = (self.teams, self.threads);
+        let key = (self.key, guest.runtime.resolve_device(self.device), shape);
+
+        let state = guest.state();
+        let is_counted = state.choices.get(&key).is_some_and(|choice| {
+            let counter = &guest.recorder.counters()[choice.counter];
+            counter
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| {
+                    (count < choice.ask_again_at).then(|| count + 1)
+                })
+                .is_ok()
+        });
+        if is_counted {
+            return None;
+        }
+        let kernel = state.images.kernel_name(self.key)?.clone();
+        drop(state);
+        let device = guest.runtime.offloads_to(key.1);
+        let choice: Choice =
+            guest.recorder.ask(&Message::Choose { kernel: kernel.clone(), device, shape })?;
+        guest.state().choices.insert(key, choice);
+        Some(Chosen { kernel, device: device.filter(|_| choice.record)?, shape })
+    }
+
+    /// Returns the launch's status, unless it is still to be made in the ordinary way.
+    unsafe fn record(
+        &self,
+        guest: &Guest,
+        chosen: &Chosen,
+        args: KernelArgs,
+    ) -> Result<Option<c_int>, Obstacle> {
+        let (runtime, device) = (&guest.runtime, chosen.device.cast_signed());
+        // SAFETY: the contract is the same.
+        let entries = unsafe { MapEntry::list(&args) };
+        check_is_understood(guest, &args, &entries)?;
+        let claim = guest.gate().claim().ok_or(Obstacle::Contended)?;
+        // SAFETY: there are no entries. This makes the device load its images.
+        unsafe { Maps::NONE.apply(runtime.data_begin, self.location, device.into(), 0) };
+        let (images, is_host) = guest
+            .images_for(device, self.key)
+            .ok_or_else(|| tool::obstacle().unwrap_or(Obstacle::UnknownImage))?;
+
+        let mut resolver = Resolver::new(guest, self.location, device);
+        if resolver.lacks_required_data(&entries) {
+            return Ok(None);
+        }
+        // SAFETY: these are the runtime's own steps, with the program's own arrays.
+        let arguments = unsafe {
+            resolver.copy_private(&entries)?;
+            args.maps.apply(runtime.data_begin, self.location, device.into(), args.count);
+            resolver.resolve(entries)
+        };
+        let mut literals = Literals::new(arguments.iter().map(|argument| argument.word).collect());
+        let launch = Launch {
+            kernel: chosen.kernel.clone(),
+            runtime: runtime.path.clone(),
+            device: chosen.device,
+            shape: chosen.shape,
+            trip_count: args.trip_count,
+            flags: args.flags,
+            args: arguments,
+            images,
+            allocations: Vec::new(),
+            environment: settings(),
+            thread: is_host.then(|| runtime.this_thread()),
+        };
+        // SAFETY: the kernel gets the words that it would have got.
+        let run = || unsafe { self.launch_with(&mut literals.replace_args_of(args)) };
+        let (status, obstacle) = between_snapshots(guest, &claim, launch, run);
+        if let Some(obstacle) = obstacle.or(resolver.obstacle) {
+            chosen.report(guest, obstacle);
+        }
+        // SAFETY: this ends what was begun above.
+        unsafe { args.maps.apply(runtime.data_end, self.location, device.into(), args.count) };
+        // The private copies are freed under the claim.
+        drop(resolver);
+        Ok(Some(status))
+    }
+}
+
+impl Chosen {
+    fn report(&self, guest: &Guest, obstacle: Obstacle) {
+        guest.recorder.ask::<bool>(&Message::Failed { kernel: self.kernel.clone(), obstacle });
+    }
+}
+
+fn check_is_understood(
+    guest: &Guest,
+    args: &KernelArgs,
+    entries: &[MapEntry],
+) -> Result<(), Obstacle> {
+    let flags = args.flags & !flag::GROUP_MEMORY_FALLBACK;
+    let bits = entries.iter().fold(0, |bits, entry| bits | entry.unknown_bits());
+    let state = guest.state();
+    let obstacles = [
+        (state.images.needs_unified_memory, Obstacle::UnifiedMemory),
+        (flags != 0, Obstacle::UnknownFlags { flags }),
+        (bits != 0, Obstacle::UnknownMapType { bits }),
+        (state.is_logging, Obstacle::Logging),
+        (gate::is_inside(), Obstacle::Nested),
+    ];
+    obstacles
+        .into_iter()
+        .find(|&(applies, _)| applies)
+        .map_or(Ok(()), |(_, obstacle)| Err(obstacle))
+}
+
+/// Runs the kernel whatever happens, and lets the recorder read the device before and after.
+fn between_snapshots(
+    guest: &Guest,
+    claim: &Claim<'_>,
+    mut launch: Launch,
+    run: impl FnOnce() -> c_int,
+) -> (c_int, Option<Obstacle>) {
+    let device = launch.device.cast_signed();
+    // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
+    let copy = |from, to| unsafe { guest.runtime.read(device, from, to) };
+    let frees = guest.state().memory.frees();
+    let before = claim.undisturbed(|| {
+        let mut state = guest.state();
+        launch.allocations = state.memory.of_device(device);
+        let message = Message::Before { launch: launch.into(), trace: state.memory.take_trace() };
+        drop(state);
+        guest.recorder.converse::<Option<usize>>(&copy, &message).flatten()
+    });
+
+    let start = Instant::now();
+    let status = run();
+    let time_ns = start.elapsed().as_nanos().try_into().unwrap_or(u64::MAX);
+
+    let is_whole = before.is_some_and(|number| {
+        number.is_none_or(|launch| {
+            let after =
+                || guest.recorder.converse::<bool>(&copy, &Message::After { launch, time_ns });
+            guest.state().memory.frees() == frees && claim.undisturbed(after).is_some()
+        })
+    });
+    (status, (!is_whole).then_some(Obstacle::Contended))
+}
+
+/// The variables that may be the runtime's. A wrapper script may have set them, so the recorder cannot know.
+fn settings() -> Vec<(String, String)> {
+    let variables = env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    variables
+        .filter(|(name, _)| {
+            ["OMP_", "KMP_", "LIBOMPTARGET_"].iter().any(|prefix| name.starts_with(prefix))
+        })
+        .collect()
+}

@@ -1,0 +1,143 @@
+//! This end of the conversations with the recorder.
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::{env, ptr, slice, thread};
+
+use crate::protocol::{
+    COUNTERS, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE, Span, Welcome,
+    slot_offset,
+};
+use crate::wire::Wire;
+
+const PROT_READ_WRITE: c_int = 3;
+const MAP_SHARED: c_int = 1;
+const MSG_NOSIGNAL: c_int = 0x4000;
+
+unsafe extern "C" {
+    fn mmap(
+        addr: *mut c_void,
+        len: usize,
+        protection: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> *mut c_void;
+    fn send(socket: c_int, bytes: *const u8, len: usize, flags: c_int) -> isize;
+}
+
+/// Copies a span to an address in the ring, and says whether that worked.
+pub(crate) type Copier<'a> = &'a dyn Fn(Span, usize) -> bool;
+
+pub(crate) struct Recorder {
+    address: SocketAddr,
+    /// The address of the shared memory, which is never unmapped.
+    shared: usize,
+    /// Whether a thread of this process is in a conversation.
+    is_talking: AtomicBool,
+    is_gone: AtomicBool,
+}
+
+impl Recorder {
+    pub(crate) fn greet() -> Option<(Self, Welcome)> {
+        let address = SocketAddr::from_abstract_name(env::var(SOCKET_VARIABLE).ok()?).ok()?;
+        let mut recorder =
+            Self { address, shared: 0, is_talking: false.into(), is_gone: false.into() };
+        let welcome: Welcome = recorder.ask(&Message::Hello)?;
+        let file = File::options().read(true).write(true).open(&welcome.shared_memory).ok()?;
+        // SAFETY: a new mapping replaces nothing, and the recorder has sealed the file at this length.
+        let shared = unsafe {
+            mmap(ptr::null_mut(), SHARED_LEN, PROT_READ_WRITE, MAP_SHARED, file.as_raw_fd(), 0)
+        };
+        recorder.shared = shared.expose_provenance();
+        (recorder.shared != usize::MAX).then_some((recorder, welcome))
+    }
+
+    pub(crate) fn counters(&self) -> &'static [AtomicU64] {
+        // SAFETY: the shared memory starts with them, and every process treats them as atomics.
+        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.shared), COUNTERS) }
+    }
+
+    /// Returns `None` if the recorder is gone.
+    pub(crate) fn ask<T: Wire>(&self, message: &Message) -> Option<T> {
+        self.converse(&|_, _| false, message)
+    }
+
+    /// Like [`ask`](Self::ask), while the recorder reads memory through `copy`.
+    pub(crate) fn converse<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> Option<T> {
+        while self.is_talking.swap(true, Ordering::Acquire) {
+            thread::sleep(std::time::Duration::from_micros(100));
+        }
+        self.take_turn(copy, message)
+    }
+
+    /// Like [`converse`](Self::converse), for a caller that holds the runtime's locks: another
+    /// conversation may be waiting for those, so this does nothing if there is one.
+    pub(crate) fn try_converse<T: Wire>(
+        &self,
+        copy: Copier<'_>,
+        message: impl FnOnce() -> Message,
+    ) -> Option<T> {
+        if self.is_talking.swap(true, Ordering::Acquire) {
+            return None;
+        }
+        self.take_turn(copy, &message())
+    }
+
+    /// For the child of a `fork`, which has only one thread.
+    pub(crate) fn forget_other_threads(&self) {
+        self.is_talking.store(false, Ordering::Relaxed);
+    }
+
+    fn take_turn<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> Option<T> {
+        let answer = if self.is_gone.load(Ordering::Relaxed) {
+            None
+        } else {
+            self.exchange(copy, message).ok()
+        };
+        self.is_gone.store(answer.is_none(), Ordering::Relaxed);
+        self.is_talking.store(false, Ordering::Release);
+        answer
+    }
+
+    fn exchange<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> io::Result<T> {
+        let socket = loop {
+            match UnixStream::connect_addr(&self.address) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                connected => break connected?,
+            }
+        };
+        send_all(&socket, &message.to_bytes())?;
+        let mut orders = BufReader::new(&socket);
+        while let Order::Copy { slot, spans } = Order::take(&mut orders)? {
+            let fits = slot < SLOTS && spans.iter().map(|span| span.len).sum::<usize>() <= SLOT_LEN;
+            let mut end = self.shared + slot_offset(slot);
+            let is_copied = fits
+                && spans.into_iter().all(|span| {
+                    end += span.len;
+                    copy(span, end - span.len)
+                });
+            send_all(&socket, &is_copied.to_bytes())?;
+        }
+        T::take(&mut orders)
+    }
+}
+
+/// `write` would raise `SIGPIPE` in the program if the recorder had died.
+fn send_all(socket: &UnixStream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        // SAFETY: the pointer and the length are those of a slice.
+        let sent = unsafe { send(socket.as_raw_fd(), bytes.as_ptr(), bytes.len(), MSG_NOSIGNAL) };
+        match usize::try_from(sent).map_err(|_| io::Error::last_os_error()) {
+            Ok(sent) => bytes = &bytes[sent..],
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

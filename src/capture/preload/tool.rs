@@ -1,0 +1,133 @@
+//! The OMPT tool, which is how allocations and loaded images become known.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, mem, ptr, slice};
+
+use crate::gate::Pass;
+use crate::guest::Guest;
+use crate::loader::{self, Library};
+use crate::protocol::{Obstacle, Span};
+
+const DEVICE_LOAD: c_int = 14;
+const DATA_OPERATION: c_int = 34;
+const BEGIN: c_int = 1;
+const ALLOCATE: c_int = 1;
+const DELETE: c_int = 4;
+
+type Lookup = unsafe extern "C" fn(*const c_char) -> *const c_void;
+type StartTool = unsafe extern "C" fn(c_uint, *const c_char) -> *mut Tool;
+
+/// `ompt_start_tool_result_t`
+#[repr(C)]
+struct Tool {
+    initialize: unsafe extern "C" fn(Lookup, c_int, *mut c_void) -> c_int,
+    finalize: extern "C" fn(*mut c_void),
+    data: u64,
+}
+
+static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
+static HAS_YIELDED: AtomicBool = AtomicBool::new(false);
+
+/// Why there are no callbacks, if no image has been seen to load.
+pub(crate) fn obstacle() -> Option<Obstacle> {
+    let first = Library::already_loaded("".as_ref())
+        .and_then(|program| program.address(c"ompt_start_tool"));
+    let is_hidden = first
+        .is_some_and(|first| loader::path_of(first) != loader::path_of(obstacle as *const c_void));
+    let has_rival = is_hidden || HAS_YIELDED.load(Ordering::Relaxed);
+    (!IS_CONNECTED.load(Ordering::Relaxed)).then_some(if has_rival {
+        Obstacle::OtherTool
+    } else {
+        Obstacle::NoTool
+    })
+}
+
+/// A process has one tool. If the program has its own, taking its place would change what it does.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) -> *mut Tool {
+    // SAFETY: the standard gives this function's type, and the call is libomp's own.
+    let other = unsafe {
+        Library::NEXT
+            .get::<StartTool>(c"ompt_start_tool")
+            .map_or(ptr::null_mut(), |next| next(version, runtime))
+    };
+    if !other.is_null() || env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty()) {
+        HAS_YIELDED.store(true, Ordering::Relaxed);
+        return other;
+    }
+    Box::into_raw(Box::new(Tool { initialize, finalize, data: 0 }))
+}
+
+unsafe extern "C" fn initialize(lookup: Lookup, _host: c_int, _data: *mut c_void) -> c_int {
+    const SET_CALLBACK: &CStr = c"ompt_set_callback";
+    // SAFETY: these are the types that the standard gives.
+    unsafe {
+        let set = mem::transmute::<
+            *const c_void,
+            Option<unsafe extern "C" fn(c_int, *const c_void) -> c_int>,
+        >(lookup(SET_CALLBACK.as_ptr()));
+        let Some(set) = set else { return 0 };
+        set(DEVICE_LOAD, on_load as *const c_void);
+        set(DATA_OPERATION, on_data_operation as *const c_void);
+    }
+    1
+}
+
+extern "C" fn finalize(_data: *mut c_void) {}
+
+unsafe extern "C" fn on_load(
+    device: c_int,
+    _file: usize,
+    _offset: i64,
+    _file_addr: usize,
+    len: usize,
+    content: *const u8,
+) {
+    IS_CONNECTED.store(true, Ordering::Relaxed);
+    if let Some(guest) = Guest::get() {
+        // SAFETY: the runtime passes the image that it has loaded.
+        guest.note_load(device, unsafe { slice::from_raw_parts(content, len) });
+    }
+}
+
+thread_local! {
+    /// For an operation that did not come through a function of ours, such as an asynchronous copy.
+    static PASS: Cell<Option<ManuallyDrop<Pass<'static>>>> = const { Cell::new(None) };
+}
+
+extern "C" fn on_data_operation(
+    endpoint: c_int,
+    _task: usize,
+    _region: usize,
+    _id: usize,
+    operation: c_int,
+    source: usize,
+    source_device: c_int,
+    destination: usize,
+    destination_device: c_int,
+    len: usize,
+) {
+    let Some(guest) = Guest::get() else { return };
+    if endpoint == BEGIN {
+        if let Some(pass) = guest.gate().pass() {
+            PASS.set(Some(ManuallyDrop::new(pass)));
+        }
+        // Afterwards, another thread may have been given the address already.
+        if operation == DELETE {
+            guest.state().memory.remove(source_device, source);
+        }
+        return;
+    }
+    if operation == ALLOCATE && destination != 0 && len > 0 {
+        let mut state = guest.state();
+        state.memory.add(destination_device, Span { addr: destination, len });
+        if state.memory.has_long_trace() {
+            drop(state);
+            guest.send_trace();
+        }
+    }
+    drop(PASS.take().map(ManuallyDrop::into_inner));
+}

@@ -1,0 +1,113 @@
+//! Saying why launches were not recorded, and what to do about it.
+
+use std::collections::BTreeMap;
+
+use super::Capture;
+use super::choices::Choices;
+use super::protocol::Obstacle;
+use crate::{Error, TargetRegion};
+
+/// What kept a chosen launch out of the recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    InProgram(Obstacle),
+    TooLarge,
+}
+
+/// Each cause is reported once, however many launches it has hit.
+#[derive(Default)]
+pub(super) struct Problems {
+    /// The first kernel that each has hit, and the number of launches.
+    causes: BTreeMap<Cause, (String, u64)>,
+    largest_snapshot: u64,
+    errors: Vec<Error>,
+}
+
+impl Problems {
+    pub(super) fn add(&mut self, kernel: &str, cause: Cause) {
+        self.causes.entry(cause).or_insert_with(|| (kernel.to_owned(), 0)).1 += 1;
+    }
+
+    pub(super) fn add_too_large(&mut self, kernel: &str, size: u64) {
+        self.largest_snapshot = self.largest_snapshot.max(size);
+        self.add(kernel, Cause::TooLarge);
+    }
+
+    pub(super) fn add_error(&mut self, error: Error) {
+        let text = error.to_string();
+        if !self.errors.iter().any(|known| known.to_string() == text) {
+            self.errors.push(error);
+        }
+    }
+
+    pub(super) fn into_errors(self, settings: &Capture) -> Vec<Error> {
+        let causes = self.causes.into_iter().map(|(cause, (kernel, count))| {
+            let kernel = TargetRegion::of_symbol(&kernel).map_or_else(|| kernel.clone(), |region| format!("{}:{}", region.function(), region.line()));
+            let launches = match count {
+                1 => format!("a launch of {kernel} was"),
+                _ => format!("{count} launches, the first of {kernel}, were"),
+            };
+            let explanation = match cause {
+                Cause::InProgram(obstacle) => explain(obstacle, settings),
+                Cause::TooLarge => format!(
+                    "the device held up to {} bytes, and the limit is {}; raise the memory size (--memory-size, \
+                     LIBOMPTARGET_RECORD_MEMSIZE or LIBOMPTARGET_RR_DEVMEM_SIZE), or set none",
+                    self.largest_snapshot, settings.memory_size
+                ),
+            };
+            Error::NotCaptured { reason: format!("{launches} not recorded: {explanation}") }
+        });
+        self.errors.into_iter().chain(causes).collect()
+    }
+}
+
+fn explain(obstacle: Obstacle, settings: &Capture) -> String {
+    const KNOWN_COMPILERS: &str = "so it ran untouched; build the program with clang 19 to 22";
+    match obstacle {
+        Obstacle::UnifiedMemory => "the program requires unified shared memory, so its kernels may use any memory of the host; \
+            build it without `requires unified_shared_memory` and -fopenmp-force-usm, and map the data".to_owned(),
+        Obstacle::NoTool => "the runtime made no OMPT connection, through which allocations become known; \
+            unset OMP_TOOL, and use a libomp and a libomptarget that were built with OMPT".to_owned(),
+        Obstacle::OtherTool => "the program has an OMPT tool of its own, and a process can have only one; \
+            unset OMP_TOOL_LIBRARIES, or run it without the profiler or the `ompt_start_tool` that it links".to_owned(),
+        Obstacle::UnknownVersion { version } => format!("its arguments have the unknown version {version}, {KNOWN_COMPILERS}"),
+        Obstacle::UnknownFlags { flags } => format!("it has the unknown flags {flags:#x}, {KNOWN_COMPILERS}"),
+        Obstacle::UnknownMapType { bits } => format!("an argument has the unknown map-type bits {bits:#x}, {KNOWN_COMPILERS}"),
+        Obstacle::UnknownImage => "the runtime did not report loading the kernel's image on that device; \
+            check that the program has an image for it, and uses the runtime of LLVM 19 to 22".to_owned(),
+        Obstacle::Nested => "the thread was in the middle of another kernel; choose another launch (--skip)".to_owned(),
+        Obstacle::Contended => format!(
+            "it did not have the device to itself, as another thread still needed that after {:?}, so its input or its output is \
+             missing; for a long kernel, wait longer (--patience); kernels that have to overlap cannot be recorded",
+            settings.patience
+        ),
+        Obstacle::NoDeviceMemory => "its private arguments could not be copied to the device; free some device memory".to_owned(),
+        Obstacle::Logging => "the runtime logs its steps, and recording would change that output; \
+            unset LIBOMPTARGET_INFO, and do not call `__tgt_set_info_flag`".to_owned(),
+    }
+}
+
+/// For a run in which no launch was even chosen. `totals` are those of [`Choices::totals`].
+pub(super) fn explain_nothing_chosen(
+    settings: &Capture,
+    has_runtime: bool,
+    choices: &Choices,
+    totals: [u64; 3],
+) -> Error {
+    let reason = match (totals, settings.device) {
+        _ if !has_runtime => "no offload runtime was loaded; build the program with clang, -fopenmp and -fopenmp-targets or \
+            --offload-arch, link libomptarget dynamically, and let wrapper scripts keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(),
+        ([0, 0, 0], _) => "no kernel was launched; run the program with an input that reaches a `target` region".to_owned(),
+        ([0, 0, count], _) => format!(
+            "no kernel was launched on a device: all {count} launches fell back to the host; check OMP_TARGET_OFFLOAD, \
+             OMP_DEFAULT_DEVICE, and that the program has an image for a device of this machine"
+        ),
+        ([0, count, _], Some(device)) => format!(
+            "no kernel was launched on device {device}, and {count} on others; choose another (--device-id or LIBOMPTARGET_RECORD_DEVICE)"
+        ),
+        _ if !choices.has_wanted_kernel => "no kernel that was launched matches; choose one of them (--kernel)".to_owned(),
+        _ if settings.selection.limit == Some(0) => "the limit is 0 launches; raise it (--limit)".to_owned(),
+        _ => format!("no wanted kernel was launched more than {} times; skip fewer launches (--skip)", settings.selection.skip),
+    };
+    Error::NotCaptured { reason: format!("nothing was recorded: {reason}") }
+}

@@ -1,0 +1,199 @@
+//! What a recorded program and its recorder say to each other.
+//!
+//! For each [`Message`], the program opens a connection of its own, so that it holds no descriptor
+//! for `fork` to share or for its own code to close. The recorder then gives any number of
+//! [`Order`]s to copy memory into the ring, and ends with an answer. It decides everything, and
+//! serves one connection at a time. No kernel runs while one is open.
+//!
+//! The preload library includes this file, so it uses nothing but `std`.
+
+use super::wire::{Wire, wire};
+
+/// The variable that holds the abstract name of the recorder's socket.
+pub(super) const SOCKET_VARIABLE: &str = "OFFLOAD_RR_CAPTURE";
+
+/// The shared memory starts with this many 8-byte counters of launches, which outlast a crash.
+pub(super) const COUNTERS: usize = 1 << 20;
+/// The ring follows. Its slots are small enough to stay in the cache between the two processes.
+pub(super) const SLOTS: usize = 8;
+pub(super) const SLOT_LEN: usize = 256 * 1024;
+pub(super) const SHARED_LEN: usize = slot_offset(SLOTS);
+
+pub(super) const fn slot_offset(slot: usize) -> usize {
+    COUNTERS * size_of::<u64>() + slot * SLOT_LEN
+}
+
+wire! {
+    #[derive(Debug)]
+    enum Message {
+        /// A process has loaded the runtime. The answer is a [`Welcome`].
+        Hello = 0,
+        /// Counts a launch. `device` is `None` if it falls back to the host. The answer is a [`Choice`].
+        Choose { kernel: String, device: Option<u32>, shape: Shape } = 1,
+        /// A launch that was chosen cannot be recorded, or not to its end. The answer is `true`.
+        Failed { kernel: String, obstacle: Obstacle } = 2,
+        /// A device has loaded an image. The answer is the image's number, if it can be used.
+        Loaded { bytes: Span, on_host: Option<HostImage> } = 3,
+        /// The answer is the launch's number, if its output is wanted or its time.
+        Before { launch: Box<Launch>, trace: Trace } = 4,
+        /// The answer is `true`.
+        After { launch: usize, time_ns: u64 } = 5,
+        /// The answer is whether more steps are wanted.
+        Traced { trace: Trace } = 6,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    enum Order {
+        /// Fills a slot with these spans, back to back, and replies whether that worked.
+        Copy { slot: usize, spans: Vec<Span> } = 0,
+        /// The answer follows.
+        Finish = 1,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Welcome {
+        shared_memory: String,
+        /// A library with the name `libomp.so`.
+        libomp_alias: String,
+        patience_ms: u64,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug)]
+    struct Choice {
+        record: bool,
+        /// Until this counter has reached `ask_again_at`, such launches only add to it.
+        counter: usize,
+        ask_again_at: u64,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    enum Obstacle {
+        UnifiedMemory = 0,
+        NoTool = 1,
+        OtherTool = 2,
+        UnknownVersion { version: u32 } = 3,
+        UnknownFlags { flags: u64 } = 4,
+        UnknownMapType { bits: u64 } = 5,
+        UnknownImage = 6,
+        /// The launch came from a thread that was running another kernel.
+        Nested = 7,
+        /// Other threads did not leave the device, or did not wait for it.
+        Contended = 8,
+        NoDeviceMemory = 9,
+        /// The runtime prints its steps, and recording would add some.
+        Logging = 10,
+    }
+}
+
+wire! {
+    /// Bytes of the host's memory, or of the device's if the message is about a launch.
+    #[derive(Clone, Copy, Debug)]
+    struct Span {
+        addr: usize,
+        len: usize,
+    }
+}
+
+wire! {
+    /// A launch's configuration, as the program asks for it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    struct Shape {
+        teams: [i32; 3],
+        threads: [i32; 3],
+        dynamic_memory: u32,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct HostImage {
+        bias: u64,
+        /// The paths of the process's shared objects.
+        objects: Vec<String>,
+        /// The text of `/proc/self/maps`.
+        memory_map: String,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Launch {
+        kernel: String,
+        runtime: String,
+        device: u32,
+        shape: Shape,
+        trip_count: u64,
+        flags: u64,
+        args: Vec<Argument>,
+        /// Those on the device, the kernel's first.
+        images: Vec<Image>,
+        /// By address.
+        allocations: Vec<Span>,
+        environment: Vec<(String, String)>,
+        thread: Option<Thread>,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Argument {
+        word: usize,
+        origin: Origin,
+        /// What the compiler calls it, between semicolons, or nothing.
+        name: String,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    enum Origin {
+        Literal = 0,
+        /// It leads to device memory, of which `begin` is the first byte that is mapped.
+        Mapped { begin: usize } = 1,
+        /// It is a pointer of the host's, for which the device has nothing.
+        Unmapped = 2,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Image {
+        number: usize,
+        /// On a GPU, those that the runtime knows. A host image's file tells them all.
+        globals: Vec<(String, Span)>,
+    }
+}
+
+wire! {
+    /// See `HostThread`.
+    #[derive(Debug)]
+    struct Thread {
+        processors: i32,
+        configured_processors: i32,
+        max_threads: i32,
+        max_teams: i32,
+        teams_thread_limit: i32,
+        max_active_levels: i32,
+        dynamic: i32,
+        schedule: (i32, i32),
+        ancestry: Vec<(i32, i32)>,
+        floating_point_mode: u64,
+    }
+}
+
+wire! {
+    /// Allocations and frees, each as a number that is unique to the process and a size, 0 for a free.
+    #[derive(Debug)]
+    struct Trace {
+        process: u32,
+        steps: Vec<(u64, usize)>,
+    }
+}

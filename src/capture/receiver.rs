@@ -1,0 +1,242 @@
+//! Answering the program's messages.
+
+use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use super::choices::Choices;
+use super::conversation::Conversation;
+use super::images::LoadedImage;
+use super::problems::{self, Cause, Problems};
+use super::protocol::{Choice, Launch, Message, Shape, Welcome};
+use super::shared_memory::SharedMemory;
+use super::snapshot::{self, Snapshot};
+use super::trace::Tracer;
+use super::{Capture, Summary};
+use crate::addr::AddrRange;
+use crate::guard::Guard;
+use crate::memory_file::MemoryFile;
+use crate::recording::llvm::ReportRow;
+use crate::recording::native::{self, Begun, Writer};
+use crate::{Error, ErrorKind, Result};
+
+static LIBOMP_ALIAS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomp.so"));
+
+pub(super) struct Receiver {
+    shared: SharedMemory,
+    libomp_alias: MemoryFile,
+    state: State,
+}
+
+struct State {
+    settings: Capture,
+    writer: Guard<Writer>,
+    choices: Choices,
+    images: Vec<LoadedImage>,
+    tracer: Tracer,
+    /// The launches whose kernels are running, each with what has to be read afterwards.
+    running: HashMap<usize, (Begun, Vec<AddrRange>)>,
+    /// One for each launch.
+    rows: Vec<ReportRow>,
+    problems: Problems,
+    has_runtime: bool,
+    /// Set once the store cannot be written.
+    has_stopped: bool,
+}
+
+impl Receiver {
+    pub(super) fn new(settings: Capture, path: &Path) -> Result<Self> {
+        let (shared, libomp_alias) =
+            (SharedMemory::new()?, MemoryFile::holding("offload-rr-libomp", LIBOMP_ALIAS)?);
+        // A rank's directory would hide in another recording.
+        if settings.rank.is_some() && native::is_store(path) {
+            return Err(Error::AlreadyExists { path: path.to_owned() });
+        }
+        let (path, tracer) = (
+            settings.rank.map_or_else(|| path.to_owned(), |rank| rank.path_in(path)),
+            Tracer::default(),
+        );
+        let state = State {
+            writer: Writer::create(&path, settings.durable, tracer.steps.clone())?,
+            settings,
+            choices: Choices::default(),
+            images: Vec::new(),
+            tracer,
+            running: HashMap::new(),
+            rows: Vec::new(),
+            problems: Problems::default(),
+            has_runtime: false,
+            has_stopped: false,
+        };
+        Ok(Self { shared, libomp_alias, state })
+    }
+
+    /// Holds one conversation. Whatever goes wrong, the program gets an answer that lets it go on.
+    pub(super) fn serve(&mut self, socket: &UnixStream) {
+        if let Err(error) = self.converse(socket) {
+            self.state.problems.add_error(error);
+        }
+    }
+
+    fn converse(&mut self, socket: &UnixStream) -> Result<()> {
+        let (mut conversation, message) = Conversation::open(socket, &self.shared)?;
+        let state = &mut self.state;
+        match message {
+            Message::Hello => {
+                state.has_runtime = true;
+                conversation.answer(&Welcome {
+                    shared_memory: self.shared.path().display().to_string(),
+                    libomp_alias: self.libomp_alias.path().display().to_string(),
+                    patience_ms: state.settings.patience.as_millis().try_into().unwrap_or(u64::MAX),
+                })
+            }
+            Message::Choose { kernel, device, shape } => {
+                conversation.answer(&state.choose(&self.shared, &kernel, device, shape)?)
+            }
+            Message::Failed { kernel, obstacle } => {
+                state.problems.add(&kernel, Cause::InProgram(obstacle));
+                conversation.answer(&true)
+            }
+            Message::Loaded { bytes, on_host } => {
+                let image = LoadedImage::receive(&mut conversation, bytes, on_host.as_ref());
+                let number = state.keep_going(image).map(|image| {
+                    state.images.push(image);
+                    state.images.len() - 1
+                });
+                conversation.answer(&number)
+            }
+            Message::Before { launch, trace } => {
+                state.tracer.add(trace);
+                let number = state.store_input(&mut conversation, *launch);
+                conversation.answer(&state.keep_going(number).flatten())
+            }
+            Message::After { launch, time_ns } => {
+                let stored =
+                    state.store_output(&mut conversation, launch, Duration::from_nanos(time_ns));
+                state.keep_going(stored);
+                conversation.answer(&true)
+            }
+            Message::Traced { trace } => conversation.answer(&state.tracer.add(trace)),
+        }
+    }
+
+    /// For a program that did not start.
+    pub(super) fn abandon(self) {
+        close(self.state.writer).ok();
+    }
+
+    pub(super) fn finish(self, status: ExitStatus) -> Summary {
+        let State { settings, writer, choices, rows, mut problems, has_runtime, .. } = self.state;
+        let (path, counters) = (writer.path().to_owned(), self.shared.counters());
+        if !choices.has_chosen {
+            problems.add_error(problems::explain_nothing_chosen(
+                &settings,
+                has_runtime,
+                &choices,
+                choices.totals(counters),
+            ));
+        }
+        let kernels = choices.into_summaries(counters);
+        let seen: HashMap<_, _> =
+            kernels.iter().map(|kernel| (kernel.name(), kernel.seen)).collect();
+        let report = settings.variables.report.as_ref().filter(|_| !rows.is_empty());
+        let reported = || {
+            report.map_or(Ok(()), |report| {
+                report.write(&path, &rows, |kernel| seen.get(kernel).copied().unwrap_or(0))
+            })
+        };
+        if let Err(error) = close(writer).and_then(|()| reported()) {
+            problems.add_error(error);
+        }
+        let mut problems = problems.into_errors(&settings);
+        if rows.is_empty() && problems.is_empty() {
+            let reason = "nothing was recorded: the program ended while the data of a chosen launch was being mapped; see its own messages";
+            problems.push(Error::NotCaptured { reason: reason.to_owned() });
+        }
+        Summary { status, path, kernels, problems }
+    }
+}
+
+/// A recording without launches would only be in the way of the next try.
+fn close(writer: Guard<Writer>) -> Result<()> {
+    let (path, is_empty) = (writer.path().to_owned(), writer.launches() == 0);
+    let finished = writer.release();
+    if is_empty {
+        // What cannot be removed is still a valid recording.
+        native::remove_empty(&path).ok();
+    }
+    finished
+}
+
+impl State {
+    fn choose(
+        &mut self,
+        shared: &SharedMemory,
+        kernel: &str,
+        device: Option<u32>,
+        shape: Shape,
+    ) -> Result<Choice> {
+        let choice = self.choices.choose(&self.settings, shared.counters(), kernel, device, shape);
+        let choice = choice.ok_or_else(|| Error::invalid("the program launches more kernels than can be counted; record a smaller part of it"))?;
+        Ok(if self.has_stopped {
+            Choice { record: false, ask_again_at: u64::MAX, ..choice }
+        } else {
+            choice
+        })
+    }
+
+    fn keep_going<T>(&mut self, result: Result<T>) -> Option<T> {
+        result
+            .map_err(|error| {
+                self.has_stopped |= error.kind() == ErrorKind::Recording;
+                self.problems.add_error(error);
+            })
+            .ok()
+    }
+
+    fn store_input(
+        &mut self,
+        conversation: &mut Conversation<'_>,
+        launch: Launch,
+    ) -> Result<Option<usize>> {
+        let (kernel, written) = (launch.kernel.clone(), self.writer.bytes_written());
+        let snapshot = Snapshot::plan(launch, &self.images)?;
+        if snapshot.allocated_bytes() > self.settings.memory_size {
+            self.problems.add_too_large(&kernel, snapshot.allocated_bytes());
+            return Ok(None);
+        }
+        let ranges = snapshot.ranges();
+        let contents = snapshot::store(conversation, &mut self.writer, &ranges)?;
+        let input = snapshot.describe(&mut self.writer, &mut self.images, contents)?;
+        let launch = input.launch;
+        self.running.insert(launch, (self.writer.publish_input(input)?, ranges));
+        if let Some(summary) = self.choices.kernel(&kernel) {
+            summary.recorded += 1;
+            summary.bytes_stored += self.writer.bytes_written() - written;
+        }
+        self.rows.push(ReportRow { launch, kernel, time: Duration::ZERO });
+        Ok(Some(launch))
+    }
+
+    fn store_output(
+        &mut self,
+        conversation: &mut Conversation<'_>,
+        launch: usize,
+        time: Duration,
+    ) -> Result<()> {
+        let Some((begun, ranges)) = self.running.remove(&launch) else { return Ok(()) };
+        let written = self.writer.bytes_written();
+        self.rows[launch].time = time;
+        if self.settings.save_output {
+            let after = snapshot::store(conversation, &mut self.writer, &ranges)?;
+            self.writer.publish_output(begun, time, after)?;
+        }
+        if let Some(summary) = self.choices.kernel(&self.rows[launch].kernel) {
+            summary.time = Some(summary.time.unwrap_or_default().saturating_add(time));
+            summary.bytes_stored += self.writer.bytes_written() - written;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! Starting the program, and serving it until it ends.
+
+use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::Path;
+use std::process::{self, Child, Command};
+use std::{env, fmt};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, PidfdFlags};
+
+use super::protocol::SOCKET_VARIABLE;
+use super::receiver::Receiver;
+use super::{Capture, Summary};
+use crate::memory_file::MemoryFile;
+use crate::{Error, Result};
+
+static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liboffload_rr_preload.so"));
+
+/// How often to look whether the program has ended, on a system that cannot tell (Linux before 5.3).
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// A program that is being recorded. It stands still at its first use of OpenMP until
+/// [`wait`](Self::wait) is called. If this is dropped instead, it goes on unrecorded.
+#[must_use = "nothing is recorded unless `wait` is called"]
+pub struct Running {
+    child: Child,
+    listener: UnixListener,
+    receiver: Receiver,
+    _preload: MemoryFile,
+}
+
+impl Running {
+    pub(super) fn start(settings: Capture, command: &mut Command, path: &Path) -> Result<Self> {
+        if inherited(command, SOCKET_VARIABLE).is_some() {
+            return Err(Error::invalid(
+                "this is part of a program that is being recorded already; record it once, and use a new `Command` each time",
+            ));
+        }
+        let preload = MemoryFile::holding("offload-rr-preload", PRELOAD)?;
+        // An abstract name leaves no file behind. Other users can reach it, and `wait` turns them away.
+        let name = format!("offload-rr-{}-{:x}", process::id(), RandomState::new().hash_one(()));
+        let listener = SocketAddr::from_abstract_name(&name)
+            .and_then(|address| UnixListener::bind_addr(&address))
+            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+            .map_err(Error::system("opening a socket for the program"))?;
+
+        // Ours comes last, because a sanitizer's runtime insists on being first.
+        let mut preloads = inherited(command, "LD_PRELOAD").unwrap_or_default();
+        preloads.extend([
+            if preloads.is_empty() { "" } else { ":" }.as_ref(),
+            preload.path().as_os_str(),
+        ]);
+        command
+            .env("LD_PRELOAD", preloads)
+            .env(SOCKET_VARIABLE, name)
+            .env_remove("LIBOMPTARGET_RECORD");
+
+        let receiver = Receiver::new(settings, path)?;
+        match command.spawn() {
+            Ok(child) => Ok(Self { child, listener, receiver, _preload: preload }),
+            Err(cause) => {
+                receiver.abandon();
+                let program = command.get_program().display();
+                Err(Error::invalid(format!(
+                    "cannot start {program}: {cause}; check its path, with ./ for one in this directory"
+                )))
+            }
+        }
+    }
+
+    /// The program's process number, to send it signals.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Takes the program's pipes, if the command asked for any. Use them on another thread.
+    pub fn take_pipes(
+        &mut self,
+    ) -> (Option<process::ChildStdin>, Option<process::ChildStdout>, Option<process::ChildStderr>)
+    {
+        (self.child.stdin.take(), self.child.stdout.take(), self.child.stderr.take())
+    }
+
+    /// Records until the program ends. What it has left running in the background goes on unrecorded.
+    ///
+    /// # Errors
+    /// Only if the system cannot wait for the program. Whatever went wrong with the recording is among
+    /// the summary's [problems](Summary::problems).
+    pub fn wait(mut self) -> Result<Summary> {
+        let ending =
+            rustix::process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
+        loop {
+            if let Some(status) =
+                self.child.try_wait().map_err(Error::system("waiting for the program"))?
+            {
+                return Ok(self.receiver.finish(status));
+            }
+            match self.listener.accept() {
+                Ok((socket, _)) => {
+                    let peer = rustix::net::sockopt::socket_peercred(&socket);
+                    if peer.is_ok_and(|peer| peer.uid == rustix::process::geteuid()) {
+                        self.receiver.serve(&socket);
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let sources =
+                        [self.listener.as_fd()].into_iter().chain(ending.as_ref().map(AsFd::as_fd));
+                    let mut sources: Vec<_> = sources
+                        .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
+                        .collect();
+                    let timeout = ending.is_none().then_some(&POLL_INTERVAL);
+                    rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout))
+                        .map_err(Error::system("poll"))?;
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    return Err(Error::system("accepting the program's connection")(error));
+                }
+            }
+        }
+    }
+}
+
+/// The value that a variable will have in the child.
+fn inherited(command: &Command, name: &str) -> Option<OsString> {
+    let explicit = command.get_envs().find(|(key, _)| *key == name);
+    explicit.map_or_else(|| env::var_os(name), |(_, value)| value.map(OsString::from))
+}
+
+impl fmt::Debug for Running {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Running(process {})", self.id())
+    }
+}

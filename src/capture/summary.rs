@@ -1,0 +1,81 @@
+//! What came of recording a program.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use crate::Error;
+
+/// How a recorded program ended, and what was recorded.
+#[derive(Debug)]
+#[must_use = "a failed recording is not an error: ask `problems`"]
+pub struct Summary {
+    pub(super) status: ExitStatus,
+    pub(super) path: PathBuf,
+    pub(super) kernels: Vec<KernelSummary>,
+    pub(super) problems: Vec<Error>,
+}
+
+impl Summary {
+    /// The program's own exit status.
+    pub fn status(&self) -> ExitStatus {
+        self.status
+    }
+
+    /// The recording's directory. If no launch was recorded, it has been left empty.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Each kernel that was launched, in the order of their first launches.
+    pub fn kernels(&self) -> &[KernelSummary] {
+        &self.kernels
+    }
+
+    /// Why launches that were wanted are not in the recording, or not whole. There is at least one
+    /// problem if nothing was recorded.
+    pub fn problems(&self) -> &[Error] {
+        &self.problems
+    }
+}
+
+/// The launches of one kernel.
+#[derive(Clone, Debug)]
+pub struct KernelSummary {
+    name: String,
+    pub(super) seen: u64,
+    pub(super) recorded: u64,
+    pub(super) time: Option<Duration>,
+    pub(super) bytes_stored: u64,
+}
+
+impl KernelSummary {
+    pub(super) fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), seen: 0, recorded: 0, time: None, bytes_stored: 0 }
+    }
+
+    /// The kernel's symbol.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How often the program launched it.
+    pub fn seen(&self) -> u64 {
+        self.seen
+    }
+
+    /// How many of those launches can be replayed.
+    pub fn recorded(&self) -> u64 {
+        self.recorded
+    }
+
+    /// The time of the recorded launches together, by the host's clock, if any of them ended.
+    pub fn time(&self) -> Option<Duration> {
+        self.time
+    }
+
+    /// What they added to the recording. Content that was there already costs nothing.
+    pub fn bytes_stored(&self) -> u64 {
+        self.bytes_stored
+    }
+}

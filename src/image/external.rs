@@ -1,0 +1,88 @@
+//! Finding a freshly loaded image's pointers to the rest of its process.
+//!
+//! The loader stores the addresses of other libraries' symbols, and constructors those of memory
+//! that they allocate. Both differ from process to process. A replay that knows what each was, and
+//! sees what it is now, can translate them wherever the program has since copied them.
+
+use std::collections::BTreeMap;
+
+use super::Symbols;
+use crate::addr::{AddrRange, ExternalPointer};
+use crate::bytes::to_usize;
+use crate::{DeviceAddr, Result};
+
+/// Larger variables are arrays of data, and reading them all would make loading slow.
+const MAX_SCANNED: u64 = 64 * 1024;
+
+/// The parts of an image that may hold such pointers.
+pub(crate) struct PointerScan {
+    extent: AddrRange,
+    parts: Vec<(Source, AddrRange)>,
+}
+
+enum Source {
+    Import(String),
+    /// Words are named by their distance from `origin`.
+    Data {
+        name: String,
+        origin: DeviceAddr,
+    },
+}
+
+impl PointerScan {
+    /// `imports` has the words that the loader has filled, each with the name of its symbol.
+    pub(crate) fn new(symbols: &Symbols, imports: Vec<(String, AddrRange)>) -> Self {
+        let extent = symbols.extent.unwrap_or_default();
+        let imports = imports.into_iter().map(|(name, word)| (Source::Import(name), word));
+        let variables = symbols.variables.iter().map(|variable| {
+            let origin = variable.range.start();
+            (Source::Data { name: variable.name.clone(), origin }, variable.range)
+        });
+        let unnamed = symbols
+            .unnamed_data
+            .iter()
+            .map(|&range| (Source::Data { name: String::new(), origin: extent.start() }, range));
+        let parts = imports.chain(variables).chain(unnamed);
+        Self { extent, parts: parts.filter(|(_, range)| range.len() <= MAX_SCANNED).collect() }
+    }
+
+    /// What [`run`](Self::run) reads, in its order.
+    #[cfg(feature = "capture")]
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = AddrRange> {
+        self.parts.iter().map(|&(_, range)| range)
+    }
+
+    /// Returns the pointers by address. `is_mapped` tells an address of the process from a number.
+    pub(crate) fn run(
+        &self,
+        mut read: impl FnMut(AddrRange, &mut [u8]) -> Result<()>,
+        is_mapped: impl Fn(DeviceAddr) -> bool,
+    ) -> Result<Vec<ExternalPointer>> {
+        let (mut found, mut content) = (BTreeMap::new(), Vec::new());
+        for (source, range) in &self.parts {
+            content.resize(to_usize(range.len()), 0);
+            read(*range, &mut content)?;
+            let first = range.start().get().next_multiple_of(8);
+            let words = content
+                .get(to_usize(first - range.start().get())..)
+                .unwrap_or_default()
+                .as_chunks()
+                .0;
+            for (at, &word) in (first..).step_by(8).zip(words) {
+                let addr = DeviceAddr::new(u64::from_le_bytes(word));
+                // Low addresses, which are rarely in use, look too much like numbers.
+                if !(1 << 32..1 << 48).contains(&addr.get())
+                    || self.extent.offset_of(addr).is_some()
+                    || !is_mapped(addr)
+                {
+                    continue;
+                }
+                found.entry(addr).or_insert_with(|| match source {
+                    Source::Import(name) => format!("@{name}"),
+                    Source::Data { name, origin } => format!("{name}+{}", at - origin.get()),
+                });
+            }
+        }
+        Ok(found.into_iter().map(|(addr, source)| ExternalPointer { source, addr }).collect())
+    }
+}

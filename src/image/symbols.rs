@@ -1,0 +1,71 @@
+//! The functions and variables of a loaded image.
+
+use crate::addr::{AddrRange, ExternalPointer};
+use crate::{Error, Result};
+
+pub(crate) fn check_has_kernel(kernels: &[String], name: &str) -> Result<()> {
+    if kernels.iter().any(|kernel| kernel == name) {
+        return Ok(());
+    }
+    Err(Error::NoSuchSymbol {
+        what: "kernel".to_owned(),
+        name: name.to_owned(),
+        available: kernels.to_vec(),
+    })
+}
+
+/// What a loaded image contains.
+#[derive(Debug, Default)]
+pub(crate) struct Symbols {
+    pub(crate) kernels: Vec<String>,
+    /// No two have the same name.
+    pub(crate) variables: Vec<Variable>,
+    /// Writable data that no variable accounts for: padding, and whatever has lost its symbol.
+    pub(crate) unnamed_data: Vec<AddrRange>,
+    /// All of the image's addresses, if the device tells.
+    pub(crate) extent: Option<AddrRange>,
+    /// By address.
+    pub(crate) external_pointers: Vec<ExternalPointer>,
+    /// Sentences on state that cannot be reached, and so is neither saved nor restored.
+    pub(crate) caveats: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Variable {
+    pub(crate) name: String,
+    pub(crate) range: AddrRange,
+    pub(crate) class: VariableClass,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum VariableClass {
+    /// The program's state, which recordings save and replays restore.
+    State,
+    /// Writable, but it has meaning in one process only: a runtime's lock, for example.
+    ProcessLocal,
+    ReadOnly,
+}
+
+impl VariableClass {
+    /// The class of a writable variable. Restoring one of libomp's locks crashes it, and the rest
+    /// hold addresses that a runtime has put there.
+    pub(crate) fn of_writable(name: &str) -> Self {
+        const RUNTIME_NAMES: [&str; 10] = [
+            "gomp_critical_user_",
+            "offloading.entry",
+            "__omp_rtl_",
+            "_kernel_environment",
+            "_dynamic_environment",
+            "_exec_mode",
+            "__init_array_",
+            "__fini_array_",
+            "__hip_cuid_",
+            "__oclc_",
+        ];
+        if RUNTIME_NAMES.iter().any(|part| name.contains(part)) {
+            Self::ProcessLocal
+        } else {
+            Self::State
+        }
+    }
+}

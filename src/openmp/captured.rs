@@ -1,0 +1,45 @@
+//! What it takes to ask libomptarget for a captured launch again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::encoding;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Captured {
+    /// The path that libomptarget had.
+    pub(crate) runtime: String,
+    /// The paths that the libraries of host images had.
+    pub(crate) libraries: Vec<String>,
+    /// As the program asked: 0 leaves a size to the runtime, and -1 teams is a region without any.
+    pub(crate) teams: [i32; 3],
+    pub(crate) threads: [i32; 3],
+    pub(crate) dynamic_memory: u32,
+    pub(crate) flags: u64,
+    /// `None` on a GPU.
+    pub(crate) host_thread: Option<HostThread>,
+}
+
+/// The state of the thread that made a launch. A kernel on the host runs on that thread, and so takes
+/// its teams and its arithmetic from there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HostThread {
+    /// The processors that the program could use.
+    pub(crate) processors: i32,
+    /// libomp's limit for the threads of one team in a league.
+    pub(crate) team_limit: i32,
+    /// Its limit for the threads of all teams together.
+    pub(crate) league_limit: i32,
+    /// What `omp_get_max_threads` and the like said.
+    pub(crate) max_threads: i32,
+    pub(crate) max_teams: i32,
+    pub(crate) teams_thread_limit: i32,
+    pub(crate) max_active_levels: i32,
+    pub(crate) dynamic: i32,
+    /// The kind and the chunk size of `schedule(runtime)`.
+    pub(crate) schedule: (i32, i32),
+    /// The size of each enclosing parallel region and the thread's number in it, outermost first.
+    pub(crate) ancestry: Vec<(i32, i32)>,
+    /// What `fegetmode` gave: rounding, and whether tiny numbers are flushed to zero.
+    #[serde(with = "encoding::hex")]
+    pub(crate) floating_point_mode: u64,
+}

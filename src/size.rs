@@ -1,0 +1,71 @@
+//! Sizes as people type them.
+
+use crate::{Error, Result};
+
+/// Reads a number of bytes such as `4096`, `0x1000`, `4G` or `1.5 GiB`. Units are powers of 1024,
+/// with or without the `i`.
+///
+/// # Errors
+/// If it is no such number, or not a whole number of bytes that fits in 64 bits.
+pub fn parse_size(text: &str) -> Result<u64> {
+    parse_size_in(1, text).ok_or_else(|| {
+        Error::invalid(format!("`{text}` is not a size; write it like 4096, 0x1000, 4G or 1.5 GiB"))
+    })
+}
+
+/// A number without a unit counts in `default_unit` bytes.
+pub(crate) fn parse_size_in(default_unit: u64, text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    if let Some(digits) = text.strip_prefix("0x") {
+        return u64::from_str_radix(digits, 16).ok()?.checked_mul(default_unit);
+    }
+    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
+    let unit = match &text.as_bytes()[number.len()..] {
+        b"" => default_unit,
+        b"b" => 1,
+        [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
+            1024 << (10 * b"kmgt".iter().position(|known| known == prefix)?)
+        }
+        _ => return None,
+    };
+    let (whole, fraction) = number.trim_end().split_once('.').unwrap_or((number.trim_end(), ""));
+    let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    let scaled = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(unit.into())?;
+    // A fraction of a larger unit is rounded, but half a byte is a mistake.
+    (unit > 1 || scaled % scale == 0).then(|| (scaled / scale).try_into().ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for text in [
+            "4294967296",
+            "0x100000000",
+            "4G",
+            "4 GiB",
+            "4gb",
+            " 4096 MiB ",
+            "4.0Gi",
+            "4294967296 B",
+        ] {
+            assert_eq!(parse_size(text).unwrap(), 4 << 30, "{text}");
+        }
+        assert_eq!(parse_size("1.5K").unwrap(), 1536);
+        assert_eq!(
+            [parse_size_in(1 << 30, "0.5"), parse_size_in(1 << 30, "2M")],
+            [Some(1 << 29), Some(2 << 20)]
+        );
+    }
+
+    #[test]
+    fn what_is_no_size_is_refused() {
+        for text in
+            ["", "G", "-1", "1.5", "4X", "4 G B", "1,024", "1e9", "0x", "1.2.3K", "16777216T"]
+        {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+}
