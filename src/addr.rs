@@ -30,6 +30,12 @@ impl DeviceAddr {
     pub fn checked_add(self, bytes: u64) -> Option<Self> {
         self.0.checked_add(bytes).map(Self)
     }
+
+    /// Whether a word with this value may be taken for an address. Low ones, which are rarely in use,
+    /// look too much like numbers.
+    pub(crate) fn is_plausible(self) -> bool {
+        (1 << 32..1 << 48).contains(&self.0)
+    }
 }
 
 impl fmt::Display for DeviceAddr {
@@ -137,6 +143,14 @@ impl AddrRange {
             touches
         });
         merged
+    }
+
+    /// The one of these ascending ranges that holds `addr`.
+    pub(crate) fn find(ranges: &[Self], addr: DeviceAddr) -> Option<Self> {
+        ranges
+            .get(ranges.partition_point(|range| range.end <= addr.0))
+            .filter(|range| range.start <= addr.0)
+            .copied()
     }
 
     /// What is left of this range once `holes` are cut out of it.

@@ -192,6 +192,14 @@ pub enum Error {
         reason: String,
     },
 
+    /// A launch cannot be tuned, because it does not give its recorded result even as recorded.
+    #[error("the recorded configuration does not verify, so no candidate can: {reason}")]
+    #[non_exhaustive]
+    BaselineDiffers {
+        /// How it differs, and what to do about it.
+        reason: String,
+    },
+
     /// A device has a valid name but is not there.
     #[error("there is no device {name}: {reason}")]
     #[non_exhaustive]
@@ -373,6 +381,7 @@ impl Error {
             | Self::NoSuchLaunch { .. }
             | Self::NoOutput { .. }
             | Self::NotCaptured { .. }
+            | Self::BaselineDiffers { .. }
             | Self::AlreadyExists { .. }
             | Self::CallbackPanicked { .. }
             | Self::BadStrategy { .. } => ErrorKind::Usage,

@@ -8,6 +8,8 @@
 //! | open a recording, ours or LLVM's, on any machine | [`Recording`], [`Launch`] |
 //! | replay in this process | [`Replay`] |
 //! | replay where a crash is only an error | [`worker`] |
+//! | allow for rounding, and tell noise from a wrong result | [`Tolerance`], [`Diagnosis`] |
+//! | find the fastest configuration | [`tune`] |
 //! | use LLVM's liboffload by itself | [`ol`] |
 //! | decide where buffers go, and test that | [`strategy`], [`testing`] |
 //!
@@ -43,6 +45,7 @@ mod backend;
 mod bytes;
 #[cfg(feature = "capture")]
 pub mod capture;
+mod check;
 mod device;
 mod encoding;
 mod error;
@@ -63,10 +66,12 @@ mod size;
 pub mod strategy;
 mod sync;
 pub mod testing;
+pub mod tune;
 mod value;
 mod verify;
 
 pub use addr::DeviceAddr;
+pub use check::{Finding, Severity};
 pub use device::{
     BackendKind, Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping,
 };
@@ -83,7 +88,7 @@ pub use recording::{
 };
 pub use size::parse_size;
 pub use value::{Value, ValueType};
-pub use verify::{Difference, Place, Sample, Verification};
+pub use verify::{Diagnosis, Difference, Place, Sample, Target, Tolerance, Verification};
 
 /// The text of `offload_rr.h`, through which a kernel on the host sees its grid. Write it to a
 /// directory on the C compiler's include path.

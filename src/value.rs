@@ -5,12 +5,22 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceAddr, DevicePtr, bytes, encoding};
+use crate::{Convention, DeviceAddr, DevicePtr, bytes, encoding};
 
 /// The most arguments that a launch may have. CUDA's largest parameter space holds as many.
 pub(crate) const MAX_ARGS: usize = 4096;
 
 /// Defines the two enums and their conversions from one list of number types.
+/// The arguments as a GPU's driver takes them: as the fields of a C structure.
+pub(crate) fn pack(args: &[Value], convention: Convention) -> Vec<u8> {
+    let mut packed = Vec::new();
+    for arg in args {
+        let size = if convention == Convention::OpenMp { 8 } else { arg.value_type().size() };
+        bytes::append_aligned(&mut packed, &arg.to_bits().to_le_bytes()[..size], size);
+    }
+    packed
+}
+
 macro_rules! values {
     ($($variant:ident($number:ident)),*) => {
         /// A kernel argument, or one element of a buffer.

@@ -21,6 +21,7 @@ pub(crate) enum Status {
 impl Status {
     pub(crate) fn of(error: &offload_rr::Error) -> Self {
         match error.kind() {
+            _ if matches!(error, offload_rr::Error::BaselineDiffers { .. }) => Self::Mismatch,
             ErrorKind::Usage | ErrorKind::Recording => Self::BadInput,
             _ => Self::Failed,
         }
@@ -46,6 +47,10 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    pub(crate) fn is_of_kernel(&self) -> bool {
+        matches!(self, Self::Library(error) if error.kind() == ErrorKind::Kernel)
+    }
+
     pub(crate) fn status(&self) -> Status {
         match self {
             Self::Library(error) => Status::of(error),

@@ -1,18 +1,28 @@
 //! The `offload-rr` command. It uses the library's public API only.
 #![forbid(unsafe_code)]
 
+mod check;
+mod choice;
+mod convert;
 mod devices;
 mod failure;
 mod inspect;
 mod kernel_name;
+mod output;
 mod parse;
 mod print;
+mod progress;
 mod record;
 mod replay;
+mod running;
+mod tune;
 
+use std::env;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use failure::{Failure, Status};
 
@@ -43,17 +53,31 @@ enum Command {
     Record(record::Options),
     /// Describe a recording, without running any of its code
     Inspect(inspect::Options),
+    /// Say whether a recording is whole and will replay here, without running any of its code
+    #[command(after_help = EXIT_STATUSES)]
+    Check(check::Options),
     /// Run recorded launches again, each in a fresh process. This runs the recording's code
     #[command(after_help = EXIT_STATUSES)]
     Replay(replay::Options),
+    /// Find the fastest teams, threads and image that give the right result. This runs the recording's code
+    #[command(after_help = EXIT_STATUSES)]
+    Tune(tune::Options),
+    /// Write launches in another format, or one of them as a recording of its own
+    Convert(convert::Options),
+    /// Print the script with which a shell completes this command
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
     offload_rr::worker::enter();
-    let outcome = match Cli::parse().command {
+    let outcome = match Cli::parse_from(replay::llvm_flags::translate(env::args_os())).command {
         Command::Devices(options) => devices::run(&options).map(ExitCode::from),
         Command::Record(options) => record::run(&options),
         Command::Inspect(options) => inspect::run(&options).map(ExitCode::from),
+        Command::Check(options) => check::run(&options).map(ExitCode::from),
+        Command::Tune(options) => tune::run(&options).map(ExitCode::from),
+        Command::Convert(options) => convert::run(&options).map(ExitCode::from),
+        Command::Completions { shell } => print_completions(shell).map(|()| ExitCode::SUCCESS),
         Command::Replay(options) => replay::run(&options).map(ExitCode::from),
     };
     outcome.unwrap_or_else(|failure: Failure| {
@@ -62,4 +86,11 @@ fn main() -> ExitCode {
         }
         failure.status().into()
     })
+}
+
+fn print_completions(shell: Shell) -> Result<(), Failure> {
+    // The generator would panic if standard output were closed.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "offload-rr", &mut script);
+    io::stdout().write_all(&script).map_err(Failure::Output)
 }

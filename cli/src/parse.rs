@@ -31,6 +31,13 @@ pub(crate) fn address(text: &str) -> Result<DeviceAddr, String> {
     bits(text, 8).map(DeviceAddr::new)
 }
 
+/// A number of teams or threads.
+pub(crate) fn count(text: &str) -> Result<u32, String> {
+    integer(text)?
+        .try_into()
+        .map_err(|_| format!("`{text}` is not a number from 0 to {}", u32::MAX))
+}
+
 /// A kernel argument that was recorded with this type.
 pub(crate) fn argument(text: &str, value_type: ValueType) -> Result<Value, String> {
     let not_a_float = |_| {

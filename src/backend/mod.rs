@@ -17,10 +17,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::addr::AddrRange;
-use crate::bytes::{self, HostBytes};
+use crate::bytes::HostBytes;
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
 use crate::limits::Limits;
-use crate::{Convention, DeviceAddr, Grid, ImageKind, Result, Value};
+use crate::{Convention, DeviceAddr, Grid, ImageKind, Result, Value, value};
 
 #[cfg(feature = "cuda")]
 pub(crate) type CudaGpu = vendor::Gpu<vendor::cuda::Cuda>;
@@ -199,15 +199,8 @@ pub(crate) struct KernelCall {
 }
 
 impl KernelCall {
-    /// The arguments as a GPU's driver takes them: as the fields of a C structure.
     fn packed_args(&self) -> Vec<u8> {
-        let mut packed = Vec::new();
-        for arg in &self.args {
-            let size =
-                if self.convention == Convention::OpenMp { 8 } else { arg.value_type().size() };
-            bytes::append_aligned(&mut packed, &arg.to_bits().to_le_bytes()[..size], size);
-        }
-        packed
+        value::pack(&self.args, self.convention)
     }
 }
 

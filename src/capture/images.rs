@@ -69,22 +69,21 @@ fn read_symbols(
 ) -> Result<Symbols> {
     let mut symbols = object.symbols(on_host.bias)?;
     let scan = PointerScan::new(&symbols, object.imports(on_host.bias)?);
-    let mapped: Vec<AddrRange> = on_host.memory_map.lines().filter_map(parse_mapping).collect();
-    let is_mapped = |addr| {
-        mapped
-            .get(mapped.partition_point(|range| range.end() <= addr))
-            .is_some_and(|range| range.start() <= addr)
-    };
+    let mapped = parse_memory_map(&on_host.memory_map);
+    let is_mapped = |addr| AddrRange::find(&mapped, addr).is_some();
     conversation.request(scan.ranges());
     symbols.external_pointers = scan.run(|_, to| conversation.read(to), is_mapped)?;
     Ok(symbols)
 }
 
-/// The addresses that start a line of `/proc/self/maps`.
-fn parse_mapping(line: &str) -> Option<AddrRange> {
-    let (start, end) = line.split(' ').next()?.split_once('-')?;
-    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-    AddrRange::new(DeviceAddr::new(start), end.checked_sub(start)?)
+/// The addresses that start the lines of `/proc/self/maps`, merged.
+pub(super) fn parse_memory_map(text: &str) -> Vec<AddrRange> {
+    AddrRange::merge(text.lines().filter_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let (start, end) =
+            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        AddrRange::new(DeviceAddr::new(start), end.checked_sub(start)?)
+    }))
 }
 
 fn find_libraries(object: &SharedObject<'_>, loaded: &[String]) -> Vec<String> {

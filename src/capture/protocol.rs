@@ -90,6 +90,7 @@ wire! {
         NoDeviceMemory = 9,
         /// The runtime prints its steps, and recording would add some.
         Logging = 10,
+        BadMapping = 11,
     }
 }
 
@@ -138,6 +139,8 @@ wire! {
         /// By address.
         allocations: Vec<Span>,
         environment: Vec<(String, String)>,
+        /// The text of `/proc/self/maps`.
+        memory_map: String,
         thread: Option<Thread>,
     }
 }

@@ -165,7 +165,7 @@ fn close(writer: Guard<Writer>) -> Result<()> {
     let finished = writer.release();
     if is_empty {
         // What cannot be removed is still a valid recording.
-        native::remove_empty(&path).ok();
+        native::remove(&path).ok();
     }
     finished
 }
@@ -231,7 +231,7 @@ impl State {
         self.rows[launch].time = time;
         if self.settings.save_output {
             let after = snapshot::store(conversation, &mut self.writer, &ranges)?;
-            self.writer.publish_output(begun, time, after)?;
+            self.writer.publish_output(begun, Some(time), after)?;
         }
         if let Some(summary) = self.choices.kernel(&self.rows[launch].kernel) {
             summary.time = Some(summary.time.unwrap_or_default().saturating_add(time));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::conversation::Conversation;
-use super::images::LoadedImage;
+use super::images::{LoadedImage, parse_memory_map};
 use super::protocol::{Argument, Launch, Origin, Thread};
 use crate::addr::AddrRange;
 use crate::image::VariableClass;
@@ -88,10 +88,7 @@ impl Snapshot {
             let data = data.into_iter().zip(&mut contents);
             images.push(schema::Image {
                 content: image.store(writer)?,
-                loaded_at: image
-                    .symbols
-                    .extent
-                    .map(|extent| schema::Extent { addr: extent.start(), length: extent.len() }),
+                loaded_at: image.symbols.extent.map(Into::into),
                 data: data
                     .map(|(range, before)| schema::Region {
                         addr: range.start(),
@@ -140,6 +137,11 @@ impl Snapshot {
             images,
             globals,
             regions: regions.collect(),
+            address_space: parse_memory_map(&launch.memory_map)
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+            lacks: Vec::new(),
             notes,
             trace: None,
             openmp: settings(&launch, libraries),
@@ -189,7 +191,11 @@ fn device(kind: ImageKind, number: u32) -> schema::Device {
         ImageKind::AmdGpu => format!("hip:{number}"),
         ImageKind::Bitcode | ImageKind::Unknown => format!("offload:{number}"),
     };
-    schema::Device { name, index: number, description: format!("OpenMP's device {number}") }
+    schema::Device {
+        name: Some(name),
+        index: number,
+        description: Some(format!("OpenMP's device {number}")),
+    }
 }
 
 fn settings(launch: &Launch, libraries: Vec<String>) -> OpenMpSettings {

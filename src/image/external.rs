@@ -70,10 +70,7 @@ impl PointerScan {
                 .0;
             for (at, &word) in (first..).step_by(8).zip(words) {
                 let addr = DeviceAddr::new(u64::from_le_bytes(word));
-                // Low addresses, which are rarely in use, look too much like numbers.
-                if !(1 << 32..1 << 48).contains(&addr.get())
-                    || self.extent.offset_of(addr).is_some()
-                    || !is_mapped(addr)
+                if !addr.is_plausible() || self.extent.offset_of(addr).is_some() || !is_mapped(addr)
                 {
                     continue;
                 }

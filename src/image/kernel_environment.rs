@@ -70,13 +70,13 @@ impl KernelEnvironment {
         }))
     }
 
-    /// Refuses a `replacement` whose kernel would read the arguments of the `recorded` one shifted.
+    /// Refuses a `replacement` whose kernel would read the arguments of the `recorded` one shifted. Each is an
+    /// image and the kernel's name there.
     pub(crate) fn check_called_alike(
-        recorded: &[u8],
-        replacement: &[u8],
-        kernel: &str,
+        recorded: (&[u8], &str),
+        replacement: (&[u8], &str),
     ) -> Result<()> {
-        let compiler = |image| {
+        let compiler = |(image, kernel)| {
             Self::read(image, kernel).ok().flatten().map(|environment| {
                 match environment.generation {
                     Generation::Clang16 => "16 or 17",

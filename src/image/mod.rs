@@ -1,9 +1,11 @@
 //! What can be learnt from a device image without loading it.
 
+mod container;
 mod external;
 mod gpu;
 mod kernel_environment;
 mod kind;
+pub(crate) mod rebuilt;
 mod rewrite;
 mod shared_object;
 mod symbols;

@@ -1,9 +1,10 @@
 //! What a shared object's file says about its functions and variables.
 
 use std::collections::{HashMap, HashSet};
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use object::elf::{self, ProgramHeader64};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym};
@@ -50,14 +51,54 @@ impl<'data> SharedObject<'data> {
 
     /// The libraries that the image is linked against.
     pub(crate) fn dependencies(&self) -> Vec<&'data Path> {
-        let Ok(table) = self.file.elf_dynamic_table() else {
-            return Vec::new();
-        };
-        let names = table
-            .iter()
-            .filter(|entry| entry.tag == elf::DT_NEEDED)
-            .filter_map(|entry| table.string(entry).ok());
-        names.map(|name| Path::new(OsStr::from_bytes(name))).collect()
+        self.dynamic_strings(&[elf::DT_NEEDED]).into_iter().map(Path::new).collect()
+    }
+
+    /// The directories in which it asks the loader to look for them.
+    pub(crate) fn run_path(&self) -> Vec<PathBuf> {
+        self.dynamic_strings(&[elf::DT_RUNPATH, elf::DT_RPATH])
+            .into_iter()
+            .flat_map(env::split_paths)
+            .collect()
+    }
+
+    fn dynamic_strings(&self, tags: &[elf::DynamicTag]) -> Vec<&'data OsStr> {
+        let Ok(table) = self.file.elf_dynamic_table() else { return Vec::new() };
+        let entries = table.iter().filter(|entry| tags.contains(&entry.tag));
+        entries.filter_map(|entry| table.string(entry).ok()).map(OsStr::from_bytes).collect()
+    }
+
+    pub(crate) fn exported_symbols(&self) -> impl Iterator<Item = &'data str> {
+        self.file
+            .dynamic_symbols()
+            .filter(|symbol| !symbol.is_undefined())
+            .filter_map(|symbol| symbol.name().ok())
+    }
+
+    /// The functions and constants whose names are unique, with their places once the image starts at `start`.
+    pub(crate) fn fixtures(&self, start: DeviceAddr) -> Result<HashMap<&'data str, AddrRange>> {
+        let linked_at = Layout::new(self, 0)?.extent().unwrap_or_default().start();
+        let layout = Layout::new(self, start.get().wrapping_sub(linked_at.get()))?;
+        let mut found = HashMap::new();
+        for symbol in self
+            .file
+            .dynamic_symbols()
+            .chain(self.file.symbols())
+            .filter(|symbol| symbol.is_definition() && symbol.size() > 0)
+        {
+            if let (Ok(name), Some(range)) = (
+                symbol.name(),
+                layout.range(symbol.address(), symbol.size()).filter(|&it| !layout.is_writable(it)),
+            ) {
+                found
+                    .entry(name)
+                    .and_modify(|known: &mut Option<_>| {
+                        *known = known.filter(|&known| known == range);
+                    })
+                    .or_insert(Some(range));
+            }
+        }
+        Ok(found.into_iter().filter_map(|(name, range)| Some((name, range?))).collect())
     }
 
     /// The symbols that other libraries have to define.

@@ -1,5 +1,8 @@
 //! What it takes to ask libomptarget for a captured launch again.
 
+use std::env;
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 
 use crate::encoding;
@@ -17,6 +20,23 @@ pub(crate) struct Captured {
     pub(crate) flags: u64,
     /// `None` on a GPU.
     pub(crate) host_thread: Option<HostThread>,
+}
+
+pub(crate) const RUNTIME_REMEDY: &str = "a captured launch runs on LLVM's offload runtime, so install that, or name its file in OFFLOAD_RR_LIBOMPTARGET";
+
+impl Captured {
+    /// The file that the user names, or else the recorded one where it was, or where it may be now.
+    pub(crate) fn runtime_candidates(&self) -> Vec<PathBuf> {
+        if let Some(path) = env::var_os("OFFLOAD_RR_LIBOMPTARGET").filter(|path| !path.is_empty()) {
+            return vec![path.into()];
+        }
+        let name = Path::new(&self.runtime).file_name().unwrap_or_default();
+        let version =
+            self.runtime.rsplit_once(".so.").and_then(|(_, version)| version.split('.').next());
+        let in_debian =
+            version.map(|major| Path::new(&format!("/usr/lib/llvm-{major}/lib")).join(name));
+        [PathBuf::from(&self.runtime), name.into()].into_iter().chain(in_debian).collect()
+    }
 }
 
 /// The state of the thread that made a launch. A kernel on the host runs on that thread, and so takes

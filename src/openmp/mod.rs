@@ -8,5 +8,5 @@ mod captured;
 pub(crate) mod loaded;
 mod region;
 
-pub(crate) use captured::{Captured, HostThread};
+pub(crate) use captured::{Captured, HostThread, RUNTIME_REMEDY};
 pub use region::TargetRegion;

@@ -1,6 +1,7 @@
 //! Copying a launch's state from a device into the native store.
 
-use crate::arena::LiveBuffer;
+use crate::addr::AddrRange;
+use crate::arena::{Arena, LiveBuffer};
 use crate::device::{Access, Memory};
 use crate::recording::native::{Tree, Writer, schema};
 use crate::{Convention, Grid, Kernel, OpenMpSettings, Result, Value};
@@ -9,16 +10,13 @@ use crate::{Convention, Grid, Kernel, OpenMpSettings, Result, Value};
 pub(super) struct Checkpoint<'a> {
     access: &'a Access<'a>,
     kernel: &'a Kernel,
+    arena: AddrRange,
     buffers: Vec<LiveBuffer>,
 }
 
 impl<'a> Checkpoint<'a> {
-    pub(super) fn new(
-        access: &'a Access<'a>,
-        kernel: &'a Kernel,
-        buffers: Vec<LiveBuffer>,
-    ) -> Self {
-        Self { access, kernel, buffers }
+    pub(super) fn new(access: &'a Access<'a>, kernel: &'a Kernel, arena: &Arena) -> Self {
+        Self { access, kernel, arena: arena.memory().range(), buffers: arena.buffers(access) }
     }
 
     pub(super) fn store_input(
@@ -53,11 +51,13 @@ impl<'a> Checkpoint<'a> {
                 OpenMpSettings::default()
             },
             device: schema::Device {
-                name: device.name.clone(),
+                name: Some(device.name.clone()),
                 index: device.index,
-                description: device.description.clone(),
+                description: Some(device.description.clone()),
             },
             globals: globals.collect::<Result<_>>()?,
+            address_space: vec![self.arena.into()],
+            lacks: Vec::new(),
             notes: Vec::new(),
             trace: None,
             images: vec![self.store_image(writer)?],
@@ -89,9 +89,7 @@ impl<'a> Checkpoint<'a> {
             program.unnamed_data().map(|memory| self.store_region(writer, &memory, Vec::new()));
         Ok(schema::Image {
             content,
-            loaded_at: program
-                .extent()
-                .map(|extent| schema::Extent { addr: extent.start(), length: extent.len() }),
+            loaded_at: program.extent().map(Into::into),
             data: data.collect::<Result<_>>()?,
             external_pointers: program.external_pointers().to_vec(),
         })

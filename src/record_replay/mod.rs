@@ -1,6 +1,7 @@
 //! Where devices and recordings meet.
 
 mod checkpoint;
+mod comparison;
 mod location;
 mod openmp;
 mod recorder;

@@ -4,8 +4,8 @@ use crate::backend::{GpuProperties, Properties};
 use crate::device::DEVICE_ENVIRONMENT;
 use crate::image::{ExecutionMode, Generation, KernelEnvironment};
 use crate::{
-    Buffer, Convention, Device, Error, Geometry, Grid, ImageKind, Kernel, Launch, Program, Result,
-    Value, bytes,
+    Buffer, Convention, Device, DeviceAddr, Error, Geometry, Grid, ImageKind, Kernel, Launch,
+    Program, Result, Target, Tolerance, Value, bytes,
 };
 
 /// The most teams that LLVM starts on an NVIDIA GPU when no clause says otherwise.
@@ -132,6 +132,50 @@ pub(super) fn add_hidden_arg(
         Value::Raw(scratch.as_ref().map_or(u64::MAX, |scratch| scratch.addr().get())),
     );
     Ok(scratch)
+}
+
+/// Ignores the launch environment and the buffer of a reduction across teams, if LLVM has recorded them.
+/// What teams leave there depends on their order.
+pub(super) fn scratch_memory(launch: &Launch, kernel: &Kernel) -> Result<Vec<Tolerance>> {
+    let generation = kernel.environment().map(|environment| environment.generation);
+    let is_last = generation == Some(Generation::Clang23);
+    let hidden = if is_last { launch.args.last() } else { launch.args.first() };
+    let hidden =
+        hidden.filter(|_| launch.includes_hidden_arg() && generation != Some(Generation::Clang16));
+    // The content and the number of bytes from an address to the end of memory without allocations.
+    let rest_from = |addr: DeviceAddr| {
+        launch.regions().iter().filter(|region| region.allocations().is_empty()).find_map(
+            |region| {
+                let offset =
+                    region.range()?.offset_of(addr).filter(|&offset| offset < region.len())?;
+                region.snapshot().before().slice(offset, region.len() - offset).ok()
+            },
+        )
+    };
+    let Some(block) = hidden.map(|arg| DeviceAddr::new(arg.to_bits())) else {
+        return Ok(Vec::new());
+    };
+    let Some(content) = rest_from(block).filter(|content| content.len() >= 16) else {
+        return Ok(Vec::new());
+    };
+    let mut words = [0_u64; 2];
+    content.read(0, bytemuck::bytes_of_mut(&mut words))?;
+    let buffer = DeviceAddr::new(words[usize::from(!is_last)]);
+    let Some(rest) = rest_from(buffer) else { return Ok(Vec::new()) };
+
+    let slots = match generation {
+        Some(Generation::Clang18 { reduction_slots }) => reduction_slots,
+        _ => launch.geometry().counts().0.unwrap_or(0).into(),
+    };
+    let len = match kernel.environment().map(|environment| environment.reduction_size * slots) {
+        Some(len @ 1..) => len.min(rest.len()),
+        // An image for the host does not tell. The two are the last that the runtime has allocated.
+        _ if buffer.get() == block.get() + 16 => rest.len(),
+        _ => return Ok(Vec::new()),
+    };
+    Ok([(block, 16), (buffer, len)]
+        .map(|(addr, len)| Tolerance::ignore(Target::from(addr).bytes(0..len)))
+        .into())
 }
 
 /// Gives the image the device numbers and settings that it had, and says what it cannot have.

@@ -136,7 +136,7 @@ impl Recorder {
         let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
         device.synchronize()?;
         self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
-        let checkpoint = Checkpoint::new(&access, kernel, self.arena.buffers(&access));
+        let checkpoint = Checkpoint::new(&access, kernel, &self.arena);
         let input = checkpoint.store_input(&mut writer, grid, arguments.values.clone())?;
         let launch = input.launch;
         let begun = writer.publish_input(input)?;
@@ -147,7 +147,7 @@ impl Recorder {
         }
         if self.save_output {
             let after = checkpoint.store_output(&mut writer)?;
-            writer.publish_output(begun, time, after)?;
+            writer.publish_output(begun, Some(time), after)?;
         }
         self.arena.check_red_zones(&access, &format!("launch {launch} of `{}`", kernel.name()))?;
         Ok(Some(launch))

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::openmp;
 use super::regions::{self, Regions};
 use super::relocation::MovedPointers;
-use super::targets::Targets;
+use super::targets::{Slot, Targets};
+use super::{comparison, openmp};
 use crate::backend::Recorded;
 use crate::backend::host::pages::Reservation;
 use crate::bytes::{self, for_each_window};
@@ -18,7 +18,7 @@ use crate::image::GpuImage;
 use crate::placement::Steps;
 use crate::{
     Device, Error, Geometry, Global, ImageKind, Kernel, Launch, Location, Placement, PlacementStep,
-    Program, Queue, Result, Value, Verification,
+    Program, Queue, Result, TargetRegion, Tolerance, Value, Verification,
 };
 
 /// A recorded launch with memory at its addresses, in this process.
@@ -55,6 +55,7 @@ pub struct Replay {
     /// With the arguments as patched.
     launch: Launch,
     geometry: Geometry,
+    tolerances: Vec<Tolerance>,
     stage: Stage,
     moved: MovedPointers,
 }
@@ -63,6 +64,8 @@ struct Loaded {
     kernel: Kernel,
     programs: Vec<Program>,
     targets: Targets,
+    /// Ignores what the OpenMP runtime keeps among the recorded memory.
+    scratch: Vec<Tolerance>,
 }
 
 /// What the device's memory holds.
@@ -102,6 +105,7 @@ impl Replay {
             device: device.clone(),
             geometry: launch.geometry(),
             launch,
+            tolerances: Vec::new(),
             stage: Stage::Undefined,
             moved: MovedPointers::default(),
         })
@@ -123,7 +127,7 @@ impl Replay {
             let globals = self.launch.globals().iter().filter(|global| global.image() == index);
             let recorded = Recorded {
                 addr: image.load_addr().filter(|_| keeps_addresses && !image.is_replacement),
-                kernel: (index == 0).then(|| self.launch.kernel()),
+                kernel: (index == 0).then(|| self.launch.entry()),
                 globals: globals.map(Global::name).collect(),
             };
             let bytes = image.content().to_vec()?;
@@ -144,11 +148,20 @@ impl Replay {
         });
         let programs = programs.collect::<Result<Vec<_>>>()?;
         // A complete launch has at least one image.
-        let kernel = programs[0].kernel_with(self.launch.kernel(), self.launch.convention())?;
+        let kernel = programs[0].kernel_with(self.launch.entry(), self.launch.convention())?;
         let targets = Targets::new(&self.launch, &self.regions, &programs)?;
-        let notes = openmp::restore_environment(&self.launch, &programs[0])?;
+        let mut notes = openmp::restore_environment(&self.launch, &programs[0])?;
+        if let Some(region) = TargetRegion::of_symbol(kernel.name())
+            .filter(|&region| Some(region) != TargetRegion::of_symbol(self.launch.kernel()))
+        {
+            notes.push(format!(
+                "In this image, the kernel is taken to be the one at line {}.",
+                region.line()
+            ));
+        }
         self.launch.notes.extend(targets.notes.iter().cloned().chain(notes));
-        self.loaded = Some(Loaded { kernel, programs, targets });
+        let scratch = openmp::scratch_memory(&self.launch, &kernel)?;
+        self.loaded = Some(Loaded { kernel, programs, targets, scratch });
         Ok(())
     }
 
@@ -165,14 +178,14 @@ impl Replay {
         for (memory, initial) in &targets.unrecorded {
             self.device.shared()?.write(memory, 0, initial)?;
         }
-        for target in &targets.recorded {
-            for_each_window(target.memory.len(), |offset, window| {
-                target.snapshot.before().read(offset, window)?;
-                if target.value_type.may_hold_pointers() {
-                    let start = target.memory.range_at(offset, 0)?.start();
-                    moved.add(targets.relocation.apply(start, window)?, target.value_type);
+        for Slot { part, memory } in &targets.recorded {
+            for_each_window(memory.len(), |offset, window| {
+                part.snapshot.before().read(offset, window)?;
+                if part.value_type.may_hold_pointers() {
+                    let start = memory.range_at(offset, 0)?.start();
+                    moved.add(targets.relocation.apply(start, window)?, part.value_type);
                 }
-                self.device.shared()?.write(&target.memory, offset, window)
+                self.device.shared()?.write(memory, offset, window)
             })?;
         }
         (self.stage, self.moved) = (Stage::Input, moved);
@@ -240,30 +253,26 @@ impl Replay {
     pub fn verify(&self) -> Result<Verification> {
         self.launch.check_has_output()?;
         self.require(&[Stage::Output], "call `run` before `verify`")?;
-        let targets = &self.loaded()?.targets;
-        let mut verification = Verification::default();
+        let Loaded { targets, scratch, .. } = self.loaded()?;
+        let tolerances = [&self.tolerances[..], scratch].concat();
+        let mut verification =
+            comparison::compare(&self.launch, &targets.recorded, &targets.relocation, &tolerances)?;
         verification.is_after_relocation = self.regions.is_relocated();
         verification.stray_write = self.regions.find_stray_write()?;
-        let mut actual = Vec::new();
-        for target in &targets.recorded {
-            let Some(after) = target.snapshot.after() else { continue };
-            verification.bytes_changed += target.snapshot.changed_bytes()?;
-            for_each_window(after.len(), |offset, expected| {
-                actual.resize(expected.len(), 0);
-                after.read(offset, expected)?;
-                self.device.shared()?.read(&target.memory, offset, &mut actual)?;
-                if target.value_type.may_hold_pointers() && *expected != *actual {
-                    targets.relocation.excuse(
-                        target.memory.range_at(offset, 0)?.start(),
-                        expected,
-                        &mut actual,
-                    );
-                }
-                verification.compare(&target.place, target.value_type, offset, expected, &actual);
-                Ok(())
-            })?;
+        if self.device.image_kind() == ImageKind::NATIVE {
+            comparison::note_foreign_addresses(&self.launch, &mut verification);
         }
         Ok(verification)
+    }
+
+    /// Sets how far later results may be from the recorded one. By default, they have to be exact.
+    ///
+    /// # Errors
+    /// If one of them is not valid, or [applies](Tolerance::applies_to) to nothing.
+    pub fn set_tolerances(&mut self, tolerances: &[Tolerance]) -> Result<()> {
+        tolerances.iter().try_for_each(|tolerance| tolerance.check_applies_to(&self.launch))?;
+        tolerances.clone_into(&mut self.tolerances);
+        Ok(())
     }
 
     /// Reads `len` elements from a recorded address or a global. Pointers among them are as the kernel

@@ -7,23 +7,22 @@ use super::relocation::Relocation;
 use crate::addr::AddrRange;
 use crate::bytes::{self, to_usize};
 use crate::device::Memory;
-use crate::{
-    DeviceAddr, Error, Global, Image, Launch, Place, Program, Region, Result, Snapshot, ValueType,
-};
+use crate::image::SharedObject;
+use crate::image::rebuilt::stable_name;
+use crate::verify::Part;
+use crate::{DeviceAddr, Error, Global, Image, Launch, Program, Region, Result};
 
 /// Recorded state, and where it is restored and verified.
 #[derive(Debug)]
-pub(super) struct Target {
-    pub(super) place: Place,
-    pub(super) value_type: ValueType,
+pub(super) struct Slot {
+    pub(super) part: Part,
     pub(super) memory: Memory,
-    pub(super) snapshot: Snapshot,
 }
 
 /// All that a replay restores.
 #[derive(Debug, Default)]
 pub(super) struct Targets {
-    pub(super) recorded: Vec<Target>,
+    pub(super) recorded: Vec<Slot>,
     /// State that the recording lacks, as the image had it when it was loaded. It is restored too,
     /// or one repetition would start from the result of the last.
     pub(super) unrecorded: Vec<(Memory, Vec<u8>)>,
@@ -41,8 +40,9 @@ impl Targets {
         }
         for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
             let globals = launch.globals().iter().filter(|global| global.image() == index);
-            let globals_now = targets.add_globals(globals, program)?;
+            let mut globals_now = targets.add_globals(globals, program, image.is_replacement)?;
             if image.is_replacement {
+                globals_now.extend(moved_fixtures(image, program)?);
                 targets.add_data_of_replacement(image, program)?;
             } else {
                 targets.add_image_data(image, program)?;
@@ -109,21 +109,10 @@ impl Targets {
         program.unnamed_data().try_for_each(|memory| self.add_unrecorded(memory))
     }
 
-    /// Adds each allocation on its own, and whatever lies between them.
     fn add_region(&mut self, region: &Region, recorded: AddrRange, memory: &Memory) -> Result<()> {
-        let allocations = region.allocations().iter().map(|allocation| {
-            let place =
-                Place::Allocation { addr: allocation.addr(), name: allocation.name.clone() };
-            (allocation.range, place, allocation.element_type())
-        });
-        let gaps = recorded.without(region.allocations().iter().map(|allocation| allocation.range));
-        let gaps =
-            gaps.into_iter().map(|gap| (gap, Place::Memory { addr: gap.start() }, ValueType::Raw));
-        for (range, place, value_type) in allocations.chain(gaps) {
-            let (offset, len) = (range.start().get() - recorded.start().get(), range.len());
-            let (memory, snapshot) =
-                (memory.slice(offset, len)?, region.snapshot().slice(offset, len)?);
-            self.recorded.push(Target { place, value_type, memory, snapshot });
+        for part in Part::in_region(region)? {
+            let offset = part.addr.and_then(|addr| recorded.offset_of(addr)).unwrap_or(0);
+            self.recorded.push(Slot { memory: memory.slice(offset, part.len())?, part });
         }
         Ok(())
     }
@@ -133,15 +122,21 @@ impl Targets {
         &mut self,
         globals: impl Iterator<Item = &'a Global>,
         program: &Program,
+        is_rebuilt: bool,
     ) -> Result<Vec<(AddrRange, DeviceAddr)>> {
         let mut by_name: BTreeMap<&str, Vec<&Global>> = BTreeMap::new();
         for global in globals {
             by_name.entry(global.name()).or_default().push(global);
         }
         let mut variables: HashMap<&str, Memory> = program.state().collect();
+        let names: BTreeSet<&str> = by_name.keys().copied().collect();
         let (mut moved, mut skipped) = (Vec::new(), Vec::new());
         for (name, namesakes) in by_name {
-            let Some(memory) = variables.remove(name) else {
+            let found = match variables.remove(name) {
+                None if is_rebuilt => take_namesake(&mut variables, name, &names)?,
+                found => found,
+            };
+            let Some(memory) = found else {
                 check_may_be_skipped(namesakes[0])?;
                 // The device runtime's own variables are listed whether or not the image has them.
                 skipped.extend((!name.starts_with("__omp_rtl_")).then_some(name));
@@ -154,13 +149,7 @@ impl Targets {
                     .and_then(|addr| AddrRange::new(addr, memory.len()))
                     .map(|was| (was, memory.addr())),
             );
-            let place = Place::Global { name: name.to_owned(), image: global.image() };
-            self.recorded.push(Target {
-                place,
-                value_type: ValueType::Raw,
-                memory,
-                snapshot: global.snapshot().clone(),
-            });
+            self.recorded.push(Slot { part: Part::of_global(global), memory });
         }
         if !skipped.is_empty() {
             let names = skipped.join("`, `");
@@ -202,21 +191,13 @@ impl Targets {
                 let memory = unnamed
                     [..unnamed.partition_point(|memory| memory.addr() <= now.start())]
                     .last()?;
-                let memory =
-                    memory.slice(memory.range().offset_of(now.start())?, now.len()).ok()?;
-                Some((addr, memory))
+                memory.slice(memory.range().offset_of(now.start())?, now.len()).ok()
             });
-            let (addr, memory) = found.ok_or_else(|| {
+            let memory = found.ok_or_else(|| {
                 Error::bad_image("its writable data is not where the recording has it")
             })?;
             covered.insert(memory.range());
-            let snapshot = region.snapshot().clone();
-            self.recorded.push(Target {
-                place: Place::ImageData { addr },
-                value_type: ValueType::Raw,
-                memory,
-                snapshot,
-            });
+            self.recorded.push(Slot { part: Part::of_image_data(region), memory });
         }
         unnamed
             .into_iter()
@@ -230,6 +211,49 @@ impl Targets {
         self.unrecorded.push((memory, initial));
         Ok(())
     }
+}
+
+/// The variable that a rebuilt image has in place of one whose `name` it lacks.
+fn take_namesake(
+    variables: &mut HashMap<&str, Memory>,
+    name: &str,
+    recorded: &BTreeSet<&str>,
+) -> Result<Option<Memory>> {
+    let stable = stable_name(name);
+    let mut candidates: Vec<&str> = variables
+        .keys()
+        .copied()
+        .filter(|other| !recorded.contains(other) && stable_name(other) == stable)
+        .collect();
+    candidates.sort_unstable();
+    match candidates[..] {
+        [] => Ok(None),
+        [only] if recorded.iter().all(|other| *other == name || stable_name(other) != stable) => {
+            Ok(variables.remove(only))
+        }
+        _ => Err(Error::bad_image(format!(
+            "the recorded variable `{name}` has namesakes, and cannot be told among `{}`; give them different names, and record again",
+            candidates.join("`, `")
+        ))),
+    }
+}
+
+/// Where each function and constant of the recorded image was, and where a rebuilt one has it.
+fn moved_fixtures(image: &Image, program: &Program) -> Result<Vec<(AddrRange, DeviceAddr)>> {
+    let (Some(recorded), Some(was), Some(now)) =
+        (image.recorded_content(), image.extent, program.extent())
+    else {
+        return Ok(Vec::new());
+    };
+    let recorded = recorded.to_vec()?;
+    let (old, new) = (SharedObject::parse(&recorded)?, SharedObject::parse(program.image())?);
+    let new = new.fixtures(now.start())?;
+    // Only the start of a function has a counterpart, and so does all of a constant of the same size.
+    let moved = old.fixtures(was.start())?.into_iter().filter_map(|(name, old)| {
+        let new = new.get(name)?;
+        Some((old.slice(0, if old.len() == new.len() { old.len() } else { 0 })?, new.start()))
+    });
+    Ok(moved.collect())
 }
 
 /// A global that the kernel changed is part of its result, which a replay must not lose sight of.

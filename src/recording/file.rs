@@ -43,7 +43,7 @@ pub(super) fn read_exact_at(file: &File, path: &Path, offset: u64, to: &mut [u8]
 }
 
 /// Reads a text file of at most `limit` bytes, in any of the encodings that a byte-order mark tells.
-pub(super) fn read_text(path: &Path, limit: u64) -> Result<String> {
+pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
     let size = size(path)?;
     if size == 0 {
         return Err(Error::damaged(path, "the file is empty"));
@@ -77,7 +77,7 @@ pub(super) fn fingerprint(paths: &[&Path]) -> u128 {
 }
 
 /// The paths in a directory, in no particular order.
-pub(super) fn list(directory: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     fs::read_dir(directory)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
         .map_err(Error::io("list", directory))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Content, Format, Global, Image, OpenMpSettings, Region};
 use crate::addr::AddrRange;
-use crate::image::{CODE_OBJECT, CUBIN, KernelEnvironment};
+use crate::image::{CODE_OBJECT, CUBIN, KernelEnvironment, rebuilt};
 use crate::{
     Convention, DeviceAddr, Error, Geometry, ImageKind, Missing, Result, Value, ValueType, encoding,
 };
@@ -36,6 +36,8 @@ pub struct Launch {
     pub(crate) rank: Option<u32>,
     pub(crate) format: Format,
     pub(crate) kernel: String,
+    /// The kernel's name in an image that was supplied.
+    pub(crate) entry: Option<String>,
     pub(crate) convention: Convention,
     /// Zeros while [`Missing::Args`] is listed.
     pub(crate) args: Vec<Value>,
@@ -47,6 +49,8 @@ pub struct Launch {
     pub(crate) images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
+    /// All addresses that the program could use, ascending, or none if they are not known.
+    pub(crate) address_space: Vec<AddrRange>,
     pub(crate) time: Option<Duration>,
     /// Why there is no output, if there is none.
     pub(crate) no_output: Option<String>,
@@ -158,27 +162,37 @@ impl Launch {
         &self.notes
     }
 
-    /// Supplies the kernel's image, or replaces it with a rebuilt one. Globals are matched by name.
+    /// Supplies the kernel's image, or replaces it with a rebuilt one. `file` is a device image, or a
+    /// program or library that clang has put one in.
+    ///
+    /// An OpenMP kernel's symbol changes with each build. If its function has as many kernels as before,
+    /// it is found by its place among them, and else by the nearest line. Variables are matched by name.
     ///
     /// # Errors
-    /// If the recorded image cannot be read to tell whether this one differs, or their compilers put
-    /// OpenMP's hidden argument in different places.
-    pub fn set_image(&mut self, image: Vec<u8>) -> Result<()> {
-        let content = Content::in_memory(image);
-        match self.images.first_mut() {
-            Some(recorded) if recorded.content.equals(&content)? => {}
-            Some(recorded) => {
-                if self.includes_hidden_arg && self.convention == Convention::OpenMp {
-                    KernelEnvironment::check_called_alike(
-                        &recorded.content.to_vec()?,
-                        &content.to_vec()?,
-                        &self.kernel,
-                    )?;
-                }
-                (recorded.content, recorded.is_replacement) = (content, true);
-            }
-            None => self.images.push(Image { is_replacement: true, ..Image::new(content) }),
+    /// If several images or kernels could be meant, the recorded image cannot be read, or the two
+    /// compilers put OpenMP's hidden argument in different places.
+    pub fn set_image(&mut self, file: &[u8]) -> Result<()> {
+        let recorded = self
+            .images
+            .first()
+            .and_then(Image::recorded_content)
+            .map(Content::to_vec)
+            .transpose()?;
+        let (image, entry) = rebuilt::find_kernel(file, recorded.as_deref(), &self.kernel)?;
+        if let Some(recorded) = recorded
+            .as_deref()
+            .filter(|_| self.includes_hidden_arg && self.convention == Convention::OpenMp)
+        {
+            KernelEnvironment::check_called_alike((recorded, &self.kernel), (image, &entry))?;
         }
+        let content = Content::in_memory(image.to_vec());
+        if self.images.is_empty() {
+            self.images.push(Image::new(content.clone()));
+        }
+        let first = &mut self.images[0];
+        first.replaced = first.recorded_content().filter(|_| recorded.is_some()).cloned();
+        (first.content, first.is_replacement) = (content, recorded.as_deref() != Some(image));
+        self.entry = Some(entry);
         self.missing.retain(|missing| !matches!(missing, Missing::Image { .. }));
         Ok(())
     }
@@ -235,6 +249,12 @@ impl Launch {
         self.openmp.check_limits(self.geometry, geometry)
     }
 
+    /// The file in which LLVM's own tool would save the result of a replay with this geometry, if these
+    /// are LLVM's files.
+    pub fn llvm_output_path(&self, geometry: Geometry) -> Option<PathBuf> {
+        super::llvm::replay_output_path(self, geometry)
+    }
+
     /// The name of the device that the image calls for: the one with this `index` in its back end,
     /// or else with the recorded index. A GPU is reached through liboffload if the launch was recorded
     /// that way, or this build lacks its driver's back end.
@@ -270,6 +290,41 @@ impl Launch {
                 "it is {kind}, which no device runs; supply a compiled one with --image FILE or `Launch::set_image`"
             ))),
         }
+    }
+
+    /// The symbol that a replay launches.
+    pub(crate) fn entry(&self) -> &str {
+        self.entry.as_deref().unwrap_or(&self.kernel)
+    }
+
+    /// Whether `addr` lies in or just past memory that a replay brings back.
+    pub(crate) fn is_recorded(&self, addr: DeviceAddr) -> bool {
+        let region =
+            self.regions[..self.regions.partition_point(|region| region.addr <= Some(addr))].last();
+        let globals = self
+            .globals
+            .iter()
+            .filter_map(|global| AddrRange::new(global.addr?, global.snapshot.len()));
+        let images = self.images.iter().filter_map(|image| image.extent);
+        region
+            .and_then(Region::range)
+            .into_iter()
+            .chain(images)
+            .chain(globals)
+            .any(|range| range.offset_of(addr).is_some())
+    }
+
+    /// Whether the program had memory at `addr` that a replay lacks.
+    pub(crate) fn is_lost(&self, addr: DeviceAddr) -> bool {
+        let is_imported = || {
+            self.images
+                .iter()
+                .flat_map(|image| &image.external_pointers)
+                .any(|pointer| pointer.addr == addr)
+        };
+        AddrRange::find(&self.address_space, addr).is_some()
+            && !self.is_recorded(addr)
+            && !is_imported()
     }
 
     pub(crate) fn set_arg(&mut self, index: usize, value: Value) -> Result<()> {

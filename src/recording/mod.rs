@@ -3,7 +3,7 @@
 //! Nothing here touches a device or runs code, so any machine can open any recording.
 
 mod content;
-mod file;
+pub(crate) mod file;
 mod launch;
 pub(crate) mod llvm;
 pub(crate) mod native;
@@ -20,6 +20,7 @@ pub use launch::Launch;
 pub(crate) use launch::Origin;
 pub use openmp::OpenMpSettings;
 pub use rank::Rank;
+pub(crate) use rank::number_in_environment;
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 
 use crate::strategy::Trace;
@@ -128,9 +129,42 @@ impl Recording {
         Ok(Self { path, source })
     }
 
+    /// Writes launches from any recordings into `path`, a directory that is new or empty. They are
+    /// numbered from 0 again, and take along what has been supplied. Returns sentences on what the format
+    /// loses, for [`Format::Llvm18`]; [`Format::Native`] loses nothing but the [trace](Self::trace).
+    ///
+    /// ```no_run
+    /// use offload_rr::{Format, Recording};
+    ///
+    /// // One launch, with only the content that it needs.
+    /// Recording::convert([Recording::open("run.rr")?.launch(41)], Format::Native, "bug.rr")?;
+    /// # Ok::<(), offload_rr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// For any other format, and if a launch is damaged or cannot be expressed. The directory is then empty.
+    pub fn convert(
+        launches: impl IntoIterator<Item = Result<Launch>>,
+        format: Format,
+        path: impl AsRef<Path>,
+    ) -> Result<Vec<String>> {
+        match format {
+            Format::Native => native::write_launches(launches, path.as_ref()).map(|()| Vec::new()),
+            Format::Llvm18 => llvm::write_launches(launches, path.as_ref()),
+            _ => Err(Error::invalid(format!(
+                "{format} can only be read; convert to native or llvm18"
+            ))),
+        }
+    }
+
     /// The path that was opened, made absolute.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether this is our own store, or one for each rank, and not LLVM's files.
+    pub fn is_native(&self) -> bool {
+        !matches!(self.source, Source::Llvm(_))
     }
 
     /// The number of launches.

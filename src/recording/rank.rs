@@ -29,20 +29,9 @@ impl Rank {
     /// # Errors
     /// If one of them is not a number.
     pub fn of_this_process() -> Result<Option<Self>> {
-        let number = |name: &str| {
-            let parsed = env::var_os(name).filter(|value| !value.is_empty()).map(|value| {
-                value.to_str().and_then(|text| text.trim().parse().ok()).ok_or_else(|| {
-                    Error::invalid(format!(
-                        "{name} is `{}`; set it to a number from 0, or unset it",
-                        value.display()
-                    ))
-                })
-            });
-            parsed.transpose()
-        };
         for (index, count) in VARIABLES {
-            if let Some(index) = number(index)? {
-                return Ok(Some(Self { index, count: number(count)? }));
+            if let Some(index) = number_in_environment(index)? {
+                return Ok(Some(Self { index, count: number_in_environment(count)? }));
             }
         }
         Ok(None)
@@ -63,6 +52,18 @@ impl Rank {
     pub fn path_in(self, directory: impl AsRef<Path>) -> PathBuf {
         path_of(self.index, directory.as_ref())
     }
+}
+
+pub(crate) fn number_in_environment(name: &str) -> Result<Option<u32>> {
+    let parsed = env::var_os(name).filter(|value| !value.is_empty()).map(|value| {
+        value.to_str().and_then(|text| text.trim().parse().ok()).ok_or_else(|| {
+            Error::invalid(format!(
+                "{name} is `{}`; set it to a number from 0, or unset it",
+                value.display()
+            ))
+        })
+    });
+    parsed.transpose()
 }
 
 fn path_of(rank: u32, directory: &Path) -> PathBuf {

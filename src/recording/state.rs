@@ -1,5 +1,7 @@
 //! What a launch runs and what it runs on: images, globals and memory.
 
+use std::ops::Range;
+
 use super::Content;
 use crate::addr::{AddrRange, ExternalPointer};
 use crate::bytes::{for_each_window, to_usize};
@@ -40,6 +42,25 @@ impl Snapshot {
             changed += before.iter().zip(after).filter(|(a, b)| a != b).count() as u64;
         })?;
         Ok(changed)
+    }
+
+    /// The ranges of offsets in which the kernel changed bytes, in order. Those less than `gap` bytes
+    /// apart are joined, which bounds their number.
+    ///
+    /// # Errors
+    /// If the recording is damaged.
+    pub fn changed_ranges(&self, gap: u64) -> Result<Vec<Range<u64>>> {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        self.for_each_change(|start, before, after| {
+            for (offset, _) in (start..).zip(before.iter().zip(after)).filter(|(_, (a, b))| a != b)
+            {
+                match ranges.last_mut() {
+                    Some(last) if offset - last.end < gap.max(1) => last.end = offset + 1,
+                    _ => ranges.push(offset..offset + 1),
+                }
+            }
+        })?;
+        Ok(ranges)
     }
 
     /// Calls `visit` with the offset and both contents of parts that cover all changes, in order.
@@ -179,6 +200,8 @@ pub struct Image {
     pub(crate) external_pointers: Vec<ExternalPointer>,
     /// Whether the user supplied this, and it is not the recorded image.
     pub(crate) is_replacement: bool,
+    /// The recorded image, if there was one and the user has supplied another.
+    pub(crate) replaced: Option<Content>,
 }
 
 impl Image {
@@ -192,7 +215,12 @@ impl Image {
             data: Vec::new(),
             external_pointers: Vec::new(),
             is_replacement: false,
+            replaced: None,
         }
+    }
+
+    pub(crate) fn recorded_content(&self) -> Option<&Content> {
+        if self.is_replacement { self.replaced.as_ref() } else { Some(&self.content) }
     }
 
     /// The image's file.

@@ -95,7 +95,7 @@ fn a_rebuilt_image_cannot_stand_in_for_a_changed_static_without_a_symbol() {
     });
     let rebuilt = |index| {
         let mut launch = recorded.launch(index);
-        launch.set_image(compile(source, &[])).unwrap();
+        launch.set_image(&compile(source, &[])).unwrap();
         replay(&launch)
     };
     assert_mentions(&rebuilt(0).unwrap().notes().join(" "), &["static data without symbols"]);
@@ -127,7 +127,7 @@ fn pointers_into_the_image_follow_it() {
     recorded.assert_verifies(2);
 
     let mut launch = recorded.launch(0);
-    launch.set_image(STATE.clone()).unwrap();
+    launch.set_image(&STATE).unwrap();
     let mut replay = replay(&launch).unwrap();
     replay.restore().unwrap();
     run(&mut replay).unwrap();
@@ -145,7 +145,7 @@ fn a_pointer_to_a_global_follows_it_into_a_rebuilt_image() {
     });
     let mut launch = recorded.launch(0);
     launch
-        .set_image(compile(&format!("int padding[99] = {{1}};\n{BASIC_SOURCE}"), &["-O0"]))
+        .set_image(&compile(&format!("int padding[99] = {{1}};\n{BASIC_SOURCE}"), &["-O0"]))
         .unwrap();
     assert!(verify(&launch).unwrap().is_match());
 }
@@ -154,7 +154,7 @@ fn a_pointer_to_a_global_follows_it_into_a_rebuilt_image() {
 fn a_pointer_to_the_recorded_images_code_is_refused_with_a_rebuilt_one() {
     let (recorded, _loaded) = record_and_keep_loaded(&STATE, follow_pointers);
     let mut launch = recorded.launch(0);
-    launch.set_image(compile(STATE_SOURCE, &["-O0"])).unwrap();
+    launch.set_image(&compile(STATE_SOURCE, &["-O0"])).unwrap();
     assert_mentions(
         &verify(&launch).unwrap_err(),
         &["function or constant of the recorded image", "record again"],
@@ -170,7 +170,7 @@ fn a_rebuilt_image_has_to_have_the_globals_that_matter() {
     let with_image = |index, source: &str| {
         let mut launch = recorded.launch(index);
         launch
-            .set_image(compile(
+            .set_image(&compile(
                 &format!("{source} void nothing(void) {{}} void increment_global(void) {{}}"),
                 &[],
             ))
@@ -194,7 +194,7 @@ fn state_that_only_a_rebuilt_image_has_is_reset_between_repetitions() {
     for flags in [&[][..], &["-s"]] {
         let mut launch = recorded.launch(0);
         launch
-            .set_image(compile(
+            .set_image(&compile(
                 "int g; static int runs; void increment(int *x) { *x += ++runs; }",
                 flags,
             ))

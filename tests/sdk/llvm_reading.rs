@@ -58,7 +58,7 @@ fn llvm_16_lacks_the_image_the_base_and_the_globals() {
         );
     }
     launch.set_base(DeviceAddr::new(LLVM16_BASE)).unwrap();
-    launch.set_image(vec![0]).unwrap();
+    launch.set_image(&[0]).unwrap();
     assert_eq!(launch.missing(), []);
 }
 

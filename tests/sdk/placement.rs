@@ -417,7 +417,7 @@ fn llvms_recordings_leave_an_occupant_alone_if_relocation_is_forbidden() {
     for program in ["pointers", "reduction"] {
         let fixture = Fixture::new(16, program);
         let mut launch = Recording::open(&fixture.directory).unwrap().launch(0).unwrap();
-        launch.set_image(std::fs::read(fixture.supplement("image")).unwrap()).unwrap();
+        launch.set_image(&std::fs::read(fixture.supplement("image")).unwrap()).unwrap();
         launch.set_base(base).unwrap();
         let error = RecordReplay::builder(&host).forbid(Relocate).replay(&launch).unwrap_err();
         assert_mentions(

@@ -67,7 +67,7 @@ fn a_wrong_value_in_a_global_alone_is_a_mismatch() {
     let recorded =
         record(&BASIC, |session| assert!(session.launch("increment_global", ()).is_some()));
     let mut launch = recorded.launch(0);
-    launch.set_image(compile(BASIC_SOURCE, &["-DSTEP=2"])).unwrap();
+    launch.set_image(&compile(BASIC_SOURCE, &["-DSTEP=2"])).unwrap();
     let verification = verify(&launch).unwrap();
     let [difference] = verification.differences() else { panic!("{verification}") };
     assert!(matches!(difference.place(), Place::Global { name, .. } if name == "g"));

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use offload_rr::tune::Timing;
 use offload_rr::{
-    DeviceAddr, Difference, Error, ErrorKind, MovedPointers, Place, Placement, PlacementStep,
-    Verification,
+    DeviceAddr, Diagnosis, Difference, Error, ErrorKind, MovedPointers, Place, Placement,
+    PlacementStep, Verification,
 };
 use serde_json::{Value, json};
 
@@ -20,11 +21,11 @@ pub(super) struct Outcome {
     launch: usize,
     pub(super) kernel: Option<String>,
     pub(super) rank: Option<u32>,
-    /// Whether this very launch came to its end in an OpenMP program.
-    pub(super) ran_when_captured: bool,
+
     pub(super) device: Option<String>,
     pub(super) times: Vec<Duration>,
     pub(super) verification: Option<Verification>,
+    pub(super) diagnosis: Option<Diagnosis>,
     pub(super) moved_pointers: MovedPointers,
     pub(super) placements: Vec<Placement>,
     pub(super) notes: Vec<String>,
@@ -88,29 +89,31 @@ impl Outcome {
 
     /// The replay's own notes, and what may explain its verdict.
     fn all_notes(&self) -> impl Iterator<Item = &str> {
-        let has_changed_nothing =
-            self.verification.as_ref().is_some_and(|it| it.bytes_changed() == 0);
-        let explanation = match self.verdict() {
-            "match" if has_changed_nothing => Some(
-                "The launch changed nothing, so it verifies trivially. Record a later one (--skip).",
-            ),
-            "fault" | "mismatch" if self.ran_when_captured => Some(
-                "Only memory that OpenMP allocated is recorded. The kernel may use other memory: from `malloc` in a kernel, \
-                 through a host pointer that is not mapped, or an `indirect` function.",
-            ),
-            _ => None,
-        };
-        self.notes.iter().map(String::as_str).chain(explanation)
+        self.notes
+            .iter()
+            .chain(self.verification.iter().flat_map(Verification::notes))
+            .map(String::as_str)
     }
 
-    fn verdict(&self) -> &'static str {
+    fn suggestions(&self) -> impl Iterator<Item = String> {
+        self.diagnosis
+            .iter()
+            .filter(|it| it.is_noise())
+            .flat_map(Diagnosis::suggestions)
+            .map(ToString::to_string)
+    }
+
+    pub(super) fn verdict(&self) -> &'static str {
         match (&self.failure, &self.verification) {
             (Some(Failure::Library(Error::Timeout { .. })), _) => "timeout",
             (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Kernel => "fault",
             (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Recording => "damaged",
+            _ if self.diagnosis.as_ref().is_some_and(Diagnosis::is_noise) => "nondeterministic",
             (_, Some(verification)) if !verification.is_match() => "mismatch",
             // Saving comes after the last comparison.
-            (None | Some(Failure::File { .. }), Some(_)) => "match",
+            (None | Some(Failure::File { .. }), Some(verification)) => {
+                if verification.values_tolerated() > 0 { "within_tolerance" } else { "match" }
+            }
             _ => "not_verified",
         }
     }
@@ -153,6 +156,23 @@ impl Outcome {
         if let Some(more @ 1..) = self.differences().len().checked_sub(MAX_DIFFERENCES_SHOWN) {
             lines.push(format!("  and {more} more places, which --json lists"));
         }
+        lines.extend(self.diagnosis.as_ref().map(|diagnosis| {
+            let runs = diagnosis.runs();
+            if diagnosis.is_noise() {
+                let flags: Vec<String> = self
+                    .suggestions()
+                    .map(|it| format!("--tolerance {}", printable(&it)))
+                    .collect();
+                format!(
+                    "  The result varies among {runs} replays, which support: {}",
+                    flags.join(" ")
+                )
+            } else {
+                format!(
+                    "  All {runs} replays are off by the same or nearly so, so this is not noise."
+                )
+            }
+        }));
         lines.join("\n")
     }
 
@@ -174,6 +194,8 @@ impl Outcome {
             "times_ns": self.times.iter().copied().map(print::nanoseconds).collect::<Value>(),
             "bytes_compared": self.verification.as_ref().map(Verification::bytes_compared),
             "bytes_changed": self.verification.as_ref().map(Verification::bytes_changed),
+        "values_tolerated": self.verification.as_ref().map(Verification::values_tolerated),
+        "suggested_tolerances": self.suggestions().collect::<Value>(),
         "differences": self.differences().iter().map(difference_json).collect::<Value>(),
             "stray_write": self.stray_write().map(|addr| addr.to_string()),
             "notes": self.all_notes().collect::<Value>(),
@@ -204,19 +226,15 @@ fn placement_json(placement: &Placement) -> Value {
 }
 
 fn describe_times(times: &[Duration]) -> Option<String> {
-    let mut sorted = times.to_vec();
-    sorted.sort_unstable();
-    match sorted[..] {
-        [] => None,
-        [only] => Some(format!("ran in {only:.1?}")),
-        [fastest, .., slowest] => {
-            let runs = sorted.len();
-            let median = (sorted[(runs - 1) / 2] + sorted[runs / 2]) / 2;
-            Some(format!(
-                "ran {runs} times in {fastest:.1?} to {slowest:.1?} with a median of {median:.1?}"
-            ))
-        }
-    }
+    let timing = Timing::of(times.iter().copied())?;
+    Some(match timing.times() {
+        all @ [fastest, .., slowest] => format!(
+            "ran {} times in {fastest:.1?} to {slowest:.1?} with a median of {:.1?}",
+            all.len(),
+            timing.median()
+        ),
+        _ => format!("ran in {:.1?}", timing.median()),
+    })
 }
 
 fn difference_json(difference: &Difference) -> Value {

@@ -241,7 +241,7 @@ fn an_image_that_would_read_the_recorded_arguments_shifted_is_refused() {
         fs::write(directory.path().join("kernel.globals"), []).unwrap();
         let mut launch = recording_of(simulator, directory.path(), &[], &final_sizes());
         let mut replace =
-            |flag| launch.set_image(simulator.rig.relabel(&compile(OPENMP_SOURCE, &[flag])));
+            |flag| launch.set_image(&simulator.rig.relabel(&compile(OPENMP_SOURCE, &[flag])));
         assert_mentions(
             &replace("-DCLANG=16").unwrap_err(),
             &["from clang 16 or 17", "with clang 18 to 22"],

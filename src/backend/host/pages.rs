@@ -19,7 +19,7 @@ pub(super) fn pointer(addr: DeviceAddr) -> *mut u8 {
 }
 
 /// Whether anything of this process is at `addr`.
-pub(super) fn is_mapped(addr: DeviceAddr) -> bool {
+pub(crate) fn is_mapped(addr: DeviceAddr) -> bool {
     let page = pointer(DeviceAddr::new(addr.get() - addr.get() % size()));
     // SAFETY: this flag makes the call do nothing but check the range.
     unsafe { mm::msync(page.cast(), 1, mm::MsyncFlags::ASYNC) }.is_ok()

@@ -162,7 +162,7 @@ impl Backend for OpenMp {
             let runtime = if let Some(runtime) = runtime.get() {
                 runtime
             } else {
-                let loaded = Runtime::load(&captured.runtime, properties.index)?;
+                let loaded = Runtime::load(captured, properties.index)?;
                 runtime.get_or_init(|| loaded)
             };
             match properties.gpu {

@@ -1,8 +1,7 @@
 //! libomptarget, loaded into this process for good.
 
-use std::env;
 use std::ffi::{CString, c_int};
-use std::path::{Path, PathBuf};
+
 use std::ptr;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
@@ -15,9 +14,8 @@ use crate::openmp::abi::{
     CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
     Maps, Query, RegisterCall,
 };
+use crate::openmp::{Captured, RUNTIME_REMEDY};
 use crate::{DeviceAddr, Error, Result};
-
-const PATH_VARIABLE: &str = "OFFLOAD_RR_LIBOMPTARGET";
 
 pub(super) struct Runtime {
     pub(super) libomp: Libomp,
@@ -32,13 +30,11 @@ pub(super) struct Runtime {
 }
 
 impl Runtime {
-    /// Loads the file that the user names, or else the recorded one from where it was or is.
-    ///
     /// # Safety
-    /// That file is libomptarget.
-    pub(super) unsafe fn load(recorded: &str, device: u32) -> Result<Self> {
+    /// The file that the recording or the user names is libomptarget.
+    pub(super) unsafe fn load(captured: &Captured, device: u32) -> Result<Self> {
         let mut failures = Vec::new();
-        let library = candidates(recorded).into_iter().find_map(|path| {
+        let library = captured.runtime_candidates().into_iter().find_map(|path| {
             // SAFETY: the caller vouches for the library.
             let opened = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
             opened.map_err(|error| failures.push(error)).ok()
@@ -47,7 +43,7 @@ impl Runtime {
             call: "loading libomptarget".to_owned(),
             code: None,
             message: format!(
-                "{}; a captured launch runs on LLVM's offload runtime, so install that, or name its file in {PATH_VARIABLE}",
+                "{}; {RUNTIME_REMEDY}",
                 failures.first().map(describe).unwrap_or_default()
             ),
         })?;
@@ -186,17 +182,6 @@ impl Runtime {
             (self.copy)(to, from.as_ptr().expose_provenance(), from.len(), 0, 0, self.device, host)
         })
     }
-}
-
-fn candidates(recorded: &str) -> Vec<PathBuf> {
-    if let Some(path) = env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()) {
-        return vec![path.into()];
-    }
-    let name = Path::new(recorded).file_name().unwrap_or_default();
-    let version = recorded.rsplit_once(".so.").and_then(|(_, version)| version.split('.').next());
-    let in_debian =
-        version.map(|major| Path::new(&format!("/usr/lib/llvm-{major}/lib")).join(name));
-    [recorded.into(), name.into()].into_iter().chain(in_debian).collect()
 }
 
 fn check(call: &str, status: c_int) -> Result<()> {

@@ -15,6 +15,7 @@ pub(crate) struct MapEntry {
     begin: usize,
     size: usize,
     bits: u64,
+    has_mapper: bool,
     name: String,
 }
 
@@ -22,7 +23,7 @@ impl MapEntry {
     /// # Safety
     /// The arrays of `args` are valid.
     pub(crate) unsafe fn list(args: &KernelArgs) -> Vec<Self> {
-        let Maps { bases, begins, sizes, types, names, .. } = args.maps;
+        let Maps { bases, begins, sizes, types, names, mappers } = args.maps;
         // SAFETY: each array has `count` entries, and a name is null or a C string.
         let read = |index| unsafe {
             let name = if names.is_null() { ptr::null() } else { *names.add(index) };
@@ -31,6 +32,7 @@ impl MapEntry {
                 begin: *begins.add(index),
                 size: *sizes.add(index),
                 bits: *types.add(index),
+                has_mapper: !mappers.is_null() && !(*mappers.add(index)).is_null(),
                 name: if name.is_null() {
                     String::new()
                 } else {
@@ -67,18 +69,37 @@ impl<'a> Resolver<'a> {
         Self { guest, location, device, private: Vec::new(), obstacle: None }
     }
 
-    /// Whether the runtime is sure to end the program over a `present` modifier.
-    pub(crate) fn lacks_required_data(&self, entries: &[MapEntry]) -> bool {
-        let is_mapped_earlier = |index: usize| {
-            entries[..index].iter().any(|earlier| {
-                (earlier.begin..=earlier.begin.wrapping_add(earlier.size))
-                    .contains(&entries[index].begin)
-            })
+    /// Whether the runtime will end the program over data that is not `present`, or that reaches beyond
+    /// what is mapped. It should then do so in its own words, which differ for a launch.
+    pub(crate) fn will_be_refused(&self, entries: &[MapEntry]) -> bool {
+        const NOT_LOOKED_UP: u64 = map::LITERAL | map::PRIVATE | map::ATTACH;
+        let distance = |addr: usize| {
+            // SAFETY: this only looks the address up. It would complain about null.
+            let mapped = (addr != 0)
+                .then(|| unsafe { (self.guest.runtime.mapped_addr)(addr, self.device) })?;
+            (mapped != 0).then(|| mapped.wrapping_sub(addr))
         };
-        entries.iter().enumerate().any(|(index, entry)| {
-            entry.has(map::PRESENT)
-                && !is_mapped_earlier(index)
-                && self.look_up(entry.begin, entry.size).is_none()
+        let mut explicit = entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.bits & NOT_LOOKED_UP == 0 && !entry.has_mapper);
+        explicit.any(|(index, entry)| {
+            let is_mapped_earlier = || {
+                entries[..index]
+                    .iter()
+                    .any(|earlier| entry.begin.wrapping_sub(earlier.begin) <= earlier.size)
+            };
+            match (
+                distance(entry.begin),
+                distance(entry.begin.wrapping_add(entry.size.saturating_sub(1))),
+            ) {
+                (None, None) => {
+                    entry.has(map::PRESENT)
+                        && !is_mapped_earlier()
+                        && self.look_up(entry.begin, entry.size).is_none()
+                }
+                (first, last) => first != last && !entry.has(map::IMPLICIT),
+            }
         })
     }
 

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use crate::gate::Gate;
 use crate::images::Images;
-use crate::lock;
 use crate::memory::Memory;
 use crate::protocol::{Choice, Message, Shape};
 use crate::recorder::Recorder;
 use crate::runtime::Runtime;
+use crate::{loaded, lock, tool};
 
 unsafe extern "C" {
     safe fn pthread_atfork(
@@ -91,6 +91,10 @@ impl Guest {
             state.choices.clear();
         }
         self.send_trace();
+        if !tool::is_connected() {
+            // No callback has removed their files.
+            loaded::take_new_images();
+        }
     }
 
     pub(crate) fn send_trace(&self) {

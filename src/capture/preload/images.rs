@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_int};
-use std::{fs, ptr, slice};
+use std::{ptr, slice};
 
 use crate::abi::{Descriptor, Entry, VersionedEntry};
 use crate::guest::Guest;
-use crate::loaded;
 use crate::protocol::{HostImage, Image, Message, Span};
 use crate::runtime::read_host;
+use crate::{loaded, loader};
 
 #[derive(Default)]
 pub(crate) struct Images {
@@ -163,8 +163,7 @@ impl Load {
                     std::path::absolute(&object.path).ok()?.into_os_string().into_string().ok()
                 })
                 .collect(),
-            memory_map: String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default())
-                .into_owned(),
+            memory_map: loader::memory_map(),
         });
         Message::Loaded { bytes: self.bytes, on_host }
     }

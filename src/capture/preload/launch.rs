@@ -10,7 +10,7 @@ use crate::arguments::{MapEntry, Resolver};
 use crate::gate::{self, Claim};
 use crate::guest::Guest;
 use crate::protocol::{Choice, Launch, Message, Obstacle, Shape};
-use crate::tool;
+use crate::{loader, tool};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
 pub(crate) struct Request {
@@ -46,8 +46,7 @@ impl Request {
                 .ok_or(Obstacle::UnknownVersion { version })
                 .and_then(|args| unsafe { self.record(guest, &chosen, args) });
             match recorded {
-                Ok(Some(status)) => return status,
-                Ok(None) => {}
+                Ok(status) => return status,
                 Err(obstacle) => chosen.report(guest, obstacle),
             }
         }
@@ -94,13 +93,13 @@ impl Request {
         Some(Chosen { kernel, device: device.filter(|_| choice.record)?, shape })
     }
 
-    /// Returns the launch's status, unless it is still to be made in the ordinary way.
+    /// Returns the launch's status. After an error, it is still to be made in the ordinary way.
     unsafe fn record(
         &self,
         guest: &Guest,
         chosen: &Chosen,
         args: KernelArgs,
-    ) -> Result<Option<c_int>, Obstacle> {
+    ) -> Result<c_int, Obstacle> {
         let (runtime, device) = (&guest.runtime, chosen.device.cast_signed());
         // SAFETY: the contract is the same.
         let entries = unsafe { MapEntry::list(&args) };
@@ -113,8 +112,8 @@ impl Request {
             .ok_or_else(|| tool::obstacle().unwrap_or(Obstacle::UnknownImage))?;
 
         let mut resolver = Resolver::new(guest, self.location, device);
-        if resolver.lacks_required_data(&entries) {
-            return Ok(None);
+        if resolver.will_be_refused(&entries) {
+            return Err(Obstacle::BadMapping);
         }
         // SAFETY: these are the runtime's own steps, with the program's own arrays.
         let arguments = unsafe {
@@ -134,6 +133,7 @@ impl Request {
             images,
             allocations: Vec::new(),
             environment: settings(),
+            memory_map: loader::memory_map(),
             thread: is_host.then(|| runtime.this_thread()),
         };
         // SAFETY: the kernel gets the words that it would have got.
@@ -146,7 +146,7 @@ impl Request {
         unsafe { args.maps.apply(runtime.data_end, self.location, device.into(), args.count) };
         // The private copies are freed under the claim.
         drop(resolver);
-        Ok(Some(status))
+        Ok(status)
     }
 }
 

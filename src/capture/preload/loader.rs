@@ -1,9 +1,9 @@
-//! Finding functions with the system's loader.
+//! Finding functions and mappings in this process.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::{mem, ptr};
+use std::{fs, mem, ptr};
 
 use crate::loaded;
 
@@ -85,6 +85,11 @@ pub(crate) fn path_of(addr: *const c_void) -> Option<String> {
         (dladdr(addr, &mut definition) != 0)
             .then(|| CStr::from_ptr(definition.path).to_string_lossy().into_owned())
     }
+}
+
+/// The text of `/proc/self/maps`.
+pub(crate) fn memory_map() -> String {
+    String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default()).into_owned()
 }
 
 /// The program must not find an error of ours with its next `dlerror`.

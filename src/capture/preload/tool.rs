@@ -31,18 +31,19 @@ struct Tool {
 static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
 static HAS_YIELDED: AtomicBool = AtomicBool::new(false);
 
-/// Why there are no callbacks, if no image has been seen to load.
+/// Whether any image has been seen to load.
+pub(crate) fn is_connected() -> bool {
+    IS_CONNECTED.load(Ordering::Relaxed)
+}
+
+/// Why there are no callbacks, if there are none.
 pub(crate) fn obstacle() -> Option<Obstacle> {
     let first = Library::already_loaded("".as_ref())
         .and_then(|program| program.address(c"ompt_start_tool"));
     let is_hidden = first
         .is_some_and(|first| loader::path_of(first) != loader::path_of(obstacle as *const c_void));
     let has_rival = is_hidden || HAS_YIELDED.load(Ordering::Relaxed);
-    (!IS_CONNECTED.load(Ordering::Relaxed)).then_some(if has_rival {
-        Obstacle::OtherTool
-    } else {
-        Obstacle::NoTool
-    })
+    (!is_connected()).then_some(if has_rival { Obstacle::OtherTool } else { Obstacle::NoTool })
 }
 
 /// A process has one tool. If the program has its own, taking its place would change what it does.

@@ -14,7 +14,7 @@ use crate::bytes::{self, to_usize};
 use crate::placement::Steps;
 use crate::{
     Error, Geometry, Launch, Location, MovedPointers, OpenMpSettings, Placement, PlacementStep,
-    Region, Result, Value, Verification,
+    Region, Result, Tolerance, Value, Verification,
 };
 
 /// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
@@ -29,6 +29,7 @@ pub struct Isolation {
     program: Option<PathBuf>,
     timeout: Option<Duration>,
     steps: Steps,
+    limits_spinning: bool,
 }
 
 impl Isolation {
@@ -89,11 +90,21 @@ impl Isolation {
         Ok(IsolatedReplay {
             process,
             foreign,
-            args: launch.args.clone(),
+            launch: launch.clone(),
             notes,
             placements,
             moved_pointers: MovedPointers::default(),
         })
+    }
+
+    /// libomp's idle threads spin for 200 ms, which would slow down a worker that runs next.
+    pub(crate) fn without_idle_spinning(mut self) -> Self {
+        self.limits_spinning = true;
+        self
+    }
+
+    pub(crate) fn device_for(&self, launch: &Launch) -> Result<String> {
+        self.device.clone().map_or_else(|| launch.device_name(self.device_index), Ok)
     }
 
     fn start(&self, launch: &Launch) -> Result<Process> {
@@ -103,10 +114,7 @@ impl Isolation {
         let may_relocate = self.steps.allowed().contains(&PlacementStep::Relocate);
         let mut job = Job {
             origin: launch.origin.clone(),
-            device: self
-                .device
-                .clone()
-                .map_or_else(|| launch.device_name(self.device_index), Ok)?,
+            device: self.device_for(launch)?,
             base: launch.regions().first().and_then(Region::addr),
             args: launch.args.clone(),
             replaces_image: image.is_some(),
@@ -118,6 +126,9 @@ impl Isolation {
             job.insists_on_addresses = !(only_relocates || may_relocate && starts == MAX_STARTS);
             let mut command = Command::new(self.worker_program()?);
             restore_environment(launch, &mut command);
+            if self.limits_spinning {
+                command.env("KMP_BLOCKTIME", "1");
+            }
             if starts > 1 {
                 os::randomise_addresses(&mut command);
             }
@@ -165,8 +176,8 @@ fn restore_environment(launch: &Launch, command: &mut Command) {
         }
         // libomptarget opens any `libomp.so` to look for a tool, and another version would abort.
         command.env("KMP_DUPLICATE_LIB_OK", "true").env_remove("LIBOMPTARGET_RECORD");
-// The program has shown them, and each launch would again.
-command.env("KMP_WARNINGS", "false");
+        // The program has shown them, and each launch would again.
+        command.env("KMP_WARNINGS", "false");
     }
     command.envs(launch.openmp().environment());
 }
@@ -180,7 +191,8 @@ command.env("KMP_WARNINGS", "false");
 pub struct IsolatedReplay {
     process: Process,
     foreign: Code,
-    args: Vec<Value>,
+    /// With the arguments as patched.
+    launch: Launch,
     notes: Vec<String>,
     placements: Vec<Placement>,
     moved_pointers: MovedPointers,
@@ -200,7 +212,17 @@ impl IsolatedReplay {
 
     /// Runs the kernel once and returns its time, as [`Replay::run`](crate::Replay::run) does.
     pub fn run(&mut self) -> Result<Duration> {
-        let ((time, moved_pointers), _) = self.process.call(self.foreign, &Request::Run, &[])?;
+        let reply = self.process.call(self.foreign, &Request::Run, &[]);
+        if let Err(Error::Fault { addr: Some(addr), .. }) = reply
+            && self.launch.is_captured()
+            && self.launch.is_lost(addr)
+        {
+            self.notes.push(format!(
+                "The program had memory at {addr} that OpenMP did not allocate, and so it was not recorded. It may come from \
+                 `malloc` in a kernel, through a host pointer that is not mapped, or be an `indirect` function."
+            ));
+        }
+        let ((time, moved_pointers), _) = reply?;
         self.moved_pointers = moved_pointers;
         Ok(time)
     }
@@ -244,12 +266,12 @@ impl IsolatedReplay {
 
     /// The arguments that the next run gets.
     pub fn args(&self) -> &[Value] {
-        &self.args
+        &self.launch.args
     }
 
     /// Replaces one argument, as [`Replay::set_arg`](crate::Replay::set_arg) does.
     pub fn set_arg(&mut self, index: usize, value: impl Into<Value>) -> Result<()> {
-        self.args = self.ask(&Request::SetArg { index, value: value.into() })?;
+        self.launch.args = self.ask(&Request::SetArg { index, value: value.into() })?;
         Ok(())
     }
 
@@ -258,7 +280,14 @@ impl IsolatedReplay {
         self.ask(&Request::SetGeometry(geometry.into()))
     }
 
-    /// The launch's [notes](Launch::notes), and those on what could not be restored.
+    /// Sets the tolerances, as [`Replay::set_tolerances`](crate::Replay::set_tolerances) does.
+    pub fn set_tolerances(&mut self, tolerances: &[Tolerance]) -> Result<()> {
+        // JSON could not carry a value that is no number.
+        tolerances.iter().try_for_each(|tolerance| tolerance.check_applies_to(&self.launch))?;
+        self.ask(&Request::SetTolerances(tolerances.to_vec()))
+    }
+
+    /// The launch's [notes](Launch::notes), those on what could not be restored, and on a fault.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -271,6 +300,10 @@ impl IsolatedReplay {
     /// See [`Replay::placements`](crate::Replay::placements).
     pub fn placements(&self) -> &[Placement] {
         &self.placements
+    }
+
+    pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.foreign = Code::Foreign { timeout };
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::placement::Steps;
 use crate::recording::Origin;
-use crate::{DeviceAddr, Geometry, Location, Value};
+use crate::{DeviceAddr, Geometry, Location, Tolerance, Value};
 
 /// The version goes up with any change to these messages or to a type in them.
 pub(super) const GREETING: &str = "offload-rr worker protocol 1";
@@ -47,4 +47,5 @@ pub(super) enum Request {
         value: Value,
     },
     SetGeometry(Geometry),
+    SetTolerances(Vec<Tolerance>),
 }

@@ -33,7 +33,7 @@ fn serve() -> io::Result<()> {
     let channel = Channel { socket: os::take_socket()?, peer: None };
     channel.send(&GREETING, &[])?;
     let (job, image) = receive(&channel)?;
-    let mut replay = match start(&job, image) {
+    let mut replay = match start(&job, &image) {
         Ok(replay) => replay,
         Err(error) => return channel.send(&Err::<(), Error>(error), &[]),
     };
@@ -48,7 +48,7 @@ fn serve() -> io::Result<()> {
     }
 }
 
-fn start(job: &Job, image: Vec<u8>) -> Result<Replay> {
+fn start(job: &Job, image: &[u8]) -> Result<Replay> {
     let mut launch = job.origin.read()?;
     if let Some(base) = job.base {
         launch.set_base(base)?;
@@ -93,6 +93,9 @@ fn answer(
         Request::Write { at } => channel.send(&replay.write(at, payload), &[]),
         Request::SetArg { index, value } => {
             channel.send(&replay.set_arg(index, value).map(|()| replay.args()), &[])
+        }
+        Request::SetTolerances(tolerances) => {
+            channel.send(&replay.set_tolerances(&tolerances), &[])
         }
         Request::SetGeometry(geometry) => channel.send(&replay.set_geometry(geometry), &[]),
     }

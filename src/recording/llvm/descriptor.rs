@@ -114,7 +114,9 @@ fn geometry(fields: &Fields, is_rewrite: bool, is_final: bool) -> Result<Geometr
     } else {
         ["NumTeamsClause", "ThreadLimitClause"]
     };
-    if !is_final {
+    // LLVM 22 leaves 0 for a kernel without an environment, and its tool takes that for no clause.
+    let is_open = !is_rewrite && keys.iter().any(|key| fields.word(key) == Ok(0));
+    if !is_final || is_open {
         // A region without `teams` may show as -1.
         let clause = |key| match fields.word(key)? {
             u64::MAX | 0xffff_ffff => Ok(None),

@@ -1,9 +1,11 @@
 //! The files that LLVM's own recorders write, in all four generations. `docs/llvm.md` has the facts.
 
 mod descriptor;
+mod export;
 mod fields;
 mod files;
 mod globals;
+mod output_path;
 mod report;
 mod variables;
 
@@ -11,6 +13,8 @@ use std::path::Path;
 
 pub(super) use files::{find_descriptors, is_descriptor_name};
 
+pub(super) use export::write_launches;
+pub(super) use output_path::replay_output_path;
 pub(crate) use report::{Report, ReportRow};
 pub(crate) use variables::Variables;
 
@@ -73,6 +77,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         rank: None,
         format,
         kernel: descriptor.name,
+        entry: None,
         convention: Convention::OpenMp,
         includes_hidden_arg: format != Format::Llvm16,
         args: slots.into_iter().map(Value::Raw).collect(),
@@ -83,6 +88,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         images: image.into_iter().collect(),
         globals,
         regions: region.into_iter().collect(),
+        address_space: Vec::new(),
         time: None,
         no_output,
         missing,

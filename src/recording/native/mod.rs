@@ -1,5 +1,6 @@
 //! The native store. `docs/format.md` specifies it.
 
+mod copy;
 mod document;
 mod pack;
 mod reader;
@@ -10,13 +11,14 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 
+pub(super) use copy::write_launches;
 pub(super) use pack::PackReader;
 pub(super) use reader::Reader;
 pub(crate) use trace::PendingSteps;
 pub(crate) use tree::Tree;
-pub(crate) use writer::Writer;
 #[cfg(feature = "capture")]
-pub(crate) use writer::{Begun, remove_empty};
+pub(crate) use writer::Begun;
+pub(crate) use writer::{Writer, remove};
 
 /// Keeps a wrong count from sending a reader on an endless search.
 const MAX_LAUNCHES: usize = 10_000_000;

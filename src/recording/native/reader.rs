@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::vec;
 
-use super::schema::{self, Finished, Header, Input, Output};
+use super::schema::{self, Finished, Header, Input, Lack, Output};
 use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
 use crate::addr::AddrRange;
 use crate::recording::{
@@ -13,7 +13,7 @@ use crate::recording::{
 };
 use crate::strategy::{Step, Trace};
 use crate::value::MAX_ARGS;
-use crate::{DeviceAddr, Error, Result};
+use crate::{DeviceAddr, Error, Missing, Result};
 
 /// Zeros cost nothing to store, so a wrong length has to be stopped before it is allocated.
 const MAX_TRACE_BYTES: u64 = 4 << 30;
@@ -82,7 +82,14 @@ impl Reader {
         let mut steps = Vec::new();
         for index in 0..self.len() {
             let path = self.layout.input(index);
-            let Some(tree) = document::read::<Input>(&path)?.0.trace else { break };
+            let Some(tree) = document::read::<Input>(&path)?.0.trace else {
+                if index == 0 {
+                    return Err(Error::invalid(
+                        "a converted recording keeps no trace; use the one that its recorder wrote",
+                    ));
+                }
+                break;
+            };
             self.read_steps(&path, tree, &mut steps)?;
             steps.push(Step::Launch);
         }
@@ -123,7 +130,7 @@ impl Reader {
 /// that a file is as some program wrote it.
 struct Assembler<'a> {
     packs: &'a Arc<PackReader>,
-    after: Option<vec::IntoIter<Tree>>,
+    after: Option<vec::IntoIter<Option<Tree>>>,
 }
 
 impl Assembler<'_> {
@@ -134,7 +141,13 @@ impl Assembler<'_> {
         time: Option<Duration>,
     ) -> Result<Launch, String> {
         require(input.launch == origin.index, || format!("it describes launch {}", input.launch))?;
-        require(!input.images.is_empty(), || "it has no image".to_owned())?;
+        let lacks = |lack| input.lacks.contains(&lack);
+        require(input.images.is_empty() == lacks(Lack::Image), || {
+            "it has no image, or one that it says it lacks".to_owned()
+        })?;
+        require(!lacks(Lack::Base) || input.regions.len() == 1, || {
+            "it lacks a base address, and has not just one region".to_owned()
+        })?;
         require(input.args.len() <= MAX_ARGS, || {
             format!("it has {} arguments, and the limit is {MAX_ARGS}", input.args.len())
         })?;
@@ -147,13 +160,25 @@ impl Assembler<'_> {
         let globals = input
             .globals
             .into_iter()
-            .map(|global| self.global(global, images.len()))
+            .map(|global| self.global(global, images.len().max(1)))
             .collect::<Result<_, _>>()?;
-        let regions = self.regions(input.regions)?;
+        let mut regions = self.regions(input.regions)?;
+        if lacks(Lack::Base) {
+            (regions[0].addr, regions[0].allocations) = (None, Vec::new());
+        }
+        let missing = input.lacks.iter().map(|lack| match lack {
+            Lack::Image => Missing::Image { path: format!("{}.image", input.kernel).into() },
+            Lack::Base => Missing::Base,
+            Lack::Args => Missing::Args { count: input.args.len() },
+        });
+        let missing = missing.collect();
         require(self.after.as_ref().is_none_or(|after| after.len() == 0), || {
             "its output lists more content than it has".to_owned()
         })?;
 
+        let address_space =
+            input.address_space.iter().map(|extent| range(extent.addr, extent.length));
+        let address_space = AddrRange::merge(address_space.collect::<Result<Vec<_>, _>>()?);
         let no_output = "the kernel did not end, or its result was not wanted or not stored; its input can still be replayed";
         Ok(Launch {
             index: origin.index,
@@ -161,19 +186,21 @@ impl Assembler<'_> {
             origin,
             format: Format::Native,
             kernel: input.kernel,
+            entry: None,
             convention: input.convention,
             args: input.args,
             includes_hidden_arg: input.includes_hidden_arg,
             geometry: input.geometry,
             openmp: input.openmp,
             device_index: input.device.index,
-            recorded_on: Some(input.device.name),
+            recorded_on: input.device.name,
             images,
             globals,
             regions,
+            address_space,
             time,
             no_output: self.after.is_none().then(|| no_output.to_owned()),
-            missing: Vec::new(),
+            missing,
             notes: input.notes,
         })
     }
@@ -232,13 +259,15 @@ impl Assembler<'_> {
 
     fn snapshot(&mut self, before: Tree) -> Result<Snapshot, String> {
         let after = self.after.as_mut().map(|after| {
-            let after = after.next().filter(|after| after.length == before.length);
+            let after = after
+                .next()
+                .filter(|after| after.is_none_or(|after| after.length == before.length));
             after.ok_or_else(|| {
                 format!("its output has no counterpart to {} bytes of input", before.length)
             })
         });
         let content = |tree| Content::in_store(self.packs, tree);
-        Ok(Snapshot { before: content(before), after: after.transpose()?.map(content) })
+        Ok(Snapshot { before: content(before), after: after.transpose()?.flatten().map(content) })
     }
 }
 

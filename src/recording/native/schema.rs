@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Tree;
-use crate::addr::ExternalPointer;
+use crate::addr::{AddrRange, ExternalPointer};
 use crate::recording::OpenMpSettings;
 use crate::{Convention, DeviceAddr, Geometry, Value, ValueType, encoding};
 
@@ -39,11 +39,26 @@ pub(crate) struct Input {
     pub(crate) images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
+    /// All addresses that the program could use, recorded or not, as far as the recorder knows them.
+    pub(crate) address_space: Vec<Extent>,
+    /// What has to be supplied, in a launch that was converted from LLVM's files.
+    pub(crate) lacks: Vec<Lack>,
     /// What the recorder knows to be missing.
     pub(crate) notes: Vec<String>,
     /// The allocations and frees since the launch before, or `None` if the trace has ended. The writer
     /// fills it in.
     pub(crate) trace: Option<Tree>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Lack {
+    /// There is none.
+    Image,
+    /// The one region's address is 0.
+    Base,
+    /// They are zeros.
+    Args,
 }
 
 /// `launches/N.output.json`
@@ -53,14 +68,15 @@ pub(super) struct Output {
     pub(super) input_checksum: u128,
     pub(super) time_ns: Option<u64>,
     /// The content afterwards of each image's data, each global and each region, in that order.
-    pub(super) after: Vec<Tree>,
+    /// `None` is for what was not recorded.
+    pub(super) after: Vec<Option<Tree>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Device {
-    pub(crate) name: String,
+    pub(crate) name: Option<String>,
     pub(crate) index: u32,
-    pub(crate) description: String,
+    pub(crate) description: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,6 +91,12 @@ pub(crate) struct Image {
 pub(crate) struct Extent {
     pub(crate) addr: DeviceAddr,
     pub(crate) length: u64,
+}
+
+impl From<AddrRange> for Extent {
+    fn from(range: AddrRange) -> Self {
+        Self { addr: range.start(), length: range.len() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

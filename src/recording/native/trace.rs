@@ -23,6 +23,11 @@ struct Pending {
 }
 
 impl PendingSteps {
+    /// For a recording without a trace.
+    pub(super) fn ended() -> Self {
+        Self(Arc::new(Mutex::new(Pending { entries: Vec::new(), has_ended: true })))
+    }
+
     /// Returns whether the trace goes on.
     pub(crate) fn push(&self, step: Step) -> bool {
         let mut pending = sync::lock(&self.0);

@@ -107,13 +107,13 @@ impl Writer {
     pub(crate) fn publish_output(
         &mut self,
         begun: Begun,
-        time: Duration,
-        after: Vec<Tree>,
+        time: Option<Duration>,
+        after: impl IntoIterator<Item = impl Into<Option<Tree>>>,
     ) -> Result<()> {
         let output = Output {
             input_checksum: begun.checksum,
-            time_ns: time.as_nanos().try_into().ok(),
-            after,
+            time_ns: time.and_then(|time| time.as_nanos().try_into().ok()),
+            after: after.into_iter().map(Into::into).collect(),
         };
         self.publish(&self.layout.output(begun.launch), &output)?;
         self.progress.without_output.retain(|&launch| launch != begun.launch);
@@ -164,11 +164,10 @@ impl Writer {
     }
 }
 
-/// Removes a finished store that holds no launch, and leaves its directory empty.
-#[cfg(feature = "capture")]
-pub(crate) fn remove_empty(root: &Path) -> std::io::Result<()> {
+/// Removes a store that this process has just written, and leaves its directory empty.
+pub(crate) fn remove(root: &Path) -> std::io::Result<()> {
     let layout = Layout { root: root.to_owned() };
-    fs::remove_dir(layout.launches())?;
+    fs::remove_dir_all(layout.launches())?;
     fs::remove_dir_all(layout.packs())?;
     fs::remove_file(layout.header())?;
     fs::remove_file(layout.finished())

@@ -36,6 +36,27 @@ pub fn this_test_again() -> Command {
     command
 }
 
+/// Runs `command` as a job of Open MPI on this machine. Without that, the calling test is skipped.
+pub fn mpirun(ranks: u32, command: &Command) -> Option<Command> {
+    if Command::new("mpirun").arg("--version").output().is_err() {
+        skip("mpirun is not installed (Debian: openmpi-bin)");
+        return None;
+    }
+    let mut job = Command::new("mpirun");
+    job.args([
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "plm",
+        "isolated",
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+    ]);
+    job.args(["-n", &ranks.to_string()]).arg(command.get_program()).args(command.get_args());
+    Some(job)
+}
+
 /// Asserts that a value's text contains each of some parts.
 #[track_caller]
 pub fn assert_mentions(text: &impl ToString, parts: &[&str]) {

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use tempfile::TempDir;
 
@@ -89,12 +89,17 @@ impl Clang {
 
     /// Builds a program for the host device. `name` is the stem of its source file.
     pub fn build(self, name: &str, flags: &[&str]) -> Program {
-        Program::build(self, Device::Host, name, flags)
+        self.build_in(&env::temp_dir(), name, flags)
+    }
+
+    /// Like [`build`](Self::build), below `parent`: for a program in a `static`, which is never removed.
+    pub fn build_in(self, parent: &Path, name: &str, flags: &[&str]) -> Program {
+        Program::build(self, Device::Host, parent, name, flags)
     }
 
     /// Like [`build`](Self::build), but the program runs only on the simulated CUDA driver.
     pub fn build_for_simulated_gpu(self, name: &str, flags: &[&str]) -> Program {
-        Program::build(self, Device::SimulatedGpu, name, flags)
+        Program::build(self, Device::SimulatedGpu, &env::temp_dir(), name, flags)
     }
 
     fn root(self) -> PathBuf {
@@ -162,13 +167,13 @@ impl Program {
         self.set_environment(&mut command).output().unwrap()
     }
 
-    fn build(clang: Clang, device: Device, name: &str, flags: &[&str]) -> Self {
+    fn build(clang: Clang, device: Device, parent: &Path, name: &str, flags: &[&str]) -> Self {
         let sources = in_repository("tests/programs");
         let source = files::walk(&sources)
             .into_iter()
             .find(|path| path.file_stem().is_some_and(|stem| stem == name))
             .unwrap_or_else(|| panic!("tests/programs has no program `{name}`"));
-        let directory = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir_in(parent).unwrap();
         let program = Self { clang, device, path: directory.path().join(name), directory };
         if device == Device::SimulatedGpu {
             Rig::Cuda.link_driver(program.directory.path());

@@ -1,0 +1,100 @@
+//! `offload-rr check`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use offload_rr::{Finding, Severity};
+use serde_json::{Value, json};
+
+use crate::choice::{self, Choice, SUPPLEMENTS};
+use crate::print::{self, printable};
+use crate::progress::Progress;
+use crate::{Failure, Status, kernel_name};
+
+#[derive(Debug, Args)]
+pub(crate) struct Options {
+    /// The device to check for: host, offload:N, cuda:N or hip:N [default: as the image calls for]
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// Print one JSON object per line, for each launch
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    choice: Choice,
+    /// The device image
+    #[arg(long, value_name = "FILE", help_heading = SUPPLEMENTS)]
+    image: Option<PathBuf>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
+    let recording = options.choice.open()?;
+    let image = options.image.as_deref().map(choice::read_image).transpose()?;
+    let (mut status, progress) =
+        (Status::Success, Progress::new("checking", options.choice.most_launches(&recording)));
+    for (index, launch) in options.choice.launches(&recording) {
+        let (kernel, findings) = match launch {
+            Ok(mut launch) => {
+                options.choice.supplement(&mut launch, image.as_deref())?;
+                (Some(launch.kernel().to_owned()), launch.check(options.device.as_deref()))
+            }
+            Err(error) => (None, vec![error.into()]),
+        };
+        progress.suspend(|| report(options.json, index, kernel.as_deref(), &findings))?;
+        progress.set(index + 1);
+        status = findings
+            .iter()
+            .map(|finding| meaning(Some(finding.severity())).2)
+            .fold(status, Status::max);
+    }
+    drop(progress);
+    if recording.is_unfinished() {
+        print::diagnostic(
+            "warning",
+            "the recording is unfinished: its recorder died or is still running",
+        );
+    }
+    if options.choice.most_launches(&recording) == recording.len()
+        && let Err(error @ offload_rr::Error::Damaged { .. }) = recording.trace()
+    {
+        print::diagnostic("error", format_args!("the allocation trace cannot be read: {error}"));
+        status = status.max(Status::BadInput);
+    }
+    Ok(status)
+}
+
+/// The verdict for a launch whose worst finding is this, in JSON and in words, and its status.
+fn meaning(severity: Option<Severity>) -> (&'static str, &'static str, Status) {
+    match severity {
+        None => ("ok", "whole, and will replay here", Status::Success),
+        Some(Severity::Doubt) => ("doubtful", "whole, but in doubt", Status::Success),
+        Some(Severity::Unavailable) => {
+            ("unavailable", "whole, but will not replay here", Status::Failed)
+        }
+        Some(Severity::Incomplete) => ("incomplete", "incomplete", Status::BadInput),
+        Some(_) => ("damaged", "damaged", Status::BadInput),
+    }
+}
+
+fn report(
+    as_json: bool,
+    index: usize,
+    kernel: Option<&str>,
+    findings: &[Finding],
+) -> Result<(), Failure> {
+    let (verdict, in_words, _) = meaning(findings.iter().map(Finding::severity).max());
+    if as_json {
+        let findings = findings.iter().map(
+            |it| json!({ "severity": meaning(Some(it.severity())).0, "message": it.to_string() }),
+        );
+        return print::json(
+            &json!({ "launch": index, "kernel": kernel, "verdict": verdict, "findings": findings.collect::<Value>() }),
+        );
+    }
+    let label = kernel
+        .map(|kernel| format!(" {}", printable(&kernel_name::label(kernel))))
+        .unwrap_or_default();
+    print::result(format_args!("launch {index}{label}: {in_words}"))?;
+    findings.iter().try_for_each(|finding| {
+        print::result(format_args!("  {}", printable(&finding.to_string())))
+    })
+}

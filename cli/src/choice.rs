@@ -1,0 +1,140 @@
+//! The flags that several commands share: which launches, and what their files lack.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use offload_rr::{DeviceAddr, Launch, Recording, Tolerance, ValueType};
+use regex::Regex;
+
+use crate::{Failure, kernel_name, parse};
+
+pub(crate) const SUPPLEMENTS: &str = "What some of LLVM's files lack";
+
+#[derive(Debug, Args)]
+pub(crate) struct Choice {
+    /// A native recording, one of LLVM's .json descriptors, or a directory of LLVM's files
+    pub(crate) path: PathBuf,
+    /// Only this launch. Launches count from 0
+    #[arg(long, value_name = "N")]
+    launch: Option<usize>,
+    /// Only the kernels whose symbol or FUNCTION:LINE contains a match
+    #[arg(long, value_name = "REGEX")]
+    kernel: Option<Regex>,
+    /// The address that the memory had when it was recorded
+    #[arg(long, value_name = "ADDR", value_parser = parse::address, allow_negative_numbers = true, help_heading = SUPPLEMENTS)]
+    base: Option<DeviceAddr>,
+    /// All arguments, the hidden one included, in decimal or hex; they also replace recorded ones
+    #[arg(long, value_name = "V,V,...", allow_hyphen_values = true, help_heading = SUPPLEMENTS)]
+    pub(crate) args: Option<String>,
+}
+
+impl Choice {
+    /// Opens the recording, and refuses a choice that makes no sense for it.
+    pub(crate) fn open(&self) -> Result<Recording, Failure> {
+        let recording = Recording::open(&self.path)?;
+        let (path, count) = (self.path.display(), recording.len());
+        if self.launches(&recording).next().is_none() {
+            return Err(Failure::Usage(match (self.launch, &self.kernel) {
+                (Some(index), _) if index >= count => {
+                    format!("there is no launch {index}: {path} has {count}, counted from 0")
+                }
+                (_, Some(pattern)) if count > 0 => format!(
+                    "no chosen launch has a kernel that matches `{pattern}`; `offload-rr inspect` lists them"
+                ),
+                _ => format!("{path} holds no launch; check what its recorder was told to choose"),
+            }));
+        }
+        if self.args.is_some() {
+            let kernels: BTreeSet<String> = self
+                .launches(&recording)
+                .filter_map(|(_, launch)| Some(launch.ok()?.kernel().to_owned()))
+                .collect();
+            if let count @ 2.. = kernels.len() {
+                return Err(Failure::Usage(format!(
+                    "--args fits one kernel, and {count} are chosen; choose with --launch or --kernel"
+                )));
+            }
+        }
+        Ok(recording)
+    }
+
+    /// The chosen launches. One that cannot be read is among them, since it may be a chosen one.
+    pub(crate) fn launches(
+        &self,
+        recording: &Recording,
+    ) -> impl Iterator<Item = (usize, offload_rr::Result<Launch>)> {
+        let indices = self.launch.map_or(0..recording.len(), |index| {
+            index..recording.len().min(index.saturating_add(1))
+        });
+        indices.map(|index| (index, recording.launch(index))).filter(|(_, launch)| {
+            match (&self.kernel, launch) {
+                (Some(pattern), Ok(launch)) => kernel_name::matches(pattern, launch.kernel()),
+                _ => true,
+            }
+        })
+    }
+
+    /// An upper bound for their number, which takes no reading.
+    pub(crate) fn most_launches(&self, recording: &Recording) -> usize {
+        self.launch.map_or(recording.len(), |_| 1)
+    }
+
+    pub(crate) fn supplement(
+        &self,
+        launch: &mut Launch,
+        image: Option<&[u8]>,
+    ) -> Result<(), Failure> {
+        image.map(|image| launch.set_image(image)).transpose()?;
+        self.base.map(|base| launch.set_base(base)).transpose()?;
+        let Some(list) = &self.args else { return Ok(()) };
+        let recorded = launch.args().unwrap_or_default();
+        let texts = list.split(',').filter(|_| !list.is_empty());
+        let args = texts.enumerate().map(|(index, text)| {
+            let value_type = recorded.get(index).map_or(ValueType::Raw, |arg| arg.value_type());
+            parse::argument(text, value_type)
+                .map_err(|reason| Failure::Usage(format!("argument {index} of --args: {reason}")))
+        });
+        Ok(launch.set_args(&args.collect::<Result<Vec<_>, _>>()?)?)
+    }
+
+    /// A tolerance need not apply to every chosen launch, but one that applies to none is a mistake.
+    pub(crate) fn check_tolerances(
+        &self,
+        recording: &Recording,
+        tolerances: &[Tolerance],
+    ) -> Result<(), Failure> {
+        let may_apply = |tolerance: &Tolerance| {
+            self.launches(recording).any(|(_, launch)| {
+                let applies = launch.map_err(Failure::from).and_then(|mut launch| {
+                    self.supplement(&mut launch, None)?;
+                    Ok(tolerance.applies_to(&launch)?)
+                });
+                // An error is reported with its launch.
+                applies.unwrap_or(true)
+            })
+        };
+        tolerances.iter().find(|tolerance| !may_apply(tolerance)).map_or(Ok(()), |tolerance| {
+            Err(Failure::Usage(format!(
+                "the tolerance `{tolerance}` applies to nothing that is chosen; name a target that `offload-rr inspect --launch N` \
+                 lists, and give the type (f64:rel:1e-9) for raw memory"
+            )))
+        })
+    }
+}
+
+/// Those of the tolerances that apply to a launch.
+pub(crate) fn applicable(
+    tolerances: &[Tolerance],
+    launch: &Launch,
+) -> Result<Vec<Tolerance>, Failure> {
+    let applying = tolerances.iter().filter_map(|it| {
+        it.applies_to(launch).map(|applies| applies.then(|| it.clone())).transpose()
+    });
+    Ok(applying.collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn read_image(path: &Path) -> Result<Vec<u8>, Failure> {
+    fs::read(path).map_err(|cause| Failure::File { action: "read", path: path.to_owned(), cause })
+}

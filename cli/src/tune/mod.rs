@@ -1,0 +1,148 @@
+//! `offload-rr tune`
+
+pub(crate) mod results;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use offload_rr::tune::{Ranking, Shard, Tuning, Verdict};
+use offload_rr::{Launch, Recording};
+
+use crate::choice::{self, Choice};
+use crate::progress::Progress;
+use crate::running::Running;
+use crate::{Failure, Status, output, parse, print};
+
+/// How often the tables of all shards are written again while a sweep runs.
+const EXPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Args)]
+pub(crate) struct Options {
+    /// Numbers of teams to try, such as 64,128,256; 0 is the recorded one
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::count)]
+    num_teams: Vec<u32>,
+    /// Numbers of threads to try. Without any list or image, both get defaults
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::count)]
+    num_threads: Vec<u32>,
+    /// A rebuilt device image or program to try; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
+    /// The directory for the results, from which a sweep resumes [default: NAME.tune for NAME.rr]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Take share I of N, from 0 [default: by the MPI rank or the index in a Slurm job array]
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// The timed runs of each candidate
+    #[arg(long, value_name = "N", default_value = "15")]
+    repetitions: NonZeroU32,
+    /// Kill a run that takes longer; 0 for no limit [default: 5 plus 50 times the recorded configuration's]
+    #[arg(long, value_name = "SECONDS", value_parser = parse::seconds)]
+    timeout: Option<Duration>,
+    /// Print one JSON object per line, for each launch
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+/// Where the results for a recording go, unless the user says.
+pub(crate) fn default_directory(recording: &Recording) -> PathBuf {
+    Path::new(recording.path().file_name().unwrap_or("recording".as_ref())).with_extension("tune")
+}
+
+pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
+    let recording = options.choice.open()?;
+    let images = options
+        .image
+        .iter()
+        .map(|path| Ok((path.display().to_string(), choice::read_image(path)?)));
+    let images = images.collect::<Result<Vec<_>, Failure>>()?;
+    options.choice.check_tolerances(&recording, &options.running.tolerance)?;
+    let directory = options.output.clone().unwrap_or_else(|| default_directory(&recording));
+    output::check_outside(&directory, &recording)?;
+    let shard = options.shard.map_or_else(Shard::of_this_process, Ok)?;
+
+    let mut status = Status::Success;
+    for (index, launch) in options.choice.launches(&recording) {
+        let ranking = launch
+            .map_err(Failure::from)
+            .and_then(|launch| tune(options, &images, launch, shard, &directory));
+        status = status.max(match ranking {
+            // The ranks of a job share one terminal, and the last of them prints the ranking.
+            Ok(ranking) if !ranking.is_complete() && options.shard.is_none() => {
+                print::diagnostic(
+                    "note",
+                    format_args!("launch {index}: shard {shard} is done, and others are not"),
+                );
+                Status::Success
+            }
+            Ok(ranking) => report(options, &ranking, &directory)?,
+            Err(failure) => {
+                print::diagnostic("error", format_args!("launch {index}: {failure}"));
+                failure.status()
+            }
+        });
+    }
+    Ok(status)
+}
+
+fn tune(
+    options: &Options,
+    images: &[(String, Vec<u8>)],
+    mut launch: Launch,
+    shard: Shard,
+    directory: &Path,
+) -> Result<Ranking, Failure> {
+    // For files that lack an image, the first one stands in as the recorded one.
+    let missing_image = images.first().filter(|_| launch.images().is_empty());
+    options.choice.supplement(&mut launch, missing_image.map(|(_, file)| &file[..]))?;
+    let mut tuning = Tuning::new(&launch)
+        .teams(options.num_teams.iter().copied())
+        .threads(options.num_threads.iter().copied())
+        .tolerances(&choice::applicable(&options.running.tolerance, &launch)?)
+        .repetitions(options.repetitions)
+        .ignore_limits(options.running.ignore_limits)
+        .isolation(options.running.isolation())
+        .shard(shard);
+    if let Some(limit) = options.timeout {
+        tuning = tuning.timeout(if limit.is_zero() { Duration::MAX } else { limit });
+    }
+    for (name, file) in &images[usize::from(missing_image.is_some())..] {
+        tuning = tuning.image(name, file)?;
+    }
+
+    let (progress, mut exported) = (Progress::new("tuning", 0), None::<Instant>);
+    let ranking = tuning.run(directory, |(done, total)| {
+        progress.set_total(total);
+        progress.set(done);
+        if exported.is_none_or(|last| last.elapsed() >= EXPORT_INTERVAL) {
+            // The last export reports a failure.
+            results::export(directory).ok();
+            exported = Some(Instant::now());
+        }
+    })?;
+    results::export(directory).map(|()| ranking)
+}
+
+fn report(options: &Options, ranking: &Ranking, directory: &Path) -> Result<Status, Failure> {
+    if options.json {
+        print::json(&results::to_json(ranking))
+    } else {
+        results::print(ranking, directory)
+    }?;
+    let entries = ranking.entries();
+    if ranking.is_complete() && entries.iter().all(|entry| entry.verdict() == Verdict::Refused) {
+        let reason = entries.first().and_then(|entry| entry.reason()).unwrap_or_default();
+        print::diagnostic(
+            "error",
+            format_args!("launch {}: no candidate could be tried: {reason}", ranking.launch()),
+        );
+        return Ok(Status::BadInput);
+    }
+    Ok(Status::Success)
+}

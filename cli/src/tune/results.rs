@@ -1,0 +1,169 @@
+//! A ranking as a table, as JSON and as CSV.
+
+use std::fs::File;
+use std::path::Path;
+
+use offload_rr::tune::{Candidate, Entry, Ranking, Timing, Verdict};
+use rustix::fs::{FlockOperation, flock};
+use serde_json::{Value, json};
+
+use crate::print::{self, nanoseconds, printable};
+use crate::{Failure, kernel_name, output};
+
+const COLUMNS: [&str; 13] = [
+    "launch",
+    "kernel",
+    "image",
+    "teams",
+    "threads",
+    "verdict",
+    "runs",
+    "median_ns",
+    "spread_ns",
+    "baseline_ns",
+    "speed_up",
+    "shard",
+    "reason",
+];
+
+pub(crate) fn verdict_name(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Measured => "measured",
+        Verdict::Dropped => "dropped",
+        Verdict::Pending => "pending",
+        Verdict::Wrong => "wrong",
+        Verdict::Crashed => "crashed",
+        Verdict::TimedOut => "timed_out",
+        _ => "refused",
+    }
+}
+
+/// The image, the teams and the threads, in words.
+pub(crate) fn describe(candidate: &Candidate) -> [String; 3] {
+    let size = |size: Option<u32>| size.map_or_else(|| "auto".to_owned(), |size| size.to_string());
+    [
+        candidate.image().unwrap_or("recorded").to_owned(),
+        size(candidate.teams()),
+        size(candidate.threads()),
+    ]
+}
+
+pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> {
+    print::result(format_args!(
+        "launch {} {}",
+        ranking.launch(),
+        printable(&kernel_name::label(ranking.kernel()))
+    ))?;
+    let row = |candidate, timing: Option<Timing>, speed_up: String, result: String| {
+        let [image, teams, threads] = describe(candidate);
+        let [median, spread] = [Timing::median, Timing::spread].map(|of| {
+            timing.as_ref().map_or_else(|| "-".to_owned(), |it| format!("{:.1?}", of(it)))
+        });
+        [image, teams, threads, median, spread, speed_up, result]
+    };
+    let baselines = ranking.baselines().iter().map(|(shard, timing)| {
+        let result = if shard.count() > 1 {
+            format!("baseline of shard {shard}")
+        } else {
+            "baseline".to_owned()
+        };
+        row(ranking.recorded(), Some(timing.clone()), "-".to_owned(), result)
+    });
+    let entries = ranking.entries().iter().map(|entry| {
+        let is_right = matches!(entry.verdict(), Verdict::Measured | Verdict::Dropped);
+        let speed_up = entry.speed_up().map_or_else(
+            || if is_right { "within noise" } else { "-" }.to_owned(),
+            |it| format!("{it:.2}x"),
+        );
+        let result = verdict_name(entry.verdict()).replace('_', " ")
+            + &entry.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
+        row(entry.candidate(), entry.timing(), speed_up, result)
+    });
+    print::table(
+        ["IMAGE", "TEAMS", "THREADS", "MEDIAN", "SPREAD", "SPEED-UP", "RESULT"],
+        baselines.chain(entries),
+    )?;
+
+    let conclusion = ranking.winner().map_or_else(
+        || "no candidate is faster than the recorded configuration beyond the noise".to_owned(),
+        |best| {
+            let [image, teams, threads] = describe(best.candidate());
+            format!(
+                "best: image {image}, {teams} teams, {threads} threads, {:.2} times as fast",
+                best.speed_up().unwrap_or(1.0)
+            )
+        },
+    );
+    let so_far = if ranking.is_complete() { "" } else { ", among the shards so far" };
+    print::result(printable(&format!(
+        "{conclusion}{so_far}; results are in {}",
+        directory.display()
+    )))
+}
+
+pub(super) fn to_json(ranking: &Ranking) -> Value {
+    let baselines = ranking.baselines().iter().map(|(shard, timing)| {
+        json!({ "shard": shard.to_string(), "median_ns": nanoseconds(timing.median()), "spread_ns": nanoseconds(timing.spread()) })
+    });
+    json!({
+        "launch": ranking.launch(),
+        "kernel": ranking.kernel(),
+        "complete": ranking.is_complete(),
+        "recorded": { "teams": ranking.recorded().teams(), "threads": ranking.recorded().threads() },
+        "baselines": baselines.collect::<Value>(),
+        "winner": ranking.winner().map(entry_json),
+        "candidates": ranking.entries().iter().map(entry_json).collect::<Value>(),
+    })
+}
+
+fn entry_json(entry: &Entry) -> Value {
+    let (candidate, timing) = (entry.candidate(), entry.timing());
+    json!({
+        "image": candidate.image(),
+        "teams": candidate.teams(),
+        "threads": candidate.threads(),
+        "verdict": verdict_name(entry.verdict()),
+        "runs": timing.as_ref().map_or(0, |timing| timing.times().len()),
+        "median_ns": timing.as_ref().map(|timing| nanoseconds(timing.median())),
+        "spread_ns": timing.as_ref().map(|timing| nanoseconds(timing.spread())),
+        "baseline_ns": entry.baseline().map(|timing| nanoseconds(timing.median())),
+        "speed_up": entry.speed_up(),
+        "shard": entry.shard().to_string(),
+        "reason": entry.reason(),
+    })
+}
+
+/// Writes all launches and shards of a directory into `results.json` and `results.csv` there.
+pub(super) fn export(directory: &Path) -> Result<(), Failure> {
+    // Shards take turns, so that an older view cannot replace a newer one. Not every file system has locks.
+    let _turn = File::open(directory).inspect(|turn| {
+        flock(turn, FlockOperation::LockExclusive).ok();
+    });
+    let rankings: Vec<Value> = Ranking::read(directory)?.iter().map(to_json).collect();
+    let mut lines = vec![COLUMNS.join(",")];
+    for ranking in &rankings {
+        for entry in ranking["candidates"].as_array().into_iter().flatten() {
+            lines.push(
+                COLUMNS
+                    .map(|column| csv_field(entry.get(column).unwrap_or(&ranking[column])))
+                    .join(","),
+            );
+        }
+    }
+    output::write(&directory.join("results.csv"), (lines.join("\n") + "\n").as_bytes())?;
+    output::write(
+        &directory.join("results.json"),
+        format!("{:#}\n", Value::from(rankings)).as_bytes(),
+    )
+}
+
+fn csv_field(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.contains([',', '"', '\n', '\r']) => {
+            format!("\"{}\"", text.replace('"', "\"\""))
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}

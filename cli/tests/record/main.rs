@@ -1,0 +1,13 @@
+//! `offload-rr record` on real OpenMP programs, built with clang 19 and 22.
+
+#[path = "../cli/command.rs"]
+mod command;
+mod failures;
+mod features;
+mod mpi;
+mod process;
+mod replaying;
+mod run;
+mod selection;
+mod traps;
+mod variables;

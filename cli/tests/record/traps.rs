@@ -1,0 +1,174 @@
+//! What capturing can get wrong: each verifies, or gets its refusal or diagnosis.
+
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::kernels::compile;
+use offload_rr_test_support::openmp::Clang;
+
+use crate::command::{Finished, command, replay};
+use crate::run::{Output, record_unchanged, repeats};
+
+#[test]
+fn a_crash_in_a_kernel_is_reproduced() {
+    for clang in Clang::installed() {
+        let (program, output) = (clang.build("crash", &[]), Output::new());
+        let ended = output.command(&[], program.path()).output().unwrap();
+        assert_eq!((ended.status.signal(), &*ended.stdout), (Some(11), &b"42\n"[..]));
+        assert_mentions(
+            &String::from_utf8(ended.stderr).unwrap(),
+            &["faulty:", "recorded 2 launches"],
+        );
+
+        let replayed = replay(output.path(), &["--verify", "--json"]).exits(3);
+        assert_eq!(replayed.each("verdict"), ["match", "fault"]);
+        assert_eq!(replayed.json()[1]["fault_addr"], "0x10");
+    }
+}
+
+#[test]
+fn a_launch_that_changes_nothing_is_pointed_out() {
+    for clang in Clang::installed() {
+        let launch = &record_unchanged(&clang.build("unchanged", &[]), &[]).verify()[0];
+        assert_eq!(launch["bytes_changed"], 0);
+        assert_mentions(&launch["notes"], &["verifies trivially"]);
+    }
+}
+
+#[test]
+fn memory_from_malloc_in_a_kernel_is_diagnosed() {
+    for clang in Clang::installed() {
+        let output = record_unchanged(&clang.build("kernel_malloc", &[]), &[]);
+        let launches = replay(output.path(), &["--verify", "--json"]).exits(3).json();
+        assert_eq!([&launches[0]["verdict"], &launches[1]["verdict"]], ["mismatch", "fault"]);
+        assert_mentions(&launches[0]["notes"], &["stored the address", "`malloc`"]);
+        assert_mentions(&launches[1]["notes"], &["was not recorded", "`malloc`"]);
+    }
+}
+
+#[test]
+fn a_host_pointer_that_is_not_mapped_is_diagnosed() {
+    for clang in Clang::installed() {
+        let output = record_unchanged(&clang.build("unmapped_pointer", &["-g"]), &[]);
+        replay(output.path(), &[]).fails(3, &["SIGSEGV", "(`values`) points to", "not mapped"]);
+    }
+}
+
+#[test]
+fn unified_shared_memory_is_refused() {
+    for clang in Clang::installed() {
+        let (program, output) = (clang.build("unified_memory", &[]), Output::new());
+        let recorded = output.record(&[], &program, &[]);
+        assert_eq!(recorded.stdout.as_bytes(), program.run_plain(&[]).stdout);
+        recorded.fails(2, &["unified shared memory", "map the data"]);
+    }
+}
+
+#[test]
+fn kernels_that_have_to_overlap_still_end() {
+    for clang in Clang::installed() {
+        let recorded = Output::new().record(
+            &["--patience", "0.2", "--limit", "all"],
+            &clang.build("overlap", &[]),
+            &[],
+        );
+        assert_eq!(recorded.stdout, "1 2\n");
+        recorded.fails(2, &["did not have the device to itself", "--patience"]);
+    }
+}
+
+#[test]
+fn a_map_that_the_runtime_refuses_ends_the_program_in_the_same_words() {
+    for clang in Clang::installed() {
+        let program = clang.build("refused_map", &[]);
+        for args in [&[][..], &["extends"]] {
+            let (plain, recorded) =
+                (program.run_plain(args), Output::new().record(&[], &program, args));
+            assert_eq!((plain.status.signal(), recorded.status), (Some(6), None));
+            let plain = String::from_utf8(plain.stderr).unwrap();
+            let without_addresses: Vec<_> =
+                plain.lines().filter(|line| !line.contains("0x")).collect();
+            assert_mentions(&recorded.stderr, &without_addresses);
+            assert_mentions(&recorded.stderr, &["`map` clauses"]);
+        }
+    }
+}
+
+#[test]
+fn a_library_can_be_closed_and_opened_again() {
+    // LLVM 19 cannot do that even by itself.
+    if Clang::V22.can_build() {
+        assert_eq!(
+            record_unchanged(&Clang::V22.build("reopened_library", &[]), &[]).verify().len(),
+            4
+        );
+    }
+}
+
+#[test]
+fn libomp_s_locks_are_skipped_in_a_stripped_image_too() {
+    for clang in Clang::installed() {
+        let program = clang
+            .build("critical", &["-Wno-unused-command-line-argument", "-Xoffload-linker", "-s"]);
+        replay(record_unchanged(&program, &[]).path(), &["--verify", "--repetitions", "3"])
+            .exits(0);
+    }
+}
+
+#[test]
+fn the_rounding_mode_is_restored() {
+    for clang in Clang::installed() {
+        record_unchanged(&clang.build("rounding", &[]), &[]).verify();
+    }
+}
+
+#[test]
+fn a_floating_point_reduction_verifies_once_libomp_orders_it() {
+    for clang in Clang::installed() {
+        let (program, output) = (clang.build("float_reduction", &[]), Output::new());
+        Finished::of(
+            output.command(&[], program.path()).env("KMP_DETERMINISTIC_REDUCTION", "true"),
+        )
+        .exits(0);
+        replay(output.path(), &["--verify", "--repetitions", "20"]).exits(0);
+    }
+}
+
+#[test]
+fn another_libomp_so_on_the_library_path_does_no_harm() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    let aborting =
+        compile("#include <stdlib.h>\nvoid ompt_libomp_connect(void *tool) { abort(); }", &[]);
+    for content in [aborting, b"not a library".to_vec()] {
+        fs::write(output.scratch().join("libomp.so"), content).unwrap();
+        let recording = Output::new();
+        let mut record = recording.command(&[], program.path());
+        // The program's own run path comes after this one.
+        Finished::of(record.args(["1", "8", "0"]).env("LD_LIBRARY_PATH", output.scratch()))
+            .exits(0);
+        assert_eq!(recording.verify().len(), 2);
+    }
+}
+
+#[test]
+fn the_host_plugin_leaves_no_file_behind() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    // Other tests load images at the same time, so the loader is asked which files are ours.
+    let loaded_files = |finished: &Finished| -> Vec<PathBuf> {
+        let files = finished.stderr.lines().filter_map(|line| line.split_once("calling init: "));
+        files
+            .map(|(_, path)| path)
+            .filter(|path| path.contains("tmpfile_"))
+            .map(PathBuf::from)
+            .collect()
+    };
+    let recorded = Finished::of(
+        output.command(&[], program.path()).args(["1", "8", "0"]).env("LD_DEBUG", "libs"),
+    );
+    let replayed = Finished::of(command("replay", output.path(), &[]).env("LD_DEBUG", "libs"));
+    let files = [loaded_files(&recorded.exits(0)), loaded_files(&replayed.exits(0))].concat();
+    assert_eq!(files.len(), 3);
+    assert!(!files.iter().any(|file| file.exists()), "{files:?}");
+}

@@ -1,0 +1,134 @@
+//! Looking through a launch's content for damage and for pointers that lead nowhere.
+
+use super::{Finding, Severity};
+use crate::addr::AddrRange;
+use crate::bytes::{for_each_window, to_usize};
+use crate::verify::Part;
+use crate::{DeviceAddr, Image, Launch, Region, Result, Value, ValueType};
+
+/// LLVM's files do not say what memory the program had, so anything this near to theirs counts.
+const NEIGHBOURHOOD: u64 = 1 << 36;
+
+/// More places with such pointers are only counted.
+const MAX_PLACES: usize = 8;
+
+pub(super) fn check(launch: &Launch) -> Vec<Finding> {
+    let mut findings: Vec<Finding> =
+        launch.check_complete().err().map(Finding::from).into_iter().collect();
+    findings.extend(
+        launch
+            .check_has_output()
+            .err()
+            .map(|error| Finding::new(Severity::Doubt, error.to_string())),
+    );
+    let images = launch.images().iter().map(Image::content);
+    findings.extend(
+        images
+            .filter_map(|image| {
+                for_each_window(image.len(), |at, window| image.read(at, window)).err()
+            })
+            .map(Finding::from),
+    );
+
+    let is_stray = stray_test(launch);
+    for (index, arg) in launch.args().unwrap_or_default().iter().enumerate() {
+        let addr = DeviceAddr::new(arg.to_bits());
+        // The argument for an array section points to where the whole array would start.
+        let is_stray = match arg {
+            Value::Ptr(_) if launch.is_captured() => false,
+            Value::Ptr(_) => addr.get() != 0 && !launch.is_recorded(addr),
+            _ => is_stray(addr),
+        };
+        findings.extend(
+            is_stray.then(|| doubt(&format!("argument {index}, {addr}, looks like a pointer"))),
+        );
+    }
+    // Capturing has noted the pointers that it could not map.
+    findings.extend(
+        launch
+            .notes()
+            .iter()
+            .filter(|_| launch.is_captured())
+            .map(|note| Finding::new(Severity::Doubt, note)),
+    );
+
+    let mut places = 0;
+    for part in Part::all(launch).map_err(|error| findings.push(error.into())).unwrap_or_default() {
+        match scan(&part, launch, &is_stray) {
+            Ok(None) => {}
+            Ok(Some((count, offset, addr))) => {
+                places += 1;
+                findings.extend((places <= MAX_PLACES).then(|| {
+                    let more = if count > 1 {
+                        format!(", as do {} more words there", count - 1)
+                    } else {
+                        String::new()
+                    };
+                    doubt(&format!(
+                        "{} holds {addr} at offset {offset}, which looks like a pointer{more}",
+                        part.place
+                    ))
+                }));
+            }
+            Err(error) => findings.push(error.into()),
+        }
+    }
+    findings.extend((places > MAX_PLACES).then(|| {
+        doubt(&format!("{} more places hold what looks like a pointer", places - MAX_PLACES))
+    }));
+    findings
+}
+
+fn doubt(what: &str) -> Finding {
+    Finding::new(
+        Severity::Doubt,
+        format!(
+            "{what}, to memory that was not recorded; the replay fails if the kernel follows it"
+        ),
+    )
+}
+
+/// Whether a word without a type looks like a pointer to memory that is not in the recording.
+fn stray_test(launch: &Launch) -> impl Fn(DeviceAddr) -> bool {
+    let near = launch.regions().iter().filter_map(Region::range).filter_map(|range| {
+        AddrRange::new(
+            DeviceAddr::new(range.start().get().saturating_sub(NEIGHBOURHOOD)),
+            range.len().checked_add(2 * NEIGHBOURHOOD)?,
+        )
+    });
+    let near = if launch.address_space.is_empty() { AddrRange::merge(near) } else { Vec::new() };
+    move |addr| {
+        addr.is_plausible()
+            && (launch.is_lost(addr)
+                || AddrRange::find(&near, addr).is_some() && !launch.is_recorded(addr))
+    }
+}
+
+/// Reads all of a part. Returns the number of stray pointers in its input, with the first one's offset and value.
+fn scan(
+    part: &Part,
+    launch: &Launch,
+    is_stray: impl Fn(DeviceAddr) -> bool,
+) -> Result<Option<(u64, u64, DeviceAddr)>> {
+    let is_stray = |addr: DeviceAddr| match part.value_type {
+        ValueType::Ptr => addr.get() != 0 && !launch.is_recorded(addr),
+        ValueType::Raw | ValueType::U64 | ValueType::I64 => is_stray(addr),
+        _ => false,
+    };
+    let (before, mut found) = (part.snapshot.before(), None);
+    let skipped = part.addr.map_or(0, |addr| addr.get().wrapping_neg() % 8).min(before.len());
+    before.read(0, &mut vec![0; to_usize(skipped)])?;
+    for_each_window(before.len() - skipped, |offset, window| {
+        before.read(skipped + offset, window)?;
+        let words =
+            window.as_chunks().0.iter().map(|&word| DeviceAddr::new(u64::from_le_bytes(word)));
+        for (offset, addr) in
+            (skipped + offset..).step_by(8).zip(words).filter(|&(_, addr)| is_stray(addr))
+        {
+            found.get_or_insert((0, offset, addr)).0 += 1;
+        }
+        Ok(())
+    })?;
+    // This reads the rest of the output.
+    part.snapshot.changed_bytes().map(|_| found)
+}

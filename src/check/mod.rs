@@ -1,0 +1,84 @@
+//! Telling whether a launch is whole and will replay here, without running any of its code.
+
+mod content;
+mod device;
+mod libraries;
+
+use std::fmt;
+
+use crate::{Device, Error, ErrorKind, Launch};
+
+/// What stands in the way of a replay, or may.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    severity: Severity,
+    message: String,
+}
+
+/// How much a [`Finding`] matters, in ascending order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Severity {
+    /// The launch will run, but may fail, differ or be impossible to verify.
+    Doubt,
+    /// This machine lacks something: a device, memory or a library.
+    Unavailable,
+    /// The recording lacks something that the user has to supply.
+    Incomplete,
+    /// The recording is damaged.
+    Damaged,
+}
+
+impl Finding {
+    /// How much it matters.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    fn new(severity: Severity, message: impl Into<String>) -> Self {
+        Self { severity, message: message.into() }
+    }
+}
+
+impl From<Error> for Finding {
+    fn from(error: Error) -> Self {
+        let severity = match error.kind() {
+            ErrorKind::Recording => Severity::Damaged,
+            ErrorKind::Usage => Severity::Incomplete,
+            ErrorKind::Device | ErrorKind::Kernel => Severity::Unavailable,
+        };
+        Self::new(severity, error.to_string())
+    }
+}
+
+/// The cause, and the remedy if there is one.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Launch {
+    /// Reads all of the launch, and looks for its device, its libraries and room for its memory. The
+    /// device is the one named, or else the one that the image calls for. The worst finding comes first.
+    ///
+    /// This loads the device's driver, but none of the recording's code or libraries. So it cannot tell
+    /// whether a GPU's image fits that GPU's architecture.
+    pub fn check(&self, device: Option<&str>) -> Vec<Finding> {
+        let mut findings = self.check_content();
+        if !self.images().is_empty() {
+            let name = device.map_or_else(|| self.device_name(None), |name| Ok(name.to_owned()));
+            let on_device = name.and_then(|name| device::check(self, &Device::open(&name)?));
+            findings.extend(on_device.unwrap_or_else(|error| vec![error.into()]));
+        }
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        findings.dedup();
+        findings
+    }
+
+    /// The part of [`check`](Self::check) that is the same on any machine: damage, what has to be
+    /// supplied, and arguments or stored words that look like pointers to memory that was not recorded.
+    pub fn check_content(&self) -> Vec<Finding> {
+        content::check(self)
+    }
+}

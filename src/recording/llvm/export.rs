@@ -1,0 +1,274 @@
+//! Writing launches in the layout of LLVM 18, which the tool of LLVM 19 replays.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::addr::AddrRange;
+use crate::bytes::for_each_window;
+use crate::image::{GpuImage, KernelEnvironment};
+use crate::{
+    Content, Convention, DeviceAddr, Error, Geometry, ImageKind, Launch, Region, Result, Snapshot,
+    value,
+};
+
+/// LLVM's arena starts where a GPU's allocations do, and rounds each block up to 16 bytes.
+const BASE_ALIGNMENT: u64 = 256;
+const BLOCK_ALIGNMENT: u64 = 16;
+
+/// The gaps between regions become zeros in a file, and in the memory of LLVM's tool.
+const MAX_GAPS: u64 = 4 << 30;
+
+/// Returns what LLVM's tool will not do for these launches. Leaves the directory empty if it fails.
+pub(in crate::recording) fn write_launches(
+    launches: impl IntoIterator<Item = Result<Launch>>,
+    directory: &Path,
+) -> Result<Vec<String>> {
+    match fs::create_dir_all(directory)
+        .and_then(|()| fs::read_dir(directory))
+        .map(|mut entries| entries.next())
+    {
+        Ok(None) => {}
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+            return Err(Error::io("create", directory)(error));
+        }
+        _ => return Err(Error::AlreadyExists { path: directory.to_owned() }),
+    }
+    let (mut created, mut notes) = (Vec::new(), Vec::new());
+    let written = launches.into_iter().try_for_each(|launch| {
+        let launch = launch?;
+        let export = Export::plan(&launch)?;
+        notes.extend(
+            export.notes()?.into_iter().map(|note| format!("launch {}: {note}", launch.index())),
+        );
+        export.write(directory, &mut created)
+    });
+    // The error that led here matters more than one in cleaning up.
+    written
+        .map(|()| notes)
+        .inspect_err(|_| created.iter().for_each(|path| drop(fs::remove_file(path))))
+}
+
+struct Export<'a> {
+    launch: &'a Launch,
+    image: Vec<u8>,
+    arena: AddrRange,
+    slots: Vec<u64>,
+    teams: u32,
+    threads: u32,
+}
+
+impl<'a> Export<'a> {
+    fn plan(launch: &'a Launch) -> Result<Self> {
+        launch.check_complete()?;
+        let image = launch.images[0].content.to_vec()?;
+        let planned = check_state(launch).and_then(|()| {
+            let (teams, threads) = sizes(launch)?;
+            Ok((arena(launch)?, slots(launch, &image)?, teams, threads))
+        });
+        let (arena, slots, teams, threads) =
+            planned.map_err(|reason| inexpressible(launch, reason))?;
+        Ok(Self { launch, image, arena, slots, teams, threads })
+    }
+
+    fn notes(&self) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        if ImageKind::of(&self.image) == ImageKind::NATIVE {
+            notes.push("Its image is for the host, where LLVM's tool cannot replay.".to_owned());
+        }
+        let parsed = GpuImage::parse(&self.image).ok();
+        for global in
+            self.launch.globals.iter().filter(|global| !global.name.starts_with("__omp_rtl_"))
+        {
+            let (before, name) = (&global.snapshot.before, &global.name);
+            let is_initial = match parsed
+                .as_ref()
+                .and_then(|image| image.value_of(name))
+                .filter(|value| !value.is_empty())
+            {
+                Some(initial) => before.equals(&Content::in_memory(initial.to_vec()))?,
+                None => before.is_zero()?,
+            };
+            notes.extend((!is_initial).then(|| {
+                format!(
+                    "`{name}` did not have its initial value, and LLVM's tool restores no globals."
+                )
+            }));
+            notes.extend(global.snapshot.has_changed()?.then(|| {
+                format!("The kernel changes `{name}`, and these files keep no result for globals.")
+            }));
+        }
+        Ok(notes)
+    }
+
+    fn write(&self, directory: &Path, created: &mut Vec<PathBuf>) -> Result<()> {
+        let launch = self.launch;
+        let mut file = |extension: &str, fill: &dyn Fn(&File, &Path) -> Result<()>| {
+            let path = directory.join(format!("{}.{extension}", launch.entry()));
+            let file = File::create_new(&path).map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists => inexpressible(launch, "its files are named after the kernel, which an earlier launch has too; choose one (--launch)"),
+                _ => Error::io("create", &path)(error),
+            })?;
+            created.push(path.clone());
+            fill(&file, &path)
+        };
+        file("image", &|file, path| append(file, path, &self.image))?;
+        file("globals", &|file, path| self.write_globals(file, path))?;
+        file("memory", &|file, path| {
+            self.write_memory(file, path, |snapshot| Some(snapshot.before()))
+        })?;
+        if launch.has_output() {
+            file("original.output", &|file, path| self.write_memory(file, path, Snapshot::after))?;
+        }
+        // LLVM reads addresses as signed numbers, and aborts on any other.
+        let descriptor = json!({
+            "ArgOffsets": vec![0; self.slots.len()],
+            "ArgPtrs": self.slots.iter().map(|slot| slot.cast_signed()).collect::<Vec<_>>(),
+            "BumpAllocVAStart": self.arena.start().get().cast_signed(),
+            "DeviceId": launch.device_index,
+            "DeviceMemorySize": self.arena.len(),
+            "LoopTripCount": launch.openmp.trip_count.unwrap_or(0),
+            "Name": launch.entry(),
+            "NumArgs": self.slots.len(),
+            "NumTeamsClause": self.teams,
+            "ThreadLimitClause": self.threads,
+        });
+        file("json", &|file, path| append(file, path, descriptor.to_string().as_bytes()))
+    }
+
+    fn write_globals(&self, file: &File, path: &Path) -> Result<()> {
+        self.launch.globals.iter().try_for_each(|global| {
+            let content = &global.snapshot.before;
+            let size = u32::try_from(content.len())
+                .map_err(|_| inexpressible(self.launch, "a global has 4 GiB or more"))?;
+            append(file, path, &[global.name.as_bytes(), &[0], &size.to_le_bytes()].concat())?;
+            for_each_window(content.len(), |offset, window| {
+                content.read(offset, window).and_then(|()| append(file, path, window))
+            })
+        })
+    }
+
+    fn write_memory(
+        &self,
+        file: &File,
+        path: &Path,
+        side: impl Fn(&Snapshot) -> Option<&Content>,
+    ) -> Result<()> {
+        file.set_len(self.arena.len()).map_err(Error::io("write", path))?;
+        for region in &self.launch.regions {
+            let start = region.addr.and_then(|addr| self.arena.offset_of(addr)).unwrap_or(0);
+            let content = side(&region.snapshot).unwrap_or(&region.snapshot.before);
+            for_each_window(content.len(), |offset, window| {
+                content.read(offset, window)?;
+                file.write_all_at(window, start + offset).map_err(Error::io("write", path))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn append(mut file: &File, path: &Path, bytes: &[u8]) -> Result<()> {
+    file.write_all(bytes).map_err(Error::io("write", path))
+}
+
+fn inexpressible(launch: &Launch, reason: &str) -> Error {
+    Error::invalid(format!(
+        "launch {} cannot be expressed in LLVM 18's layout: {reason}",
+        launch.index()
+    ))
+}
+
+fn check_state(launch: &Launch) -> Result<(), &'static str> {
+    let name = launch.entry();
+    let points_outside = |arg: &value::Value| {
+        let addr = DeviceAddr::new(arg.to_bits());
+        launch.is_recorded(addr)
+            && !launch
+                .regions
+                .iter()
+                .filter_map(Region::range)
+                .any(|range| range.offset_of(addr).is_some())
+    };
+    let obstacles = [
+        (
+            Path::new(name).file_name() != Some(name.as_ref())
+                || name.contains('\0')
+                || name.len() > 200,
+            "its files would be named after the kernel, whose name is no file name",
+        ),
+        (
+            launch.images.len() > 1,
+            "it has several images, and that layout has one; use the native format",
+        ),
+        (
+            launch.args.iter().any(points_outside),
+            "an argument points to a global, whose address that layout does not keep; use the native format",
+        ),
+    ];
+    obstacles.into_iter().find(|&(applies, _)| applies).map_or(Ok(()), |(_, reason)| Err(reason))
+}
+
+fn sizes(launch: &Launch) -> Result<(u32, u32), &'static str> {
+    let (further_axes, shared_memory) = match (launch.geometry, &launch.openmp.captured) {
+        (Geometry::Grid(grid), _) => (
+            [grid.teams(), grid.threads()].iter().any(|size| (size.y, size.z) != (1, 1)),
+            grid.shared_memory(),
+        ),
+        (_, Some(captured)) => (
+            captured.teams[1..].iter().chain(&captured.threads[1..]).any(|&size| size > 1),
+            captured.dynamic_memory,
+        ),
+        _ => (false, 0),
+    };
+    let (teams, threads) = launch.geometry.counts();
+    match (further_axes, shared_memory) {
+        (true, _) => {
+            Err("its grid has a y or z axis, and that layout has only x; use the native format")
+        }
+        (_, 1..) => Err(
+            "it has dynamic shared memory, which that layout does not keep; use the native format",
+        ),
+        // LLVM's tool takes them for clauses, and 0 for none.
+        _ => Ok((teams.unwrap_or(0), threads.unwrap_or(0))),
+    }
+}
+
+fn arena(launch: &Launch) -> Result<AddrRange, &'static str> {
+    let ranges = || launch.regions.iter().filter_map(Region::range);
+    let (Some(first), Some(last)) = (ranges().next(), ranges().next_back()) else {
+        return Ok(AddrRange::default());
+    };
+    // Memory that came from LLVM's own arena keeps its bounds.
+    let alignment = if launch.regions[0].allocations.is_empty() { 1 } else { BASE_ALIGNMENT };
+    let start = first.start().get() / alignment * alignment;
+    let len = (last.end().get() - start).checked_next_multiple_of(alignment.min(BLOCK_ALIGNMENT));
+    let arena = len.and_then(|len| AddrRange::new(DeviceAddr::new(start), len));
+    arena.filter(|arena| arena.len() - ranges().map(AddrRange::len).sum::<u64>() <= MAX_GAPS)
+        .ok_or("its allocations lie more than 4 GiB apart, and that layout has one range of memory; use the native format")
+}
+
+fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
+    let words = launch.args.iter().map(|arg| arg.to_bits());
+    match launch.convention {
+        Convention::OpenMp if launch.includes_hidden_arg => Ok(words.collect()),
+        Convention::OpenMp => match KernelEnvironment::read(image, launch.entry()).ok().flatten() {
+            Some(environment) if environment.reduction_size > 0 => Err(
+                "its reduction across teams needs memory of the runtime's, which was not recorded; use the native format",
+            ),
+            _ => Ok(launch.is_captured().then_some(u64::MAX).into_iter().chain(words).collect()),
+        },
+        Convention::Grid if ImageKind::of(image) == ImageKind::NATIVE => Err(
+            "its kernel is called once for each thread on the host, which that layout cannot say; record it on a GPU",
+        ),
+        // A driver takes the slots as one structure, and checks its size.
+        Convention::Grid => match value::pack(&launch.args, launch.convention).as_chunks() {
+            (slots, []) => Ok(slots.iter().copied().map(u64::from_le_bytes).collect()),
+            _ => Err(
+                "its arguments do not fill whole 8-byte slots; make the last one a 64-bit value",
+            ),
+        },
+    }
+}

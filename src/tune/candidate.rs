@@ -1,0 +1,138 @@
+//! The configurations of a sweep.
+
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+
+use super::Tuning;
+use crate::{Convention, Error, Geometry, ImageKind, Result, encoding};
+
+/// An image is known by its content, so that a rebuilt file is measured again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct ImageId {
+    pub(super) name: String,
+    #[serde(with = "encoding::hex")]
+    pub(super) hash: u128,
+}
+
+impl PartialEq for ImageId {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash
+    }
+}
+
+/// One configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub(super) image: Option<ImageId>,
+    teams: Option<NonZeroU32>,
+    threads: Option<NonZeroU32>,
+}
+
+impl Candidate {
+    /// The name of its image, or `None` for the recorded one.
+    pub fn image(&self) -> Option<&str> {
+        self.image.as_ref().map(|image| image.name.as_str())
+    }
+
+    /// The number of teams, or `None` if that is left to the runtime, as it was when it was recorded.
+    pub fn teams(&self) -> Option<u32> {
+        self.teams.map(u32::from)
+    }
+
+    /// The same for threads.
+    pub fn threads(&self) -> Option<u32> {
+        self.threads.map(u32::from)
+    }
+
+    /// The recorded image with these sizes, where 0 stands for the `recorded` one.
+    pub(super) fn new(recorded: Geometry, teams: u32, threads: u32) -> Self {
+        let size = |wanted, recorded: Option<u32>| {
+            NonZeroU32::new(wanted).or(recorded.and_then(NonZeroU32::new))
+        };
+        Self {
+            image: None,
+            teams: size(teams, recorded.counts().0),
+            threads: size(threads, recorded.counts().1),
+        }
+    }
+
+    pub(super) fn image_hash(&self) -> Option<u128> {
+        self.image.as_ref().map(|image| image.hash)
+    }
+
+    pub(super) fn geometry(&self, recorded: Geometry) -> Geometry {
+        self.threads.into_iter().fold(
+            self.teams.into_iter().fold(recorded, Geometry::with_teams),
+            Geometry::with_threads,
+        )
+    }
+}
+
+/// All but the recorded configuration, in an order that every shard agrees on.
+pub(super) fn list(tuning: &Tuning) -> Result<Vec<Candidate>> {
+    let recorded = tuning.launch.geometry();
+    let or_recorded = |counts: &[u32]| if counts.is_empty() { vec![0] } else { counts.to_vec() };
+    let (teams, threads) = if tuning.has_choices {
+        (or_recorded(&tuning.teams), or_recorded(&tuning.threads))
+    } else {
+        defaults(tuning)?
+    };
+    let images = [None].into_iter().chain(tuning.images.iter().map(|(id, _)| Some(id.clone())));
+    let mut candidates = vec![Candidate::new(recorded, 0, 0)];
+    for image in images {
+        for (&teams, &threads) in
+            teams.iter().flat_map(|teams| threads.iter().map(move |threads| (teams, threads)))
+        {
+            let candidate =
+                Candidate { image: image.clone(), ..Candidate::new(recorded, teams, threads) };
+            let is_allowed = tuning.has_choices
+                || tuning.ignores_limits
+                || tuning.launch.check_limits(candidate.geometry(recorded)).is_ok();
+            if is_allowed && !candidates.contains(&candidate) {
+                candidates.push(candidate);
+            }
+        }
+    }
+    if candidates.len() == 1 {
+        return Err(Error::invalid(
+            "there is nothing to try but the recorded configuration; give other numbers of teams or threads, or another image",
+        ));
+    }
+    Ok(candidates.split_off(1))
+}
+
+fn defaults(tuning: &Tuning) -> Result<(Vec<u32>, Vec<u32>)> {
+    let launch = &tuning.launch;
+    let is_host = launch.images()[0].kind()? == ImageKind::NATIVE;
+    let doubling = |from: u32, to: u32| {
+        std::iter::successors(Some(from), |count| count.checked_mul(2))
+            .take_while(move |&count| count <= to)
+    };
+    let around =
+        |count: u32, most: u32| doubling((count / 4).max(1), count.saturating_mul(4).min(most));
+    let with_recorded =
+        |counts: &mut dyn Iterator<Item = u32>| [0].into_iter().chain(counts).collect();
+    let (teams, threads) = launch.geometry().counts();
+    Ok(match (is_host, launch.convention(), &launch.openmp.captured) {
+        (true, Convention::OpenMp, None) => (vec![0], vec![0]),
+        (true, Convention::OpenMp, Some(captured)) => {
+            // The recorded count, and not this machine's, is the same for every shard.
+            let processors =
+                captured.host_thread.as_ref().map_or(1, |thread| thread.processors.unsigned_abs());
+            let counts = || doubling(1, processors).chain([processors]);
+            (
+                with_recorded(&mut counts().filter(|_| captured.teams[0] >= 0)),
+                with_recorded(&mut counts()),
+            )
+        }
+        _ => (
+            with_recorded(&mut around(teams.unwrap_or(1024), u32::MAX)),
+            with_recorded(&mut if is_host {
+                around(threads.unwrap_or(1), 1024)
+            } else {
+                doubling(32, 1024)
+            }),
+        ),
+    })
+}

@@ -1,0 +1,59 @@
+//! Timing and verifying runs of one image, in a worker that is replaced whenever it may be spoilt.
+
+use std::time::Duration;
+
+use super::Tuning;
+use crate::worker::IsolatedReplay;
+use crate::{Geometry, Launch, Result, Verification};
+
+/// After a change of geometry, a runtime rebuilds its threads. A longer kernel hardly shows that.
+const SHORT: Duration = Duration::from_millis(50);
+
+pub(super) struct Runner<'a> {
+    tuning: &'a Tuning,
+    launch: &'a Launch,
+    replay: Option<IsolatedReplay>,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(tuning: &'a Tuning, launch: &'a Launch) -> Self {
+        Self { tuning, launch, replay: None }
+    }
+
+    /// One timed run. It is warmed up unless the worker is, and an earlier run of it took long.
+    pub(super) fn measure(
+        &mut self,
+        geometry: Geometry,
+        timeout: Option<Duration>,
+        earlier: Option<Duration>,
+    ) -> Result<(Duration, Verification)> {
+        let needs_warming = self.replay.is_none() || earlier.is_none_or(|time| time < SHORT);
+        let mut replay = match self.replay.take() {
+            Some(replay) => replay,
+            None => self.start(timeout)?,
+        };
+        replay.set_timeout(timeout);
+        replay.set_geometry(geometry)?;
+        let time = replay.repeat(1 + u32::from(needs_warming))?.pop().unwrap_or_default();
+        let verification = replay.verify()?;
+        // A kernel that has gone wrong may have written anywhere.
+        self.replay =
+            (verification.is_match() && verification.stray_write().is_none()).then_some(replay);
+        Ok((time, verification))
+    }
+
+    fn start(&self, timeout: Option<Duration>) -> Result<IsolatedReplay> {
+        /// Loading may start a GPU's driver or a compiler.
+        const LOADING: Duration = Duration::from_secs(60);
+        let limit = timeout.map_or(Duration::MAX, |timeout| timeout.max(LOADING));
+        let mut replay = self
+            .tuning
+            .isolation
+            .clone()
+            .timeout(limit)
+            .without_idle_spinning()
+            .replay(self.launch)?;
+        replay.set_tolerances(&self.tuning.tolerances)?;
+        Ok(replay)
+    }
+}

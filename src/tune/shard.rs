@@ -1,0 +1,124 @@
+//! Sharing a sweep out among processes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::recording::number_in_environment;
+use crate::{Error, Rank, Result};
+
+/// One of several shares of the candidates. As text it is `I/N`, with I from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shard {
+    index: u32,
+    count: u32,
+}
+
+impl Shard {
+    /// All candidates.
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    /// The share with this index, from 0.
+    ///
+    /// # Errors
+    /// Unless `index` is below `count`.
+    pub fn new(index: u32, count: u32) -> Result<Self> {
+        if index >= count {
+            return Err(Error::invalid(format!(
+                "there is no shard {index} of {count}; they count from 0, as in 0/2 and 1/2"
+            )));
+        }
+        Ok(Self { index, count })
+    }
+
+    /// This process's share by its task in a Slurm job array and its [`Rank`], or else the whole.
+    ///
+    /// # Errors
+    /// If their variables make no sense, or the array's indices are not evenly spaced.
+    pub fn of_this_process() -> Result<Self> {
+        let ranks = match Rank::of_this_process()? {
+            Some(rank) => Self::new(rank.index(), rank.count().ok_or_else(|| {
+                Error::invalid("the launcher tells this process's rank, but not how many there are; name its shard (--shard I/N)")
+            })?)?,
+            None => Self::WHOLE,
+        };
+        let array = |name| number_in_environment(&format!("SLURM_ARRAY_TASK_{name}"));
+        let Some(id) = array("ID")? else { return Ok(ranks) };
+        let tasks = Self::in_array(
+            id,
+            array("MIN")?.unwrap_or(0),
+            array("MAX")?,
+            array("STEP")?.unwrap_or(1),
+            array("COUNT")?,
+        );
+        let whole = tasks.and_then(|tasks| {
+            Some(Self {
+                count: tasks.count.checked_mul(ranks.count)?,
+                index: tasks.index * ranks.count + ranks.index,
+            })
+        });
+        whole.ok_or_else(|| Error::invalid("the indices of this Slurm job array are not known to be evenly spaced; name the shard (--shard I/N)"))
+    }
+
+    /// Its index, from 0.
+    pub fn index(self) -> u32 {
+        self.index
+    }
+
+    /// How many shards there are.
+    pub fn count(self) -> u32 {
+        self.count
+    }
+
+    fn in_array(
+        id: u32,
+        min: u32,
+        max: Option<u32>,
+        step: u32,
+        count: Option<u32>,
+    ) -> Option<Self> {
+        let steps = |id: u32| {
+            id.checked_sub(min)
+                .filter(|distance| distance.checked_rem(step) == Some(0))
+                .map(|distance| distance / step)
+        };
+        let spanned = match max {
+            Some(max) => steps(max)?.checked_add(1)?,
+            None => count?,
+        };
+        Self::new(steps(id)?, spanned).ok().filter(|_| count.is_none_or(|count| count == spanned))
+    }
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers = text
+            .split_once('/')
+            .and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok()));
+        let (index, count) = numbers
+            .ok_or_else(|| Error::invalid(format!("`{text}` is no shard; write it like 0/4")))?;
+        Self::new(index, count)
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_array_may_start_anywhere_but_has_to_be_even() {
+        assert_eq!(Shard::in_array(7, 1, Some(10), 3, Some(4)), Shard::new(2, 4).ok());
+        assert_eq!(Shard::in_array(1, 0, None, 1, Some(2)), Shard::new(1, 2).ok());
+        assert_eq!(Shard::in_array(2, 1, Some(9), 1, Some(3)), None);
+        assert_eq!(Shard::in_array(2, 1, Some(9), 0, None), None);
+    }
+}

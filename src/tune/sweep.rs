@@ -1,0 +1,253 @@
+//! Measuring candidates in rounds, each of which also measures the recorded configuration.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::journal::Open;
+use super::runner::Runner;
+use super::{Candidate, Entry, Ranking, Tuning, Verdict};
+use crate::{Diagnosis, Error, ErrorKind, Launch, Result, Verification};
+
+/// A crash may be the doing of an earlier candidate, so each gets a second try in a fresh worker.
+const MAX_CRASHES: u32 = 2;
+
+/// A candidate is dropped after this many runs if even its best takes this much longer than the leader.
+const RUNS_TO_DROP: usize = 3;
+const LOSING_FACTOR: f64 = 1.5;
+
+pub(super) fn run(
+    tuning: &Tuning,
+    candidates: &[Candidate],
+    directory: &Path,
+    saved: &mut dyn FnMut((usize, usize)),
+) -> Result<Ranking> {
+    let mut file = Open::resume(tuning, directory)?;
+    let share = candidates
+        .iter()
+        .skip(tuning.shard.index() as usize)
+        .step_by(tuning.shard.count() as usize);
+    let share: Vec<&Candidate> = share
+        .filter(|&candidate| {
+            !file
+                .others
+                .iter()
+                .any(|entry| entry.candidate == *candidate && entry.verdict != Verdict::Pending)
+        })
+        .collect();
+    let results = &mut file.journal.results;
+    // What was refused may get through with other settings.
+    results.retain(|entry| match entry.verdict {
+        Verdict::Pending => share.contains(&&entry.candidate),
+        Verdict::Refused => !share.contains(&&entry.candidate),
+        _ => true,
+    });
+    for entry in results.iter_mut().filter(|entry| share.contains(&&entry.candidate)) {
+        if entry.verdict == Verdict::Measured && entry.times_ns.len() < tuning.repetitions as usize
+        {
+            entry.verdict = Verdict::Pending;
+        }
+    }
+    let mut sweep = Sweep {
+        tuning,
+        file,
+        saved,
+        baseline: Runner::new(tuning, &tuning.launch),
+        baseline_time: None,
+    };
+    if share.iter().any(|&candidate| {
+        sweep.entry_of(candidate).is_none_or(|entry| entry.verdict == Verdict::Pending)
+    }) {
+        // Nothing is written unless the recorded configuration works, so other tolerances can be tried.
+        sweep.measure_baseline()?;
+    }
+    for candidate in share {
+        if sweep.entry_of(candidate).is_none() {
+            sweep.file.journal.results.push(Entry::new(candidate.clone(), tuning.shard));
+        }
+    }
+    // Each worker holds the launch's memory, so there are at most two.
+    sweep.measure_image(None)?;
+    for (id, launch) in &tuning.images {
+        sweep.measure_image(Some((id.hash, launch)))?;
+    }
+    sweep.file.finish()
+}
+
+struct Sweep<'a> {
+    tuning: &'a Tuning,
+    file: Open,
+    saved: &'a mut dyn FnMut((usize, usize)),
+    /// For the recorded image.
+    baseline: Runner<'a>,
+    baseline_time: Option<Duration>,
+}
+
+impl<'a> Sweep<'a> {
+    fn entry_of(&self, candidate: &Candidate) -> Option<&Entry> {
+        self.file.journal.results.iter().find(|entry| entry.candidate == *candidate)
+    }
+
+    fn measure_image(&mut self, image: Option<(u128, &'a Launch)>) -> Result<()> {
+        let mut runner = image.map(|(_, launch)| Runner::new(self.tuning, launch));
+        for round in 0.. {
+            let results = self.file.journal.results.iter().enumerate();
+            let pending = results.filter(|(_, entry)| {
+                entry.verdict == Verdict::Pending
+                    && entry.candidate.image_hash() == image.map(|(hash, _)| hash)
+            });
+            let mut pending: Vec<usize> = pending.map(|(index, _)| index).collect();
+            let Some(turn) = usize::checked_rem(round, pending.len()) else { break };
+            // No candidate always follows the same other.
+            pending.rotate_left(turn);
+            let baseline = self.measure_baseline()?;
+            self.file.journal.baseline_ns.push(nanoseconds(baseline));
+            for index in pending {
+                self.measure_entry(index, runner.as_mut(), baseline)?;
+            }
+            self.drop_losers(image.map(|(hash, _)| hash));
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    fn measure_baseline(&mut self) -> Result<Duration> {
+        let (geometry, timeout) = (self.tuning.launch.geometry(), self.timeout());
+        let is_fresh = self.baseline_time.is_none();
+        let mut measure = || self.baseline.measure(geometry, timeout, self.baseline_time);
+        // A candidate may have spoilt the worker.
+        let (time, verification) = match measure() {
+            Ok((_, verification)) if !verification.is_match() && !is_fresh => measure(),
+            Err(error) if is_crash(&error) && !is_fresh => measure(),
+            first => first,
+        }?;
+        if !verification.is_match() {
+            let diagnosis = Diagnosis::by_replaying(&verification, || {
+                measure().map(|(_, verification)| verification)
+            })?;
+            return Err(baseline_differs(&verification, &diagnosis));
+        }
+        self.baseline_time = Some(time);
+        Ok(time)
+    }
+
+    fn measure_entry(
+        &mut self,
+        index: usize,
+        runner: Option<&mut Runner<'a>>,
+        baseline: Duration,
+    ) -> Result<()> {
+        let (launch, timeout) = (&self.tuning.launch, self.timeout());
+        let entry = &mut self.file.journal.results[index];
+        if entry.crashes > MAX_CRASHES {
+            (entry.verdict, entry.reason) =
+                (Verdict::Crashed, Some("the sweep itself ended each time that it ran".to_owned()));
+            return Ok(());
+        }
+        let (geometry, earlier) = (
+            entry.candidate.geometry(launch.geometry()),
+            entry.times_ns.last().copied().map(Duration::from_nanos),
+        );
+        // Counted ahead, in case it takes the machine down.
+        entry.crashes += 1;
+        if earlier.is_none() {
+            self.save()?;
+        }
+        let allowed =
+            if self.tuning.ignores_limits { Ok(()) } else { launch.check_limits(geometry) };
+        let measured = allowed.and_then(|()| {
+            runner.unwrap_or(&mut self.baseline).measure(geometry, timeout, earlier)
+        });
+
+        let entry = &mut self.file.journal.results[index];
+        (entry.verdict, entry.reason) = match measured {
+            Ok((time, verification)) => {
+                entry.crashes -= 1;
+                entry.times_ns.push(nanoseconds(time));
+                entry.baseline_ns.push(nanoseconds(baseline));
+                match verification.differences().first() {
+                    Some(difference) => {
+                        (Verdict::Wrong, Some(difference.to_string().replace("\n  ", "; ")))
+                    }
+                    _ if entry.times_ns.len() >= self.tuning.repetitions as usize => {
+                        (Verdict::Measured, None)
+                    }
+                    _ => (Verdict::Pending, None),
+                }
+            }
+            Err(error) if error.kind() == ErrorKind::Recording => return Err(error),
+            Err(error @ Error::Timeout { .. }) => (Verdict::TimedOut, Some(error.to_string())),
+            Err(error) if is_crash(&error) && entry.crashes < MAX_CRASHES => {
+                (Verdict::Pending, None)
+            }
+            Err(error) if is_crash(&error) => (Verdict::Crashed, Some(error.to_string())),
+            Err(error) => (Verdict::Refused, Some(error.to_string())),
+        };
+        Ok(())
+    }
+
+    /// One that was dropped comes back if the leader turns out to be wrong.
+    fn drop_losers(&mut self, image: Option<u128>) {
+        let is_judged = |entry: &Entry| {
+            entry.verdict <= Verdict::Pending && entry.times_ns.len() >= RUNS_TO_DROP
+        };
+        let results = &mut self.file.journal.results;
+        let leader = results
+            .iter()
+            .filter(|entry| is_judged(entry))
+            .filter_map(Entry::ratio)
+            .fold(1.0, f64::max);
+        let unfinished = results
+            .iter_mut()
+            .filter(|entry| is_judged(entry) && entry.verdict != Verdict::Measured);
+        for entry in unfinished.filter(|entry| entry.candidate.image_hash() == image) {
+            let at_best = entry
+                .timing()
+                .zip(entry.baseline())
+                .map(|(ours, theirs)| theirs.median().div_duration_f64(ours.times()[0]));
+            let is_losing = at_best.is_some_and(|at_best| at_best * LOSING_FACTOR < leader);
+            entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
+        }
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        let derived =
+            |baseline: Duration| baseline.saturating_mul(50).saturating_add(Duration::from_secs(5));
+        self.tuning.timeout.or_else(|| self.baseline_time.map(derived))
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.file.save()?;
+        let results = &self.file.journal.results;
+        (self.saved)((
+            results.iter().filter(|entry| entry.verdict != Verdict::Pending).count(),
+            results.len(),
+        ));
+        Ok(())
+    }
+}
+
+fn is_crash(error: &Error) -> bool {
+    error.kind() == ErrorKind::Kernel || matches!(error, Error::Worker { .. })
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+fn baseline_differs(verification: &Verification, diagnosis: &Diagnosis) -> Error {
+    let suggestions: Vec<String> = diagnosis
+        .suggestions()
+        .iter()
+        .map(|tolerance| format!("--tolerance {tolerance}"))
+        .collect();
+    let reason = if diagnosis.is_noise() {
+        format!("the kernel is not deterministic; its runs support {}", suggestions.join(" "))
+    } else {
+        let first = verification
+            .differences()
+            .first()
+            .map(|difference| difference.to_string().replace("\n  ", "; "));
+        format!("{}; find out why with `offload-rr replay --verify`", first.unwrap_or_default())
+    };
+    Error::BaselineDiffers { reason }
+}

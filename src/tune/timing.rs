@@ -1,0 +1,86 @@
+//! What repeated timings say, without assuming how they are distributed.
+
+use std::time::Duration;
+
+/// With fewer runs each, two series lie wholly apart by chance too often.
+const MIN_RUNS: usize = 5;
+
+/// From this many on, the middle halves lying apart is as good.
+const MIN_RUNS_FOR_QUARTILES: usize = 13;
+
+/// Two processes with the same code differ by a few percent, however often they run.
+const MIN_GAP: f64 = 0.03;
+
+/// The times of some runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// Ascending, and not empty.
+    times: Vec<Duration>,
+}
+
+impl Timing {
+    /// Returns `None` for no times.
+    pub fn of(times: impl IntoIterator<Item = Duration>) -> Option<Self> {
+        let mut times = Vec::from_iter(times);
+        times.sort_unstable();
+        (!times.is_empty()).then_some(Self { times })
+    }
+
+    /// All of them, from the shortest to the longest.
+    pub fn times(&self) -> &[Duration] {
+        &self.times
+    }
+
+    /// The median.
+    pub fn median(&self) -> Duration {
+        let runs = self.times.len();
+        self.times[(runs - 1) / 2].saturating_add(self.times[runs / 2]) / 2
+    }
+
+    /// The interquartile range: how far apart the middle half of the times lie.
+    pub fn spread(&self) -> Duration {
+        let (low, high) = self.without_outer(self.times.len() / 4);
+        high.saturating_sub(low)
+    }
+
+    /// Whether these runs are shorter than the `other`'s by more than the noise of both.
+    pub fn is_clearly_below(&self, other: &Self) -> bool {
+        let bounds = |timing: &Self| {
+            let runs = timing.times.len();
+            (runs >= MIN_RUNS).then(|| {
+                timing.without_outer(if runs >= MIN_RUNS_FOR_QUARTILES { runs / 4 } else { 0 })
+            })
+        };
+        bounds(self).zip(bounds(other)).is_some_and(|((_, ours), (theirs, _))| {
+            ours.as_secs_f64() * (1.0 + MIN_GAP) < theirs.as_secs_f64()
+        })
+    }
+
+    fn without_outer(&self, count: usize) -> (Duration, Duration) {
+        (self.times[count], self.times[self.times.len() - 1 - count])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timing(micros: impl IntoIterator<Item = u64>) -> Timing {
+        Timing::of(micros.into_iter().map(Duration::from_micros)).unwrap()
+    }
+
+    #[test]
+    fn an_outlier_moves_neither_the_median_nor_the_spread() {
+        let timing = timing([9000, 12, 10, 11, 13]);
+        assert_eq!([timing.median(), timing.spread()], [12, 2].map(Duration::from_micros));
+    }
+
+    #[test]
+    fn nothing_is_claimed_from_few_runs_from_overlap_or_from_a_small_gap() {
+        assert!(timing(100..115).is_clearly_below(&timing(115..130)));
+        assert!(!timing(100..115).is_clearly_below(&timing(105..120)));
+        assert!(!timing([1; 4]).is_clearly_below(&timing([100; 15])));
+        assert!(!timing([1, 1, 1, 1, 200]).is_clearly_below(&timing([100; 5])));
+        assert!(!timing([100; 15]).is_clearly_below(&timing([102; 15])));
+    }
+}

@@ -1,0 +1,122 @@
+//! Comparing a result with the recorded one, and describing how they differ.
+
+mod diagnosis;
+mod difference;
+mod float;
+mod place;
+mod segment;
+mod target;
+mod tolerance;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use diagnosis::Diagnosis;
+pub use difference::{Difference, Sample};
+pub(crate) use place::Part;
+pub use place::Place;
+pub(crate) use segment::Segment;
+pub use target::Target;
+pub use tolerance::Tolerance;
+
+use crate::DeviceAddr;
+
+/// The outcome of comparing memory and globals with a recording.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[must_use = "a mismatch is not an error: ask `is_match`"]
+pub struct Verification {
+    pub(crate) bytes_compared: u64,
+    pub(crate) bytes_changed: u64,
+    tolerated: u64,
+    differences: Vec<Difference>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) stray_write: Option<DeviceAddr>,
+    pub(crate) is_after_relocation: bool,
+}
+
+impl Verification {
+    /// Whether nothing differs by more than its [tolerance](Tolerance).
+    pub fn is_match(&self) -> bool {
+        self.differences.is_empty()
+    }
+
+    /// How many numbers differ, but within their tolerance.
+    pub fn values_tolerated(&self) -> u64 {
+        self.tolerated
+    }
+
+    /// How many bytes were compared. Those that are ignored do not count.
+    pub fn bytes_compared(&self) -> u64 {
+        self.bytes_compared
+    }
+
+    /// How many of those the recorded launch changed. If none, a kernel that does nothing matches too.
+    pub fn bytes_changed(&self) -> u64 {
+        self.bytes_changed
+    }
+
+    /// One entry for each place that differs.
+    pub fn differences(&self) -> &[Difference] {
+        &self.differences
+    }
+
+    /// Sentences on why it may differ, or on why a match says little.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Where the kernel wrote next to the recorded memory, as one that overruns a buffer does. The
+    /// recording has nothing to compare that with, so it is no mismatch.
+    pub fn stray_write(&self) -> Option<DeviceAddr> {
+        self.stray_write
+    }
+
+    /// Compares the bytes at `offset` of a part, which lie in `segment` and have to come in order.
+    pub(crate) fn compare(
+        &mut self,
+        part: &Part,
+        segment: &Segment,
+        offset: u64,
+        expected: &[u8],
+        actual: &mut [u8],
+    ) {
+        if expected == actual {
+            return;
+        }
+        self.tolerated += segment.forgive(offset, expected, actual);
+        if expected == actual {
+            return;
+        }
+        let known = self.differences.pop_if(|last| *last.place() == part.place);
+        let mut difference =
+            known.unwrap_or_else(|| Difference::new(part.place.clone(), part.value_type));
+        difference.add(offset, expected, actual);
+        self.differences.push(difference);
+    }
+}
+
+impl fmt::Display for Verification {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_match() {
+            write!(f, "all {} bytes match", self.bytes_compared)?;
+            if self.tolerated > 0 {
+                write!(f, ", with {} of their numbers only within tolerance", self.tolerated)?;
+            }
+        } else {
+            let differing: u64 = self.differences.iter().map(Difference::bytes).sum();
+            write!(f, "{differing} of {} bytes differ", self.bytes_compared)?;
+            if self.is_after_relocation {
+                f.write_str(" (memory was relocated, which may be the cause)")?;
+            }
+        }
+        if let Some(addr) = self.stray_write {
+            write!(f, ", and the kernel wrote outside its memory, at {addr}")?;
+        }
+        self.differences.iter().try_for_each(|difference| write!(f, "\n{difference}"))?;
+        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,153 @@
+//! The parts of a launch's state that are compared, each on its own.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::addr::AddrRange;
+use crate::{DeviceAddr, Global, Image, Launch, Region, Result, Snapshot, ValueType};
+
+/// A part of a launch's state. Addresses are the recorded ones.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Place {
+    /// A buffer.
+    #[non_exhaustive]
+    Allocation {
+        /// Its address.
+        addr: DeviceAddr,
+        /// Its name, if it was given one.
+        name: Option<String>,
+    },
+    /// Device memory whose allocations are not known, as in LLVM's files.
+    #[non_exhaustive]
+    Memory {
+        /// Its address.
+        addr: DeviceAddr,
+    },
+    /// A global or static variable.
+    #[non_exhaustive]
+    Global {
+        /// Its name.
+        name: String,
+        /// The index of its image.
+        image: usize,
+    },
+    /// An image's writable data that has no name.
+    #[non_exhaustive]
+    ImageData {
+        /// Its address.
+        addr: DeviceAddr,
+    },
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Allocation { addr, name: Some(name) } => {
+                write!(f, "allocation `{}` at {addr}", name.escape_debug())
+            }
+            Self::Allocation { addr, name: None } => write!(f, "allocation at {addr}"),
+            Self::Memory { addr } => write!(f, "memory at {addr}"),
+            Self::Global { name, image: 0 } => write!(f, "global `{}`", name.escape_debug()),
+            Self::Global { name, image } => {
+                write!(f, "global `{}` of image {image}", name.escape_debug())
+            }
+            Self::ImageData { addr } => write!(f, "static data at {addr}"),
+        }
+    }
+}
+
+impl Place {
+    pub(super) fn name(&self) -> Option<&str> {
+        match self {
+            Self::Allocation { name, .. } => name.as_deref(),
+            Self::Global { name, .. } => Some(name),
+            Self::Memory { .. } | Self::ImageData { .. } => None,
+        }
+    }
+
+    pub(super) fn addr(&self) -> Option<DeviceAddr> {
+        match self {
+            Self::Allocation { addr, .. } | Self::Memory { addr } | Self::ImageData { addr } => {
+                Some(*addr)
+            }
+            Self::Global { .. } => None,
+        }
+    }
+}
+
+/// A place with its recorded content.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub(crate) place: Place,
+    pub(crate) value_type: ValueType,
+    /// Where it was, if that is known.
+    pub(crate) addr: Option<DeviceAddr>,
+    pub(crate) snapshot: Snapshot,
+}
+
+impl Part {
+    /// All of a launch's state.
+    pub(crate) fn all(launch: &Launch) -> Result<Vec<Self>> {
+        let regions = launch.regions().iter().map(Self::in_region).collect::<Result<Vec<_>>>()?;
+        let data = launch.images().iter().flat_map(Image::data).map(Self::of_image_data);
+        Ok(regions
+            .into_iter()
+            .flatten()
+            .chain(launch.globals().iter().map(Self::of_global))
+            .chain(data)
+            .collect())
+    }
+
+    /// Each allocation on its own, and whatever lies between them.
+    pub(crate) fn in_region(region: &Region) -> Result<Vec<Self>> {
+        let Some(whole) = region.range() else {
+            let place = Place::Memory { addr: DeviceAddr::default() };
+            return Ok(vec![Self {
+                place,
+                value_type: ValueType::Raw,
+                addr: None,
+                snapshot: region.snapshot().clone(),
+            }]);
+        };
+        let allocations = region.allocations().iter().map(|allocation| {
+            let place =
+                Place::Allocation { addr: allocation.addr(), name: allocation.name.clone() };
+            (allocation.range, place, allocation.element_type())
+        });
+        let gaps = whole.without(region.allocations().iter().map(|allocation| allocation.range));
+        let gaps =
+            gaps.into_iter().map(|gap| (gap, Place::Memory { addr: gap.start() }, ValueType::Raw));
+        let part = |(range, place, value_type): (AddrRange, _, _)| {
+            let snapshot =
+                region.snapshot().slice(range.start().get() - whole.start().get(), range.len())?;
+            Ok(Self { place, value_type, addr: Some(range.start()), snapshot })
+        };
+        allocations.chain(gaps).map(part).collect()
+    }
+
+    pub(crate) fn of_global(global: &Global) -> Self {
+        let place = Place::Global { name: global.name().to_owned(), image: global.image() };
+        Self {
+            place,
+            value_type: ValueType::Raw,
+            addr: global.addr(),
+            snapshot: global.snapshot().clone(),
+        }
+    }
+
+    pub(crate) fn of_image_data(data: &Region) -> Self {
+        let place = Place::ImageData { addr: data.addr().unwrap_or_default() };
+        Self {
+            place,
+            value_type: ValueType::Raw,
+            addr: data.addr(),
+            snapshot: data.snapshot().clone(),
+        }
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.snapshot.len()
+    }
+}

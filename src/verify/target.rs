@@ -1,0 +1,131 @@
+//! Naming the memory that a tolerance is for.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Part;
+use crate::{DeviceAddr, Error, Result, Value, parse_size};
+
+/// An allocation or a global, or some of its bytes. A name or an address converts to it.
+///
+/// As text it is `NAME`, `0xADDRESS` or `arg:INDEX`, and then perhaps `[START..END]`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    start: Start,
+    /// From the start.
+    bytes: Option<Range<u64>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Start {
+    Name(String),
+    Addr(DeviceAddr),
+    Argument(usize),
+}
+
+impl Target {
+    /// What the argument with this index points to, up to the end of its allocation.
+    pub fn argument(index: usize) -> Self {
+        Self { start: Start::Argument(index), bytes: None }
+    }
+
+    /// Only these bytes, counted from the target's start. An end of `u64::MAX` is the target's own.
+    #[must_use]
+    pub fn bytes(self, range: Range<u64>) -> Self {
+        Self { bytes: Some(range), ..self }
+    }
+
+    pub(super) fn has_range(&self) -> bool {
+        self.bytes.is_some()
+    }
+
+    /// The bytes of `part` that are meant, if any.
+    pub(super) fn locate(&self, part: &Part, args: &[Value]) -> Result<Option<Range<u64>>> {
+        let offset_of =
+            |addr: u64| addr.checked_sub(part.addr?.get()).filter(|&offset| offset < part.len());
+        let start = match &self.start {
+            Start::Name(name) => (part.place.name() == Some(name)).then_some(0),
+            Start::Addr(addr) => offset_of(addr.get()),
+            Start::Argument(index) => args.get(*index).and_then(|arg| offset_of(arg.to_bits())),
+        };
+        let Some(start) = start else { return Ok(None) };
+        let len = part.len() - start;
+        let bytes = self.bytes.clone().unwrap_or(0..len);
+        let end = if bytes.end == u64::MAX { len } else { bytes.end };
+        if bytes.start >= end || end > len {
+            return Err(Error::invalid(format!(
+                "`{self}` is empty, or reaches beyond the target's {len} bytes; use a range inside them"
+            )));
+        }
+        Ok(Some(start + bytes.start..start + end))
+    }
+}
+
+impl From<&str> for Target {
+    /// Each allocation and global with this name.
+    fn from(name: &str) -> Self {
+        Self { start: Start::Name(name.to_owned()), bytes: None }
+    }
+}
+
+impl From<DeviceAddr> for Target {
+    /// From this recorded address to the end of its allocation.
+    fn from(addr: DeviceAddr) -> Self {
+        Self { start: Start::Addr(addr), bytes: None }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let malformed = || {
+            Error::invalid(format!(
+                "`{text}` is no target; write a name, an address like 0x1000, or arg:2, and for some bytes add [16..64]"
+            ))
+        };
+        let (start, range) = match text.trim().strip_suffix(']') {
+            Some(rest) => rest
+                .rsplit_once('[')
+                .map(|(start, range)| (start, Some(range)))
+                .ok_or_else(malformed)?,
+            None => (text.trim(), None),
+        };
+        let start = match (start.strip_prefix("arg:"), start.strip_prefix("0x")) {
+            (Some(index), _) => index.parse().ok().map(Start::Argument),
+            (_, Some(digits)) => {
+                u64::from_str_radix(digits, 16).ok().map(|addr| Start::Addr(DeviceAddr::new(addr)))
+            }
+            _ => (!start.is_empty()).then(|| Start::Name(start.to_owned())),
+        };
+        let bytes = range.map(|range| {
+            let (start, end) = range.split_once("..")?;
+            let bound = |text: &str, default| {
+                if text.trim().is_empty() { Some(default) } else { parse_size(text).ok() }
+            };
+            Some(bound(start, 0)?..bound(end, u64::MAX)?)
+        });
+        Ok(Self {
+            start: start.ok_or_else(malformed)?,
+            bytes: bytes.map(|bytes| bytes.ok_or_else(malformed)).transpose()?,
+        })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.start {
+            Start::Name(name) => f.write_str(name),
+            Start::Addr(addr) => addr.fmt(f),
+            Start::Argument(index) => write!(f, "arg:{index}"),
+        }?;
+        match &self.bytes {
+            None => Ok(()),
+            Some(Range { start, end: u64::MAX }) => write!(f, "[{start}..]"),
+            Some(Range { start, end }) => write!(f, "[{start}..{end}]"),
+        }
+    }
+}

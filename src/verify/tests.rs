@@ -1,0 +1,127 @@
+use super::*;
+use crate::{Content, Snapshot, ValueType};
+
+/// Compares one place named `x`, in windows of 16 bytes.
+fn compare<T: bytemuck::Pod>(
+    value_type: ValueType,
+    tolerances: &[&str],
+    expected: &[T],
+    actual: &[T],
+) -> Verification {
+    let (expected, mut actual): (&[u8], Vec<u8>) =
+        (bytemuck::cast_slice(expected), bytemuck::cast_slice(actual).to_vec());
+    let addr = DeviceAddr::new(0x1000);
+    let snapshot = Snapshot { before: Content::in_memory(expected.to_vec()), after: None };
+    let part = Part {
+        place: Place::Allocation { addr, name: Some("x".to_owned()) },
+        value_type,
+        addr: Some(addr),
+        snapshot,
+    };
+    let tolerances: Vec<Tolerance> = tolerances.iter().map(|text| text.parse().unwrap()).collect();
+    let mut verification = Verification::default();
+    for segment in Segment::plan(&part, &tolerances, &[]).unwrap() {
+        for start in segment.bytes.clone().step_by(16) {
+            let window = usize::try_from(start).unwrap()
+                ..usize::try_from(segment.bytes.end.min(start + 16)).unwrap();
+            verification.bytes_compared += window.len() as u64;
+            verification.compare(
+                &part,
+                &segment,
+                start,
+                &expected[window.clone()],
+                &mut actual[window],
+            );
+        }
+    }
+    verification
+}
+
+#[test]
+fn the_windows_of_a_place_add_up_to_one_difference() {
+    let mut actual = [0_u16; 12];
+    (actual[1], actual[11]) = (1, 257);
+    assert_eq!(
+        compare(ValueType::U16, &[], &[0; 12], &actual).to_string(),
+        "3 of 24 bytes differ\n\
+         allocation `x` at 0x1000 differs in 2 u16 values (3 bytes)\n  \
+         offset 2: expected 0, got 1\n  \
+         offset 22: expected 0, got 257"
+    );
+}
+
+#[test]
+fn a_short_last_word_is_compared() {
+    let verification =
+        compare::<u8>(ValueType::Raw, &["f64:abs:1"], &[0; 9], &[0, 0, 0, 0, 0, 0, 0, 0, 7]);
+    assert_eq!(
+        verification.differences()[0].samples()[0].to_string(),
+        "offset 8: expected 0x0, got 0x7"
+    );
+}
+
+#[test]
+fn values_that_print_alike_show_their_bits() {
+    let verification = compare(ValueType::F32, &["ulp:9"], &[0x7fc0_0000_u32], &[0x7fc0_0001]);
+    let sample = verification.differences()[0].samples()[0];
+    assert_eq!(
+        sample.to_string(),
+        "offset 0: expected NaN, got NaN (bits 0x7fc00000 and 0x7fc00001)"
+    );
+}
+
+#[test]
+fn the_narrowest_target_counts_and_among_equals_any() {
+    let passes = |tolerances| {
+        compare(ValueType::F64, tolerances, &[0.0, 100.0, 100.0], &[0.001, 101.0, 101.0]).is_match()
+    };
+    assert!(passes(&["abs:0.001", "rel:0.01"]));
+    assert!(!passes(&["rel:0.01"]) && !passes(&["abs:0.001"]) && !passes(&["f32:abs:9"]));
+    assert!(!passes(&["abs:9", "x=abs:0.5"]));
+    assert!(!passes(&["x=abs:9", "x[16..]=ulp:0"]));
+    assert!(passes(&["x=ulp:0", "x[..8]=ignore", "0x1008[..16]=abs:1"]));
+}
+
+#[test]
+fn numbers_are_found_at_any_offset_and_after_any_gap() {
+    let bytes = |first: f64, rest: f64| {
+        [&[7; 3][..], &first.to_le_bytes(), &[rest; 4].map(f64::to_le_bytes).concat()].concat()
+    };
+    let verification = compare(
+        ValueType::Raw,
+        &["x[3..]=f64:rel:0.1", "x[3..8]=ignore"],
+        &bytes(1.0, 2.0),
+        &bytes(1.0, 2.1 - 0.05),
+    );
+    assert_eq!(
+        (verification.is_match(), verification.values_tolerated(), verification.bytes_compared()),
+        (true, 4, 38)
+    );
+}
+
+fn diagnose(runs: &[[f64; 2]]) -> Diagnosis {
+    Diagnosis::of(
+        &runs.iter().map(|run| compare(ValueType::Raw, &[], &[1.0, 0.0], run)).collect::<Vec<_>>(),
+    )
+}
+
+#[test]
+fn noise_is_told_from_a_wrong_result_even_if_that_is_noisy_too() {
+    let suggestion =
+        |diagnosis: Diagnosis| diagnosis.is_noise().then(|| diagnosis.suggestions()[0].to_string());
+    assert_eq!(
+        suggestion(diagnose(&[[1.0 + 2e-15, 0.0], [1.0 - 4e-15, 0.0]])).unwrap(),
+        "x=f64:rel:1e-13"
+    );
+    assert_eq!(suggestion(diagnose(&[[1.0, 3e-20], [1.0, 0.0]])).unwrap(), "x=f64:abs:1e-18");
+    assert_eq!(suggestion(diagnose(&[[f64::NAN, 0.0], [1.0, 0.0]])).unwrap(), "x=ignore");
+    assert_eq!(suggestion(diagnose(&[[1.0 + 2e-15, 0.0]; 2])), None);
+    assert_eq!(suggestion(diagnose(&[[1.5 + 2e-15, 0.0], [1.5 - 4e-15, 0.0]])), None);
+}
+
+#[test]
+fn single_precision_is_recognised_in_memory_without_a_type() {
+    let runs = [[2.000_001_f32, 3.000_001], [2.0, 3.000_002]]
+        .map(|run| compare(ValueType::Raw, &[], &[2.0, 3.0], &run));
+    assert_eq!(Diagnosis::of(&runs).suggestions()[0].to_string(), "x=f32:rel:1e-5");
+}

@@ -1,0 +1,258 @@
+//! How far a floating-point result may be from the recorded one.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::float::{Errors, Float};
+use super::{Part, Target};
+use crate::{Error, Launch, Result, Value, ValueType};
+
+/// Lets floating-point numbers differ from the recorded ones, or some memory hold anything.
+///
+/// All other bytes stay exact, and a NaN or an infinity matches only the same bits. Where tolerances
+/// overlap, the narrowest kind of target counts: some bytes, then an allocation, then the whole launch.
+/// Among those, a number has to pass one.
+///
+/// As text it is `[TARGET=][TYPE:]KIND:VALUE`, or `TARGET=ignore`.
+///
+/// ```
+/// use offload_rr::{Target, Tolerance, ValueType};
+///
+/// // Buffers of `f32` or `f64` bring their type along. Other memory has to be given one.
+/// let typed = Tolerance::ulp(4);
+/// let part = Tolerance::relative(1e-9).of_type(ValueType::F64).on(Target::from("cells").bytes(0..4096));
+/// assert_eq!((typed, part), ("ulp:4".parse()?, "cells[0..4096]=f64:rel:1e-9".parse()?));
+/// # Ok::<(), offload_rr::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[must_use]
+pub struct Tolerance {
+    target: Option<Target>,
+    value_type: Option<ValueType>,
+    bound: Bound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Bound {
+    Absolute(f64),
+    Relative(f64),
+    Ulp(u64),
+    Anything,
+}
+
+impl Bound {
+    pub(super) fn accepts(self, errors: Errors) -> bool {
+        match self {
+            Self::Absolute(limit) => errors.absolute <= limit,
+            Self::Relative(limit) => errors.relative <= limit,
+            Self::Ulp(limit) => errors.ulp <= limit,
+            Self::Anything => true,
+        }
+    }
+}
+
+/// A tolerance as it applies to one place.
+#[derive(Clone, Debug)]
+pub(super) struct Rule {
+    /// Its numbers start at the start of this.
+    pub(super) bytes: Range<u64>,
+    /// The higher of two rules counts.
+    pub(super) rank: u8,
+    /// `None` ignores the bytes.
+    pub(super) float: Option<Float>,
+    /// Whether nobody has said that these very bytes are of that type.
+    pub(super) is_guessed: bool,
+    pub(super) bound: Bound,
+}
+
+impl Tolerance {
+    /// A number may be off by this much.
+    pub fn absolute(limit: f64) -> Self {
+        Self::new(Bound::Absolute(limit))
+    }
+
+    /// A number may be off by this share of the recorded one.
+    pub fn relative(limit: f64) -> Self {
+        Self::new(Bound::Relative(limit))
+    }
+
+    /// A number may be this many representable numbers away.
+    pub fn ulp(limit: u64) -> Self {
+        Self::new(Bound::Ulp(limit))
+    }
+
+    /// The target may hold anything.
+    pub fn ignore(target: impl Into<Target>) -> Self {
+        Self::new(Bound::Anything).on(target)
+    }
+
+    /// Applies only to `f32` or only to `f64`, and takes memory without a type for that. There, values
+    /// that look like integers or addresses stay exact, unless the target names their very bytes.
+    pub fn of_type(self, value_type: ValueType) -> Self {
+        Self { value_type: Some(value_type), ..self }
+    }
+
+    /// Applies only to this target, and not to the whole launch.
+    pub fn on(self, target: impl Into<Target>) -> Self {
+        Self { target: Some(target.into()), ..self }
+    }
+
+    /// Whether the launch has anything that this is for.
+    ///
+    /// # Errors
+    /// If this is not valid, or does not fit its target in that launch.
+    pub fn applies_to(&self, launch: &Launch) -> Result<bool> {
+        self.check()?;
+        let mut applies = false;
+        for part in Part::all(launch)? {
+            applies |= self.rule_for(&part, &launch.args)?.is_some();
+        }
+        Ok(applies)
+    }
+
+    fn new(bound: Bound) -> Self {
+        Self { target: None, value_type: None, bound }
+    }
+
+    /// Refuses a tolerance that would have no effect on this launch.
+    pub(crate) fn check_applies_to(&self, launch: &Launch) -> Result<()> {
+        if self.applies_to(launch)? {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the tolerance `{self}` applies to nothing in the launch; name an allocation or a global that it has, and give \
+             the type (f64:rel:1e-9) for memory without one"
+        )))
+    }
+
+    fn check(&self) -> Result<()> {
+        let fault = match (self.bound, self.value_type) {
+            (Bound::Absolute(limit) | Bound::Relative(limit), _)
+                if !(limit.is_finite() && limit >= 0.0) =>
+            {
+                "its value must be a finite number from 0"
+            }
+            (_, Some(value_type)) if Float::of(value_type).is_none() => {
+                "its type must be f32 or f64"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("`{self}` is no tolerance: {fault}")))
+    }
+
+    pub(super) fn rule_for(&self, part: &Part, args: &[Value]) -> Result<Option<Rule>> {
+        let (bytes, rank) = match &self.target {
+            None => (0..part.len(), 0),
+            Some(target) => match target.locate(part, args)? {
+                Some(bytes) => (bytes, 1 + u8::from(target.has_range())),
+                None => return Ok(None),
+            },
+        };
+        let rule = Rule {
+            bytes,
+            rank,
+            float: None,
+            is_guessed: part.value_type == ValueType::Raw && rank < 2,
+            bound: self.bound,
+        };
+        if self.bound == Bound::Anything {
+            return Ok(Some(rule));
+        }
+        let value_type = self.value_type.unwrap_or(part.value_type);
+        match Float::of(value_type)
+            .filter(|_| [value_type, ValueType::Raw].contains(&part.value_type))
+        {
+            Some(float) => Ok(Some(Rule { float: Some(float), ..rule })),
+            None if self.target.is_none() => Ok(None),
+            None => Err(Error::invalid(format!(
+                "the tolerance `{self}` does not fit {}, whose type is {}; a tolerance is for f32 or f64, and has to name one if that is raw",
+                part.place, part.value_type
+            ))),
+        }
+    }
+}
+
+impl FromStr for Tolerance {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (target, rest) =
+            text.rsplit_once('=').map_or((None, text), |(target, rest)| (Some(target), rest));
+        let rest = rest.to_ascii_lowercase();
+        let words: Vec<&str> = rest.split(':').map(str::trim).collect();
+        let (value_type, words) = match words[..] {
+            ["f32", ref rest @ ..] => (Some(ValueType::F32), rest),
+            ["f64", ref rest @ ..] => (Some(ValueType::F64), rest),
+            ref all => (None, all),
+        };
+        let bound = match *words {
+            ["abs", limit] => limit.parse().ok().map(Bound::Absolute),
+            ["rel", limit] => limit.parse().ok().map(Bound::Relative),
+            ["ulp", limit] => limit.parse().ok().map(Bound::Ulp),
+            ["ignore"] if target.is_some() && value_type.is_none() => Some(Bound::Anything),
+            _ => None,
+        };
+        let bound = bound.ok_or_else(|| Error::invalid(format!(
+            "`{text}` is no tolerance; write [TARGET=]TYPE:KIND:VALUE, like f64:rel:1e-9, with the type f32 or f64 and the kind \
+             abs, rel or ulp, or else TARGET=ignore"
+        )))?;
+        let tolerance = Self { target: target.map(str::parse).transpose()?, value_type, bound };
+        tolerance.check().map(|()| tolerance)
+    }
+}
+
+impl fmt::Display for Tolerance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.target.iter().try_for_each(|target| write!(f, "{target}="))?;
+        self.value_type
+            .iter()
+            .filter(|_| self.bound != Bound::Anything)
+            .try_for_each(|value_type| write!(f, "{value_type}:"))?;
+        match self.bound {
+            Bound::Absolute(limit) => write!(f, "abs:{limit:e}"),
+            Bound::Relative(limit) => write!(f, "rel:{limit:e}"),
+            Bound::Ulp(limit) => write!(f, "ulp:{limit}"),
+            Bound::Anything => f.write_str("ignore"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_reads_back() {
+        for text in [
+            "f64:rel:1e-9",
+            "ulp:4",
+            "a.b#2=f32:abs:2.5e-1",
+            "0x1000[8..]=ignore",
+            "arg:2[0..64]=f32:ulp:0",
+        ] {
+            assert_eq!(text.parse::<Tolerance>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn what_could_let_anything_pass_is_refused() {
+        for text in [
+            "",
+            "ignore",
+            "f64:rel",
+            "f64:rel:nan",
+            "f64:abs:inf",
+            "f64:abs:-1",
+            "f32:ulp:1.5",
+            "i32:abs:1",
+            "=f64:ulp:1",
+            "x[1]=ulp:1",
+            "arg:x=ulp:1",
+        ] {
+            assert!(text.parse::<Tolerance>().is_err(), "{text}");
+        }
+    }
+}
