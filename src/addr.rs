@@ -60,7 +60,7 @@ pub(crate) struct ExternalPointer {
 }
 
 /// A half-open range of addresses. Its end never overflows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct AddrRange {
     start: u64,
     end: u64,
@@ -121,6 +121,31 @@ impl AddrRange {
 
     pub(crate) fn overlaps(self, other: Self) -> bool {
         self.start.max(other.start) < self.end.min(other.end)
+    }
+
+    /// What the two have in common, unless that is nothing.
+    pub(crate) fn intersection(self, other: Self) -> Option<Self> {
+        self.overlaps(other)
+            .then(|| Self { start: self.start.max(other.start), end: self.end.min(other.end) })
+    }
+
+    /// The parts of this range that lie in any of some ascending `others`.
+    pub(crate) fn parts_in(self, others: &[Self]) -> impl Iterator<Item = Self> {
+        others[others.partition_point(|other| other.end <= self.start)..]
+            .iter()
+            .map_while(move |&other| self.intersection(other))
+    }
+
+    /// The distances of the ends of `part`, which lies inside, from the start.
+    pub(crate) fn offsets_of(self, part: Self) -> std::ops::Range<u64> {
+        part.start - self.start..part.end - self.start
+    }
+
+    /// The largest range inside this one whose ends are multiples of `granularity`, unless it is empty.
+    pub(crate) fn round_in(self, granularity: u64) -> Option<Self> {
+        let (start, end) =
+            (self.start.checked_next_multiple_of(granularity)?, self.end - self.end % granularity);
+        (start < end).then_some(Self { start, end })
     }
 
     /// The smallest enclosing range whose ends are multiples of `granularity`.

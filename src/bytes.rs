@@ -1,5 +1,7 @@
 //! Arithmetic on byte counts, and host memory whose size comes from outside.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 
 use crate::{Error, Result};
@@ -68,6 +70,19 @@ pub(crate) fn for_each_window(
     (0..len)
         .step_by(to_usize(WINDOW))
         .try_for_each(|offset| visit(offset, &mut scratch[..to_usize(WINDOW.min(len - offset))]))
+}
+
+/// The windows that `bytes` falls into, counted from its start.
+pub(crate) fn windows(bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let end = bytes.end;
+    bytes.step_by(to_usize(WINDOW)).map(move |start| start..end.min(start + WINDOW))
+}
+
+/// Scratch space of the size of `window`.
+pub(crate) fn fit<'a>(scratch: &'a mut Vec<u8>, window: &Range<u64>) -> &'a mut [u8] {
+    let len = to_usize(window.end - window.start);
+    scratch.resize(len.max(scratch.len()), 0);
+    &mut scratch[..len]
 }
 
 /// Up to eight bytes as a little-endian number.

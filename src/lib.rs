@@ -46,6 +46,7 @@ mod bytes;
 #[cfg(feature = "capture")]
 pub mod capture;
 mod check;
+mod child;
 mod device;
 mod encoding;
 mod error;
@@ -57,6 +58,8 @@ mod memory_file;
 #[cfg(feature = "offload")]
 pub mod ol;
 mod openmp;
+mod page_watch;
+mod parallel;
 mod placement;
 mod ptr;
 mod record_replay;

@@ -61,7 +61,9 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let notes = Recording::convert(launches, format, &options.destination)?;
     drop(progress);
 
-    notes.iter().for_each(|note| print::diagnostic("warning", note));
+    for note in &notes {
+        print::diagnostic("warning", note);
+    }
     let path = options.destination.to_string_lossy();
     if options.json {
         print::json(

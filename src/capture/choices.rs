@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::protocol::{COUNTERS, Choice, Shape};
+use super::protocol::{Choice, LOST_CONTACT, Shape};
 use super::{Capture, KernelSummary};
 
 /// The counters of each kernel. Only launches on a chosen device count for `skip` and `limit`.
@@ -84,7 +84,8 @@ impl Choices {
     }
 
     fn index_of(&mut self, kernel: &str) -> Option<usize> {
-        if !self.indices.contains_key(kernel) && self.kernels.len() < COUNTERS / COUNTERS_PER_KERNEL
+        if !self.indices.contains_key(kernel)
+            && self.kernels.len() < LOST_CONTACT / COUNTERS_PER_KERNEL
         {
             self.indices.insert(kernel.to_owned(), self.kernels.len());
             self.kernels.push(KernelSummary::new(kernel));

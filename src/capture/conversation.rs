@@ -82,6 +82,12 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
+    /// The number that a new `userfaultfd` has in the program. No memory may have been requested yet.
+    pub(super) fn share_faults(&mut self) -> Option<i32> {
+        self.send(&Order::ShareFaults.to_bytes()).ok()?;
+        <Option<i32> as Wire>::take(&mut self.socket).ok()?
+    }
+
     /// Ends the conversation once the program has stopped writing to the ring, which the next one needs.
     pub(super) fn answer(mut self, answer: &impl Wire) -> Result<()> {
         for _ in usize::from(self.position.is_some())..self.ordered.len() {

@@ -16,6 +16,7 @@
 //! # Ok::<(), offload_rr::Error>(())
 //! ```
 
+mod changes;
 mod choices;
 mod conversation;
 mod images;

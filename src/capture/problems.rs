@@ -69,7 +69,7 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
         Obstacle::NoTool => "the runtime made no OMPT connection, through which allocations become known; \
             unset OMP_TOOL, and use a libomp and a libomptarget that were built with OMPT".to_owned(),
         Obstacle::OtherTool => "the program has an OMPT tool of its own, and a process can have only one; \
-            unset OMP_TOOL_LIBRARIES, or run it without the profiler or the `ompt_start_tool` that it links".to_owned(),
+            unset OMP_TOOL_LIBRARIES, or run it without the profiler, ThreadSanitizer or the `ompt_start_tool` that it links".to_owned(),
         Obstacle::UnknownVersion { version } => format!("its arguments have the unknown version {version}, {KNOWN_COMPILERS}"),
         Obstacle::UnknownFlags { flags } => format!("it has the unknown flags {flags:#x}, {KNOWN_COMPILERS}"),
         Obstacle::UnknownMapType { bits } => format!("an argument has the unknown map-type bits {bits:#x}, {KNOWN_COMPILERS}"),

@@ -14,6 +14,8 @@ pub(super) const SOCKET_VARIABLE: &str = "OFFLOAD_RR_CAPTURE";
 
 /// The shared memory starts with this many 8-byte counters of launches, which outlast a crash.
 pub(super) const COUNTERS: usize = 1 << 20;
+/// The last of them holds the system's error code, if a conversation could not be held.
+pub(super) const LOST_CONTACT: usize = COUNTERS - 1;
 /// The ring follows. Its slots are small enough to stay in the cache between the two processes.
 pub(super) const SLOTS: usize = 8;
 pub(super) const SLOT_LEN: usize = 256 * 1024;
@@ -48,8 +50,10 @@ wire! {
     enum Order {
         /// Fills a slot with these spans, back to back, and replies whether that worked.
         Copy { slot: usize, spans: Vec<Span> } = 0,
+        /// Replies with the number of a new `userfaultfd`, if there are such, and keeps that open until the end.
+        ShareFaults = 1,
         /// The answer follows.
-        Finish = 1,
+        Finish = 2,
     }
 }
 
@@ -141,7 +145,7 @@ wire! {
         environment: Vec<(String, String)>,
         /// The text of `/proc/self/maps`.
         memory_map: String,
-        thread: Option<Thread>,
+        thread: Option<Caller>,
     }
 }
 
@@ -176,9 +180,9 @@ wire! {
 }
 
 wire! {
-    /// See `HostThread`.
+    /// The thread that makes a launch: see `HostThread`.
     #[derive(Debug)]
-    struct Thread {
+    struct Caller {
         processors: i32,
         configured_processors: i32,
         max_threads: i32,
@@ -186,6 +190,9 @@ wire! {
         teams_thread_limit: i32,
         max_active_levels: i32,
         dynamic: i32,
+        thread_limit: i32,
+        default_device: i32,
+        stack_limit: u64,
         schedule: (i32, i32),
         ancestry: Vec<(i32, i32)>,
         floating_point_mode: u64,

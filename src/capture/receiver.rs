@@ -1,18 +1,23 @@
 //! Answering the program's messages.
 
 use std::collections::HashMap;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use rustix::process::Pid;
+
+use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
 use super::images::LoadedImage;
 use super::problems::{self, Cause, Problems};
-use super::protocol::{Choice, Launch, Message, Shape, Welcome};
+use super::protocol::{Choice, LOST_CONTACT, Launch, Message, Shape, Welcome};
 use super::shared_memory::SharedMemory;
-use super::snapshot::{self, Snapshot};
+use super::snapshot::Snapshot;
 use super::trace::Tracer;
 use super::{Capture, Summary};
 use crate::addr::AddrRange;
@@ -36,14 +41,23 @@ struct State {
     choices: Choices,
     images: Vec<LoadedImage>,
     tracer: Tracer,
-    /// The launches whose kernels are running, each with what has to be read afterwards.
-    running: HashMap<usize, (Begun, Vec<AddrRange>)>,
+    /// The launches whose kernels are running.
+    running: HashMap<usize, Pending>,
+    changes: Changes,
     /// One for each launch.
     rows: Vec<ReportRow>,
     problems: Problems,
     has_runtime: bool,
     /// Set once the store cannot be written.
     has_stopped: bool,
+}
+
+struct Pending {
+    begun: Begun,
+    /// What has to be read afterwards.
+    ranges: Vec<AddrRange>,
+    /// Its process, if it runs on the host.
+    host: Option<Pid>,
 }
 
 impl Receiver {
@@ -65,6 +79,7 @@ impl Receiver {
             images: Vec::new(),
             tracer,
             running: HashMap::new(),
+            changes: Changes::default(),
             rows: Vec::new(),
             problems: Problems::default(),
             has_runtime: false,
@@ -74,13 +89,13 @@ impl Receiver {
     }
 
     /// Holds one conversation. Whatever goes wrong, the program gets an answer that lets it go on.
-    pub(super) fn serve(&mut self, socket: &UnixStream) {
-        if let Err(error) = self.converse(socket) {
+    pub(super) fn serve(&mut self, socket: &UnixStream, process: Pid) {
+        if let Err(error) = self.converse(socket, process) {
             self.state.problems.add_error(error);
         }
     }
 
-    fn converse(&mut self, socket: &UnixStream) -> Result<()> {
+    fn converse(&mut self, socket: &UnixStream, process: Pid) -> Result<()> {
         let (mut conversation, message) = Conversation::open(socket, &self.shared)?;
         let state = &mut self.state;
         match message {
@@ -109,7 +124,7 @@ impl Receiver {
             }
             Message::Before { launch, trace } => {
                 state.tracer.add(trace);
-                let number = state.store_input(&mut conversation, *launch);
+                let number = state.store_input(&mut conversation, *launch, process);
                 conversation.answer(&state.keep_going(number).flatten())
             }
             Message::After { launch, time_ns } => {
@@ -137,6 +152,11 @@ impl Receiver {
                 &choices,
                 choices.totals(counters),
             ));
+        }
+        if let Ok(code @ 1..) = counters[LOST_CONTACT].load(Ordering::Relaxed).try_into() {
+            problems.add_error(Error::NotCaptured { reason: format!(
+   "launches may be missing, as the program could not always reach the recorder: {}; leave it a free descriptor (ulimit -n), and let it keep its user",
+   io::Error::from_raw_os_error(code)) });
         }
         let kernels = choices.into_summaries(counters);
         let seen: HashMap<_, _> =
@@ -200,18 +220,21 @@ impl State {
         &mut self,
         conversation: &mut Conversation<'_>,
         launch: Launch,
+        process: Pid,
     ) -> Result<Option<usize>> {
         let (kernel, written) = (launch.kernel.clone(), self.writer.bytes_written());
+        let host = launch.thread.is_some().then_some(process);
         let snapshot = Snapshot::plan(launch, &self.images)?;
         if snapshot.allocated_bytes() > self.settings.memory_size {
             self.problems.add_too_large(&kernel, snapshot.allocated_bytes());
             return Ok(None);
         }
         let ranges = snapshot.ranges();
-        let contents = snapshot::store(conversation, &mut self.writer, &ranges)?;
+        let contents = self.changes.store(conversation, &mut self.writer, host, &ranges)?;
         let input = snapshot.describe(&mut self.writer, &mut self.images, contents)?;
         let launch = input.launch;
-        self.running.insert(launch, (self.writer.publish_input(input)?, ranges));
+        self.running
+            .insert(launch, Pending { begun: self.writer.publish_input(input)?, ranges, host });
         if let Some(summary) = self.choices.kernel(&kernel) {
             summary.recorded += 1;
             summary.bytes_stored += self.writer.bytes_written() - written;
@@ -226,11 +249,13 @@ impl State {
         launch: usize,
         time: Duration,
     ) -> Result<()> {
-        let Some((begun, ranges)) = self.running.remove(&launch) else { return Ok(()) };
+        let Some(Pending { begun, ranges, host }) = self.running.remove(&launch) else {
+            return Ok(());
+        };
         let written = self.writer.bytes_written();
         self.rows[launch].time = time;
         if self.settings.save_output {
-            let after = snapshot::store(conversation, &mut self.writer, &ranges)?;
+            let after = self.changes.store(conversation, &mut self.writer, host, &ranges)?;
             self.writer.publish_output(begun, Some(time), after)?;
         }
         if let Some(summary) = self.choices.kernel(&self.rows[launch].kernel) {

@@ -17,7 +17,7 @@ use super::protocol::SOCKET_VARIABLE;
 use super::receiver::Receiver;
 use super::{Capture, Summary};
 use crate::memory_file::MemoryFile;
-use crate::{Error, Result};
+use crate::{Error, Result, child};
 
 static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liboffload_rr_preload.so"));
 
@@ -59,6 +59,13 @@ impl Running {
             .env("LD_PRELOAD", preloads)
             .env(SOCKET_VARIABLE, name)
             .env_remove("LIBOMPTARGET_RECORD");
+
+        // A sanitizer that the program links would not be first any more, and we hide none of its functions.
+        let mut sanitizer_options = OsString::from("verify_asan_link_order=0:");
+        sanitizer_options.extend(inherited(command, "ASAN_OPTIONS"));
+        command.env("ASAN_OPTIONS", sanitizer_options);
+        child::keep_statuses();
+        child::pass_on_ignored_signals(command);
 
         let receiver = Receiver::new(settings, path)?;
         match command.spawn() {
@@ -103,8 +110,10 @@ impl Running {
             match self.listener.accept() {
                 Ok((socket, _)) => {
                     let peer = rustix::net::sockopt::socket_peercred(&socket);
-                    if peer.is_ok_and(|peer| peer.uid == rustix::process::geteuid()) {
-                        self.receiver.serve(&socket);
+                    if let Some(peer) =
+                        peer.ok().filter(|peer| peer.uid == rustix::process::geteuid())
+                    {
+                        self.receiver.serve(&socket, peer.pid);
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {

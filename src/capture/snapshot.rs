@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use super::conversation::Conversation;
 use super::images::{LoadedImage, parse_memory_map};
-use super::protocol::{Argument, Launch, Origin, Thread};
+use super::protocol::{Argument, Launch, Origin, Caller};
 use crate::addr::AddrRange;
 use crate::image::VariableClass;
 use crate::openmp::{Captured, HostThread};
@@ -13,16 +12,6 @@ use crate::recording::native::{Tree, Writer, schema};
 use crate::{
     Convention, DeviceAddr, Error, Geometry, ImageKind, OpenMpSettings, Result, Value, ValueType,
 };
-
-/// Reads ranges of the device into the store.
-pub(super) fn store(
-    conversation: &mut Conversation<'_>,
-    writer: &mut Writer,
-    ranges: &[AddrRange],
-) -> Result<Vec<Tree>> {
-    conversation.request(ranges.iter().copied());
-    ranges.iter().map(|range| writer.store(range.len(), |_, to| conversation.read(to))).collect()
-}
 
 /// All state of a launch.
 pub(super) struct Snapshot {
@@ -216,7 +205,7 @@ fn settings(launch: &Launch, libraries: Vec<String>) -> OpenMpSettings {
     }
 }
 
-fn host_thread(thread: &Thread, settings: &OpenMpSettings) -> HostThread {
+fn host_thread(thread: &Caller, settings: &OpenMpSettings) -> HostThread {
     // libomp has no query for its two limits, so they are derived as it derives them.
     let first_number = |name| {
         settings
@@ -239,6 +228,9 @@ fn host_thread(thread: &Thread, settings: &OpenMpSettings) -> HostThread {
         teams_thread_limit: thread.teams_thread_limit,
         max_active_levels: thread.max_active_levels,
         dynamic: thread.dynamic,
+        thread_limit: thread.thread_limit,
+        default_device: thread.default_device,
+        stack_limit: thread.stack_limit,
         schedule: thread.schedule,
         ancestry: thread.ancestry.clone(),
         floating_point_mode: thread.floating_point_mode,

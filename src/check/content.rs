@@ -116,19 +116,24 @@ fn scan(
         _ => false,
     };
     let (before, mut found) = (part.snapshot.before(), None);
-    let skipped = part.addr.map_or(0, |addr| addr.get().wrapping_neg() % 8).min(before.len());
-    before.read(0, &mut vec![0; to_usize(skipped)])?;
-    for_each_window(before.len() - skipped, |offset, window| {
-        before.read(skipped + offset, window)?;
-        let words =
-            window.as_chunks().0.iter().map(|&word| DeviceAddr::new(u64::from_le_bytes(word)));
-        for (offset, addr) in
-            (skipped + offset..).step_by(8).zip(words).filter(|&(_, addr)| is_stray(addr))
-        {
-            found.get_or_insert((0, offset, addr)).0 += 1;
-        }
-        Ok(())
-    })?;
+    let misalignment = part.addr.map_or(0, |addr| addr.get() % 8);
+    // Zeros hold no pointer and no damage, and a recording can have terabytes of them.
+    for stored in before.stored_ranges()? {
+        let start =
+            ((stored.start + misalignment).next_multiple_of(8) - misalignment).min(stored.end);
+        before.read(stored.start, &mut vec![0; to_usize(start - stored.start)])?;
+        for_each_window(stored.end - start, |offset, window| {
+            before.read(start + offset, window)?;
+            let words =
+                window.as_chunks().0.iter().map(|&word| DeviceAddr::new(u64::from_le_bytes(word)));
+            for (offset, addr) in
+                (start + offset..).step_by(8).zip(words).filter(|&(_, addr)| is_stray(addr))
+            {
+                found.get_or_insert((0, offset, addr)).0 += 1;
+            }
+            Ok(())
+        })?;
+    }
     // This reads the rest of the output.
     part.snapshot.changed_bytes().map(|_| found)
 }

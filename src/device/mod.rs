@@ -27,6 +27,7 @@ pub use program::{Kernel, Program};
 pub use queue::Queue;
 pub(crate) use start_up::DEVICE_ENVIRONMENT;
 
+use crate::backend::host::{Host, pages};
 use crate::backend::openmp::OpenMp;
 use crate::backend::{Backend, Properties};
 use crate::guard::{self, Guard, Resource};
@@ -105,6 +106,18 @@ impl Device {
     /// The same device with libomptarget in front of it, for one captured launch.
     pub(crate) fn through_libomptarget(&self, captured: Captured, trip_count: Option<u64>) -> Self {
         Self::new(OpenMp::new(Arc::clone(&self.0.backend), captured, trip_count))
+    }
+
+    /// Whether its memory is this process's own.
+    pub(crate) fn is_host(&self) -> bool {
+        self.name() == Host::NAME
+    }
+
+    /// Says that all of `memory` is about to be written, which on the host is faster in huge pages.
+    pub(crate) fn will_fill(&self, memory: &Memory) {
+        if self.is_host() {
+            pages::prefer_huge(memory.range());
+        }
     }
 
     pub(crate) fn downgrade(&self) -> WeakDevice {

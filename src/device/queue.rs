@@ -1,12 +1,13 @@
 //! Ordered, asynchronous work.
 #![expect(unsafe_code, reason = "launching runs foreign code, and queued work outlives its call")]
 
+use std::ops::Range;
 use std::time::Duration;
 use std::{fmt, iter};
 
 use bytemuck::Pod;
 
-use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs};
+use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs, Memory};
 use crate::addr::AddrRange;
 use crate::backend::{Command, KernelCall, Stream};
 use crate::guard::{self, Guard, Resource};
@@ -68,18 +69,34 @@ impl Queue {
     /// # Errors
     /// As for [`write`](Self::write), and if the two overlap.
     pub fn copy<T: Pod>(&self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
+        self.copy_parts(to.memory(), from.memory(), iter::once(0..from.memory().len()))
+    }
+
+    /// Copies the bytes at each of some ranges of offsets to the same offsets of `to`.
+    pub(crate) fn copy_parts(
+        &self,
+        to: &Memory,
+        from: &Memory,
+        parts: impl IntoIterator<Item = Range<u64>>,
+    ) -> Result<()> {
         let access = self.device.shared()?;
-        let len = from.memory().len();
-        let (Some(to), Some(from)) =
-            (access.destination(to.memory(), 0, len)?, access.source(from.memory(), 0, len)?)
-        else {
-            return Ok(());
-        };
-        if to.overlaps(from) {
-            return Err(Error::overlapping_copy(from, to));
-        }
-        // SAFETY: both ranges were checked under this hold, so their release waits for the copy.
-        unsafe { self.stream.submit(Command::Copy { to: to.start(), from }) }
+        parts.into_iter().try_for_each(|part| {
+            let len = part.end - part.start;
+            let (Some(to), Some(from)) =
+                (access.destination(to, part.start, len)?, access.source(from, part.start, len)?)
+            else {
+                return Ok(());
+            };
+            if to.overlaps(from) {
+                return Err(Error::overlapping_copy(from, to));
+            }
+            // SAFETY: both ranges were checked under this hold, so their release waits for the copy.
+            unsafe { self.stream.submit(Command::Copy { to: to.start(), from }) }
+        })
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
     }
 
     /// Launches a kernel. To record the launch, use [`Recorder::launch`](crate::Recorder::launch).

@@ -55,6 +55,11 @@ pub(crate) struct HostThread {
     pub(crate) teams_thread_limit: i32,
     pub(crate) max_active_levels: i32,
     pub(crate) dynamic: i32,
+    pub(crate) thread_limit: i32,
+    pub(crate) default_device: i32,
+    /// The process's limit on the size of its stack.
+    #[serde(with = "encoding::hex")]
+    pub(crate) stack_limit: u64,
     /// The kind and the chunk size of `schedule(runtime)`.
     pub(crate) schedule: (i32, i32),
     /// The size of each enclosing parallel region and the thread's number in it, outermost first.

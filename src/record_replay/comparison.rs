@@ -1,42 +1,117 @@
 //! Comparing a replay's memory with the recorded result.
 
-use super::relocation::Relocation;
-use super::targets::Slot;
-use crate::backend::host::pages;
-use crate::bytes::for_each_window;
-use crate::verify::Segment;
-use crate::{DeviceAddr, Launch, Result, Sample, Tolerance, Value, Verification};
+use std::ops::Range;
 
-pub(super) fn compare(
-    launch: &Launch,
-    slots: &[Slot],
-    relocation: &Relocation,
-    tolerances: &[Tolerance],
-) -> Result<Verification> {
-    let (mut verification, mut actual) = (Verification::default(), Vec::new());
-    for Slot { part, memory } in slots {
-        let Some(after) = part.snapshot.after() else { continue };
-        for segment in Segment::plan(part, tolerances, &launch.args)? {
-            let (start, len) = (segment.bytes.start, segment.bytes.end - segment.bytes.start);
-            verification.bytes_compared += len;
-            verification.bytes_changed += part.snapshot.slice(start, len)?.changed_bytes()?;
-            for_each_window(len, |offset, expected| {
-                let offset = start + offset;
-                actual.resize(expected.len(), 0);
-                after.read(offset, expected)?;
-                memory.device().shared()?.read(memory, offset, &mut actual)?;
-                if part.value_type.may_hold_pointers() && *expected != *actual {
-                    relocation.excuse(memory.range_at(offset, 0)?.start(), expected, &mut actual);
-                }
-                verification.compare(part, &segment, offset, expected, &mut actual);
-                Ok(())
-            })?;
+use super::targets::{Slot, Targets};
+use crate::addr::AddrRange;
+use crate::backend::host::pages;
+use crate::verify::Segment;
+use crate::{DeviceAddr, Launch, Result, Sample, Tolerance, Value, Verification, bytes, parallel};
+
+/// What is compared and how. Working that out reads all that the recorded kernel changed, and so
+/// checks it for damage. After that, a window that is right is told by its hashes alone.
+#[derive(Debug)]
+pub(super) struct Comparison {
+    segments: Vec<Segment>,
+    windows: Vec<Window>,
+}
+
+#[derive(Debug)]
+struct Window {
+    slot: usize,
+    segment: usize,
+    bytes: Range<u64>,
+    /// How many of them the recorded kernel changed.
+    changed: u64,
+}
+
+impl Window {
+    fn len(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+}
+
+impl Comparison {
+    pub(super) fn plan(launch: &Launch, slots: &[Slot], tolerances: &[Tolerance]) -> Result<Self> {
+        let (mut segments, mut windows) = (Vec::new(), Vec::new());
+        for (slot, Slot { part, .. }) in
+            slots.iter().enumerate().filter(|(_, slot)| slot.part.snapshot.after().is_some())
+        {
+            for planned in Segment::plan(part, tolerances, &launch.args)? {
+                let segment = segments.len();
+                windows.extend(bytes::windows(planned.bytes.clone()).map(|bytes| Window {
+                    slot,
+                    segment,
+                    bytes,
+                    changed: 0,
+                }));
+                segments.push(planned);
+            }
         }
+        let changed =
+            parallel::map(&windows, windows.iter().map(Window::len).sum(), |window, _| {
+                slots[window.slot]
+                    .part
+                    .snapshot
+                    .slice(window.bytes.start, window.len())?
+                    .changed_bytes()
+            })?;
+        for (window, changed) in windows.iter_mut().zip(changed) {
+            window.changed = changed;
+        }
+        Ok(Self { segments, windows })
     }
-    if verification.is_match() && verification.bytes_changed == 0 {
-        verification.notes.push("The launch changed nothing that is compared, so it verifies trivially. Record a later one (--skip).".to_owned());
+
+    /// Memory outside the ascending ranges that are `touched`, if those are known, still holds the input.
+    pub(super) fn run(
+        &self,
+        targets: &Targets,
+        touched: Option<&[AddrRange]>,
+    ) -> Result<Verification> {
+        let may_differ = |window: &&Window| {
+            let range = targets.recorded[window.slot]
+                .memory
+                .range()
+                .slice(window.bytes.start, window.len());
+            window.changed > 0
+                || touched
+                    .zip(range)
+                    .is_none_or(|(touched, range)| range.parts_in(touched).next().is_some())
+        };
+        let read = |window: &Window, to: &mut [u8]| {
+            let Slot { part, memory } = &targets.recorded[window.slot];
+            memory.device().shared()?.read(memory, window.bytes.start, to)?;
+            Ok(part.snapshot.after().expect("only what has a recorded result is planned"))
+        };
+        let windows: Vec<&Window> = self.windows.iter().filter(may_differ).collect();
+        let are_exact = parallel::map(
+            &windows,
+            windows.iter().map(|window| window.len()).sum(),
+            |window, scratch| {
+                let actual = bytes::fit(scratch, &window.bytes);
+                read(window, actual)?.matches(window.bytes.start, actual)
+            },
+        )?;
+
+        let (mut verification, mut scratch) = (Verification::default(), [Vec::new(), Vec::new()]);
+        for (window, _) in windows.into_iter().zip(are_exact).filter(|(_, is_exact)| !is_exact) {
+            let (Slot { part, memory }, offset) =
+                (&targets.recorded[window.slot], window.bytes.start);
+            let [expected, actual] =
+                scratch.each_mut().map(|scratch| bytes::fit(scratch, &window.bytes));
+            read(window, actual)?.read(offset, expected)?;
+            if part.value_type.may_hold_pointers() {
+                targets.relocation.excuse(memory.range_at(offset, 0)?.start(), expected, actual);
+            }
+            verification.compare(part, &self.segments[window.segment], offset, expected, actual);
+        }
+        verification.bytes_compared = self.windows.iter().map(Window::len).sum();
+        verification.bytes_changed = self.windows.iter().map(|window| window.changed).sum();
+        if verification.is_match() && verification.bytes_changed == 0 {
+            verification.notes.push("The launch changed nothing that is compared, so it verifies trivially. Record a later one (--skip).".to_owned());
+        }
+        Ok(verification)
     }
-    Ok(verification)
 }
 
 /// Explains the places in which a kernel on the host has stored an address that no recording holds.

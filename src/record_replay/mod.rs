@@ -8,6 +8,8 @@ mod recorder;
 mod regions;
 mod relocation;
 mod replay;
+mod restore;
+mod shadow;
 
 mod targets;
 pub mod worker;

@@ -15,6 +15,8 @@ const GPU_GRANULARITY: u64 = 2 << 20;
 pub(super) struct Regions {
     blocks: Vec<Block>,
     placements: Vec<Placement>,
+    /// Of each block, the regions with their surroundings.
+    spans: Vec<Memory>,
     /// Each of the launch's regions as it was recorded, and its memory now.
     memory: Vec<(AddrRange, Memory)>,
     /// What lies between and right next to the regions, each part as its block's index, offset and length.
@@ -59,13 +61,18 @@ impl Regions {
         device: &Device,
         launch: &Launch,
         steps: &Steps,
-        mut reservations: Vec<Reservation>,
+        reservations: Vec<Reservation>,
     ) -> Result<()> {
         let spans = spans(launch, device.va_granularity().unwrap_or(GPU_GRANULARITY));
         device.check_fits(spans.iter().map(|span| span.len()).sum())?;
         let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
+        // They ascend, as the spans do.
+        let mut reservations = reservations.into_iter().peekable();
         for &span in &spans {
-            reservations.retain(|reservation| !reservation.range().overlaps(span));
+            while reservations
+                .next_if(|reservation| reservation.range().start() < span.end())
+                .is_some()
+            {}
             let Placed { block, content, report } = Placed::at(device, span, steps, &spans)?;
             let first = self.memory.len();
             while let Some(region) = regions.next_if(|&region| span.encloses(region)) {
@@ -75,6 +82,8 @@ impl Regions {
             // The padding of an allocation may be gigabytes.
             let watched =
                 if report.step() == PlacementStep::Heuristic { &content } else { block.memory() };
+            device.will_fill(watched);
+            self.spans.push(watched.clone());
             let gaps = watched
                 .range()
                 .without(self.memory[first..].iter().map(|(_, memory)| memory.range()));
@@ -91,6 +100,10 @@ impl Regions {
     /// The recorded range and the memory of each of the launch's regions, in their order.
     pub(super) fn all(&self) -> &[(AddrRange, Memory)] {
         &self.memory
+    }
+
+    pub(super) fn spans(&self) -> &[Memory] {
+        &self.spans
     }
 
     pub(super) fn placements(&self) -> &[Placement] {

@@ -80,8 +80,22 @@ impl Relocation {
 
     /// Translates the recorded bytes that belong at `addr`, and returns how many words changed.
     pub(super) fn apply(&self, addr: DeviceAddr, bytes: &mut [u8]) -> Result<u64> {
-        let mut moved = 0;
-        for word in self.words(addr, bytes) {
+        let (mut moved, words) = (0, self.words(addr, bytes));
+        let Some((lowest, highest)) =
+            self.bounds.map(|(lowest, highest)| (lowest.get(), highest.get()))
+        else {
+            return Ok(0);
+        };
+        // Most blocks hold nothing near an address, which vector instructions find out from the upper halves.
+        #[expect(clippy::cast_possible_truncation, reason = "they are upper halves")]
+        let (first, count) = ((lowest >> 32) as u32, ((highest >> 32) - (lowest >> 32)) as u32);
+        let is_near = |word: &[u8; 8]| {
+            ((u64::from_le_bytes(*word) >> 32) as u32).wrapping_sub(first) <= count
+        };
+        let blocks = words
+            .chunks_mut(256)
+            .filter(|block| block.iter().fold(false, |any, word| any | is_near(word)));
+        for word in blocks.flatten() {
             let recorded = u64::from_le_bytes(*word);
             let current = self.translate(recorded)?;
             if current != recorded {

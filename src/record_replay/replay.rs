@@ -2,17 +2,20 @@
 #![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
 
 use std::fmt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytemuck::Pod;
 
+use super::comparison::{self, Comparison};
+use super::openmp;
 use super::regions::{self, Regions};
 use super::relocation::MovedPointers;
-use super::targets::{Slot, Targets};
-use super::{comparison, openmp};
+use super::restore::Restorer;
+use super::targets::Targets;
 use crate::backend::Recorded;
 use crate::backend::host::pages::Reservation;
-use crate::bytes::{self, for_each_window};
+use crate::bytes;
 use crate::device::{Arguments, Memory};
 use crate::image::GpuImage;
 use crate::placement::Steps;
@@ -47,6 +50,7 @@ use crate::{
 /// ```
 pub struct Replay {
     queue: Queue,
+    restorer: Restorer,
     loaded: Option<Loaded>,
     regions: Regions,
     /// What keeps the images' addresses free, or `None` if they are to be loaded anywhere.
@@ -56,6 +60,7 @@ pub struct Replay {
     launch: Launch,
     geometry: Geometry,
     tolerances: Vec<Tolerance>,
+    comparison: OnceLock<Comparison>,
     stage: Stage,
     moved: MovedPointers,
 }
@@ -106,6 +111,8 @@ impl Replay {
             geometry: launch.geometry(),
             launch,
             tolerances: Vec::new(),
+            comparison: OnceLock::new(),
+            restorer: Restorer::default(),
             stage: Stage::Undefined,
             moved: MovedPointers::default(),
         })
@@ -168,27 +175,16 @@ impl Replay {
     /// Sets memory and globals to what they were before the launch, which undoes any
     /// [`write`](Self::write).
     ///
+    /// If the device has room, it keeps a copy to restore from: a GPU from the first time on, and the
+    /// host from the second, of only the pages that are written.
+    ///
     /// # Errors
     /// If the recording is damaged or a copy fails. [`run`](Self::run) is then refused.
     pub fn restore(&mut self) -> Result<()> {
         self.stage = Stage::Undefined;
-        let targets = &self.loaded()?.targets;
-        let mut moved = MovedPointers::default();
-        self.regions.zero_surroundings()?;
-        for (memory, initial) in &targets.unrecorded {
-            self.device.shared()?.write(memory, 0, initial)?;
-        }
-        for Slot { part, memory } in &targets.recorded {
-            for_each_window(memory.len(), |offset, window| {
-                part.snapshot.before().read(offset, window)?;
-                if part.value_type.may_hold_pointers() {
-                    let start = memory.range_at(offset, 0)?.start();
-                    moved.add(targets.relocation.apply(start, window)?, part.value_type);
-                }
-                self.device.shared()?.write(memory, offset, window)
-            })?;
-        }
-        (self.stage, self.moved) = (Stage::Input, moved);
+        let targets = &self.loaded.as_ref().ok_or_else(not_loaded)?.targets;
+        self.moved = self.restorer.restore(&self.queue, &self.regions, targets)?;
+        self.stage = Stage::Input;
         Ok(())
     }
 
@@ -254,12 +250,20 @@ impl Replay {
         self.launch.check_has_output()?;
         self.require(&[Stage::Output], "call `run` before `verify`")?;
         let Loaded { targets, scratch, .. } = self.loaded()?;
-        let tolerances = [&self.tolerances[..], scratch].concat();
-        let mut verification =
-            comparison::compare(&self.launch, &targets.recorded, &targets.relocation, &tolerances)?;
+        let comparison = if let Some(planned) = self.comparison.get() {
+            planned
+        } else {
+            let planned = Comparison::plan(
+                &self.launch,
+                &targets.recorded,
+                &[&self.tolerances[..], scratch].concat(),
+            )?;
+            self.comparison.get_or_init(|| planned)
+        };
+        let mut verification = comparison.run(targets, self.restorer.touched().as_deref())?;
         verification.is_after_relocation = self.regions.is_relocated();
         verification.stray_write = self.regions.find_stray_write()?;
-        if self.device.image_kind() == ImageKind::NATIVE {
+        if self.device.is_host() {
             comparison::note_foreign_addresses(&self.launch, &mut verification);
         }
         Ok(verification)
@@ -272,6 +276,7 @@ impl Replay {
     pub fn set_tolerances(&mut self, tolerances: &[Tolerance]) -> Result<()> {
         tolerances.iter().try_for_each(|tolerance| tolerance.check_applies_to(&self.launch))?;
         tolerances.clone_into(&mut self.tolerances);
+        self.comparison.take();
         Ok(())
     }
 
@@ -306,6 +311,8 @@ impl Replay {
     /// # Errors
     /// If there is no such argument, or it was recorded with another type.
     pub fn set_arg(&mut self, index: usize, value: impl Into<Value>) -> Result<()> {
+        // A tolerance may be for what the argument points to.
+        self.comparison.take();
         self.launch.set_arg(index, value.into())
     }
 
@@ -342,6 +349,7 @@ impl Replay {
     /// # Errors
     /// If waiting for the device or unmapping fails.
     pub fn finish(self) -> Result<()> {
+        drop(self.restorer);
         self.regions.release()
     }
 
@@ -369,9 +377,7 @@ impl Replay {
     }
 
     fn loaded(&self) -> Result<&Loaded> {
-        self.loaded
-            .as_ref()
-            .ok_or_else(|| Error::invalid("the replay's image is not loaded; call `load` first"))
+        self.loaded.as_ref().ok_or_else(not_loaded)
     }
 
     fn require(&self, stages: &[Stage], remedy: &str) -> Result<()> {
@@ -385,6 +391,10 @@ impl Replay {
         };
         Err(Error::invalid(format!("the replay's memory {holds}; {remedy}")))
     }
+}
+
+fn not_loaded() -> Error {
+    Error::invalid("the replay's image is not loaded; call `load` first")
 }
 
 impl fmt::Debug for Replay {

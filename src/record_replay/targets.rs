@@ -23,6 +23,8 @@ pub(super) struct Slot {
 #[derive(Debug, Default)]
 pub(super) struct Targets {
     pub(super) recorded: Vec<Slot>,
+    /// How many of them lie in regions. Those come first.
+    pub(super) in_regions: usize,
     /// State that the recording lacks, as the image had it when it was loaded. It is restored too,
     /// or one repetition would start from the result of the last.
     pub(super) unrecorded: Vec<(Memory, Vec<u8>)>,
@@ -38,6 +40,7 @@ impl Targets {
         for (region, (recorded, memory)) in launch.regions().iter().zip(regions.all()) {
             targets.add_region(region, *recorded, memory)?;
         }
+        targets.in_regions = targets.recorded.len();
         for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
             let globals = launch.globals().iter().filter(|global| global.image() == index);
             let mut globals_now = targets.add_globals(globals, program, image.is_replacement)?;

@@ -114,6 +114,15 @@ impl Content {
         Ok(equal)
     }
 
+    /// Whether the bytes from `offset` on are `bytes`. A store tells by its hashes, without being read.
+    pub(crate) fn matches(&self, offset: u64, bytes: &[u8]) -> Result<bool> {
+        if let Source::Store(packs, tree) = &self.source {
+            return tree.matches(packs, self.position(offset, bytes.len() as u64)?, bytes);
+        }
+        let mut recorded = vec![0; bytes.len()];
+        self.read(offset, &mut recorded).map(|()| recorded == bytes)
+    }
+
     /// Ascending ranges outside which `other`, which is as long, has the same bytes.
     pub(crate) fn ranges_that_may_differ(&self, other: &Self) -> Result<Vec<Range<u64>>> {
         let mut ranges = Vec::new();
@@ -136,6 +145,17 @@ impl Content {
             _ => ranges.push(0..self.len),
         }
         Ok(ranges)
+    }
+
+    /// Ascending ranges outside which all bytes are zero.
+    pub(crate) fn stored_ranges(&self) -> Result<Vec<Range<u64>>> {
+        let source = match &self.source {
+            Source::Store(packs, tree) => {
+                Source::Store(Arc::clone(packs), Tree::zeros(tree.length))
+            }
+            other => other.clone(),
+        };
+        self.ranges_that_may_differ(&Self { source, ..*self })
     }
 
     /// Where a range starts in the source.

@@ -39,7 +39,12 @@ impl Snapshot {
     pub fn changed_bytes(&self) -> Result<u64> {
         let mut changed = 0;
         self.for_each_change(|_, before, after| {
-            changed += before.iter().zip(after).filter(|(a, b)| a != b).count() as u64;
+            // Counts that fit in a byte let the compiler compare whole vectors.
+            let count = |(before, after): (&[u8], &[u8])| {
+                before.iter().zip(after).map(|(a, b)| u8::from(a != b)).fold(0, u8::wrapping_add)
+            };
+            changed +=
+                before.chunks(128).zip(after.chunks(128)).map(count).map(u64::from).sum::<u64>();
         })?;
         Ok(changed)
     }
@@ -52,12 +57,20 @@ impl Snapshot {
     pub fn changed_ranges(&self, gap: u64) -> Result<Vec<Range<u64>>> {
         let mut ranges: Vec<Range<u64>> = Vec::new();
         self.for_each_change(|start, before, after| {
-            for (offset, _) in (start..).zip(before.iter().zip(after)).filter(|(_, (a, b))| a != b)
+            // Within a step that is no longer than the gap, only the first and the last change matter.
+            let step = to_usize(gap.clamp(1, 4096));
+            for (start, (before, after)) in
+                (start..).step_by(step).zip(before.chunks(step).zip(after.chunks(step)))
             {
-                match ranges.last_mut() {
-                    Some(last) if offset - last.end < gap.max(1) => last.end = offset + 1,
-                    _ => ranges.push(offset..offset + 1),
-                }
+                let mut differences = (before != after)
+                    .then(|| (0..before.len()).filter(|&index| before[index] != after[index]))
+                    .into_iter()
+                    .flatten();
+                let Some(first) = differences.next() else { continue };
+                let change = start + first as u64
+                    ..start + differences.next_back().unwrap_or(first) as u64 + 1;
+                let joined = ranges.pop_if(|last| change.start - last.end < gap.max(1));
+                ranges.push(joined.map_or(change.start, |last| last.start)..change.end);
             }
         })?;
         Ok(ranges)

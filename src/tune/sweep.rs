@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::journal::Open;
+use super::ranking::timing;
 use super::runner::Runner;
 use super::{Candidate, Entry, Ranking, Tuning, Verdict};
 use crate::{Diagnosis, Error, ErrorKind, Launch, Result, Verification};
@@ -191,20 +192,13 @@ impl<'a> Sweep<'a> {
             entry.verdict <= Verdict::Pending && entry.times_ns.len() >= RUNS_TO_DROP
         };
         let results = &mut self.file.journal.results;
-        let leader = results
-            .iter()
-            .filter(|entry| is_judged(entry))
-            .filter_map(Entry::ratio)
-            .fold(1.0, f64::max);
+ let rivals = results.iter().filter(|entry| is_judged(entry)).filter_map(Entry::timing).chain(timing(&self.file.journal.baseline_ns));
+ let Some(leader) = rivals.map(|timing| timing.median()).min() else { return };
         let unfinished = results
             .iter_mut()
             .filter(|entry| is_judged(entry) && entry.verdict != Verdict::Measured);
         for entry in unfinished.filter(|entry| entry.candidate.image_hash() == image) {
-            let at_best = entry
-                .timing()
-                .zip(entry.baseline())
-                .map(|(ours, theirs)| theirs.median().div_duration_f64(ours.times()[0]));
-            let is_losing = at_best.is_some_and(|at_best| at_best * LOSING_FACTOR < leader);
+            let is_losing = entry.timing().is_some_and(|timing| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR);
             entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
         }
     }

@@ -117,7 +117,9 @@ fn as_floats(differences: &[&Difference]) -> Option<(Float, Vec<Errors>)> {
                 .collect::<Option<Vec<_>>>()?,
         ))
     });
-    readings.min_by_key(|(_, errors)| errors.iter().map(|errors| errors.ulp).max())
+    let largest =
+        |errors: &[Errors]| errors.iter().map(|errors| errors.relative).fold(0.0, f64::max);
+    readings.min_by(|(_, a), (_, b)| largest(a).total_cmp(&largest(b)))
 }
 
 fn is_systematic(errors: &[Errors]) -> bool {

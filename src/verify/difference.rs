@@ -116,7 +116,7 @@ impl fmt::Display for Difference {
         let readings =
             Float::ALL.into_iter().rev().filter_map(|float| Some((float, self.errors_as(float)?)));
         if let Some((float, Errors { absolute, relative, ulp, .. })) =
-            readings.min_by_key(|(_, errors)| errors.ulp)
+            readings.min_by(|(_, a), (_, b)| a.relative.total_cmp(&b.relative))
         {
             let float = float.value_type();
             write!(

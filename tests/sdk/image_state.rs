@@ -151,10 +151,12 @@ fn a_pointer_to_a_global_follows_it_into_a_rebuilt_image() {
 }
 
 #[test]
-fn a_pointer_to_the_recorded_images_code_is_refused_with_a_rebuilt_one() {
+fn a_pointer_to_the_recorded_images_code_follows_its_name_or_is_refused() {
     let (recorded, _loaded) = record_and_keep_loaded(&STATE, follow_pointers);
     let mut launch = recorded.launch(0);
     launch.set_image(&compile(STATE_SOURCE, &["-O0"])).unwrap();
+    assert!(verify(&launch).unwrap().is_match());
+    launch.set_image(&compile(&STATE_SOURCE.replace("twice", "doubled"), &[])).unwrap();
     assert_mentions(
         &verify(&launch).unwrap_err(),
         &["function or constant of the recorded image", "record again"],

@@ -55,7 +55,7 @@ fn values_that_disagree_or_overflow_are_refused() {
     for (layout, key, value, reason) in [
         (0, "NumArgs", json!(3), "`ArgPtrs` has 4 entries"),
         (0, "NumTeamsClause", json!(1_u64 << 32), "unsigned 32-bit"),
-        (0, "ThreadLimitClause", json!(0), "at least 1"),
+        (0, "ThreadLimitClause", json!(-2), "unsigned 32-bit"),
         (0, "BumpAllocVAStart", json!(-16), "cannot have been at"),
         (0, "BumpAllocVAStart", json!(3.518_437_208_883_2e13), "64-bit integer"),
         (1, "TeamsLimits", json!([0, 4]), "a minimum and a maximum"),

@@ -13,6 +13,7 @@ mod placement;
 mod programs;
 mod recording;
 mod replay;
+mod restoring;
 mod store;
 mod strategies;
 mod traces;

@@ -79,7 +79,7 @@ fn replay(
     let is_as_recorded =
         image.is_none() && options.choice.args.is_none() && geometry == launch.geometry();
     let has_failed = match &ran {
-        Ok(()) => outcome.verdict() == "mismatch",
+        Ok(()) => outcome.status() == Status::Mismatch,
         Err(failure) => failure.is_of_kernel(),
     };
     if has_failed && is_as_recorded && launch.is_captured() && launch.has_output() {

@@ -103,7 +103,7 @@ impl Outcome {
             .map(ToString::to_string)
     }
 
-    pub(super) fn verdict(&self) -> &'static str {
+    fn verdict(&self) -> &'static str {
         match (&self.failure, &self.verification) {
             (Some(Failure::Library(Error::Timeout { .. })), _) => "timeout",
             (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Kernel => "fault",

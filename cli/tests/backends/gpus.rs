@@ -223,3 +223,30 @@ fn a_gpu_that_cannot_map_replays_where_its_allocation_lands() {
         });
     }
 }
+
+#[test]
+fn a_repetition_is_restored_by_one_copy_on_the_device() {
+    for rig in Rig::ALL {
+        rig.run("", |simulator| {
+            let (device, scratch) = (simulator.device(), tempfile::tempdir().unwrap());
+            let source = "const char increment__parameters[] = \"l\"; void increment(int *x) { ++*x; }";
+            let program = load(&device, &rig.relabel(&compile(source, &["-nostartfiles"]))).unwrap();
+            let recording = recorder(&device, scratch.path()).unwrap();
+            let buffers = [(); 3].map(|()| recording.upload(&[41_i32; 300_000]).unwrap());
+            record(&recording, &program, "increment", (&buffers[1],)).unwrap();
+            recording.finish().unwrap();
+
+            let mut replay = RecordReplay::builder(&device).replay(&first_launch(scratch.path())).unwrap();
+            // SAFETY: the kernel is the one above.
+            unsafe { replay.repeat(1) }.unwrap();
+            simulator.ask("calls");
+            // SAFETY: as above.
+            unsafe { replay.repeat(1) }.unwrap();
+            let mut transfers = simulator.ask("calls");
+            transfers.retain(|call| call.contains("Memcpy") || call.contains("Memset"));
+            // The second is for the image's one variable.
+            assert!(transfers.len() == 2 && transfers.iter().all(|call| call.contains("DtoD")), "{transfers:?}");
+            assert!(replay.verify().unwrap().is_match());
+        });
+    }
+}

@@ -84,7 +84,7 @@ fn a_kernel_prints_to_standard_error_and_reads_nothing() {
 fn a_mismatch_in_an_early_repetition_is_not_forgotten() {
     assert_eq!(
         replay_to("stumble", &["--repetitions", "3"]).exits(1).each("verdict"),
-        ["match", "mismatch", "match"]
+        ["match", "nondeterministic", "match"]
     );
 }
 

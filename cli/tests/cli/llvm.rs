@@ -34,10 +34,10 @@ fn eleven_of_the_twelve_match_byte_for_byte() {
                 .exits(0)
                 .json()[0];
         assert_eq!(line["verdict"], "match", "llvm{release}/{program}");
-        assert_eq!(
-            line["bytes_compared"],
-            Fixture::new(release, program).file("original.output").metadata().unwrap().len()
-        );
+        // The launch environment of a reduction has 16 bytes, and its buffer 1024 slots of 16.
+        let scratch = if program == "reduction" && release != 16 { 16 + 1024 * 16 } else { 0 };
+        let size = Fixture::new(release, program).file("original.output").metadata().unwrap().len();
+        assert_eq!(line["bytes_compared"], size - scratch);
     }
 }
 
@@ -73,9 +73,11 @@ fn the_layouts_of_18_and_23_need_no_flags_and_replay_as_a_directory() {
         .exits(0);
         assert_eq!(finished.each("verdict"), ["match"; 2]);
 
-        for (descriptor, extension) in descriptors.iter().zip(["replay_output", "replay.output"]) {
-            let saved =
-                scratch.path().join(descriptor.with_extension(extension).file_name().unwrap());
+        let in_working_directory = scratch.path().join(descriptors[1].file_name().unwrap());
+        for saved in [
+            descriptors[0].with_extension("replay_output"),
+            in_working_directory.with_extension("replay.output"),
+        ] {
             assert_eq!(
                 fs::read(saved).unwrap(),
                 fs::read(fixture.file("original.output")).unwrap()
@@ -203,4 +205,38 @@ fn recordings_with_stored_pointers_and_reductions_verify_when_relocated() {
             "{finished:?}"
         );
     }
+}
+
+#[test]
+fn the_flags_of_llvm_s_tool_work_as_its_users_type_them() {
+    if !can_run_fixtures() {
+        return;
+    }
+    let scratch = tempfile::tempdir().unwrap();
+    let descriptor = Fixture::new(22, "saxpy").as_llvm23(scratch.path());
+    let tool = scratch.path().join("llvm-omp-kernel-replay");
+    std::os::unix::fs::symlink(crate::command::OFFLOAD_RR, &tool).unwrap();
+    let run = |flags: &str| {
+        Finished::of(std::process::Command::new(&tool).args(flags.split(' ')).arg(&descriptor))
+    };
+    let replayed = run("-verify -repetitions=3 --device-id=-1 -num-teams 0 --num-threads=0 -save-output=false --json").exits(0);
+    assert_eq!(
+        (&replayed.json()[0]["verdict"], replayed.json()[0]["times_ns"].as_array().unwrap().len()),
+        (&"match".into(), 3)
+    );
+    run("-num-threads=17").fails(2, &["limits of 1 to 16"]);
+    run("-repetitions=0").fails(2, &["--repetitions"]);
+    run("-load-bitcode").fails(2, &["--load-bitcode is not supported", "--image"]);
+
+    let launch = offload_rr::Recording::open(&descriptor).unwrap().launch(0).unwrap();
+    let saved_as = |grid: offload_rr::Grid| launch.llvm_output_path(grid.into()).unwrap();
+    assert_eq!(
+        saved_as(offload_rr::Grid::new(256, 128)),
+        descriptor.with_extension("replay_output"),
+        "that is the hash of these sizes"
+    );
+    assert_ne!(
+        saved_as(offload_rr::Grid::new(256, 64)),
+        descriptor.with_extension("replay_output")
+    );
 }

@@ -1,8 +1,12 @@
 //! The `offload-rr` command, and the library's isolation with that command as its worker.
 
+mod check;
 mod command;
+mod convert;
 mod faults;
 mod isolation;
 mod llvm;
 mod replay;
 mod reporting;
+mod tolerances;
+mod tune;

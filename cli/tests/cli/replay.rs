@@ -187,7 +187,7 @@ fn the_output_is_saved_beside_the_user_and_never_in_the_recording() {
     assert_eq!(saved, [42_i32, 5].map(i32::to_le_bytes).concat(), "the buffer, then the global");
 
     let before = files::walk(&recorded.path);
-    save_in(recorded.path.join("packs")).fails(2, &["would write into the recording"]);
+    save_in(recorded.path.join("packs")).fails(2, &["would be written into the recording"]);
     assert_eq!(files::walk(&recorded.path), before);
 }
 

@@ -163,3 +163,12 @@ fn a_limit_on_file_sizes_is_an_error_and_no_signal() {
     assert_eq!(recorded.stdout, "500002000000.0\n");
     recorded.fails(2, &["File too large", "ulimit -f"]);
 }
+
+#[test]
+fn a_launch_that_could_not_reach_the_recorder_is_reported_and_later_ones_do() {
+    for clang in Clang::installed() {
+        let recorded = Output::new().record(&[], &clang.build("no_descriptors", &[]), &[]);
+        assert_eq!(recorded.stdout, "111\n");
+        recorded.fails(2, &["recorded 2 launches", "Too many open files", "ulimit -n"]);
+    }
+}

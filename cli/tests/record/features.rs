@@ -30,8 +30,11 @@ fn on_the_simulated_gpu(clang: Clang) {
     for feature in features().iter().filter(|_| clang.can_build()) {
         let program = clang.build_for_simulated_gpu(feature, &[]);
         let output = record_unchanged(&program, &[]);
-        let mut replay =
-            command("replay", output.path(), &["--verify", "--json", "--relocate", "never"]);
+        let mut replay = command(
+            "replay",
+            output.path(),
+            &["--verify", "--json", "--relocate", "never", "--timeout", "30"],
+        );
         let replayed = Finished::of(program.set_environment(&mut replay));
         if !HOST_ONLY.contains(&feature.as_str()) {
             assert_eq!(replayed.status, Some(0), "{feature}: {replayed:#?}");

@@ -6,6 +6,7 @@ mod failures;
 mod features;
 mod mpi;
 mod process;
+mod rebuilding;
 mod replaying;
 mod run;
 mod selection;

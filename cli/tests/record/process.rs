@@ -167,3 +167,26 @@ fn the_library_does_the_same_for_any_command() {
         summary.kernels().iter().map(|kernel| (kernel.recorded(), kernel.seen())).collect();
     assert_eq!(counts, [(2, 3), (0, 1)]);
 }
+
+#[test]
+fn signals_that_are_ignored_stay_so() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    let ignored = |wrapper: &[&str]| {
+        let script = r#"trap '' CHLD PIPE HUP; exec "$@" env --list-signal-handling "$0" 1 1 5"#;
+        let finished = Finished::of(
+            Command::new("bash")
+                .args(["-c", script, utf8(program.path())])
+                .args(wrapper)
+                .env("OMP_TARGET_OFFLOAD", "disabled"),
+        );
+        finished
+            .exits(5)
+            .stderr
+            .lines()
+            .filter(|line| line.ends_with("IGNORE"))
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(ignored(&[]).len(), 3);
+    assert_eq!(ignored(&[OFFLOAD_RR, "record", "-o", utf8(&output.path()), "--"]), ignored(&[]));
+}

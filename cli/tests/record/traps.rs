@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::openmp::Clang;
 
-use crate::command::{Finished, command, replay};
+use crate::command::{Finished, OFFLOAD_RR, command, replay};
 use crate::run::{Output, record_unchanged, repeats};
 
 #[test]
@@ -42,7 +43,10 @@ fn memory_from_malloc_in_a_kernel_is_diagnosed() {
     for clang in Clang::installed() {
         let output = record_unchanged(&clang.build("kernel_malloc", &[]), &[]);
         let launches = replay(output.path(), &["--verify", "--json"]).exits(3).json();
-        assert_eq!([&launches[0]["verdict"], &launches[1]["verdict"]], ["mismatch", "fault"]);
+        assert_eq!(
+            [&launches[0]["verdict"], &launches[1]["verdict"]],
+            ["nondeterministic", "fault"]
+        );
         assert_mentions(&launches[0]["notes"], &["stored the address", "`malloc`"]);
         assert_mentions(&launches[1]["notes"], &["was not recorded", "`malloc`"]);
     }
@@ -171,4 +175,36 @@ fn the_host_plugin_leaves_no_file_behind() {
     let files = [loaded_files(&recorded.exits(0)), loaded_files(&replayed.exits(0))].concat();
     assert_eq!(files.len(), 3);
     assert!(!files.iter().any(|file| file.exists()), "{files:?}");
+}
+
+#[test]
+fn the_devices_and_the_stack_limit_are_restored() {
+    for clang in Clang::installed() {
+        let (program, output) = (clang.build("process_state", &[]), Output::new());
+        let record = output.command(&[], program.path());
+        let mut shell = Command::new("bash");
+        shell
+            .args(["-c", r#"ulimit -s 65536; exec "$@" deep"#, "bash", OFFLOAD_RR])
+            .args(record.get_args());
+        assert_eq!(Finished::of(&mut shell).exits(0).stdout, "4 2 8192\n");
+        assert_eq!(output.verify().len(), 2);
+    }
+}
+
+#[test]
+fn no_change_is_missed_whether_or_not_pages_are_watched() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build("large_changes", &[]);
+    for turned_off in ["", "1"] {
+        let output = Output::new();
+        Finished::of(
+            output
+                .command(&["--limit", "all"], program.path())
+                .env("OFFLOAD_RR_NO_PAGE_TRACKING", turned_off),
+        )
+        .exits(0);
+        assert_eq!(output.verify().len(), 7);
+    }
 }

@@ -76,6 +76,18 @@ pub(super) unsafe fn zero(range: AddrRange) {
     }
 }
 
+/// Asks for huge pages, where they fit into `range` and the system has them.
+pub(crate) fn prefer_huge(range: AddrRange) {
+    const HUGE_PAGE: u64 = 2 << 20;
+    if let Some(pages) = range.round_in(HUGE_PAGE) {
+        // SAFETY: this advice changes no content. It may be refused, which only costs time.
+        unsafe {
+            mm::madvise(pointer(pages.start()).cast(), to_usize(pages.len()), Advice::LinuxHugepage)
+        }
+        .ok();
+    }
+}
+
 /// Addresses that are kept free for later, so that no library or heap lands on them.
 #[derive(Debug)]
 pub(crate) struct Reservation(AddrRange);

@@ -1,5 +1,7 @@
 //! Loading a captured image for the host, at its recorded address and without its program.
 
+use std::collections::HashSet;
+use std::fs;
 use std::path::Path;
 
 use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
@@ -29,6 +31,7 @@ pub(super) unsafe fn load(
         rewrite.move_to(addr);
     }
     overrides::redirect_forks(&runtime.libomp, &mut rewrite);
+    runtime.redirect_device_queries(&mut rewrite);
     let image = rewrite.finish();
 
     // The runtime has to know only the image that it launches from.
@@ -62,33 +65,43 @@ pub(super) unsafe fn load(
     Ok((Box::new(Registered { kernel: Some((kernel.to_owned(), keys[0])) }), symbols))
 }
 
-/// An image is linked against all of its program's libraries. They are loaded first, and for good: one
-/// with offload code registers that, which would hang in the middle of the runtime's own loading.
+/// An image is linked against all of its program's libraries, and uses few. Those are loaded first, and
+/// for good: one with offload code registers that, which would hang in the middle of the runtime's loading.
 unsafe fn load_dependencies(object: &SharedObject<'_>, recorded_paths: &[String]) -> Result<()> {
     const FLAGS: i32 = RTLD_LAZY | RTLD_GLOBAL | libc::RTLD_NODELETE;
+    let process = Handle::this();
+    // SAFETY: the symbol is only looked for.
+let is_missing = |symbol: &&str| unsafe { process.get::<*const ()>(*symbol) }.is_err();
+let unresolved = || object.required_symbols().filter(is_missing);
+    let defines_any = |path: &Path| {
+        let (content, wanted) = (fs::read(path).ok()?, unresolved().collect::<HashSet<_>>());
+        Some(
+            SharedObject::parse(&content)
+                .ok()?
+                .exported_symbols()
+                .any(|symbol| wanted.contains(symbol)),
+        )
+    };
+    let mut names = object.dependencies();
+    // The runtime is there already, perhaps in another version.
+    names.retain(|name| {
+        !name.to_string_lossy().starts_with("libomptarget.so")
+            && already_loaded(name, FLAGS).is_none()
+    });
     let mut missing = Vec::new();
-    for name in object.dependencies() {
+    for name in names.into_iter().take_while(|_| unresolved().next().is_some()) {
         let recorded =
             recorded_paths.iter().map(Path::new).find(|path| path.file_name() == name.file_name());
         // SAFETY: the caller vouches for the library.
         let open = |path: &Path| unsafe { Handle::open(Some(path), FLAGS) }.is_ok();
-        // The runtime is there already, perhaps in another version.
-        let is_runtime = name.to_string_lossy().starts_with("libomptarget.so");
-        if !(is_runtime
-            || already_loaded(name, FLAGS).is_some()
-            || recorded.is_some_and(open)
-            || open(name))
+        if recorded.and_then(defines_any) != Some(false)
+            && !recorded.is_some_and(open)
+            && !open(name)
         {
             missing.push(recorded.unwrap_or(name).display().to_string());
         }
     }
-    // Most of them the kernels never use.
-    let process = Handle::this();
-    // SAFETY: the symbol is only looked for.
-    let unresolved = object
-        .required_symbols()
-        .find(|&symbol| unsafe { process.get::<*const ()>(symbol) }.is_err());
-    match unresolved.filter(|_| !missing.is_empty()) {
+    match unresolved().next().filter(|_| !missing.is_empty()) {
         Some(symbol) => Err(Error::Driver {
             call: "dlopen".to_owned(),
             code: None,

@@ -1,7 +1,7 @@
 //! Putting a thread in the state in which the program's thread launched a kernel on the host.
 
 use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use super::libomp::{Libomp, NOWHERE};
@@ -29,9 +29,9 @@ pub(super) unsafe fn run_as_recorded(
     let league @ [teams, threads] = overrides.league([recorded_teams, captured.threads[0].max(0)]);
     // SAFETY: these only read and change libomp's settings.
     unsafe {
-        if let Some(threads) =
-            overrides.threads.filter(|&threads| threads > (libomp.thread_limit)())
-        {
+        static PROCESS_LIMIT: OnceLock<c_int> = OnceLock::new();
+        let limit = *PROCESS_LIMIT.get_or_init(|| (libomp.thread_limit)());
+        if let Some(threads) = overrides.threads.filter(|&threads| threads > limit) {
             return Err(Error::invalid(format!(
                 "the program ran with an OMP_THREAD_LIMIT below {threads}; ask for fewer threads"
             )));
@@ -127,6 +127,12 @@ impl Descent<'_> {
         // arithmetic until its mode is back.
         unsafe {
             (libomp.set_threads)(thread.max_threads);
+            (libomp.set_default_device)(thread.default_device);
+            // The host's code sets this for a `thread_limit` clause without `teams`.
+            let thread_limit = thread.thread_limit.max(self.overrides.threads.unwrap_or(0));
+            if thread_limit != (libomp.thread_limit)() {
+                (libomp.set_thread_limit)(&NOWHERE, (libomp.this_thread)(&NOWHERE), thread_limit);
+            }
             (libomp.set_schedule)(thread.schedule.0, thread.schedule.1);
             // Either could keep the kernel from getting what was asked for.
             (libomp.set_dynamic)(if is_overridden { 0 } else { thread.dynamic });

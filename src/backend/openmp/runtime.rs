@@ -10,6 +10,7 @@ use super::libomp::{Libomp, function};
 use crate::addr::AddrRange;
 use crate::backend::host::library::describe;
 use crate::bytes::{self, to_usize};
+use crate::image::Rewrite;
 use crate::openmp::abi::{
     CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
     Maps, Query, RegisterCall,
@@ -114,6 +115,15 @@ impl Runtime {
             })));
         };
         Ok(keys)
+    }
+
+    /// Binds an image's questions about devices to this runtime. libomp would look for it among the
+    /// libraries that were loaded later than itself.
+    pub(super) fn redirect_device_queries(&self, image: &mut Rewrite<'_>) {
+        // On the host, each of them gives the number of devices.
+        for function in ["omp_get_num_devices", "omp_get_initial_device", "omp_get_device_num"] {
+            image.redirect(function, (self.device_count as *const ()).expose_provenance());
+        }
     }
 
     /// The devices that can run any image registered so far.

@@ -40,6 +40,11 @@ impl Library {
         unsafe { Self::open(path, RTLD_LAZY) }
     }
 
+    /// The program, and all libraries in its search order.
+    pub(crate) fn program() -> Option<Self> {
+        Self::already_loaded("".as_ref())
+    }
+
     pub(crate) fn already_loaded(path: &Path) -> Option<Self> {
         // SAFETY: nothing is loaded, so nothing runs.
         unsafe { Self::open(path, RTLD_LAZY | RTLD_NOLOAD) }

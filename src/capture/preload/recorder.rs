@@ -1,17 +1,17 @@
 //! This end of the conversations with the recorder.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long, c_void};
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::{env, ptr, slice, thread};
 
 use crate::protocol::{
-    COUNTERS, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE, Span, Welcome,
-    slot_offset,
+    COUNTERS, LOST_CONTACT, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE, Span,
+    Welcome, slot_offset,
 };
 use crate::wire::Wire;
 
@@ -28,6 +28,8 @@ unsafe extern "C" {
         file: c_int,
         offset: i64,
     ) -> *mut c_void;
+    safe fn __errno_location() -> *mut c_int;
+    fn syscall(number: c_long, ...) -> c_long;
     fn send(socket: c_int, bytes: *const u8, len: usize, flags: c_int) -> isize;
 }
 
@@ -95,14 +97,32 @@ impl Recorder {
     }
 
     fn take_turn<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> Option<T> {
-        let answer = if self.is_gone.load(Ordering::Relaxed) {
-            None
-        } else {
-            self.exchange(copy, message).ok()
+        let errno = __errno_location();
+        // SAFETY: it is this thread's own. The program must not find an error of ours there.
+        let answer = unsafe {
+            let saved = *errno;
+            let answer = if self.is_gone.load(Ordering::Relaxed) {
+                None
+            } else {
+                self.exchange(copy, message).map_err(|error| self.note(&error)).ok()
+            };
+            *errno = saved;
+            answer
         };
-        self.is_gone.store(answer.is_none(), Ordering::Relaxed);
         self.is_talking.store(false, Ordering::Release);
         answer
+    }
+
+    /// Unless the recorder is gone, it has to learn that it has missed something.
+    fn note(&self, error: &io::Error) {
+        const EPIPE: i32 = 32;
+        self.is_gone.store(error.kind() == ErrorKind::ConnectionRefused, Ordering::Relaxed);
+        if self.shared != 0 {
+            self.counters()[LOST_CONTACT].store(
+                error.raw_os_error().unwrap_or(EPIPE).unsigned_abs().into(),
+                Ordering::Relaxed,
+            );
+        }
     }
 
     fn exchange<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> io::Result<T> {
@@ -114,17 +134,41 @@ impl Recorder {
         };
         send_all(&socket, &message.to_bytes())?;
         let mut orders = BufReader::new(&socket);
-        while let Order::Copy { slot, spans } = Order::take(&mut orders)? {
-            let fits = slot < SLOTS && spans.iter().map(|span| span.len).sum::<usize>() <= SLOT_LEN;
-            let mut end = self.shared + slot_offset(slot);
-            let is_copied = fits
-                && spans.into_iter().all(|span| {
-                    end += span.len;
-                    copy(span, end - span.len)
-                });
-            send_all(&socket, &is_copied.to_bytes())?;
+        let mut faults = None;
+        loop {
+            let reply = match Order::take(&mut orders)? {
+                Order::Copy { slot, spans } => self.fill(slot, spans, copy).to_bytes(),
+                Order::ShareFaults => faults
+                    .get_or_insert_with(open_faults)
+                    .as_ref()
+                    .map(OwnedFd::as_raw_fd)
+                    .to_bytes(),
+                Order::Finish => return T::take(&mut orders),
+            };
+            send_all(&socket, &reply)?;
         }
-        T::take(&mut orders)
+    }
+
+    fn fill(&self, slot: usize, spans: Vec<Span>, copy: Copier<'_>) -> bool {
+        let fits = slot < SLOTS && spans.iter().map(|span| span.len).sum::<usize>() <= SLOT_LEN;
+        let mut end = self.shared + slot_offset(slot);
+        fits && spans.into_iter().all(|span| {
+            end += span.len;
+            copy(span, end - span.len)
+        })
+    }
+}
+
+/// Only a process itself can open the descriptor through which others watch its pages.
+fn open_faults() -> Option<OwnedFd> {
+    const USERFAULTFD: c_long = if cfg!(target_arch = "aarch64") { 282 } else { 323 };
+    const CLOEXEC_AND_USER_MODE_ONLY: c_int = 0x8_0001;
+    // SAFETY: the call takes flags, and gives a new descriptor or -1.
+    unsafe {
+        let descriptor = c_int::try_from(syscall(USERFAULTFD, CLOEXEC_AND_USER_MODE_ONLY)).ok();
+        descriptor
+            .filter(|&descriptor| descriptor >= 0)
+            .map(|descriptor| OwnedFd::from_raw_fd(descriptor))
     }
 }
 

@@ -6,11 +6,13 @@ use std::ptr;
 
 use crate::abi::{CopyCall, DEFAULT_DEVICE, DataCall, MappedAddrCall, Query};
 use crate::loader::{self, Library};
-use crate::protocol::{Span, Thread};
+use crate::protocol::{Span, Caller};
 
+const RLIMIT_STACK: c_int = 3;
 const SC_NPROCESSORS_CONF: c_int = 83;
 
 unsafe extern "C" {
+    safe fn getrlimit(resource: c_int, limits: &mut [u64; 2]) -> c_int;
     safe fn sysconf(name: c_int) -> c_long;
 }
 
@@ -28,7 +30,7 @@ pub(crate) struct Runtime {
     device_count: Query,
     default_device: Query,
     offload_policy: Query,
-    settings: [Query; 7],
+    settings: [Query; 8],
     schedule: unsafe extern "C" fn(&mut i32, &mut i32),
     team_size: LevelQuery,
     ancestor: LevelQuery,
@@ -63,6 +65,7 @@ impl Runtime {
                     library.get(c"omp_get_teams_thread_limit")?,
                     library.get(c"omp_get_max_active_levels")?,
                     library.get(c"omp_get_dynamic")?,
+                    library.get(c"omp_get_thread_limit")?,
                     library.get(c"omp_get_level")?,
                 ],
                 schedule: library.get(c"omp_get_schedule")?,
@@ -116,8 +119,9 @@ impl Runtime {
     }
 
     /// What a kernel on the host would take from the calling thread.
-    pub(crate) fn this_thread(&self) -> Thread {
-        let (mut schedule, mut floating_point_mode) = ((0, 0), 0);
+    pub(crate) fn this_thread(&self) -> Caller {
+        let (mut schedule, mut floating_point_mode, mut stack_limits) = ((0, 0), 0, [0; 2]);
+        getrlimit(RLIMIT_STACK, &mut stack_limits);
         // SAFETY: these only ask, and a floating-point mode has 8 bytes at most.
         unsafe {
             let [
@@ -127,11 +131,12 @@ impl Runtime {
                 teams_thread_limit,
                 max_active_levels,
                 dynamic,
+                thread_limit,
                 level,
             ] = self.settings.map(|query| query());
             (self.schedule)(&mut schedule.0, &mut schedule.1);
             (self.floating_point_mode)(&mut floating_point_mode);
-            Thread {
+            Caller {
                 processors,
                 configured_processors: sysconf(SC_NPROCESSORS_CONF)
                     .try_into()
@@ -141,6 +146,9 @@ impl Runtime {
                 teams_thread_limit,
                 max_active_levels,
                 dynamic,
+                thread_limit,
+                default_device: (self.default_device)(),
+                stack_limit: stack_limits[0],
                 schedule,
                 ancestry: (1..=level)
                     .map(|level| ((self.team_size)(level), (self.ancestor)(level)))

@@ -38,8 +38,7 @@ pub(crate) fn is_connected() -> bool {
 
 /// Why there are no callbacks, if there are none.
 pub(crate) fn obstacle() -> Option<Obstacle> {
-    let first = Library::already_loaded("".as_ref())
-        .and_then(|program| program.address(c"ompt_start_tool"));
+    let first = Library::program().and_then(|program| program.address(c"ompt_start_tool"));
     let is_hidden = first
         .is_some_and(|first| loader::path_of(first) != loader::path_of(obstacle as *const c_void));
     let has_rival = is_hidden || HAS_YIELDED.load(Ordering::Relaxed);
@@ -55,7 +54,13 @@ unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) ->
             .get::<StartTool>(c"ompt_start_tool")
             .map_or(ptr::null_mut(), |next| next(version, runtime))
     };
-    if !other.is_null() || env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty()) {
+    // Under ThreadSanitizer, libomp loads its own tool, without which there would be false reports.
+    let is_sanitized =
+        Library::program().and_then(|program| program.address(c"__tsan_init")).is_some();
+    if !other.is_null()
+        || is_sanitized
+        || env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty())
+    {
         HAS_YIELDED.store(true, Ordering::Relaxed);
         return other;
     }

@@ -14,7 +14,7 @@ use crate::bytes::{self, to_usize};
 use crate::placement::Steps;
 use crate::{
     Error, Geometry, Launch, Location, MovedPointers, OpenMpSettings, Placement, PlacementStep,
-    Region, Result, Tolerance, Value, Verification,
+    Region, Result, Tolerance, Value, Verification, child,
 };
 
 /// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
@@ -170,7 +170,10 @@ impl Isolation {
 
 /// Gives a worker the OpenMP settings of the recorded process.
 fn restore_environment(launch: &Launch, command: &mut Command) {
-    if launch.is_captured() {
+    if let Some(captured) = &launch.openmp.captured {
+        if let Some(thread) = &captured.host_thread {
+            child::raise_stack_limit(command, thread.stack_limit);
+        }
         for (name, _) in OpenMpSettings::of_this_process().environment() {
             command.env_remove(name);
         }

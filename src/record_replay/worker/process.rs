@@ -16,7 +16,7 @@ use super::WORKER_FLAG;
 use super::channel::{Channel, Frame};
 use super::protocol::GREETING;
 use crate::error::describe_signal;
-use crate::{DeviceAddr, Error, Result};
+use crate::{DeviceAddr, Error, Result, child};
 
 /// A program without the hook never answers. This leaves a loaded machine time to start one with it.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,6 +44,7 @@ struct Silence {
 
 impl Process {
     pub(super) fn start(mut command: Command) -> Result<Self> {
+        child::keep_statuses();
         let program = command.get_program().display().to_string();
         let cannot_start = |error| Error::worker(format!("cannot start {program}: {error}"));
         let (ours, theirs) = UnixStream::pair().map_err(cannot_start)?;

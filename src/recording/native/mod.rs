@@ -16,9 +16,9 @@ pub(super) use pack::PackReader;
 pub(super) use reader::Reader;
 pub(crate) use trace::PendingSteps;
 pub(crate) use tree::Tree;
-#[cfg(feature = "capture")]
-pub(crate) use writer::Begun;
 pub(crate) use writer::{Writer, remove};
+#[cfg(feature = "capture")]
+pub(crate) use {pack::CHUNK_LEN, writer::Begun};
 
 /// Keeps a wrong count from sending a reader on an endless search.
 const MAX_LAUNCHES: usize = 10_000_000;

@@ -13,7 +13,7 @@ use crate::recording::file;
 use crate::{Error, Result, encoding, sync};
 
 /// Chunks are at most this long.
-pub(super) const CHUNK_LEN: usize = 64 * 1024;
+pub(crate) const CHUNK_LEN: usize = 64 * 1024;
 
 /// A pack is closed at this size, so that no file is too large to copy around.
 const PACK_LEN: u64 = 1 << 30;
@@ -29,6 +29,12 @@ pub(super) struct Chunk {
     pub(super) offset: u64,
     pub(super) pack: u32,
     pub(super) length: u32,
+}
+
+/// `None` for a chunk of zeros.
+pub(super) fn hash_of(chunk: &[u8]) -> Option<u128> {
+    static ZEROS: [u8; CHUNK_LEN] = [0; CHUNK_LEN];
+    (chunk != &ZEROS[..chunk.len()]).then(|| XxHash3_128::oneshot(chunk))
 }
 
 fn pack_path(directory: &Path, pack: u32) -> PathBuf {
@@ -64,11 +70,7 @@ impl PackWriter {
 
     /// Stores a chunk unless it is there already. All zeros need no storing, and give `None`.
     pub(super) fn put(&mut self, bytes: &[u8]) -> Result<Option<Chunk>> {
-        static ZEROS: [u8; CHUNK_LEN] = [0; CHUNK_LEN];
-        if bytes == &ZEROS[..bytes.len()] {
-            return Ok(None);
-        }
-        let hash = XxHash3_128::oneshot(bytes);
+        let Some(hash) = hash_of(bytes) else { return Ok(None) };
         if let Some(&chunk) = self.known.get(&hash) {
             return Ok(Some(chunk));
         }

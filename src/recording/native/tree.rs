@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter};
+use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter, hash_of};
 use crate::Result;
 use crate::bytes::to_usize;
 
@@ -24,6 +24,10 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
+    pub(in crate::recording) fn zeros(length: u64) -> Self {
+        Self { length, root: None }
+    }
+
     /// Stores `length` bytes, which `fill` provides a chunk at a time, given its offset.
     pub(super) fn write(
         packs: &mut PackWriter,
@@ -93,6 +97,62 @@ impl Tree {
         (0..).zip(pairs).try_for_each(|(index, (ours, theirs))| {
             ours.find_differences(&theirs, packs, start + index * span, within, found)
         })
+    }
+
+    /// Whether the bytes from `offset` on are `bytes`. Whole chunks are told by their hashes, and not read.
+    pub(in crate::recording) fn matches(
+        &self,
+        packs: &PackReader,
+        mut offset: u64,
+        mut bytes: &[u8],
+    ) -> Result<bool> {
+        let Some(span) = child_span(self.length) else {
+            if bytes.len() as u64 == self.length {
+                return Ok(hash_of(bytes) == self.root.map(|chunk| chunk.hash));
+            }
+            let mut recorded = vec![0; bytes.len()];
+            return self.read(packs, offset, &mut recorded).map(|()| recorded == bytes);
+        };
+        let children = self.children(packs, span)?;
+        while !bytes.is_empty() {
+            let (child, inside) = (children[to_usize(offset / span)], offset % span);
+            let (part, later) = bytes.split_at(bytes.len().min(to_usize(child.length - inside)));
+            if !child.matches(packs, inside, part)? {
+                return Ok(false);
+            }
+            (offset, bytes) = (offset + part.len() as u64, later);
+        }
+        Ok(true)
+    }
+
+    /// Stores content that differs from this only in `changes`, which are ascending ranges of whole
+    /// chunks. `fill` provides just those. This subtree starts at `start`.
+    #[cfg(feature = "capture")]
+    pub(super) fn update(
+        &self,
+        (from, to): (&PackReader, &mut PackWriter),
+        start: u64,
+        changes: &[Range<u64>],
+        fill: &mut impl FnMut(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        let changes = &changes[changes.partition_point(|change| change.end <= start)..];
+        match (
+            changes.first().filter(|change| change.start < start + self.length),
+            child_span(self.length),
+        ) {
+            (None, _) => Ok(*self),
+            (Some(change), Some(span))
+                if change.start > start || change.end < start + self.length =>
+            {
+                let children = (0..).zip(self.children(from, span)?);
+                let entries = children.map(|(index, child)| {
+                    Ok(encode(child.update((from, to), start + index * span, changes, fill)?.root))
+                });
+                let entries = entries.collect::<Result<Vec<_>>>()?;
+                Ok(Self { length: self.length, root: to.put(entries.as_flattened())? })
+            }
+            _ => Self::write(to, self.length, |offset, leaf| fill(start + offset, leaf)),
+        }
     }
 
     /// The subtrees of a node, each but the last of which covers `span` bytes.

@@ -87,6 +87,23 @@ impl Writer {
         Tree::write(&mut self.packs, length, fill)
     }
 
+    /// Stores content that differs from `earlier` only in `changes`: ascending ranges of whole chunks,
+    /// which are all that `fill` provides.
+    #[cfg(feature = "capture")]
+    pub(crate) fn store_changes(
+        &mut self,
+        earlier: Tree,
+        changes: &[std::ops::Range<u64>],
+        mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Tree> {
+        earlier.update(
+            (&super::PackReader::new(self.layout.packs()), &mut self.packs),
+            0,
+            changes,
+            &mut fill,
+        )
+    }
+
     pub(crate) fn store_bytes(&mut self, bytes: &[u8]) -> Result<Tree> {
         self.store(bytes.len() as u64, |offset, to| {
             to.copy_from_slice(&bytes[to_usize(offset)..][..to.len()]);

@@ -37,6 +37,12 @@ static void plain_parallel(struct view *views) {
     look_from_each_thread(views);
 }
 
+static void limited_parallel(struct view *views) {
+#pragma omp target thread_limit(1) map(views[:N])
+#pragma omp parallel
+    look_from_each_thread(views);
+}
+
 static void serial(struct view *views) {
 #pragma omp target map(views[:N])
     views[0] = look();
@@ -78,6 +84,7 @@ int main(void) {
     REPORT(teams_without_clauses);
     REPORT(teams_with_clauses);
     REPORT(plain_parallel);
+    REPORT(limited_parallel);
     REPORT(serial);
     REPORT(inside_host_parallel);
     REPORT(after_set_num_threads);

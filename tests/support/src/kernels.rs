@@ -25,6 +25,10 @@ pub static STATE: LazyLock<Vec<u8>> = LazyLock::new(|| compile(STATE_SOURCE, &[]
 pub static HOSTILE: LazyLock<Vec<u8>> =
     LazyLock::new(|| compile(include_str!("../../kernels/hostile.c"), &[]));
 
+/// The image of `tests/kernels/tuning.c`.
+pub static TUNING: LazyLock<Vec<u8>> =
+    LazyLock::new(|| compile(include_str!("../../kernels/tuning.c"), &[]));
+
 /// Builds a shared object.
 pub fn compile(source: &str, flags: &[&str]) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();

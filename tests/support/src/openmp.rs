@@ -10,6 +10,7 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use offload_rr::TargetRegion;
 use tempfile::TempDir;
 
 use crate::simulated::Rig;
@@ -94,12 +95,25 @@ impl Clang {
 
     /// Like [`build`](Self::build), below `parent`: for a program in a `static`, which is never removed.
     pub fn build_in(self, parent: &Path, name: &str, flags: &[&str]) -> Program {
-        Program::build(self, Device::Host, parent, name, flags)
+        Program::build(self, Device::Host, parent, &source_of(name), flags)
+    }
+
+    /// Like [`build`](Self::build), from an edited copy of the source in another directory.
+    pub fn build_edited(
+        self,
+        name: &str,
+        edit: impl FnOnce(String) -> String,
+        flags: &[&str],
+    ) -> Program {
+        let (original, directory) = (source_of(name), tempfile::tempdir().unwrap());
+        let copy = directory.path().join(original.file_name().unwrap());
+        fs::write(&copy, edit(fs::read_to_string(original).unwrap())).unwrap();
+        Program::build(self, Device::Host, &env::temp_dir(), &copy, flags)
     }
 
     /// Like [`build`](Self::build), but the program runs only on the simulated CUDA driver.
     pub fn build_for_simulated_gpu(self, name: &str, flags: &[&str]) -> Program {
-        Program::build(self, Device::SimulatedGpu, &env::temp_dir(), name, flags)
+        Program::build(self, Device::SimulatedGpu, &env::temp_dir(), &source_of(name), flags)
     }
 
     fn root(self) -> PathBuf {
@@ -160,19 +174,20 @@ impl Program {
 
     /// Runs the program by itself, leaving no file behind.
     pub fn run_plain(&self, args: &[&str]) -> Output {
-        let preloaded = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&preloaded, &*FILES_IN_MEMORY).unwrap();
-        let mut command = Command::new(&self.path);
-        command.args(args).env("LD_PRELOAD", preloaded.path());
-        self.set_environment(&mut command).output().unwrap()
+        self.plain().args(args).output().unwrap()
     }
 
-    fn build(clang: Clang, device: Device, parent: &Path, name: &str, flags: &[&str]) -> Self {
-        let sources = in_repository("tests/programs");
-        let source = files::walk(&sources)
-            .into_iter()
-            .find(|path| path.file_stem().is_some_and(|stem| stem == name))
-            .unwrap_or_else(|| panic!("tests/programs has no program `{name}`"));
+    /// The command for that.
+    pub fn plain(&self) -> Command {
+        let preloaded = self.directory.path().join("files_in_memory.so");
+        fs::write(&preloaded, &*FILES_IN_MEMORY).unwrap();
+        let mut command = Command::new(&self.path);
+        self.set_environment(&mut command).env("LD_PRELOAD", preloaded);
+        command
+    }
+
+    fn build(clang: Clang, device: Device, parent: &Path, source: &Path, flags: &[&str]) -> Self {
+        let name = source.file_stem().unwrap().to_str().unwrap();
         let directory = tempfile::tempdir_in(parent).unwrap();
         let program = Self { clang, device, path: directory.path().join(name), directory };
         if device == Device::SimulatedGpu {
@@ -182,12 +197,12 @@ impl Program {
         let mut flags = flags.to_vec();
         if name.ends_with("_library") {
             let flags = [&flags[..], &["-fPIC", "-shared"]].concat();
-            program.build_file(&sources.join("library.c"), "libkernels.so", &flags);
+            program.build_file(&source_of("library"), "libkernels.so", &flags);
         }
         if name == "linked_library" {
             flags.push("-lkernels");
         }
-        program.build_file(&source, name, &flags);
+        program.build_file(source, name, &flags);
         program
     }
 
@@ -199,6 +214,10 @@ impl Program {
         self.run_tool(compile.args(flags));
 
         let mut link = clang.driver(source);
+        if self.device == Device::SimulatedGpu {
+            // A GPU's image is not linked against the program's libraries.
+            link.arg("-Wl,--as-needed");
+        }
         link.args(["main.o", "-o", output, "-lm", "-L."]).args(flags);
         link.arg("-L").arg(clang.development_root().join("lib"));
         link.arg("-rpath").arg(clang.root().join("lib")).arg("-rpath").arg(directory);
@@ -222,6 +241,13 @@ impl Program {
     }
 }
 
+fn source_of(name: &str) -> PathBuf {
+    let mut sources = files::walk(&in_repository("tests/programs")).into_iter();
+    sources
+        .find(|path| path.file_stem().is_some_and(|stem| stem == name))
+        .unwrap_or_else(|| panic!("tests/programs has no program `{name}`"))
+}
+
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }
@@ -229,10 +255,7 @@ fn in_repository(path: &str) -> PathBuf {
 /// C source for the record that clang puts beside each kernel of an object file, but only for a
 /// GPU. Without it, LLVM 22 launches no teams. It says that all threads run, and sets no bounds.
 fn kernel_environments(object: &[u8]) -> String {
-    let is_kernel = |name: &&str| {
-        name.starts_with("__omp_offloading_")
-            && name.rsplit_once("_l").is_some_and(|(_, line)| line.parse::<u32>().is_ok())
-    };
+    let is_kernel = |name: &&str| TargetRegion::of_symbol(name).is_some();
     let strings = object.split(|&byte| byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
     let mut source = String::new();
     for kernel in strings.filter(is_kernel).collect::<BTreeSet<_>>() {

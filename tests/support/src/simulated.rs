@@ -96,7 +96,7 @@ impl Rig {
     }
 
     /// Links this rig's driver into `directory`, under the name of the real one.
-    pub(crate) fn link_driver(self, directory: &Path) {
+    pub fn link_driver(self, directory: &Path) {
         symlink(
             built(if self == Self::Hip { "hip" } else { "cuda" }),
             directory.join(self.driver_name()),
@@ -105,7 +105,7 @@ impl Rig {
     }
 
     /// Makes a command find this rig's libraries, given the `directory` that has its driver.
-    pub(crate) fn set_environment(self, command: &mut Command, directory: &Path, settings: &str) {
+    pub fn set_environment(self, command: &mut Command, directory: &Path, settings: &str) {
         command.env("LD_LIBRARY_PATH", directory).env("OFFLOAD_RR_SIMULATOR", settings);
         // Real AMD GPUs would come first among liboffload's devices.
         command

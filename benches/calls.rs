@@ -1,0 +1,58 @@
+//! A safe call of the module `ol` against the raw one, in the real liboffload on the simulated driver.
+#![expect(missing_docs, reason = "criterion's macros make public functions")]
+#![expect(unsafe_code, reason = "the raw calls are what the safe ones are compared with")]
+
+use std::ffi::c_void;
+use std::hint::black_box;
+use std::process::Command;
+use std::{env, ptr};
+
+use criterion::Criterion;
+use offload_rr::ol::{MemoryKind, Runtime};
+use offload_rr_sys::{Library, ol_alloc_type_t, ol_device_handle_t};
+use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, has_liboffload};
+
+fn main() {
+    assert!(has_liboffload(), "{NO_LIBOFFLOAD}");
+    // The loader reads its search path when a process starts.
+    if env::var_os("OFFLOAD_RR_SIMULATOR").is_none() {
+        let libraries = tempfile::tempdir().expect("there is a temporary directory");
+        let mut again = Command::new(env::current_exe().expect("this program has a path"));
+        Rig::Cuda.link_driver(libraries.path());
+        Rig::Cuda.set_environment(&mut again, libraries.path(), "immediate");
+        return assert!(again.args(env::args_os().skip(1)).status().is_ok_and(|status| status.success()));
+    }
+    calls(&mut Criterion::default().configure_from_args()).expect("the simulated driver works");
+}
+
+unsafe extern "C" fn take_first(device: ol_device_handle_t, first: *mut c_void) -> bool {
+    // SAFETY: the pointer is to the variable below.
+    unsafe { first.cast::<ol_device_handle_t>().write(device) };
+    false
+}
+
+fn calls(criterion: &mut Criterion) -> offload_rr::Result<()> {
+    let device = Runtime::load()?.devices().remove(0);
+    let (queue, buffer) = (device.queue()?, device.alloc::<u32>(MemoryKind::Device, 4)?);
+    let library = Library::find().expect("it has just been loaded");
+    let (core, mut raw_device, mut raw_queue, mut raw_buffer) = (library.core(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the safe layer has initialised the library, and only this thread uses it.
+    unsafe {
+        assert!(core.olIterateDevices(Some(take_first), (&raw mut raw_device).cast()).is_null());
+        assert!(core.olCreateQueue(raw_device, &raw mut raw_queue).is_null());
+        assert!(core.olMemAlloc(raw_device, ol_alloc_type_t::OL_ALLOC_TYPE_DEVICE, 16, &raw mut raw_buffer).is_null());
+    }
+
+    let mut group = criterion.benchmark_group("calls");
+    let (pattern, mut is_empty) = (7_u32, false);
+    // SAFETY: the handles are live, and the pattern outlives each fill, which is done at once.
+    unsafe {
+        group.bench_function("fill/raw", |bencher| bencher.iter(|| core.olMemFill(raw_queue, raw_buffer, 4, (&raw const pattern).cast(), 16)));
+        group.bench_function("wait/raw", |bencher| bencher.iter(|| core.olSyncQueue(raw_queue)));
+        group.bench_function("query/raw", |bencher| bencher.iter(|| core.olQueryQueue(raw_queue, black_box(&raw mut is_empty))));
+    }
+    group.bench_function("fill/safe", |bencher| bencher.iter(|| queue.fill(&buffer, pattern)));
+    group.bench_function("wait/safe", |bencher| bencher.iter(|| queue.wait()));
+    group.bench_function("query/safe", |bencher| bencher.iter(|| queue.is_empty()));
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Verifying floating-point results.
+
+use offload_rr::{Target, Tolerance, ValueType};
+use offload_rr_test_support::kernels::compile;
+use offload_rr_test_support::llvm::{BASE, Fixture, can_run_fixtures};
+use offload_rr_test_support::session::{self, Recorded, record};
+use offload_rr_test_support::{assert_mentions, files};
+
+use crate::command::{Finished, replay, utf8};
+
+/// `cells` holds 4 doubles and then 4 integers, and `typed` holds floats.
+const SOURCE: &str = "
+    struct cells { double real[4]; long whole[4]; };
+    void fill(struct cells *cells, float *typed) {
+        for (int i = 0; i < 4; i++)
+            cells->real[i] = REAL, cells->whole[i] = WHOLE, typed[i] = TYPED;
+    }";
+const EXACT: [&str; 3] = ["0.1 * (i + 1)", "i", "1.5f"];
+const NOISY: &str = "0.1 * (i + 1) + 1e-15";
+
+fn image([real, whole, typed]: [&str; 3]) -> Vec<u8> {
+    compile(
+        SOURCE,
+        &[&format!("-DREAL={real}"), &format!("-DWHOLE={whole}"), &format!("-DTYPED={typed}")],
+    )
+}
+
+fn recorded() -> Recorded {
+    record(&image(EXACT), |session| {
+        let cells = session.recorder.alloc::<[u64; 8]>(1).unwrap().named("cells");
+        session.launch("fill", (&cells, &session.recorder.alloc::<f32>(4).unwrap().named("typed")));
+    })
+}
+
+fn verify(recorded: &Recorded, formulas: [&str; 3], tolerances: &[&str]) -> Finished {
+    let path = recorded.scratch.path().join("image.so");
+    std::fs::write(&path, image(formulas)).unwrap();
+    let tolerances = tolerances.iter().flat_map(|tolerance| ["--tolerance", tolerance]);
+    replay(
+        &recorded.path,
+        &["--verify", "--json", "--image", utf8(&path)]
+            .into_iter()
+            .chain(tolerances)
+            .collect::<Vec<_>>(),
+    )
+}
+
+#[test]
+fn in_one_allocation_float_noise_passes_and_an_integer_off_by_one_does_not() {
+    let recorded = recorded();
+    assert_eq!(verify(&recorded, [NOISY, "i", "1.5f"], &[]).exits(1).each("verdict"), ["mismatch"]);
+    for tolerance in
+        ["cells[0..32]=f64:rel:1e-12", "arg:0=f64:abs:1e-9", "cells=f64:ulp:100", "f64:abs:10"]
+    {
+        assert_eq!(verify(&recorded, EXACT, &[tolerance]).exits(0).each("verdict"), ["match"]);
+        let passed = verify(&recorded, [NOISY, "i", "1.5f"], &[tolerance]).exits(0);
+        assert_eq!(
+            (passed.each("verdict"), passed.each("values_tolerated")),
+            (vec!["within_tolerance".into()], vec![4.into()])
+        );
+        let failed = verify(&recorded, [NOISY, "i + (i == 2)", "1.5f"], &[tolerance]).exits(1);
+        assert_eq!(failed.json()[0]["differences"][0]["samples"][0]["offset"], 48, "{tolerance}");
+    }
+    verify(&recorded, [NOISY, "i", "1.5f"], &["f64:rel:1e-16"]).exits(1);
+    verify(&recorded, [EXACT[0], "9", "1.5f"], &["cells[32..]=ignore"]).exits(0);
+}
+
+#[test]
+fn a_nan_or_an_infinity_fails_under_every_tolerance() {
+    let recorded = recorded();
+    let widest = ["abs:1.7e308", "rel:1.7e308", "ulp:18446744073709551615"];
+    let all: Vec<String> = widest
+        .iter()
+        .flat_map(|it| {
+            [format!("cells[..32]=f64:{it}"), format!("f64:{it}"), format!("typed={it}")]
+        })
+        .collect();
+    let all: Vec<&str> = all.iter().map(String::as_str).collect();
+    verify(&recorded, ["1e300", "i", "-3e38f"], &all).exits(0);
+    for special in ["__builtin_nan(\"\")", "__builtin_inf()"] {
+        verify(&recorded, [special, "i", "1.5f"], &all).exits(1);
+        verify(&recorded, [EXACT[0], "i", special], &all).exits(1);
+    }
+}
+
+#[test]
+fn a_typed_buffer_brings_its_type_along() {
+    let recorded = recorded();
+    let noisy = [EXACT[0], "i", "1.5000002f"];
+    verify(&recorded, noisy, &["ulp:2"]).exits(0);
+    verify(&recorded, noisy, &["ulp:1"]).exits(1);
+    verify(&recorded, noisy, &["f64:abs:1"]).exits(1);
+    for (tolerance, reason) in [
+        ("typed=f64:abs:1", "whose type is f32"),
+        ("cells=abs:1", "has to name one"),
+        ("absent=f64:abs:1", "applies to nothing"),
+        ("cells[0..65]=ignore", "beyond the target's 64 bytes"),
+    ] {
+        verify(&recorded, EXACT, &[tolerance]).fails(2, &[reason]);
+    }
+}
+
+#[test]
+fn the_library_takes_them_too() {
+    let recorded = recorded();
+    let mut launch = recorded.launch(0);
+    launch.set_image(&image([NOISY, "i", "1.5f"])).unwrap();
+    let mut replay = session::replay(&launch).unwrap();
+    replay.restore().and_then(|()| session::run(&mut replay)).unwrap();
+    assert_mentions(&replay.verify().unwrap(), &["as f64, by at most 1.0e-15 absolute"]);
+    let cells = Target::from("cells").bytes(0..32);
+    replay.set_tolerances(&[Tolerance::absolute(2e-15).of_type(ValueType::F64).on(cells)]).unwrap();
+    assert!(replay.verify().unwrap().is_match());
+    assert!(replay.set_tolerances(&[Tolerance::relative(f64::NAN)]).is_err());
+}
+
+#[test]
+fn the_runtime_s_scratch_memory_is_no_difference() {
+    if !can_run_fixtures() {
+        return;
+    }
+    // The arena is extended by a launch environment and its buffer, whose content no replay will have.
+    let scratch = tempfile::tempdir().unwrap();
+    let fixture = Fixture::new(22, "saxpy").as_llvm18(scratch.path());
+    let len = fixture.file("memory").metadata().unwrap().len();
+    let block = BASE + len;
+    for (extension, buffer) in [("memory", 0), ("original.output", 7)] {
+        files::edit(&fixture.file(extension), |memory| {
+            memory.extend([buffer, block + 16, buffer, buffer].map(u64::to_le_bytes).concat());
+        });
+    }
+    files::edit_json(&fixture.file("json"), |descriptor| {
+        descriptor["DeviceMemorySize"] = (len + 32).into();
+    });
+    replay(scratch.path(), &["--verify"]).exits(1);
+    files::edit_json(&fixture.file("json"), |descriptor| descriptor["ArgPtrs"][0] = block.into());
+    assert_eq!(
+        replay(scratch.path(), &["--verify", "--json"]).exits(0).each("bytes_compared"),
+        [len]
+    );
+}

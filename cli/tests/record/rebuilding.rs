@@ -1,0 +1,119 @@
+//! Edit, compile, replay.
+
+use std::convert::identity;
+
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::openmp::{Clang, Program};
+
+use crate::command::{Finished, command, replay, utf8};
+use crate::run::{Output, record_unchanged};
+
+fn verify_with(output: &Output, program: &Program) -> Finished {
+    replay(output.path(), &["--verify", "--json", "--image", utf8(program.path())])
+}
+
+#[test]
+fn a_program_rebuilt_elsewhere_with_other_lines_verifies_and_is_found_faster() {
+    for clang in Clang::installed() {
+        let output = record_unchanged(&clang.build("rebuilt", &["-O0", "-g"]), &[]);
+        // The first kernel lands on the old line of the second.
+        let optimised = clang.build_edited("rebuilt", |source| format!("\n\n{source}"), &["-O3"]);
+        let replayed = verify_with(&output, &optimised).exits(0);
+        assert_eq!(replayed.each("verdict"), ["match"; 2]);
+        assert_mentions(&replayed.json()[1]["notes"], &["at line 37"]);
+
+        let mut tune = command(
+            "tune",
+            output.path(),
+            &["--launch", "1", "--json", "--image", utf8(optimised.path())],
+        );
+        let ranking = Finished::of(tune.current_dir(output.scratch())).exits(0).json().remove(0);
+        assert_eq!(ranking["winner"]["image"], utf8(optimised.path()), "{ranking}");
+
+        let changed =
+            clang.build_edited("rebuilt", |source| source.replace("+ 7", "+ 8"), &["-O3"]);
+        let replayed = verify_with(&output, &changed).exits(1);
+        assert_eq!(replayed.each("verdict"), ["match", "mismatch"]);
+        let difference = &replayed.json()[1]["differences"][0];
+        assert_eq!(
+            (&difference["name"], &difference["samples"][0]["offset"]),
+            (&"values".into(), &0.into())
+        );
+    }
+}
+
+#[test]
+fn a_kernel_that_is_ambiguous_or_gone_is_an_error_that_lists_the_candidates() {
+    for clang in Clang::installed() {
+        let output = record_unchanged(&clang.build("rebuilt", &[]), &[]);
+        let three = |source: String| {
+            format!(
+                "\n{}",
+                source.replace(
+                    "    printf",
+                    "#pragma omp target map(values)\n    mix(values);\n    printf"
+                )
+            )
+        };
+        verify_with(&output, &clang.build_edited("rebuilt", three, &[]))
+            .fails(2, &["equally near line 35", "main_l34", "main_l36"]);
+        let renamed = |source: String| {
+            source.replace("int main(void)", "int other(void)") + "int main(void) { other(); }"
+        };
+        verify_with(&output, &clang.build_edited("rebuilt", renamed, &[]))
+            .fails(2, &["has no kernel", "other_l33"]);
+    }
+}
+
+#[test]
+fn stored_pointers_find_their_functions_and_vtables_in_the_new_image() {
+    for clang in Clang::installed() {
+        for feature in ["function_pointers", "vtables", "global_link", "statics"] {
+            let output = record_unchanged(&clang.build(feature, &["-O1"]), &[]);
+            verify_with(&output, &clang.build_edited(feature, identity, &["-O0"])).exits(0);
+        }
+    }
+}
+
+#[test]
+fn an_atomic_sum_is_not_deterministic_and_passes_with_the_suggested_tolerance() {
+    for clang in Clang::installed() {
+        let (program, output) = (clang.build("atomic_sum", &[]), Output::new());
+        output.record(&[], &program, &[]).exits(0);
+        let noisy = replay(output.path(), &["--verify", "--json", "--repetitions", "10"])
+            .exits(1)
+            .json()
+            .remove(0);
+        assert_eq!(noisy["verdict"], "nondeterministic", "{noisy}");
+        let tolerance = noisy["suggested_tolerances"][0].as_str().unwrap();
+        assert!(tolerance.contains(":rel:") || tolerance.contains(":abs:"), "{tolerance}");
+        replay(output.path(), &["--verify", "--repetitions", "3", "--tolerance", tolerance])
+            .exits(0);
+        let mut tune = command("tune", output.path(), &[]);
+        Finished::of(tune.current_dir(output.scratch()))
+            .fails(1, &["not deterministic", "--tolerance"]);
+    }
+}
+
+#[test]
+fn a_captured_launch_can_be_checked_and_extracted() {
+    for clang in Clang::installed() {
+        // Its library is gone with it, and is not needed.
+        let output = record_unchanged(&clang.build("linked_library", &[]), &[]);
+        Finished::of(&mut command("check", output.path(), &[])).exits(0);
+        let mut elsewhere = command("check", output.path(), &[]);
+        assert_mentions(
+            &Finished::of(elsewhere.env("OFFLOAD_RR_LIBOMPTARGET", "/gone.so")).exits(3).stdout,
+            &["/gone.so is missing"],
+        );
+
+        let extract = Output::new();
+        Finished::of(&mut command(
+            "convert",
+            output.path(),
+            &[utf8(&extract.path()), "--to", "native", "--launch", "2"],
+        ))
+        .exits(0);
+        assert_eq!(extract.verify().len(), 1);
+    }
+}
