@@ -20,7 +20,9 @@ fn main() {
         let mut again = Command::new(env::current_exe().expect("this program has a path"));
         Rig::Cuda.link_driver(libraries.path());
         Rig::Cuda.set_environment(&mut again, libraries.path(), "immediate");
-        return assert!(again.args(env::args_os().skip(1)).status().is_ok_and(|status| status.success()));
+        return assert!(
+            again.args(env::args_os().skip(1)).status().is_ok_and(|status| status.success())
+        );
     }
     calls(&mut Criterion::default().configure_from_args()).expect("the simulated driver works");
 }
@@ -35,21 +37,35 @@ fn calls(criterion: &mut Criterion) -> offload_rr::Result<()> {
     let device = Runtime::load()?.devices().remove(0);
     let (queue, buffer) = (device.queue()?, device.alloc::<u32>(MemoryKind::Device, 4)?);
     let library = Library::find().expect("it has just been loaded");
-    let (core, mut raw_device, mut raw_queue, mut raw_buffer) = (library.core(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    let (core, mut raw_device, mut raw_queue, mut raw_buffer) =
+        (library.core(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
     // SAFETY: the safe layer has initialised the library, and only this thread uses it.
     unsafe {
         assert!(core.olIterateDevices(Some(take_first), (&raw mut raw_device).cast()).is_null());
         assert!(core.olCreateQueue(raw_device, &raw mut raw_queue).is_null());
-        assert!(core.olMemAlloc(raw_device, ol_alloc_type_t::OL_ALLOC_TYPE_DEVICE, 16, &raw mut raw_buffer).is_null());
+        assert!(
+            core.olMemAlloc(
+                raw_device,
+                ol_alloc_type_t::OL_ALLOC_TYPE_DEVICE,
+                16,
+                &raw mut raw_buffer
+            )
+            .is_null()
+        );
     }
 
     let mut group = criterion.benchmark_group("calls");
     let (pattern, mut is_empty) = (7_u32, false);
     // SAFETY: the handles are live, and the pattern outlives each fill, which is done at once.
     unsafe {
-        group.bench_function("fill/raw", |bencher| bencher.iter(|| core.olMemFill(raw_queue, raw_buffer, 4, (&raw const pattern).cast(), 16)));
+        group.bench_function("fill/raw", |bencher| {
+            bencher
+                .iter(|| core.olMemFill(raw_queue, raw_buffer, 4, (&raw const pattern).cast(), 16))
+        });
         group.bench_function("wait/raw", |bencher| bencher.iter(|| core.olSyncQueue(raw_queue)));
-        group.bench_function("query/raw", |bencher| bencher.iter(|| core.olQueryQueue(raw_queue, black_box(&raw mut is_empty))));
+        group.bench_function("query/raw", |bencher| {
+            bencher.iter(|| core.olQueryQueue(raw_queue, black_box(&raw mut is_empty)))
+        });
     }
     group.bench_function("fill/safe", |bencher| bencher.iter(|| queue.fill(&buffer, pattern)));
     group.bench_function("wait/safe", |bencher| bencher.iter(|| queue.wait()));

@@ -18,12 +18,17 @@ fn restore(criterion: &mut Criterion) {
     group.sampling_mode(SamplingMode::Flat).sample_size(20);
     let words: Vec<u64> = (0..WORDS as u64).collect();
     let mut copy = words.clone();
-    group.bench_function("full_copy", |bencher| bencher.iter(|| black_box(&mut copy).copy_from_slice(&words)));
+    group.bench_function("full_copy", |bencher| {
+        bencher.iter(|| black_box(&mut copy).copy_from_slice(&words))
+    });
     drop(copy);
 
     for (name, step) in [("1%_dirty", 100_u64), ("all_dirty", 1)] {
         let recorded = session::record(&compile(SOURCE, &[]), |session| {
-            session.launch("touch", (&session.recorder.upload(&words).expect("there is room"), WORDS, step));
+            session.launch(
+                "touch",
+                (&session.recorder.upload(&words).expect("there is room"), WORDS, step),
+            );
         });
         let mut replay = session::replay(&recorded.launch(0)).expect("it has just been recorded");
         let mut restore_and_run = || {
@@ -36,7 +41,9 @@ fn restore(criterion: &mut Criterion) {
         // The first two restores read the recording.
         restore_and_run();
         restore_and_run();
-        group.bench_function(name, |bencher| bencher.iter_custom(|runs| (0..runs).map(|_| restore_and_run()).sum::<Duration>()));
+        group.bench_function(name, |bencher| {
+            bencher.iter_custom(|runs| (0..runs).map(|_| restore_and_run()).sum::<Duration>())
+        });
     }
 }
 

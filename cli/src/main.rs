@@ -14,6 +14,7 @@ mod print;
 mod progress;
 mod record;
 mod replay;
+mod report;
 mod running;
 mod tune;
 
@@ -62,6 +63,8 @@ enum Command {
     /// Find the fastest teams, threads and image that give the right result. This runs the recording's code
     #[command(after_help = EXIT_STATUSES)]
     Tune(tune::Options),
+    /// Write one HTML page on times, memory and tuning, without running any of the recording's code
+    Report(report::Options),
     /// Write launches in another format, or one of them as a recording of its own
     Convert(convert::Options),
     /// Print the script with which a shell completes this command
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Command::Inspect(options) => inspect::run(&options).map(ExitCode::from),
         Command::Check(options) => check::run(&options).map(ExitCode::from),
         Command::Tune(options) => tune::run(&options).map(ExitCode::from),
+        Command::Report(options) => report::run(&options).map(ExitCode::from),
         Command::Convert(options) => convert::run(&options).map(ExitCode::from),
         Command::Completions { shell } => print_completions(shell).map(|()| ExitCode::SUCCESS),
         Command::Replay(options) => replay::run(&options).map(ExitCode::from),
@@ -92,5 +96,7 @@ fn print_completions(shell: Shell) -> Result<(), Failure> {
     // The generator would panic if standard output were closed.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "offload-rr", &mut script);
-    io::stdout().write_all(&script).map_err(Failure::Output)
+    // For bash, clap_complete 4.6 spells the hyphen in two ways, and so completes no subcommand's flags.
+    let script = String::from_utf8_lossy(&script).replace("offload__subcmd__rr", "offload__rr");
+    io::stdout().write_all(script.as_bytes()).map_err(Failure::Output)
 }

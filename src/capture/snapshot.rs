@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::images::{LoadedImage, parse_memory_map};
-use super::protocol::{Argument, Launch, Origin, Caller};
+use super::protocol::{Argument, Caller, Launch, Origin};
 use crate::addr::AddrRange;
 use crate::image::VariableClass;
 use crate::openmp::{Captured, HostThread};

@@ -192,13 +192,19 @@ impl<'a> Sweep<'a> {
             entry.verdict <= Verdict::Pending && entry.times_ns.len() >= RUNS_TO_DROP
         };
         let results = &mut self.file.journal.results;
- let rivals = results.iter().filter(|entry| is_judged(entry)).filter_map(Entry::timing).chain(timing(&self.file.journal.baseline_ns));
- let Some(leader) = rivals.map(|timing| timing.median()).min() else { return };
+        let rivals = results
+            .iter()
+            .filter(|entry| is_judged(entry))
+            .filter_map(Entry::timing)
+            .chain(timing(&self.file.journal.baseline_ns));
+        let Some(leader) = rivals.map(|timing| timing.median()).min() else { return };
         let unfinished = results
             .iter_mut()
             .filter(|entry| is_judged(entry) && entry.verdict != Verdict::Measured);
         for entry in unfinished.filter(|entry| entry.candidate.image_hash() == image) {
-            let is_losing = entry.timing().is_some_and(|timing| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR);
+            let is_losing = entry
+                .timing()
+                .is_some_and(|timing| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR);
             entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
         }
     }

@@ -38,13 +38,27 @@ fn with_replay(step: usize, body: impl FnOnce(&mut Replay, DeviceAddr, &[usize])
 #[test]
 fn whatever_a_run_or_a_patch_has_written_is_noticed_and_undone() {
     if std::env::var_os(NO_TRACKING).is_none() {
-        assert!(this_test_again().env(NO_TRACKING, "1").output().unwrap().status.success(), "without tracking");
+        assert!(
+            this_test_again().env(NO_TRACKING, "1").output().unwrap().status.success(),
+            "without tracking"
+        );
     }
     with_replay(50_000, |replay, addr, words| {
         // Other steps write to pages that the recorded run did not.
-        for (step, patch) in [(50_000_usize, None), (50_000, None), (50_000, Some(777_777)), (30_001, None), (50_000, None), (509, None), (50_000, None)] {
+        for (step, patch) in [
+            (50_000_usize, None),
+            (50_000, None),
+            (50_000, Some(777_777)),
+            (30_001, None),
+            (50_000, None),
+            (509, None),
+            (50_000, None),
+        ] {
             replay.set_arg(2, step).and_then(|()| replay.restore()).unwrap();
-            assert!(replay.read::<usize>(addr, WORDS).unwrap() == words && replay.read::<u64>("calls", 1).unwrap() == [0]);
+            assert!(
+                replay.read::<usize>(addr, WORDS).unwrap() == words
+                    && replay.read::<u64>("calls", 1).unwrap() == [0]
+            );
             if let Some(index) = patch {
                 replay.write(addr.checked_add(8 * index).unwrap(), &[0_u64]).unwrap();
             }

@@ -26,9 +26,14 @@ const GIB: usize = 1 << 30;
 const SLOW_ROUNDS: usize = 3;
 
 fn main() {
-    assert!(Clang::ALL.into_iter().all(Clang::can_build), "run tests/run first, which installs LLVM");
+    assert!(
+        Clang::ALL.into_iter().all(Clang::can_build),
+        "run tests/run first, which installs LLVM"
+    );
     let chosen: Vec<String> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    for (name, run) in [("limits", limits as fn(&Path)), ("large", large), ("small", small), ("scaling", scaling)] {
+    for (name, run) in
+        [("limits", limits as fn(&Path)), ("large", large), ("small", small), ("scaling", scaling)]
+    {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             println!("\n{name}");
             run(tempfile::tempdir().expect("there is a temporary directory").path());
@@ -38,72 +43,109 @@ fn main() {
 
 fn limits(scratch: &Path) {
     let (from, mut to, file) = (vec![1_u8; GIB], vec![2_u8; GIB], scratch.join("file"));
-    let [copy, hash, write, read] = interleaved(5, [
-        &mut || time_of(|| black_box(&mut to).copy_from_slice(&from)),
-        &mut || time_of(|| _ = black_box(XxHash3_128::oneshot(&from))),
-        &mut || {
-            fs::remove_file(&file).ok();
-            time_of(|| fs::write(&file, &from).expect("there is room"))
-        },
-        &mut || time_of(|| _ = black_box(fs::read(&file))),
-    ]);
-    println!("  1 GiB: copy {copy:.3} s, hash {hash:.3} s, write to the page cache {write:.3} s, read into fresh pages {read:.3} s");
+    let [copy, hash, write, read] = interleaved(
+        5,
+        [
+            &mut || time_of(|| black_box(&mut to).copy_from_slice(&from)),
+            &mut || time_of(|| _ = black_box(XxHash3_128::oneshot(&from))),
+            &mut || {
+                fs::remove_file(&file).ok();
+                time_of(|| fs::write(&file, &from).expect("there is room"))
+            },
+            &mut || time_of(|| _ = black_box(fs::read(&file))),
+        ],
+    );
+    println!(
+        "  1 GiB: copy {copy:.3} s, hash {hash:.3} s, write to the page cache {write:.3} s, read into fresh pages {read:.3} s"
+    );
 }
 
 fn large(scratch: &Path) {
-    let (walk, [theirs, on_gpu, on_host]) = (Walk::build(GIB), ["llvm", "gpu", "host"].map(|name| scratch.join(name)));
+    let (walk, [theirs, on_gpu, on_host]) =
+        (Walk::build(GIB), ["llvm", "gpu", "host"].map(|name| scratch.join(name)));
     let warm = |mut command| {
         warm_memory(5 * GIB);
         time(&mut command)
     };
-    let [plain_gpu, plain_host, ours_gpu, ours_host, replay_gpu, replay_host, llvm, llvm_replay] = interleaved(SLOW_ROUNDS, [
-        &mut || {
-            emptied(&theirs);
-            warm(plain(&walk.gpu))
-        },
-        &mut || warm(plain(&walk.host)),
-        &mut || warm(record(&walk.gpu, &on_gpu, &[])),
-        &mut || warm(record(&walk.host, &on_host, &[])),
-        &mut || warm(replay(&walk.gpu, &on_gpu)),
-        &mut || warm(replay(&walk.host, &on_host)),
-        &mut || warm(walk.llvm_record(&theirs)),
-        // Like ours, its files are then in the page cache.
-        &mut || warm(walk.llvm_replay(&theirs)).min(warm(walk.llvm_replay(&theirs))),
-    ]);
+    let [plain_gpu, plain_host, ours_gpu, ours_host, replay_gpu, replay_host, llvm, llvm_replay] =
+        interleaved(
+            SLOW_ROUNDS,
+            [
+                &mut || {
+                    emptied(&theirs);
+                    warm(plain(&walk.gpu))
+                },
+                &mut || warm(plain(&walk.host)),
+                &mut || warm(record(&walk.gpu, &on_gpu, &[])),
+                &mut || warm(record(&walk.host, &on_host, &[])),
+                &mut || warm(replay(&walk.gpu, &on_gpu)),
+                &mut || warm(replay(&walk.host, &on_host)),
+                &mut || warm(walk.llvm_record(&theirs)),
+                // Like ours, its files are then in the page cache.
+                &mut || warm(walk.llvm_replay(&theirs)).min(warm(walk.llvm_replay(&theirs))),
+            ],
+        );
     let (llvm_adds, gigabytes) = (llvm - plain_gpu, |path| files::size(path) as f64 / 1e9);
-    println!("  plain run: {plain_gpu:.2} s on the simulated driver, {plain_host:.2} s on the host");
+    println!(
+        "  plain run: {plain_gpu:.2} s on the simulated driver, {plain_host:.2} s on the host"
+    );
     println!("  LLVM: recording adds {llvm_adds:.1} s and {:.2} GB", gigabytes(&theirs));
-    println!("  LLVM: replay takes {llvm_replay:.2} s and {:.0} MiB", peak_memory(&mut walk.llvm_replay(&theirs)));
+    println!(
+        "  LLVM: replay takes {llvm_replay:.2} s and {:.0} MiB",
+        peak_memory(&mut walk.llvm_replay(&theirs))
+    );
     emptied(&theirs);
     for (device, program, recording, adds, replaying) in [
         ("simulated driver", &walk.gpu, &on_gpu, ours_gpu - plain_gpu, replay_gpu),
         ("host", &walk.host, &on_host, ours_host - plain_host, replay_host),
     ] {
-        let memory = peak_memory(&mut record(program, recording, &[])) - peak_memory(&mut plain(program));
-        println!("  {device}: recording adds {adds:.2} s (1/{:.0} of LLVM), {:.3} GB and {memory:.0} MiB", llvm_adds / adds, gigabytes(recording));
+        let memory =
+            peak_memory(&mut record(program, recording, &[])) - peak_memory(&mut plain(program));
+        println!(
+            "  {device}: recording adds {adds:.2} s (1/{:.0} of LLVM), {:.3} GB and {memory:.0} MiB",
+            llvm_adds / adds,
+            gigabytes(recording)
+        );
         let share = peak_memory(&mut replay(program, recording)) * MIB / GIB as f64;
-        println!("  {device}: replay takes {replaying:.2} s ({:.1} times faster) and {share:.2} times the snapshot", llvm_replay / replaying);
+        println!(
+            "  {device}: replay takes {replaying:.2} s ({:.1} times faster) and {share:.2} times the snapshot",
+            llvm_replay / replaying
+        );
     }
 }
 
 fn small(scratch: &Path) {
-    let (walk, [theirs, captured, many]) = (Walk::build(1600), ["llvm", "captured", "many"].map(|name| scratch.join(name)));
+    let (walk, [theirs, captured, many]) =
+        (Walk::build(1600), ["llvm", "captured", "many"].map(|name| scratch.join(name)));
     time(&mut walk.llvm_record(&theirs));
     time(&mut record(&walk.host, &captured, &[]));
     let direct = session::record(&BASIC, |session| {
         session.launch("increment", (&session.recorder.alloc::<i32>(1).expect("there is room"),));
     });
-    let milliseconds = interleaved(21, [
-        &mut || time(&mut walk.llvm_replay(&theirs)),
-        &mut || time(&mut replay(&walk.host, &direct.path)),
-        &mut || time(&mut replay(&walk.host, &captured)),
-    ]);
+    let milliseconds = interleaved(
+        21,
+        [
+            &mut || time(&mut walk.llvm_replay(&theirs)),
+            &mut || time(&mut replay(&walk.host, &direct.path)),
+            &mut || time(&mut replay(&walk.host, &captured)),
+        ],
+    );
     let [llvm, direct, captured] = milliseconds.map(|seconds| seconds * 1e3);
-    println!("  tiny replay: LLVM {llvm:.1} ms; ours {direct:.1} ms directly on the host, {captured:.1} ms through libomptarget");
+    println!(
+        "  tiny replay: LLVM {llvm:.1} ms; ours {direct:.1} ms directly on the host, {captured:.1} ms through libomptarget"
+    );
 
     let (program, args) = (many_launches(), ["100000", "0"]);
-    let [alone, recorded] = interleaved(21, [&mut || time(plain(&program).args(args)), &mut || time(record(&program, &many, &[]).args(args))]);
-    println!("  100,000 launches, one recorded: {recorded:.3} s against {alone:.3} s, {:.2} times", recorded / alone);
+    let [alone, recorded] = interleaved(
+        21,
+        [&mut || time(plain(&program).args(args)), &mut || {
+            time(record(&program, &many, &[]).args(args))
+        }],
+    );
+    println!(
+        "  100,000 launches, one recorded: {recorded:.3} s against {alone:.3} s, {:.2} times",
+        recorded / alone
+    );
 }
 
 fn many_launches() -> Program {
@@ -118,21 +160,37 @@ fn scaling(scratch: &Path) {
             warm_memory(bytes * 3);
             time(&mut command)
         };
-        let [alone, recorded, replayed] = interleaved(SLOW_ROUNDS, [
-            &mut || warm(plain(&program)),
-            &mut || warm(record(&program, &recording, &[])),
-            &mut || warm(replay(&program, &recording)),
-        ]);
-        println!("  {} GiB: recording adds {:.2} s, replay takes {replayed:.2} s", bytes as f64 / GIB as f64, recorded - alone);
+        let [alone, recorded, replayed] = interleaved(
+            SLOW_ROUNDS,
+            [
+                &mut || warm(plain(&program)),
+                &mut || warm(record(&program, &recording, &[])),
+                &mut || warm(replay(&program, &recording)),
+            ],
+        );
+        println!(
+            "  {} GiB: recording adds {:.2} s, replay takes {replayed:.2} s",
+            bytes as f64 / GIB as f64,
+            recorded - alone
+        );
     }
     let program = many_launches();
     for (launches, allocations) in [(1_000, 0), (10_000, 0), (1, 1_000), (1, 10_000)] {
         let args = [launches, allocations].map(|count: usize| count.to_string());
-        let [recorded, opened, replayed] = interleaved(5, [
-            &mut || time(record(&program, &recording, &["--limit", "all"]).args(&args)),
-            &mut || time_of(|| _ = Recording::open(&recording).and_then(|it| it.launch(launches / 2)).expect("it is whole")) * 1e3,
-            &mut || time(&mut replay(&program, &recording)) * 1e3,
-        ]);
+        let [recorded, opened, replayed] = interleaved(
+            5,
+            [
+                &mut || time(record(&program, &recording, &["--limit", "all"]).args(&args)),
+                &mut || {
+                    time_of(|| {
+                        _ = Recording::open(&recording)
+                            .and_then(|it| it.launch(launches / 2))
+                            .expect("it is whole")
+                    }) * 1e3
+                },
+                &mut || time(&mut replay(&program, &recording)) * 1e3,
+            ],
+        );
         println!(
             "  {launches} launches, {allocations} allocations: record all in {recorded:.2} s; open one in {opened:.2} ms, replay one in {replayed:.0} ms"
         );

@@ -15,7 +15,11 @@ pub(crate) fn time(command: &mut Command) -> f64 {
     let seconds = start.elapsed().as_secs_f64();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     // LLVM's tool reports a mismatch with status 0.
-    assert!(output.status.success() && !text.contains("failed to verify"), "{command:?}: {}\n{text}", output.status);
+    assert!(
+        output.status.success() && !text.contains("failed to verify"),
+        "{command:?}: {}\n{text}",
+        output.status
+    );
     seconds
 }
 
@@ -26,7 +30,10 @@ pub(crate) fn time_of(work: impl FnOnce()) -> f64 {
 }
 
 /// Runs each of some measurements once in each round, and returns their medians.
-pub(crate) fn interleaved<const N: usize>(rounds: usize, mut measurements: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
+pub(crate) fn interleaved<const N: usize>(
+    rounds: usize,
+    mut measurements: [&mut dyn FnMut() -> f64; N],
+) -> [f64; N] {
     let mut series = [const { Vec::new() }; N];
     for _ in 0..rounds {
         for (measure, series) in measurements.iter_mut().zip(&mut series) {
@@ -46,7 +53,11 @@ pub(crate) fn warm_memory(bytes: usize) {
 
 /// The peak resident sizes of a command and of its descendants, added up, in MiB.
 pub(crate) fn peak_memory(command: &mut Command) -> f64 {
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("the command can be started");
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .expect("the command can be started");
     let mut peaks = HashMap::new();
     while child.try_wait().expect("it is our child").is_none() {
         note_peaks(&child.id().to_string(), &mut peaks);
@@ -56,8 +67,11 @@ pub(crate) fn peak_memory(command: &mut Command) -> f64 {
 }
 
 fn note_peaks(process: &str, peaks: &mut HashMap<String, f64>) {
-    let read = |file: &str| fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
-    let peak = read("status").lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
+    let read =
+        |file: &str| fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
+    let peak = read("status")
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
     peaks.extend(peak.map(|peak| (process.to_owned(), peak)));
     for child in read(&format!("task/{process}/children")).split_whitespace() {
         note_peaks(child, peaks);

@@ -21,25 +21,38 @@ pub(crate) struct Walk {
 impl Walk {
     pub(crate) fn build(bytes: usize) -> Self {
         let flags = ["-O2", &format!("-DLENGTH={}L", bytes / 8)];
-        Self { host: Clang::V22.build("random_walk", &flags), gpu: Clang::V22.build_for_simulated_gpu("random_walk", &flags) }
+        Self {
+            host: Clang::V22.build("random_walk", &flags),
+            gpu: Clang::V22.build_for_simulated_gpu("random_walk", &flags),
+        }
     }
 
     /// The program under LLVM 22's recorder.
     pub(crate) fn llvm_record(&self, directory: &Path) -> Command {
         fs::create_dir(emptied(directory)).expect("the directory can be made");
         let mut command = plain(&self.gpu);
-        command.env("LIBOMPTARGET_RECORD", "1").env("LIBOMPTARGET_RR_SAVE_OUTPUT", "1").current_dir(directory);
+        command
+            .env("LIBOMPTARGET_RECORD", "1")
+            .env("LIBOMPTARGET_RR_SAVE_OUTPUT", "1")
+            .current_dir(directory);
         command
     }
 
     /// The tool of LLVM 19 on the first kernel, with the arguments that the recorder should have written.
     pub(crate) fn llvm_replay(&self, directory: &Path) -> Command {
-        let is_first = |path: &PathBuf| path.to_string_lossy().contains("kernel_0") && path.extension().is_some_and(|it| it == "json");
-        let descriptor = files::walk(directory).into_iter().find(is_first).expect("LLVM has recorded");
-        files::edit_json(&descriptor, |descriptor| descriptor["ArgPtrs"] = serde_json::json!([-1, BASE]));
+        let is_first = |path: &PathBuf| {
+            path.to_string_lossy().contains("kernel_0")
+                && path.extension().is_some_and(|it| it == "json")
+        };
+        let descriptor =
+            files::walk(directory).into_iter().find(is_first).expect("LLVM has recorded");
+        files::edit_json(&descriptor, |descriptor| {
+            descriptor["ArgPtrs"] = serde_json::json!([-1, BASE])
+        });
         let mut tool = Command::new(Clang::V19.kernel_replay());
         let driver = self.gpu.path().parent().expect("it is in a directory").display();
-        immediate(tool.arg(descriptor).arg("--verify").current_dir(directory)).env("LD_LIBRARY_PATH", format!("{driver}:/usr/lib/llvm-19/lib"));
+        immediate(tool.arg(descriptor).arg("--verify").current_dir(directory))
+            .env("LD_LIBRARY_PATH", format!("{driver}:/usr/lib/llvm-19/lib"));
         tool
     }
 }
@@ -61,7 +74,12 @@ pub(crate) fn plain(program: &Program) -> Command {
 
 pub(crate) fn record(program: &Program, recording: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(OFFLOAD_RR);
-    command.args(["record", "-o"]).arg(emptied(recording)).args(flags).arg("--").arg(program.path());
+    command
+        .args(["record", "-o"])
+        .arg(emptied(recording))
+        .args(flags)
+        .arg("--")
+        .arg(program.path());
     immediate(program.set_environment(&mut command));
     command
 }
@@ -69,6 +87,9 @@ pub(crate) fn record(program: &Program, recording: &Path, flags: &[&str]) -> Com
 /// Replays and verifies the first launch.
 pub(crate) fn replay(program: &Program, recording: &Path) -> Command {
     let mut command = Command::new(OFFLOAD_RR);
-    immediate(program.set_environment(command.args(["replay", "--launch", "0", "--verify"]).arg(recording)));
+    immediate(
+        program
+            .set_environment(command.args(["replay", "--launch", "0", "--verify"]).arg(recording)),
+    );
     command
 }

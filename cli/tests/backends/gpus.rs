@@ -1,8 +1,8 @@
 //! What every GPU back end has to do, and only a simulated driver can arrange.
 
-use offload_rr::{BackendKind, Device, DeviceAddr, Error, Grid};
+use offload_rr::{BackendKind, Device, DeviceAddr, Error, Grid, RecordReplay};
 use offload_rr_test_support::assert_mentions;
-use offload_rr_test_support::kernels::SUITE;
+use offload_rr_test_support::kernels::{SUITE, compile};
 use offload_rr_test_support::simulated::{Rig, Simulator};
 
 use crate::command::replay;
@@ -229,14 +229,17 @@ fn a_repetition_is_restored_by_one_copy_on_the_device() {
     for rig in Rig::ALL {
         rig.run("", |simulator| {
             let (device, scratch) = (simulator.device(), tempfile::tempdir().unwrap());
-            let source = "const char increment__parameters[] = \"l\"; void increment(int *x) { ++*x; }";
-            let program = load(&device, &rig.relabel(&compile(source, &["-nostartfiles"]))).unwrap();
+            let source =
+                "const char increment__parameters[] = \"l\"; void increment(int *x) { ++*x; }";
+            let program =
+                load(&device, &rig.relabel(&compile(source, &["-nostartfiles"]))).unwrap();
             let recording = recorder(&device, scratch.path()).unwrap();
             let buffers = [(); 3].map(|()| recording.upload(&[41_i32; 300_000]).unwrap());
             record(&recording, &program, "increment", (&buffers[1],)).unwrap();
             recording.finish().unwrap();
 
-            let mut replay = RecordReplay::builder(&device).replay(&first_launch(scratch.path())).unwrap();
+            let mut replay =
+                RecordReplay::builder(&device).replay(&first_launch(scratch.path())).unwrap();
             // SAFETY: the kernel is the one above.
             unsafe { replay.repeat(1) }.unwrap();
             simulator.ask("calls");
@@ -245,7 +248,10 @@ fn a_repetition_is_restored_by_one_copy_on_the_device() {
             let mut transfers = simulator.ask("calls");
             transfers.retain(|call| call.contains("Memcpy") || call.contains("Memset"));
             // The second is for the image's one variable.
-            assert!(transfers.len() == 2 && transfers.iter().all(|call| call.contains("DtoD")), "{transfers:?}");
+            assert!(
+                transfers.len() == 2 && transfers.iter().all(|call| call.contains("DtoD")),
+                "{transfers:?}"
+            );
             assert!(replay.verify().unwrap().is_match());
         });
     }

@@ -7,6 +7,8 @@ mod faults;
 mod isolation;
 mod llvm;
 mod replay;
+mod report;
 mod reporting;
+mod terminal;
 mod tolerances;
 mod tune;

@@ -71,8 +71,8 @@ unsafe fn load_dependencies(object: &SharedObject<'_>, recorded_paths: &[String]
     const FLAGS: i32 = RTLD_LAZY | RTLD_GLOBAL | libc::RTLD_NODELETE;
     let process = Handle::this();
     // SAFETY: the symbol is only looked for.
-let is_missing = |symbol: &&str| unsafe { process.get::<*const ()>(*symbol) }.is_err();
-let unresolved = || object.required_symbols().filter(is_missing);
+    let is_missing = |symbol: &&str| unsafe { process.get::<*const ()>(*symbol) }.is_err();
+    let unresolved = || object.required_symbols().filter(is_missing);
     let defines_any = |path: &Path| {
         let (content, wanted) = (fs::read(path).ok()?, unresolved().collect::<HashSet<_>>());
         Some(

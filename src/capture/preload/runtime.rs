@@ -6,7 +6,7 @@ use std::ptr;
 
 use crate::abi::{CopyCall, DEFAULT_DEVICE, DataCall, MappedAddrCall, Query};
 use crate::loader::{self, Library};
-use crate::protocol::{Span, Caller};
+use crate::protocol::{Caller, Span};
 
 const RLIMIT_STACK: c_int = 3;
 const SC_NPROCESSORS_CONF: c_int = 83;

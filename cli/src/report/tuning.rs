@@ -1,0 +1,158 @@
+//! The results of `tune` that belong to the chosen launches.
+
+use std::path::{Path, PathBuf};
+
+use maud::{Markup, html};
+use offload_rr::Recording;
+use offload_rr::tune::{Ranking, Timing};
+
+use super::heat_map::{self, HeatMap};
+use super::survey::Survey;
+use super::text;
+use crate::tune::{self, results};
+use crate::{Failure, print};
+
+/// No further launch is shown once the page has this many cells, or this many launches.
+const MAX_CELLS: usize = 4000;
+const MAX_LAUNCHES: usize = 100;
+
+const MAX_WARNINGS: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Results {
+    pub(super) directory: Option<PathBuf>,
+    pub(super) warnings: Vec<String>,
+    rankings: Vec<Ranking>,
+    left_out: usize,
+}
+
+impl Results {
+    /// Results that the user did not ask for can only cause warnings.
+    pub(super) fn read(
+        asked: Option<&Path>,
+        recording: &Recording,
+        survey: &Survey,
+    ) -> Result<Self, Failure> {
+        let directory = asked.map_or_else(|| tune::default_directory(recording), Path::to_owned);
+        let mut results = Self::default();
+        let no_results = |cause: &str| {
+            Failure::Usage(format!(
+                "{} {cause}; give --tuning the directory that `offload-rr tune` wrote",
+                directory.display()
+            ))
+        };
+        if !directory.is_dir() {
+            return asked.map_or(Ok(results), |_| Err(no_results("is not a directory")));
+        }
+        match (Ranking::read(&directory), asked) {
+            (Ok(all), Some(_)) if all.is_empty() => return Err(no_results("holds no results")),
+            (Ok(all), _) => results.take(all, recording, survey),
+            (Err(error), Some(_)) => return Err(error.into()),
+            (Err(error), None) => results.warn(format!("tuning results are skipped: {error}")),
+        }
+        Ok(Self { directory: Some(directory), ..results })
+    }
+
+    fn take(&mut self, rankings: Vec<Ranking>, recording: &Recording, survey: &Survey) {
+        let mut cells = 0;
+        for ranking in rankings {
+            let index = ranking.launch();
+            if index < recording.len() && !survey.includes(index) {
+                continue;
+            }
+            let conflict = match recording.launch(index) {
+                Ok(launch) if launch.kernel() == ranking.kernel() => None,
+                Ok(launch) => Some(format!("that launch runs {}", text::name(launch.kernel()))),
+                Err(_) if index < recording.len() => Some("that launch is damaged".to_owned()),
+                Err(_) => Some("there is no such launch".to_owned()),
+            };
+            if let Some(conflict) = conflict {
+                self.warn(format!(
+                    "the tuning results for launch {index} are skipped: they are for {}, and {conflict}; \
+                     give --tuning this recording's results, or tune it again",
+                    text::name(ranking.kernel())
+                ));
+            } else if cells < MAX_CELLS && self.rankings.len() < MAX_LAUNCHES {
+                cells += HeatMap::all_of(&ranking).iter().map(HeatMap::cells).sum::<usize>();
+                self.rankings.push(ranking);
+            } else {
+                self.left_out += 1;
+            }
+        }
+    }
+
+    fn warn(&mut self, warning: String) {
+        print::diagnostic("warning", &warning);
+        self.warnings.push(warning);
+    }
+
+    pub(super) fn launches(&self) -> impl Iterator<Item = usize> {
+        self.rankings.iter().map(Ranking::launch)
+    }
+
+    pub(super) fn render(&self) -> Markup {
+        html! {
+            @for warning in self.warnings.iter().take(MAX_WARNINGS) {
+                p.note { "Warning: " (text::sentence(warning)) "." }
+            }
+            @if let more @ 1.. = self.warnings.len().saturating_sub(MAX_WARNINGS) {
+                p.note { "Left out: " (text::count(more, "such warning", "such warnings")) "." }
+            }
+            @if self.rankings.is_empty() {
+                p {
+                    "There are no results for these launches. " code { "offload-rr tune" }
+                    " measures them, and " code { "--tuning" } " names their directory."
+                }
+            } @else {
+                p {
+                    "Each cell has a candidate's speed-up over the recorded configuration, and its "
+                    "median time. Only a right result that differs beyond the noise gets a colour."
+                }
+                (heat_map::legend())
+                @for ranking in &self.rankings { (launch(ranking)) }
+            }
+            @if self.left_out > 0 {
+                p.note {
+                    "Left out: the results for " (text::launches(self.left_out)) ". Choose them with "
+                    code { "--kernel" } " or " code { "--launch" } "."
+                }
+            }
+        }
+    }
+}
+
+fn launch(ranking: &Ranking) -> Markup {
+    let maps = HeatMap::all_of(ranking);
+    let shown: usize = maps.iter().map(HeatMap::candidates).sum();
+    let [_, teams, threads] = results::describe(ranking.recorded());
+    let baselines = ranking.baselines().iter().flat_map(|(_, timing)| timing.times());
+    html! {
+        h3 { "Launch " (ranking.launch()) ": " (text::kernel(ranking.kernel())) }
+        p {
+            "The recorded configuration (teams " (teams) ", threads " (threads) ") "
+            @match Timing::of(baselines.copied()) {
+                Some(timing) => { "takes " (text::time(timing.median())) ". " },
+                None => "has not been timed. ",
+            }
+            @if let Some((best, speed_up)) = ranking.winner().and_then(|it| Some((it, it.speed_up()?))) {
+                @let [image, teams, threads] = results::describe(best.candidate());
+                strong {
+                    "The best ("
+                    @if best.candidate().image().is_some() { (text::name(&image)) ", " }
+                    "teams " (teams) ", threads " (threads)
+                    ") is " (format!("{speed_up:.2}")) " times as fast."
+                }
+            } @else {
+                "No candidate is faster beyond the noise."
+            }
+            @if !ranking.is_complete() { " The sweep is not finished." }
+        }
+        div.heat-maps { @for map in &maps { (map.render()) } }
+        @if let more @ 1.. = ranking.entries().len() - shown {
+            p.note {
+                "Left out: " (text::count(more, "candidate", "candidates")) ". "
+                code { "results.csv" } " has all of them."
+            }
+        }
+    }
+}
