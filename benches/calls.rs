@@ -9,7 +9,7 @@ use std::{env, ptr};
 
 use criterion::Criterion;
 use offload_rr::ol::{MemoryKind, Runtime};
-use offload_rr_sys::{Library, ol_alloc_type_t, ol_device_handle_t};
+use offload_rr_sys::{Library, OL_ALLOC_TYPE_DEVICE, ol_device_handle_t};
 use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, has_liboffload};
 
 fn main() {
@@ -46,7 +46,7 @@ fn calls(criterion: &mut Criterion) -> offload_rr::Result<()> {
         assert!(
             core.olMemAlloc(
                 raw_device,
-                ol_alloc_type_t::OL_ALLOC_TYPE_DEVICE,
+                OL_ALLOC_TYPE_DEVICE,
                 16,
                 &raw mut raw_buffer
             )

@@ -41,10 +41,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         };
         progress.suspend(|| report(options.json, index, kernel.as_deref(), &findings))?;
         progress.set(index + 1);
-        status = findings
-            .iter()
-            .map(|finding| meaning(Some(finding.severity())).2)
-            .fold(status, Status::max);
+        status = status.max(meaning(findings.iter().map(Finding::severity).max()).2);
     }
     drop(progress);
     if recording.is_unfinished() {

@@ -21,7 +21,7 @@ void cover(uint32_t *values, const orr_thread *t) {
     }
     if (t->teams.x == 5)
         pause();
-    if (t->index.x == 0)
+    if (t->thread.x == 0)
         usleep(2000);
     if (orr_index(t) == 0)
         tally(t->teams.x == 2 ? "RUNS_WITH_2_TEAMS" : "OTHER_RUNS");

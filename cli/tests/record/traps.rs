@@ -184,7 +184,7 @@ fn the_devices_and_the_stack_limit_are_restored() {
         let record = output.command(&[], program.path());
         let mut shell = Command::new("bash");
         shell
-            .args(["-c", r#"ulimit -s 65536; exec "$@" deep"#, "bash", OFFLOAD_RR])
+            .args(["-c", r#"ulimit -s 131072; exec "$@" deep"#, "bash", OFFLOAD_RR])
             .args(record.get_args());
         assert_eq!(Finished::of(&mut shell).exits(0).stdout, "4 2 8192\n");
         assert_eq!(output.verify().len(), 2);
