@@ -1,5 +1,5 @@
 //! A safe call of the module `ol` against the raw one, in the real liboffload on the simulated driver.
-#![expect(missing_docs, reason = "criterion's macros make public functions")]
+
 #![expect(unsafe_code, reason = "the raw calls are what the safe ones are compared with")]
 
 use std::ffi::c_void;
@@ -9,7 +9,7 @@ use std::{env, ptr};
 
 use criterion::Criterion;
 use offload_rr::ol::{MemoryKind, Runtime};
-use offload_rr_sys::{Library, OL_ALLOC_TYPE_DEVICE, ol_device_handle_t};
+use offload_rr_sys::{Library, OL_ALLOC_TYPE_DEVICE, OL_QUEUE_INFO_EMPTY, ol_device_handle_t};
 use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, has_liboffload};
 
 fn main() {
@@ -37,20 +37,14 @@ fn calls(criterion: &mut Criterion) -> offload_rr::Result<()> {
     let device = Runtime::load()?.devices().remove(0);
     let (queue, buffer) = (device.queue()?, device.alloc::<u32>(MemoryKind::Device, 4)?);
     let library = Library::find().expect("it has just been loaded");
-    let (core, mut raw_device, mut raw_queue, mut raw_buffer) =
-        (library.core(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    let mut raw_device: ol_device_handle_t = ptr::null_mut();
+    let (core, mut raw_queue, mut raw_buffer) = (library.core(), ptr::null_mut(), ptr::null_mut());
     // SAFETY: the safe layer has initialised the library, and only this thread uses it.
     unsafe {
         assert!(core.olIterateDevices(Some(take_first), (&raw mut raw_device).cast()).is_null());
         assert!(core.olCreateQueue(raw_device, &raw mut raw_queue).is_null());
         assert!(
-            core.olMemAlloc(
-                raw_device,
-                OL_ALLOC_TYPE_DEVICE,
-                16,
-                &raw mut raw_buffer
-            )
-            .is_null()
+            core.olMemAlloc(raw_device, OL_ALLOC_TYPE_DEVICE, 16, &raw mut raw_buffer).is_null()
         );
     }
 
@@ -60,11 +54,18 @@ fn calls(criterion: &mut Criterion) -> offload_rr::Result<()> {
     unsafe {
         group.bench_function("fill/raw", |bencher| {
             bencher
-                .iter(|| core.olMemFill(raw_queue, raw_buffer, 4, (&raw const pattern).cast(), 16))
+                .iter(|| core.olMemFill(raw_queue, raw_buffer, 4, (&raw const pattern).cast(), 16));
         });
         group.bench_function("wait/raw", |bencher| bencher.iter(|| core.olSyncQueue(raw_queue)));
         group.bench_function("query/raw", |bencher| {
-            bencher.iter(|| core.olQueryQueue(raw_queue, black_box(&raw mut is_empty)))
+            bencher.iter(|| {
+                core.olGetQueueInfo(
+                    raw_queue,
+                    OL_QUEUE_INFO_EMPTY,
+                    1,
+                    black_box(&raw mut is_empty).cast(),
+                )
+            });
         });
     }
     group.bench_function("fill/safe", |bencher| bencher.iter(|| queue.fill(&buffer, pattern)));

@@ -19,7 +19,7 @@ fn restore(criterion: &mut Criterion) {
     let words: Vec<u64> = (0..WORDS as u64).collect();
     let mut copy = words.clone();
     group.bench_function("full_copy", |bencher| {
-        bencher.iter(|| black_box(&mut copy).copy_from_slice(&words))
+        bencher.iter(|| black_box(&mut copy).copy_from_slice(&words));
     });
     drop(copy);
 
@@ -42,7 +42,7 @@ fn restore(criterion: &mut Criterion) {
         restore_and_run();
         restore_and_run();
         group.bench_function(name, |bencher| {
-            bencher.iter_custom(|runs| (0..runs).map(|_| restore_and_run()).sum::<Duration>())
+            bencher.iter_custom(|runs| (0..runs).map(|_| restore_and_run()).sum::<Duration>());
         });
     }
 }

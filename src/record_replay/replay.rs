@@ -349,8 +349,8 @@ impl Replay {
     /// # Errors
     /// If waiting for the device or unmapping fails.
     pub fn finish(self) -> Result<()> {
-        drop(self.restorer);
-        self.regions.release()
+        let copy = self.restorer.release();
+        self.regions.release().and(copy)
     }
 
     /// A whole image may be refused too: for another device or architecture, or for what it uses.

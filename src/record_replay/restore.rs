@@ -44,6 +44,10 @@ impl Restorer {
         Ok(self.moved)
     }
 
+    pub(super) fn release(self) -> Result<()> {
+        self.shadow.map_or(Ok(()), Shadow::release)
+    }
+
     /// Ascending ranges outside which memory is known to be as it was restored, if any of it is.
     pub(super) fn touched(&self) -> Option<Vec<AddrRange>> {
         self.shadow.as_ref().map(Shadow::touched)

@@ -20,7 +20,7 @@ const HEADROOM: u64 = 8;
 pub(super) struct Shadow {
     areas: Vec<Area>,
     watch: Option<PageWatch>,
-    _block: Block,
+    block: Block,
 }
 
 #[derive(Debug)]
@@ -88,7 +88,7 @@ impl Shadow {
             }
             areas.push(area);
         }
-        queue.wait().map(|()| Some(Self { areas, watch, _block: block }))
+        queue.wait().map(|()| Some(Self { areas, watch, block }))
     }
 
     /// `load` restores ascending ranges from the recording: pages that have not been written before.
@@ -110,6 +110,11 @@ impl Shadow {
             area.put_back(queue, &touched)?;
         }
         queue.wait()
+    }
+
+    pub(super) fn release(self) -> Result<()> {
+        drop(self.areas);
+        self.block.release()
     }
 
     /// Ascending ranges outside which nothing has been written.

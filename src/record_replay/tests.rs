@@ -109,8 +109,13 @@ fn a_launch_without_arguments_or_memory_needs_no_memory_at_replay() {
 
     let mock = with_kernels().without_va();
     let launch = Recording::open(directory.path()).unwrap().launch(0).unwrap();
+    assert_eq!(
+        RecordReplay::builder(&mock.device()).replay(&launch).unwrap().placements().len(),
+        0
+    );
+    assert!(!mock.calls().contains(&"allocate"));
     assert!(replay_and_verify(&mock.device(), &launch).unwrap().is_match());
-    assert!(!mock.calls().contains(&"allocate") && mock.calls().contains(&"run_timed"));
+    assert!(mock.calls().contains(&"run_timed"));
     mock.assert_clean();
 }
 

@@ -83,6 +83,7 @@ fn placement_on(mock: &MockDevice) -> Placement {
     placement
 }
 
+/// A replay's last allocation is the copy that it restores from.
 fn memory_calls(mock: &MockDevice) -> Vec<&'static str> {
     let mut calls = mock.calls();
     calls.retain(|call| ["allocate", "free", "va_map", "va_unmap"].contains(call));
@@ -109,7 +110,7 @@ fn the_first_step_that_works_is_the_last() {
     let mock = mock();
     let placement = placement_on(&mock);
     assert_eq!((placement.step(), placement.failures()), (VaMap, &[][..]));
-    assert_eq!(memory_calls(&mock), ["va_map", "va_unmap"]);
+    assert_eq!(memory_calls(&mock), ["va_map", "allocate", "free", "va_unmap"]);
 }
 
 #[test]
@@ -118,7 +119,7 @@ fn an_allocation_is_freed_and_never_unmapped() {
     let replay = verified(builder(&mock).forbid(VaMap), &recorded()).unwrap();
     assert_eq!(replay.placements()[0].step(), Heuristic);
     replay.finish().unwrap();
-    assert_eq!(memory_calls(&mock), ["allocate", "free"]);
+    assert_eq!(memory_calls(&mock), ["allocate", "allocate", "free", "free"]);
     mock.assert_clean();
 }
 
@@ -130,7 +131,7 @@ fn a_mapping_that_lands_elsewhere_is_released_before_the_next_step() {
         &placement_on(&mock),
         &["by heuristic; VA map failed: the addresses are in use"],
     );
-    assert_eq!(memory_calls(&mock), ["va_map", "va_unmap", "allocate", "free"]);
+    assert_eq!(memory_calls(&mock), ["va_map", "va_unmap", "allocate", "allocate", "free", "free"]);
 }
 
 #[test]

@@ -185,7 +185,7 @@ fn scaling(scratch: &Path) {
                     time_of(|| {
                         _ = Recording::open(&recording)
                             .and_then(|it| it.launch(launches / 2))
-                            .expect("it is whole")
+                            .expect("it is whole");
                     }) * 1e3
                 },
                 &mut || time(&mut replay(&program, &recording)) * 1e3,

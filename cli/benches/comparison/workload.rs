@@ -47,7 +47,7 @@ impl Walk {
         let descriptor =
             files::walk(directory).into_iter().find(is_first).expect("LLVM has recorded");
         files::edit_json(&descriptor, |descriptor| {
-            descriptor["ArgPtrs"] = serde_json::json!([-1, BASE])
+            descriptor["ArgPtrs"] = serde_json::json!([-1, BASE]);
         });
         let mut tool = Command::new(Clang::V19.kernel_replay());
         let driver = self.gpu.path().parent().expect("it is in a directory").display();

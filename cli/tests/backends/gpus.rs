@@ -234,7 +234,7 @@ fn a_repetition_is_restored_by_one_copy_on_the_device() {
             let program =
                 load(&device, &rig.relabel(&compile(source, &["-nostartfiles"]))).unwrap();
             let recording = recorder(&device, scratch.path()).unwrap();
-            let buffers = [(); 3].map(|()| recording.upload(&[41_i32; 300_000]).unwrap());
+            let buffers = [(); 3].map(|()| recording.upload(&vec![41_i32; 300_000]).unwrap());
             record(&recording, &program, "increment", (&buffers[1],)).unwrap();
             recording.finish().unwrap();
 

@@ -200,8 +200,10 @@ impl Program {
             program.build_file(&source_of("library"), "libkernels.so", &flags);
         }
         // Only what is named with `-l` goes into the device image too, as it never does for a GPU.
- let by_path = format!("-Wl,{}", program.directory.path().join("libkernels.so").display());
- if name == "linked_library" { flags.push(if device == Device::Host { "-lkernels" } else { &by_path }); }
+        let by_path = format!("-Wl,{}", program.directory.path().join("libkernels.so").display());
+        if name == "linked_library" {
+            flags.push(if device == Device::Host { "-lkernels" } else { &by_path });
+        }
         program.build_file(source, name, &flags);
         program
     }
@@ -214,7 +216,7 @@ impl Program {
         self.run_tool(compile.args(flags));
 
         let mut link = clang.driver(source);
-        
+
         link.args(["main.o", "-o", output, "-lm", "-L."]).args(flags);
         link.arg("-L").arg(clang.development_root().join("lib"));
         link.arg("-rpath").arg(clang.root().join("lib")).arg("-rpath").arg(directory);
