@@ -1,23 +1,21 @@
 //! The default strategy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::Strategy;
+use super::holes::{GRANULE, Holes};
 
-/// GPU drivers align allocations to this, and a kernel's speed can depend on it.
-const GRANULE: u64 = 256;
+/// How many holes of one size class are tried before the next class is.
+const TRIES_PER_CLASS: usize = 8;
 
-/// Best fit from a list of free blocks, which are joined with their neighbours when freed.
+/// The smallest free block that fits, to within 1%. Blocks are joined with their neighbours when freed.
 ///
 /// Blocks start at multiples of 256 bytes, as a GPU driver's do. Allocating and freeing take
-/// logarithmic time in the number of free blocks.
+/// constant time, except that all free blocks are tried before an allocation fails.
 #[derive(Clone, Debug, Default)]
 pub struct FreeList {
     capacity: u64,
-    /// The length of each free block, by offset.
-    by_offset: BTreeMap<u64, u64>,
-    /// The same blocks as (length, offset).
-    by_length: BTreeSet<(u64, u64)>,
+    holes: Holes,
 }
 
 impl FreeList {
@@ -28,58 +26,36 @@ impl FreeList {
 
     /// Where the block for `size` bytes at `offset` ends. Only the arena's last granule is short.
     fn block_end(&self, offset: u64, size: u64) -> u64 {
-        let end = offset.saturating_add(size).checked_next_multiple_of(GRANULE);
+        let end = offset.saturating_add(size.max(1)).checked_next_multiple_of(GRANULE);
         end.map_or(self.capacity, |end| end.min(self.capacity))
-    }
-
-    fn insert(&mut self, start: u64, end: u64) {
-        if start < end {
-            self.by_offset.insert(start, end - start);
-            self.by_length.insert((end - start, start));
-        }
-    }
-
-    /// Removes the free block that starts at `offset`, if there is one, and returns its length.
-    fn remove(&mut self, offset: u64) -> Option<u64> {
-        let length = self.by_offset.remove(&offset)?;
-        self.by_length.remove(&(length, offset));
-        Some(length)
     }
 }
 
 impl Strategy for FreeList {
     fn reset(&mut self, capacity: u64) {
         *self = Self { capacity, ..Self::default() };
-        self.insert(0, capacity);
+        self.holes.insert(0..capacity);
     }
 
     fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
-        let (start, offset, end) =
-            self.by_length.range((size, 0)..).find_map(|&(length, start)| {
-                let offset = start.checked_next_multiple_of(align)?;
-                (offset.checked_add(size)? <= start + length).then_some((
-                    start,
-                    offset,
-                    start + length,
-                ))
-            })?;
-        self.remove(start);
-        self.insert(start, offset);
-        self.insert(self.block_end(offset, size), end);
+        let place_in = |hole: Range<u64>| {
+            let offset = hole.start.checked_next_multiple_of(align)?;
+            (offset.checked_add(size.max(1))? <= hole.end).then_some((hole.start, offset))
+        };
+        let (start, offset) = [TRIES_PER_CLASS, usize::MAX].into_iter().find_map(|tries| {
+            self.holes.classes_from(size).find_map(|class| class.take(tries).find_map(place_in))
+        })?;
+        let hole = self.holes.take_at(start)?;
+        self.holes.insert(hole.start..offset);
+        self.holes.insert(self.block_end(offset, size)..hole.end);
         Some(offset)
     }
 
     fn free(&mut self, offset: u64, size: u64) {
-        let mut start = offset;
-        let mut end = self.block_end(offset, size);
-        if let Some((&before, &length)) = self.by_offset.range(..offset).next_back()
-            && before + length == offset
-        {
-            self.remove(before);
-            start = before;
-        }
-        end += self.remove(end).unwrap_or(0);
-        self.insert(start, end);
+        let end = self.block_end(offset, size);
+        let start = self.holes.take_at(offset).map_or(offset, |before| before.start);
+        let end = self.holes.take_at(end).map_or(end, |after| after.end);
+        self.holes.insert(start..end);
     }
 
     fn reuses_memory(&self) -> bool {
@@ -106,6 +82,18 @@ mod tests {
         list.free(large, 4096);
         list.free(small, 512);
         assert_eq!(list.allocate(300, 16), Some(small));
+    }
+
+    #[test]
+    fn the_one_hole_that_fits_is_found_behind_many_that_nearly_do() {
+        const LARGE: u64 = 1 << 20;
+        let sizes = [[LARGE + GRANULE].as_slice(), &[LARGE; 2 * TRIES_PER_CLASS]].concat();
+        let mut list = with_capacity(sizes.iter().map(|size| size + GRANULE).sum());
+        let blocks = sizes.iter().map(|&size| (list.allocate(size + GRANULE, 16).unwrap(), size));
+        for (offset, size) in blocks.collect::<Vec<_>>() {
+            list.free(offset, size);
+        }
+        assert_eq!(list.allocate(LARGE + GRANULE, 16), Some(0));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod blocks;
 mod bump;
 mod free_list;
 mod guarded;
+mod holes;
 mod trace;
 
 pub(crate) use blocks::Blocks;

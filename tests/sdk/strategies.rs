@@ -183,7 +183,9 @@ fn the_free_list_reuses_every_hole_among_100_000_live_buffers() {
             (0..200_000).map(alloc).collect::<Vec<_>>().into_iter().step_by(2).collect();
         let refilled: Vec<_> = (0..100_000).map(alloc).collect();
         assert!(matches!(session.recorder.alloc::<u8>(1), Err(Error::ArenaFull { .. })));
-        assert_eq!(refilled[0].addr().get(), kept[0].addr().get() + 256);
+        let mut addresses: Vec<u64> = refilled.iter().map(|buffer| buffer.addr().get()).collect();
+        addresses.sort_unstable();
+        assert!(addresses.into_iter().eq(kept.iter().map(|buffer| buffer.addr().get() + 256)));
     });
 }
 
