@@ -5,7 +5,7 @@ use super::{GpuImage, ImageKind};
 use crate::{Error, Result, TargetRegion};
 
 /// The bytes of an ELF header that say which GPU an image is for.
-const ARCHITECTURE: std::ops::Range<usize> = 48..52;
+pub(crate) const ARCHITECTURE: std::ops::Range<usize> = 48..52;
 
 /// The device image in `file`, which is one or holds some, and the kernel's name there.
 pub(crate) fn find_kernel<'a>(

@@ -201,7 +201,8 @@ impl Runtime {
     /// If a query fails for another reason.
     #[doc(alias = "olGetMemInfo", alias = "olGetMemInfoSize")]
     pub fn allocation_at(&self, addr: DeviceAddr) -> Result<Option<AllocationInfo>> {
-        if addr.get() == 0 {
+        // liboffload's table marks its unused entries with addresses at the very top.
+        if addr.get() == 0 || addr.get() >= 1 << 63 {
             return Ok(None);
         }
         let devices = self.devices();

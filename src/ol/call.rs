@@ -159,12 +159,13 @@ impl Answer {
 pub(super) fn poll<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     /// Linux rounds shorter sleeps up to about this.
     const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
-    let start = Instant::now();
+    let mut start = None;
     loop {
         if let Some(outcome) = attempt()? {
             return Ok(outcome);
         }
-        match (start.elapsed() / 64).min(Duration::from_millis(1)) {
+        match (start.get_or_insert_with(Instant::now).elapsed() / 64).min(Duration::from_millis(1))
+        {
             pause if pause < SHORTEST_SLEEP => thread::yield_now(),
             pause => thread::sleep(pause),
         }

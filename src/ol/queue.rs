@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use offload_rr_sys::{OL_QUEUE_INFO_EMPTY, ol_queue_impl_t};
 
 use super::Device;
-use super::call::{Handle, Locked, ol, poll, query};
+use super::call::{Handle, Locked, ol, poll};
 use crate::guard::{self, Guard, Resource};
 use crate::{Error, Result, sync};
 
@@ -55,7 +55,9 @@ impl Device {
         sync::lock(&self.state().queues).push(OpenQueue { handle, failure: None });
         let shared =
             Shared { device: self.clone(), handle, backlog: Mutex::new(0), panic: OnceLock::new() };
-        Ok(Queue(Arc::new(Guard::new(shared))))
+        drop(locked);
+        let queue = Queue(Arc::new(Guard::new(shared)));
+        queue.check_answer_size().map(|()| queue)
     }
 }
 
@@ -154,20 +156,30 @@ impl Turn<'_> {
     }
 }
 
+/// # Safety
+/// The queue is live.
+unsafe fn is_empty(locked: &Locked<'_>, queue: Handle<ol_queue_impl_t>) -> Result<bool> {
+    let mut answer = 0_u8;
+    // SAFETY: the caller vouches for the queue, and the answer is one byte.
+    unsafe {
+        ol!(locked, olGetQueueInfo(queue.0, OL_QUEUE_INFO_EMPTY, 1, (&raw mut answer).cast()))
+    }?;
+    Ok(answer != 0)
+}
+
 /// Syncing an empty queue cannot block, and lets the plugin report errors and free its staging.
 ///
 /// # Safety
 /// The queue is live.
 unsafe fn sync_if_empty(locked: &Locked<'_>, queue: Handle<ol_queue_impl_t>) -> Result<bool> {
-    let mut is_empty = 0_u8;
-    // SAFETY: the caller vouches for the queue, and the answer is one byte.
+    // SAFETY: the caller vouches for the queue.
     unsafe {
-        ol!(locked, olGetQueueInfo(queue.0, OL_QUEUE_INFO_EMPTY, 1, (&raw mut is_empty).cast()))?;
-        if is_empty != 0 {
+        let is_empty = is_empty(locked, queue)?;
+        if is_empty {
             ol!(locked, olSyncQueue(queue.0))?;
         }
+        Ok(is_empty)
     }
-    Ok(is_empty != 0)
 }
 
 impl Queue {
@@ -184,10 +196,23 @@ impl Queue {
     pub fn is_empty(&self) -> Result<bool> {
         let locked = self.device().runtime().lock()?;
         // SAFETY: the queue is live.
+        unsafe { is_empty(&locked, self.0.handle) }
+    }
+
+    /// Asking whether it is empty is frequent, so the size of that answer is asked for only here.
+    fn check_answer_size(&self) -> Result<()> {
+        let (locked, mut size) = (self.device().runtime().lock()?, 0);
+        // SAFETY: the queue is live.
         unsafe {
-            query!(locked, olGetQueueInfoSize, olGetQueueInfo(self.0.handle.0, OL_QUEUE_INFO_EMPTY))
-        }?
-        .flag()
+            ol!(locked, olGetQueueInfoSize(self.0.handle.0, OL_QUEUE_INFO_EMPTY, &raw mut size))
+        }?;
+        if size == 1 {
+            Ok(())
+        } else {
+            Err(self
+                .device()
+                .unsupported("tell in one byte whether a queue is empty; use liboffload 22"))
+        }
     }
 
     /// Waits for the work given to this queue so far.

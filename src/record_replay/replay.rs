@@ -121,7 +121,9 @@ impl Replay {
     /// Loads the launch's images, unless they are loaded already.
     ///
     /// # Safety
-    /// A recording holds executable code: see [`Device::load`].
+    /// A recording holds executable code: see [`Device::load`]. A captured launch also opens the libraries
+    /// that it names, and libomptarget ends the process if it cannot load or launch an image. A
+    /// [worker](crate::worker) turns that into an error.
     ///
     /// # Errors
     /// If an image is damaged or not for this device, or lacks the kernel or a global of its result.

@@ -28,7 +28,9 @@ fn each_kind_of_memory_starts_zeroed_and_is_known_to_the_library() {
             assert_eq!(at(12), None);
             buffer.free().unwrap();
         }
-        assert_eq!(device.runtime().allocation_at(DeviceAddr::new(0)).unwrap(), None);
+        for addr in [0, u64::MAX << 12, u64::MAX << 13] {
+            assert_eq!(device.runtime().allocation_at(DeviceAddr::new(addr)).unwrap(), None);
+        }
     });
 }
 

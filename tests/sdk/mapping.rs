@@ -51,6 +51,15 @@ fn the_heap_is_never_replaced() {
 }
 
 #[test]
+fn nothing_is_mapped_where_the_stack_would_run_into_it() {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let stack = maps.lines().find(|line| line.ends_with("[stack]")).unwrap();
+    let bottom = u64::from_str_radix(stack.split('-').next().unwrap(), 16).unwrap();
+    let below = Device::host().va_map_exact(DeviceAddr::new(bottom - page()), page());
+    assert!(matches!(below, Err(Error::AddressTaken { .. })), "{below:?}");
+}
+
+#[test]
 fn impossible_addresses_are_only_hints_unless_exact() {
     let device = Device::host();
     for addr in [0, 1 << 63, page().wrapping_neg()].map(DeviceAddr::new) {

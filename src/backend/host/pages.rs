@@ -20,15 +20,30 @@ pub(super) fn pointer(addr: DeviceAddr) -> *mut u8 {
 
 /// Whether anything of this process is at `addr`.
 pub(crate) fn is_mapped(addr: DeviceAddr) -> bool {
-    let page = pointer(DeviceAddr::new(addr.get() - addr.get() % size()));
+    is_all_mapped(addr, 1)
+}
+
+fn is_all_mapped(addr: DeviceAddr, len: u64) -> bool {
+    let skipped = addr.get() % size();
+    let page = pointer(DeviceAddr::new(addr.get() - skipped));
     // SAFETY: this flag makes the call do nothing but check the range.
-    unsafe { mm::msync(page.cast(), 1, mm::MsyncFlags::ASYNC) }.is_ok()
+    unsafe { mm::msync(page.cast(), to_usize(skipped + len), mm::MsyncFlags::ASYNC) }.is_ok()
 }
 
 /// Maps zeroed pages at `hint` if that range is free, and else anywhere. They take no memory until
 /// they are written.
 pub(super) fn map(hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
     map_with(hint, len, ProtFlags::READ | ProtFlags::WRITE)
+}
+
+/// The main thread would run on into pages next to its stack, without a fault. Linux keeps the stack
+/// from growing near a mapping, but not a fixed mapping from being put near the stack.
+fn is_just_below_stack(addr: DeviceAddr, len: u64) -> bool {
+    const GUARD_GAP: u64 = 1 << 20;
+    // SAFETY: the call only reads the process's own table. These bytes lie at the top of the stack.
+    let top = unsafe { libc::getauxval(libc::AT_RANDOM) };
+    let beyond = addr.get().saturating_add(len).saturating_add(GUARD_GAP).min(top);
+    addr.get() < top && is_all_mapped(DeviceAddr::new(beyond), top - beyond + 1)
 }
 
 fn map_with(hint: Option<DeviceAddr>, len: u64, protection: ProtFlags) -> Result<AddrRange> {
@@ -40,7 +55,8 @@ fn map_with(hint: Option<DeviceAddr>, len: u64, protection: ProtFlags) -> Result
             .ok_or(Errno::OVERFLOW)
     };
     // A privileged process could map page 0, which Rust must never touch.
-    hint.map(pointer)
+    hint.filter(|&addr| !is_just_below_stack(addr, len))
+        .map(pointer)
         .filter(|addr| !addr.is_null())
         .and_then(|addr| map_at(addr, MapFlags::FIXED_NOREPLACE).ok())
         .map_or_else(|| map_at(ptr::null_mut(), MapFlags::empty()), Ok)

@@ -10,7 +10,7 @@ mod libomp;
 mod overrides;
 mod runtime;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::{
@@ -21,7 +21,7 @@ use crate::bytes::to_usize;
 use crate::limits::Limits;
 use crate::openmp::Captured;
 use crate::openmp::abi::{KERNEL_ARGS_VERSION, KernelArgs, Literals, Maps, NO_TEAMS};
-use crate::{DeviceAddr, Error, Result};
+use crate::{DeviceAddr, Error, Result, sync};
 use overrides::Overrides;
 use runtime::Runtime;
 
@@ -156,6 +156,9 @@ impl Backend for OpenMp {
         image: &[u8],
         recorded: &Recorded<'_>,
     ) -> Result<(Box<dyn Module>, Symbols)> {
+        /// The runtime loads whatever any thread has registered, so two loads would mix up their images.
+        static LOADING: Mutex<()> = Mutex::new(());
+        let _only_load = sync::lock(&LOADING);
         let Shared { captured, properties, runtime, .. } = &*self.0;
         // SAFETY: the caller vouches for the image, and so for the libraries that its recording names.
         unsafe {
