@@ -165,11 +165,13 @@ fn source_name(argument: &Argument) -> Option<&str> {
     (!["", "unknown"].contains(&name)).then_some(name)
 }
 
-fn name_for(allocation: AddrRange, argument: &Argument) -> Option<String> {
+fn section_of(argument: &Argument) -> Option<DeviceAddr> {
     let Origin::Mapped { begin } = argument.origin else { return None };
-    allocation
-        .offset_of(DeviceAddr::new(begin as u64))
-        .filter(|&offset| offset < allocation.len())?;
+    Some(DeviceAddr::new(begin as u64))
+}
+
+fn name_for(allocation: AddrRange, argument: &Argument) -> Option<String> {
+    allocation.offset_of(section_of(argument)?).filter(|&offset| offset < allocation.len())?;
     source_name(argument).map(str::to_owned)
 }
 
@@ -196,6 +198,7 @@ fn settings(launch: &Launch, libraries: Vec<String>) -> OpenMpSettings {
         threads: launch.shape.threads,
         dynamic_memory: launch.shape.dynamic_memory,
         flags: launch.flags,
+        sections: launch.args.iter().map(section_of).collect(),
         host_thread: launch.thread.as_ref().map(|thread| host_thread(thread, &settings)),
     };
     OpenMpSettings {

@@ -3,6 +3,7 @@
 mod container;
 mod external;
 mod gpu;
+mod initial_values;
 mod kernel_environment;
 mod kind;
 pub(crate) mod rebuilt;
@@ -12,6 +13,7 @@ mod symbols;
 
 pub(crate) use external::PointerScan;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
+pub(crate) use initial_values::InitialValues;
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub use kind::ImageKind;
 pub(crate) use rewrite::Rewrite;

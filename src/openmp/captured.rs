@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::encoding;
+use crate::{DeviceAddr, encoding};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Captured {
@@ -18,6 +18,8 @@ pub(crate) struct Captured {
     pub(crate) threads: [i32; 3],
     pub(crate) dynamic_memory: u32,
     pub(crate) flags: u64,
+    /// Where the mapped data of each argument begins. For a section like `a[20:50]`, it points before that.
+    pub(crate) sections: Vec<Option<DeviceAddr>>,
     /// `None` on a GPU.
     pub(crate) host_thread: Option<HostThread>,
 }

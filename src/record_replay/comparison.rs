@@ -33,11 +33,12 @@ impl Window {
 
 impl Comparison {
     pub(super) fn plan(launch: &Launch, slots: &[Slot], tolerances: &[Tolerance]) -> Result<Self> {
-        let (mut segments, mut windows) = (Vec::new(), Vec::new());
+        let (mut segments, mut windows, args) =
+            (Vec::new(), Vec::new(), launch.args_at_their_data());
         for (slot, Slot { part, .. }) in
             slots.iter().enumerate().filter(|(_, slot)| slot.part.snapshot.after().is_some())
         {
-            for planned in Segment::plan(part, tolerances, &launch.args)? {
+            for planned in Segment::plan(part, tolerances, &args)? {
                 let segment = segments.len();
                 windows.extend(bytes::windows(planned.bytes.clone()).map(|bytes| Window {
                     slot,

@@ -4,6 +4,7 @@ mod checkpoint;
 mod comparison;
 mod location;
 mod openmp;
+mod rebuild;
 mod recorder;
 mod regions;
 mod relocation;

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::rebuild::{Initialisers, moved_fixtures, take_namesake};
 use super::regions::Regions;
 use super::relocation::Relocation;
 use crate::addr::AddrRange;
 use crate::bytes::{self, to_usize};
 use crate::device::Memory;
-use crate::image::SharedObject;
-use crate::image::rebuilt::stable_name;
+
 use crate::verify::Part;
 use crate::{DeviceAddr, Error, Global, Image, Launch, Program, Region, Result};
 
@@ -43,7 +43,9 @@ impl Targets {
         targets.in_regions = targets.recorded.len();
         for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
             let globals = launch.globals().iter().filter(|global| global.image() == index);
-            let mut globals_now = targets.add_globals(globals, program, image.is_replacement)?;
+            let rebuilt =
+                image.is_replacement.then(|| Initialisers::of(image, program)).transpose()?;
+            let mut globals_now = targets.add_globals(globals, program, rebuilt.as_ref())?;
             if image.is_replacement {
                 globals_now.extend(moved_fixtures(image, program)?);
                 targets.add_data_of_replacement(image, program)?;
@@ -125,7 +127,7 @@ impl Targets {
         &mut self,
         globals: impl Iterator<Item = &'a Global>,
         program: &Program,
-        is_rebuilt: bool,
+        rebuilt: Option<&Initialisers>,
     ) -> Result<Vec<(AddrRange, DeviceAddr)>> {
         let mut by_name: BTreeMap<&str, Vec<&Global>> = BTreeMap::new();
         for global in globals {
@@ -135,11 +137,11 @@ impl Targets {
         let names: BTreeSet<&str> = by_name.keys().copied().collect();
         let (mut moved, mut skipped) = (Vec::new(), Vec::new());
         for (name, namesakes) in by_name {
-            let found = match variables.remove(name) {
-                None if is_rebuilt => take_namesake(&mut variables, name, &names)?,
+            let found = match variables.remove_entry(name) {
+                None if rebuilt.is_some() => take_namesake(&mut variables, name, &names)?,
                 found => found,
             };
-            let Some(memory) = found else {
+            let Some((new_name, memory)) = found else {
                 check_may_be_skipped(namesakes[0])?;
                 // The device runtime's own variables are listed whether or not the image has them.
                 skipped.extend((!name.starts_with("__omp_rtl_")).then_some(name));
@@ -152,7 +154,14 @@ impl Targets {
                     .and_then(|addr| AddrRange::new(addr, memory.len()))
                     .map(|was| (was, memory.addr())),
             );
-            self.recorded.push(Slot { part: Part::of_global(global), memory });
+            if rebuilt.map_or(Ok(false), |values| values.supersede(global, new_name))? {
+                self.notes.push(format!(
+                    "`{name}` has another initial value in this image, and keeps that."
+                ));
+                self.add_unrecorded(memory)?;
+            } else {
+                self.recorded.push(Slot { part: Part::of_global(global), memory });
+            }
         }
         if !skipped.is_empty() {
             let names = skipped.join("`, `");
@@ -214,49 +223,6 @@ impl Targets {
         self.unrecorded.push((memory, initial));
         Ok(())
     }
-}
-
-/// The variable that a rebuilt image has in place of one whose `name` it lacks.
-fn take_namesake(
-    variables: &mut HashMap<&str, Memory>,
-    name: &str,
-    recorded: &BTreeSet<&str>,
-) -> Result<Option<Memory>> {
-    let stable = stable_name(name);
-    let mut candidates: Vec<&str> = variables
-        .keys()
-        .copied()
-        .filter(|other| !recorded.contains(other) && stable_name(other) == stable)
-        .collect();
-    candidates.sort_unstable();
-    match candidates[..] {
-        [] => Ok(None),
-        [only] if recorded.iter().all(|other| *other == name || stable_name(other) != stable) => {
-            Ok(variables.remove(only))
-        }
-        _ => Err(Error::bad_image(format!(
-            "the recorded variable `{name}` has namesakes, and cannot be told among `{}`; give them different names, and record again",
-            candidates.join("`, `")
-        ))),
-    }
-}
-
-/// Where each function and constant of the recorded image was, and where a rebuilt one has it.
-fn moved_fixtures(image: &Image, program: &Program) -> Result<Vec<(AddrRange, DeviceAddr)>> {
-    let (Some(recorded), Some(was), Some(now)) =
-        (image.recorded_content(), image.extent, program.extent())
-    else {
-        return Ok(Vec::new());
-    };
-    let recorded = recorded.to_vec()?;
-    let (old, new) = (SharedObject::parse(&recorded)?, SharedObject::parse(program.image())?);
-    let new = new.fixtures(now.start())?;
-    // Only the start of a function has a counterpart, and so does all of a constant of the same size.
-    let moved = old.fixtures(was.start())?.into_iter().filter_map(|(name, old)| {
-        let new = new.get(name)?;
-        Some((old.slice(0, if old.len() == new.len() { old.len() } else { 0 })?, new.start()))
-    });
-    Ok(moved.collect())
 }
 
 /// A global that the kernel changed is part of its result, which a replay must not lose sight of.

@@ -163,7 +163,7 @@ fn each_failing_call_is_reported_by_name_and_leaks_nothing_else() {
         let mock = with_kernels();
         mock.fail_after(index, 1);
         // `Drop` can only log a failure.
-        let is_release = matches!(call, "va_unmap" | "unload");
+        let is_release = matches!(call, "free" | "va_unmap" | "unload");
         let is_part_of_release = is_release || matches!(call, "synchronize" | "wait");
         match round_trip(&mock) {
             Err(error) => assert_eq!(error.to_string(), format!("{call} failed: as scripted")),

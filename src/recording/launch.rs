@@ -333,6 +333,16 @@ impl Launch {
         Ok(())
     }
 
+    /// The arguments, each pointing at its own data even if that is a section of an array.
+    pub(crate) fn args_at_their_data(&self) -> Vec<Value> {
+        let mut args = self.args.clone();
+        let sections = self.openmp.captured.iter().flat_map(|captured| &captured.sections);
+        for (arg, section) in args.iter_mut().zip(sections) {
+            *arg = section.map_or(*arg, |begin| Value::from_bits(ValueType::Ptr, begin.get()));
+        }
+        args
+    }
+
     /// `value` in the form that the argument at `index` has.
     fn conform_arg(&self, index: usize, value: Value) -> Result<Value> {
         let count = self.args.len();

@@ -57,6 +57,14 @@ impl Candidate {
         }
     }
 
+    /// Whether its image's name stands for other content among `current`.
+    pub(super) fn is_superseded_by(&self, current: &[ImageId]) -> bool {
+        self.image.as_ref().is_some_and(|ours| {
+            let mut namesakes = current.iter().filter(|image| image.name == ours.name).peekable();
+            namesakes.peek().is_some() && namesakes.all(|image| image != ours)
+        })
+    }
+
     pub(super) fn image_hash(&self) -> Option<u128> {
         self.image.as_ref().map(|image| image.hash)
     }

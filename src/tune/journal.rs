@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
+use super::candidate::ImageId;
 use super::{Candidate, Entry, Ranking, Shard, Tuning};
 use crate::recording::file;
 use crate::{Error, Result, encoding};
@@ -28,6 +29,15 @@ pub(super) struct Journal {
     pub(super) recorded: Candidate,
     pub(super) baseline_ns: Vec<u64>,
     pub(super) results: Vec<Entry>,
+}
+
+impl Journal {
+    /// A file that has been rebuilt must not win with the times of its earlier build.
+    fn drop_superseded(&mut self, images: &[ImageId]) {
+        let count = self.results.len();
+        self.results.retain(|entry| !entry.candidate.is_superseded_by(images));
+        self.finished &= self.results.len() == count;
+    }
 }
 
 fn name(launch: usize, shard: Shard) -> String {
@@ -121,6 +131,9 @@ impl Open {
                 directory.display()
             )));
         }
+        for journal in &mut journals {
+            journal.drop_superseded(&tuning.named_images);
+        }
         let earlier = journals.extract_if(.., |journal| journal.shard == shard).next();
         let (baseline_ns, results) =
             earlier.map(|journal| (journal.baseline_ns, journal.results)).unwrap_or_default();
@@ -150,13 +163,16 @@ impl Open {
     }
 
     /// Shards finish one at a time, so that only the last finds the ranking complete.
-    pub(super) fn finish(mut self) -> Result<Ranking> {
+    pub(super) fn finish(mut self, images: &[ImageId]) -> Result<Ranking> {
         let turn = File::open(&self.directory).map_err(Error::io("open", &self.directory))?;
         rustix::io::retry_on_intr(|| flock(&turn, FlockOperation::LockExclusive)).ok();
         self.journal.finished = true;
         self.save()?;
         let mut journals = read_all(&self.directory, Some(self.journal.launch))?;
         journals.retain(|journal| journal.shard != self.journal.shard);
+        for journal in &mut journals {
+            journal.drop_superseded(images);
+        }
         journals.insert(
             journals.partition_point(|journal| journal.shard < self.journal.shard),
             self.journal,

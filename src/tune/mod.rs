@@ -54,6 +54,8 @@ pub struct Tuning {
     threads: Vec<u32>,
     /// The launch with each image in place of the recorded one.
     images: Vec<(ImageId, Launch)>,
+    /// All that were named, those that were passed over too.
+    named_images: Vec<ImageId>,
     has_choices: bool,
     tolerances: Vec<Tolerance>,
     repetitions: u32,
@@ -71,6 +73,7 @@ impl Tuning {
             teams: Vec::new(),
             threads: Vec::new(),
             images: Vec::new(),
+            named_images: Vec::new(),
             has_choices: false,
             tolerances: Vec::new(),
             repetitions: DEFAULT_REPETITIONS,
@@ -96,7 +99,7 @@ impl Tuning {
     }
 
     /// Adds an image to try besides the recorded one, under a name for the results. One that has been
-    /// added or recorded already is passed over.
+    /// added or recorded already is passed over. Earlier results for other content of that name are dropped.
     ///
     /// # Errors
     /// Those of [`Launch::set_image`].
@@ -109,6 +112,7 @@ impl Tuning {
             .map(|recorded| recorded.content().equals(content))
             .transpose()?
             .unwrap_or(false);
+        self.named_images.push(id.clone());
         if !is_recorded && self.images.iter().all(|(other, _)| *other != id) {
             self.images.push((id, launch));
         }

@@ -1,11 +1,13 @@
 //! Telling a kernel that is not deterministic from one that is wrong.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use super::difference::Word;
 use super::float::{Errors, Float};
 use super::{Difference, Place, Target, Tolerance, Verification};
-use crate::Result;
+use crate::{Result, ValueType};
 
 /// Noise needs a few runs to show its size. More are made only while they are cheap.
 const MIN_RUNS: usize = 4;
@@ -14,6 +16,9 @@ const BUDGET: Duration = Duration::from_secs(2);
 
 /// An error that varies by less than one part in this many is no noise, unless it is below as many ulp.
 const NOISE_RATIO: u16 = 1000;
+
+/// Where Linux puts heaps and mappings. Addresses from one process share their upper half.
+const ADDRESSES: Range<u64> = 1 << 44..1 << 48;
 
 /// The next run's error may be larger than any so far.
 const MARGIN: f64 = 10.0;
@@ -74,7 +79,8 @@ impl Diagnosis {
             diagnosis.varies |= varies;
             if !varies
                 || !sometimes_matches
-                    && floats.as_ref().is_some_and(|(_, errors)| is_systematic(errors))
+                    && (floats.as_ref().is_some_and(|(_, errors)| is_systematic(errors))
+                        || has_steady_error(&differences))
             {
                 diagnosis.wrong.push(place.clone());
             } else {
@@ -94,7 +100,7 @@ impl Diagnosis {
         self.varies && self.wrong.is_empty()
     }
 
-    /// The places that were off in every run, and by the same or nearly so.
+    /// The places with a value that was off in every run, and by the same or nearly so.
     pub fn wrong_places(&self) -> &[Place] {
         &self.wrong
     }
@@ -127,6 +133,42 @@ fn is_systematic(errors: &[Errors]) -> bool {
     let (least, most) = (absolute.clone().fold(f64::MAX, f64::min), absolute.fold(0.0, f64::max));
     errors.iter().all(|errors| errors.ulp > NOISE_RATIO.into())
         && least > f64::from(NOISE_RATIO) * (most - least)
+}
+
+/// Whether one value is the same in all runs and far from the recorded one, which noise in its
+/// neighbours must not hide.
+fn has_steady_error(differences: &[&Difference]) -> bool {
+    let value_type = differences[0].value_type();
+
+    let is_near = |float: Float, word: &Word, shift: u32| {
+        let [expected, actual] =
+            [word.expected, word.actual].map(|bits| (bits >> shift).to_le_bytes());
+        let (size, is_guessed) = (float.size(), value_type == ValueType::Raw);
+        let errors = float.distance(is_guessed, &expected[..size], &actual[..size]);
+        (is_guessed || value_type == float.value_type())
+            && errors.is_some_and(|errors| errors.ulp <= NOISE_RATIO.into())
+    };
+    differences[0].words.iter().any(|first| {
+        let in_each_run = differences.iter().map(|Difference { words, .. }| {
+            Some(&words[words.binary_search_by_key(&first.offset, |word| word.offset).ok()?])
+        });
+        let Some(words) = in_each_run.collect::<Option<Vec<_>>>() else { return false };
+        // Without a type, 8 bytes may be two values, each given as its first bit and its bytes.
+        let is_one = match value_type {
+            ValueType::Raw => {
+                [first.expected, first.actual].iter().all(|word| ADDRESSES.contains(word))
+            }
+            known => known.size() == 8,
+        };
+        let values: &[(u32, usize)] = if is_one { &[(0, 8)] } else { &[(0, 4), (32, 4)] };
+        values.iter().any(|&(shift, size)| {
+            let value = |bits: u64| (bits >> shift) & (u64::MAX >> (64 - 8 * size));
+            value(first.actual) != value(first.expected)
+                && words.iter().all(|word| value(word.actual) == value(first.actual))
+                && !is_near(Float::F32, first, shift)
+                && !words.iter().any(|word| is_near(Float::F64, word, 0))
+        })
+    })
 }
 
 fn suggest(place: &Place, floats: Option<(Float, Vec<Errors>)>) -> Option<Tolerance> {

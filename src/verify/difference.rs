@@ -11,6 +11,18 @@ use crate::{Value, ValueType, bytes};
 /// How many differing values of one place are kept.
 const MAX_SAMPLES: usize = 4;
 
+/// How many differing words of one place are kept for a diagnosis, and of all places together.
+const MAX_WORDS: usize = 1024;
+const MAX_WORDS_IN_ALL: usize = 64 * MAX_WORDS;
+
+/// Eight bytes that differ.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Word {
+    pub(super) offset: u64,
+    pub(super) expected: u64,
+    pub(super) actual: u64,
+}
+
 /// How one place differs from the recording.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Difference {
@@ -23,6 +35,8 @@ pub struct Difference {
     errors: [Errors; 2],
     /// Tells two runs that differ from each other.
     pub(super) digest: u64,
+    /// Ascending: the first that differ, and of the rest the one that is furthest off.
+    pub(super) words: Vec<Word>,
 }
 
 impl Difference {
@@ -35,6 +49,7 @@ impl Difference {
             samples: Vec::new(),
             errors: Default::default(),
             digest: 0,
+            words: Vec::new(),
         }
     }
 
@@ -70,7 +85,8 @@ impl Difference {
     }
 
     /// Adds the bytes at `offset` of the place, which is a multiple of 8 or the start of a value.
-    pub(super) fn add(&mut self, offset: u64, expected: &[u8], actual: &[u8]) {
+    /// `kept` counts the words of all places.
+    pub(super) fn add(&mut self, offset: u64, expected: &[u8], actual: &[u8], kept: &mut usize) {
         for (offset, (expected, actual)) in
             (offset..).step_by(8).zip(expected.chunks(8).zip(actual.chunks(8)))
         {
@@ -79,6 +95,10 @@ impl Difference {
             }
             self.digest = (self.digest.rotate_left(5) ^ offset ^ bytes::word(actual))
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            self.add_word(
+                Word { offset, expected: bytes::word(expected), actual: bytes::word(actual) },
+                kept,
+            );
             for (float, errors) in Float::ALL.into_iter().zip(&mut self.errors) {
                 errors.add(float, self.value_type == ValueType::Raw, expected, actual);
             }
@@ -89,6 +109,20 @@ impl Difference {
                 values.filter(|(_, (expected, actual))| expected != actual)
             {
                 self.add_value(offset, expected, actual);
+            }
+        }
+    }
+
+    fn add_word(&mut self, word: Word, kept: &mut usize) {
+        let error = |word: Word| word.expected.abs_diff(word.actual);
+        let is_full =
+            self.words.len() >= if *kept < MAX_WORDS_IN_ALL { MAX_WORDS } else { MAX_SAMPLES };
+        match self.words.last_mut().filter(|_| is_full) {
+            Some(last) if error(word) > error(*last) => *last = word,
+            Some(_) => {}
+            None => {
+                self.words.push(word);
+                *kept += 1;
             }
         }
     }
@@ -113,11 +147,10 @@ impl fmt::Display for Difference {
             plural(values),
             plural(bytes)
         )?;
+        // Without a type, the bits do not say which of the two it is.
         let readings =
             Float::ALL.into_iter().rev().filter_map(|float| Some((float, self.errors_as(float)?)));
-        if let Some((float, Errors { absolute, relative, ulp, .. })) =
-            readings.min_by(|(_, a), (_, b)| a.relative.total_cmp(&b.relative))
-        {
+        for (float, Errors { absolute, relative, ulp, .. }) in readings {
             let float = float.value_type();
             write!(
                 f,

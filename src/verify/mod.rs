@@ -22,6 +22,9 @@ pub use tolerance::Tolerance;
 
 use crate::DeviceAddr;
 
+const IF_INTEGERS: &str = "what passed as f64 may be 32-bit integers that lie before other values. If so, name \
+     only the targets that hold f64, or give a range of bytes to say that this one does.";
+
 /// The outcome of comparing memory and globals with a recording.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[must_use = "a mismatch is not an error: ask `is_match`"]
@@ -30,6 +33,8 @@ pub struct Verification {
     pub(crate) bytes_changed: u64,
     tolerated: u64,
     differences: Vec<Difference>,
+    #[serde(skip)]
+    words_kept: usize,
     pub(crate) notes: Vec<String>,
     pub(crate) stray_write: Option<DeviceAddr>,
     pub(crate) is_after_relocation: bool,
@@ -84,14 +89,19 @@ impl Verification {
         if expected == actual {
             return;
         }
-        self.tolerated += segment.forgive(offset, expected, actual);
+        let forgiven = segment.forgive(offset, expected, actual);
+        self.tolerated += forgiven.numbers;
+        if forgiven.may_be_integers() && !self.notes.iter().any(|note| note.ends_with(IF_INTEGERS))
+        {
+            self.notes.push(format!("In {}, {IF_INTEGERS}", part.place));
+        }
         if expected == actual {
             return;
         }
         let known = self.differences.pop_if(|last| *last.place() == part.place);
         let mut difference =
             known.unwrap_or_else(|| Difference::new(part.place.clone(), part.value_type));
-        difference.add(offset, expected, actual);
+        difference.add(offset, expected, actual, &mut self.words_kept);
         self.differences.push(difference);
     }
 }

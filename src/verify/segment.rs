@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::float::Float;
 use super::tolerance::Rule;
 use super::{Part, Tolerance};
-use crate::bytes::to_usize;
+use crate::bytes::{self, to_usize};
 use crate::{Result, Value};
 
 #[derive(Clone, Debug)]
@@ -12,6 +13,30 @@ pub(crate) struct Segment {
     pub(crate) bytes: Range<u64>,
     /// With none, it has to be exact.
     rules: Vec<Rule>,
+}
+
+/// Lower halves below this look like counters or indices. One double in 256 has such a half too.
+const SMALL_INTEGER: u32 = 1 << 24;
+
+/// What a tolerance let pass.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Forgiven {
+    pub(super) numbers: u64,
+    /// Those that were only guessed to be `f64`, and differ like a small integer in their lower half.
+    doubtful: u64,
+}
+
+impl Forgiven {
+    /// No bits tell `{ int; float; }` from a round double with noise, so this is no reason to fail.
+    pub(super) fn may_be_integers(self) -> bool {
+        self.numbers > 0 && self.doubtful == self.numbers
+    }
+}
+
+fn differs_like_an_integer(expected: &[u8], actual: &[u8]) -> bool {
+    let [expected, actual] = [expected, actual].map(bytes::word);
+    let is_small = |word: u64| word & u64::from(u32::MAX) < SMALL_INTEGER.into();
+    expected >> 32 == actual >> 32 && is_small(expected) && is_small(actual)
 }
 
 impl Segment {
@@ -55,10 +80,10 @@ impl Segment {
         Ok(segments)
     }
 
-    /// Sets each number of `actual` that passes to the expected one, and returns how many there were.
+    /// Sets each number of `actual` that passes to the expected one.
     /// Both start at `offset` of the place.
-    pub(super) fn forgive(&self, offset: u64, expected: &[u8], actual: &mut [u8]) -> u64 {
-        let mut forgiven = 0;
+    pub(super) fn forgive(&self, offset: u64, expected: &[u8], actual: &mut [u8]) -> Forgiven {
+        let mut forgiven = Forgiven::default();
         for (rule, float) in self.rules.iter().filter_map(|rule| Some((rule, rule.float?))) {
             let size = float.size();
             let skipped =
@@ -71,8 +96,11 @@ impl Segment {
                         .distance(rule.is_guessed, expected, actual)
                         .is_some_and(|errors| rule.bound.accepts(errors))
                 {
+                    let is_guessed_double = rule.is_guessed && float == Float::F64;
+                    forgiven.doubtful +=
+                        u64::from(is_guessed_double && differs_like_an_integer(expected, actual));
+                    forgiven.numbers += 1;
                     actual.copy_from_slice(expected);
-                    forgiven += 1;
                 }
             }
         }

@@ -27,7 +27,8 @@ enum Start {
 }
 
 impl Target {
-    /// What the argument with this index points to, up to the end of its allocation.
+    /// What the argument with this index points to, up to the end of its allocation. For an array
+    /// section of a captured launch, that starts at the section's first element.
     pub fn argument(index: usize) -> Self {
         Self { start: Start::Argument(index), bytes: None }
     }

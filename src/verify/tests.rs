@@ -125,3 +125,39 @@ fn single_precision_is_recognised_in_memory_without_a_type() {
         .map(|run| compare(ValueType::Raw, &[], &[2.0, 3.0], &run));
     assert_eq!(Diagnosis::of(&runs).suggestions()[0].to_string(), "x=f32:rel:1e-5");
 }
+
+#[test]
+fn a_steady_error_does_not_hide_behind_a_noisy_neighbour() {
+    fn is_noise<T: bytemuck::Pod>(expected: &[T], runs: [&[T]; 2]) -> bool {
+        Diagnosis::of(&runs.map(|run| compare(ValueType::Raw, &[], expected, run))).is_noise()
+    }
+    assert!(!is_noise(&[2e16, 1.0], [&[2e16 + 8.0, 2.0], &[2e16 - 40.0, 2.0]]));
+    assert!(is_noise(&[2e16, 1.0], [&[2e16 + 8.0, 1.0 + 1e-15], &[2e16 - 40.0, 1.0 + 1e-15]]));
+    let sum = 1.5_f32.to_bits();
+    assert!(!is_noise(&[sum, 7], [&[sum + 1, 8], &[sum + 2, 8]]));
+    assert!(!is_noise(&[7, sum], [&[8, sum + 1], &[8, sum + 2]]));
+
+    let [expected, first, second] = [(0.0, 1.0), (8.0, 2.0), (-40.0, 2.0)]
+        .map(|(noise, last)| [vec![2e16 + noise; 5000], vec![last]].concat());
+    assert!(!is_noise(&expected, [&first, &second]));
+}
+
+#[test]
+fn memory_without_a_type_shows_each_reading_that_fits() {
+    let text = compare(ValueType::Raw, &[], &[1.5], &[3.0]).to_string();
+    assert!(
+        text.contains("as f64, by at most 1.5e0 absolute") && text.contains("as f32"),
+        "{text}"
+    );
+}
+
+#[test]
+fn integers_that_pass_as_the_low_bits_of_a_double_are_pointed_out() {
+    let x = 1.5_f32.to_bits();
+    let notes = |tolerance| {
+        compare(ValueType::Raw, &[tolerance], &[1, x, 2, x], &[2, x, 3, x]).notes().len()
+    };
+    assert_eq!([notes("f64:rel:1e-9"), notes("x[0..]=f64:rel:1e-9")], [1, 0]);
+    let doubles = compare(ValueType::Raw, &["f64:rel:1e-9"], &[0.1], &[0.1 + 1e-16]);
+    assert_eq!((doubles.values_tolerated(), doubles.notes().len()), (1, 0));
+}

@@ -106,9 +106,9 @@ impl Tolerance {
     /// If this is not valid, or does not fit its target in that launch.
     pub fn applies_to(&self, launch: &Launch) -> Result<bool> {
         self.check()?;
-        let mut applies = false;
+        let (mut applies, args) = (false, launch.args_at_their_data());
         for part in Part::all(launch)? {
-            applies |= self.rule_for(&part, &launch.args)?.is_some();
+            applies |= self.rule_for(&part, &args)?.is_some();
         }
         Ok(applies)
     }

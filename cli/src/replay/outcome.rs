@@ -169,7 +169,7 @@ impl Outcome {
                 )
             } else {
                 format!(
-                    "  All {runs} replays are off by the same or nearly so, so this is not noise."
+                    "  In all {runs} replays, some values are off by the same or nearly so, which is not noise."
                 )
             }
         }));

@@ -1,6 +1,7 @@
 //! Edit, compile, replay.
 
 use std::convert::identity;
+use std::fs;
 
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::openmp::{Clang, Program};
@@ -39,6 +40,43 @@ fn a_program_rebuilt_elsewhere_with_other_lines_verifies_and_is_found_faster() {
             (&difference["name"], &difference["samples"][0]["offset"]),
             (&"values".into(), &0.into())
         );
+
+        fs::copy(changed.path(), optimised.path()).unwrap();
+        let ranking = Finished::of(&mut tune).json().remove(0);
+        let candidates = ranking["candidates"].as_array().unwrap();
+        assert!(ranking["winner"].is_null(), "{ranking}");
+        assert_eq!(candidates.iter().map(|it| &it["verdict"]).collect::<Vec<_>>(), ["wrong"]);
+    }
+}
+
+#[test]
+fn an_edited_initial_value_takes_effect_or_is_refused() {
+    for clang in Clang::installed() {
+        let output = record_unchanged(&clang.build("initial_values", &["-O0"]), &[]);
+        let edited = |from: &'static str, to: &'static str, flag| {
+            verify_with(
+                &output,
+                &clang.build_edited("initial_values", |source| source.replace(from, to), &[flag]),
+            )
+        };
+        edited("{2, 1}", "{2, 1}", "-O0").exits(0);
+        let replayed = edited("{2, 1}", "{3, 1}", "-O0").exits(1);
+        assert_mentions(&replayed.json()[0]["notes"], &["`factors` has another initial value"]);
+        edited("calls = 5", "calls = 6", "-O0").fails(2, &["`calls` starts with another value"]);
+        edited("{2, 1}", "{2, 1}", "-O3").fails(2, &["is_first", "`volatile`"]);
+    }
+}
+
+#[test]
+fn an_argument_as_a_target_means_its_array_section() {
+    for clang in Clang::installed() {
+        let output = record_unchanged(&clang.build("sections", &[]), &[]);
+        let wrong = clang.build_edited("sections", |source| source.replace("00;", "01;"), &[]);
+        assert_eq!(verify_with(&output, &wrong).exits(1).each("verdict"), ["mismatch"; 4]);
+        let flags = ["--verify", "--image", utf8(wrong.path()), "--tolerance", "arg:0=ignore"];
+        for launch in ["0", "1", "2"] {
+            replay(output.path(), &[&flags[..], &["--launch", launch]].concat()).exits(0);
+        }
     }
 }
 

@@ -199,10 +199,12 @@ impl Program {
             let flags = [&flags[..], &["-fPIC", "-shared"]].concat();
             program.build_file(&source_of("library"), "libkernels.so", &flags);
         }
-        // Only what is named with `-l` goes into the device image too, as it never does for a GPU.
-        let by_path = format!("-Wl,{}", program.directory.path().join("libkernels.so").display());
         if name == "linked_library" {
-            flags.push(if device == Device::Host { "-lkernels" } else { &by_path });
+            // The device image is linked with the same files, as one for a GPU never is.
+            let directory = program.directory.path();
+            let script = format!("INPUT(AS_NEEDED(\"{}/libkernels.so\"))", directory.display());
+            fs::write(directory.join("kernels.ld"), script).unwrap();
+            flags.push(if device == Device::Host { "-lkernels" } else { "-Wl,kernels.ld" });
         }
         program.build_file(source, name, &flags);
         program

@@ -1,0 +1,88 @@
+//! Carrying recorded state over to an image that has been built again.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::addr::AddrRange;
+use crate::device::Memory;
+use crate::image::rebuilt::stable_name;
+use crate::image::{InitialValues, SharedObject};
+use crate::{Content, DeviceAddr, Error, Global, Image, Program, Result};
+
+/// What the variables start as in the recorded image, and in the one that replaces it.
+pub(super) struct Initialisers {
+    old: InitialValues,
+    new: InitialValues,
+}
+
+impl Initialisers {
+    pub(super) fn of(image: &Image, program: &Program) -> Result<Self> {
+        let old = image.recorded_content().map(Content::to_vec).transpose()?;
+        Ok(Self {
+            old: InitialValues::of(&old.unwrap_or_default()),
+            new: InitialValues::of(program.image()),
+        })
+    }
+
+    /// Whether the variable keeps the new image's value, because restoring it would undo an edit. An
+    /// optimiser's doing looks the same: it stores a flag that starts as true inverted.
+    pub(super) fn supersede(&self, global: &Global, new_name: &str) -> Result<bool> {
+        let (name, snapshot) = (global.name(), global.snapshot());
+        if self.old.get(name).zip(self.new.get(new_name)).is_none_or(|(old, new)| old == new) {
+            return Ok(false);
+        }
+        if !snapshot.has_changed()? && self.old.is(name, snapshot.before().to_vec()?) {
+            return Ok(true);
+        }
+        Err(Error::bad_image(format!(
+            "its variable `{name}` starts with another value than in the recorded image, and the program has \
+             written to it, so the recorded values do not apply; record the rebuilt program. If the source is the \
+             same, the optimiser has re-encoded the variable, which `volatile` prevents"
+        )))
+    }
+}
+
+/// The variable that a rebuilt image has in place of one whose `name` it lacks.
+pub(super) fn take_namesake<'a>(
+    variables: &mut HashMap<&'a str, Memory>,
+    name: &str,
+    recorded: &BTreeSet<&str>,
+) -> Result<Option<(&'a str, Memory)>> {
+    let stable = stable_name(name);
+    let mut candidates: Vec<&str> = variables
+        .keys()
+        .copied()
+        .filter(|other| !recorded.contains(other) && stable_name(other) == stable)
+        .collect();
+    candidates.sort_unstable();
+    match candidates[..] {
+        [] => Ok(None),
+        [only] if recorded.iter().all(|other| *other == name || stable_name(other) != stable) => {
+            Ok(variables.remove_entry(only))
+        }
+        _ => Err(Error::bad_image(format!(
+            "the recorded variable `{name}` has namesakes, and cannot be told among `{}`; give them different names, and record again",
+            candidates.join("`, `")
+        ))),
+    }
+}
+
+/// Where each function and constant of the recorded image was, and where a rebuilt one has it.
+pub(super) fn moved_fixtures(
+    image: &Image,
+    program: &Program,
+) -> Result<Vec<(AddrRange, DeviceAddr)>> {
+    let (Some(recorded), Some(was), Some(now)) =
+        (image.recorded_content(), image.extent, program.extent())
+    else {
+        return Ok(Vec::new());
+    };
+    let recorded = recorded.to_vec()?;
+    let (old, new) = (SharedObject::parse(&recorded)?, SharedObject::parse(program.image())?);
+    let new = new.fixtures(now.start())?;
+    // Only the start of a function has a counterpart, and so does all of a constant of the same size.
+    let moved = old.fixtures(was.start())?.into_iter().filter_map(|(name, old)| {
+        let new = new.get(name)?;
+        Some((old.slice(0, if old.len() == new.len() { old.len() } else { 0 })?, new.start()))
+    });
+    Ok(moved.collect())
+}
