@@ -1,6 +1,6 @@
 //! offload-rr against the real LLVM tools and against this machine's limits, side by side.
 //!
-//! Arguments choose among `limits`, `large`, `small` and `scaling`; without any, all run. It needs
+//! Arguments choose among `limits`, `large`, `small`, `sizes` and `counts`; without any, all run. It needs
 //! what `tests/run` installs, 25 GB in the temporary directory, and 16 GiB of memory.
 #![expect(clippy::cast_precision_loss, reason = "a few digits are printed")]
 
@@ -31,9 +31,13 @@ fn main() {
         "run tests/run first, which installs LLVM"
     );
     let chosen: Vec<String> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    for (name, run) in
-        [("limits", limits as fn(&Path)), ("large", large), ("small", small), ("scaling", scaling)]
-    {
+    for (name, run) in [
+        ("limits", limits as fn(&Path)),
+        ("large", large),
+        ("small", small),
+        ("sizes", sizes),
+        ("counts", counts),
+    ] {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             println!("\n{name}");
             run(tempfile::tempdir().expect("there is a temporary directory").path());
@@ -152,7 +156,7 @@ fn many_launches() -> Program {
     Clang::V22.build("many_launches", &["-O2"])
 }
 
-fn scaling(scratch: &Path) {
+fn sizes(scratch: &Path) {
     let recording = scratch.join("recording");
     for bytes in [GIB / 2, 5 * GIB] {
         let program = Walk::build(bytes).host;
@@ -174,7 +178,10 @@ fn scaling(scratch: &Path) {
             recorded - alone
         );
     }
-    let program = many_launches();
+}
+
+fn counts(scratch: &Path) {
+    let (program, recording) = (many_launches(), scratch.join("recording"));
     for (launches, allocations) in [(1_000, 0), (10_000, 0), (1, 1_000), (1, 10_000)] {
         let args = [launches, allocations].map(|count: usize| count.to_string());
         let [recorded, opened, replayed] = interleaved(
