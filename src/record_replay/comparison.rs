@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::targets::{Slot, Targets};
 use crate::addr::AddrRange;
 use crate::backend::host::pages;
+use crate::image::SharedObject;
 use crate::verify::Segment;
 use crate::{DeviceAddr, Launch, Result, Sample, Tolerance, Value, Verification, bytes, parallel};
 
@@ -137,4 +138,25 @@ pub(super) fn note_foreign_addresses(launch: &Launch, verification: &mut Verific
         )
     }).collect();
     verification.notes.extend(notes);
+}
+
+/// Points out a function whose results no recording holds, if a host image calls one.
+pub(super) fn note_unrecorded_input(image: &[u8], verification: &mut Verification) {
+    const FUNCTIONS: [&str; 9] = [
+        "omp_get_wtime",
+        "clock",
+        "clock_gettime",
+        "gettimeofday",
+        "time",
+        "rand",
+        "random",
+        "drand48",
+        "lrand48",
+    ];
+    let object = SharedObject::parse(image).ok();
+    let called =
+        object.and_then(|object| object.required_symbols().find(|name| FUNCTIONS.contains(name)));
+    verification.notes.extend(called.map(|name| {
+        format!("The image calls `{name}`, whose results are not recorded. If this kernel stores them, ignore those places.")
+    }));
 }

@@ -267,6 +267,9 @@ impl Replay {
         verification.stray_write = self.regions.find_stray_write()?;
         if self.device.is_host() {
             comparison::note_foreign_addresses(&self.launch, &mut verification);
+            if let Some(image) = self.launch.images().first().filter(|_| !verification.is_match()) {
+                comparison::note_unrecorded_input(&image.content().to_vec()?, &mut verification);
+            }
         }
         Ok(verification)
     }

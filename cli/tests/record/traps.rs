@@ -53,6 +53,15 @@ fn memory_from_malloc_in_a_kernel_is_diagnosed() {
 }
 
 #[test]
+fn a_stored_time_is_diagnosed() {
+    for clang in Clang::installed() {
+        let output = record_unchanged(&clang.build("stored_time", &[]), &[]);
+        let launches = replay(output.path(), &["--verify", "--json"]).exits(1).json();
+        assert_mentions(&launches[0]["notes"], &["calls `omp_get_wtime`"]);
+    }
+}
+
+#[test]
 fn a_host_pointer_that_is_not_mapped_is_diagnosed() {
     for clang in Clang::installed() {
         let output = record_unchanged(&clang.build("unmapped_pointer", &["-g"]), &[]);
