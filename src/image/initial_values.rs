@@ -1,60 +1,97 @@
 //! What the variables of an image start as, according to its file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use object::read::elf::{ElfFile64, ElfSymbol64};
-use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable};
+use object::{Relocation, RelocationTarget, SymbolKind};
 
+use super::rebuilt::stable_name;
 use crate::bytes::to_usize;
 
 /// The bytes that a loader fills in for one pointer.
 const POINTER_SIZE: usize = 8;
 
-/// Values have no zeros at their end, so that an array without an initialiser costs nothing.
-/// Pointers count as null, since they differ from build to build.
-pub(crate) struct InitialValues(HashMap<String, Vec<u8>>);
+/// All names of what a pointer points to, each with the distance from there. A literal has none.
+type Pointee = Vec<(String, i64)>;
 
-impl InitialValues {
-    /// Finds none in what is no ELF file.
-    pub(crate) fn of(image: &[u8]) -> Self {
-        let Ok(file) = ElfFile64::<LE>::parse(image) else { return Self(HashMap::new()) };
-        let mut pointers: Vec<u64> =
-            file.dynamic_relocations().into_iter().flatten().map(|(addr, _)| addr).collect();
-        pointers.sort_unstable();
+pub(crate) struct InitialValue {
+    /// Without pointers, whose bits differ from build to build, and without the zeros at the end, so
+    /// that an array with no initialiser costs nothing.
+    bytes: Vec<u8>,
+    /// By their offsets.
+    pointers: Vec<(u64, Pointee)>,
+}
+
+impl InitialValue {
+    /// Those of all variables, by name. What is no ELF file has none.
+    pub(crate) fn all_in(image: &[u8]) -> HashMap<String, Self> {
+        let Ok(file) = ElfFile64::<LE>::parse(image) else { return HashMap::new() };
+        let relocations: BTreeMap<u64, Relocation> =
+            file.dynamic_relocations().into_iter().flatten().collect();
+        let symbols = || file.symbols().chain(file.dynamic_symbols());
+        let mut by_addr = BTreeMap::<u64, Vec<_>>::new();
+        for symbol in symbols().filter(|symbol| symbol.is_definition() && symbol.size() > 0) {
+            by_addr.entry(symbol.address()).or_default().push(symbol);
+        }
+        let pointee = |relocation: &Relocation| -> Option<Pointee> {
+            let (symbols, distance) = if let RelocationTarget::Symbol(index) = relocation.target() {
+                (
+                    vec![file.dynamic_symbol_table()?.symbol_by_index(index).ok()?],
+                    relocation.addend(),
+                )
+            } else {
+                let addr = relocation.addend().cast_unsigned();
+                let (start, symbols) = by_addr.range(..=addr).next_back()?;
+                let around = symbols.iter().copied().filter(|symbol| addr - start < symbol.size());
+                (around.collect(), (addr - start).cast_signed())
+            };
+            symbols
+                .iter()
+                .map(|symbol| Some((stable_name(symbol.name().ok()?), distance)))
+                .collect()
+        };
         let value_of = |symbol: ElfSymbol64<'_, '_, LE>| {
             let section = file.section_by_index(symbol.section_index()?).ok()?;
             let (start, size) = (symbol.address(), symbol.size());
-            let mut value = match section.file_range() {
+            let mut bytes = match section.file_range() {
                 Some(_) => section.data_range(start, size).ok()??.to_vec(),
                 None => Vec::new(),
             };
-            let later = &pointers[pointers.partition_point(|&addr| addr < start)..];
-            for offset in later.iter().map(|addr| addr - start).take_while(|&offset| offset < size)
-            {
-                value
+            let mut pointers = Vec::new();
+            for (addr, relocation) in relocations.range(start..start.saturating_add(size)) {
+                bytes
                     .iter_mut()
-                    .skip(to_usize(offset))
+                    .skip(to_usize(addr - start))
                     .take(POINTER_SIZE)
                     .for_each(|byte| *byte = 0);
+                pointers.push((addr - start, pointee(relocation).unwrap_or_default()));
             }
-            Some((symbol.name().ok()?.to_owned(), without_zeros_at_end(value)))
+            bytes.truncate(without_zeros_at_end(&bytes).len());
+            Some((symbol.name().ok()?.to_owned(), Self { bytes, pointers }))
         };
-        let symbols = file.symbols().chain(file.dynamic_symbols());
-        let variables = symbols.filter(|symbol| symbol.kind() == object::SymbolKind::Data);
-        Self(variables.filter_map(value_of).collect())
+        symbols().filter(|symbol| symbol.kind() == SymbolKind::Data).filter_map(value_of).collect()
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&[u8]> {
-        self.0.get(name).map(Vec::as_slice)
+    /// Whether another build starts the variable in the same way, as far as its symbols tell.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let alike = |((at, ours), (other_at, theirs)): (&(u64, Pointee), &(u64, Pointee))| {
+            at == other_at
+                && (ours.is_empty()
+                    || theirs.is_empty()
+                    || ours.iter().any(|name| theirs.contains(name)))
+        };
+        self.bytes == other.bytes
+            && self.pointers.len() == other.pointers.len()
+            && self.pointers.iter().zip(&other.pointers).all(alike)
     }
 
-    /// Whether the variable starts as `value`.
-    pub(crate) fn is(&self, name: &str, value: Vec<u8>) -> bool {
-        self.get(name) == Some(&without_zeros_at_end(value))
+    /// Whether it is surely `value`, which one with pointers never is.
+    pub(crate) fn is(&self, value: &[u8]) -> bool {
+        self.pointers.is_empty() && self.bytes == without_zeros_at_end(value)
     }
 }
 
-fn without_zeros_at_end(mut value: Vec<u8>) -> Vec<u8> {
-    value.truncate(value.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
-    value
+fn without_zeros_at_end(value: &[u8]) -> &[u8] {
+    &value[..value.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }

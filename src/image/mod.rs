@@ -13,7 +13,7 @@ mod symbols;
 
 pub(crate) use external::PointerScan;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
-pub(crate) use initial_values::InitialValues;
+pub(crate) use initial_values::InitialValue;
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub use kind::ImageKind;
 pub(crate) use rewrite::Rewrite;

@@ -5,21 +5,21 @@ use std::collections::{BTreeSet, HashMap};
 use crate::addr::AddrRange;
 use crate::device::Memory;
 use crate::image::rebuilt::stable_name;
-use crate::image::{InitialValues, SharedObject};
+use crate::image::{InitialValue, SharedObject};
 use crate::{Content, DeviceAddr, Error, Global, Image, Program, Result};
 
 /// What the variables start as in the recorded image, and in the one that replaces it.
 pub(super) struct Initialisers {
-    old: InitialValues,
-    new: InitialValues,
+    old: HashMap<String, InitialValue>,
+    new: HashMap<String, InitialValue>,
 }
 
 impl Initialisers {
     pub(super) fn of(image: &Image, program: &Program) -> Result<Self> {
         let old = image.recorded_content().map(Content::to_vec).transpose()?;
         Ok(Self {
-            old: InitialValues::of(&old.unwrap_or_default()),
-            new: InitialValues::of(program.image()),
+            old: InitialValue::all_in(&old.unwrap_or_default()),
+            new: InitialValue::all_in(program.image()),
         })
     }
 
@@ -27,16 +27,15 @@ impl Initialisers {
     /// optimiser's doing looks the same: it stores a flag that starts as true inverted.
     pub(super) fn supersede(&self, global: &Global, new_name: &str) -> Result<bool> {
         let (name, snapshot) = (global.name(), global.snapshot());
-        if self.old.get(name).zip(self.new.get(new_name)).is_none_or(|(old, new)| old == new) {
-            return Ok(false);
-        }
-        if !snapshot.has_changed()? && self.old.is(name, snapshot.before().to_vec()?) {
+        let both = self.old.get(name).zip(self.new.get(new_name));
+        let Some((old, _)) = both.filter(|(old, new)| !old.is_like(new)) else { return Ok(false) };
+        if !snapshot.has_changed()? && old.is(&snapshot.before().to_vec()?) {
             return Ok(true);
         }
         Err(Error::bad_image(format!(
-            "its variable `{name}` starts with another value than in the recorded image, and the program has \
-             written to it, so the recorded values do not apply; record the rebuilt program. If the source is the \
-             same, the optimiser has re-encoded the variable, which `volatile` prevents"
+            "its variable `{name}` starts with another value than in the recorded image, and holds pointers or \
+             has been written to, so the recorded values do not apply; record the rebuilt program. If the source \
+             is the same, the optimiser has re-encoded the variable, which `volatile` prevents"
         )))
     }
 }

@@ -10,7 +10,7 @@ use crate::bytes::{self, to_usize};
 use crate::device::Memory;
 
 use crate::verify::Part;
-use crate::{DeviceAddr, Error, Global, Image, Launch, Program, Region, Result};
+use crate::{Content, DeviceAddr, Error, Global, Image, Launch, Program, Region, Result, Snapshot};
 
 /// Recorded state, and where it is restored and verified.
 #[derive(Debug)]
@@ -154,14 +154,17 @@ impl Targets {
                     .and_then(|addr| AddrRange::new(addr, memory.len()))
                     .map(|was| (was, memory.addr())),
             );
+            let mut part = Part::of_global(global);
             if rebuilt.map_or(Ok(false), |values| values.supersede(global, new_name))? {
                 self.notes.push(format!(
                     "`{name}` has another initial value in this image, and keeps that."
                 ));
-                self.add_unrecorded(memory)?;
-            } else {
-                self.recorded.push(Slot { part: Part::of_global(global), memory });
+                // The recorded kernel left it alone, and so must this one.
+                let before = Content::in_memory(read_all(&memory)?);
+                part.snapshot =
+                    Snapshot { after: part.snapshot.after().map(|_| before.clone()), before };
             }
+            self.recorded.push(Slot { part, memory });
         }
         if !skipped.is_empty() {
             let names = skipped.join("`, `");
@@ -218,11 +221,15 @@ impl Targets {
     }
 
     fn add_unrecorded(&mut self, memory: Memory) -> Result<()> {
-        let mut initial = bytes::zeroed_vec(to_usize(memory.len()))?;
-        memory.device().shared()?.read(&memory, 0, &mut initial)?;
+        let initial = read_all(&memory)?;
         self.unrecorded.push((memory, initial));
         Ok(())
     }
+}
+
+fn read_all(memory: &Memory) -> Result<Vec<u8>> {
+    let mut content = bytes::zeroed_vec(to_usize(memory.len()))?;
+    memory.device().shared()?.read(memory, 0, &mut content).map(|()| content)
 }
 
 /// A global that the kernel changed is part of its result, which a replay must not lose sight of.

@@ -8,10 +8,11 @@ use super::holes::{GRANULE, Holes};
 /// How many holes of one size class are tried before the next class is.
 const TRIES_PER_CLASS: usize = 8;
 
-/// The smallest free block that fits, to within 1%. Blocks are joined with their neighbours when freed.
+/// A good fit from free blocks that are sorted into classes 1% apart, and joined when freed.
 ///
-/// Blocks start at multiples of 256 bytes, as a GPU driver's do. Allocating and freeing take
-/// constant time, except that all free blocks are tried before an allocation fails.
+/// Blocks start at multiples of 256 bytes, as a GPU driver's do. A request takes the smallest class
+/// that fits, but moves on after eight blocks of a class that are just too small. That makes the time
+/// constant, unless nothing is found so: all blocks are tried before an allocation fails.
 #[derive(Clone, Debug, Default)]
 pub struct FreeList {
     capacity: u64,

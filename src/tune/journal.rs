@@ -26,6 +26,10 @@ pub(super) struct Journal {
     setup: u128,
     pub(super) shard: Shard,
     pub(super) finished: bool,
+    /// Higher than that of every journal that was there when this run began.
+    generation: u64,
+    /// What the names of images stood for then.
+    images: Vec<ImageId>,
     pub(super) recorded: Candidate,
     pub(super) baseline_ns: Vec<u64>,
     pub(super) results: Vec<Entry>,
@@ -59,6 +63,17 @@ pub(super) fn read_all(directory: &Path, launch: Option<usize>) -> Result<Vec<Jo
         .map(|path| read(&path))
         .collect::<Result<Vec<_>>>()?;
     journals.sort_by_key(|journal| (journal.launch, journal.shard));
+    let builds: Vec<_> = journals
+        .iter()
+        .map(|journal| (journal.launch, journal.generation, journal.images.clone()))
+        .collect();
+    for journal in &mut journals {
+        for (launch, generation, images) in &builds {
+            if *launch == journal.launch && *generation > journal.generation {
+                journal.drop_superseded(images);
+            }
+        }
+    }
     Ok(journals)
 }
 
@@ -134,6 +149,7 @@ impl Open {
         for journal in &mut journals {
             journal.drop_superseded(&tuning.named_images);
         }
+        let latest = journals.iter().map(|journal| journal.generation).max();
         let earlier = journals.extract_if(.., |journal| journal.shard == shard).next();
         let (baseline_ns, results) =
             earlier.map(|journal| (journal.baseline_ns, journal.results)).unwrap_or_default();
@@ -144,6 +160,8 @@ impl Open {
             setup,
             shard,
             finished: false,
+            generation: latest.map_or(0, |latest| latest.saturating_add(1)),
+            images: tuning.named_images.clone(),
             recorded: Candidate::new(launch.geometry(), 0, 0),
             baseline_ns,
             results,
@@ -163,16 +181,13 @@ impl Open {
     }
 
     /// Shards finish one at a time, so that only the last finds the ranking complete.
-    pub(super) fn finish(mut self, images: &[ImageId]) -> Result<Ranking> {
+    pub(super) fn finish(mut self) -> Result<Ranking> {
         let turn = File::open(&self.directory).map_err(Error::io("open", &self.directory))?;
         rustix::io::retry_on_intr(|| flock(&turn, FlockOperation::LockExclusive)).ok();
         self.journal.finished = true;
         self.save()?;
         let mut journals = read_all(&self.directory, Some(self.journal.launch))?;
         journals.retain(|journal| journal.shard != self.journal.shard);
-        for journal in &mut journals {
-            journal.drop_superseded(images);
-        }
         journals.insert(
             journals.partition_point(|journal| journal.shard < self.journal.shard),
             self.journal,

@@ -71,7 +71,7 @@ pub(super) fn run(
     for (id, launch) in &tuning.images {
         sweep.measure_image(Some((id.hash, launch)))?;
     }
-    sweep.file.finish(&tuning.named_images)
+    sweep.file.finish()
 }
 
 struct Sweep<'a> {

@@ -3,6 +3,7 @@
 use std::convert::identity;
 use std::fs;
 
+use offload_rr::tune::Ranking;
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::openmp::{Clang, Program};
 
@@ -46,6 +47,16 @@ fn a_program_rebuilt_elsewhere_with_other_lines_verifies_and_is_found_faster() {
         let candidates = ranking["candidates"].as_array().unwrap();
         assert!(ranking["winner"].is_null(), "{ranking}");
         assert_eq!(candidates.iter().map(|it| &it["verdict"]).collect::<Vec<_>>(), ["wrong"]);
+
+        // The files of earlier shards are not rewritten, and must not bring their builds back.
+        fs::copy(
+            clang.build_edited("rebuilt", |source| source.replace("+ 7", "+ 9"), &["-O3"]).path(),
+            optimised.path(),
+        )
+        .unwrap();
+        Finished::of(tune.args(["--shard", "0/2"]));
+        let rankings = Ranking::read(output.path().with_extension("tune")).unwrap();
+        assert_eq!((rankings[0].entries().len(), rankings[0].is_complete()), (1, false));
     }
 }
 
@@ -62,6 +73,14 @@ fn an_edited_initial_value_takes_effect_or_is_refused() {
         edited("{2, 1}", "{2, 1}", "-O0").exits(0);
         let replayed = edited("{2, 1}", "{3, 1}", "-O0").exits(1);
         assert_mentions(&replayed.json()[0]["notes"], &["`factors` has another initial value"]);
+
+        edited("&calls", "&other_calls", "-O0").fails(2, &["`counter` starts with another value"]);
+        let overwriting = |source: String| {
+            source.replace("{2, 1}", "{2, 0}").replace("factors[1] +", "(factors[1] = 1) +")
+        };
+        let replayed =
+            verify_with(&output, &clang.build_edited("initial_values", overwriting, &["-O0"]));
+        assert_eq!(replayed.exits(1).json()[0]["differences"][0]["name"], "factors");
         edited("calls = 5", "calls = 6", "-O0").fails(2, &["`calls` starts with another value"]);
         edited("{2, 1}", "{2, 1}", "-O3").fails(2, &["is_first", "`volatile`"]);
     }

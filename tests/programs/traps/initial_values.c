@@ -4,7 +4,7 @@
 
 #pragma omp begin declare target
 double factors[2] = {2, 1};
-int calls = 5;
+int calls = 5, other_calls;
 int *counter = &calls;
 
 static double scale(double value) {
