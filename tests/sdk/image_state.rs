@@ -157,6 +157,8 @@ fn a_pointer_to_the_recorded_images_code_follows_its_name_or_is_refused() {
     launch.set_image(&compile(STATE_SOURCE, &["-O0"])).unwrap();
     assert!(verify(&launch).unwrap().is_match());
     launch.set_image(&compile(&STATE_SOURCE.replace("twice", "doubled"), &[])).unwrap();
+    assert_mentions(&verify(&launch).unwrap_err(), &["`operation` starts with another value"]);
+    launch.set_image(&compile(STATE_SOURCE, &["-s"])).unwrap();
     assert_mentions(
         &verify(&launch).unwrap_err(),
         &["function or constant of the recorded image", "record again"],

@@ -61,7 +61,7 @@ fn tuned(recorded: &Recorded, launch: usize, kernel: &str, candidates: &[Value])
     fs::create_dir_all(&directory).unwrap();
     let journal = json!({
         "format": 1, "launch": launch, "kernel": kernel, "setup": "0x0",
-        "shard": offload_rr::tune::Shard::WHOLE, "finished": true,
+        "shard": offload_rr::tune::Shard::WHOLE, "finished": true, "generation": 0, "images": [],
         "recorded": { "image": null, "teams": 2, "threads": 4 },
         "baseline_ns": [100_000], "results": candidates,
     });
