@@ -251,7 +251,7 @@ impl Replay {
     pub fn verify(&self) -> Result<Verification> {
         self.launch.check_has_output()?;
         self.require(&[Stage::Output], "call `run` before `verify`")?;
-        let Loaded { targets, scratch, .. } = self.loaded()?;
+        let Loaded { programs, targets, scratch, .. } = self.loaded()?;
         let comparison = if let Some(planned) = self.comparison.get() {
             planned
         } else {
@@ -267,8 +267,8 @@ impl Replay {
         verification.stray_write = self.regions.find_stray_write()?;
         if self.device.is_host() {
             comparison::note_foreign_addresses(&self.launch, &mut verification);
-            if let Some(image) = self.launch.images().first().filter(|_| !verification.is_match()) {
-                comparison::note_unrecorded_input(&image.content().to_vec()?, &mut verification);
+            if !verification.is_match() {
+                comparison::note_unrecorded_input(programs[0].image(), &mut verification);
             }
         }
         Ok(verification)
