@@ -96,6 +96,17 @@ fn any_other_version_is_refused_with_what_was_found() {
 }
 
 #[test]
+fn a_truncated_library_is_refused_wherever_it_ends() {
+    let (_directory, path) = stub("22.1", &[&core_functions(), &REGISTRATION]);
+    let whole = fs::read(&path).unwrap();
+    for (len, reason) in [(0, "too short"), (100, "cannot read"), (5000, "is truncated")] {
+        fs::write(&path, &whole[..len]).unwrap();
+        // SAFETY: a stub has no initialisers.
+        assert_mentions(&unsafe { Library::open(&path) }.unwrap_err(), &["stub.so", reason]);
+    }
+}
+
+#[test]
 fn the_environment_names_the_path_and_the_abi() {
     if env::var_os("IS_CHILD").is_some() {
         return eprintln!(
