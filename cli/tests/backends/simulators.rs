@@ -13,7 +13,7 @@ use crate::{launch, load};
 fn each_breach_of_the_drivers_contract_fails_a_test() {
     type Breach = fn(u64);
     // SAFETY: each of these calls is refused, and the simulator is not harmed by it.
-    let breaches: [(&str, Breach); 5] = unsafe {
+    let breaches: [(&str, Breach); 6] = unsafe {
         [
             ("no live current context", |_| {
                 thread::spawn(|| _ = sys::cuCtxSynchronize()).join().unwrap();
@@ -21,6 +21,12 @@ fn each_breach_of_the_drivers_contract_fails_a_test() {
             ("not an allocation of that kind", |mapping| _ = sys::cuMemFree_v2(mapping)),
             ("not exactly a mapping", |mapping| _ = sys::cuMemUnmap(mapping, 4096)),
             ("freed while it was mapped", |mapping| _ = sys::cuMemAddressFree(mapping, 2 << 20)),
+            ("was never recorded", |_| {
+                let mut event = std::ptr::null_mut();
+                _ = sys::cuEventCreate(&raw mut event, 0);
+                _ = sys::cuEventElapsedTime(&mut 0.0, event, event);
+                _ = sys::cuEventDestroy_v2(event);
+            }),
             ("no multiple of the granularity", |_| {
                 _ = sys::cuMemAddressReserve(&mut 0, 4096, 0, 0, 0);
             }),
@@ -32,6 +38,12 @@ fn each_breach_of_the_drivers_contract_fails_a_test() {
             breach(mapping.addr().get());
         });
     }
+}
+
+#[test]
+fn a_call_before_initialising_fails_a_test() {
+    // SAFETY: the call is refused.
+    assert_fails("early", "before cuInit", |_| _ = unsafe { sys::cuDeviceGetCount(&mut 0) });
 }
 
 #[test]

@@ -24,6 +24,12 @@ const FIRST_CONTEXT: Handle = 0x1000;
 
 thread_local!(static CURRENT: Cell<Option<usize>> = const { Cell::new(None) });
 
+/// Initialises the driver.
+pub fn initialise(flags: u32) -> Outcome {
+    require(flags == 0, "initialising has flags")?;
+    count().map(|_| state().is_initialised = true)
+}
+
 /// The number of devices, or an error if there is none.
 pub fn count() -> Outcome<c_int> {
     c_int::try_from(state().settings.devices).ok().filter(|&count| count > 0).ok_or(NO_DEVICE)
@@ -52,6 +58,11 @@ pub(crate) fn require_current(owner: usize, what: &str) -> Outcome {
         current()? == owner,
         &format!("{what} of device {owner} is used while another is current"),
     )
+}
+
+/// The same, for the calls that libomptarget makes in any context.
+pub(crate) fn require_current_if_strict(owner: usize, what: &str) -> Outcome {
+    if state().settings.allows_any_context { Ok(()) } else { require_current(owner, what) }
 }
 
 /// Whether the device's primary context is retained.

@@ -43,9 +43,7 @@ pub unsafe fn launch(
     extra: *const usize,
 ) -> Outcome {
     let (function, (stream, device)) = (module::function_of(handle)?, stream::resolve(stream)?);
-    if !state().settings.allows_any_context {
-        device::require_current(device, "a stream")?;
-    }
+    device::require_current_if_strict(device, "a stream")?;
     require(function.device == device, "a kernel is launched on another device's stream")?;
     require(parameters.is_null(), "only packed arguments are simulated")?;
     check(shape, &function)?;

@@ -33,6 +33,7 @@ pub type Handle = usize;
 /// The call's arguments are wrong.
 pub const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
+const NOT_INITIALISED: Status = 3;
 const NO_DEVICE: Status = 100;
 const INVALID_DEVICE: Status = 101;
 const INVALID_IMAGE: Status = 200;
@@ -59,6 +60,7 @@ fn is_hip() -> bool {
 #[derive(Default)]
 struct State {
     settings: control::Settings,
+    is_initialised: bool,
     calls: Vec<&'static str>,
     launches: Vec<String>,
     last_handle: Handle,
@@ -108,6 +110,13 @@ pub fn enter(vendor: Vendor, name: &'static str, call: impl FnOnce() -> Outcome)
     VENDOR.get_or_init(|| vendor);
     if stream::is_in_callback() {
         return violation(800, &format!("{name} was called from a host callback"));
+    }
+    // HIP initialises itself.
+    if vendor == Vendor::Cuda
+        && !["cuInit", "cuDriverGetVersion"].contains(&name)
+        && !state().is_initialised
+    {
+        return violation(NOT_INITIALISED, &format!("{name} was called before cuInit"));
     }
     let scripted = control::note_call(&mut state(), name);
     scripted.and_then(|()| call()).err().unwrap_or(0)

@@ -5,7 +5,9 @@ use std::sync::{Mutex, MutexGuard};
 
 use crate::control::Gate;
 use crate::device::{self, TOTAL_MEMORY};
-use crate::{INVALID_VALUE, OUT_OF_MEMORY, Outcome, State, require, state, stream, violation};
+use crate::{
+    INVALID_VALUE, OUT_OF_MEMORY, Outcome, State, is_hip, require, state, stream, violation,
+};
 
 pub(crate) const PAGE: usize = 4096;
 
@@ -137,16 +139,20 @@ pub fn allocate(kind: Kind, len: usize) -> Outcome<usize> {
     Ok(addr)
 }
 
-/// Waits for the device, as the real call does, and frees an allocation of one of these kinds.
+/// Frees an allocation of one of these kinds, and waits for the device. HIP waits first. CUDA only
+/// says that it may wait, so there work that still needs the memory does not find it.
 pub fn free(addr: usize, kinds: &[Kind]) -> Outcome {
     let block = state().blocks.get(&addr).copied().filter(|block| kinds.contains(&block.kind));
     let block = block.ok_or_else(|| {
         violation(INVALID_VALUE, "what was freed is not an allocation of that kind")
     })?;
     device::require_current(block.device, "an allocation")?;
-    stream::synchronize_device()?;
-    let _engine = engine();
+    if is_hip() {
+        stream::synchronize_device()?;
+    }
+    let engine = engine();
     state().blocks.remove(&addr);
     unmap_pages(addr, block.len);
-    Ok(())
+    drop(engine);
+    stream::synchronize_device()
 }

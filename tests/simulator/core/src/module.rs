@@ -142,14 +142,16 @@ unsafe fn look_up(
 ) -> Outcome<(String, usize, usize, usize)> {
     // SAFETY: the caller passes a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned();
-    let state = state();
-    let module = state
+    let found = state()
         .modules
         .get(&module)
-        .ok_or_else(|| violation(INVALID_HANDLE, "a module is not live"))?;
-    let &(addr, size, _) =
-        module.symbols.get(&name).filter(|symbol| symbol.2 == is_function).ok_or(NOT_FOUND)?;
-    Ok((name, module.device, addr, size))
+        .map(|module| (module.device, module.symbols.get(&name).copied()));
+    let (device, symbol) =
+        found.ok_or_else(|| violation(INVALID_HANDLE, "a module is not live"))?;
+    // HIP aborts over this.
+    device::require_current_if_strict(device, "a module")?;
+    let (addr, size, _) = symbol.filter(|symbol| symbol.2 == is_function).ok_or(NOT_FOUND)?;
+    Ok((name, device, addr, size))
 }
 
 /// Looks up a kernel.
@@ -204,7 +206,8 @@ pub(crate) fn function_of(handle: Handle) -> Outcome<Function> {
 
 /// A kernel's attribute. Only its most threads and its static shared memory are known.
 pub fn attribute(attribute: c_int, function: Handle) -> Outcome<c_int> {
-    function_of(function).map(|_| match attribute {
+    device::require_current_if_strict(function_of(function)?.device, "a function")?;
+    Ok(match attribute {
         0 => MAX_THREADS,
         1 => STATIC_SHARED_MEMORY,
         _ => 0,

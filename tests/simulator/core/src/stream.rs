@@ -44,8 +44,12 @@ struct Ticket {
     count: u64,
 }
 
-#[derive(Default)]
-pub(crate) struct Event(Option<(Ticket, Arc<OnceLock<Instant>>)>);
+pub(crate) struct Event {
+    device: usize,
+    is_timed: bool,
+    /// Where it was last recorded, and when that point was reached.
+    recorded: Option<(Ticket, Arc<OnceLock<Instant>>)>,
+}
 
 thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
 
@@ -180,6 +184,10 @@ pub fn destroy(stream: Handle) -> Outcome {
 pub fn query(stream: Handle) -> Outcome {
     let (stream, mut state) = (resolve(stream)?.0, state());
     let end = state.end_of(stream);
+    if state.settings.queries_wait {
+        wait(state, end);
+        return Ok(());
+    }
     if state.release(end) { Ok(()) } else { Err(NOT_READY) }
 }
 
@@ -214,12 +222,16 @@ pub fn call_back(stream: Handle, function: impl FnOnce() + Send + 'static) -> Ou
     enqueue_on(stream, run).map(drop)
 }
 
-/// Creates an event.
-pub fn create_event() -> Outcome<Handle> {
-    device::current()?;
+/// Creates an event on the current device.
+pub fn create_event(flags: u32) -> Outcome<Handle> {
+    const DISABLE_TIMING: u32 = 2;
+    require(flags <= 3, "unknown event flags")?;
+    let device = device::current()?;
     let mut state = state();
     let handle = state.new_handle();
-    state.events.insert(handle, Event::default());
+    state
+        .events
+        .insert(handle, Event { device, is_timed: flags & DISABLE_TIMING == 0, recorded: None });
     Ok(handle)
 }
 
@@ -230,16 +242,20 @@ pub fn destroy_event(event: Handle) -> Outcome {
 
 /// Sets an event to the present end of a stream.
 pub fn record(event: Handle, stream: Handle) -> Outcome {
+    let device = resolve(stream)?.1;
+    if state().event(event)?.device != device {
+        return Err(violation(INVALID_HANDLE, "an event is recorded on another device's stream"));
+    }
     let time = Arc::new(OnceLock::new());
     let to_set = Arc::clone(&time);
     let stream = enqueue_on(stream, move || _ = to_set.set(Instant::now()))?;
     let mut state = state();
     let end = state.end_of(stream);
-    state.event(event).map(|event| event.0 = Some((end, time)))
+    state.event(event).map(|event| event.recorded = Some((end, time)))
 }
 
 fn ticket_of(event: Handle) -> Outcome<Option<Ticket>> {
-    Ok(state().event(event)?.0.as_ref().map(|&(ticket, _)| ticket))
+    Ok(state().event(event)?.recorded.as_ref().map(|&(ticket, _)| ticket))
 }
 
 /// Whether an event is complete.
@@ -265,7 +281,11 @@ pub fn wait_for_event(stream: Handle, event: Handle) -> Outcome {
 /// The milliseconds between two complete events.
 pub fn elapsed(start: Handle, end: Handle) -> Outcome<f32> {
     let time = |event| {
-        state().event(event)?.0.as_ref().and_then(|(_, time)| time.get().copied()).ok_or(NOT_READY)
+        let mut state = state();
+        let Event { is_timed: true, recorded: Some((_, time)), .. } = state.event(event)? else {
+            return Err(violation(INVALID_HANDLE, "an event has no timing, or was never recorded"));
+        };
+        time.get().copied().ok_or(NOT_READY)
     };
     Ok((time(end)? - time(start)?).as_secs_f32() * 1000.0)
 }

@@ -1,5 +1,8 @@
 //! Copies and fills.
 
+use std::ffi::CStr;
+use std::{mem, ptr};
+
 use crate::memory::{Kind, engine, pointer, with_open};
 use crate::stream::{self, Work};
 use crate::{Handle, INVALID_VALUE, Outcome, device, require, state, violation};
@@ -45,6 +48,19 @@ impl Side {
     }
 }
 
+fn is_called_by_libomptarget() -> bool {
+    let mut frames = [ptr::null_mut(); 32];
+    // SAFETY: the array has room for that many, and the loader's names are C strings that it keeps.
+    unsafe {
+        libc::backtrace(frames.as_mut_ptr(), 32);
+        frames.iter().any(|&frame| {
+            let mut found = mem::zeroed::<libc::Dl_info>();
+            libc::dladdr(frame, &raw mut found) != 0
+                && CStr::from_ptr(found.dli_fname).to_string_lossy().contains("libomptarget")
+        })
+    }
+}
+
 /// Queues work on `len` bytes of each side, which are checked now and again when it runs.
 fn enqueue(
     stream: Handle,
@@ -53,6 +69,14 @@ fn enqueue(
     work: impl FnOnce() + Send + 'static,
 ) -> Outcome {
     let (stream, device) = stream::resolve(stream)?;
+    if state().settings.hides_variables {
+        let is_variable =
+            |side: &Side| state().block(side.addr(), 1).is_some_and(|it| it.is_global());
+        require(
+            !sides.iter().any(is_variable) || is_called_by_libomptarget(),
+            "a variable that only libomptarget knows is used without it",
+        )?;
+    }
     let guarded = move || {
         sides
             .iter()

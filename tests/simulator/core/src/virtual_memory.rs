@@ -99,7 +99,8 @@ pub fn reserve(len: usize, alignment: usize, hint: usize, flags: u64) -> Outcome
         "a reservation's size, flags or alignment are wrong",
     )?;
     require_granular(&[len, hint])?;
-    if hint >= 1 << 48 {
+    // ROCm goes on to any address, whatever is wrong with the hint.
+    if hint >= 1 << 48 && !is_hip() {
         return Err(INVALID_VALUE);
     }
     let mut state = state();

@@ -39,7 +39,7 @@ unsafe extern "C" fn cuGetErrorString(status: Status, out: *mut *const c_char) -
 
 simulator::export! {
     Cuda;
-    cuInit(flags: u32) => simulator::require(flags == 0, "cuInit has flags").and(device::count().map(drop));
+    cuInit(flags: u32) => device::initialise(flags);
     cuDriverGetVersion(out: *mut c_int) => put(out, Ok(12_080));
     cuDeviceGet(out: *mut c_int, index: c_int) => put(out, device::check(index).map(|_| index));
     cuDeviceGetCount(out: *mut c_int) => put(out, device::count());
@@ -67,7 +67,7 @@ simulator::export! {
     cuMemAllocManaged(out: *mut usize, len: usize, _flags: u32) => put(out, memory::allocate(Kind::Managed, len));
     cuMemAllocAsync(out: *mut usize, len: usize, _queue: Handle) => put(out, memory::allocate(Kind::Device, len));
     cuMemFree_v2(addr: usize) => memory::free(addr, FREED_BY_MEM_FREE);
-    cuMemFreeAsync(addr: usize, _queue: Handle) => memory::free(addr, FREED_BY_MEM_FREE);
+    cuMemFreeAsync(addr: usize, queue: Handle) => stream::synchronize(queue).and_then(|()| memory::free(addr, FREED_BY_MEM_FREE));
     cuMemFreeHost(addr: usize) => memory::free(addr, &[Kind::Host]);
 
     cuMemGetAllocationGranularity(out: *mut usize, properties: &Properties, option: u32) => put(out, mapping::granularity(properties, option));
@@ -115,7 +115,7 @@ simulator::export! {
     cuLaunchHostFunc(queue: Handle, function: unsafe extern "C" fn(usize), data: usize) => stream::call_back(queue, move || function(data));
     cuStreamAddCallback(queue: Handle, function: unsafe extern "C" fn(Handle, Status, usize), data: usize, _flags: u32) =>
         stream::call_back(queue, move || function(queue, 0, data));
-    cuEventCreate(out: *mut Handle, _flags: u32) => put(out, stream::create_event());
+    cuEventCreate(out: *mut Handle, flags: u32) => put(out, stream::create_event(flags));
     cuEventDestroy(event: Handle) => stream::destroy_event(event);
     cuEventDestroy_v2(event: Handle) => stream::destroy_event(event);
     cuEventRecord(event: Handle, queue: Handle) => stream::record(event, queue);

@@ -33,7 +33,7 @@ extern "C" fn hipGetErrorString(status: Status) -> *const c_char {
 
 simulator::export! {
     Hip;
-    hipInit(flags: u32) => simulator::require(flags == 0, "hipInit has flags").and(device::count().map(drop));
+    hipInit(flags: u32) => device::initialise(flags);
     hipRuntimeGetVersion(out: *mut c_int) => put(out, Ok(device::hip_version()));
     hipGetDeviceCount(out: *mut c_int) => put(out, device::count());
     hipDeviceGet(out: *mut c_int, index: c_int) => put(out, device::check(index).map(|_| index));
@@ -75,7 +75,7 @@ simulator::export! {
     hipStreamDestroy(queue: Handle) => stream::destroy(queue);
     hipStreamQuery(queue: Handle) => stream::query(queue);
     hipStreamSynchronize(queue: Handle) => stream::synchronize(queue);
-    hipEventCreateWithFlags(out: *mut Handle, _flags: u32) => put(out, stream::create_event());
+    hipEventCreateWithFlags(out: *mut Handle, flags: u32) => put(out, stream::create_event(flags));
     hipEventDestroy(event: Handle) => stream::destroy_event(event);
     hipEventRecord(event: Handle, queue: Handle) => stream::record(event, queue);
     hipEventElapsedTime(out: *mut f32, start: Handle, end: Handle) => put(out, stream::elapsed(start, end));

@@ -28,7 +28,12 @@ fn driver(name: &str, args: &[usize]) -> Result<(), ol_result_t> {
                 .get::<unsafe extern "C" fn(usize, usize, usize, usize, usize) -> u32>(name)
                 .unwrap()(arg(0), arg(1), arg(2), arg(3), arg(4))
         };
-    if status == 0 { Ok(()) } else { Err(error(OL_ERRC_UNKNOWN, c"a call to the driver failed")) }
+    // The plugin has one code for all of these, and passes on the driver's words.
+    match status {
+        0 => Ok(()),
+        2 => Err(error(OL_ERRC_UNKNOWN, c"a call to the driver failed: out of memory")),
+        _ => Err(error(OL_ERRC_UNKNOWN, c"a call to the driver failed")),
+    }
 }
 
 fn address_of<T>(value: &mut T) -> usize {
@@ -79,7 +84,8 @@ pub(crate) fn map(
     )?;
     let size = size.next_multiple_of(granularity);
     driver("cuMemAddressReserve", &[address_of(&mut addr), size, 0, wanted])?;
-    driver("cuMemCreate", &[address_of(&mut handle), size, address_of(&mut properties)])?;
+    driver("cuMemCreate", &[address_of(&mut handle), size, address_of(&mut properties)])
+        .inspect_err(|_| _ = driver("cuMemAddressFree", &[addr, size]))?;
     driver("cuMemMap", &[addr, size, 0, handle])?;
     driver("cuMemSetAccess", &[addr, size, address_of(&mut access), 1])?;
     mapped.insert(addr, handle);
