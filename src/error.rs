@@ -220,10 +220,8 @@ pub enum Error {
         what: String,
     },
 
-    /// More memory was asked for than a device has.
-    #[error(
-        "cannot take {requested} bytes on {device}, which has {total} in all; ask for less, or use a larger device"
-    )]
+    /// More memory was asked for than a device has, or has left.
+    #[error("cannot take {requested} bytes on {device}, which has {total} in all{}", memory_remedy(*.requested, *.total))]
     #[non_exhaustive]
     OutOfMemory {
         /// The device's name.
@@ -442,6 +440,11 @@ impl Error {
         Self::Driver { call: call.to_owned(), code: Some(code.into()), message }
     }
 
+    /// Whether a call to a driver or to the system failed with this code.
+    pub(crate) fn has_code(&self, expected: impl Into<i64>) -> bool {
+        matches!(self, Self::Driver { code, .. } if *code == Some(expected.into()))
+    }
+
     /// For a driver's error that is known to come from a kernel.
     pub(crate) fn blame_kernel(self) -> Self {
         match self {
@@ -529,6 +532,14 @@ fn placement_remedy(failures: &[(PlacementStep, String)]) -> String {
         Some(_) => "release what is there, or allow the later steps",
     };
     reasons.chain([remedy.to_owned()]).collect::<Vec<_>>().join("; ")
+}
+
+fn memory_remedy(requested: u64, total: u64) -> &'static str {
+    if requested > total {
+        "; ask for less, or use a larger device"
+    } else {
+        " but not that much left for this process; free some, or ask for less"
+    }
 }
 
 fn io_remedy(cause: &io::Error) -> &'static str {

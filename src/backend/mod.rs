@@ -7,6 +7,8 @@
 mod gpu_symbols;
 pub(crate) mod host;
 #[cfg(feature = "offload")]
+mod mapper;
+#[cfg(feature = "offload")]
 pub(crate) mod offload;
 pub(crate) mod openmp;
 #[cfg(any(feature = "cuda", feature = "hip"))]
@@ -20,7 +22,7 @@ use crate::addr::AddrRange;
 use crate::bytes::HostBytes;
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
 use crate::limits::Limits;
-use crate::{Convention, DeviceAddr, Grid, ImageKind, Result, Value, value};
+use crate::{Convention, DeviceAddr, Error, Grid, ImageKind, Result, Value, value};
 
 #[cfg(feature = "cuda")]
 pub(crate) type CudaGpu = vendor::Gpu<vendor::cuda::Cuda>;
@@ -55,6 +57,23 @@ pub(crate) struct Properties {
     pub(crate) gpu: Option<GpuProperties>,
 }
 
+impl Properties {
+    /// For `map_err` on taking `requested` bytes, where the status `code` means that there is no room.
+    fn explain_no_room(&self, requested: u64, code: impl Into<i64>) -> impl FnOnce(Error) -> Error {
+        move |error| {
+            if error.has_code(code) {
+                Error::OutOfMemory {
+                    device: self.name.clone(),
+                    requested,
+                    total: self.total_memory,
+                }
+            } else {
+                error
+            }
+        }
+    }
+}
+
 /// What launching OpenMP kernels has to know about a GPU.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GpuProperties {
@@ -73,7 +92,8 @@ pub(crate) struct GpuProperties {
 pub(crate) trait Backend: Send + Sync {
     fn properties(&self) -> &Properties;
 
-    /// Allocates `len` bytes, whose content is undefined.
+    /// Allocates `len` bytes, whose content is undefined. If there is no room, here or for a
+    /// mapping, the error is [`Error::OutOfMemory`].
     fn allocate(&self, len: u64) -> Result<AddrRange>;
 
     /// # Safety

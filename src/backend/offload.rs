@@ -1,8 +1,9 @@
 //! A device of liboffload's.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::mapper::Mapper;
 use super::{
     Backend, Command, GpuProperties, KernelCall, KernelHandle, Module, Properties, Stream, Symbols,
     gpu_symbols,
@@ -17,7 +18,7 @@ pub(crate) struct Offload {
     /// For work that waits for no other.
     own_queue: ol::Queue,
     /// The same GPU through its vendor's driver, which maps addresses if liboffload cannot.
-    mapper: Option<Box<dyn Backend>>,
+    mapper: Option<Arc<Mapper>>,
     device: ol::Device,
     properties: Properties,
 }
@@ -35,6 +36,9 @@ impl Offload {
             None
         } else {
             super::find_by_uid(image_kind, &info.uid()?)?
+                .map(Mapper::new)
+                .transpose()?
+                .map(Arc::new)
         };
         let peers = device
             .runtime()
@@ -90,9 +94,17 @@ impl Backend for Offload {
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        self.mapper
-            .as_ref()
-            .map_or_else(|| self.device.map(hint, len), |mapper| mapper.va_map(hint, len))
+        // The driver has a name of its own for the device.
+        let rename = |error| match error {
+            Error::OutOfMemory { requested, total, .. } => {
+                Error::OutOfMemory { device: self.properties.name.clone(), requested, total }
+            }
+            other => other,
+        };
+        self.mapper.as_ref().map_or_else(
+            || self.device.map(hint, len),
+            |mapper| mapper.map(hint, len).map_err(rename),
+        )
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
@@ -100,11 +112,15 @@ impl Backend for Offload {
         unsafe {
             self.mapper
                 .as_ref()
-                .map_or_else(|| self.device.unmap(range), |mapper| mapper.va_unmap(range))
+                .map_or_else(|| self.device.unmap(range), |mapper| mapper.unmap(range))
         }
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
+        if let Some(mapper) = self.mapper.as_ref().filter(|mapper| mapper.has_mapped(range)) {
+            // SAFETY: the range is live, and any range fits one byte.
+            return unsafe { mapper.fill(range, vec![0]) };
+        }
         // SAFETY: the range is live, and a release waits for every queue.
         unsafe { self.own_queue.fill_range(range, &[0]) }?;
         self.own_queue.wait_for_work()
@@ -133,7 +149,11 @@ impl Backend for Offload {
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(OffloadStream { last_write: Mutex::new(None), queue: self.device.queue()? }))
+        Ok(Box::new(OffloadStream {
+            last_write: Mutex::new(None),
+            queue: self.device.queue()?,
+            mapper: self.mapper.clone(),
+        }))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -155,6 +175,7 @@ struct OffloadStream {
     /// A transfer waits for those before it, so only the last can be unfinished.
     last_write: Mutex<Option<ol::Transfer<HostBytes>>>,
     queue: ol::Queue,
+    mapper: Option<Arc<Mapper>>,
 }
 
 impl OffloadStream {
@@ -174,7 +195,12 @@ impl Stream for OffloadStream {
                     *last_write = Some(self.queue.start_write_range(to, from)?);
                     Ok(())
                 }
-                Command::Fill { to, pattern } => self.queue.fill_range(to, &pattern),
+                Command::Fill { to, pattern } => {
+                    match self.mapper.as_ref().filter(|mapper| mapper.has_mapped(to)) {
+                        Some(mapper) => self.wait().and_then(|()| mapper.fill(to, pattern)),
+                        None => self.queue.fill_range(to, &pattern),
+                    }
+                }
                 Command::Copy { to, from } => {
                     self.queue.copy_range(self.queue.device(), to, from, false)
                 }

@@ -1,5 +1,6 @@
 //! What can be learnt from a device image without loading it.
 
+mod binding;
 mod container;
 mod external;
 mod gpu;
@@ -15,6 +16,7 @@ pub(crate) use external::PointerScan;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
 pub(crate) use initial_values::InitialValue;
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
+pub(crate) use kind::Architecture;
 pub use kind::ImageKind;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use shared_object::SharedObject;

@@ -1,11 +1,8 @@
 //! Finding a recorded kernel and its variables again in an image that has been rebuilt.
 
 use super::container::embedded_images;
-use super::{GpuImage, ImageKind};
+use super::{Architecture, GpuImage, ImageKind};
 use crate::{Error, Result, TargetRegion};
-
-/// The bytes of an ELF header that say which GPU an image is for.
-pub(crate) const ARCHITECTURE: std::ops::Range<usize> = 48..52;
 
 /// The device image in `file`, which is one or holds some, and the kernel's name there.
 pub(crate) fn find_kernel<'a>(
@@ -20,7 +17,7 @@ pub(crate) fn find_kernel<'a>(
     // A program may have been built for several devices.
     if let Some(recorded) = recorded {
         prefer(&mut images, |image| ImageKind::of(image) == ImageKind::of(recorded));
-        prefer(&mut images, |image| image.get(ARCHITECTURE) == recorded.get(ARCHITECTURE));
+        prefer(&mut images, |image| Architecture::of(image) == Architecture::of(recorded));
     }
     let [image] = images[..] else {
         let kinds: Vec<String> = images

@@ -55,11 +55,7 @@ impl Device {
         }
         // The plugins take the size as a signed number.
         if i64::try_from(len).is_err() {
-            return Err(Error::OutOfMemory {
-                device: self.name(),
-                requested: len,
-                total: self.info().global_memory_size()?,
-            });
+            return Err(self.no_room(len));
         }
         let allocate = |locked: &Locked<'_>| {
             // SAFETY: the device is a real one, and the kind a known one.
@@ -67,7 +63,32 @@ impl Device {
                 ol!(locked, olMemAlloc(self.state().handle.0, kind.raw(), to_usize(len), out))
             })
         };
-        AddrRange::granted("olMemAlloc", address(self.when_idle(allocate)?.0), len)
+        let start = self.when_idle(allocate).map_err(|error| match kind {
+            // The device's own size says nothing about the host's memory.
+            MemoryKind::Host | MemoryKind::Managed => error,
+            MemoryKind::Device => self.explain_no_room(len, error),
+        })?;
+        AddrRange::granted("olMemAlloc", address(start.0), len)
+    }
+
+    pub(super) fn no_room(&self, requested: u64) -> Error {
+        match self.info().global_memory_size() {
+            Ok(total) => Error::OutOfMemory { device: self.name(), requested, total },
+            Err(error) => error,
+        }
+    }
+
+    /// liboffload has a code for this, but gives `OL_ERRC_UNKNOWN` for whatever a driver reports, and
+    /// passes on only CUDA's or HSA's words.
+    pub(super) fn explain_no_room(&self, requested: u64, error: Error) -> Error {
+        const DRIVERS_WORDS: [&str; 2] = ["out of memory", "HSA_STATUS_ERROR_OUT_OF_RESOURCES"];
+        let is_from_driver = matches!(&error, Error::Driver { message, .. }
+            if DRIVERS_WORDS.iter().any(|words| message.contains(words)));
+        if is_from_driver || has_code(&error, sys::OL_ERRC_OUT_OF_RESOURCES) {
+            self.no_room(requested)
+        } else {
+            error
+        }
     }
 
     /// # Safety

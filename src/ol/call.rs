@@ -59,7 +59,7 @@ impl<'a> Locked<'a> {
 
 /// Whether liboffload failed with this code.
 pub(super) fn has_code(error: &Error, expected: ol_errc_t) -> bool {
-    matches!(error, Error::Driver { code, .. } if *code == Some(expected.0.into()))
+    error.has_code(expected.0)
 }
 
 /// One of liboffload's objects.

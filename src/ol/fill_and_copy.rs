@@ -59,7 +59,10 @@ impl Queue {
     /// # Safety
     /// `to` is live until the fill has run, and is a whole number of patterns, which are not empty.
     pub(crate) unsafe fn fill_range(&self, to: AddrRange, pattern: &[u8]) -> Result<()> {
-        if self.device().backend() == PlatformBackend::Cuda {
+        // CUDA writes the widest unit that divides the pattern, and needs that aligned. A global may not be.
+        let unit = 1 << pattern.len().trailing_zeros().min(2);
+        if self.device().backend() == PlatformBackend::Cuda && to.start().get().is_multiple_of(unit)
+        {
             // SAFETY: the caller vouches for the range.
             return unsafe { self.submit_fill(to, pattern) };
         }

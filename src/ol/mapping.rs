@@ -55,18 +55,17 @@ impl Device {
         match self.map(None, 1) {
             // SAFETY: the page has just been mapped, and nothing knows of it.
             Ok(page) => unsafe { self.unmap(page) }.map(|()| Some(page.len())),
-            Err(Error::Driver { .. }) if claim.is_none() => Ok(None),
+            Err(Error::Driver { .. } | Error::OutOfMemory { .. }) if claim.is_none() => Ok(None),
             Err(error) => Err(error),
         }
     }
 
     pub(crate) fn map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
         let extension = self.va_extension()?;
-        let total = self.info().global_memory_size()?;
         if len == 0 {
             return Err(Error::zero_size());
-        } else if len > total {
-            return Err(Error::OutOfMemory { device: self.name(), requested: len, total });
+        } else if len > self.info().global_memory_size()? {
+            return Err(self.no_room(len));
         }
         self.when_idle(|locked| {
             let mut mapped = sync::lock(&self.state().mapped);
@@ -96,6 +95,7 @@ impl Device {
             mapped.insert(address(start));
             AddrRange::granted("olMemVAMap", address(start), granted as u64)
         })
+        .map_err(|error| self.explain_no_room(len, error))
     }
 
     /// # Safety

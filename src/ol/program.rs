@@ -10,32 +10,8 @@ use super::call::{Handle, has_code, ol, query};
 use super::{Buffer, Device};
 use crate::addr::AddrRange;
 use crate::guard::{Guard, Resource};
-use crate::image::GpuImage;
-use crate::image::rebuilt::ARCHITECTURE;
+use crate::image::{Architecture, GpuImage};
 use crate::{DeviceAddr, Error, Result, bytes};
-
-/// LLVM 22 takes it for granted that it has a name for the architecture in an AMD GPU's header.
-fn is_for_unknown_amd_gpu(image: &[u8]) -> bool {
-    const EM_AMDGPU: [u8; 2] = [224, 0];
-    const LITTLE_ENDIAN_64: [u8; 2] = [2, 1];
-    let machine = image.get(18..20);
-    let is_known = image.get(4..6) == Some(&LITTLE_ENDIAN_64)
-        && matches!(
-            image.get(ARCHITECTURE.start),
-            Some(
-                0x20..=0x26
-                | 0x28..=0x3f
-                | 0x41..=0x4a
-                | 0x4c
-                | 0x4e
-                | 0x4f
-                | 0x51..=0x55
-                | 0x58..=0x5a
-                | 0x5f,
-            )
-        );
-    machine == Some(&EM_AMDGPU) && !is_known
-}
 
 impl Device {
     /// Whether an image is an ELF file whose header says that it is for this device. Bitcode is not
@@ -45,7 +21,8 @@ impl Device {
     /// If the check itself fails.
     #[doc(alias = "olIsValidBinary")]
     pub fn accepts(&self, image: &[u8]) -> Result<bool> {
-        if !image.starts_with(b"\x7fELF") || is_for_unknown_amd_gpu(image) {
+        // LLVM 22 takes it for granted that it has a name for the GPU in an AMD header.
+        if !image.starts_with(b"\x7fELF") || Architecture::is_unknown_amd_gpu(image) {
             return Ok(false);
         }
         // LLVM reads an ELF file in place, and needs it aligned as a fresh allocation is.
@@ -195,24 +172,5 @@ impl Program {
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Program({} bytes on {})", self.image().len(), self.device().name())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_amd_architecture_that_llvm_cannot_name_is_kept_from_it() {
-        let is_unknown = |machine, architecture| {
-            let mut header = [0; 64];
-            (header[4], header[5], header[18], header[48]) = (2, 1, machine, architecture);
-            is_for_unknown_amd_gpu(&header)
-        };
-        // gfx90a, a reserved value, and a cubin.
-        assert_eq!(
-            [is_unknown(224, 0x3f), is_unknown(224, 0x40), is_unknown(190, 0x40)],
-            [false, true, false]
-        );
     }
 }

@@ -140,14 +140,9 @@ fn allocate_over(device: &Device, wanted: AddrRange) -> Result<Attempt> {
     Ok(Err(format!("the allocation landed at {granted}")))
 }
 
+/// Each back end gives this error for its driver's status.
 pub(crate) fn is_out_of_memory(error: &Error) -> bool {
-    // Drivers' codes differ, and liboffload passes on only their text.
-    match error {
-        Error::Driver { message, .. } => ["out of memory", "out_of_resources", "cannot allocate"]
-            .iter()
-            .any(|words| message.to_lowercase().contains(words)),
-        _ => matches!(error, Error::OutOfMemory { .. }),
-    }
+    matches!(error, Error::OutOfMemory { .. })
 }
 
 /// If the two ranges overlapped, a moved pointer could not be told from one that was missed.

@@ -5,6 +5,7 @@ use std::mem;
 use offload_rr::ol::{MemoryKind, Runtime};
 use offload_rr::{DeviceAddr, Error};
 use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::simulated::Rig;
 
 use crate::{contents, device, with_queue};
@@ -39,8 +40,9 @@ fn impossible_sizes_are_errors_even_without_the_librarys_validation() {
     Rig::Offload.run_with("", &[("OFFLOAD_DISABLE_VALIDATION", "1")], |_| {
         let alloc = |len| device().alloc::<u8>(MemoryKind::Device, len).unwrap_err();
         assert_mentions(&alloc(0), &["0 bytes"]);
-        assert_mentions(&alloc(5 << 30), &["olMemAlloc failed", "out of memory"]);
-        assert!(matches!(alloc(usize::MAX), Error::OutOfMemory { .. }));
+        for len in [5 << 30, usize::MAX] {
+            assert!(matches!(alloc(len), Error::OutOfMemory { total: 0x1_0000_0000, .. }));
+        }
         assert_mentions(&device().register(Vec::<u8>::new()).unwrap_err(), &["0 bytes"]);
     });
 }
@@ -175,5 +177,17 @@ fn the_patchs_answer_is_believed_if_it_gives_one() {
     }
     Rig::Patched.run("fail cuMemGetAllocationGranularity after 0 with 801", |_| {
         assert!(!device().is_va_supported().unwrap());
+    });
+}
+
+#[test]
+fn a_global_is_filled_wherever_it_starts() {
+    with_queue(|simulator, device, queue| {
+        let source = r#"asm(".data; .balign 4; .byte 0; .globl odd; .type odd, %object; .size odd, 8; odd: .zero 8");"#;
+        let program = crate::load(device, &simulator.rig.relabel(&compile(source, &[])));
+        let odd = program.global::<[u8; 4]>("odd").unwrap();
+        assert_eq!(odd.addr().get() % 4, 1);
+        queue.fill(&odd, [1, 2, 3, 4]).unwrap();
+        assert_eq!(contents(queue, &odd), [[1, 2, 3, 4]; 2]);
     });
 }

@@ -49,6 +49,8 @@ fn fail_each_call(
     job: impl Fn() -> Result<()>,
     check: impl Fn(&str, Result<()>),
 ) {
+    // Otherwise the calls of a wait that polls would be as many as the machine is busy.
+    simulator.ask("queries-wait");
     job().unwrap();
     simulator.ask("calls");
     job().unwrap();
@@ -56,20 +58,15 @@ fn fail_each_call(
     let mut failed = 0;
     for call in simulator.ask("calls") {
         let earlier = *seen.entry(call.clone()).and_modify(|count| *count += 1).or_insert(0);
-        // How often a wait polls is a matter of chance, and may be very often.
-        if call.ends_with("StreamQuery") && earlier > 100 {
-            continue;
-        }
         let before = simulator.ask("leaks");
         simulator.ask(&format!("fail {call} after {earlier} with 999"));
         let outcome = job();
         // `olMemFree` makes several driver calls, and cannot be repeated if one of them fails.
         let free_failed =
             matches!(&outcome, Err(Error::Driver { call, .. }) if call == "olMemFree");
-        if simulator.ask("unspent-failure").is_empty() {
-            failed += 1;
-            check(&call, outcome);
-        }
+        assert_eq!(simulator.ask("unspent-failure"), [""; 0], "call {earlier} was not made again");
+        failed += 1;
+        check(&call, outcome);
         let mut leaked = simulator.ask("leaks");
         for earlier_leak in before {
             leaked.remove(leaked.iter().position(|leak| *leak == earlier_leak).unwrap());
@@ -174,6 +171,49 @@ fn an_image_for_another_architecture_gets_that_advice() {
                 &load(&simulator.device(), &for_sm_35).unwrap_err(),
                 &["build it for this GPU's architecture"],
             );
+        });
+    }
+}
+
+#[test]
+fn each_status_that_blames_an_image_gets_a_remedy() {
+    for (rig, call) in [(Rig::Cuda, "cuModuleLoadData"), (Rig::Hip, "hipModuleLoadData")] {
+        rig.run("", |simulator| {
+            let refusal = |status: u32| {
+                simulator.ask(&format!("fail {call} after 0 with {status}"));
+                load(&simulator.device(), &simulator.suite()).unwrap_err()
+            };
+            for status in [200, 209, 218, 300, 303] {
+                assert_mentions(&refusal(status), &["cannot be used", "this GPU's architecture"]);
+            }
+            assert_mentions(&refusal(302), &["cannot be used", "link it"]);
+            // Neither the image nor a kernel is at fault for these.
+            for status in [2, 810, 911] {
+                assert_eq!(refusal(status).kind(), ErrorKind::Device);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_driver_without_room_gives_the_same_error_on_every_back_end() {
+    for rig in Rig::ALL {
+        rig.run("", |simulator| {
+            let device = simulator.device();
+            let [allocate, create] = match rig {
+                Rig::Hip => ["hipMalloc", "hipMemCreate"],
+                _ => ["cuMemAlloc_v2", "cuMemCreate"],
+            };
+            simulator.ask(&format!("fail {allocate} after 0 with 2"));
+            let allocating = device.alloc::<u8>(2 << 20).unwrap_err();
+            simulator.ask(&format!("fail {create} after 0 with 2"));
+            for error in [allocating, device.va_map(None, 2 << 20).unwrap_err()] {
+                assert!(
+                    matches!(error, Error::OutOfMemory { requested: 0x20_0000, .. }),
+                    "{error}"
+                );
+                assert_mentions(&error, &[device.name(), "not that much left"]);
+            }
         });
     }
 }

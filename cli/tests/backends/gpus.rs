@@ -160,6 +160,26 @@ fn liboffload_maps_by_itself_if_it_can_and_else_through_the_driver_with_the_same
 }
 
 #[test]
+fn what_the_driver_has_mapped_for_liboffload_it_fills_itself_and_in_order() {
+    Rig::Offload.run("", |simulator| {
+        let device = simulator.device();
+        let (queue, mapping) = (device.queue().unwrap(), device.va_map(None, 8).unwrap());
+        let (mapped, allocated) = (mapping.buffer::<u32>(0, 2).unwrap(), device.alloc(2).unwrap());
+        queue.write(&mapped, 0, vec![1, 2]).unwrap();
+        queue.fill(&mapped, 0x0102_0304).unwrap();
+        assert_eq!(mapped.to_vec().unwrap(), [0x0102_0304; 2]);
+
+        // The error names the library that was asked.
+        for (buffer, call) in [(&mapped, "cuMemsetD32Async failed"), (&allocated, "olMemFill")] {
+            simulator.ask("fail cuMemsetD32Async after 0 with 999");
+            assert_mentions(&queue.fill(buffer, 0x0102_0304).unwrap_err(), &[call]);
+        }
+        simulator.ask("fail cuMemsetD8Async after 0 with 999");
+        assert_mentions(&device.va_map(None, 8).unwrap_err(), &["cuMemsetD8Async failed"]);
+    });
+}
+
+#[test]
 fn the_devices_and_the_kernels_limits_are_checked() {
     for rig in [Rig::Cuda, Rig::Hip] {
         rig.run("", |simulator| {

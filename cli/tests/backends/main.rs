@@ -8,6 +8,7 @@
 mod command;
 
 mod absence;
+mod captured;
 mod failures;
 mod gpus;
 mod interop;

@@ -56,7 +56,7 @@ impl Backend for Host {
     }
 
     fn allocate(&self, len: u64) -> Result<AddrRange> {
-        pages::map(None, len)
+        self.va_map(None, len)
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
@@ -65,7 +65,7 @@ impl Backend for Host {
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        pages::map(hint, len)
+        pages::map(hint, len).map_err(self.properties.explain_no_room(len, libc::ENOMEM))
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {

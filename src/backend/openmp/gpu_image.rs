@@ -1,16 +1,10 @@
 //! Loading a captured image for a GPU.
 
-use std::sync::OnceLock;
-
 use super::Registered;
 use super::runtime::Runtime;
 use crate::backend::{GpuProperties, Module, Recorded, Symbols, gpu_symbols};
-use crate::image::rebuilt::ARCHITECTURE;
 use crate::image::{GpuImage, check_has_kernel};
 use crate::{Error, ImageKind, Result};
-
-/// What the first image was for. Given a later one that does not fit, LLVM 19 would run the first one's kernel.
-static ACCEPTED: OnceLock<(ImageKind, Option<Vec<u8>>)> = OnceLock::new();
 
 /// # Safety
 /// The image's constructors are sound to run.
@@ -29,12 +23,6 @@ pub(super) unsafe fn load(
         recorded.kernel.map(|kernel| (kernel, 0)).into_iter().chain(globals).collect();
     if table.is_empty() {
         return Err(Error::bad_image("it has neither the kernel nor any of the recorded globals"));
-    }
-    let architecture = (kind, image.get(ARCHITECTURE).map(<[u8]>::to_vec));
-    if ACCEPTED.get().is_some_and(|accepted| *accepted != architecture) {
-        return Err(Error::bad_image(
-            "it is for another architecture than an image that libomptarget has already; replay it in a process of its own",
-        ));
     }
     // SAFETY: the image has been parsed.
     let keys = unsafe { runtime.register(image, &table) }?;
@@ -55,7 +43,6 @@ pub(super) unsafe fn load(
         // SAFETY: both number the devices alike, and the caller vouches for the constructors.
         _ => unsafe { runtime.load_images() },
     }
-    ACCEPTED.get_or_init(|| architecture);
     let symbols = gpu_symbols::list(&parsed, |name| {
         let mut entries = table.iter().zip(&keys);
         Ok(entries

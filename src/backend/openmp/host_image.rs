@@ -42,6 +42,13 @@ pub(super) unsafe fn load(
     };
     let object = SharedObject::parse(&image)?;
     check_has_kernel(&object.symbols(0)?.kernels, kernel)?;
+    // The runtime ends the process if the loader refuses an image.
+    if let Some(symbol) = object.symbols_bound_on_loading().find(|symbol| is_missing(symbol)) {
+        return Err(Error::bad_image(format!(
+            "it needs `{symbol}`, which neither it nor its libraries define; define that for the device too, \
+             with `declare target`, or link the library that has it"
+        )));
+    }
     // SAFETY: the image has been parsed, and the caller vouches for its code.
     let keys = unsafe { runtime.register(&image, &[(kernel, 0)]) }?;
     if runtime.device_count() == 0 {
@@ -65,14 +72,17 @@ pub(super) unsafe fn load(
     Ok((Box::new(Registered { kernel: Some((kernel.to_owned(), keys[0])) }), symbols))
 }
 
+/// Whether a library that is loaded now would not find `symbol` in this process.
+fn is_missing(symbol: &str) -> bool {
+    // SAFETY: the symbol is only looked for.
+    unsafe { Handle::this().get::<*const ()>(symbol) }.is_err()
+}
+
 /// An image is linked against all of its program's libraries, and uses few. Those are loaded first, and
 /// for good: one with offload code registers that, which would hang in the middle of the runtime's loading.
 unsafe fn load_dependencies(object: &SharedObject<'_>, recorded_paths: &[String]) -> Result<()> {
     const FLAGS: i32 = RTLD_LAZY | RTLD_GLOBAL | libc::RTLD_NODELETE;
-    let process = Handle::this();
-    // SAFETY: the symbol is only looked for.
-    let is_missing = |symbol: &&str| unsafe { process.get::<*const ()>(*symbol) }.is_err();
-    let unresolved = || object.required_symbols().filter(is_missing);
+    let unresolved = || object.required_symbols().filter(|symbol| is_missing(symbol));
     let defines_any = |path: &Path| {
         let (content, wanted) = (fs::read(path).ok()?, unresolved().collect::<HashSet<_>>());
         Some(

@@ -36,6 +36,9 @@ struct Shared {
     trip_count: u64,
     /// Loaded with the first image, since a recording names it and it is foreign code.
     runtime: OnceLock<Runtime>,
+    /// The variables that the runtime has loaded on a GPU. HIP takes an address that it does not know
+    /// for the host's, so these never go to `memory`.
+    globals: Mutex<Vec<AddrRange>>,
 }
 
 impl OpenMp {
@@ -52,12 +55,21 @@ impl OpenMp {
             captured,
             trip_count: trip_count.unwrap_or(0),
             runtime: OnceLock::new(),
+            globals: Mutex::default(),
         }))
     }
 
     /// The runtime, if it rather than the device's driver has to copy: it has loaded the globals.
     fn copier(&self) -> Option<&Runtime> {
         self.0.runtime.get().filter(|_| self.0.properties.gpu.is_some())
+    }
+
+    /// The runtime, if one of these addresses is in a global of its own.
+    fn owner_of(&self, addrs: &[DeviceAddr]) -> Option<&Runtime> {
+        let is_in = |global: &AddrRange| {
+            addrs.iter().any(|addr| (global.start()..global.end()).contains(addr))
+        };
+        self.0.runtime.get().filter(|_| sync::lock(&self.0.globals).iter().any(is_in))
     }
 
     /// # Safety
@@ -125,7 +137,10 @@ impl Backend for OpenMp {
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.0.memory.zero(range) }
+        unsafe {
+            self.owner_of(&[range.start()])
+                .map_or_else(|| self.0.memory.zero(range), |runtime| runtime.fill(range, &[0]))
+        }
     }
 
     unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
@@ -156,10 +171,8 @@ impl Backend for OpenMp {
         image: &[u8],
         recorded: &Recorded<'_>,
     ) -> Result<(Box<dyn Module>, Symbols)> {
-        /// The runtime loads whatever any thread has registered, so two loads would mix up their images.
-        static LOADING: Mutex<()> = Mutex::new(());
-        let _only_load = sync::lock(&LOADING);
-        let Shared { captured, properties, runtime, .. } = &*self.0;
+        let _only_load = sync::write(&runtime::LOADING);
+        let Shared { captured, properties, runtime, globals, .. } = &*self.0;
         // SAFETY: the caller vouches for the image, and so for the libraries that its recording names.
         unsafe {
             let runtime = if let Some(runtime) = runtime.get() {
@@ -169,7 +182,10 @@ impl Backend for OpenMp {
                 runtime.get_or_init(|| loaded)
             };
             match properties.gpu {
-                Some(gpu) => gpu_image::load(runtime, properties.image_kind, gpu, image, recorded),
+                Some(gpu) => gpu_image::load(runtime, properties.image_kind, gpu, image, recorded)
+                    .inspect(|(_, symbols)| {
+                        sync::lock(globals).extend(symbols.variables.iter().map(|it| it.range));
+                    }),
                 None => host_image::load(runtime, &captured.libraries, image, recorded),
             }
         }
@@ -207,7 +223,7 @@ impl Module for Registered {
     }
 }
 
-/// A launch waits for the copies before it, and has ended when it returns.
+/// What the runtime does, it does after the copies before it, and has ended when it returns.
 struct OpenMpStream {
     copies: Box<dyn Stream>,
     device: OpenMp,
@@ -215,11 +231,24 @@ struct OpenMpStream {
 
 impl Stream for OpenMpStream {
     unsafe fn submit(&self, command: Command) -> Result<()> {
+        let owner = match &command {
+            Command::Write { to, .. } | Command::Fill { to, .. } => {
+                self.device.owner_of(&[to.start()])
+            }
+            Command::Copy { to, from } => self.device.owner_of(&[*to, from.start()]),
+            Command::Launch(_) => None,
+        };
+        if owner.is_some() {
+            self.wait()?;
+        }
         // SAFETY: the contract is the same.
         unsafe {
-            match command {
-                Command::Launch(call) => self.run_timed(call).map(drop),
-                copy => self.copies.submit(copy),
+            match (command, owner) {
+                (Command::Launch(call), _) => self.run_timed(call).map(drop),
+                (Command::Write { to, from }, Some(runtime)) => runtime.write(to, (*from).as_ref()),
+                (Command::Fill { to, pattern }, Some(runtime)) => runtime.fill(to, &pattern),
+                (Command::Copy { to, from }, Some(runtime)) => runtime.copy(to, from),
+                (copy, None) => self.copies.submit(copy),
             }
         }
     }

@@ -1,8 +1,8 @@
 //! libomptarget, loaded into this process for good.
 
 use std::ffi::{CString, c_int};
-
 use std::ptr;
+use std::sync::{OnceLock, RwLock};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
@@ -10,13 +10,22 @@ use super::libomp::{Libomp, function};
 use crate::addr::AddrRange;
 use crate::backend::host::library::describe;
 use crate::bytes::{self, to_usize};
-use crate::image::Rewrite;
+use crate::image::{Architecture, Rewrite};
 use crate::openmp::abi::{
     CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
     Maps, Query, RegisterCall,
 };
 use crate::openmp::{Captured, RUNTIME_REMEDY};
-use crate::{DeviceAddr, Error, Result};
+use crate::{DeviceAddr, Error, Result, sync};
+
+/// Held exclusively to load an image. The runtime loads whatever any thread has registered, so two
+/// loads would mix up their images. A load may also add devices, which changes the host's number.
+pub(super) static LOADING: RwLock<()> = RwLock::new(());
+
+/// What the runtime's devices are, once it has any. It numbers them in the order that images ask for
+/// them, so those of a second architecture would not have their drivers' numbers. Given an image that
+/// does not fit a device, LLVM 19 even runs the kernel of an earlier one.
+static SERVED: OnceLock<Architecture> = OnceLock::new();
 
 pub(super) struct Runtime {
     pub(super) libomp: Libomp,
@@ -78,6 +87,12 @@ impl Runtime {
         image: &[u8],
         table: &[(&str, u64)],
     ) -> Result<Vec<usize>> {
+        let architecture = Architecture::of(image);
+        if SERVED.get().is_some_and(|&served| served != architecture) {
+            return Err(Error::bad_image(
+                "it is for another architecture than an image that libomptarget has already; replay it in a process of its own",
+            ));
+        }
         // The runtime reads the file's headers in place.
         let aligned: &mut [u8] =
             bytemuck::cast_slice_mut(bytes::zeroed_vec::<u128>(image.len().div_ceil(16))?.leak());
@@ -114,6 +129,9 @@ impl Runtime {
                 entries_end,
             })));
         };
+        if self.device_count() > 0 {
+            SERVED.get_or_init(|| architecture);
+        }
         Ok(keys)
     }
 
@@ -168,30 +186,60 @@ impl Runtime {
     /// # Safety
     /// As for [`Backend::read`](crate::backend::Backend::read).
     pub(super) unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
-        let (from, host) = (to_usize(from.start().get()), self.device_count().cast_signed());
-        // SAFETY: the contract is the same, and the copy is done when the call returns.
-        check("omp_target_memcpy", unsafe {
-            (self.copy)(
-                to.as_mut_ptr().expose_provenance(),
-                from,
-                to.len(),
-                0,
-                0,
-                host,
-                self.device,
-            )
-        })
+        let host = Side::Host(to.as_mut_ptr().expose_provenance());
+        // SAFETY: the contract is the same.
+        unsafe { self.transfer(host, Side::Device(from.start()), to.len()) }
     }
 
     /// # Safety
     /// As for [`Backend::write`](crate::backend::Backend::write).
     pub(super) unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
-        let (to, host) = (to_usize(to.start().get()), self.device_count().cast_signed());
-        // SAFETY: as for reading.
-        check("omp_target_memcpy", unsafe {
-            (self.copy)(to, from.as_ptr().expose_provenance(), from.len(), 0, 0, self.device, host)
+        let host = Side::Host(from.as_ptr().expose_provenance());
+        // SAFETY: the contract is the same.
+        unsafe { self.transfer(Side::Device(to.start()), host, from.len()) }
+    }
+
+    /// # Safety
+    /// Both sides are live device memory, and do not overlap.
+    pub(super) unsafe fn copy(&self, to: DeviceAddr, from: AddrRange) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.transfer(Side::Device(to), Side::Device(from.start()), to_usize(from.len())) }
+    }
+
+    /// The runtime has no fill with a pattern, so this writes from the host.
+    ///
+    /// # Safety
+    /// `to` is live device memory, and a whole number of patterns of 1, 2 or 4 bytes.
+    pub(super) unsafe fn fill(&self, to: AddrRange, pattern: &[u8]) -> Result<()> {
+        const PIECE: u64 = 1 << 20;
+        let piece = pattern.repeat(to_usize(to.len().min(PIECE)) / pattern.len());
+        (0..to.len()).step_by(to_usize(PIECE)).try_for_each(|offset| {
+            let part = to.try_slice(offset, PIECE.min(to.len() - offset))?;
+            // SAFETY: the caller vouches for the range, of which this is a part.
+            unsafe { self.write(part, &piece[..to_usize(part.len())]) }
         })
     }
+
+    /// # Safety
+    /// Both sides are valid for `len` bytes during the call.
+    unsafe fn transfer(&self, to: Side, from: Side, len: usize) -> Result<()> {
+        let _same_numbers = sync::read(&LOADING);
+        let [(to, to_device), (from, from_device)] = [to, from].map(|side| match side {
+            Side::Host(addr) => (addr, self.device_count().cast_signed()),
+            Side::Device(addr) => (to_usize(addr.get()), self.device),
+        });
+        // SAFETY: the contract is the same, and the copy is done when the call returns.
+        check("omp_target_memcpy", unsafe {
+            (self.copy)(to, from, len, 0, 0, to_device, from_device)
+        })
+    }
+}
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+enum Side {
+    Host(usize),
+    Device(DeviceAddr),
 }
 
 fn check(call: &str, status: c_int) -> Result<()> {

@@ -1,0 +1,69 @@
+//! Mappings that a vendor's driver makes for a device of liboffload's, which cannot map.
+//!
+//! The driver also fills them. AMD's plugin fills through `hsa_amd_memory_fill`, which takes a mapping
+//! for a bare reservation and refuses it. On a busy queue, the plugin then ends the process.
+
+use std::sync::Mutex;
+
+use super::{Backend, Command, Properties, Stream};
+use crate::addr::AddrRange;
+use crate::guard::{self, Guard, Resource};
+use crate::{DeviceAddr, Result, sync};
+
+pub(super) struct Mapper {
+    fills: Guard<Fills>,
+    driver: Box<dyn Backend>,
+    mappings: Mutex<Vec<AddrRange>>,
+}
+
+struct Fills(Box<dyn Stream>);
+
+impl Resource for Fills {
+    const NAME: &str = "the driver's stream";
+
+    fn release(self) -> Result<()> {
+        self.0.destroy()
+    }
+}
+
+impl Mapper {
+    pub(super) fn new(driver: Box<dyn Backend>) -> Result<Self> {
+        Ok(Self {
+            fills: Guard::new(Fills(driver.create_stream()?)),
+            driver,
+            mappings: Mutex::default(),
+        })
+    }
+
+    pub(super) fn properties(&self) -> &Properties {
+        self.driver.properties()
+    }
+
+    pub(super) fn map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
+        self.driver.va_map(hint, len).inspect(|&range| sync::lock(&self.mappings).push(range))
+    }
+
+    /// # Safety
+    /// As for [`Backend::va_unmap`].
+    pub(super) unsafe fn unmap(&self, range: AddrRange) -> Result<()> {
+        sync::lock(&self.mappings).retain(|&mapping| mapping != range);
+        // SAFETY: the contract is the same, and each fill has been waited for.
+        unsafe { self.driver.va_unmap(range) }
+    }
+
+    pub(super) fn has_mapped(&self, range: AddrRange) -> bool {
+        sync::lock(&self.mappings).iter().any(|mapping| mapping.encloses(range))
+    }
+
+    /// Fills, and waits for that, as liboffload's waits do not cover the driver's stream.
+    ///
+    /// # Safety
+    /// `to` is live during the call, and fits the pattern as in a [`Command::Fill`].
+    pub(super) unsafe fn fill(&self, to: AddrRange, pattern: Vec<u8>) -> Result<()> {
+        let Fills(stream) = &*self.fills;
+        // SAFETY: the wait outlasts the fill. One that fails twice means a lost device, which runs
+        // nothing any more.
+        unsafe { stream.submit(Command::Fill { to, pattern }) }?;
+        guard::release_after(|| stream.wait(), || Ok(()))
+    }
+}
