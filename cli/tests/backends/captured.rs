@@ -16,7 +16,11 @@ use crate::first_launch;
 fn record(program: &Program) -> TempDir {
     let (directory, mut command) =
         (tempfile::tempdir().unwrap(), std::process::Command::new(OFFLOAD_RR));
-    command.args(["record", "-o"]).arg(directory.path()).arg("--").arg(program.path());
+    command
+        .args(["record", "--limit", "all", "-o"])
+        .arg(directory.path())
+        .arg("--")
+        .arg(program.path());
     Finished::of(program.set_environment(&mut command)).exits(0);
     directory
 }
@@ -63,6 +67,7 @@ fn on_a_gpu_the_runtime_alone_touches_its_globals_and_serves_one_architecture() 
 fn on_the_host_threads_load_at_once_and_an_image_that_cannot_be_bound_is_refused() {
     const RECORDING: &str = "OFFLOAD_RR_TEST_RECORDING";
     const THREADS: usize = 8;
+    const ROUNDS: usize = 20;
     let Some(path) = env::var_os(RECORDING) else {
         if Clang::V22.can_build() {
             let recording = record(&Clang::V22.build("global_plain", &[]));
@@ -78,15 +83,18 @@ fn on_the_host_threads_load_at_once_and_an_image_that_cannot_be_bound_is_refused
         &["needs `nowhere`", "declare target"],
     );
 
-    // The launches differ in their globals, so none matches in an image that is another's.
-    let (recording, start) = (Recording::open(path).unwrap(), Barrier::new(THREADS));
-    thread::scope(|scope| {
-        for index in 0..THREADS {
-            let (launch, start) = (recording.launch(index % recording.len()).unwrap(), &start);
-            scope.spawn(move || {
-                start.wait();
-                assert!(matches_in_three_runs(&Device::host(), &launch).unwrap());
-            });
-        }
-    });
+    // A thread that took another's image for its own would not see what its kernel wrote.
+    let recording = Recording::open(path).unwrap();
+    for _ in 0..ROUNDS {
+        let start = Barrier::new(THREADS);
+        thread::scope(|scope| {
+            for index in 0..THREADS {
+                let (launch, start) = (recording.launch(index % recording.len()).unwrap(), &start);
+                scope.spawn(move || {
+                    start.wait();
+                    assert!(matches_in_three_runs(&Device::host(), &launch).unwrap());
+                });
+            }
+        });
+    }
 }

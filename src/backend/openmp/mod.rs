@@ -97,6 +97,7 @@ impl OpenMp {
 
         let mut literals =
             Literals::new(call.args.iter().map(|arg| to_usize(arg.to_bits())).collect());
+        let _no_load = sync::read(&runtime::LOADING);
         let mut run = || {
             let start = Instant::now();
             // SAFETY: the arguments are literals that outlive the call, and the caller vouches for the kernel.

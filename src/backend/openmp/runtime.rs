@@ -18,8 +18,9 @@ use crate::openmp::abi::{
 use crate::openmp::{Captured, RUNTIME_REMEDY};
 use crate::{DeviceAddr, Error, Result, sync};
 
-/// Held exclusively to load an image. The runtime loads whatever any thread has registered, so two
-/// loads would mix up their images. A load may also add devices, which changes the host's number.
+/// Held exclusively to load an image, and shared to launch or copy. Each of those makes the runtime load
+/// whatever any thread has registered, without guarding its tables against launches. A load may also
+/// add devices, which changes the host's number. It is taken before the lock of the host's memory.
 pub(super) static LOADING: RwLock<()> = RwLock::new(());
 
 /// What the runtime's devices are, once it has any. It numbers them in the order that images ask for
@@ -223,7 +224,7 @@ impl Runtime {
     /// # Safety
     /// Both sides are valid for `len` bytes during the call.
     unsafe fn transfer(&self, to: Side, from: Side, len: usize) -> Result<()> {
-        let _same_numbers = sync::read(&LOADING);
+        let _no_load = sync::read(&LOADING);
         let [(to, to_device), (from, from_device)] = [to, from].map(|side| match side {
             Side::Host(addr) => (addr, self.device_count().cast_signed()),
             Side::Device(addr) => (to_usize(addr.get()), self.device),
