@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::MemfdFlags;
+use rustix::fs::{MemfdFlags, Mode};
 
 use crate::{Error, Result};
 
@@ -22,6 +22,7 @@ impl MemoryFile {
         let descriptor =
             rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
         let mut file = File::from(descriptor.map_err(Error::system("memfd_create"))?);
+        rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR).map_err(Error::system("fchmod"))?;
         file.write_all(content).map_err(Error::system("writing to a file in memory"))?;
         // With the process's number in place of `self`, a debugger or a child can open it too.
         let process =

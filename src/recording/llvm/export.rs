@@ -37,19 +37,58 @@ pub(in crate::recording) fn write_launches(
         }
         _ => return Err(Error::AlreadyExists { path: directory.to_owned() }),
     }
-    let (mut created, mut notes) = (Vec::new(), Vec::new());
-    let written = launches.into_iter().try_for_each(|launch| {
+    let mut files = Files { directory, created: Vec::new() };
+    let (mut descriptors, mut notes) = (Vec::new(), Vec::new());
+    for launch in launches {
         let launch = launch?;
         let export = Export::plan(&launch)?;
         notes.extend(
             export.notes()?.into_iter().map(|note| format!("launch {}: {note}", launch.index())),
         );
-        export.write(directory, &mut created)
-    });
-    // The error that led here matters more than one in cleaning up.
-    written
-        .map(|()| notes)
-        .inspect_err(|_| created.iter().for_each(|path| drop(fs::remove_file(path))))
+        export.write_data(&mut files)?;
+        descriptors.push((format!("{}.json", launch.entry()), export.descriptor()));
+    }
+    // Readers go by these, and nothing else tells them that a conversion was cut short.
+    for (name, text) in descriptors {
+        files.create(&name, |file, path| append(file, path, text.as_bytes()))?;
+    }
+    files.keep();
+    Ok(notes)
+}
+
+/// The files of one conversion, which are removed on drop unless they are kept.
+struct Files<'a> {
+    directory: &'a Path,
+    created: Vec<PathBuf>,
+}
+
+impl Files<'_> {
+    fn create(&mut self, name: &str, write: impl FnOnce(&File, &Path) -> Result<()>) -> Result<()> {
+        let path = self.directory.join(name);
+        let file = File::create_new(&path).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Error::AlreadyExists { path: path.clone() },
+            _ => Error::io("create", &path)(error),
+        })?;
+        self.created.push(path.clone());
+        write(&file, &path)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.created.contains(&self.directory.join(name))
+    }
+
+    fn keep(mut self) {
+        self.created.clear();
+    }
+}
+
+impl Drop for Files<'_> {
+    fn drop(&mut self) {
+        // The descriptors go first. The error that led here matters more than one in cleaning up.
+        for path in self.created.iter().rev() {
+            fs::remove_file(path).ok();
+        }
+    }
 }
 
 struct Export<'a> {
@@ -104,25 +143,30 @@ impl<'a> Export<'a> {
         Ok(notes)
     }
 
-    fn write(&self, directory: &Path, created: &mut Vec<PathBuf>) -> Result<()> {
-        let launch = self.launch;
-        let mut file = |extension: &str, fill: &dyn Fn(&File, &Path) -> Result<()>| {
-            let path = directory.join(format!("{}.{extension}", launch.entry()));
-            let file = File::create_new(&path).map_err(|error| match error.kind() {
-                ErrorKind::AlreadyExists => inexpressible(launch, "its files are named after the kernel, which an earlier launch has too; choose one (--launch)"),
-                _ => Error::io("create", &path)(error),
-            })?;
-            created.push(path.clone());
-            fill(&file, &path)
-        };
-        file("image", &|file, path| append(file, path, &self.image))?;
-        file("globals", &|file, path| self.write_globals(file, path))?;
-        file("memory", &|file, path| {
+    /// Writes all but the descriptor.
+    fn write_data(&self, files: &mut Files<'_>) -> Result<()> {
+        let name = |extension| format!("{}.{extension}", self.launch.entry());
+        if files.has(&name("image")) {
+            return Err(inexpressible(
+                self.launch,
+                "its files are named after the kernel, which an earlier launch has too; choose one (--launch)",
+            ));
+        }
+        files.create(&name("image"), |file, path| append(file, path, &self.image))?;
+        files.create(&name("globals"), |file, path| self.write_globals(file, path))?;
+        files.create(&name("memory"), |file, path| {
             self.write_memory(file, path, |snapshot| Some(snapshot.before()))
         })?;
-        if launch.has_output() {
-            file("original.output", &|file, path| self.write_memory(file, path, Snapshot::after))?;
+        if self.launch.has_output() {
+            files.create(&name("original.output"), |file, path| {
+                self.write_memory(file, path, Snapshot::after)
+            })?;
         }
+        Ok(())
+    }
+
+    fn descriptor(&self) -> String {
+        let launch = self.launch;
         // LLVM reads addresses as signed numbers, and aborts on any other.
         let descriptor = json!({
             "ArgOffsets": vec![0; self.slots.len()],
@@ -136,7 +180,7 @@ impl<'a> Export<'a> {
             "NumTeamsClause": self.teams,
             "ThreadLimitClause": self.threads,
         });
-        file("json", &|file, path| append(file, path, descriptor.to_string().as_bytes()))
+        descriptor.to_string()
     }
 
     fn write_globals(&self, file: &File, path: &Path) -> Result<()> {

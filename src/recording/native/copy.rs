@@ -12,8 +12,11 @@ pub(in crate::recording) fn write_launches(
     path: &Path,
 ) -> Result<()> {
     let mut writer = Writer::create(path, false, PendingSteps::ended())?;
-    let copied = launches.into_iter().try_for_each(|launch| copy(&mut writer, &launch?));
-    copied.and(writer.release()).inspect_err(|_| {
+    if let Err(error) = launches.into_iter().try_for_each(|launch| copy(&mut writer, &launch?)) {
+        writer.abandon();
+        return Err(error);
+    }
+    writer.release().inspect_err(|_| {
         // The error that led here matters more.
         super::remove(path).ok();
     })

@@ -2,8 +2,9 @@
 //!
 //! Chunks are written before the document that names them, and a document appears by a rename.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -23,6 +24,11 @@ pub(crate) struct Writer {
     steps: PendingSteps,
     durable: bool,
     document_bytes: u64,
+    /// Those that the umask gives a new file.
+    permissions: Permissions,
+    /// Whether flushing the packs has failed.
+    has_lost_chunks: bool,
+    is_abandoned: bool,
 }
 
 /// A launch whose input has been published.
@@ -33,39 +39,32 @@ pub(crate) struct Begun {
 }
 
 impl Writer {
-    /// Creates a store in a new or empty directory. If `durable`, each step waits for the disk.
+    /// Creates a store in a new or empty directory, or leaves that as it was. If `durable`, each step
+    /// waits for the disk.
     pub(crate) fn create(path: &Path, durable: bool, steps: PendingSteps) -> Result<Guard<Self>> {
         let layout = Layout { root: std::path::absolute(path).map_err(Error::io("create", path))? };
-        let claimed = fs::create_dir_all(&layout.root).and_then(|()| {
-            match fs::read_dir(&layout.root)?.next() {
-                Some(_) => Err(ErrorKind::AlreadyExists.into()),
-                // Of two recorders that both found the directory empty, only one gets past this.
-                None => fs::create_dir(layout.packs()),
-            }
-        });
-        match claimed {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                return Err(Error::AlreadyExists { path: path.to_owned() });
-            }
-            other => other.map_err(Error::io("create", path))?,
-        }
-        fs::create_dir(layout.launches()).map_err(Error::io("create", &layout.launches()))?;
-
-        let mut writer = Self {
+        let permissions = claim(&layout).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Error::AlreadyExists { path: path.to_owned() },
+            _ => Error::io("create", path)(error),
+        })?;
+        let mut writer = Guard::new(Self {
             packs: PackWriter::new(layout.packs()),
             layout,
             progress: Finished::default(),
             steps,
             durable,
             document_bytes: 0,
-        };
-        let header =
-            Header { written_by: concat!("offload-rr ", env!("CARGO_PKG_VERSION")).to_owned() };
-        writer.publish(&writer.layout.header(), &header)?;
-        if durable {
-            writer.layout.root.parent().map(sync_to_disk).transpose()?;
-        }
-        Ok(Guard::new(writer))
+            permissions,
+            has_lost_chunks: false,
+            is_abandoned: false,
+        });
+        writer.publish_header().inspect_err(|_| writer.abandon())?;
+        Ok(writer)
+    }
+
+    /// Makes releasing remove the store instead of finishing it, so that it never looks whole.
+    pub(crate) fn abandon(&mut self) {
+        self.is_abandoned = true;
     }
 
     /// The index that the next input has to carry.
@@ -151,54 +150,117 @@ impl Writer {
         self.document_bytes + self.packs.bytes_written()
     }
 
+    fn publish_header(&mut self) -> Result<()> {
+        let header =
+            Header { written_by: concat!("offload-rr ", env!("CARGO_PKG_VERSION")).to_owned() };
+        self.publish(&self.layout.header(), &header)?;
+        self.layout.root.parent().filter(|_| self.durable).map_or(Ok(()), sync_to_disk)
+    }
+
+    /// The document exists afterwards if and only if this succeeds.
     fn publish(&mut self, path: &Path, body: &impl Serialize) -> Result<u128> {
         let (text, checksum) = document::encode(path, body)?;
         if self.durable {
-            self.packs
-                .unsynced()
-                .chain([self.layout.packs()])
-                .try_for_each(|path| sync_to_disk(&path))?;
-            self.packs.mark_synced();
+            self.flush_packs()?;
         }
         let draft = path.with_extension("tmp");
-        let written = File::create(&draft).and_then(|mut file| {
-            file.write_all(text.as_bytes())?;
-            if self.durable {
-                file.sync_all()?;
-            }
-            fs::rename(&draft, path)
-        });
-        if written.is_err() {
+        if let Err(error) = self.write_draft(&draft, &text).and_then(|()| fs::rename(&draft, path))
+        {
             // Readers ignore a draft, so one that cannot be removed does no harm.
             fs::remove_file(&draft).ok();
+            return Err(Error::io("write", path)(error));
         }
-        written.map_err(Error::io("write", path))?;
+        if let Some(directory) = path.parent().filter(|_| self.durable) {
+            sync_to_disk(directory).inspect_err(|_| drop(fs::remove_file(path)))?;
+        }
         self.document_bytes += text.len() as u64;
-        if self.durable {
-            path.parent().map(sync_to_disk).transpose()?;
-        }
         Ok(checksum)
     }
-}
 
-/// Removes a store that this process has just written, and leaves its directory empty.
-pub(crate) fn remove(root: &Path) -> std::io::Result<()> {
-    let layout = Layout { root: root.to_owned() };
-    fs::remove_dir_all(layout.launches())?;
-    fs::remove_dir_all(layout.packs())?;
-    fs::remove_file(layout.header())?;
-    fs::remove_file(layout.finished())
+    /// It is private until it is whole.
+    fn write_draft(&self, draft: &Path, text: &str) -> io::Result<()> {
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(draft)?;
+        file.write_all(text.as_bytes())?;
+        // Not every file system has modes.
+        file.set_permissions(self.permissions.clone()).ok();
+        if self.durable { file.sync_all() } else { Ok(()) }
+    }
+
+    /// Linux reports a lost page once, and the next flush succeeds without it. Later launches would
+    /// share the chunks that were on it, so one failure is final.
+    fn flush_packs(&mut self) -> Result<()> {
+        if self.has_lost_chunks {
+            let cause = io::Error::other(
+                "the disk has failed to store earlier data; check it, and start a new recording",
+            );
+            return Err(Error::io("flush", &self.layout.packs())(cause));
+        }
+        let flushed = self
+            .packs
+            .unsynced()
+            .chain([self.layout.packs()])
+            .try_for_each(|path| sync_to_disk(&path));
+        self.has_lost_chunks = flushed.is_err();
+        flushed.map(|()| self.packs.mark_synced())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let mut progress = std::mem::take(&mut self.progress);
+        progress.trace = self.steps.encode().map(|steps| self.store_bytes(&steps)).transpose()?;
+        self.publish(&self.layout.finished(), &progress).map(drop)
+    }
 }
 
 impl Resource for Writer {
     const NAME: &str = "a recorder";
 
-    /// Marks the store as complete.
+    /// Marks the store as complete, unless it is abandoned.
     fn release(mut self) -> Result<()> {
-        let mut progress = std::mem::take(&mut self.progress);
-        progress.trace = self.steps.encode().map(|steps| self.store_bytes(&steps)).transpose()?;
-        self.publish(&self.layout.finished(), &progress).map(drop)
+        if !self.is_abandoned {
+            return self.finish();
+        }
+        // NFS keeps a directory for as long as a file in it is open.
+        drop(self.packs);
+        remove(&self.layout.root).map_err(Error::io("remove", &self.layout.root))
     }
+}
+
+/// Makes the directories of a store, and returns the permissions for its documents.
+fn claim(layout: &Layout) -> io::Result<Permissions> {
+    let check_holds_only = |ours: usize| match fs::read_dir(&layout.root)?.nth(ours) {
+        Some(_) => Err(io::Error::from(ErrorKind::AlreadyExists)),
+        None => Ok(()),
+    };
+    fs::create_dir_all(&layout.root)?;
+    check_holds_only(0)?;
+    // Of two recorders that both found the directory empty, only one gets past this.
+    fs::create_dir(layout.packs())?;
+    let claimed = fs::create_dir(layout.launches()).and_then(|()| {
+        // A rank of a job may have moved in meanwhile.
+        check_holds_only(2)?;
+        Ok(Permissions::from_mode(layout.packs().metadata()?.permissions().mode() & 0o666))
+    });
+    if claimed.is_err() {
+        // The error that led here matters more.
+        fs::remove_dir(layout.launches()).ok();
+        fs::remove_dir(layout.packs()).ok();
+    }
+    claimed
+}
+
+/// Removes a store that this process has just written, and leaves its directory empty.
+pub(crate) fn remove(root: &Path) -> io::Result<()> {
+    let layout = Layout { root: root.to_owned() };
+    for document in [layout.finished(), layout.header()] {
+        match fs::remove_file(document) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed?,
+        }
+    }
+    fs::remove_dir_all(layout.launches())?;
+    // This is the claim on the directory, so it goes last.
+    fs::remove_dir_all(layout.packs())
 }
 
 fn sync_to_disk(path: &Path) -> Result<()> {
