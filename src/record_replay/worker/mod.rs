@@ -22,14 +22,17 @@
 //! no sandbox: the kernel can do whatever the user can.
 
 mod channel;
+mod held_signals;
 mod isolated;
 mod os;
+mod plugin_files;
 mod process;
 mod protocol;
 mod serve;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use held_signals::HeldSignals;
 pub use isolated::{IsolatedReplay, Isolation};
 
 /// The only argument that a worker is started with.

@@ -11,11 +11,13 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, Barrier};
 use std::{io, mem, ptr, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
 use super::channel::fault_frame;
+use super::{HeldSignals, plugin_files};
 
 /// Moves the socket from standard input, where the parent put it, to a descriptor that neither a
 /// kernel's reads nor its child processes will meet.
@@ -31,13 +33,22 @@ pub(super) fn take_socket() -> io::Result<UnixStream> {
 /// `PR_SET_PDEATHSIG` would not do: it fires when the parent's *thread* ends.
 pub(super) fn exit_with_parent(socket: &UnixStream) -> io::Result<()> {
     let socket = socket.try_clone()?;
+    let started = Arc::new(Barrier::new(2));
+    let has_started = Arc::clone(&started);
     let watch = move || {
+        has_started.wait();
         let hung_up = rustix::io::retry_on_intr(|| {
             rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], None)
         });
+        plugin_files::clean_up();
         exit_now(hung_up.is_err().into());
     };
-    thread::Builder::new().name("watch-parent".to_owned()).spawn(watch).map(drop)
+    // The new thread leaves signals to this one, which knows when it is safe to die.
+    let _held = HeldSignals::new();
+    thread::Builder::new().name("watch-parent".to_owned()).spawn(watch)?;
+    // Starting takes the loader's lock, which an image whose constructor hangs would keep from it.
+    started.wait();
+    Ok(())
 }
 
 /// Exits without running the image's finalisers, which could hang or crash.

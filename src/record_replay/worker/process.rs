@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, PidfdFlags};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::WORKER_FLAG;
 use super::channel::{Channel, Frame};
 use super::protocol::GREETING;
+use super::{WORKER_FLAG, plugin_files};
 use crate::error::describe_signal;
 use crate::{DeviceAddr, Error, Result, child};
 
@@ -110,6 +110,9 @@ impl Process {
     }
 
     fn explain(&mut self, code: Code, silence: &Silence) -> Error {
+        if silence.cause.kind() == ErrorKind::TimedOut {
+            self.ask_to_end();
+        }
         let status = match self.end() {
             Ok(status) => status,
             Err(error) => {
@@ -122,9 +125,11 @@ impl Process {
             (ErrorKind::InvalidData, ..) => {
                 Error::worker(format!("its reply makes no sense: {}", silence.cause))
             }
-            (ErrorKind::TimedOut, Code::Foreign { timeout: Some(limit) }, Some(libc::SIGKILL)) => {
-                Error::Timeout { limit }
-            }
+            (
+                ErrorKind::TimedOut,
+                Code::Foreign { timeout: Some(limit) },
+                None | Some(libc::SIGKILL),
+            ) => Error::Timeout { limit },
             (_, Code::Foreign { .. }, Some(signal)) => Error::Fault { signal, addr: silence.fault },
             (_, Code::Foreign { .. }, None) => {
                 Error::Exited { status: status.code().unwrap_or_default() }
@@ -137,6 +142,13 @@ impl Process {
                 Error::worker(format!("it ended outside the kernel, with {status}"))
             }
         }
+    }
+
+    /// A worker that is stuck in loading has files to remove. Any other ends at once.
+    fn ask_to_end(&self) {
+        // Whatever comes of this, it is killed next.
+        self.channel.socket.shutdown(Shutdown::Write).ok();
+        self.receive::<IgnoredAny>(Some(10 * plugin_files::GRACE)).ok();
     }
 
     /// A worker that is dying already keeps the status that it dies with.

@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind, Write};
 use serde::de::DeserializeOwned;
 
 use super::channel::{Channel, Frame};
-use super::os;
 use super::protocol::{GREETING, Job, Request};
+use super::{os, plugin_files};
 use crate::record_replay::regions;
 use crate::{BackendKind, Device, Error, Replay, Result};
 
@@ -76,7 +76,7 @@ fn answer(
         Request::Load => {
             // SAFETY: it is not known to be, which is why this is a process of its own. Nothing here
             // is shared with the parent, and the parent trusts nothing that comes back.
-            let loaded = unsafe { replay.load() };
+            let loaded = plugin_files::while_loading(|| unsafe { replay.load() });
             channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
         Request::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
