@@ -20,6 +20,7 @@ mod changes;
 mod choices;
 mod conversation;
 mod images;
+mod plugin_files;
 mod problems;
 mod protocol;
 mod receiver;

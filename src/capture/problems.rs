@@ -1,10 +1,11 @@
 //! Saying why launches were not recorded, and what to do about it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Capture;
 use super::choices::Choices;
 use super::protocol::Obstacle;
+use crate::recording::llvm::ReportRow;
 use crate::{Error, TargetRegion};
 
 /// What kept a chosen launch out of the recording.
@@ -42,7 +43,7 @@ impl Problems {
 
     pub(super) fn into_errors(self, settings: &Capture) -> Vec<Error> {
         let causes = self.causes.into_iter().map(|(cause, (kernel, count))| {
-            let kernel = TargetRegion::of_symbol(&kernel).map_or_else(|| kernel.clone(), |region| format!("{}:{}", region.function(), region.line()));
+            let kernel = label(&kernel);
             let launches = match count {
                 1 => format!("a launch of {kernel} was"),
                 _ => format!("{count} launches, the first of {kernel}, were"),
@@ -59,6 +60,27 @@ impl Problems {
         });
         self.errors.into_iter().chain(causes).collect()
     }
+}
+
+fn label(kernel: &str) -> String {
+    TargetRegion::of_symbol(kernel).map_or_else(
+        || kernel.to_owned(),
+        |region| format!("{}:{}", region.function(), region.line()),
+    )
+}
+
+/// For the launches that have an input, and lack the output that was wanted.
+pub(super) fn explain_incomplete(launches: &BTreeSet<usize>, rows: &[ReportRow]) -> Option<Error> {
+    let first = *launches.first()?;
+    let first = format!("launch {first} ({})", label(&rows[first].kernel));
+    let subject = match launches.len() - 1 {
+        0 => format!("{first} is"),
+        more => format!("{first} and {more} more are"),
+    };
+    let reason = format!(
+        "{subject} incomplete: the kernel did not end, or its output could not be stored; replay without --verify, or record again"
+    );
+    Some(Error::NotCaptured { reason })
 }
 
 fn explain(obstacle: Obstacle, settings: &Capture) -> String {
@@ -84,7 +106,7 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
         Obstacle::NoDeviceMemory => "its private arguments could not be copied to the device; free some device memory".to_owned(),
         Obstacle::BadMapping => "its `map` clauses ask for data that is not present, or that reaches beyond what is mapped; \
             see the runtime's own message".to_owned(),
-Obstacle::Logging => "the runtime logs its steps, and recording would change that output; \
+        Obstacle::Logging => "the runtime logs its steps, and recording would change that output; \
             unset LIBOMPTARGET_INFO, and do not call `__tgt_set_info_flag`".to_owned(),
     }
 }

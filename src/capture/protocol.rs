@@ -12,6 +12,9 @@ use super::wire::{Wire, wire};
 /// The variable that holds the abstract name of the recorder's socket.
 pub(super) const SOCKET_VARIABLE: &str = "OFFLOAD_RR_CAPTURE";
 
+/// How the host plugin's file for an image is named, up to the last six characters.
+pub(super) const PLUGIN_FILE_PREFIX: &str = "/tmp/tmpfile_";
+
 /// The shared memory starts with this many 8-byte counters of launches, which outlast a crash.
 pub(super) const COUNTERS: usize = 1 << 20;
 /// The last of them holds the system's error code, if a conversation could not be held.
@@ -42,6 +45,8 @@ wire! {
         After { launch: usize, time_ns: u64 } = 5,
         /// The answer is whether more steps are wanted.
         Traced { trace: Trace } = 6,
+        /// The host plugin is about to create the file whose name has this end. The answer is `true`.
+        Creating { suffix: String } = 7,
     }
 }
 

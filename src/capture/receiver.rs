@@ -1,12 +1,12 @@
 //! Answering the program's messages.
 
-use std::collections::HashMap;
-use std::io;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
+use std::{fs, io};
 
 use rustix::process::Pid;
 
@@ -14,6 +14,7 @@ use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
 use super::images::LoadedImage;
+use super::plugin_files::PluginFiles;
 use super::problems::{self, Cause, Problems};
 use super::protocol::{Choice, LOST_CONTACT, Launch, Message, Shape, Welcome};
 use super::shared_memory::SharedMemory;
@@ -32,6 +33,7 @@ static LIBOMP_ALIAS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomp.so
 pub(super) struct Receiver {
     shared: SharedMemory,
     libomp_alias: MemoryFile,
+    plugin_files: PluginFiles,
     state: State,
 }
 
@@ -43,6 +45,8 @@ struct State {
     tracer: Tracer,
     /// The launches whose kernels are running.
     running: HashMap<usize, Pending>,
+    /// The launches whose output is wanted, and has not been stored.
+    incomplete: BTreeSet<usize>,
     changes: Changes,
     /// One for each launch.
     rows: Vec<ReportRow>,
@@ -64,28 +68,22 @@ impl Receiver {
     pub(super) fn new(settings: Capture, path: &Path) -> Result<Self> {
         let (shared, libomp_alias) =
             (SharedMemory::new()?, MemoryFile::holding("offload-rr-libomp", LIBOMP_ALIAS)?);
-        // A rank's directory would hide in another recording.
-        if settings.rank.is_some() && native::is_store(path) {
-            return Err(Error::AlreadyExists { path: path.to_owned() });
-        }
-        let (path, tracer) = (
-            settings.rank.map_or_else(|| path.to_owned(), |rank| rank.path_in(path)),
-            Tracer::default(),
-        );
+        let tracer = Tracer::default();
         let state = State {
-            writer: Writer::create(&path, settings.durable, tracer.steps.clone())?,
+            writer: open(&settings, path, &tracer)?,
             settings,
             choices: Choices::default(),
             images: Vec::new(),
             tracer,
             running: HashMap::new(),
+            incomplete: BTreeSet::new(),
             changes: Changes::default(),
             rows: Vec::new(),
             problems: Problems::default(),
             has_runtime: false,
             has_stopped: false,
         };
-        Ok(Self { shared, libomp_alias, state })
+        Ok(Self { shared, libomp_alias, plugin_files: PluginFiles::default(), state })
     }
 
     /// Holds one conversation. Whatever goes wrong, the program gets an answer that lets it go on.
@@ -115,6 +113,7 @@ impl Receiver {
                 conversation.answer(&true)
             }
             Message::Loaded { bytes, on_host } => {
+                self.plugin_files.forget_removed(process);
                 let image = LoadedImage::receive(&mut conversation, bytes, on_host.as_ref());
                 let number = state.keep_going(image).map(|image| {
                     state.images.push(image);
@@ -134,6 +133,10 @@ impl Receiver {
                 conversation.answer(&true)
             }
             Message::Traced { trace } => conversation.answer(&state.tracer.add(trace)),
+            Message::Creating { suffix } => {
+                self.plugin_files.expect(process, &suffix);
+                conversation.answer(&true)
+            }
         }
     }
 
@@ -143,7 +146,9 @@ impl Receiver {
     }
 
     pub(super) fn finish(self, status: ExitStatus) -> Summary {
-        let State { settings, writer, choices, rows, mut problems, has_runtime, .. } = self.state;
+        let State {
+            settings, writer, choices, rows, incomplete, mut problems, has_runtime, ..
+        } = self.state;
         let (path, counters) = (writer.path().to_owned(), self.shared.counters());
         if !choices.has_chosen {
             problems.add_error(problems::explain_nothing_chosen(
@@ -171,6 +176,7 @@ impl Receiver {
             problems.add_error(error);
         }
         let mut problems = problems.into_errors(&settings);
+        problems.extend(problems::explain_incomplete(&incomplete, &rows));
         if rows.is_empty() && problems.is_empty() {
             let reason = "nothing was recorded: the program ended while the data of a chosen launch was being mapped; see its own messages";
             problems.push(Error::NotCaptured { reason: reason.to_owned() });
@@ -179,15 +185,28 @@ impl Receiver {
     }
 }
 
-/// A recording without launches would only be in the way of the next try.
-fn close(writer: Guard<Writer>) -> Result<()> {
-    let (path, is_empty) = (writer.path().to_owned(), writer.launches() == 0);
-    let finished = writer.release();
-    if is_empty {
-        // What cannot be removed is still a valid recording.
-        native::remove(&path).ok();
+fn open(settings: &Capture, path: &Path, tracer: &Tracer) -> Result<Guard<Writer>> {
+    let create = |path| Writer::create(path, settings.durable, tracer.steps.clone());
+    let Some(rank) = settings.rank else { return create(path) };
+    // A rank's directory would hide in another recording, which may also start at the same moment.
+    let (of_rank, is_taken) = (rank.path_in(path), || native::is_store(path));
+    if !is_taken() {
+        let writer = create(&of_rank)?;
+        if !is_taken() {
+            return Ok(writer);
+        }
+        close(writer)?;
+        fs::remove_dir(&of_rank).map_err(Error::io("remove", &of_rank))?;
     }
-    finished
+    Err(Error::AlreadyExists { path: path.to_owned() })
+}
+
+/// A recording without launches would only be in the way of the next try.
+fn close(mut writer: Guard<Writer>) -> Result<()> {
+    if writer.launches() == 0 {
+        writer.abandon();
+    }
+    writer.release()
 }
 
 impl State {
@@ -235,8 +254,9 @@ impl State {
         let launch = input.launch;
         self.running
             .insert(launch, Pending { begun: self.writer.publish_input(input)?, ranges, host });
+        self.incomplete.extend(self.settings.save_output.then_some(launch));
         if let Some(summary) = self.choices.kernel(&kernel) {
-            summary.recorded += 1;
+            summary.recorded += u64::from(!self.settings.save_output);
             summary.bytes_stored += self.writer.bytes_written() - written;
         }
         self.rows.push(ReportRow { launch, kernel, time: Duration::ZERO });
@@ -257,8 +277,10 @@ impl State {
         if self.settings.save_output {
             let after = self.changes.store(conversation, &mut self.writer, host, &ranges)?;
             self.writer.publish_output(begun, Some(time), after)?;
+            self.incomplete.remove(&launch);
         }
         if let Some(summary) = self.choices.kernel(&self.rows[launch].kernel) {
+            summary.recorded += u64::from(self.settings.save_output);
             summary.time = Some(summary.time.unwrap_or_default().saturating_add(time));
             summary.bytes_stored += self.writer.bytes_written() - written;
         }

@@ -48,7 +48,7 @@ impl SharedMemory {
 
     /// Copies from a slot that the program has filled.
     pub(super) fn read(&self, slot: usize, offset: usize, to: &mut [u8]) {
-        assert!(slot < SLOTS && offset + to.len() <= SLOT_LEN);
+        assert!(slot < SLOTS && offset <= SLOT_LEN && to.len() <= SLOT_LEN - offset);
         let from = ptr::with_exposed_provenance(self.addr + slot_offset(slot) + offset);
         // SAFETY: the range lies in the mapping. No reference into the ring ever exists, so a program
         // that writes there out of turn only spoils its own snapshot.

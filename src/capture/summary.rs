@@ -64,7 +64,8 @@ impl KernelSummary {
         self.seen
     }
 
-    /// How many of those launches can be replayed.
+    /// How many of those launches are in the recording, with their output if that was wanted. One that
+    /// has only its input can be replayed too, but is a [problem](Summary::problems).
     pub fn recorded(&self) -> u64 {
         self.recorded
     }

@@ -20,7 +20,7 @@ fn a_crash_in_a_kernel_is_reproduced() {
         assert_eq!((ended.status.signal(), &*ended.stdout), (Some(11), &b"42\n"[..]));
         assert_mentions(
             &String::from_utf8(ended.stderr).unwrap(),
-            &["faulty:", "recorded 2 launches"],
+            &["recorded 1 launch in", "launch 1 (faulty:", "is incomplete"],
         );
 
         let replayed = replay(output.path(), &["--verify", "--json"]).exits(3);

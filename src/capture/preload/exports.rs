@@ -1,14 +1,18 @@
-//! The runtime's functions that the program calls here instead.
+//! The runtime's functions that the program calls here instead, and one that the runtime calls.
 //!
 //! The safety contract of each is that of the function that it stands in for.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::{self, Write};
+use std::os::fd::IntoRawFd;
+use std::slice;
 use std::sync::OnceLock;
 
 use crate::abi::{DataCall, Descriptor, KernelArgs, KernelCall, Location, RegisterCall};
 use crate::guest::Guest;
 use crate::launch::Request;
 use crate::loader::Library;
+use crate::plugin_file;
 
 /// The function that this one hides.
 macro_rules! hidden {
@@ -24,7 +28,7 @@ unsafe fn find<F>(name: &str) -> F {
     // SAFETY: the caller vouches for the type.
     Library::behind_us(name).and_then(|library| unsafe { library.get(name) }).unwrap_or_else(|| {
         // The loader would have done the same.
-        eprintln!("undefined symbol: {}", name.to_string_lossy());
+        writeln!(io::stderr(), "undefined symbol: {}", name.to_string_lossy()).ok();
         std::process::exit(127)
     })
 }
@@ -80,6 +84,21 @@ extern "C" fn __tgt_set_info_flag(level: u32) {
         guest.state().is_logging = level != 0;
     }
     hidden!(__tgt_set_info_flag: extern "C" fn(u32))(level);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mkstemp(template: *mut c_char) -> c_int {
+    // SAFETY: the template is a C string that may be written to.
+    let bytes = unsafe {
+        slice::from_raw_parts_mut(template.cast::<u8>(), CStr::from_ptr(template).count_bytes())
+    };
+    let guest = Guest::get().filter(|_| plugin_file::is_template(bytes));
+    if let Some(file) = guest.and_then(|guest| plugin_file::create(guest, bytes)) {
+        return file.into_raw_fd();
+    }
+    let create = hidden!(mkstemp: unsafe extern "C" fn(*mut c_char) -> c_int);
+    // SAFETY: the call is the program's own.
+    unsafe { create(template) }
 }
 
 /// Defines functions that wait until no launch is being recorded, and then call the hidden one.

@@ -26,6 +26,7 @@ mod images;
 mod launch;
 mod loader;
 mod memory;
+mod plugin_file;
 mod recorder;
 mod runtime;
 mod tool;

@@ -61,6 +61,7 @@ impl Library {
     /// # Safety
     /// `F` is a pointer to a function of that function's type.
     pub(crate) unsafe fn get<F>(self, name: &CStr) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
         // SAFETY: the caller vouches for the type.
         self.address(name).map(|function| unsafe { mem::transmute_copy(&function) })
     }

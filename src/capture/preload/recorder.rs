@@ -31,6 +31,14 @@ unsafe extern "C" {
     safe fn __errno_location() -> *mut c_int;
     fn syscall(number: c_long, ...) -> c_long;
     fn send(socket: c_int, bytes: *const u8, len: usize, flags: c_int) -> isize;
+    fn getsockopt(
+        socket: c_int,
+        level: c_int,
+        option: c_int,
+        value: *mut c_void,
+        len: &mut u32,
+    ) -> c_int;
+    safe fn geteuid() -> u32;
 }
 
 /// Copies a span to an address in the ring, and says whether that worked.
@@ -132,6 +140,7 @@ impl Recorder {
                 connected => break connected?,
             }
         };
+        check_is_same_user(&socket)?;
         send_all(&socket, &message.to_bytes())?;
         let mut orders = BufReader::new(&socket);
         let mut faults = None;
@@ -150,12 +159,34 @@ impl Recorder {
     }
 
     fn fill(&self, slot: usize, spans: Vec<Span>, copy: Copier<'_>) -> bool {
-        let fits = slot < SLOTS && spans.iter().map(|span| span.len).sum::<usize>() <= SLOT_LEN;
+        let len = spans.iter().map(|span| span.len).fold(0, usize::saturating_add);
+        if slot >= SLOTS || len > SLOT_LEN {
+            return false;
+        }
         let mut end = self.shared + slot_offset(slot);
-        fits && spans.into_iter().all(|span| {
+        spans.into_iter().all(|span| {
             end += span.len;
             copy(span, end - span.len)
         })
+    }
+}
+
+/// The recorder names addresses to read and a library to load, and once it is gone, anybody may take
+/// the name of its socket.
+fn check_is_same_user(socket: &UnixStream) -> io::Result<()> {
+    const SOL_SOCKET: c_int = 1;
+    const SO_PEERCRED: c_int = 17;
+    const EACCES: i32 = 13;
+    // A `ucred`, which is a process, a user and a group, and its size.
+    let (mut peer, mut len) = ([0_u32; 3], 12);
+    // SAFETY: the value has as many bytes as the length says.
+    let status = unsafe {
+        getsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_PEERCRED, peer.as_mut_ptr().cast(), &mut len)
+    };
+    match status {
+        0 if peer[1] == geteuid() => Ok(()),
+        0 => Err(io::Error::from_raw_os_error(EACCES)),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 
