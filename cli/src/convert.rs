@@ -7,6 +7,7 @@ use offload_rr::{Format, Recording};
 use serde_json::json;
 
 use crate::choice::{self, Choice, SUPPLEMENTS};
+use crate::interrupt::Hold;
 use crate::progress::Progress;
 use crate::{Failure, Status, output, print};
 
@@ -49,6 +50,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         options.choice.supplement(&mut launch?, image.as_deref()).map(|()| count + 1)
     })?;
 
+    let hold = Hold::new();
     let progress = Progress::new("converting", count);
     let launches = chosen().enumerate().map(|(done, (_, launch))| {
         progress.set(done);
@@ -58,8 +60,11 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             _ => Ok(launch),
         }
     });
+    // Any error makes the library remove what it has written. This one is never shown.
+    let launches = launches
+        .map(|launch| if hold.is_interrupted() { recording.launch(usize::MAX) } else { launch });
     let notes = Recording::convert(launches, format, &options.destination)?;
-    drop(progress);
+    drop((progress, hold));
 
     for note in &notes {
         print::diagnostic("warning", note);

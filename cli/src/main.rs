@@ -7,6 +7,7 @@ mod convert;
 mod devices;
 mod failure;
 mod inspect;
+mod interrupt;
 mod kernel_name;
 mod output;
 mod parse;
@@ -72,6 +73,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    interrupt::survive_file_size_limit();
     offload_rr::worker::enter();
     let outcome = match Cli::parse_from(replay::llvm_flags::translate(env::args_os())).command {
         Command::Devices(options) => devices::run(&options).map(ExitCode::from),

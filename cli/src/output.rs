@@ -1,31 +1,75 @@
 //! Writing files of our own.
 
-use std::fs::Permissions;
-use std::io::Write;
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
 use offload_rr::Recording;
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 
 use crate::Failure;
+use crate::interrupt::Hold;
 
-/// A file to persist as `path`, so that an earlier one is only replaced by a whole one.
-pub(crate) fn draft_of(path: &Path) -> Result<NamedTempFile, Failure> {
-    let directory =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    // The umask still applies to the mode.
-    let draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory);
-    draft.map_err(|cause| Failure::File { action: "write", path: path.to_owned(), cause })
+/// A file that replaces an earlier one only once it is whole. Neither an error nor Ctrl-C leaves it behind.
+pub(crate) struct Draft {
+    destination: PathBuf,
+    file: File,
+    /// This is what keeps the file private, so that the umask can give it its final mode.
+    directory: TempDir,
+    /// Last, so that the directory is gone when a signal takes effect.
+    hold: Hold,
+}
+
+impl Draft {
+    const NAME: &str = "draft";
+
+    pub(crate) fn of(destination: &Path) -> Result<Self, Failure> {
+        let hold = Hold::new();
+        let parent = destination.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let directory = tempfile::Builder::new()
+            .prefix(".offload-rr-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent.unwrap_or(".".as_ref()))
+            .map_err(cannot_write(destination))?;
+        let file = File::create_new(directory.path().join(Self::NAME))
+            .map_err(cannot_write(destination))?;
+        Ok(Self { destination: destination.to_owned(), file, directory, hold })
+    }
+
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        let written = if self.hold.is_interrupted() {
+            Err(ErrorKind::Interrupted.into())
+        } else {
+            self.file.write_all(bytes)
+        };
+        written.map_err(cannot_write(&self.destination))
+    }
+
+    pub(crate) fn publish(self) -> Result<(), Failure> {
+        fs::rename(self.directory.path().join(Self::NAME), &self.destination)
+            .map_err(cannot_write(&self.destination))
+    }
+}
+
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Failure {
+    move |cause| {
+        let remedy = match cause.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                "; free some space, or use another disk"
+            }
+            ErrorKind::FileTooLarge => "; raise the limit on a file's size (ulimit -f)",
+            _ => "",
+        };
+        let cause = io::Error::new(cause.kind(), format!("{cause}{remedy}"));
+        Failure::File { action: "write", path: path.to_owned(), cause }
+    }
 }
 
 pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), Failure> {
-    let mut draft = draft_of(path)?;
-    let written = draft
-        .write_all(content)
-        .and_then(|()| draft.persist(path).map(drop).map_err(|error| error.error));
-    written.map_err(|cause| Failure::File { action: "write", path: path.to_owned(), cause })
+    let mut draft = Draft::of(path)?;
+    draft.append(content)?;
+    draft.publish()
 }
 
 /// A native recording is never written to.

@@ -10,16 +10,11 @@ const DELAY: Duration = Duration::from_millis(500);
 pub(crate) struct Progress(ProgressBar);
 
 impl Progress {
+    /// A bar that appears and counts seconds by itself.
     pub(crate) fn new(verb: &'static str, total: usize) -> Self {
-        let bar = ProgressBar::with_draw_target(Some(total as u64), ProgressDrawTarget::hidden())
-            .with_message(verb);
-        let style = ProgressStyle::with_template("{msg} [{wide_bar}] {pos}/{len}, {elapsed}");
-        bar.set_style(
-            style
-                .map_or_else(|_| ProgressStyle::default_bar(), |style| style.progress_chars("=> ")),
-        );
-        let later = bar.downgrade();
-        // Without a thread there is just no bar.
+        let progress = Self::without_threads(verb, total);
+        let later = progress.0.downgrade();
+        // Without a thread, the bar only moves when it is set.
         std::thread::Builder::new()
             .spawn(move || {
                 std::thread::sleep(DELAY);
@@ -29,10 +24,25 @@ impl Progress {
                 }
             })
             .ok();
+        progress
+    }
+
+    /// A bar that is drawn only when it is set.
+    pub(crate) fn without_threads(verb: &'static str, total: usize) -> Self {
+        let bar = ProgressBar::with_draw_target(Some(total as u64), ProgressDrawTarget::hidden())
+            .with_message(verb);
+        let style = ProgressStyle::with_template("{msg} [{wide_bar}] {pos}/{len}, {elapsed}");
+        bar.set_style(
+            style
+                .map_or_else(|_| ProgressStyle::default_bar(), |style| style.progress_chars("=> ")),
+        );
         Self(bar)
     }
 
     pub(crate) fn set(&self, done: usize) {
+        if self.0.is_hidden() && self.0.elapsed() >= DELAY {
+            self.0.set_draw_target(ProgressDrawTarget::stderr());
+        }
         self.0.set_position((done as u64).min(self.0.length().unwrap_or(0)));
     }
 

@@ -2,6 +2,7 @@
 
 mod options;
 mod signals;
+mod witness;
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{self, PathBuf};
@@ -33,8 +34,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
             cause,
         })
     })?;
+    let caught = signals::Caught::new();
     let running = rank.into_iter().fold(capture, Capture::rank).spawn(&mut command, path)?;
-    let forwarding = signals::forward_to(running.id());
+    let forwarding = caught.forward_to(running.id());
     let summary = running.wait();
     drop(forwarding);
     let summary = summary?;

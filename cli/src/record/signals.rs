@@ -1,60 +1,86 @@
 //! Standing in for the program towards signals.
 
-use std::thread;
+use std::io;
+use std::thread::{self, JoinHandle};
 
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
-use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::iterator::{Handle, SignalsInfo};
-use signal_hook::low_level;
 
-use crate::print;
+use super::witness::Witness;
+use crate::{interrupt, print};
 
-/// `SIGXFSZ` is only caught, so that a file that grows too large is an error like a full disk.
-const CAUGHT: [i32; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ];
+const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
-/// Passes signals on until it is dropped.
-pub(super) struct Forwarding(Handle);
+/// Keeps signals for a program that is about to start, so that none ends the recorder half-way.
+pub(super) struct Caught(io::Result<SignalsInfo<WithOrigin>>);
 
-impl Drop for Forwarding {
-    fn drop(&mut self) {
-        self.0.close();
+impl Caught {
+    /// One that is ignored stays so for now, as the program has to inherit that.
+    pub(super) fn new() -> Self {
+        Self(SignalsInfo::new(PASSED_ON.into_iter().filter(|&it| !interrupt::is_ignored(it))))
+    }
+
+    pub(super) fn forward_to(self, program: u32) -> Option<Forwarding> {
+        let program = Pid::from_raw(program.cast_signed())?;
+        let started = self.0.and_then(|signals| Forwarding::start(signals, program));
+        started
+            .map_err(|error| {
+                print::diagnostic(
+                    "warning",
+                    format_args!("signals will not be passed on to the program: {error}"),
+                );
+            })
+            .ok()
     }
 }
 
-/// Call this after the program has started, so that it inherits a signal that is ignored as such.
-pub(super) fn forward_to(program: u32) -> Option<Forwarding> {
-    let program = Pid::from_raw(program.cast_signed())?;
-    let started = SignalsInfo::<WithOrigin>::new(CAUGHT).and_then(|mut signals| {
-        let forwarding = Forwarding(signals.handle());
-        thread::Builder::new().spawn(move || {
-            // The terminal's signals have no sender, and reach the program by themselves. So do those
-            // that the program sends to its own group.
-            let is_for_program =
-                |sender: i32| ![program, process::getpid()].map(Pid::as_raw_pid).contains(&sender);
-            let sent = signals
-                .forever()
-                .filter(|origin| origin.process.is_some_and(|sender| is_for_program(sender.pid)));
-            for signal in sent.filter_map(|origin| Signal::from_named_raw(origin.signal)) {
-                // It may have just ended.
-                process::kill_process(program, signal).ok();
+/// Passes signals on until it is dropped.
+pub(super) struct Forwarding {
+    signals: Handle,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Forwarding {
+    fn start(mut signals: SignalsInfo<WithOrigin>, program: Pid) -> io::Result<Self> {
+        let send = move |signal| {
+            // The program may have just ended.
+            Signal::from_named_raw(signal).map(|signal| process::kill_process(program, signal));
+        };
+        PASSED_ON.into_iter().try_for_each(|signal| signals.add_signal(signal))?;
+        // These may have come before there was a program to get them.
+        signals.pending().for_each(|origin| send(origin.signal));
+
+        let (handle, mut witness) = (signals.handle(), Witness::start());
+        let thread = thread::Builder::new().spawn(move || {
+            for origin in signals.forever() {
+                let has_arrived = witness.has_seen(origin.signal)
+                    && process::getpgid(Some(program)) == Ok(process::getpgrp());
+                // The terminal's signals have no sender, and reach the program by themselves. So do
+                // those that the program sends to its own group.
+                let is_from_outside = origin.process.is_some_and(|sender| {
+                    ![program, process::getpid()].map(Pid::as_raw_pid).contains(&sender.pid)
+                });
+                if is_from_outside && !has_arrived {
+                    send(origin.signal);
+                }
             }
         })?;
-        Ok(forwarding)
-    });
-    started
-        .map_err(|error| {
-            print::diagnostic(
-                "warning",
-                format_args!("signals will not be passed on to the program: {error}"),
-            );
-        })
-        .ok()
+        Ok(Self { signals: handle, thread: Some(thread) })
+    }
+}
+
+impl Drop for Forwarding {
+    fn drop(&mut self) {
+        self.signals.close();
+        // The witness goes with the thread.
+        self.thread.take().map(JoinHandle::join);
+    }
 }
 
 /// Ends this process as the program ended, but without a core dump that could replace the program's.
 pub(super) fn die_of(signal: i32) -> ! {
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).ok();
-    low_level::emulate_default_handler(signal).ok();
-    low_level::exit(128 + signal)
+    interrupt::die_of(signal)
 }

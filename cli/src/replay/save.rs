@@ -1,7 +1,5 @@
 //! `--save-output`
 
-use std::io::Write;
-
 use std::path::{Path, PathBuf};
 
 use offload_rr::worker::IsolatedReplay;
@@ -28,12 +26,11 @@ pub(super) fn write(
     replay: &mut IsolatedReplay,
     path: &Path,
 ) -> Result<(), Failure> {
-    let cannot_write = |cause| Failure::File { action: "write", path: path.to_owned(), cause };
-    let mut draft = output::draft_of(path)?;
+    let mut draft = output::Draft::of(path)?;
     let mut append = |len: u64, location_at: &dyn Fn(u64) -> Location| {
         (0..len).step_by(PIECE).try_for_each(|offset| {
             let piece = usize::try_from(len - offset).map_or(PIECE, |rest| rest.min(PIECE));
-            draft.write_all(&replay.read::<u8>(location_at(offset), piece)?).map_err(cannot_write)
+            draft.append(&replay.read::<u8>(location_at(offset), piece)?)
         })
     };
 
@@ -50,5 +47,5 @@ pub(super) fn write(
             appended => appended?,
         }
     }
-    draft.persist(path).map(drop).map_err(|error| cannot_write(error.error))
+    draft.publish()
 }

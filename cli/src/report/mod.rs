@@ -14,6 +14,7 @@ mod tuning;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -100,8 +101,12 @@ fn check_destination(path: &Path, recording: &Recording) -> Result<(), Failure> 
     if may_be_llvms(path, recording) {
         return refuse("may be one of LLVM's files", "give the report a name that ends in .html");
     }
-    match output::draft_of(path) {
-        Err(Failure::File { cause, .. }) => refuse(
+    let is_misplaced = |cause: &io::Error| {
+        use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
+        [NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem].contains(&cause.kind())
+    };
+    match output::Draft::of(path) {
+        Err(Failure::File { cause, .. }) if is_misplaced(&cause) => refuse(
             &format!("cannot be written ({})", cause.kind()),
             "name a file in a directory that exists and that you may write to",
         ),

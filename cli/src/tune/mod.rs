@@ -116,7 +116,8 @@ fn tune(
         tuning = tuning.image(name, file)?;
     }
 
-    let (progress, mut exported) = (Progress::new("tuning", 0), None::<Instant>);
+    // The sweep puts off Ctrl-C while it saves, which any other thread would take.
+    let (progress, mut exported) = (Progress::without_threads("tuning", 0), None::<Instant>);
     let ranking = tuning.run(directory, |(done, total)| {
         progress.set_total(total);
         progress.set(done);
