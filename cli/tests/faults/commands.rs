@@ -1,0 +1,172 @@
+//! The commands that write files, when any one of their calls fails or is their last.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use offload_rr::Recording;
+use offload_rr::tune::Ranking;
+use offload_rr_test_support::{assert_mentions, files};
+use rustix::process::Signal;
+
+use crate::fault::{Calls, Fault, hits};
+use crate::job::{self, Ended};
+use crate::scene::{Place, REPORT, SAVE_OUTPUT, Scene, TO_LLVM, TO_NATIVE, TUNE, WRITING};
+
+/// Runs a command with the fault at each of its calls in turn.
+fn at_each_call(scene: &Scene, line: &str, fault: Fault, mut check: impl FnMut(&Ended, &Place)) {
+    for call in 0.. {
+        let (mut command, place) = scene.command(line);
+        let ended = job::run(fault.at(call, Calls::Below(place.path()), &mut command));
+        if hits(&ended).is_empty() {
+            return assert!(call >= 4 && ended.status.success(), "{line}: {ended:#?}");
+        }
+        check(&ended, &place);
+    }
+}
+
+fn undisturbed(scene: &Scene, line: &str) -> Place {
+    let (mut command, place) = scene.command(line);
+    job::run(&mut command).exits(0);
+    place
+}
+
+/// Times differ from run to run, so the files of `tune` can only be read.
+fn assert_is_readable_tuning(place: &Place) {
+    for (path, content) in place.files() {
+        match path.extension().unwrap().to_str().unwrap() {
+            "json" => drop(files::read_json(&place.path().join(path))),
+            "csv" => assert!(content.starts_with(b"launch,") && content.ends_with(b"\n")),
+            other => assert_eq!(other, "lock"),
+        }
+    }
+}
+
+#[test]
+fn whichever_write_fails_there_is_a_clear_error_and_no_file() {
+    let scene = Scene::new();
+    for line in [TO_NATIVE, TO_LLVM, SAVE_OUTPUT, REPORT] {
+        for fault in [Fault::Full, Fault::Error] {
+            at_each_call(&scene, line, fault, |ended, place| {
+                assert_mentions(&ended.exits(2).stderr, &["error: ", "cannot ", fault.cause()]);
+                assert_eq!(ended.stderr.contains("free some space"), fault == Fault::Full);
+                assert!(place.files().is_empty() && place.temporary().is_empty(), "{ended:#?}");
+                assert_eq!(fs::read_dir(place.path().join("out")).map_or(0, Iterator::count), 0);
+            });
+        }
+    }
+}
+
+#[test]
+fn a_failed_write_keeps_the_earlier_file() {
+    let scene = Scene::new();
+    for (line, name) in [(SAVE_OUTPUT, "run.2.replay_output"), (REPORT, "page.html")] {
+        let (mut listing, place) = scene.command(line);
+        let listed = job::run(Fault::List.at(0, Calls::Below(place.path()), &mut listing));
+        let call = hits(&listed).iter().rposition(|call| call.starts_with("write")).unwrap();
+        fs::write(place.path().join(name), "earlier").unwrap();
+        job::run(Fault::Full.at(call, Calls::Below(place.path()), &mut listing)).exits(2);
+        assert_eq!(place.files(), [(name.into(), b"earlier".to_vec())].into());
+    }
+}
+
+#[test]
+fn wherever_the_disk_fills_a_sweep_says_so_and_resumes() {
+    let scene = Scene::new();
+    at_each_call(&scene, TUNE, Fault::Full, |ended, place| {
+        assert_mentions(&ended.exits(2).stderr, &[Fault::Full.cause(), "free some space"]);
+        assert!(place.temporary().is_empty(), "{ended:#?}");
+        assert_is_readable_tuning(place);
+        job::run(scene.command(TUNE).0.current_dir(place.path())).exits(0);
+        assert!(Ranking::read(place.path().join("out")).unwrap()[0].is_complete());
+    });
+}
+
+#[test]
+fn short_writes_lose_nothing() {
+    let scene = Scene::new();
+    for line in [TO_NATIVE, TO_LLVM, SAVE_OUTPUT, REPORT] {
+        let (mut command, place) = scene.command(line);
+        let ended = job::run(Fault::Short.at(0, Calls::Below(place.path()), &mut command));
+        assert_eq!(hits(ended.exits(0)).len(), 1);
+        assert!(place.files() == undisturbed(&scene, line).files(), "{line}");
+    }
+}
+
+#[test]
+fn a_limit_on_file_sizes_is_an_error_and_no_signal() {
+    let scene = Scene::new();
+    // The memory has more than 64 KiB, and the image, which a worker puts into a file, has less.
+    let limits = [(TO_NATIVE, 64), (TO_LLVM, 64), (SAVE_OUTPUT, 64), (REPORT, 1), (TUNE, 0)];
+    for (line, kibibytes) in limits {
+        let (inner, place) = scene.command(line);
+        let mut shell = job::command("bash");
+        shell.args(["-c", &format!(r#"ulimit -f {kibibytes}; exec env "$@""#), "bash"]);
+        let ended = job::run(shell.args(inner.get_args()).current_dir(place.path()));
+        assert!(matches!(ended.status.code(), Some(2 | 3)), "{line}: {ended:#?}");
+        assert_mentions(&ended.stderr, &["File too large"]);
+        assert!(place.files().values().all(Vec::is_empty) && place.temporary().is_empty());
+    }
+}
+
+#[test]
+fn ctrl_c_at_any_call_leaves_all_or_nothing() {
+    let scene = Scene::new();
+    for line in WRITING {
+        let whole = undisturbed(&scene, line).files();
+        let mut has_left_nothing = false;
+        at_each_call(&scene, line, Fault::Interrupt, |ended, place| {
+            assert!(!ended.dies_of(Signal::INT).stderr.contains("error"), "{ended:#?}");
+            assert!(place.temporary().is_empty(), "{line}: {ended:#?}");
+            let files = place.files();
+            has_left_nothing |= files.is_empty();
+            if line == TUNE {
+                assert_is_readable_tuning(place);
+            } else {
+                assert!(files.is_empty() || files == whole, "{line}: {ended:#?}");
+            }
+        });
+        assert!(has_left_nothing, "{line}");
+    }
+}
+
+#[test]
+fn a_killed_conversion_does_not_look_whole() {
+    let scene = Scene::new();
+    at_each_call(&scene, TO_NATIVE, Fault::KILL, |ended, place| {
+        let opened = Recording::open(place.path().join("out"));
+        assert!(opened.ok().is_none_or(|recording| recording.is_unfinished()), "{ended:#?}");
+    });
+    // LLVM's files have no mark for that, so no descriptor comes before the last byte of data.
+    let whole = undisturbed(&scene, TO_LLVM).files();
+    at_each_call(&scene, TO_LLVM, Fault::KILL, |ended, place| {
+        let (files, is_data) = (place.files(), |path: &Path| path.extension().unwrap() != "json");
+        let mut data = whole.iter().filter(|(path, _)| is_data(path));
+        assert!(
+            files.keys().all(|path| is_data(path))
+                || data.all(|(path, content)| files.get(path) == Some(content)),
+            "{ended:#?}"
+        );
+    });
+}
+
+#[test]
+fn drafts_are_private_and_results_follow_the_umask() {
+    let (scene, mode) =
+        (Scene::new(), |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777);
+    for line in [TO_NATIVE, SAVE_OUTPUT, REPORT, TUNE] {
+        let mut drafts = 0;
+        at_each_call(&scene, line, Fault::KILL, |ended, place| {
+            for path in place.temporary().iter().filter(|_| hits(ended)[0].starts_with("write")) {
+                assert_eq!(mode(path) & 0o077, 0, "{}", path.display());
+                drafts += 1;
+            }
+        });
+        assert!(drafts > 0, "{line}");
+
+        let (place, ordinary) = (undisturbed(&scene, line), Path::new("ordinary"));
+        fs::write(place.path().join(ordinary), "").unwrap();
+        let ordinary = mode(&place.path().join(ordinary));
+        assert!(files::walk(place.path()).iter().all(|path| mode(path) == ordinary), "{line}");
+    }
+}
