@@ -70,6 +70,6 @@ fn calls(criterion: &mut Criterion) -> offload_rr::Result<()> {
     }
     group.bench_function("fill/safe", |bencher| bencher.iter(|| queue.fill(&buffer, pattern)));
     group.bench_function("wait/safe", |bencher| bencher.iter(|| queue.wait()));
-    group.bench_function("query/safe", |bencher| bencher.iter(|| queue.is_empty()));
+    group.bench_function("query/safe", |bencher| bencher.iter(|| queue.is_idle()));
     Ok(())
 }

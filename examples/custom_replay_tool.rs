@@ -1,6 +1,6 @@
 //! Replays each launch of any recording in a process of its own, with one argument patched if asked.
 //!
-//! `cargo run --example custom_replay_tool -- run.rr [POSITION BITS]`
+//! `cargo run --example custom_replay_tool -- run.rr [POSITION VALUE]`
 
 use std::env;
 use std::error::Error;
@@ -22,8 +22,8 @@ fn run() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let (recording, patch) = match &arguments[..] {
         [path] => (path, None),
-        [path, position, bits] => (path, Some((position.parse()?, bits.parse()?))),
-        _ => return Err("give a recording, and perhaps an argument's position and bits".into()),
+        [path, position, value] => (path, Some((position.parse()?, value.as_str()))),
+        _ => return Err("give a recording, and perhaps an argument's position and value".into()),
     };
     let mut status = ExitCode::SUCCESS;
     for (index, launch) in Recording::open(recording)?.launches().enumerate() {
@@ -36,16 +36,16 @@ fn run() -> Result<ExitCode, Box<dyn Error>> {
     Ok(status)
 }
 
-fn report(launch: &Launch, patch: Option<(usize, u64)>) -> offload_rr::Result<()> {
+fn report(launch: &Launch, patch: Option<(usize, &str)>) -> offload_rr::Result<()> {
     let mut replay = worker::Isolation::new().timeout(Duration::from_secs(60)).replay(launch)?;
-    println!("launch {}: `{}`, {}", launch.index(), launch.kernel(), launch.geometry());
+    println!("launch {}: `{}`, {}", launch.index(), launch.kernel_name(), launch.geometry());
     for placement in replay.placements() {
         println!("placed {placement}");
     }
-    if let Some((position, bits)) = patch {
+    if let Some((position, value)) = patch {
         // A position that does not exist is left for `set_arg` to report.
         let recorded = replay.args().get(position).map_or(ValueType::Raw, |arg| arg.value_type());
-        replay.set_arg(position, Value::from_bits(recorded, bits))?;
+        replay.set_arg(position, Value::parse(recorded, value)?)?;
     }
     replay.restore()?;
     let time = replay.run()?;

@@ -40,7 +40,7 @@ fn run() -> Result<ExitCode, Box<dyn Error>> {
     let launch = Recording::open(&path)?.launch(0)?;
     println!(
         "recorded `{}`: {}, {} buffers",
-        launch.kernel(),
+        launch.kernel_name(),
         launch.geometry(),
         launch.regions().len()
     );

@@ -1,9 +1,11 @@
 //! Device addresses, and ranges of them.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::number::parse_bits;
 use crate::{Error, Result, encoding};
 
 /// An address in a device's memory.
@@ -40,7 +42,16 @@ impl DeviceAddr {
 
 impl fmt::Display for DeviceAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
+        f.pad(&format!("{:#x}", self.0))
+    }
+}
+
+/// Reads a signed or unsigned integer, in decimal or with `0x`.
+impl FromStr for DeviceAddr {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_bits(text, size_of::<Self>()).map(Self)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Serde representations of values that JSON cannot hold as they are.
+//! Serde representations of values that JSON or serde's defaults would not keep as they are.
 
 /// Wide integers as `"0x…"`: many JSON tools read numbers as doubles and would round them.
 pub(crate) mod hex {
@@ -22,6 +22,24 @@ pub(crate) mod hex {
             .and_then(|digits| u128::from_str_radix(digits, 16).ok())
             .and_then(|wide| T::try_from(wide).ok())
             .ok_or_else(|| Error::invalid_value(Unexpected::Str(&text), &"0x and hex digits"))
+    }
+}
+
+/// An option whose key has to be there. By itself, serde takes a missing key for null.
+pub(crate) mod nullable {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(
+        value: &impl Serialize,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        value.serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<T>, D::Error> {
+        Option::deserialize(from)
     }
 }
 

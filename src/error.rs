@@ -26,7 +26,7 @@ pub enum ErrorKind {
 }
 
 /// Any error of this crate. Its message is complete: it names the cause, and the remedy if there is
-/// one.
+/// one. So it has no [`source`](std::error::Error::source).
 ///
 /// An error in a [worker](crate::worker) arrives as the same variant that it would be in-process.
 #[derive(thiserror::Error, Serialize, Deserialize)]
@@ -545,7 +545,7 @@ fn memory_remedy(requested: u64, total: u64) -> &'static str {
 fn io_remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            "; free some space, use another disk, or record fewer launches"
+            "; free some space, use another disk, or choose fewer launches"
         }
         io::ErrorKind::FileTooLarge => "; raise the limit on a file's size (ulimit -f)",
         _ => "",

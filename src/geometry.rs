@@ -5,6 +5,8 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding;
+
 /// Sizes along x, y and z. A number or a pair converts to it, with 1 for what is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[repr(C)]
@@ -47,8 +49,8 @@ impl From<(u32, u32, u32)> for Dim3 {
 impl fmt::Display for Dim3 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self { x, y: 1, z: 1 } => write!(f, "{x}"),
-            Self { x, y, z } => write!(f, "({x}, {y}, {z})"),
+            Self { x, y: 1, z: 1 } => x.fmt(f),
+            Self { x, y, z } => f.pad(&format!("({x}, {y}, {z})")),
         }
     }
 }
@@ -123,8 +125,10 @@ pub enum Geometry {
     #[non_exhaustive]
     Clauses {
         /// The `num_teams` clause, if there was one.
+        #[serde(with = "encoding::nullable")]
         num_teams: Option<NonZeroU32>,
         /// The `thread_limit` clause, if there was one.
+        #[serde(with = "encoding::nullable")]
         thread_limit: Option<NonZeroU32>,
     },
 }
@@ -209,7 +213,7 @@ impl Convention {
 
 impl fmt::Display for Convention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::Grid => "grid",
             Self::OpenMp => "openmp",
         })

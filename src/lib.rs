@@ -24,8 +24,8 @@
 //! Guards have two exits: a method that consumes them and reports a failure, and `Drop`, which does
 //! the same work and reports to the [`log`](https://docs.rs/log) crate.
 //!
-//! Some plain types implement `serde`'s traits so that they can reach a worker process. Their
-//! serialised form is not a stable interface.
+//! The only other crates in this interface are `bytemuck` 1 and `serde` 1. Some plain types implement
+//! `serde`'s traits so that they can reach a worker process. Their serialised form is not stable.
 #![cfg_attr(
     not(all(feature = "offload", feature = "cuda")),
     allow(dead_code, unused_imports, unused_variables, reason = "the GPU back ends share helpers")
@@ -50,11 +50,15 @@ mod child;
 mod device;
 mod encoding;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod geometry;
 mod guard;
 mod image;
 mod limits;
 mod memory_file;
+mod number;
 #[cfg(feature = "offload")]
 pub mod ol;
 mod openmp;
@@ -65,7 +69,6 @@ mod ptr;
 mod record_replay;
 mod recording;
 mod selection;
-mod size;
 pub mod strategy;
 mod sync;
 pub mod testing;
@@ -74,6 +77,8 @@ mod value;
 mod verify;
 
 pub use addr::DeviceAddr;
+/// Buffers hold types that are `bytemuck::Pod`. To derive that, also depend on it, with its feature `derive`.
+pub use bytemuck;
 pub use check::{Finding, Severity};
 pub use device::{
     BackendKind, Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping,
@@ -81,6 +86,7 @@ pub use device::{
 pub use error::{Error, ErrorKind, Missing, Result};
 pub use geometry::{Convention, Dim3, Geometry, Grid};
 pub use image::ImageKind;
+pub use number::parse_size;
 pub use openmp::TargetRegion;
 pub use placement::{Placement, PlacementStep};
 pub use ptr::DevicePtr;
@@ -89,7 +95,6 @@ pub use recording::{
     Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Rank, Recording, Region,
     Snapshot,
 };
-pub use size::parse_size;
 pub use value::{Value, ValueType};
 pub use verify::{Diagnosis, Difference, Place, Sample, Target, Tolerance, Verification};
 

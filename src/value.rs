@@ -5,12 +5,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Convention, DeviceAddr, DevicePtr, bytes, encoding};
+use crate::number::parse_bits;
+use crate::{Convention, DeviceAddr, DevicePtr, Error, Result, bytes, encoding};
 
 /// The most arguments that a launch may have. CUDA's largest parameter space holds as many.
 pub(crate) const MAX_ARGS: usize = 4096;
 
-/// Defines the two enums and their conversions from one list of number types.
 /// The arguments as a GPU's driver takes them: as the fields of a C structure.
 pub(crate) fn pack(args: &[Value], convention: Convention) -> Vec<u8> {
     let mut packed = Vec::new();
@@ -21,6 +21,7 @@ pub(crate) fn pack(args: &[Value], convention: Convention) -> Vec<u8> {
     packed
 }
 
+/// Defines the two enums and their conversions from one list of number types.
 macro_rules! values {
     ($($variant:ident($number:ident)),*) => {
         /// A kernel argument, or one element of a buffer.
@@ -102,15 +103,15 @@ macro_rules! values {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 match self {
                     // `Debug` gives very large and very small floats an exponent.
-                    $(Self::$variant(number) => write!(f, "{number:?}"),)*
-                    Self::Ptr(_) | Self::Raw(_) => write!(f, "{:#x}", self.to_bits()),
+                    $(Self::$variant(number) => fmt::Debug::fmt(number, f),)*
+                    Self::Ptr(_) | Self::Raw(_) => DeviceAddr::new(self.to_bits()).fmt(f),
                 }
             }
         }
 
         impl fmt::Display for ValueType {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self {
+                f.pad(match self {
                     $(Self::$variant => stringify!($number),)*
                     Self::Ptr => "ptr",
                     Self::Raw => "raw",
@@ -128,6 +129,32 @@ macro_rules! values {
 
 values! {
     I8(i8), I16(i16), I32(i32), I64(i64), U8(u8), U16(u16), U32(u32), U64(u64), F32(f32), F64(f64)
+}
+
+impl Value {
+    /// Reads a value of this type as people type it: a float in decimal, and anything else as a signed
+    /// or unsigned integer, in decimal or with `0x`.
+    ///
+    /// # Errors
+    /// If `text` is no such number, or does not fit the type.
+    pub fn parse(value_type: ValueType, text: &str) -> Result<Self> {
+        // A number that is too large would become an infinity.
+        let fits = |is_finite| is_finite || !text.contains(|letter: char| letter.is_ascii_digit());
+        let float = match value_type {
+            ValueType::F32 => {
+                text.trim().parse().ok().filter(|&it| fits(f32::is_finite(it))).map(Self::F32)
+            }
+            ValueType::F64 => {
+                text.trim().parse().ok().filter(|&it| fits(f64::is_finite(it))).map(Self::F64)
+            }
+            _ => return Ok(Self::from_bits(value_type, parse_bits(text, value_type.size())?)),
+        };
+        float.ok_or_else(|| {
+            Error::invalid(format!(
+                "`{text}` is no number of type {value_type}; write it like 2.5 or -1e-9"
+            ))
+        })
+    }
 }
 
 impl ValueType {
@@ -196,6 +223,42 @@ mod tests {
                 serde_json::from_str(&serde_json::to_string(&value).unwrap()).unwrap();
             assert_eq!((back.value_type(), back.to_bits()), (value.value_type(), value.to_bits()));
         }
+    }
+
+    #[test]
+    fn integers_are_signed_or_unsigned_and_decimal_or_hex() {
+        for all_ones in [
+            "-1",
+            "18446744073709551615",
+            "0xffffffffffffffff",
+            "+0XFFFFFFFFFFFFFFFF",
+            "-0x1",
+            " -1 ",
+        ] {
+            assert_eq!(
+                Value::parse(ValueType::Raw, all_ones).unwrap(),
+                Value::Raw(u64::MAX),
+                "{all_ones}"
+            );
+        }
+        assert_eq!(
+            Value::parse(ValueType::Raw, "-9223372036854775808").unwrap(),
+            Value::Raw(1 << 63)
+        );
+        assert_eq!(Value::parse(ValueType::I16, "-2").unwrap(), Value::I16(-2));
+        assert_eq!(Value::parse(ValueType::F32, "2").unwrap(), Value::F32(2.0));
+        assert_eq!(Value::parse(ValueType::F64, "-inf").unwrap(), Value::F64(f64::NEG_INFINITY));
+    }
+
+    #[test]
+    fn what_does_not_fit_is_refused() {
+        for text in
+            ["", "0x", "1.5", "--1", "-+1", "0x+1", "18446744073709551616", "-9223372036854775809"]
+        {
+            assert!(Value::parse(ValueType::Raw, text).is_err(), "{text}");
+        }
+        assert!(Value::parse(ValueType::U8, "256").unwrap_err().to_string().contains("8 bits"));
+        assert!(Value::parse(ValueType::F32, "1e39").is_err());
     }
 
     #[test]

@@ -35,7 +35,11 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         let (kernel, findings) = match launch {
             Ok(mut launch) => {
                 options.choice.supplement(&mut launch, image.as_deref())?;
-                (Some(launch.kernel().to_owned()), launch.check(options.device.as_deref()))
+                let findings = options
+                    .device
+                    .as_ref()
+                    .map_or_else(|| launch.check(), |name| launch.check_on(name));
+                (Some(launch.kernel_name().to_owned()), findings)
             }
             Err(error) => (None, vec![error.into()]),
         };
@@ -44,17 +48,12 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         status = status.max(meaning(findings.iter().map(Finding::severity).max()).2);
     }
     drop(progress);
-    if recording.is_unfinished() {
-        print::diagnostic(
-            "warning",
-            "the recording is unfinished: its recorder died or is still running",
-        );
-    }
-    if options.choice.most_launches(&recording) == recording.len()
-        && let Err(error @ offload_rr::Error::Damaged { .. }) = recording.trace()
-    {
-        print::diagnostic("error", format_args!("the allocation trace cannot be read: {error}"));
-        status = status.max(Status::BadInput);
+    // That reads every launch's description, which a choice of one is meant to avoid.
+    let is_whole = options.choice.most_launches(&recording) == recording.len();
+    for finding in if is_whole { recording.check() } else { Vec::new() } {
+        let (.., its_status) = meaning(Some(finding.severity()));
+        print::diagnostic(if its_status == Status::Success { "warning" } else { "error" }, finding);
+        status = status.max(its_status);
     }
     Ok(status)
 }

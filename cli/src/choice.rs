@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use offload_rr::{DeviceAddr, Launch, Recording, Tolerance, ValueType};
+use offload_rr::{DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
 use regex::Regex;
 
-use crate::{Failure, kernel_name, parse};
+use crate::{Failure, kernel_name};
 
 pub(crate) const SUPPLEMENTS: &str = "What some of LLVM's files lack";
 
@@ -23,7 +23,7 @@ pub(crate) struct Choice {
     #[arg(long, value_name = "REGEX")]
     kernel: Option<Regex>,
     /// The address that the memory had when it was recorded
-    #[arg(long, value_name = "ADDR", value_parser = parse::address, allow_negative_numbers = true, help_heading = SUPPLEMENTS)]
+    #[arg(long, value_name = "ADDR", allow_hyphen_values = true, help_heading = SUPPLEMENTS)]
     base: Option<DeviceAddr>,
     /// All arguments, the hidden one included, in decimal or hex; they also replace recorded ones
     #[arg(long, value_name = "V,V,...", allow_hyphen_values = true, help_heading = SUPPLEMENTS)]
@@ -49,7 +49,7 @@ impl Choice {
         if self.args.is_some() {
             let kernels: BTreeSet<String> = self
                 .launches(&recording)
-                .filter_map(|(_, launch)| Some(launch.ok()?.kernel().to_owned()))
+                .filter_map(|(_, launch)| Some(launch.ok()?.kernel_name().to_owned()))
                 .collect();
             if let count @ 2.. = kernels.len() {
                 return Err(Failure::Usage(format!(
@@ -70,7 +70,7 @@ impl Choice {
         });
         indices.map(|index| (index, recording.launch(index))).filter(|(_, launch)| {
             match (&self.kernel, launch) {
-                (Some(pattern), Ok(launch)) => kernel_name::matches(pattern, launch.kernel()),
+                (Some(pattern), Ok(launch)) => kernel_name::matches(pattern, launch.kernel_name()),
                 _ => true,
             }
         })
@@ -93,7 +93,7 @@ impl Choice {
         let texts = list.split(',').filter(|_| !list.is_empty());
         let args = texts.enumerate().map(|(index, text)| {
             let value_type = recorded.get(index).map_or(ValueType::Raw, |arg| arg.value_type());
-            parse::argument(text, value_type)
+            Value::parse(value_type, text)
                 .map_err(|reason| Failure::Usage(format!("argument {index} of --args: {reason}")))
         });
         Ok(launch.set_args(&args.collect::<Result<Vec<_>, _>>()?)?)

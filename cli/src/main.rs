@@ -102,3 +102,22 @@ fn print_completions(shell: Shell) -> Result<(), Failure> {
     let script = String::from_utf8_lossy(&script).replace("offload__subcmd__rr", "offload__rr");
     io::stdout().write_all(script.as_bytes()).map_err(Failure::Output)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_as_listed() {
+        let mut cli = Cli::command();
+        cli.build();
+        let flags = cli.get_subcommands().flat_map(|command| {
+            command.get_arguments().map(move |flag| {
+                let short =
+                    flag.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
+                format!("{} {short}{flag}", command.get_name())
+            })
+        });
+        offload_rr_test_support::api::assert_is_listed("command-line.txt", flags);
+    }
+}

@@ -16,7 +16,7 @@ pub(crate) struct Running {
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     relocate: Relocate,
     /// Let numbers differ, as in f64:rel:1e-9 or y=f32:ulp:4, or ignore bytes, as in y[0..64]=ignore; may be repeated
-    #[arg(long, value_name = "[TARGET=]TYPE:KIND:VALUE")]
+    #[arg(long, value_name = "[TARGET=][TYPE:]KIND:VALUE")]
     pub(crate) tolerance: Vec<Tolerance>,
     /// Allow numbers of teams and threads outside the limits that the program stated
     #[arg(long)]
@@ -46,7 +46,7 @@ impl Running {
     }
 
     pub(crate) fn device_name(&self, launch: &Launch) -> Option<String> {
-        self.device.clone().or_else(|| launch.device_name(self.device_index()).ok())
+        self.device.clone().or_else(|| launch.replay_device_name(self.device_index()).ok())
     }
 
     fn device_index(&self) -> Option<u32> {

@@ -19,6 +19,8 @@
 mod changes;
 mod choices;
 mod conversation;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod images;
 mod plugin_files;
 mod problems;
@@ -80,7 +82,7 @@ impl Capture {
     /// # Errors
     /// If a value cannot be used, or two contradict each other.
     pub fn llvm_variables(mut self) -> Result<Self> {
-        self.variables = Variables::of_this_process()?;
+        self.variables = Variables::from_env()?;
         self.device = self.variables.device.or(self.device);
         self.memory_size = self.variables.memory_size.unwrap_or(self.memory_size);
         self.save_output = self.variables.save_output.unwrap_or(self.save_output);
@@ -111,7 +113,7 @@ impl Capture {
     }
 
     /// Records and counts only the launches on the device with this OpenMP number.
-    pub fn device(mut self, number: u32) -> Self {
+    pub fn device_index(mut self, number: u32) -> Self {
         self.device = Some(number);
         self
     }

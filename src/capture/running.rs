@@ -85,12 +85,19 @@ impl Running {
         self.child.id()
     }
 
-    /// Takes the program's pipes, if the command asked for any. Use them on another thread.
-    pub fn take_pipes(
-        &mut self,
-    ) -> (Option<process::ChildStdin>, Option<process::ChildStdout>, Option<process::ChildStderr>)
-    {
-        (self.child.stdin.take(), self.child.stdout.take(), self.child.stderr.take())
+    /// Takes the pipe to the program's standard input, if the command asked for one. Use it on another thread.
+    pub fn take_stdin(&mut self) -> Option<process::ChildStdin> {
+        self.child.stdin.take()
+    }
+
+    /// The same for its standard output.
+    pub fn take_stdout(&mut self) -> Option<process::ChildStdout> {
+        self.child.stdout.take()
+    }
+
+    /// The same for its standard error.
+    pub fn take_stderr(&mut self) -> Option<process::ChildStderr> {
+        self.child.stderr.take()
     }
 
     /// Records until the program ends. What it has left running in the background goes on unrecorded.

@@ -6,7 +6,7 @@ mod libraries;
 
 use std::fmt;
 
-use crate::{Device, Error, ErrorKind, Launch};
+use crate::{Device, Error, ErrorKind, Launch, Recording, Result};
 
 /// What stands in the way of a replay, or may.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,17 +58,39 @@ impl fmt::Display for Finding {
     }
 }
 
+impl Recording {
+    /// Checks what no [launch's check](Launch::check) covers: the sizes of the files that launches
+    /// share, the allocation trace, and that the recorder has finished.
+    pub fn check(&self) -> Vec<Finding> {
+        let unfinished = self.is_unfinished().then(|| {
+            Finding::new(
+                Severity::Doubt,
+                "the recording is unfinished: its recorder died or is still running",
+            )
+        });
+        self.find_damage().into_iter().map(Finding::from).chain(unfinished).collect()
+    }
+}
+
 impl Launch {
     /// Reads all of the launch, and looks for its device, its libraries and room for its memory. The
-    /// device is the one named, or else the one that the image calls for. The worst finding comes first.
+    /// device is the one that the image calls for. The worst finding comes first.
     ///
     /// This loads the device's driver, but none of the recording's code or libraries. So it cannot tell
     /// whether a GPU's image fits that GPU's architecture.
-    pub fn check(&self, device: Option<&str>) -> Vec<Finding> {
+    pub fn check(&self) -> Vec<Finding> {
+        self.check_for(self.replay_device_name(None))
+    }
+
+    /// Like [`check`](Self::check), for the device of this name.
+    pub fn check_on(&self, device: &str) -> Vec<Finding> {
+        self.check_for(Ok(device.to_owned()))
+    }
+
+    fn check_for(&self, device: Result<String>) -> Vec<Finding> {
         let mut findings = self.check_content();
         if !self.images().is_empty() {
-            let name = device.map_or_else(|| self.device_name(None), |name| Ok(name.to_owned()));
-            let on_device = name.and_then(|name| device::check(self, &Device::open(&name)?));
+            let on_device = device.and_then(|name| device::check(self, &Device::open(&name)?));
             findings.extend(on_device.unwrap_or_else(|error| vec![error.into()]));
         }
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));

@@ -1,5 +1,7 @@
 //! Memory at a chosen address.
 
+use std::fmt;
+
 use bytemuck::Pod;
 
 use super::{Block, Buffer, Device};
@@ -19,8 +21,8 @@ impl Device {
 
     /// Maps at least `len` bytes of zeroed memory, at `hint` if that is free and else anywhere.
     ///
-    /// The hint is rounded down and the size up to the [granularity](Self::va_granularity). Memory
-    /// that is in use is never replaced.
+    /// The hint is rounded down and the size up to the [granularity](Self::va_granularity), each by
+    /// itself, so the mapping may end before `hint + len`. Memory that is in use is never replaced.
     ///
     /// ```
     /// use offload_rr::{Device, DeviceAddr};
@@ -59,7 +61,6 @@ impl Device {
 }
 
 /// Memory from [`Device::va_map`]. Dropping it waits for the device, then unmaps it.
-#[derive(Debug)]
 #[must_use = "dropping a mapping unmaps it"]
 pub struct VaMapping(Block);
 
@@ -99,5 +100,11 @@ impl VaMapping {
     #[doc(alias = "olMemVAUnmap")]
     pub fn unmap(self) -> Result<()> {
         self.0.release()
+    }
+}
+
+impl fmt::Debug for VaMapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VaMapping").field("addr", &self.addr()).field("len", &self.len()).finish()
     }
 }

@@ -91,7 +91,7 @@ impl BackendKind {
 
 impl fmt::Display for BackendKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::Host => Host::NAME,
             Self::Offload => "offload",
             Self::Cuda => "cuda",

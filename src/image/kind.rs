@@ -95,7 +95,7 @@ impl Architecture {
 
 impl fmt::Display for ImageKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::X86_64 => "x86-64 code",
             Self::Aarch64 => "AArch64 code",
             Self::Cuda => "CUDA code",

@@ -208,9 +208,9 @@ pub struct AllocationInfo {
     /// The device that it was made for.
     pub device: Device,
     /// The address of its first byte.
-    pub base: DeviceAddr,
+    pub addr: DeviceAddr,
     /// Its size in bytes.
-    pub size: u64,
+    pub len: u64,
     /// Its kind.
     pub kind: MemoryKind,
 }
@@ -246,6 +246,11 @@ impl Runtime {
             .into_iter()
             .find(|known| known.raw().0 == kind)
             .unwrap_or(MemoryKind::Managed);
-        Ok(device.map(|device| AllocationInfo { device, base: DeviceAddr::new(base), size, kind }))
+        Ok(device.map(|device| AllocationInfo {
+            device,
+            addr: DeviceAddr::new(base),
+            len: size,
+            kind,
+        }))
     }
 }

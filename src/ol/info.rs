@@ -2,6 +2,7 @@
 
 use offload_rr_sys as sys;
 
+use super::FpCapabilities;
 use super::Runtime;
 use super::call::{Answer, Handle, query};
 use crate::{Dim3, Result};
@@ -53,30 +54,6 @@ open_enum! {
     }
 }
 
-bitflags::bitflags! {
-    /// What a device can do with one floating-point type. Unknown bits are kept.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct FpCapabilities: u32 {
-        /// Division and square root are correctly rounded.
-        const CORRECTLY_ROUNDED_DIVIDE_SQRT = sys::OL_DEVICE_FP_CAPABILITY_FLAG_CORRECTLY_ROUNDED_DIVIDE_SQRT.0;
-        /// Rounding to the nearest value.
-        const ROUND_TO_NEAREST = sys::OL_DEVICE_FP_CAPABILITY_FLAG_ROUND_TO_NEAREST.0;
-        /// Rounding towards zero.
-        const ROUND_TO_ZERO = sys::OL_DEVICE_FP_CAPABILITY_FLAG_ROUND_TO_ZERO.0;
-        /// Rounding towards either infinity.
-        const ROUND_TO_INF = sys::OL_DEVICE_FP_CAPABILITY_FLAG_ROUND_TO_INF.0;
-        /// Infinities and NaNs.
-        const INF_NAN = sys::OL_DEVICE_FP_CAPABILITY_FLAG_INF_NAN.0;
-        /// Subnormal numbers.
-        const DENORM = sys::OL_DEVICE_FP_CAPABILITY_FLAG_DENORM.0;
-        /// Fused multiply-add.
-        const FMA = sys::OL_DEVICE_FP_CAPABILITY_FLAG_FMA.0;
-        /// The basic operations are done in software.
-        const SOFT_FLOAT = sys::OL_DEVICE_FP_CAPABILITY_FLAG_SOFT_FLOAT.0;
-        const _ = !0;
-    }
-}
-
 /// Defines a method for each query, given how its answer is read.
 macro_rules! queries {
     ($($(#[$doc:meta])* $method:ident($query:ident) -> $value:ty = $decode:expr;)*) => {$(
@@ -100,7 +77,7 @@ fn sizes(answer: Answer) -> Result<Dim3> {
 }
 
 fn capabilities(answer: Answer) -> Result<FpCapabilities> {
-    answer.value().map(FpCapabilities::from_bits_retain)
+    answer.value().map(FpCapabilities)
 }
 
 /// A group of devices that one plugin drives.
@@ -213,7 +190,7 @@ impl DeviceInfo {
 
     /// Takes one of LLVM 22's numbers, which the VA patch has moved.
     fn ask(&self, query: sys::ol_device_info_t) -> Result<Answer> {
-        self.ask_verbatim(self.runtime.abi().device_info(query))
+        self.ask_verbatim(sys::device_info_query(self.runtime.abi(), query))
     }
 
     pub(super) fn ask_verbatim(&self, query: sys::ol_device_info_t) -> Result<Answer> {

@@ -44,7 +44,9 @@ impl Device {
     /// The patch's query may go unanswered even where mapping works, and nothing gives the
     /// granularity, so one page is mapped to find out.
     pub(crate) fn va_granularity(&self) -> Result<Option<u64>> {
-        let Some(query) = self.runtime().abi().is_va_supported_query() else { return Ok(None) };
+        let Some(query) = offload_rr_sys::is_va_supported_query(self.runtime().abi()) else {
+            return Ok(None);
+        };
         let claim = match self.info().ask_verbatim(query).and_then(Answer::flag) {
             Err(error) if has_code(&error, OL_ERRC_UNIMPLEMENTED) => None,
             claim => Some(claim?),

@@ -193,7 +193,7 @@ impl Queue {
     /// # Errors
     /// Whatever that work failed with.
     #[doc(alias = "olGetQueueInfo", alias = "olGetQueueInfoSize")]
-    pub fn is_empty(&self) -> Result<bool> {
+    pub fn is_idle(&self) -> Result<bool> {
         let locked = self.device().runtime().lock()?;
         // SAFETY: the queue is live.
         unsafe { is_empty(&locked, self.0.handle) }

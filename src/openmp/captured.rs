@@ -21,6 +21,7 @@ pub(crate) struct Captured {
     /// Where the mapped data of each argument begins. For a section like `a[20:50]`, it points before that.
     pub(crate) sections: Vec<Option<DeviceAddr>>,
     /// `None` on a GPU.
+    #[serde(with = "encoding::nullable")]
     pub(crate) host_thread: Option<HostThread>,
 }
 

@@ -20,7 +20,7 @@ pub enum PlacementStep {
 
 impl fmt::Display for PlacementStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::VaMap => "VA map",
             Self::Heuristic => "heuristic",
             Self::Relocate => "relocation",
@@ -34,7 +34,7 @@ pub(crate) struct Steps(Vec<PlacementStep>);
 
 impl Steps {
     pub(crate) fn require(&mut self, step: PlacementStep) {
-        self.0.retain(|&other| other == step);
+        self.0 = vec![step];
     }
 
     pub(crate) fn forbid(&mut self, step: PlacementStep) {

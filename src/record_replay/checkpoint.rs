@@ -45,11 +45,7 @@ impl<'a> Checkpoint<'a> {
             includes_hidden_arg: is_openmp,
             args,
             geometry: grid.into(),
-            openmp: if is_openmp {
-                OpenMpSettings::of_this_process()
-            } else {
-                OpenMpSettings::default()
-            },
+            openmp: if is_openmp { OpenMpSettings::from_env() } else { OpenMpSettings::default() },
             device: schema::Device {
                 name: Some(device.name.clone()),
                 index: device.index,

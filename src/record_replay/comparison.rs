@@ -95,7 +95,8 @@ impl Comparison {
             },
         )?;
 
-        let (mut verification, mut scratch) = (Verification::default(), [Vec::new(), Vec::new()]);
+        let (mut verification, mut scratch) =
+            (Verification::of_nothing(), [Vec::new(), Vec::new()]);
         for (window, _) in windows.into_iter().zip(are_exact).filter(|(_, is_exact)| !is_exact) {
             let (Slot { part, memory }, offset) =
                 (&targets.recorded[window.slot], window.bytes.start);

@@ -92,7 +92,8 @@ impl RecordReplay {
         self
     }
 
-    /// Allows only this placement step, and so makes its failure an error. By default each is tried in turn.
+    /// Allows only this placement step, whatever was set before, and so makes its failure an error.
+    /// By default each is tried in turn.
     pub fn require(mut self, step: PlacementStep) -> Self {
         self.steps.require(step);
         self
@@ -158,7 +159,7 @@ impl RecordReplay {
     /// # Errors
     /// If a value cannot be used, or two contradict each other.
     pub fn llvm_variables(mut self) -> Result<Self> {
-        self.variables = Variables::of_this_process()?;
+        self.variables = Variables::from_env()?;
         if let Some(index) =
             self.variables.device.filter(|&index| index != self.device.properties().index)
         {

@@ -6,7 +6,7 @@ use crate::addr::AddrRange;
 use crate::device::Memory;
 use crate::image::rebuilt::stable_name;
 use crate::image::{InitialValue, SharedObject};
-use crate::{Content, DeviceAddr, Error, Global, Image, Program, Result};
+use crate::{DeviceAddr, Error, Global, Program, Result};
 
 /// What the variables start as in the recorded image, and in the one that replaces it.
 pub(super) struct Initialisers {
@@ -15,12 +15,8 @@ pub(super) struct Initialisers {
 }
 
 impl Initialisers {
-    pub(super) fn of(image: &Image, program: &Program) -> Result<Self> {
-        let old = image.recorded_content().map(Content::to_vec).transpose()?;
-        Ok(Self {
-            old: InitialValue::all_in(&old.unwrap_or_default()),
-            new: InitialValue::all_in(program.image()),
-        })
+    pub(super) fn of(recorded: &[u8], program: &Program) -> Self {
+        Self { old: InitialValue::all_in(recorded), new: InitialValue::all_in(program.image()) }
     }
 
     /// Whether the variable keeps the new image's value, because restoring it would undo an edit. An
@@ -67,16 +63,12 @@ pub(super) fn take_namesake<'a>(
 
 /// Where each function and constant of the recorded image was, and where a rebuilt one has it.
 pub(super) fn moved_fixtures(
-    image: &Image,
+    recorded: &[u8],
+    extent: Option<AddrRange>,
     program: &Program,
 ) -> Result<Vec<(AddrRange, DeviceAddr)>> {
-    let (Some(recorded), Some(was), Some(now)) =
-        (image.recorded_content(), image.extent, program.extent())
-    else {
-        return Ok(Vec::new());
-    };
-    let recorded = recorded.to_vec()?;
-    let (old, new) = (SharedObject::parse(&recorded)?, SharedObject::parse(program.image())?);
+    let (Some(was), Some(now)) = (extent, program.extent()) else { return Ok(Vec::new()) };
+    let (old, new) = (SharedObject::parse(recorded)?, SharedObject::parse(program.image())?);
     let new = new.fixtures(now.start())?;
     // Only the start of a function has a counterpart, and so does all of a constant of the same size.
     let moved = old.fixtures(was.start())?.into_iter().filter_map(|(name, old)| {

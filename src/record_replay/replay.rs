@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::comparison::{self, Comparison};
+use super::location::Spot;
 use super::openmp;
 use super::regions::{self, Regions};
 use super::relocation::MovedPointers;
@@ -62,6 +63,7 @@ pub struct Replay {
     tolerances: Vec<Tolerance>,
     comparison: OnceLock<Comparison>,
     stage: Stage,
+    has_unused_patch: bool,
     moved: MovedPointers,
 }
 
@@ -114,6 +116,7 @@ impl Replay {
             comparison: OnceLock::new(),
             restorer: Restorer::default(),
             stage: Stage::Undefined,
+            has_unused_patch: false,
             moved: MovedPointers::default(),
         })
     }
@@ -133,7 +136,8 @@ impl Replay {
         }
         let keeps_addresses = self.image_reservations.as_mut().map(Vec::clear).is_some();
         let programs = self.launch.images().iter().enumerate().map(|(index, image)| {
-            let globals = self.launch.globals().iter().filter(|global| global.image() == index);
+            let globals =
+                self.launch.globals().iter().filter(|global| global.image_index() == index);
             let recorded = Recorded {
                 addr: image.load_addr().filter(|_| keeps_addresses && !image.is_replacement),
                 kernel: (index == 0).then(|| self.launch.entry()),
@@ -161,7 +165,7 @@ impl Replay {
         let targets = Targets::new(&self.launch, &self.regions, &programs)?;
         let mut notes = openmp::restore_environment(&self.launch, &programs[0])?;
         if let Some(region) = TargetRegion::of_symbol(kernel.name())
-            .filter(|&region| Some(region) != TargetRegion::of_symbol(self.launch.kernel()))
+            .filter(|&region| Some(region) != TargetRegion::of_symbol(self.launch.kernel_name()))
         {
             notes.push(format!(
                 "In this image, the kernel is taken to be the one at line {}.",
@@ -183,7 +187,7 @@ impl Replay {
     /// # Errors
     /// If the recording is damaged or a copy fails. [`run`](Self::run) is then refused.
     pub fn restore(&mut self) -> Result<()> {
-        self.stage = Stage::Undefined;
+        (self.stage, self.has_unused_patch) = (Stage::Undefined, false);
         let targets = &self.loaded.as_ref().ok_or_else(not_loaded)?.targets;
         self.moved = self.restorer.restore(&self.queue, &self.regions, targets)?;
         self.stage = Stage::Input;
@@ -225,7 +229,7 @@ impl Replay {
             unsafe { prepared.run_timed() }
         };
         self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
-        self.moved = moved;
+        (self.moved, self.has_unused_patch) = (moved, false);
         outcome
     }
 
@@ -235,8 +239,9 @@ impl Replay {
     /// As for [`load`](Self::load) and [`run`](Self::run).
     ///
     /// # Errors
-    /// The first that any step gives.
+    /// The first that any step gives, or if that would undo a [`write`](Self::write) that no run has seen.
     pub unsafe fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
+        check_nothing_is_undone(self.has_unused_patch)?;
         // SAFETY: the contract is the same.
         unsafe { self.load() }?;
         // SAFETY: the contract is the same.
@@ -285,25 +290,37 @@ impl Replay {
         Ok(())
     }
 
-    /// Reads `len` elements from a recorded address or a global. Pointers among them are as the kernel
+    /// Reads `len` elements from a recorded address, an allocation or a global. Pointers among them are as the kernel
     /// sees them, and so may have been [moved](Self::moved_pointers).
     ///
     /// # Errors
-    /// If memory has not been restored, or the elements do not lie in one region or global.
+    /// If memory has not been restored, the elements do not lie in one region or global, or
+    /// their buffer was recorded with another type of number.
     pub fn read<T: Pod>(&self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
-        let memory = self.locate(&at.into(), bytes::size_of_array::<T>(len)?)?;
+        self.read_spot(&at.into().resolve::<T>(&self.launch)?, len)
+    }
+
+    pub(super) fn read_spot<T: Pod>(&self, spot: &Spot, len: usize) -> Result<Vec<T>> {
+        let memory = self.locate(spot, bytes::size_of_array::<T>(len)?)?;
         let mut elements = bytes::zeroed_vec(len)?;
         self.device.shared()?.read(&memory, 0, bytemuck::cast_slice_mut(&mut elements))?;
         Ok(elements)
     }
 
-    /// Overwrites elements at an address or in a global, until the next [`restore`](Self::restore).
+    /// Overwrites elements until the next [`restore`](Self::restore). Pointers among them are not moved, so
+    /// take those from [`read`](Self::read).
     ///
     /// # Errors
     /// As for [`read`](Self::read).
     pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
-        let memory = self.locate(&at.into(), size_of_val(elements) as u64)?;
-        self.device.shared()?.write(&memory, 0, bytemuck::cast_slice(elements))
+        self.write_spot(&at.into().resolve::<T>(&self.launch)?, bytemuck::cast_slice(elements))
+    }
+
+    pub(super) fn write_spot(&mut self, spot: &Spot, bytes: &[u8]) -> Result<()> {
+        let memory = self.locate(spot, bytes.len() as u64)?;
+        self.device.shared()?.write(&memory, 0, bytes)?;
+        self.has_unused_patch = true;
+        Ok(())
     }
 
     /// The arguments that the next run gets.
@@ -324,11 +341,12 @@ impl Replay {
     /// Replaces the geometry for all later runs.
     ///
     /// # Errors
-    /// If the image is not loaded yet, or the change would have no effect, as for an OpenMP kernel on the host
+    /// If the image is not loaded yet, the device cannot launch that, or the change would have no effect, as for an OpenMP kernel on the host
     /// that was not captured. For one that was, [`run`](Self::run) tells if the kernel has no use for it.
     pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
         let geometry = geometry.into();
-        openmp::grid(&self.device, &self.launch, &self.loaded()?.kernel, geometry)?;
+        let grid = openmp::grid(&self.device, &self.launch, &self.loaded()?.kernel, geometry)?;
+        self.device.properties().limits.check(grid)?;
         self.geometry = geometry;
         Ok(())
     }
@@ -366,14 +384,14 @@ impl Replay {
         }
     }
 
-    fn locate(&self, location: &Location, len: u64) -> Result<Memory> {
+    fn locate(&self, spot: &Spot, len: u64) -> Result<Memory> {
         self.require(
             &[Stage::Input, Stage::Output],
             "call `restore` before reading or writing memory",
         )?;
-        match location {
-            Location::Memory(addr) => self.regions.find(*addr, len),
-            Location::Global { name, offset } => {
+        match spot {
+            Spot::Memory(addr) => self.regions.find(*addr, len),
+            Spot::Global { name, offset } => {
                 let programs = &self.loaded()?.programs;
                 let owner = programs.iter().find(|program| program.global_memory(name).is_ok());
                 owner.unwrap_or(&programs[0]).global_memory(name)?.slice(*offset, len)
@@ -398,6 +416,15 @@ impl Replay {
     }
 }
 
+pub(super) fn check_nothing_is_undone(has_unused_patch: bool) -> Result<()> {
+    if has_unused_patch {
+        return Err(Error::invalid(
+            "`repeat` restores memory, which would undo the `write` before it; call `run` instead",
+        ));
+    }
+    Ok(())
+}
+
 fn not_loaded() -> Error {
     Error::invalid("the replay's image is not loaded; call `load` first")
 }
@@ -405,7 +432,7 @@ fn not_loaded() -> Error {
 impl fmt::Debug for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Replay")
-            .field("kernel", &self.launch.kernel())
+            .field("kernel", &self.launch.kernel_name())
             .field("device", &self.device)
             .field("stage", &self.stage)
             .finish_non_exhaustive()

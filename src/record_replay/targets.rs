@@ -42,12 +42,20 @@ impl Targets {
         }
         targets.in_regions = targets.recorded.len();
         for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
-            let globals = launch.globals().iter().filter(|global| global.image() == index);
-            let rebuilt =
-                image.is_replacement.then(|| Initialisers::of(image, program)).transpose()?;
+            let globals = launch.globals().iter().filter(|global| global.image_index() == index);
+            let replaced = image
+                .recorded_content()
+                .filter(|_| image.is_replacement)
+                .map(Content::to_vec)
+                .transpose()?;
+            let rebuilt = image
+                .is_replacement
+                .then(|| Initialisers::of(replaced.as_deref().unwrap_or_default(), program));
             let mut globals_now = targets.add_globals(globals, program, rebuilt.as_ref())?;
             if image.is_replacement {
-                globals_now.extend(moved_fixtures(image, program)?);
+                if let Some(replaced) = &replaced {
+                    globals_now.extend(moved_fixtures(replaced, image.extent, program)?);
+                }
                 targets.add_data_of_replacement(image, program)?;
             } else {
                 targets.add_image_data(image, program)?;

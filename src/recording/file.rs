@@ -4,12 +4,18 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
+use std::num::NonZeroU64;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use twox_hash::XxHash3_128;
 
+use crate::bytes::to_usize;
 use crate::{Error, Result};
+
+const MAX_QUOTE: usize = 200;
 
 /// The size of a file, or `None` if there is none.
 pub(super) fn size_if_present(path: &Path) -> Result<Option<u64>> {
@@ -51,7 +57,8 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
         return Err(Error::damaged(path, format!("it has {size} bytes, and the limit is {limit}")));
     }
     let mut bytes = Vec::new();
-    open(path)?.take(limit).read_to_end(&mut bytes).map_err(Error::io("read", path))?;
+    bytes.try_reserve_exact(to_usize(size)).map_err(|full| Error::io("read", path)(full.into()))?;
+    open(path)?.take(size).read_to_end(&mut bytes).map_err(Error::io("read", path))?;
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (units, rest) = bytes.as_chunks();
         char::decode_utf16(units.iter().copied().map(unit))
@@ -66,6 +73,39 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
         _ => String::from_utf8(bytes).ok(),
     };
     text.ok_or_else(|| Error::damaged(path, "it is not Unicode text"))
+}
+
+/// Parses the text of the file at `path`.
+pub(crate) fn parse_json<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| {
+        // The message quotes what it found, which may be all of the file.
+        let message = error.to_string();
+        let reason = if message.len() > MAX_QUOTE {
+            format!("{message:.MAX_QUOTE$}... at line {} column {}", error.line(), error.column())
+        } else {
+            message
+        };
+        Error::damaged(
+            path,
+            if error.is_data() { reason } else { format!("it is not JSON: {reason}") },
+        )
+    })
+}
+
+/// Refuses a JSON file of ours whose `format` is not a version up to `supported`.
+pub(crate) fn check_version(path: &Path, text: &str, supported: u64) -> Result<()> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "an object with a `format`")]
+    struct Versioned {
+        format: NonZeroU64,
+    }
+
+    match parse_json::<Versioned>(path, text)?.format.get() {
+        found if found > supported => {
+            Err(Error::TooNew { path: path.to_owned(), found, supported })
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A number that changes when any of these files is written, replaced or removed.

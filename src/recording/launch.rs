@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Format, Global, Image, OpenMpSettings, Region};
+use super::{Allocation, Content, Format, Global, Image, OpenMpSettings, Region};
 use crate::addr::AddrRange;
 use crate::image::{CODE_OBJECT, CUBIN, KernelEnvironment, rebuilt};
 use crate::{
@@ -46,6 +46,7 @@ pub struct Launch {
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device_index: u32,
     pub(crate) recorded_on: Option<String>,
+    pub(crate) device_description: Option<String>,
     pub(crate) images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
@@ -80,7 +81,7 @@ impl Launch {
     }
 
     /// The kernel's symbol name. It comes from a file: do not trust it as a path or as markup.
-    pub fn kernel(&self) -> &str {
+    pub fn kernel_name(&self) -> &str {
         &self.kernel
     }
 
@@ -140,6 +141,11 @@ impl Launch {
     /// The device memory, by address.
     pub fn regions(&self) -> &[Region] {
         &self.regions
+    }
+
+    /// The allocations of all regions, by address.
+    pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+        self.regions.iter().flat_map(Region::allocations)
     }
 
     /// How long the kernel ran when it was recorded, if that is known.
@@ -245,8 +251,8 @@ impl Launch {
     ///
     /// # Errors
     /// If the number of teams or of threads is outside them.
-    pub fn check_limits(&self, geometry: Geometry) -> Result<()> {
-        self.openmp.check_limits(self.geometry, geometry)
+    pub fn validate_geometry(&self, geometry: Geometry) -> Result<()> {
+        self.openmp.validate_geometry(self.geometry, geometry)
     }
 
     /// The file in which LLVM's own tool would save the result of a replay with this geometry, if these
@@ -261,7 +267,7 @@ impl Launch {
     ///
     /// # Errors
     /// If there is no image, or no kind of device runs it.
-    pub fn device_name(&self, index: Option<u32>) -> Result<String> {
+    pub fn replay_device_name(&self, index: Option<u32>) -> Result<String> {
         let image = self.images.first().ok_or_else(|| self.incomplete())?;
         let kind = image.kind()?;
         if let (ImageKind::Unknown, Some(file)) = (kind, image.content.file()) {
@@ -297,21 +303,23 @@ impl Launch {
         self.entry.as_deref().unwrap_or(&self.kernel)
     }
 
+    /// The region that `addr` lies in or just past.
+    pub(crate) fn region_at(&self, addr: DeviceAddr) -> Option<&Region> {
+        let region = self.regions
+            [..self.regions.partition_point(|region| region.addr <= Some(addr))]
+            .last()?;
+        region.range()?.offset_of(addr).map(|_| region)
+    }
+
     /// Whether `addr` lies in or just past memory that a replay brings back.
     pub(crate) fn is_recorded(&self, addr: DeviceAddr) -> bool {
-        let region =
-            self.regions[..self.regions.partition_point(|region| region.addr <= Some(addr))].last();
         let globals = self
             .globals
             .iter()
             .filter_map(|global| AddrRange::new(global.addr?, global.snapshot.len()));
         let images = self.images.iter().filter_map(|image| image.extent);
-        region
-            .and_then(Region::range)
-            .into_iter()
-            .chain(images)
-            .chain(globals)
-            .any(|range| range.offset_of(addr).is_some())
+        self.region_at(addr).is_some()
+            || images.chain(globals).any(|range| range.offset_of(addr).is_some())
     }
 
     /// Whether the program had memory at `addr` that a replay lacks.

@@ -44,7 +44,7 @@ pub enum Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::Native => "native",
             Self::Llvm16 => "llvm16",
             Self::Llvm18 => "llvm18",
@@ -230,8 +230,22 @@ impl Recording {
     }
 
     /// Reads each launch in turn.
-    pub fn launches(&self) -> impl ExactSizeIterator<Item = Result<Launch>> {
-        (0..self.len()).map(|index| self.launch(index))
+    pub fn launches(
+        &self,
+    ) -> impl ExactSizeIterator<Item = Result<Launch>> + DoubleEndedIterator + use<> {
+        let recording = self.clone();
+        (0..self.len()).map(move |index| recording.launch(index))
+    }
+
+    /// In what belongs to no one launch: at most one error for each store.
+    pub(crate) fn find_damage(&self) -> Vec<Error> {
+        match &self.source {
+            Source::Native(reader) => reader.find_damage().into_iter().collect(),
+            Source::Ranks(stores) => {
+                stores.iter().filter_map(|(.., reader)| reader.find_damage()).collect()
+            }
+            Source::Llvm(_) => Vec::new(),
+        }
     }
 }
 

@@ -6,22 +6,25 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::openmp::Captured;
-use crate::{Error, Geometry, Result};
+use crate::{Error, Geometry, Result, encoding};
 
 /// The OpenMP settings of a launch. For other kernels they are all empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct OpenMpSettings {
+    #[serde(with = "encoding::nullable")]
     pub(crate) trip_count: Option<u64>,
+    #[serde(with = "encoding::nullable")]
     pub(crate) teams_limits: Option<(u32, u32)>,
+    #[serde(with = "encoding::nullable")]
     pub(crate) threads_limits: Option<(u32, u32)>,
     pub(crate) environment: BTreeMap<String, String>,
+    #[serde(with = "encoding::nullable")]
     pub(crate) captured: Option<Captured>,
 }
 
 impl OpenMpSettings {
     /// The settings that this process runs under.
-    pub(crate) fn of_this_process() -> Self {
+    pub(crate) fn from_env() -> Self {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
@@ -59,7 +62,7 @@ impl OpenMpSettings {
     }
 
     /// Checks the counts in which `wanted` differs from `recorded`.
-    pub(super) fn check_limits(&self, recorded: Geometry, wanted: Geometry) -> Result<()> {
+    pub(super) fn validate_geometry(&self, recorded: Geometry, wanted: Geometry) -> Result<()> {
         let (recorded, wanted) = (recorded.counts(), wanted.counts());
         for (what, limits, recorded, wanted) in [
             ("teams", self.teams_limits(), recorded.0, wanted.0),

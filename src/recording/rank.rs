@@ -28,7 +28,7 @@ impl Rank {
     ///
     /// # Errors
     /// If one of them is not a number.
-    pub fn of_this_process() -> Result<Option<Self>> {
+    pub fn from_env() -> Result<Option<Self>> {
         for (index, count) in VARIABLES {
             if let Some(index) = number_in_environment(index)? {
                 return Ok(Some(Self { index, count: number_in_environment(count)? }));

@@ -165,7 +165,7 @@ impl Allocation {
         self.name.as_deref()
     }
 
-    /// The type of the elements if they are plain numbers, and else [`ValueType::Raw`].
+    /// The type of the elements if they are plain numbers or pointers, and else [`ValueType::Raw`].
     pub fn element_type(&self) -> ValueType {
         self.element_type
     }
@@ -187,7 +187,7 @@ impl Global {
     }
 
     /// The index of its image in [`Launch::images`](crate::Launch::images).
-    pub fn image(&self) -> usize {
+    pub fn image_index(&self) -> usize {
         self.image
     }
 

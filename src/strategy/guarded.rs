@@ -22,12 +22,13 @@ pub struct Guarded<S> {
 impl<S: Strategy> Guarded<S> {
     /// Wraps `inner`, with red zones of 256 bytes.
     pub fn new(inner: S) -> Self {
-        Self::with_red_zone(inner, DEFAULT_RED_ZONE)
+        Self { inner, red_zone: DEFAULT_RED_ZONE, outer_blocks: HashMap::new() }
     }
 
-    /// Wraps `inner`, with red zones of this many bytes. A write that jumps further goes unseen.
-    pub fn with_red_zone(inner: S, bytes: u64) -> Self {
-        Self { inner, red_zone: bytes, outer_blocks: HashMap::new() }
+    /// The same with red zones of this many bytes. A write that jumps further goes unseen.
+    #[must_use]
+    pub fn with_red_zone(self, bytes: u64) -> Self {
+        Self { red_zone: bytes, ..self }
     }
 }
 

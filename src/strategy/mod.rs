@@ -14,6 +14,7 @@ pub(crate) use blocks::Blocks;
 pub use bump::Bump;
 pub use free_list::FreeList;
 pub use guarded::Guarded;
+pub(crate) use trace::TraceBuilder;
 pub use trace::{Step, Trace, Usage};
 
 /// Chooses the offset of each buffer in an arena.
@@ -57,7 +58,7 @@ pub trait Strategy: Send {
 
     /// Whether a block that has just been freed can always be allocated again, and so can any earlier
     /// one once nothing is live. The
-    /// [conformance check](crate::testing::Conformance) holds a strategy to this claim.
+    /// [conformance check](crate::testing::Conformance) holds a strategy to this claim. By default it makes none.
     fn reuses_memory(&self) -> bool {
         false
     }
@@ -68,3 +69,30 @@ pub trait Strategy: Send {
         0
     }
 }
+
+macro_rules! forward_strategy {
+    ($($pointer:ty),*) => {$(
+        impl<S: Strategy + ?Sized> Strategy for $pointer {
+            fn reset(&mut self, capacity: u64) {
+                (**self).reset(capacity);
+            }
+
+            fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+                (**self).allocate(size, align)
+            }
+
+            fn free(&mut self, offset: u64, size: u64) {
+                (**self).free(offset, size);
+            }
+
+            fn reuses_memory(&self) -> bool {
+                (**self).reuses_memory()
+            }
+
+            fn red_zone(&self) -> u64 {
+                (**self).red_zone()
+            }
+        }
+    )*};
+}
+forward_strategy!(Box<S>, &mut S);

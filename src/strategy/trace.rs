@@ -31,8 +31,8 @@ pub enum Step {
 ///
 /// let buffer = Step::Allocate { size: 1024, align: 16 };
 /// let trace = Trace::new([buffer, Step::Free(0), buffer, Step::Launch])?;
-/// assert_eq!(trace.run(&mut FreeList::new(), 4096)?.peak_use(), 1024);
-/// assert_eq!(trace.run(&mut Bump::new(), 4096)?.peak_use(), 2048);
+/// assert_eq!(trace.run(FreeList::new(), 4096)?.peak_use(), 1024);
+/// assert_eq!(trace.run(Bump::new(), 4096)?.peak_use(), 2048);
 /// # Ok::<(), offload_rr::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,25 +44,9 @@ impl Trace {
     /// # Errors
     /// If a size is 0, an alignment is no power of two, or what is freed is not live.
     pub fn new(steps: impl IntoIterator<Item = Step>) -> Result<Self> {
-        let (steps, mut is_live) = (Vec::from_iter(steps), Vec::new());
-        for (index, &step) in steps.iter().enumerate() {
-            let fault = match step {
-                Step::Allocate { size, align } => {
-                    is_live.push(true);
-                    (size == 0 || !align.is_power_of_two())
-                        .then_some("a size must be at least 1, and an alignment a power of two")
-                }
-                Step::Free(number) => (!is_live.get_mut(number).is_some_and(std::mem::take))
-                    .then_some("only a live allocation can be freed"),
-                Step::Launch => None,
-            };
-            if let Some(rule) = fault {
-                return Err(Error::invalid(format!(
-                    "step {index} of the trace is {step:?}; {rule}"
-                )));
-            }
-        }
-        Ok(Self(steps))
+        let mut builder = TraceBuilder::default();
+        steps.into_iter().try_for_each(|step| builder.push(step)).map_err(Error::invalid)?;
+        Ok(builder.finish())
     }
 
     /// The steps.
@@ -74,8 +58,8 @@ impl Trace {
     ///
     /// # Errors
     /// [`Error::ArenaFull`] or [`Error::BadStrategy`], as a recorder would give.
-    pub fn run(&self, strategy: &mut (impl Strategy + ?Sized), capacity: u64) -> Result<Usage> {
-        let mut blocks = Blocks::new(strategy, capacity);
+    pub fn run(&self, mut strategy: impl Strategy, capacity: u64) -> Result<Usage> {
+        let mut blocks = Blocks::new(&mut strategy, capacity);
         let (mut placed, mut usage) = (Vec::new(), Usage::default());
         let (mut lowest, mut highest) = (u64::MAX, 0);
         for &step in &self.0 {
@@ -97,6 +81,37 @@ impl Trace {
             }
         }
         Ok(usage)
+    }
+}
+
+/// Checks each step as it comes, so that a damaged trace is refused before it fills the memory.
+#[derive(Default)]
+pub(crate) struct TraceBuilder {
+    steps: Vec<Step>,
+    is_live: Vec<bool>,
+}
+
+impl TraceBuilder {
+    pub(crate) fn push(&mut self, step: Step) -> Result<(), String> {
+        let broken_rule = match step {
+            Step::Allocate { size, align } => {
+                self.is_live.push(true);
+                (size == 0 || !align.is_power_of_two())
+                    .then_some("a size must be at least 1, and an alignment a power of two")
+            }
+            Step::Free(number) => (!self.is_live.get_mut(number).is_some_and(std::mem::take))
+                .then_some("only a live allocation can be freed"),
+            Step::Launch => None,
+        };
+        if let Some(rule) = broken_rule {
+            return Err(format!("step {} of the trace is {step:?}; {rule}", self.steps.len()));
+        }
+        self.steps.push(step);
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Trace {
+        Trace(self.steps)
     }
 }
 

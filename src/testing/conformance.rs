@@ -17,8 +17,8 @@ use crate::strategy::{Blocks, Strategy};
 /// # Panics
 /// If the strategy breaks its contract. The message has a short sequence of calls that shows it.
 #[track_caller]
-pub fn assert_conforms(mut strategy: impl Strategy) {
-    if let Err(counterexample) = Conformance::new().check(&mut strategy) {
+pub fn assert_conforms(strategy: impl Strategy) {
+    if let Err(counterexample) = Conformance::new().check(strategy) {
         panic!("{counterexample}");
     }
 }
@@ -48,9 +48,9 @@ impl Conformance {
         self
     }
 
-    /// How many sequences are tried. Each starts with a [`reset`](Strategy::reset).
+    /// How many sequences are tried, at least 1. Each starts with a [`reset`](Strategy::reset).
     pub fn runs(mut self, runs: u32) -> Self {
-        self.runs = runs;
+        self.runs = runs.max(1);
         self
     }
 
@@ -58,7 +58,8 @@ impl Conformance {
     ///
     /// # Errors
     /// The first that fails, made as short as it can be.
-    pub fn check(&self, strategy: &mut dyn Strategy) -> Result<(), Counterexample> {
+    pub fn check(&self, mut strategy: impl Strategy) -> Result<(), Counterexample> {
+        let strategy = &mut strategy;
         let mut random = Rng::with_seed(self.seed);
         let mut allocations = 0;
         for _ in 0..self.runs {
@@ -68,7 +69,7 @@ impl Conformance {
                 Err(first) => return Err(case.shrink(strategy, first)),
             }
         }
-        if allocations == 0 && self.runs > 0 {
+        if allocations == 0 {
             return Err(Counterexample {
                 calls: Vec::new(),
                 fault: "the allocation strategy refused every request".to_owned(),

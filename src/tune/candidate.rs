@@ -96,7 +96,7 @@ pub(super) fn list(tuning: &Tuning) -> Result<Vec<Candidate>> {
                 Candidate { image: image.clone(), ..Candidate::new(recorded, teams, threads) };
             let is_allowed = tuning.has_choices
                 || tuning.ignores_limits
-                || tuning.launch.check_limits(candidate.geometry(recorded)).is_ok();
+                || tuning.launch.validate_geometry(candidate.geometry(recorded)).is_ok();
             if is_allowed && !candidates.contains(&candidate) {
                 candidates.push(candidate);
             }

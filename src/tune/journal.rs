@@ -87,22 +87,14 @@ fn read(path: &Path) -> Result<Journal> {
             path.display()
         ))
     };
-    let text = file::read_text(path, MAX_SIZE).map_err(|error| match error {
+    let journal = file::read_text(path, MAX_SIZE).and_then(|text| {
+        file::check_version(path, &text, VERSION).and_then(|()| file::parse_json(path, &text))
+    });
+    let mut journal: Journal = journal.map_err(|error| match error {
         Error::Damaged { reason, .. } => unusable(reason),
         other => other,
     })?;
-    let mut journal: Journal =
-        serde_json::from_str(&text).map_err(|error| unusable(error.to_string()))?;
-    if journal.format != VERSION {
-        return Err(Error::TooNew {
-            path: path.to_owned(),
-            found: journal.format,
-            supported: VERSION,
-        });
-    }
-    if !path.ends_with(name(journal.launch, journal.shard))
-        || journal.shard.index() >= journal.shard.count()
-    {
+    if !path.ends_with(name(journal.launch, journal.shard)) {
         return Err(unusable("its launch and shard are not those of its name".to_owned()));
     }
     journal.results.iter_mut().for_each(|entry| entry.shard = journal.shard);
@@ -159,7 +151,7 @@ impl Open {
         let journal = Journal {
             format: VERSION,
             launch: launch.index(),
-            kernel: launch.kernel().to_owned(),
+            kernel: launch.kernel_name().to_owned(),
             setup,
             shard,
             finished: false,

@@ -10,7 +10,7 @@
 //! worker::enter();
 //! let launch = Recording::open("run.rr")?.launch(0)?;
 //! let tuning = Tuning::new(&launch).threads([64, 128, 256]).image("O3", &std::fs::read("app-O3")?)?;
-//! match tuning.run("run.tune", |_| ())?.winner() {
+//! match tuning.run("run.tune")?.winner() {
 //!     Some(best) => println!("{:?}: {:?}", best.candidate(), best.speed_up()),
 //!     None => println!("nothing beats the recorded configuration"),
 //! }
@@ -34,6 +34,7 @@ use twox_hash::XxHash3_128;
 pub use candidate::Candidate;
 pub use ranking::{Entry, Ranking, Verdict};
 pub use shard::Shard;
+pub use sweep::Progress;
 pub use timing::Timing;
 
 use crate::worker::Isolation;
@@ -138,7 +139,7 @@ impl Tuning {
         self
     }
 
-    /// Also tries numbers outside the [limits](Launch::check_limits) that the program stated.
+    /// Also tries numbers outside the [limits](Launch::validate_geometry) that the program stated.
     pub fn ignore_limits(mut self, ignore: bool) -> Self {
         self.ignores_limits = ignore;
         self
@@ -157,16 +158,22 @@ impl Tuning {
     }
 
     /// Measures what `directory` has no result for yet, and returns all results there for this launch.
-    /// `saved` is called whenever more have been written, with how many of this shard's are final and
-    /// how many it has in all.
     ///
     /// # Errors
     /// If the recorded configuration does not run, or [differs](crate::Error::BaselineDiffers); if there is
     /// nothing to try; or if the directory is in use for another launch. A candidate's failure is a result.
-    pub fn run(
+    pub fn run(&self, directory: impl AsRef<Path>) -> Result<Ranking> {
+        self.run_with(directory, |_| ())
+    }
+
+    /// Like [`run`](Self::run), and calls `saved` whenever more results have been written.
+    ///
+    /// # Errors
+    /// As for `run`.
+    pub fn run_with(
         &self,
         directory: impl AsRef<Path>,
-        mut saved: impl FnMut((usize, usize)),
+        mut saved: impl FnMut(Progress),
     ) -> Result<Ranking> {
         self.launch.check_complete()?;
         self.launch.check_has_output()?;

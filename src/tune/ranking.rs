@@ -134,7 +134,7 @@ impl Ranking {
     ///
     /// # Errors
     /// If the directory cannot be read, or one of its files is damaged.
-    pub fn read(directory: impl AsRef<Path>) -> Result<Vec<Self>> {
+    pub fn read_all(directory: impl AsRef<Path>) -> Result<Vec<Self>> {
         let journals = journal::read_all(directory.as_ref(), None)?;
         Ok(journals.chunk_by(|a, b| a.launch == b.launch).map(Self::merge).collect())
     }
@@ -178,12 +178,12 @@ impl Ranking {
     }
 
     /// The launch's index in its recording.
-    pub fn launch(&self) -> usize {
+    pub fn launch_index(&self) -> usize {
         self.launch
     }
 
     /// The kernel's symbol.
-    pub fn kernel(&self) -> &str {
+    pub fn kernel_name(&self) -> &str {
         &self.kernel
     }
 

@@ -10,9 +10,24 @@ use crate::{Error, Rank, Result};
 
 /// One of several shares of the candidates. As text it is `I/N`, with I from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Shard {
     index: u32,
     count: u32,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    index: u32,
+    count: u32,
+}
+
+impl TryFrom<Unchecked> for Shard {
+    type Error = Error;
+
+    fn try_from(Unchecked { index, count }: Unchecked) -> Result<Self> {
+        Self::new(index, count)
+    }
 }
 
 impl Shard {
@@ -36,8 +51,8 @@ impl Shard {
     ///
     /// # Errors
     /// If their variables make no sense, or the array's indices are not evenly spaced.
-    pub fn of_this_process() -> Result<Self> {
-        let ranks = match Rank::of_this_process()? {
+    pub fn from_env() -> Result<Self> {
+        let ranks = match Rank::from_env()? {
             Some(rank) => Self::new(rank.index(), rank.count().ok_or_else(|| {
                 Error::invalid("the launcher tells this process's rank, but not how many there are; name its shard (--shard I/N)")
             })?)?,

@@ -20,7 +20,7 @@ pub(super) fn run(
     tuning: &Tuning,
     candidates: &[Candidate],
     directory: &Path,
-    saved: &mut dyn FnMut((usize, usize)),
+    saved: &mut dyn FnMut(Progress),
 ) -> Result<Ranking> {
     let mut file = Open::resume(tuning, directory)?;
     let share = candidates
@@ -74,10 +74,29 @@ pub(super) fn run(
     sweep.file.finish()
 }
 
+/// How far one shard has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    done: usize,
+    total: usize,
+}
+
+impl Progress {
+    /// How many of its candidates have their final result.
+    pub fn done(self) -> usize {
+        self.done
+    }
+
+    /// How many candidates it has.
+    pub fn total(self) -> usize {
+        self.total
+    }
+}
+
 struct Sweep<'a> {
     tuning: &'a Tuning,
     file: Open,
-    saved: &'a mut dyn FnMut((usize, usize)),
+    saved: &'a mut dyn FnMut(Progress),
     /// For the recorded image.
     baseline: Runner<'a>,
     baseline_time: Option<Duration>,
@@ -154,7 +173,7 @@ impl<'a> Sweep<'a> {
             self.save()?;
         }
         let allowed =
-            if self.tuning.ignores_limits { Ok(()) } else { launch.check_limits(geometry) };
+            if self.tuning.ignores_limits { Ok(()) } else { launch.validate_geometry(geometry) };
         let measured = allowed.and_then(|()| {
             runner.unwrap_or(&mut self.baseline).measure(geometry, timeout, earlier)
         });
@@ -218,10 +237,8 @@ impl<'a> Sweep<'a> {
     fn save(&mut self) -> Result<()> {
         self.file.save()?;
         let results = &self.file.journal.results;
-        (self.saved)((
-            results.iter().filter(|entry| entry.verdict != Verdict::Pending).count(),
-            results.len(),
-        ));
+        let done = results.iter().filter(|entry| entry.verdict != Verdict::Pending).count();
+        (self.saved)(Progress { done, total: results.len() });
         Ok(())
     }
 }

@@ -64,12 +64,12 @@ impl Difference {
     }
 
     /// How many values differ.
-    pub fn values(&self) -> u64 {
+    pub fn values_differing(&self) -> u64 {
         self.values
     }
 
     /// How many bytes differ.
-    pub fn bytes(&self) -> u64 {
+    pub fn bytes_differing(&self) -> u64 {
         self.bytes
     }
 

@@ -26,7 +26,7 @@ const IF_INTEGERS: &str = "what passed as f64 may be 32-bit integers that lie be
      only the targets that hold f64, or give a range of bytes to say that this one does.";
 
 /// The outcome of comparing memory and globals with a recording.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use = "a mismatch is not an error: ask `is_match`"]
 pub struct Verification {
     pub(crate) bytes_compared: u64,
@@ -41,6 +41,20 @@ pub struct Verification {
 }
 
 impl Verification {
+    /// Not `Default`, with which `unwrap_or_default` would turn an error into a match.
+    pub(crate) fn of_nothing() -> Self {
+        Self {
+            bytes_compared: 0,
+            bytes_changed: 0,
+            tolerated: 0,
+            differences: Vec::new(),
+            words_kept: 0,
+            notes: Vec::new(),
+            stray_write: None,
+            is_after_relocation: false,
+        }
+    }
+
     /// Whether nothing differs by more than its [tolerance](Tolerance).
     pub fn is_match(&self) -> bool {
         self.differences.is_empty()
@@ -114,7 +128,7 @@ impl fmt::Display for Verification {
                 write!(f, ", with {} of their numbers only within tolerance", self.tolerated)?;
             }
         } else {
-            let differing: u64 = self.differences.iter().map(Difference::bytes).sum();
+            let differing: u64 = self.differences.iter().map(Difference::bytes_differing).sum();
             write!(f, "{differing} of {} bytes differ", self.bytes_compared)?;
             if self.is_after_relocation {
                 f.write_str(" (memory was relocated, which may be the cause)")?;

@@ -31,11 +31,11 @@ pub enum Place {
         /// Its name.
         name: String,
         /// The index of its image.
-        image: usize,
+        image_index: usize,
     },
     /// An image's writable data that has no name.
     #[non_exhaustive]
-    ImageData {
+    StaticData {
         /// Its address.
         addr: DeviceAddr,
     },
@@ -49,11 +49,11 @@ impl fmt::Display for Place {
             }
             Self::Allocation { addr, name: None } => write!(f, "allocation at {addr}"),
             Self::Memory { addr } => write!(f, "memory at {addr}"),
-            Self::Global { name, image: 0 } => write!(f, "global `{}`", name.escape_debug()),
-            Self::Global { name, image } => {
-                write!(f, "global `{}` of image {image}", name.escape_debug())
+            Self::Global { name, image_index: 0 } => write!(f, "global `{}`", name.escape_debug()),
+            Self::Global { name, image_index } => {
+                write!(f, "global `{}` of image {image_index}", name.escape_debug())
             }
-            Self::ImageData { addr } => write!(f, "static data at {addr}"),
+            Self::StaticData { addr } => write!(f, "static data at {addr}"),
         }
     }
 }
@@ -63,13 +63,13 @@ impl Place {
         match self {
             Self::Allocation { name, .. } => name.as_deref(),
             Self::Global { name, .. } => Some(name),
-            Self::Memory { .. } | Self::ImageData { .. } => None,
+            Self::Memory { .. } | Self::StaticData { .. } => None,
         }
     }
 
     pub(super) fn addr(&self) -> Option<DeviceAddr> {
         match self {
-            Self::Allocation { addr, .. } | Self::Memory { addr } | Self::ImageData { addr } => {
+            Self::Allocation { addr, .. } | Self::Memory { addr } | Self::StaticData { addr } => {
                 Some(*addr)
             }
             Self::Global { .. } => None,
@@ -128,7 +128,8 @@ impl Part {
     }
 
     pub(crate) fn of_global(global: &Global) -> Self {
-        let place = Place::Global { name: global.name().to_owned(), image: global.image() };
+        let place =
+            Place::Global { name: global.name().to_owned(), image_index: global.image_index() };
         Self {
             place,
             value_type: ValueType::Raw,
@@ -138,7 +139,7 @@ impl Part {
     }
 
     pub(crate) fn of_image_data(data: &Region) -> Self {
-        let place = Place::ImageData { addr: data.addr().unwrap_or_default() };
+        let place = Place::StaticData { addr: data.addr().unwrap_or_default() };
         Self {
             place,
             value_type: ValueType::Raw,

@@ -1,7 +1,7 @@
 //! Naming the memory that a tolerance is for.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Bound, Range, RangeBounds};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,12 @@ use crate::{DeviceAddr, Error, Result, Value, parse_size};
 
 /// An allocation or a global, or some of its bytes. A name or an address converts to it.
 ///
-/// As text it is `NAME`, `0xADDRESS` or `arg:INDEX`, and then perhaps `[START..END]`.
+/// As text, for [`str::parse`], it is `NAME`, `0xADDRESS` or `arg:INDEX`, and then perhaps `[START..END]`. A
+/// name that looks like one of those goes in double quotes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     start: Start,
-    /// From the start.
+    /// From the start. An end of `u64::MAX` is the target's own.
     bytes: Option<Range<u64>>,
 }
 
@@ -33,10 +34,20 @@ impl Target {
         Self { start: Start::Argument(index), bytes: None }
     }
 
-    /// Only these bytes, counted from the target's start. An end of `u64::MAX` is the target's own.
+    /// Only these bytes, counted from the target's start.
     #[must_use]
-    pub fn bytes(self, range: Range<u64>) -> Self {
-        Self { bytes: Some(range), ..self }
+    pub fn bytes(self, range: impl RangeBounds<u64>) -> Self {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => u64::MAX,
+        };
+        Self { bytes: Some(start..end), ..self }
     }
 
     pub(super) fn has_range(&self) -> bool {
@@ -66,7 +77,7 @@ impl Target {
 }
 
 impl From<&str> for Target {
-    /// Each allocation and global with this name.
+    /// Each allocation and global with this very name. The text is not parsed.
     fn from(name: &str) -> Self {
         Self { start: Start::Name(name.to_owned()), bytes: None }
     }
@@ -95,12 +106,14 @@ impl FromStr for Target {
                 .ok_or_else(malformed)?,
             None => (text.trim(), None),
         };
-        let start = match (start.strip_prefix("arg:"), start.strip_prefix("0x")) {
-            (Some(index), _) => index.parse().ok().map(Start::Argument),
-            (_, Some(digits)) => {
-                u64::from_str_radix(digits, 16).ok().map(|addr| Start::Addr(DeviceAddr::new(addr)))
+        let start = start.trim_end();
+        let quoted = start.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let start = match start.strip_prefix("arg:") {
+            Some(index) => index.parse().ok().map(Start::Argument),
+            None if start.starts_with("0x") || start.starts_with("0X") => {
+                start.parse().ok().map(Start::Addr)
             }
-            _ => (!start.is_empty()).then(|| Start::Name(start.to_owned())),
+            None => (!start.is_empty()).then(|| Start::Name(quoted.unwrap_or(start).to_owned())),
         };
         let bytes = range.map(|range| {
             let (start, end) = range.split_once("..")?;
@@ -119,7 +132,10 @@ impl FromStr for Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.start {
-            Start::Name(name) => f.write_str(name),
+            Start::Name(name) if name.parse().ok() == Some(Self::from(name.as_str())) => {
+                f.write_str(name)
+            }
+            Start::Name(name) => write!(f, "\"{name}\""),
             Start::Addr(addr) => addr.fmt(f),
             Start::Argument(index) => write!(f, "arg:{index}"),
         }?;

@@ -19,7 +19,7 @@ fn compare<T: bytemuck::Pod>(
         snapshot,
     };
     let tolerances: Vec<Tolerance> = tolerances.iter().map(|text| text.parse().unwrap()).collect();
-    let mut verification = Verification::default();
+    let mut verification = Verification::of_nothing();
     for segment in Segment::plan(&part, &tolerances, &[]).unwrap() {
         for start in segment.bytes.clone().step_by(16) {
             let window = usize::try_from(start).unwrap()

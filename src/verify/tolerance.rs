@@ -229,6 +229,8 @@ mod tests {
         for text in [
             "f64:rel:1e-9",
             "ulp:4",
+            r#""x[0]"[8..]=ignore"#,
+            r#""arg:1"=ulp:1"#,
             "a.b#2=f32:abs:2.5e-1",
             "0x1000[8..]=ignore",
             "arg:2[0..64]=f32:ulp:0",

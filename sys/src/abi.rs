@@ -10,24 +10,13 @@ use crate::{OL_DEVICE_INFO_IS_VA_SUPPORTED, ol_device_info_t};
 pub enum Abi {
     /// LLVM 22.
     V22,
-    /// LLVM 22 with pull request 172232, which adds [`VaExtension`](crate::VaExtension) and
-    /// renumbers some device queries. It may lack [`Registration`](crate::Registration).
+    /// LLVM 22 with pull request 172232, which adds `olMemVAMap` and `olMemVAUnmap`, and
+    /// renumbers some device queries. It may lack `olMemRegister`.
     V22WithVa,
 }
 
 impl Abi {
     const ALL: [Self; 2] = [Self::V22, Self::V22WithVa];
-
-    /// The number that this interface has for one of the `OL_DEVICE_INFO_` constants of LLVM 22.
-    pub fn device_info(self, query: ol_device_info_t) -> ol_device_info_t {
-        let is_shifted = self == Self::V22WithVa && query.0 >= OL_DEVICE_INFO_IS_VA_SUPPORTED.0;
-        ol_device_info_t(query.0.saturating_add(is_shifted.into()))
-    }
-
-    /// The query [`OL_DEVICE_INFO_IS_VA_SUPPORTED`], if this interface has it.
-    pub fn is_va_supported_query(self) -> Option<ol_device_info_t> {
-        (self == Self::V22WithVa).then_some(ol_device_info_t(OL_DEVICE_INFO_IS_VA_SUPPORTED.0))
-    }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|abi| abi.to_string() == name.trim())
@@ -48,6 +37,17 @@ impl Abi {
             Err("the functions of no known liboffload")
         }
     }
+}
+
+/// The number that an interface has for one of the `OL_DEVICE_INFO_` constants of LLVM 22.
+pub fn device_info_query(abi: Abi, query: ol_device_info_t) -> ol_device_info_t {
+    let is_shifted = abi == Abi::V22WithVa && query.0 >= OL_DEVICE_INFO_IS_VA_SUPPORTED.0;
+    ol_device_info_t(query.0.saturating_add(is_shifted.into()))
+}
+
+/// The query [`OL_DEVICE_INFO_IS_VA_SUPPORTED`], if an interface has it.
+pub fn is_va_supported_query(abi: Abi) -> Option<ol_device_info_t> {
+    (abi == Abi::V22WithVa).then_some(ol_device_info_t(OL_DEVICE_INFO_IS_VA_SUPPORTED.0))
 }
 
 impl fmt::Display for Abi {
@@ -77,8 +77,8 @@ mod tests {
         let numbers = |abi: Abi| {
             let [before, after] =
                 [OL_DEVICE_INFO_WORK_GROUP_LOCAL_MEM_SIZE, OL_DEVICE_INFO_SINGLE_FP_CONFIG]
-                    .map(|query| abi.device_info(query).0);
-            (before, abi.is_va_supported_query().map(|query| query.0), after)
+                    .map(|query| device_info_query(abi, query).0);
+            (before, is_va_supported_query(abi).map(|query| query.0), after)
         };
         assert_eq!(numbers(Abi::V22), (18, None, 19));
         assert_eq!(numbers(Abi::V22WithVa), (18, Some(19), 20));

@@ -35,7 +35,7 @@ mod generated {
     pub(crate) mod va_extension;
 }
 
-pub use abi::Abi;
+pub use abi::{Abi, device_info_query, is_va_supported_query};
 pub use generated::core::Core;
 pub use generated::registration::Registration;
 pub use generated::types::*;

@@ -136,7 +136,7 @@ impl Library {
         &self.path
     }
 
-    /// The library's interface. Device queries have to go through [`Abi::device_info`].
+    /// The library's interface. Device queries have to go through [`device_info_query`](crate::device_info_query).
     pub fn abi(&self) -> Abi {
         self.abi
     }

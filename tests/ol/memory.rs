@@ -23,7 +23,7 @@ fn each_kind_of_memory_starts_zeroed_and_is_known_to_the_library() {
             };
             let info = at(11).unwrap();
             assert_eq!(
-                (&info.device, info.base, info.size, info.kind),
+                (&info.device, info.addr, info.len, info.kind),
                 (device, buffer.addr(), 12, kind)
             );
             assert_eq!(at(12), None);

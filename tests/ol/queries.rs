@@ -60,12 +60,15 @@ fn every_query_has_the_same_answer_with_and_without_the_patch() {
         rig.run("", |_| {
             let device = device();
             assert_eq!(device.runtime().abi(), abi);
-            let full = FpCapabilities::from_bits_retain(0x7f);
+
             for info in [device.info(), device.runtime().host_info()] {
+                let (floats, widths) = answers_from_19_on(&info);
                 assert_eq!(
-                    answers_from_19_on(&info),
-                    ([full, full, FpCapabilities::empty()], [1, 1, 1, 1, 1, 1, 0])
+                    (floats.map(FpCapabilities::bits), widths),
+                    ([0x7f, 0x7f, 0], [1, 1, 1, 1, 1, 1, 0])
                 );
+                let has = |flags| floats[0].contains(FpCapabilities::FMA | flags);
+                assert!(has(FpCapabilities::DENORM) && !has(FpCapabilities::SOFT_FLOAT));
             }
             let info = device.info();
             assert_eq!(
@@ -112,7 +115,7 @@ fn the_library_stays_up_while_anything_of_it_is_left_and_can_start_again() {
             assert_eq!(queue.device().runtime(), &Runtime::load().unwrap());
             Runtime::load().unwrap().shut_down().unwrap();
             assert!(
-                queue.is_empty().unwrap() && simulator.ask("leaks").contains(&"context".to_owned())
+                queue.is_idle().unwrap() && simulator.ask("leaks").contains(&"context".to_owned())
             );
             drop(queue);
             assert!(simulator.ask("leaks").is_empty());

@@ -16,7 +16,7 @@ fn an_event_orders_one_queue_after_another() {
         consumer.wait_for([&filled]).unwrap();
         consumer.wait_for([]).unwrap();
         consumer.copy(&copy, &source).unwrap();
-        assert!(!filled.is_complete().unwrap() && !consumer.is_empty().unwrap());
+        assert!(!filled.is_complete().unwrap() && !consumer.is_idle().unwrap());
         simulator.ask("gate lazy");
         assert_eq!(contents(&consumer, &copy), [5]);
         assert!(filled.is_complete().unwrap());

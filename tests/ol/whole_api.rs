@@ -44,7 +44,7 @@ fn the_real_librarys_own_trace_shows_all_35_of_its_functions() {
         second.copy(&buffer, &counter).unwrap();
         event.wait().unwrap();
         assert_eq!(contents(&second, &buffer), [42]);
-        assert!(second.is_empty().unwrap());
+        assert!(second.is_idle().unwrap());
     });
     let functions = documented_functions();
     assert_eq!(functions.len(), 37);

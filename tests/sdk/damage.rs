@@ -127,8 +127,9 @@ fn files_of_different_launches_cannot_be_swapped() {
 #[test]
 fn a_right_checksum_does_not_excuse_nonsense() {
     let huge = json!({ "length": 1_u64 << 60, "root": null });
-    let cases: [(&str, &str, Value, &str); 13] = [
+    let cases: [(&str, &str, Value, &str); 14] = [
         ("finished.json", "/launches", json!(u64::MAX), "the limit is 10000000"),
+        ("finished.json", "/launches", json!(9_000_000), "the files end after 2"),
         (INPUT, "/kernel", json!(7), "expected a string"),
         (INPUT, "/images", json!([]), "no image"),
         (INPUT, "/images/0/content", huge.clone(), "the limit is"),
@@ -160,5 +161,51 @@ fn a_right_checksum_does_not_excuse_nonsense() {
         let error = verify_all(&recorded).unwrap_err();
         assert!(matches!(error, Error::Damaged { .. }), "{pointer}: {error}");
         assert_mentions(&error, &[reason]);
+    }
+}
+
+/// The JSON pointer of each member below `value`, as that of its object and its key.
+fn members(pointer: &str, value: &Value) -> Vec<(String, String)> {
+    let below = |key: &str, value| members(&format!("{pointer}/{key}"), value);
+    match value {
+        // Those keys are data.
+        _ if pointer == "/openmp/environment" => Vec::new(),
+        Value::Array(list) => list.iter().take(1).flat_map(|first| below("0", first)).collect(),
+        Value::Object(object) => object
+            .iter()
+            .flat_map(|(key, value)| {
+                below(key, value).into_iter().chain([(pointer.to_owned(), key.clone())])
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+fn each_key_is_needed_and_has_one_type_whatever_the_checksum() {
+    for fixture in ["sdk.rr", "captured.rr", "converted.rr"].map(files::format_1) {
+        let copy = tempfile::tempdir().unwrap();
+        for name in ["recording.json", "finished.json", INPUT, OUTPUT] {
+            files::copy(&fixture, copy.path());
+            let (path, whole) = (copy.path().join(name), files::read_json(&fixture.join(name)));
+            for (object, key) in
+                members("", &whole).into_iter().filter(|(_, key)| key != "checksum")
+            {
+                for wrong in [None, Some(json!([true]))] {
+                    fs::write(&path, whole.to_string()).unwrap();
+                    forge(&path, |document| {
+                        let object =
+                            document.pointer_mut(&object).unwrap().as_object_mut().unwrap();
+                        object.remove(&key);
+                        object.extend(wrong.map(|wrong| (key.clone(), wrong)));
+                    });
+                    let outcome = Recording::open(&copy).and_then(|recording| recording.launch(0));
+                    assert!(
+                        matches!(&outcome, Err(Error::Damaged { path: named, .. }) if *named == path),
+                        "{name}, {object}/{key}: {outcome:?}"
+                    );
+                }
+            }
+        }
     }
 }

@@ -2,17 +2,35 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use offload_rr::Recording;
 use offload_rr_test_support::assert_mentions;
+use serde_json::Value;
 
 /// Runs an example, which has to succeed, and returns what it prints.
 fn run(example: &str, args: &[&Path]) -> String {
-    let output = Command::new(env!("CARGO"))
-        .args(["run", "--quiet", "--example", example, "--"])
-        .args(args)
-        .output()
-        .unwrap();
+    static BUILT: LazyLock<String> = LazyLock::new(|| {
+        // With the features that the tests have, nothing needs compiling again.
+        let features = if cfg!(feature = "hip") { "offload-rr-cli/hip" } else { "" };
+        let output = Command::new(env!("CARGO"))
+            .args([
+                "build",
+                "--workspace",
+                "--examples",
+                "--message-format=json-render-diagnostics",
+                "--features",
+                features,
+            ])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    });
+    let mut artifacts = BUILT.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let artifact = artifacts.find(|artifact| artifact["target"]["name"] == example).unwrap();
+    let output =
+        Command::new(artifact["executable"].as_str().unwrap()).args(args).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -24,7 +42,10 @@ fn record_replay_keeps_a_recording_that_the_others_can_use() {
         &run("record_replay", &[directory.path()]),
         &["bytes match", "allocation `nodes`", "global `scale`"],
     );
-    assert_eq!(Recording::open(&directory).unwrap().launch(0).unwrap().kernel(), "prefix_sums");
+    assert_eq!(
+        Recording::open(&directory).unwrap().launch(0).unwrap().kernel_name(),
+        "prefix_sums"
+    );
     let replayed = |patch: &[&str]| {
         let args: Vec<&Path> =
             [directory.path()].into_iter().chain(patch.iter().map(Path::new)).collect();

@@ -70,7 +70,12 @@ fn a_wrong_value_in_a_static_without_a_symbol_is_a_mismatch() {
         let mut launch = recorded.launch(0);
         launch.set_args(&[2_i32.into()]).unwrap();
         assert_eq!(
-            verify(&launch).unwrap().differences().iter().map(Difference::bytes).sum::<u64>(),
+            verify(&launch)
+                .unwrap()
+                .differences()
+                .iter()
+                .map(Difference::bytes_differing)
+                .sum::<u64>(),
             2,
             "{flag}"
         );

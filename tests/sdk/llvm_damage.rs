@@ -92,6 +92,7 @@ fn snapshots_have_to_be_of_the_stated_size() {
         (0, "original.output", 0),
         (0, "original.output", 2049),
         (1, "record_output", 2047),
+        (1, "record_output", 2049),
     ] {
         let (_directory, descriptors) = both_layouts();
         let snapshot = descriptors[layout].with_extension(extension);

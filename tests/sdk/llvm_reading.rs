@@ -100,7 +100,7 @@ fn the_stack_addresses_of_19_and_22_are_never_taken_for_arguments() {
 fn supplements_have_to_agree_with_what_is_recorded() {
     let mut launch = open(Fixture::new(22, "saxpy").file("json"));
     assert_is_saxpy(&launch);
-    assert_eq!(launch.device_name(None).unwrap(), "cuda:0");
+    assert_eq!(launch.replay_device_name(None).unwrap(), "cuda:0");
     assert_mentions(
         &launch.set_args(&SAXPY_ARGS[1..]).unwrap_err(),
         &["3 arguments", "takes 4, the hidden one included"],
@@ -151,7 +151,7 @@ fn llvm_23_has_new_names_limits_and_another_layout_of_globals() {
         (None, Some(1..=16))
     );
     let with_threads = |count| {
-        launch.check_limits(
+        launch.validate_geometry(
             launch
                 .geometry()
                 .with_teams(NonZeroU32::MAX)
@@ -192,7 +192,10 @@ fn a_directory_lists_its_descriptors_by_name_and_passes_over_other_files() {
     fs::create_dir(directory.path().join("build.json")).unwrap();
     let recording = Recording::open(&directory).unwrap();
     assert_eq!(
-        recording.launches().map(|launch| launch.unwrap().kernel().to_owned()).collect::<Vec<_>>(),
+        recording
+            .launches()
+            .map(|launch| launch.unwrap().kernel_name().to_owned())
+            .collect::<Vec<_>>(),
         kernels
     );
 

@@ -270,7 +270,7 @@ fn typed_integers_floats_and_sentinels_are_left_alone() {
     });
     let replay = verified(builder(&mock()).require(Relocate), &recorded).unwrap();
     assert_eq!(replay.read::<u64>(at(BASE + 8), 3).unwrap(), [BASE + 16, 1, u64::MAX]);
-    assert_eq!(replay.read::<u64>(at(BASE + 256), 1).unwrap(), [BASE]);
+    assert_eq!(replay.read::<f64>(at(BASE + 256), 1).unwrap()[0].to_bits(), BASE);
     assert_eq!(replay.moved_pointers().total(), 2);
 }
 

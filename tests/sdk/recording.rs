@@ -31,7 +31,7 @@ fn a_launch_is_described_in_full() {
 
     let launch = recorded.launch(0);
     assert_eq!(
-        (launch.kernel(), launch.convention(), launch.format()),
+        (launch.kernel_name(), launch.convention(), launch.format()),
         ("saxpy", Convention::Grid, Format::Native)
     );
     assert_eq!(launch.geometry(), Geometry::Grid(grid));
@@ -41,7 +41,7 @@ fn a_launch_is_described_in_full() {
     );
     assert!(launch.has_output() && launch.time().is_some() && launch.missing().is_empty());
     assert_eq!(launch.images()[0].content().to_vec().unwrap(), *BASIC);
-    assert_eq!(launch.device_name(None).unwrap(), "host");
+    assert_eq!(launch.replay_device_name(None).unwrap(), "host");
 
     let [global] = launch.globals() else {
         panic!("constants and the C runtime's variables are not state")
@@ -83,7 +83,7 @@ fn seventeen_kernels_give_seventeen_launches() {
         recorded
             .open()
             .launches()
-            .map(|launch| launch.unwrap().kernel().to_owned())
+            .map(|launch| launch.unwrap().kernel_name().to_owned())
             .collect::<Vec<_>>(),
         names
     );

@@ -106,7 +106,7 @@ fn a_smaller_grid_leaves_work_undone() {
     restore_and_run(&mut replay);
     let verification = replay.verify().unwrap();
     let [difference] = verification.differences() else { panic!("{verification}") };
-    assert_eq!((difference.values(), verification.stray_write()), (3, None));
+    assert_eq!((difference.values_differing(), verification.stray_write()), (3, None));
     assert_mentions(
         difference,
         &["allocation `y`", "3 f32 values", "offset 20: expected 12.0, got 10.0"],
@@ -187,4 +187,33 @@ fn a_program_without_the_hook_is_not_started_as_a_worker() {
     let recorded = saxpy();
     let error = worker::Isolation::new().replay(&recorded.launch(0)).unwrap_err();
     assert_mentions(&error, &["worker::enter()", "Isolation::program"]);
+}
+
+#[test]
+fn a_location_is_a_name_or_an_address_of_an_allocation_or_a_global() {
+    let recorded = record(&BASIC, |session| {
+        let _namesake = session.recorder.upload(&[5_i32]).unwrap().named("g");
+        session.program.global::<i32>("g").unwrap().write(0, &[6]).unwrap();
+        session
+            .launch("increment", (&session.recorder.upload(&[1_i32, 2]).unwrap().named("pair"),));
+    });
+    let launch = recorded.launch(0);
+    let global = launch.globals().iter().find(|global| global.name() == "g").unwrap();
+    let mut replay = replay(&launch).unwrap();
+    replay.restore().unwrap();
+    for (location, value) in [
+        (Location::from("pair").byte_offset(4), 2),
+        (launch.allocations().next().unwrap().into(), 5),
+        (Location::global("g"), 6),
+        (global.addr().unwrap().into(), 6),
+    ] {
+        assert_eq!(replay.read::<i32>(location, 1).unwrap(), [value]);
+    }
+    assert_mentions(&replay.read::<i32>("g", 1).unwrap_err(), &["several", "`g`"]);
+    assert!(matches!(
+        replay.read::<u8>(Location::from("pair").byte_offset(256), 1),
+        Err(Error::OutOfBounds { .. })
+    ));
+    assert_mentions(&replay.write("pair", &[1.5]).unwrap_err(), &["holds i32, not f64"]);
+    assert_mentions(&replay.set_geometry(Grid::new(0, 1)).unwrap_err(), &["at least 1"]);
 }

@@ -12,7 +12,7 @@ fn the_shipped_strategies_conform() {
     assert_conforms(Bump::new());
     assert_conforms(FreeList::new());
     assert_conforms(Guarded::new(FreeList::new()));
-    assert_conforms(Guarded::with_red_zone(Bump::new(), 3));
+    assert_conforms(Box::new(Guarded::new(Bump::new()).with_red_zone(3)) as Box<dyn Strategy>);
 }
 
 /// Gives a block's offset, and where the next may start.

@@ -50,11 +50,8 @@ fn each_strategy_is_measured_on_the_same_trace() {
     assert_eq!(measure(&mut Bump::new()), [1536, 1792, 768]);
     assert_eq!(measure(&mut FreeList::new()), [1536, 1536, 1536]);
     assert_eq!(measure(&mut Guarded::new(Bump::new())), [1536, 3328, 1792]);
-    assert_mentions(&trace.run(&mut Bump::new(), 1 << 20).unwrap(), &["fragmentation 14.3%"]);
-    assert!(matches!(
-        trace.run(&mut Bump::new(), 1536),
-        Err(Error::ArenaFull { requested: 256, .. })
-    ));
+    assert_mentions(&trace.run(Bump::new(), 1 << 20).unwrap(), &["fragmentation 14.3%"]);
+    assert!(matches!(trace.run(Bump::new(), 1536), Err(Error::ArenaFull { requested: 256, .. })));
 }
 
 #[test]

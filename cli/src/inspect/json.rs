@@ -1,6 +1,6 @@
 //! A recording as JSON. Addresses and values are text: JSON's numbers cannot hold them all.
 
-use offload_rr::{Geometry, Image, Launch, Recording, Region, Result};
+use offload_rr::{Geometry, Image, ImageKind, Launch, Recording, Region, Result};
 use serde_json::{Value, json};
 
 use super::memory_size;
@@ -30,7 +30,7 @@ fn launch(launch: &Launch) -> Value {
     let globals = launch.globals().iter().map(|global| {
         json!({
             "name": global.name(),
-            "image": global.image(),
+            "image": global.image_index(),
             "addr": global.addr().map(|addr| addr.to_string()),
             "bytes": global.snapshot().before().len(),
         })
@@ -40,11 +40,11 @@ fn launch(launch: &Launch) -> Value {
         "launch": launch.index(),
         "path": launch.path().to_string_lossy(),
         "format": launch.format().to_string(),
-        "kernel": launch.kernel(),
-        "label": kernel_name::label(launch.kernel()),
-    "rank": launch.rank(),
-    "captured": launch.is_captured(),
-    "convention": launch.convention().to_string(),
+        "kernel": launch.kernel_name(),
+        "label": kernel_name::label(launch.kernel_name()),
+        "rank": launch.rank(),
+        "captured": launch.is_captured(),
+        "convention": launch.convention().to_string(),
         "recorded_on": launch.recorded_on(),
         "device_index": launch.device_index(),
         "geometry": geometry(launch.geometry()),
@@ -83,11 +83,22 @@ fn geometry(geometry: Geometry) -> Value {
 
 fn image(image: &Image) -> Value {
     json!({
-        "kind": image.kind().ok().map(|kind| kind.to_string()),
+        "kind": image.kind().ok().map(image_kind),
         "bytes": image.content().len(),
         "load_addr": image.load_addr().map(|addr| addr.to_string()),
         "data": image.data().iter().map(region).collect::<Value>(),
     })
+}
+
+fn image_kind(kind: ImageKind) -> &'static str {
+    match kind {
+        ImageKind::X86_64 => "x86_64",
+        ImageKind::Aarch64 => "aarch64",
+        ImageKind::Cuda => "cuda",
+        ImageKind::AmdGpu => "amdgpu",
+        ImageKind::Bitcode => "bitcode",
+        _ => "unknown",
+    }
 }
 
 fn region(region: &Region) -> Value {

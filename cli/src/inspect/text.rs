@@ -26,7 +26,7 @@ pub(super) fn overview(
             launch
                 .rank()
                 .map_or_else(|| index.to_string(), |rank| format!("{index} (rank {rank})")),
-            kernel_name::label(launch.kernel()),
+            kernel_name::label(launch.kernel_name()),
             launch.format().to_string(),
             launch.geometry().to_string(),
             print::size(memory_size(&launch)),
@@ -42,7 +42,7 @@ pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
     print::result(format_args!(
         "\nlaunch {}: {}",
         launch.index(),
-        printable(&kernel_name::label(launch.kernel()))
+        printable(&kernel_name::label(launch.kernel_name()))
     ))?;
     for (label, text) in facts(launch)? {
         print::result(format_args!("  {label:<12}{}", printable(&text)))?;
@@ -77,7 +77,7 @@ pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
 
 fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
     let mut facts = vec![
-        ("symbol", launch.kernel().to_owned()),
+        ("symbol", launch.kernel_name().to_owned()),
         ("format", launch.format().to_string()),
         ("convention", launch.convention().to_string()),
         ("geometry", launch.geometry().to_string()),

@@ -18,7 +18,7 @@ pub(crate) use options::Options;
 use crate::{Failure, Status, kernel_name, print};
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
-    let (capture, rank) = (configure(options)?, Rank::of_this_process()?);
+    let (capture, rank) = (configure(options)?, Rank::from_env()?);
     let mut command = Command::new(&options.program);
     command.args(&options.args);
     if !options.is_chosen(rank)? {
@@ -63,7 +63,7 @@ fn configure(options: &Options) -> Result<Capture, Failure> {
         capture = capture.kernel_matching(move |symbol| kernel_name::matches(&pattern, symbol));
     }
     capture = options.limit.into_iter().fold(capture, Capture::limit);
-    capture = options.device_id.into_iter().fold(capture, Capture::device);
+    capture = options.device_id.into_iter().fold(capture, Capture::device_index);
     capture = options.memory_size.into_iter().fold(capture, Capture::memory_size);
     Ok(options.save_output.into_iter().fold(capture, Capture::save_output))
 }

@@ -47,12 +47,12 @@ fn replay(
     mut launch: Launch,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
-    (outcome.kernel, outcome.rank) = (Some(launch.kernel().to_owned()), launch.rank());
+    (outcome.kernel, outcome.rank) = (Some(launch.kernel_name().to_owned()), launch.rank());
     options.choice.supplement(&mut launch, image)?;
     outcome.device = options.running.device_name(&launch);
     let geometry = options.geometry(&launch);
     if !options.running.ignore_limits {
-        launch.check_limits(geometry)?;
+        launch.validate_geometry(geometry)?;
     }
     let destination =
         options.save_output.then(|| save::destination(&launch, geometry)).transpose()?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::ArgPredicate;
 use offload_rr::{Geometry, Launch};
 
 use crate::choice::Choice;
@@ -14,8 +15,8 @@ use crate::running::Running;
 #[derive(Debug, Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub(crate) struct Options {
-    /// Compare memory and globals with the recorded result, after each repetition
-    #[arg(long)]
+    /// Compare memory and globals with the recorded result, after each repetition; --tolerance implies it
+    #[arg(long, default_value_if("tolerance", ArgPredicate::IsPresent, "true"))]
     pub(super) verify: bool,
     /// A rebuilt device image or program to take the kernel from, or the image that LLVM 16's files lack
     #[arg(long, value_name = "FILE")]

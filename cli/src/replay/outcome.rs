@@ -21,7 +21,6 @@ pub(super) struct Outcome {
     launch: usize,
     pub(super) kernel: Option<String>,
     pub(super) rank: Option<u32>,
-
     pub(super) device: Option<String>,
     pub(super) times: Vec<Duration>,
     pub(super) verification: Option<Verification>,
@@ -185,7 +184,7 @@ impl Outcome {
             "launch": self.launch,
             "kernel": self.kernel,
             "rank": self.rank,
-        "device": self.device,
+            "device": self.device,
             "verdict": self.verdict(),
             "relocated": self.relocations().next().is_some(),
             "placements": self.placements.iter().map(placement_json).collect::<Value>(),
@@ -194,9 +193,9 @@ impl Outcome {
             "times_ns": self.times.iter().copied().map(print::nanoseconds).collect::<Value>(),
             "bytes_compared": self.verification.as_ref().map(Verification::bytes_compared),
             "bytes_changed": self.verification.as_ref().map(Verification::bytes_changed),
-        "values_tolerated": self.verification.as_ref().map(Verification::values_tolerated),
-        "suggested_tolerances": self.suggestions().collect::<Value>(),
-        "differences": self.differences().iter().map(difference_json).collect::<Value>(),
+            "values_tolerated": self.verification.as_ref().map(Verification::values_tolerated),
+            "suggested_tolerances": self.suggestions().collect::<Value>(),
+            "differences": self.differences().iter().map(difference_json).collect::<Value>(),
             "stray_write": self.stray_write().map(|addr| addr.to_string()),
             "notes": self.all_notes().collect::<Value>(),
             "saved_output": self.saved_output.as_ref().map(|path| path.to_string_lossy()),
@@ -210,7 +209,7 @@ impl Outcome {
 fn placement_json(placement: &Placement) -> Value {
     let name = |step: PlacementStep| step.to_string().to_lowercase().replace(' ', "_");
     let range =
-        |(addr, length): (DeviceAddr, u64)| json!({ "addr": addr.to_string(), "length": length });
+        |(addr, bytes): (DeviceAddr, u64)| json!({ "addr": addr.to_string(), "bytes": bytes });
     let failures = placement
         .failures()
         .iter()
@@ -242,7 +241,7 @@ fn difference_json(difference: &Difference) -> Value {
         Place::Allocation { addr, name, .. } => ("allocation", name.as_ref(), Some(addr)),
         Place::Memory { addr, .. } => ("memory", None, Some(addr)),
         Place::Global { name, .. } => ("global", Some(name), None),
-        Place::ImageData { addr, .. } => ("static_data", None, Some(addr)),
+        Place::StaticData { addr, .. } => ("static_data", None, Some(addr)),
         _ => ("other", None, None),
     };
     let samples = difference.samples().iter().map(|sample| {
@@ -253,8 +252,8 @@ fn difference_json(difference: &Difference) -> Value {
         "name": name,
         "addr": addr.map(ToString::to_string),
         "type": difference.value_type().to_string(),
-        "values": difference.values(),
-        "bytes": difference.bytes(),
+        "values": difference.values_differing(),
+        "bytes": difference.bytes_differing(),
         "samples": samples.collect::<Value>(),
     })
 }

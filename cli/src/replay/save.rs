@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use offload_rr::worker::IsolatedReplay;
-use offload_rr::{DeviceAddr, Error, Format, Geometry, Launch, Location, Recording};
+use offload_rr::{Error, Format, Geometry, Launch, Location, Recording};
 
 use crate::{Failure, output};
 
@@ -27,21 +27,20 @@ pub(super) fn write(
     path: &Path,
 ) -> Result<(), Failure> {
     let mut draft = output::Draft::of(path)?;
-    let mut append = |len: u64, location_at: &dyn Fn(u64) -> Location| {
+    let mut append = |len: u64, start: Location| {
         (0..len).step_by(PIECE).try_for_each(|offset| {
             let piece = usize::try_from(len - offset).map_or(PIECE, |rest| rest.min(PIECE));
-            draft.append(&replay.read::<u8>(location_at(offset), piece)?)
+            draft.append(&replay.read::<u8>(start.clone().byte_offset(offset), piece)?)
         })
     };
 
     for (addr, len) in
         launch.regions().iter().filter_map(|region| Some((region.addr()?, region.len())))
     {
-        append(len, &|offset| DeviceAddr::new(addr.get() + offset).into())?;
+        append(len, addr.into())?;
     }
     for global in launch.globals().iter().filter(|_| launch.format() == Format::Native) {
-        let location_at = |offset| Location::Global { name: global.name().to_owned(), offset };
-        match append(global.snapshot().before().len(), &location_at) {
+        match append(global.snapshot().before().len(), Location::global(global.name())) {
             // A rebuilt image may lack it, which the replay has noted.
             Err(Failure::Library(Error::NoSuchSymbol { .. })) => {}
             appended => appended?,

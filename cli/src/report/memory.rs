@@ -212,7 +212,7 @@ fn facts(launch: &Launch) -> Vec<(&'static str, String)> {
         count => format!("{} in {}", size(bytes), text::count(count, "allocation", "allocations")),
     };
     let mut facts = vec![
-        ("Symbol", text::name(launch.kernel())),
+        ("Symbol", text::name(launch.kernel_name())),
         ("Geometry", launch.geometry().to_string()),
         ("Memory", memory),
     ];

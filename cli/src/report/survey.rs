@@ -54,11 +54,12 @@ impl Survey {
             match launch {
                 Ok(mut launch) => {
                     choice.supplement(&mut launch, None)?;
-                    let place = *places.entry(launch.kernel().to_owned()).or_insert_with(|| {
-                        let label = text::kernel(launch.kernel());
-                        survey.kernels.push(Kernel { label, ..Kernel::default() });
-                        survey.kernels.len() - 1
-                    });
+                    let place =
+                        *places.entry(launch.kernel_name().to_owned()).or_insert_with(|| {
+                            let label = text::kernel(launch.kernel_name());
+                            survey.kernels.push(Kernel { label, ..Kernel::default() });
+                            survey.kernels.len() - 1
+                        });
                     survey.kernels[place].launches += 1;
                     survey.kernels[place].times.extend(launch.time());
                     survey.ranks.extend(launch.rank().map(|rank| (rank, launch.path().to_owned())));

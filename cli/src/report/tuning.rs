@@ -44,7 +44,7 @@ impl Results {
         if !directory.is_dir() {
             return asked.map_or(Ok(results), |_| Err(no_results("is not a directory")));
         }
-        match (Ranking::read(&directory), asked) {
+        match (Ranking::read_all(&directory), asked) {
             (Ok(all), Some(_)) if all.is_empty() => return Err(no_results("holds no results")),
             (Ok(all), _) => results.take(all, recording, survey),
             (Err(error), Some(_)) => return Err(error.into()),
@@ -56,13 +56,15 @@ impl Results {
     fn take(&mut self, rankings: Vec<Ranking>, recording: &Recording, survey: &Survey) {
         let mut cells = 0;
         for ranking in rankings {
-            let index = ranking.launch();
+            let index = ranking.launch_index();
             if index < recording.len() && !survey.includes(index) {
                 continue;
             }
             let conflict = match recording.launch(index) {
-                Ok(launch) if launch.kernel() == ranking.kernel() => None,
-                Ok(launch) => Some(format!("that launch runs {}", text::name(launch.kernel()))),
+                Ok(launch) if launch.kernel_name() == ranking.kernel_name() => None,
+                Ok(launch) => {
+                    Some(format!("that launch runs {}", text::name(launch.kernel_name())))
+                }
                 Err(_) if index < recording.len() => Some("that launch is damaged".to_owned()),
                 Err(_) => Some("there is no such launch".to_owned()),
             };
@@ -70,7 +72,7 @@ impl Results {
                 self.warn(format!(
                     "the tuning results for launch {index} are skipped: they are for {}, and {conflict}; \
                      give --tuning this recording's results, or tune it again",
-                    text::name(ranking.kernel())
+                    text::name(ranking.kernel_name())
                 ));
             } else if cells < MAX_CELLS && self.rankings.len() < MAX_LAUNCHES {
                 cells += HeatMap::all_of(&ranking).iter().map(HeatMap::cells).sum::<usize>();
@@ -87,7 +89,7 @@ impl Results {
     }
 
     pub(super) fn launches(&self) -> impl Iterator<Item = usize> {
-        self.rankings.iter().map(Ranking::launch)
+        self.rankings.iter().map(Ranking::launch_index)
     }
 
     pub(super) fn render(&self) -> Markup {
@@ -127,7 +129,7 @@ fn launch(ranking: &Ranking) -> Markup {
     let [_, teams, threads] = results::describe(ranking.recorded());
     let baselines = ranking.baselines().iter().flat_map(|(_, timing)| timing.times());
     html! {
-        h3 { "Launch " (ranking.launch()) ": " (text::kernel(ranking.kernel())) }
+        h3 { "Launch " (ranking.launch_index()) ": " (text::kernel(ranking.kernel_name())) }
         p {
             "The recorded configuration (teams " (teams) ", threads " (threads) ") "
             @match Timing::of(baselines.copied()) {

@@ -65,7 +65,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
     let directory = options.output.clone().unwrap_or_else(|| default_directory(&recording));
     output::check_outside(&directory, &recording)?;
-    let shard = options.shard.map_or_else(Shard::of_this_process, Ok)?;
+    let shard = options.shard.map_or_else(Shard::from_env, Ok)?;
 
     let mut status = Status::Success;
     for (index, launch) in options.choice.launches(&recording) {
@@ -118,9 +118,9 @@ fn tune(
 
     // The sweep puts off Ctrl-C while it saves, which any other thread would take.
     let (progress, mut exported) = (Progress::without_threads("tuning", 0), None::<Instant>);
-    let ranking = tuning.run(directory, |(done, total)| {
-        progress.set_total(total);
-        progress.set(done);
+    let ranking = tuning.run_with(directory, |sweep| {
+        progress.set_total(sweep.total());
+        progress.set(sweep.done());
         if exported.is_none_or(|last| last.elapsed() >= EXPORT_INTERVAL) {
             // The last export reports a failure.
             results::export(directory).ok();
@@ -141,7 +141,10 @@ fn report(options: &Options, ranking: &Ranking, directory: &Path) -> Result<Stat
         let reason = entries.first().and_then(|entry| entry.reason()).unwrap_or_default();
         print::diagnostic(
             "error",
-            format_args!("launch {}: no candidate could be tried: {reason}", ranking.launch()),
+            format_args!(
+                "launch {}: no candidate could be tried: {reason}",
+                ranking.launch_index()
+            ),
         );
         return Ok(Status::BadInput);
     }

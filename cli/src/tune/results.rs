@@ -51,8 +51,8 @@ pub(crate) fn describe(candidate: &Candidate) -> [String; 3] {
 pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> {
     print::result(format_args!(
         "launch {} {}",
-        ranking.launch(),
-        printable(&kernel_name::label(ranking.kernel()))
+        ranking.launch_index(),
+        printable(&kernel_name::label(ranking.kernel_name()))
     ))?;
     let row = |candidate, timing: Option<Timing>, speed_up: String, result: String| {
         let [image, teams, threads] = describe(candidate);
@@ -106,8 +106,8 @@ pub(super) fn to_json(ranking: &Ranking) -> Value {
         json!({ "shard": shard.to_string(), "median_ns": nanoseconds(timing.median()), "spread_ns": nanoseconds(timing.spread()) })
     });
     json!({
-        "launch": ranking.launch(),
-        "kernel": ranking.kernel(),
+        "launch": ranking.launch_index(),
+        "kernel": ranking.kernel_name(),
         "complete": ranking.is_complete(),
         "recorded": { "teams": ranking.recorded().teams(), "threads": ranking.recorded().threads() },
         "baselines": baselines.collect::<Value>(),
@@ -139,7 +139,7 @@ pub(super) fn export(directory: &Path) -> Result<(), Failure> {
     let _turn = File::open(directory).inspect(|turn| {
         flock(turn, FlockOperation::LockExclusive).ok();
     });
-    let rankings: Vec<Value> = Ranking::read(directory)?.iter().map(to_json).collect();
+    let rankings: Vec<Value> = Ranking::read_all(directory)?.iter().map(to_json).collect();
     let mut lines = vec![COLUMNS.join(",")];
     for ranking in &rankings {
         for entry in ranking["candidates"].as_array().into_iter().flatten() {

@@ -35,7 +35,7 @@ fn matches_in_three_runs(device: &Device, launch: &Launch) -> Result<bool> {
 
 /// An image that has the launch's kernel, with this body.
 fn image_for(launch: &Launch, body: &str) -> Vec<u8> {
-    compile(&format!("void {}(void) {{ {body} }}", launch.kernel()), &[])
+    compile(&format!("void {}(void) {{ {body} }}", launch.kernel_name()), &[])
 }
 
 #[test]

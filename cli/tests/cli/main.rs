@@ -3,8 +3,12 @@
 mod check;
 mod command;
 mod convert;
+mod damage;
 mod faults;
+mod format_1;
+mod inputs;
 mod isolation;
+mod limits;
 mod llvm;
 mod replay;
 mod report;

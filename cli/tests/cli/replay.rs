@@ -208,7 +208,7 @@ fn bad_usage_is_status_2_and_an_absent_device_is_3() {
         (&["--timeout", "soon"], 2, "number of seconds"),
         (&["--timeout=-1"], 2, "number of seconds"),
         (&["--kernel", "("], 2, "unclosed group"),
-        (&["--base", "0x"], 2, "decimal or hex"),
+        (&["--base", "0x"], 2, "no integer"),
         (&["--base", "0x1000", "--launch", "0"], 2, "its own base address"),
         (&["--image", "/no/such/image"], 2, "cannot read /no/such/image"),
         (&["--device", "gpu"], 2, "not a device name"),

@@ -120,7 +120,7 @@ fn the_defaults_lie_around_the_recorded_grid() {
 }
 
 fn runs_so_far(directory: &Path) -> usize {
-    let ranking = Ranking::read(directory).ok().and_then(|mut rankings| rankings.pop());
+    let ranking = Ranking::read_all(directory).ok().and_then(|mut rankings| rankings.pop());
     ranking
         .and_then(|ranking| ranking.entries().first()?.timing())
         .map_or(0, |timing| timing.times().len())
@@ -139,7 +139,7 @@ fn an_interrupted_sweep_resumes_with_the_times_that_it_has() {
     Finished::of(&mut tune(&recorded, &["--num-teams", "2"]))
         .fails(2, &["another process is tuning"]);
     endless.kill().and_then(|()| endless.wait()).unwrap();
-    let interrupted = Ranking::read(results(&recorded)).unwrap().remove(0);
+    let interrupted = Ranking::read_all(results(&recorded)).unwrap().remove(0);
     let (entry, earlier) = (&interrupted.entries()[0], interrupted.entries()[0].timing().unwrap());
     assert_eq!((interrupted.is_complete(), entry.verdict()), (false, Verdict::Pending));
     assert!(results(&recorded).join("results.csv").exists());
@@ -147,7 +147,7 @@ fn an_interrupted_sweep_resumes_with_the_times_that_it_has() {
     let wanted = (earlier.times().len() + 2).to_string();
     Finished::of(&mut tune(&recorded, &["--num-teams", "2", "--repetitions", &wanted])).exits(0);
     let finished =
-        Ranking::read(results(&recorded)).unwrap().remove(0).entries()[0].timing().unwrap();
+        Ranking::read_all(results(&recorded)).unwrap().remove(0).entries()[0].timing().unwrap();
     assert_eq!(finished.times().len().to_string(), wanted);
     assert!(earlier.times().iter().all(|time| finished.times().contains(time)));
     Finished::of(&mut tune(&recorded, &["--num-teams", "2", "--tolerance", "values[..4]=ignore"]))

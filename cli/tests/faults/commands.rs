@@ -78,7 +78,7 @@ fn wherever_the_disk_fills_a_sweep_says_so_and_resumes() {
         assert!(place.temporary().is_empty(), "{ended:#?}");
         assert_is_readable_tuning(place);
         job::run(scene.command(TUNE).0.current_dir(place.path())).exits(0);
-        assert!(Ranking::read(place.path().join("out")).unwrap()[0].is_complete());
+        assert!(Ranking::read_all(place.path().join("out")).unwrap()[0].is_complete());
     });
 }
 

@@ -70,7 +70,7 @@ fn wherever_a_writer_stands_a_second_one_wins_or_is_refused() {
 #[test]
 fn a_rank_and_a_plain_recorder_never_share_a_directory() {
     let Some(program) = repeats() else { return };
-    assert_eq!(Rank::of_this_process().unwrap(), None);
+    assert_eq!(Rank::from_env().unwrap(), None);
     for (call, is_rank_first) in [(0, true), (1, false)] {
         let scratch = scratch();
         let [mut first, mut second] = [is_rank_first, !is_rank_first].map(|is_rank| {

@@ -159,7 +159,7 @@ fn the_library_does_the_same_for_any_command() {
         .limit(2)
         .spawn(&mut command, output.path())
         .unwrap();
-    let stdout = running.take_pipes().1.unwrap();
+    let stdout = running.take_stdout().unwrap();
     let summary = running.wait().unwrap();
     assert_eq!(io::read_to_string(stdout).unwrap(), "3.5\n");
     assert_eq!((summary.status().code(), summary.problems().len()), (Some(5), 0));

@@ -55,7 +55,7 @@ fn a_program_rebuilt_elsewhere_with_other_lines_verifies_and_is_found_faster() {
         )
         .unwrap();
         Finished::of(tune.args(["--shard", "0/2"]));
-        let rankings = Ranking::read(output.path().with_extension("tune")).unwrap();
+        let rankings = Ranking::read_all(output.path().with_extension("tune")).unwrap();
         assert_eq!((rankings[0].entries().len(), rankings[0].is_complete()), (1, false));
     }
 }

@@ -39,7 +39,7 @@ fn other_numbers_of_teams_and_threads_take_effect_or_are_refused() {
             let launch = recording
                 .launches()
                 .map(Result::unwrap)
-                .find(|it| it.kernel().contains(function))
+                .find(|it| it.kernel_name().contains(function))
                 .unwrap();
             let mut geometry = launch.geometry();
             geometry = teams.try_into().map_or(geometry, |teams| geometry.with_teams(teams));

@@ -81,7 +81,8 @@ fn the_output_can_be_turned_off_and_the_report_on() {
         assert_eq!(lines[..3], ["=== Kernel Record Report ===", &directory, "Total Instances: 3"]);
         let launch = Recording::open(output.path()).unwrap().launch(0).unwrap();
         assert!(
-            lines[4].starts_with(&format!("launches/000000.input.json, {}, ", launch.kernel()))
+            lines[4]
+                .starts_with(&format!("launches/000000.input.json, {}, ", launch.kernel_name()))
                 && lines[4].ends_with(", 3")
         );
         assert!(!launch.has_output());

@@ -12,6 +12,7 @@ use super::process::{Code, Process};
 use super::protocol::{Job, Request};
 use crate::bytes::{self, to_usize};
 use crate::placement::Steps;
+use crate::record_replay::replay::check_nothing_is_undone;
 use crate::{
     Error, Geometry, Launch, Location, MovedPointers, OpenMpSettings, Placement, PlacementStep,
     Region, Result, Tolerance, Value, Verification, child,
@@ -52,7 +53,8 @@ impl Isolation {
         self
     }
 
-    /// Allows only this placement step, and so makes its failure an error. By default each is tried in turn.
+    /// Allows only this placement step, whatever was set before, and so makes its failure an error.
+    /// By default each is tried in turn.
     pub fn require(mut self, step: PlacementStep) -> Self {
         self.steps.require(step);
         self
@@ -94,6 +96,7 @@ impl Isolation {
             notes,
             placements,
             moved_pointers: MovedPointers::default(),
+            has_unused_patch: false,
         })
     }
 
@@ -104,7 +107,7 @@ impl Isolation {
     }
 
     pub(crate) fn device_for(&self, launch: &Launch) -> Result<String> {
-        self.device.clone().map_or_else(|| launch.device_name(self.device_index), Ok)
+        self.device.clone().map_or_else(|| launch.replay_device_name(self.device_index), Ok)
     }
 
     fn start(&self, launch: &Launch) -> Result<Process> {
@@ -174,7 +177,7 @@ fn restore_environment(launch: &Launch, command: &mut Command) {
         if let Some(thread) = &captured.host_thread {
             child::raise_stack_limit(command, thread.stack_limit);
         }
-        for (name, _) in OpenMpSettings::of_this_process().environment() {
+        for (name, _) in OpenMpSettings::from_env().environment() {
             command.env_remove(name);
         }
         // libomptarget opens any `libomp.so` to look for a tool, and another version would abort.
@@ -199,6 +202,7 @@ pub struct IsolatedReplay {
     notes: Vec<String>,
     placements: Vec<Placement>,
     moved_pointers: MovedPointers,
+    has_unused_patch: bool,
 }
 
 #[expect(
@@ -209,6 +213,7 @@ impl IsolatedReplay {
     /// Sets memory and globals to what they were before the launch, as
     /// [`Replay::restore`](crate::Replay::restore) does.
     pub fn restore(&mut self) -> Result<()> {
+        self.has_unused_patch = false;
         self.moved_pointers = self.ask(&Request::Restore)?;
         Ok(())
     }
@@ -226,12 +231,13 @@ impl IsolatedReplay {
             ));
         }
         let ((time, moved_pointers), _) = reply?;
-        self.moved_pointers = moved_pointers;
+        (self.moved_pointers, self.has_unused_patch) = (moved_pointers, false);
         Ok(time)
     }
 
     /// Restores and runs `repetitions` times, as [`Replay::repeat`](crate::Replay::repeat) does.
     pub fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
+        check_nothing_is_undone(self.has_unused_patch)?;
         (0..repetitions).map(|_| self.restore().and_then(|()| self.run())).collect()
     }
 
@@ -242,9 +248,9 @@ impl IsolatedReplay {
 
     /// Reads `len` elements, as [`Replay::read`](crate::Replay::read) does.
     pub fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
+        let at = at.into().resolve::<T>(&self.launch)?;
         let size = to_usize(bytes::size_of_array::<T>(len)?);
-        let ((), payload) =
-            self.process.call(Code::Ours, &Request::Read { at: at.into(), len: size }, &[])?;
+        let ((), payload) = self.process.call(Code::Ours, &Request::Read { at, len: size }, &[])?;
         if payload.len() != size {
             return Err(Error::worker(format!(
                 "it sent {} bytes instead of {size}",
@@ -258,13 +264,14 @@ impl IsolatedReplay {
 
     /// Overwrites elements, as [`Replay::write`](crate::Replay::write) does.
     pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
-        self.process
-            .call::<()>(
-                Code::Ours,
-                &Request::Write { at: at.into() },
-                bytemuck::cast_slice(elements),
-            )
-            .map(drop)
+        let at = at.into().resolve::<T>(&self.launch)?;
+        self.process.call::<()>(
+            Code::Ours,
+            &Request::Write { at },
+            bytemuck::cast_slice(elements),
+        )?;
+        self.has_unused_patch = true;
+        Ok(())
     }
 
     /// The arguments that the next run gets.

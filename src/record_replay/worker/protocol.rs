@@ -6,8 +6,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::placement::Steps;
+use crate::record_replay::location::Spot;
 use crate::recording::Origin;
-use crate::{DeviceAddr, Geometry, Location, Tolerance, Value};
+use crate::{DeviceAddr, Geometry, Tolerance, Value};
 
 /// The version goes up with any change to these messages or to a type in them.
 pub(super) const GREETING: &str = "offload-rr worker protocol 1";
@@ -35,12 +36,12 @@ pub(super) enum Request {
     Verify,
     /// The bytes are the reply's payload.
     Read {
-        at: Location,
+        at: Spot,
         len: usize,
     },
     /// The bytes are the payload.
     Write {
-        at: Location,
+        at: Spot,
     },
     SetArg {
         index: usize,

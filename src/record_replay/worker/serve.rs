@@ -86,11 +86,11 @@ fn answer(
             channel.send(&time.map(|time| (time, replay.moved_pointers())), &[])
         }
         Request::Verify => channel.send(&replay.verify(), &[]),
-        Request::Read { at, len } => match replay.read(at, len) {
+        Request::Read { at, len } => match replay.read_spot(&at, len) {
             Ok(bytes) => channel.send(&Ok::<(), Error>(()), &bytes),
             Err(error) => channel.send(&Err::<(), Error>(error), &[]),
         },
-        Request::Write { at } => channel.send(&replay.write(at, payload), &[]),
+        Request::Write { at } => channel.send(&replay.write_spot(&at, payload), &[]),
         Request::SetArg { index, value } => {
             channel.send(&replay.set_arg(index, value).map(|()| replay.args()), &[])
         }

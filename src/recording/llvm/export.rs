@@ -240,8 +240,14 @@ fn check_state(launch: &Launch) -> Result<(), &'static str> {
         (
             Path::new(name).file_name() != Some(name.as_ref())
                 || name.contains('\0')
-                || name.len() > 200,
+                || name.len() > 200
+                || name.trim() != name
+                || name.starts_with("._"),
             "its files would be named after the kernel, whose name is no file name",
+        ),
+        (
+            !super::globals::can_hold(&launch.globals),
+            "it has too many globals, or one with a name that cannot be written; use the native format",
         ),
         (
             launch.images.len() > 1,

@@ -6,6 +6,8 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
+use crate::number::{bits_of, parse_integer};
+
 /// The keys of a descriptor. Errors are sentences that name the key.
 pub(super) struct Fields(BTreeMap<String, Value>);
 
@@ -23,6 +25,7 @@ impl Fields {
         let value = self.get(key)?;
         value
             .as_str()
+            .map(str::trim)
             .filter(|text| !text.is_empty())
             .ok_or_else(|| unexpected(key, value, "a name"))
     }
@@ -64,9 +67,7 @@ fn count<T: TryFrom<i128>>(key: &str, value: &Value) -> Result<T, String> {
 
 fn word(key: &str, value: &Value) -> Result<u64, String> {
     integer(value)
-        .and_then(|integer| {
-            u64::try_from(integer).or_else(|_| i64::try_from(integer).map(i64::cast_unsigned)).ok()
-        })
+        .and_then(|integer| bits_of(integer, 8))
         .ok_or_else(|| unexpected(key, value, "a 64-bit integer"))
 }
 
@@ -74,10 +75,7 @@ fn word(key: &str, value: &Value) -> Result<u64, String> {
 fn integer(value: &Value) -> Option<i128> {
     match value {
         Value::Number(number) => number.as_i128(),
-        Value::String(text) => match text.trim().split_at_checked(2) {
-            Some(("0x" | "0X", digits)) => u64::from_str_radix(digits, 16).ok().map(i128::from),
-            _ => text.trim().parse().ok(),
-        },
+        Value::String(text) => parse_integer(text),
         _ => None,
     }
 }

@@ -64,7 +64,10 @@ pub(in crate::recording) fn is_descriptor_name(path: &Path) -> bool {
 /// descriptor is lost or unreadable still counts, so that the damage is reported.
 pub(in crate::recording) fn find_descriptors(directory: &Path) -> Result<Vec<PathBuf>> {
     let descriptor_of = |path: PathBuf| {
-        let extension = path.extension()?;
+        // macOS leaves a `._NAME` beside each file that it has copied.
+        let extension = path.extension().filter(|_| {
+            !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._"))
+        })?;
         if extension == OLD_NAMES[0] || extension == NEW_NAMES[0] {
             path.is_file().then(|| path.with_extension("json"))
         } else {

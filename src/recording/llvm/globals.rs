@@ -9,7 +9,7 @@ use crate::recording::{Content, Global, Snapshot, file};
 use crate::{Error, Result};
 
 const MAX_NAME_LEN: u64 = 64 * 1024;
-const MAX_GLOBALS: usize = 1_000_000;
+const MAX_GLOBALS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Layout {
@@ -18,6 +18,13 @@ pub(super) enum Layout {
     /// LLVM 23: a 32-bit count, then for each a 32-bit name length, a 64-bit size, the name with
     /// its zero byte, and the data.
     Counted,
+}
+
+/// Whether a file with these could be read again.
+pub(super) fn can_hold(globals: &[Global]) -> bool {
+    let is_plain =
+        |name: &str| (1..MAX_NAME_LEN).contains(&(name.len() as u64)) && !name.contains('\0');
+    globals.len() <= MAX_GLOBALS && globals.iter().all(|global| is_plain(global.name()))
 }
 
 /// Lists the globals. Their data stays in the file.

@@ -85,6 +85,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         openmp: descriptor.openmp,
         device_index: descriptor.device_index,
         recorded_on: None,
+        device_description: None,
         images: image.into_iter().collect(),
         globals,
         regions: region.into_iter().collect(),
@@ -117,11 +118,17 @@ fn read_snapshot(path: &Path, descriptor: &Descriptor, files: &Files) -> Result<
         ));
     }
     let after = match file::size_if_present(&files.output)? {
-        // In LLVM 23 another thread may allocate during the launch, which lengthens the output.
-        Some(size) if size < len || !descriptor.snapshot_len.contains(&size) => {
+        // LLVM 23 states no length, so either may be wrong, and comparing the shorter could give a false match.
+        Some(size) if size != len => {
+            let input = files.input.display();
+            let other_cause = if descriptor.is_rewrite && size > len {
+                format!(" (if another thread allocated during the launch, cut it to {len})")
+            } else {
+                String::new()
+            };
             return Err(Error::damaged(
                 &files.output,
-                format!("it has {size} bytes, and the input has {len}"),
+                format!("it has {size} bytes{other_cause}, or else {input} is, which has {len}"),
             ));
         }
         size => size.map(|_| Content::in_file(&files.output, len)),

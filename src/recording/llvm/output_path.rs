@@ -10,7 +10,7 @@ pub(in crate::recording) fn replay_output_path(
     launch: &Launch,
     geometry: Geometry,
 ) -> Option<PathBuf> {
-    let (descriptor, kernel) = (launch.path(), launch.kernel());
+    let (descriptor, kernel) = (launch.path(), launch.kernel_name());
     match (launch.format(), geometry) {
         (Format::Native, _) => None,
         (Format::Llvm23, Geometry::Grid(grid)) => {

@@ -6,8 +6,8 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
 use super::Report;
+use crate::number::parse_size_in;
 use crate::recording::native;
-use crate::size::parse_size_in;
 use crate::{Error, Result};
 
 const SIZE: &str = "a size above 0, such as 4G";
@@ -24,11 +24,11 @@ pub(crate) struct Variables {
 }
 
 impl Variables {
-    pub(crate) fn of_this_process() -> Result<Self> {
+    pub(crate) fn from_env() -> Result<Self> {
         Self::read(|name| env::var_os(name))
     }
 
-    fn read(get: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
+    pub(crate) fn read(get: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
         let source = Source(get);
         let size_in = |unit| move |text: &str| parse_size_in(unit, text).filter(|&size| size > 0);
         let file = source.parse(

@@ -44,7 +44,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         device: schema::Device {
             name: launch.recorded_on.clone(),
             index: launch.device_index,
-            description: None,
+            description: launch.device_description.clone(),
         },
         images: Vec::new(),
         globals: Vec::new(),

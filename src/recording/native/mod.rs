@@ -1,7 +1,8 @@
 //! The native store. `docs/format.md` specifies it.
 
+mod canonical;
 mod copy;
-mod document;
+pub(crate) mod document;
 mod pack;
 mod reader;
 pub(crate) mod schema;

@@ -97,10 +97,18 @@ impl PackWriter {
         self.bytes_written
     }
 
+    /// The size of each file, which a failed write may have left longer than its chunks.
+    pub(super) fn sizes(&self) -> Result<Vec<u64>> {
+        (0..self.count()).map(|pack| file::size(&pack_path(&self.directory, pack))).collect()
+    }
+
+    fn count(&self) -> u32 {
+        self.pack + u32::from(self.file.is_some())
+    }
+
     /// The packs that have been written to since [`mark_synced`](Self::mark_synced).
     pub(super) fn unsynced(&self) -> impl Iterator<Item = PathBuf> {
-        (self.first_unsynced..self.pack + u32::from(self.file.is_some()))
-            .map(|pack| pack_path(&self.directory, pack))
+        (self.first_unsynced..self.count()).map(|pack| pack_path(&self.directory, pack))
     }
 
     pub(super) fn mark_synced(&mut self) {
@@ -139,6 +147,17 @@ impl PackReader {
             ));
         }
         Ok(())
+    }
+
+    pub(super) fn check_size(&self, pack: u32, written: u64) -> Result<()> {
+        let path = pack_path(&self.directory, pack);
+        match file::size(&path)? {
+            size if size == written => Ok(()),
+            size => Err(Error::damaged(
+                &path,
+                format!("it has {size} bytes, and was written with {written}"),
+            )),
+        }
     }
 
     fn file(&self, pack: u32, path: &Path) -> Result<Arc<File>> {

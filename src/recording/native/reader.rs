@@ -8,15 +8,19 @@ use std::vec;
 use super::schema::{self, Finished, Header, Input, Lack, Output};
 use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
 use crate::addr::AddrRange;
+use crate::bytes::for_each_window;
 use crate::recording::{
     Allocation, Content, Format, Global, Image, Launch, Origin, Region, Snapshot, file,
 };
-use crate::strategy::{Step, Trace};
+use crate::strategy::{Step, Trace, TraceBuilder};
 use crate::value::MAX_ARGS;
-use crate::{DeviceAddr, Error, Missing, Result};
+use crate::{DeviceAddr, Error, ErrorKind, Missing, Result};
 
-/// Zeros cost nothing to store, so a wrong length has to be stopped before it is allocated.
-const MAX_TRACE_BYTES: u64 = 4 << 30;
+/// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
+const MAX_MEMORY: u64 = 64 << 40;
+
+/// With more launches than this missing at the end, it is the count that is wrong.
+const MAX_MISSING: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub(in crate::recording) struct Reader {
@@ -34,23 +38,17 @@ enum Progress {
 impl Reader {
     pub(in crate::recording) fn open(root: &Path) -> Result<Self> {
         let layout = Layout { root: root.to_owned() };
+        if !layout.header().exists() && file::list(&layout.launches())?.is_empty() {
+            let reason = "its recorder is only starting, or died at its start".to_owned();
+            return Err(Error::NotARecording { path: layout.root, reason });
+        }
         document::read::<Header>(&layout.header())?;
         let progress = if file::size_if_present(&layout.finished())?.is_some() {
             let (finished, _) = document::read::<Finished>(&layout.finished())?;
-            if finished.launches > MAX_LAUNCHES {
-                let reason = format!(
-                    "it claims {} launches, and the limit is {MAX_LAUNCHES}",
-                    finished.launches
-                );
-                return Err(Error::damaged(&layout.finished(), reason));
-            }
+            check_count(&layout, finished.launches)?;
             Progress::Finished(finished)
         } else {
-            let last = file::list(&layout.launches())?
-                .iter()
-                .filter_map(|path| layout.launch_of(path))
-                .max();
-            Progress::Unfinished { launches: last.map_or(0, |last| last + 1) }
+            Progress::Unfinished { launches: count_launches(&layout)? }
         };
         Ok(Self { packs: Arc::new(PackReader::new(layout.packs())), layout, progress })
     }
@@ -72,14 +70,14 @@ impl Reader {
         let (input, checksum) = document::read::<Input>(&path)?;
         let output = self.output(index, checksum)?;
         let time = output.as_ref().and_then(|output| output.time_ns).map(Duration::from_nanos);
-        let assembler =
-            Assembler { packs: &self.packs, after: output.map(|output| output.after.into_iter()) };
+        let after = output.map(|output| output.after.into_iter());
+        let assembler = Assembler { packs: &self.packs, after, memory: 0 };
         let origin = Origin { path: self.layout.root.clone(), index, fingerprint: checksum };
         assembler.launch(origin, input, time).map_err(|reason| Error::damaged(&path, reason))
     }
 
     pub(in crate::recording) fn trace(&self) -> Result<Trace> {
-        let mut steps = Vec::new();
+        let mut steps = TraceBuilder::default();
         for index in 0..self.len() {
             let path = self.layout.input(index);
             let Some(tree) = document::read::<Input>(&path)?.0.trace else {
@@ -91,30 +89,45 @@ impl Reader {
                 break;
             };
             self.read_steps(&path, tree, &mut steps)?;
-            steps.push(Step::Launch);
+            steps.push(Step::Launch).map_err(|reason| Error::damaged(&path, reason))?;
         }
         if let Progress::Finished(Finished { trace: Some(tree), .. }) = self.progress {
             self.read_steps(&self.layout.finished(), tree, &mut steps)?;
         }
-        Trace::new(steps).map_err(|error| Error::damaged(&self.layout.root, error.to_string()))
+        Ok(steps.finish())
     }
 
-    fn read_steps(&self, document: &Path, tree: Tree, steps: &mut Vec<Step>) -> Result<()> {
+    /// In what belongs to no one launch.
+    pub(in crate::recording) fn find_damage(&self) -> Option<Error> {
+        let sizes = match &self.progress {
+            Progress::Finished(finished) => &finished.packs[..],
+            Progress::Unfinished { .. } => &[],
+        };
+        let packs =
+            (0..).zip(sizes).try_for_each(|(pack, &size)| self.packs.check_size(pack, size));
+        packs.and_then(|()| self.trace()).err().filter(|error| error.kind() == ErrorKind::Recording)
+    }
+
+    fn read_steps(&self, document: &Path, tree: Tree, steps: &mut TraceBuilder) -> Result<()> {
         let damaged = |reason| Error::damaged(document, reason);
-        let content = Content::in_store(&self.packs, tree);
-        if content.len() > MAX_TRACE_BYTES {
-            return Err(damaged("its trace is longer than the limit of 4 GiB"));
+        let (content, limit) = (Content::in_store(&self.packs, tree), trace::MAX_LEN);
+        if content.len() > limit {
+            return Err(damaged(format!(
+                "its trace has {} bytes, and the limit is {limit}",
+                content.len()
+            )));
         }
-        steps.extend(
-            trace::decode(&content.to_vec()?)
-                .ok_or_else(|| damaged("its trace ends inside an entry"))?,
-        );
-        Ok(())
+        for_each_window(content.len(), |offset, window| {
+            content.read(offset, window)?;
+            let mut decoded = trace::decode(window)
+                .ok_or_else(|| damaged("its trace ends inside an entry".to_owned()))?;
+            decoded.try_for_each(|step| steps.push(step)).map_err(damaged)
+        })
     }
 
     fn output(&self, index: usize, input_checksum: u128) -> Result<Option<Output>> {
         let path = self.layout.output(index);
-        let is_promised = matches!(&self.progress, Progress::Finished(finished) if !finished.without_output.contains(&index));
+        let is_promised = matches!(&self.progress, Progress::Finished(finished) if finished.without_output.binary_search(&index).is_err());
         if !is_promised && file::size_if_present(&path)?.is_none() {
             return Ok(None);
         }
@@ -126,11 +139,36 @@ impl Reader {
     }
 }
 
+/// Up to the highest number among the files.
+fn count_launches(layout: &Layout) -> Result<usize> {
+    let files = file::list(&layout.launches())?;
+    Ok(files.iter().filter_map(|path| layout.launch_of(path)).max().map_or(0, |last| last + 1))
+}
+
+fn check_count(layout: &Layout, claimed: usize) -> Result<()> {
+    let refuse = |fact| {
+        Err(Error::damaged(&layout.finished(), format!("it claims {claimed} launches, and {fact}")))
+    };
+    if claimed > MAX_LAUNCHES {
+        return refuse(format!("the limit is {MAX_LAUNCHES}"));
+    } else if claimed <= MAX_MISSING || layout.input(claimed - 1).exists() {
+        return Ok(());
+    }
+    match count_launches(layout)? {
+        present if present + MAX_MISSING < claimed => {
+            refuse(format!("the files end after {present}, which open without it"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Joins an input with its output, and checks all that the model promises. A checksum only shows
 /// that a file is as some program wrote it.
 struct Assembler<'a> {
     packs: &'a Arc<PackReader>,
     after: Option<vec::IntoIter<Option<Tree>>>,
+    /// The bytes in all snapshots so far.
+    memory: u64,
 }
 
 impl Assembler<'_> {
@@ -194,6 +232,7 @@ impl Assembler<'_> {
             openmp: input.openmp,
             device_index: input.device.index,
             recorded_on: input.device.name,
+            device_description: input.device.description,
             images,
             globals,
             regions,
@@ -258,6 +297,13 @@ impl Assembler<'_> {
     }
 
     fn snapshot(&mut self, before: Tree) -> Result<Snapshot, String> {
+        self.memory = self.memory.saturating_add(before.length);
+        require(self.memory <= MAX_MEMORY, || {
+            format!(
+                "it claims at least {} bytes of memory, and the limit is {MAX_MEMORY}",
+                self.memory
+            )
+        })?;
         let after = self.after.as_mut().map(|after| {
             let after = after
                 .next()

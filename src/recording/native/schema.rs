@@ -21,7 +21,10 @@ pub(super) struct Finished {
     pub(super) launches: usize,
     /// In ascending order.
     pub(super) without_output: Vec<usize>,
+    /// The size of each pack.
+    pub(super) packs: Vec<u64>,
     /// The allocations and frees after the last launch.
+    #[serde(with = "encoding::nullable")]
     pub(super) trace: Option<Tree>,
 }
 
@@ -47,6 +50,7 @@ pub(crate) struct Input {
     pub(crate) notes: Vec<String>,
     /// The allocations and frees since the launch before, or `None` if the trace has ended. The writer
     /// fills it in.
+    #[serde(with = "encoding::nullable")]
     pub(crate) trace: Option<Tree>,
 }
 
@@ -66,6 +70,7 @@ pub(crate) enum Lack {
 pub(super) struct Output {
     #[serde(with = "encoding::hex")]
     pub(super) input_checksum: u128,
+    #[serde(with = "encoding::nullable")]
     pub(super) time_ns: Option<u64>,
     /// The content afterwards of each image's data, each global and each region, in that order.
     /// `None` is for what was not recorded.
@@ -74,14 +79,17 @@ pub(super) struct Output {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Device {
+    #[serde(with = "encoding::nullable")]
     pub(crate) name: Option<String>,
     pub(crate) index: u32,
+    #[serde(with = "encoding::nullable")]
     pub(crate) description: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Image {
     pub(crate) content: Tree,
+    #[serde(with = "encoding::nullable")]
     pub(crate) loaded_at: Option<Extent>,
     pub(crate) data: Vec<Region>,
     pub(crate) external_pointers: Vec<ExternalPointer>,
@@ -103,6 +111,7 @@ impl From<AddrRange> for Extent {
 pub(crate) struct Global {
     pub(crate) name: String,
     pub(crate) image: usize,
+    #[serde(with = "encoding::nullable")]
     pub(crate) addr: Option<DeviceAddr>,
     pub(crate) before: Tree,
 }
@@ -118,6 +127,7 @@ pub(crate) struct Region {
 pub(crate) struct Allocation {
     pub(crate) offset: u64,
     pub(crate) length: u64,
+    #[serde(with = "encoding::nullable")]
     pub(crate) name: Option<String>,
     #[serde(rename = "type")]
     pub(crate) element_type: ValueType,

@@ -12,6 +12,9 @@ type Entry = [u64; 2];
 /// More steps than this between two documents end the trace, as they are held in memory: 64 MiB.
 const MAX_PENDING: usize = 1 << 22;
 
+/// The most bytes that one document's steps take.
+pub(super) const MAX_LEN: u64 = (MAX_PENDING * size_of::<Entry>()) as u64;
+
 /// The steps that no document holds yet. An arena adds to them, and a writer takes them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PendingSteps(Arc<Mutex<Pending>>);

@@ -9,8 +9,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter, hash_of};
-use crate::Result;
 use crate::bytes::to_usize;
+use crate::{Result, encoding};
 
 const FAN_OUT: u64 = 128;
 const ENTRY_LEN: usize = 32;
@@ -20,6 +20,7 @@ const ENTRY_LEN: usize = 32;
 pub(crate) struct Tree {
     pub(crate) length: u64,
     /// `None` stands for all zeros.
+    #[serde(with = "encoding::nullable")]
     root: Option<Chunk>,
 }
 

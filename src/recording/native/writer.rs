@@ -208,6 +208,7 @@ impl Writer {
     fn finish(&mut self) -> Result<()> {
         let mut progress = std::mem::take(&mut self.progress);
         progress.trace = self.steps.encode().map(|steps| self.store_bytes(&steps)).transpose()?;
+        progress.packs = self.packs.sizes()?;
         self.publish(&self.layout.finished(), &progress).map(drop)
     }
 }

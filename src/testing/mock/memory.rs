@@ -32,12 +32,16 @@ struct Block {
 }
 
 /// A [`MockDevice`](super::MockDevice)'s memory, as its kernels see it.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct MockMemory {
     blocks: BTreeMap<DeviceAddr, Block>,
 }
 
 impl MockMemory {
+    pub(super) fn empty() -> Self {
+        Self { blocks: BTreeMap::new() }
+    }
+
     /// Reads a value.
     ///
     /// # Errors

@@ -71,7 +71,7 @@ impl MockDevice {
             kernels: Vec::new(),
             globals: Vec::new(),
             failing_calls: 0..0,
-            memory: MockMemory::default(),
+            memory: MockMemory::empty(),
             streams: Vec::new(),
             calls: Vec::new(),
             breaches: Vec::new(),

@@ -60,3 +60,17 @@ pub fn forge(path: &Path, change: impl FnOnce(&mut Value)) {
         forge(Path::new(&format!("{stem}.output.json")), output);
     }
 }
+
+/// One of the recordings in `tests/fixtures/format-1`.
+pub fn format_1(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/format-1").join(name)
+}
+
+/// Copies a directory with all below it.
+pub fn copy(from: &Path, to: &Path) {
+    for file in walk(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::write(copy, fs::read(file).unwrap()).unwrap();
+    }
+}

@@ -1,6 +1,7 @@
 //! What the library's and the command line's tests share.
 #![expect(clippy::missing_panics_doc, reason = "panicking is how a test fails")]
 
+pub mod api;
 pub mod files;
 pub mod kernels;
 pub mod llvm;

@@ -1,6 +1,38 @@
-//! Sizes as people type them.
+//! Integers and sizes as people type them.
 
 use crate::{Error, Result};
+
+/// A signed or unsigned integer, in decimal or with `0x`, whose magnitude fits 64 bits.
+pub(crate) fn parse_integer(text: &str) -> Option<i128> {
+    let text = text.trim();
+    let (sign, magnitude) = match text.split_at_checked(1) {
+        Some(("-", magnitude)) => (-1, magnitude),
+        Some(("+", magnitude)) => (1, magnitude),
+        _ => (1, text),
+    };
+    let (radix, digits) = match magnitude.split_at_checked(2) {
+        Some(("0x" | "0X", digits)) => (16, digits),
+        _ => (10, magnitude),
+    };
+    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    Some(sign * i128::from(magnitude))
+}
+
+/// The bits of an integer that fits `size` bytes, signed or unsigned.
+pub(crate) fn bits_of(integer: i128, size: usize) -> Option<u64> {
+    let limit = 1_i128 << (8 * size);
+    u64::try_from(integer.rem_euclid(limit)).ok().filter(|_| (-limit / 2..limit).contains(&integer))
+}
+
+/// Both of those, with an error.
+pub(crate) fn parse_bits(text: &str, size: usize) -> Result<u64> {
+    parse_integer(text).and_then(|integer| bits_of(integer, size)).ok_or_else(|| {
+        Error::invalid(format!(
+            "`{text}` is no integer of {} bits; write it like 42, -1 or 0x2a",
+            8 * size
+        ))
+    })
+}
 
 /// Reads a number of bytes such as `4096`, `0x1000`, `4G` or `1.5 GiB`. Units are powers of 1024,
 /// with or without the `i`.
@@ -16,8 +48,8 @@ pub fn parse_size(text: &str) -> Result<u64> {
 /// A number without a unit counts in `default_unit` bytes.
 pub(crate) fn parse_size_in(default_unit: u64, text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
-    if let Some(digits) = text.strip_prefix("0x") {
-        return u64::from_str_radix(digits, 16).ok()?.checked_mul(default_unit);
+    if text.starts_with("0x") {
+        return u64::try_from(parse_integer(&text)?).ok()?.checked_mul(default_unit);
     }
     let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
     let unit = match &text.as_bytes()[number.len()..] {

@@ -1,0 +1,135 @@
+//! Files that claim absurd sizes, counts and nesting.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::files::{self, edit_json, forge};
+use offload_rr_test_support::llvm::Fixture;
+use serde_json::{Value, json};
+
+use crate::command::{Finished, OFFLOAD_RR, utf8};
+use crate::replay::three_launches;
+
+const INPUT: &str = "launches/000000.input.json";
+
+/// Runs with 256 MiB of address space, and this much processor time.
+fn confined(seconds: u32, args: &[&str]) -> Finished {
+    let script = format!(r#"ulimit -v 262144 && ulimit -t {seconds} && exec "$@""#);
+    Finished::of(Command::new("sh").args(["-c", &script, "sh", OFFLOAD_RR]).args(args))
+}
+
+#[track_caller]
+fn assert_refused(recording: &Path, culprit: &Path, reason: &str) {
+    let scratch = tempfile::tempdir().unwrap();
+    let output = scratch.path().join("output");
+    let (path, output) = (utf8(recording), utf8(&output));
+    for args in [
+        &["inspect", path][..],
+        &["check", path, "--launch", "0"],
+        &["replay", path, "--launch", "0"],
+        &["tune", path, "--launch", "0", "-o", output],
+        &["convert", path, output, "--to", "native"],
+        &["report", path, "-o", &format!("{output}.html")],
+    ] {
+        let Finished { stdout, stderr, .. } = confined(1, args).exits(2);
+        assert!(stderr.len() < 2000, "the message repeats the file");
+        assert_mentions(&(stdout + &stderr), &[utf8(culprit), reason]);
+    }
+}
+
+/// Makes a file this long, without using the disk.
+fn lengthen(path: &Path, len: u64) {
+    File::options().write(true).open(path).unwrap().set_len(len).unwrap();
+}
+
+fn zeros(length: u64) -> Value {
+    json!({ "length": length, "root": null })
+}
+
+#[test]
+fn absurd_claims_of_a_native_recording_are_refused() {
+    let region = |addr, length| json!({ "addr": addr, "before": zeros(length), "allocations": [] });
+    let many_keys = (0..70_000).map(|key| (key.to_string(), json!(""))).collect();
+    for (file, pointer, value, reason) in [
+        ("finished.json", "/launches", json!(u64::MAX), "the limit is"),
+        ("finished.json", "/launches", json!(10_000_000), "the files end after 3"),
+        (INPUT, "/images/0/content", zeros(1 << 40), "the limit is"),
+        (INPUT, "/globals/0/before", zeros(1 << 60), "the limit is"),
+        (INPUT, "/regions", json!([region("0x1000", 1 << 62)]), "the limit is"),
+        (
+            INPUT,
+            "/args",
+            json!(vec![json!({ "type": "u8", "bits": "0x0" }); 10_000]),
+            "the limit is",
+        ),
+        (INPUT, "/openmp/environment", Value::Object(many_keys), "the limit of"),
+        (INPUT, "/launch", json!("9".repeat(1 << 20)), "invalid type"),
+    ] {
+        let recorded = three_launches();
+        let path = recorded.path.join(file);
+        forge(&path, |document| *document.pointer_mut(pointer).unwrap() = value);
+        assert_refused(&recorded.path, &path, reason);
+    }
+}
+
+#[test]
+fn an_absurd_trace_is_refused() {
+    for (length, reason) in [(1 << 40, "the limit is"), (64 << 20, "step 0 of the trace")] {
+        let recorded = three_launches();
+        forge(&recorded.path.join(INPUT), |input| input["trace"] = zeros(length));
+        confined(1, &["check", utf8(&recorded.path)]).fails(2, &[INPUT, reason]);
+    }
+}
+
+#[test]
+fn absurd_documents_are_refused() {
+    let recorded = three_launches();
+    let path = recorded.path.join(INPUT);
+    let sealed = |value: String| format!(r#"{{"format":1,"checksum":"0x1","args":{value}}}"#);
+    fs::write(&path, sealed("[".repeat(100_000) + &"]".repeat(100_000))).unwrap();
+    assert_refused(&recorded.path, &path, "recursion limit");
+    // What is really there has to be read, but not kept.
+    fs::write(&path, sealed(format!("[{}0]", "[0],".repeat(2_000_000)))).unwrap();
+    confined(60, &["inspect", utf8(&recorded.path)]).fails(2, &["checksum"]);
+    for (len, reason) in [(400 << 20, "memory"), (1 << 36, "the limit is")] {
+        lengthen(&path, len);
+        assert_refused(&recorded.path, &path, reason);
+    }
+}
+
+#[test]
+fn absurd_files_of_llvm_are_refused() {
+    type Spoil = fn(&Path);
+    let cases: [(&str, Spoil, &str); 6] = [
+        ("json", |path| edit_json(path, |keys| keys["NumArgs"] = u32::MAX.into()), "has 4 entries"),
+        (
+            "json",
+            |path| fs::write(path, format!(r#"{{"Name":{}"#, "[".repeat(500_000))).unwrap(),
+            "recursion limit",
+        ),
+        ("json", |path| lengthen(path, 1 << 36), "the limit is"),
+        ("image", |path| lengthen(path, 1 << 36), "the limit is"),
+        (
+            "globals",
+            |path| files::edit(path, |bytes| bytes[5..9].fill(0xff)),
+            "claims 4294967295 bytes",
+        ),
+        (
+            "globals",
+            |path| fs::write(path, b"a\0\0\0\0\0".repeat(2_000_000)).unwrap(),
+            "the limit of",
+        ),
+    ];
+    let directory = tempfile::tempdir().unwrap();
+    let fresh = || Fixture::new(22, "saxpy").as_llvm18(directory.path());
+    for (extension, spoil, reason) in cases {
+        let path = fresh().file(extension);
+        spoil(&path);
+        assert_refused(directory.path(), &path, reason);
+    }
+    let saxpy = fresh();
+    edit_json(&saxpy.file("json"), |keys| keys["DeviceMemorySize"] = (1_u64 << 62).into());
+    assert_refused(directory.path(), &saxpy.file("memory"), "its descriptor says");
+}

@@ -1,0 +1,61 @@
+//! All that is read from an image, or changed in it, before it is loaded.
+
+use std::path::Path;
+
+use super::{fixture, fixture_path};
+use crate::image::{
+    GpuImage, InitialValue, KernelEnvironment, PointerScan, Rewrite, SharedObject, rebuilt,
+};
+use crate::{DeviceAddr, Recording};
+
+const KERNEL: &str = "__omp_offloading_fe00_996742_main_l14";
+const START: DeviceAddr = DeviceAddr::new(0x7000_0000_0000);
+
+pub(super) fn seeds() -> Vec<Vec<u8>> {
+    let [for_gpu, for_host] = ["", "supplement/"]
+        .map(|folder| fixture(&format!("llvm/llvm22/saxpy/{folder}{KERNEL}.image")));
+    let launch = Recording::open(fixture_path("format-1/sdk.rr")).unwrap().launch(0).unwrap();
+    // Clang's container: its magic and version, its length, and where its entry is; then the entry.
+    let len = for_host.len() as u64;
+    let header = [0x1_ad10_ff10, 72 + len, 32, 40, 0, 0, 0, 72, len].map(u64::to_le_bytes);
+    let contained = [header.as_flattened(), &for_host].concat();
+    vec![for_gpu, for_host, contained, launch.images()[0].content().to_vec().unwrap()]
+}
+
+pub(super) fn run(file: &[u8], _: &Path) {
+    let Ok((image, kernel)) = rebuilt::find_kernel(file, Some(file), KERNEL) else { return };
+    KernelEnvironment::read(image, &kernel).ok();
+    for value in InitialValue::all_in(image).values() {
+        assert!(value.is_like(value));
+    }
+    if let Ok(image) = GpuImage::parse(image) {
+        for name in image.variables() {
+            assert!(image.defines(&name));
+            let _ = (image.is_kernels_state(&name), image.size_of(&name), image.value_of(&name));
+        }
+    }
+    if let Ok(object) = SharedObject::parse(image) {
+        read(&object);
+        let mut rewrite = Rewrite::of(&object);
+        rewrite.bind_to_itself();
+        rewrite.redirect("__kmpc_fork_teams", 0x1000);
+        rewrite.forget_dependencies();
+        rewrite.move_to(START);
+        assert_eq!(rewrite.finish().len(), image.len());
+    }
+}
+
+fn read(object: &SharedObject<'_>) {
+    let _ = (object.dependencies(), object.run_path(), object.fixtures(START));
+    object.exported_symbols().chain(object.required_symbols()).for_each(drop);
+    let (Ok(symbols), Ok(imports)) = (object.symbols(START.get()), object.imports(START.get()))
+    else {
+        return;
+    };
+    let fill = |_, to: &mut [u8]| {
+        to.chunks_mut(8)
+            .for_each(|word| word.copy_from_slice(&(1_u64 << 40).to_le_bytes()[..word.len()]));
+        Ok(())
+    };
+    PointerScan::new(&symbols, imports).run(fill, |_| true).unwrap();
+}
