@@ -77,7 +77,7 @@ impl Capture {
     }
 
     /// Follows the [variables](crate::RecordReplay::llvm_variables) of LLVM's recorder. Later calls
-    /// override them. `LIBOMPTARGET_RECORD_DEVICE` chooses the [`device`](Self::device).
+    /// override them. `LIBOMPTARGET_RECORD_DEVICE` chooses the [device](Self::device_index).
     ///
     /// # Errors
     /// If a value cannot be used, or two contradict each other.
