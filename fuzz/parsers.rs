@@ -14,6 +14,7 @@ static SUBJECT: LazyLock<Subject> = LazyLock::new(|| match env::var("SUBJECT").a
     Ok("text") => fuzz::TEXT,
     Ok("tuning") => fuzz::TUNING,
     Ok("wire") => fuzz::WIRE,
+    Ok("worker") => fuzz::WORKER,
     other => panic!("SUBJECT is {other:?}; use fuzz/run"),
 });
 

@@ -412,6 +412,12 @@ impl Error {
         Self::BadImage { reason: reason.into() }
     }
 
+    pub(crate) fn resized_global(name: &str, size: u64, recorded: u64) -> Self {
+        Self::bad_image(format!(
+            "its global `{name}` has {size} bytes, and the recorded one has {recorded}"
+        ))
+    }
+
     pub(crate) fn damaged(path: &Path, reason: impl Into<String>) -> Self {
         Self::Damaged { path: path.to_owned(), reason: reason.into() }
     }

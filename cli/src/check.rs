@@ -43,17 +43,17 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             }
             Err(error) => (None, vec![error.into()]),
         };
-        progress.suspend(|| report(options.json, index, kernel.as_deref(), &findings))?;
+        progress.suspend(|| report(options.json, Some(index), kernel.as_deref(), &findings))?;
         progress.set(index + 1);
         status = status.max(meaning(findings.iter().map(Finding::severity).max()).2);
     }
     drop(progress);
     // That reads every launch's description, which a choice of one is meant to avoid.
     let is_whole = options.choice.most_launches(&recording) == recording.len();
-    for finding in if is_whole { recording.check() } else { Vec::new() } {
-        let (.., its_status) = meaning(Some(finding.severity()));
-        print::diagnostic(if its_status == Status::Success { "warning" } else { "error" }, finding);
-        status = status.max(its_status);
+    let findings = if is_whole { recording.check() } else { Vec::new() };
+    if !findings.is_empty() {
+        report(options.json, None, None, &findings)?;
+        status = status.max(Status::BadInput);
     }
     Ok(status)
 }
@@ -73,7 +73,7 @@ fn meaning(severity: Option<Severity>) -> (&'static str, &'static str, Status) {
 
 fn report(
     as_json: bool,
-    index: usize,
+    index: Option<usize>,
     kernel: Option<&str>,
     findings: &[Finding],
 ) -> Result<(), Failure> {
@@ -89,7 +89,9 @@ fn report(
     let label = kernel
         .map(|kernel| format!(" {}", printable(&kernel_name::label(kernel))))
         .unwrap_or_default();
-    print::result(format_args!("launch {index}{label}: {in_words}"))?;
+    let subject =
+        index.map_or_else(|| "the recording".to_owned(), |index| format!("launch {index}{label}"));
+    print::result(format_args!("{subject}: {in_words}"))?;
     findings.iter().try_for_each(|finding| {
         print::result(format_args!("  {}", printable(&finding.to_string())))
     })

@@ -8,7 +8,7 @@ use clap::Args;
 use offload_rr::{DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
 use regex::Regex;
 
-use crate::{Failure, kernel_name};
+use crate::{Failure, kernel_name, print};
 
 pub(crate) const SUPPLEMENTS: &str = "What some of LLVM's files lack";
 
@@ -34,6 +34,12 @@ impl Choice {
     /// Opens the recording, and refuses a choice that makes no sense for it.
     pub(crate) fn open(&self) -> Result<Recording, Failure> {
         let recording = Recording::open(&self.path)?;
+        if recording.is_unfinished() {
+            print::diagnostic(
+                "warning",
+                "the recording is unfinished: its recorder died or is still running",
+            );
+        }
         let (path, count) = (self.path.display(), recording.len());
         if self.launches(&recording).next().is_none() {
             return Err(Failure::Usage(match (self.launch, &self.kernel) {

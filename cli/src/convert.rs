@@ -1,5 +1,6 @@
 //! `offload-rr convert`
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -50,19 +51,21 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         options.choice.supplement(&mut launch?, image.as_deref()).map(|()| count + 1)
     })?;
 
-    let hold = Hold::new();
+    let hold = Hold::unless_repeated();
     let progress = Progress::new("converting", count);
     let launches = chosen().enumerate().map(|(done, (_, launch))| {
         progress.set(done);
-        let mut launch = launch?;
-        match options.choice.supplement(&mut launch, image.as_deref()) {
-            Err(Failure::Library(error)) => Err(error),
-            _ => Ok(launch),
+        // Any error makes the library remove what it has written.
+        if hold.is_interrupted() {
+            return Err(Failure::File {
+                action: "write",
+                path: options.destination.clone(),
+                cause: ErrorKind::Interrupted.into(),
+            });
         }
+        let mut launch = launch?;
+        options.choice.supplement(&mut launch, image.as_deref()).map(|()| launch)
     });
-    // Any error makes the library remove what it has written. This one is never shown.
-    let launches = launches
-        .map(|launch| if hold.is_interrupted() { recording.launch(usize::MAX) } else { launch });
     let notes = Recording::convert(launches, format, &options.destination)?;
     drop((progress, hold));
 

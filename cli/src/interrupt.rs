@@ -3,9 +3,11 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
 use crate::print;
@@ -27,17 +29,17 @@ struct Handlers {
 
 impl Handlers {
     fn install(&self) -> io::Result<()> {
-        for signal in [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal)) {
+        for signal in held_signals() {
             // In this order, a signal that meets the end of a hold is acted on by one of the two.
             flag::register_usize(signal, self.caught.clone(), signal.unsigned_abs() as usize)?;
             flag::register_conditional_default(signal, self.is_free.clone())?;
-            if signal == SIGINT {
-                // Whoever presses Ctrl-C again does not want to wait.
-                flag::register(signal, self.is_free.clone())?;
-            }
         }
         Ok(())
     }
+}
+
+fn held_signals() -> impl Iterator<Item = i32> {
+    [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal))
 }
 
 /// Puts off Ctrl-C, `SIGTERM` and `SIGHUP`. If one has come, dropping this ends the process by it.
@@ -50,6 +52,25 @@ pub(crate) struct Hold {
 impl Hold {
     pub(crate) fn new() -> Self {
         Self { handlers: &HANDLERS, was_free: HANDLERS.is_free.swap(false, SeqCst) }
+    }
+
+    /// For work that is slow to give up: from now on, a signal that is repeated ends the process at once.
+    pub(crate) fn unless_repeated() -> Self {
+        let hold = Self::new();
+        let watch = |mut signals: Signals| {
+            let mut first = None;
+            for signal in &mut signals {
+                // `timeout` sends one signal twice: to the process, and to its group.
+                if first.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(500) {
+                    die_of(signal);
+                }
+            }
+        };
+        // Without it, the first signal still takes effect in the end.
+        Signals::new(held_signals())
+            .and_then(|signals| thread::Builder::new().spawn(move || watch(signals)))
+            .ok();
+        hold
     }
 
     /// Whether long work should be given up.

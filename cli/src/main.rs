@@ -115,7 +115,15 @@ mod tests {
             command.get_arguments().map(move |flag| {
                 let short =
                     flag.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
-                format!("{} {short}{flag}", command.get_name())
+                let values = flag.get_possible_values();
+                let values = values.iter().map(|value| format!(" {}", value.get_name()));
+                let default = flag
+                    .get_default_values()
+                    .iter()
+                    .map(|value| format!(" (default {})", value.display()));
+                let details: String =
+                    values.chain(default).filter(|_| flag.get_action().takes_values()).collect();
+                format!("{} {short}{flag}{details}", command.get_name())
             })
         });
         offload_rr_test_support::api::assert_is_listed("command-line.txt", flags);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
-use super::protocol::PLUGIN_FILE_PREFIX;
+use crate::openmp::loaded::{PLUGIN_FILE_PREFIX, is_plugin_file};
 
 /// The files that may still exist, each with its process. They are removed on drop.
 #[derive(Default)]
@@ -15,7 +15,7 @@ impl PluginFiles {
     /// Notes a file that is about to be created. If there is one of that name, it is somebody else's.
     pub(super) fn expect(&mut self, process: Pid, suffix: &str) {
         let path = PathBuf::from(format!("{PLUGIN_FILE_PREFIX}{suffix}"));
-        if suffix.bytes().all(|byte| byte.is_ascii_alphanumeric()) && !path.exists() {
+        if is_plugin_file(&path) && !path.exists() {
             self.0.push((process, path));
         }
     }

@@ -12,9 +12,6 @@ use super::wire::{Wire, wire};
 /// The variable that holds the abstract name of the recorder's socket.
 pub(super) const SOCKET_VARIABLE: &str = "OFFLOAD_RR_CAPTURE";
 
-/// How the host plugin's file for an image is named, up to the last six characters.
-pub(super) const PLUGIN_FILE_PREFIX: &str = "/tmp/tmpfile_";
-
 /// The shared memory starts with this many 8-byte counters of launches, which outlast a crash.
 pub(super) const COUNTERS: usize = 1 << 20;
 /// The last of them holds the system's error code, if a conversation could not be held.

@@ -23,11 +23,7 @@ pub(super) fn check(launch: &Launch) -> Vec<Finding> {
     );
     let images = launch.images().iter().map(Image::content);
     findings.extend(
-        images
-            .filter_map(|image| {
-                for_each_window(image.len(), |at, window| image.read(at, window)).err()
-            })
-            .map(Finding::from),
+        images.filter_map(|image| image.for_each_stored(|_, _| Ok(())).err()).map(Finding::from),
     );
 
     let is_stray = stray_test(launch);

@@ -1,8 +1,10 @@
 //! Whether a device of this machine can take a launch.
 
+use std::collections::HashMap;
+
 use super::{Finding, Severity, libraries};
-use crate::image::{GpuImage, SharedObject, check_has_kernel};
-use crate::{Device, Geometry, ImageKind, Launch, Region, Result};
+use crate::image::{GpuImage, SharedObject, Variable, VariableClass, check_has_kernel};
+use crate::{Device, Error, Geometry, ImageKind, Launch, Region, Result};
 
 pub(super) fn check(launch: &Launch, device: &Device) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
@@ -41,7 +43,9 @@ pub(super) fn check(launch: &Launch, device: &Device) -> Result<Vec<Finding>> {
         let kernels = if kind == ImageKind::NATIVE {
             let object = SharedObject::parse(&content)?;
             findings.extend(libraries::check_dependencies(launch, &object));
-            object.symbols(0)?.kernels
+            let symbols = object.symbols(0)?;
+            findings.extend(check_globals(launch, index, &symbols.variables).map(Finding::from));
+            symbols.kernels
         } else {
             GpuImage::parse(&content)?.functions()
         };
@@ -50,4 +54,19 @@ pub(super) fn check(launch: &Launch, device: &Device) -> Result<Vec<Finding>> {
         }
     }
     Ok(findings)
+}
+
+/// LLVM lists the globals of all images together, so one of each name has to fit.
+fn check_globals(launch: &Launch, image: usize, variables: &[Variable]) -> Option<Error> {
+    let mut sizes = HashMap::<&str, Vec<u64>>::new();
+    for global in launch.globals().iter().filter(|global| global.image_index() == image) {
+        sizes.entry(global.name()).or_default().push(global.snapshot().len());
+    }
+    variables.iter().filter(|variable| variable.class == VariableClass::State).find_map(
+        |variable| {
+            let (name, size) = (variable.name.as_str(), variable.range.len());
+            let recorded = sizes.get(name).filter(|recorded| !recorded.contains(&size))?;
+            Some(Error::resized_global(name, size, recorded[0]))
+        },
+    )
 }

@@ -60,15 +60,9 @@ impl fmt::Display for Finding {
 
 impl Recording {
     /// Checks what no [launch's check](Launch::check) covers: the sizes of the files that launches
-    /// share, the allocation trace, and that the recorder has finished.
+    /// share, and the allocation trace.
     pub fn check(&self) -> Vec<Finding> {
-        let unfinished = self.is_unfinished().then(|| {
-            Finding::new(
-                Severity::Doubt,
-                "the recording is unfinished: its recorder died or is still running",
-            )
-        });
-        self.find_damage().into_iter().map(Finding::from).chain(unfinished).collect()
+        self.find_damage().into_iter().map(Finding::from).collect()
     }
 }
 

@@ -1,8 +1,9 @@
 //! All that is read from an image, or changed in it, before it is loaded.
 
+use std::fs;
 use std::path::Path;
 
-use super::{fixture, fixture_path};
+use super::{fixture, fixture_path, truncation};
 use crate::image::{
     GpuImage, InitialValue, KernelEnvironment, PointerScan, Rewrite, SharedObject, rebuilt,
 };
@@ -22,7 +23,11 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     vec![for_gpu, for_host, contained, launch.images()[0].content().to_vec().unwrap()]
 }
 
-pub(super) fn run(file: &[u8], _: &Path) {
+pub(super) fn run(file: &[u8], scratch: &Path) {
+    let library = scratch.join("library");
+    fs::write(&library, file).unwrap();
+    truncation::is_truncated(&library);
+
     let Ok((image, kernel)) = rebuilt::find_kernel(file, Some(file), KERNEL) else { return };
     KernelEnvironment::read(image, &kernel).ok();
     for value in InitialValue::all_in(image).values() {

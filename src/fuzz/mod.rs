@@ -1,4 +1,4 @@
-//! Every parser, fed with arbitrary bytes: by `cargo fuzz` in `fuzz/`, and from a fixed seed by the tests.
+//! The parsers, fed with arbitrary bytes: by `cargo fuzz` in `fuzz/`, and from a fixed seed by the tests.
 //!
 //! Input may be refused. It must not cause a panic, a hang or a large allocation.
 
@@ -7,6 +7,8 @@ mod recordings;
 #[cfg(test)]
 mod tests;
 mod text;
+#[path = "../../sys/src/truncation.rs"]
+mod truncation;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,6 +32,9 @@ pub const NATIVE: Subject = Subject { seeds: recordings::native_seeds, run: reco
 pub const TEXT: Subject = Subject { seeds: text::seeds, run: text::run };
 /// A sweep's results.
 pub const TUNING: Subject = Subject { seeds: recordings::tuning_seeds, run: recordings::tuning };
+/// A worker's replies.
+pub const WORKER: Subject =
+    Subject { seeds: crate::worker::fuzz::seeds, run: crate::worker::fuzz::run };
 /// The messages of a recorded program.
 #[cfg(feature = "capture")]
 pub const WIRE: Subject =

@@ -11,7 +11,7 @@ use crate::recording::file;
 use crate::recording::native::document;
 use crate::strategy::FreeList;
 use crate::tune::Ranking;
-use crate::{Format, Image, Launch, Recording, Region, Tolerance, ValueType};
+use crate::{Error, Format, Image, Launch, Recording, Region, Tolerance, ValueType};
 
 /// Parts an input into files. UTF-8 has no such byte.
 const SEPARATOR: u8 = 0xf8;
@@ -143,7 +143,7 @@ fn use_launch(launch: &Launch, scratch: &Path) {
     }
     for format in [Format::Native, Format::Llvm18] {
         let copy = scratch.join("copy");
-        if Recording::convert([Ok(launch.clone())], format, &copy).is_ok() {
+        if Recording::convert([Ok::<_, Error>(launch.clone())], format, &copy).is_ok() {
             let again = Recording::open(&copy).and_then(|copy| copy.launch(0));
             assert_eq!(
                 again.expect("what was written can be read").kernel_name(),

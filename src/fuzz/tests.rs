@@ -94,3 +94,8 @@ fn tuning_results() {
 fn messages() {
     survives_mutation(&super::WIRE, 5000);
 }
+
+#[test]
+fn replies() {
+    survives_mutation(&super::WORKER, 2000);
+}

@@ -5,10 +5,11 @@
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// How the host plugin names the files that it loads images from, whatever `TMPDIR` says.
-const PLUGIN_FILE_PREFIX: &[u8] = b"/tmp/tmpfile_";
+pub(crate) const PLUGIN_FILE_PREFIX: &str = "/tmp/tmpfile_";
+pub(crate) const PLUGIN_SUFFIX_LEN: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Object {
@@ -46,9 +47,13 @@ pub(crate) fn objects() -> Vec<Object> {
 /// removed, which the plugin never does.
 pub(crate) fn take_new_images() -> Vec<Object> {
     let mut objects = objects();
-    objects.retain(|object| {
-        object.path.as_os_str().as_bytes().starts_with(PLUGIN_FILE_PREFIX)
-            && fs::remove_file(&object.path).is_ok()
-    });
+    objects.retain(|object| is_plugin_file(&object.path) && fs::remove_file(&object.path).is_ok());
     objects
+}
+
+/// A library of the user's may be in a directory with the same prefix.
+pub(crate) fn is_plugin_file(path: &Path) -> bool {
+    let suffix = path.as_os_str().as_bytes().strip_prefix(PLUGIN_FILE_PREFIX.as_bytes());
+    suffix
+        .is_some_and(|it| it.len() == PLUGIN_SUFFIX_LEN && it.iter().all(u8::is_ascii_alphanumeric))
 }

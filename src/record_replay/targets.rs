@@ -186,12 +186,9 @@ impl Targets {
     fn choose<'a>(&mut self, namesakes: &[&'a Global], size: u64) -> Result<&'a Global> {
         let name = namesakes[0].name();
         let mut fitting = namesakes.iter().filter(|global| global.snapshot().len() == size);
-        let first = fitting.next().ok_or_else(|| {
-            let recorded = namesakes[0].snapshot().len();
-            Error::bad_image(format!(
-                "its global `{name}` has {size} bytes, and the recorded one has {recorded}"
-            ))
-        })?;
+        let first = fitting
+            .next()
+            .ok_or_else(|| Error::resized_global(name, size, namesakes[0].snapshot().len()))?;
         for other in fitting {
             if !other.snapshot().before().equals(first.snapshot().before())? {
                 self.notes.push(format!(

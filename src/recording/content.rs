@@ -90,12 +90,24 @@ impl Content {
 
     pub(crate) fn is_zero(&self) -> Result<bool> {
         let mut is_zero = true;
-        bytes::for_each_window(self.len, |offset, window| {
-            self.read(offset, window)?;
+        self.for_each_stored(|_, window| {
             is_zero &= window.iter().all(|&byte| byte == 0);
             Ok(())
         })?;
         Ok(is_zero)
+    }
+
+    /// Calls `visit` with the offset and the bytes of parts outside which all is zero.
+    pub(crate) fn for_each_stored(
+        &self,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.stored_ranges()?.into_iter().try_for_each(|range| {
+            bytes::for_each_window(range.end - range.start, |offset, window| {
+                self.read(range.start + offset, window)?;
+                visit(range.start + offset, window)
+            })
+        })
     }
 
     /// Whether both hold the same bytes.

@@ -131,7 +131,8 @@ impl Recording {
 
     /// Writes launches from any recordings into `path`, a directory that is new or empty. They are
     /// numbered from 0 again, and take along what has been supplied. Returns sentences on what the format
-    /// loses, for [`Format::Llvm18`]; [`Format::Native`] loses nothing but the [trace](Self::trace).
+    /// loses, for [`Format::Llvm18`]; [`Format::Native`] loses nothing of a launch, but keeps no
+    /// [trace](Self::trace) and counts as finished.
     ///
     /// ```no_run
     /// use offload_rr::{Format, Recording};
@@ -142,19 +143,28 @@ impl Recording {
     /// ```
     ///
     /// # Errors
-    /// For any other format, and if a launch is damaged or cannot be expressed. The directory is then empty.
-    pub fn convert(
-        launches: impl IntoIterator<Item = Result<Launch>>,
+    /// For any other format, and if a launch is damaged or cannot be expressed. An error among
+    /// `launches` is returned as it is, which is also the way to cancel. The directory is then empty.
+    pub fn convert<E: From<Error>>(
+        launches: impl IntoIterator<Item = Result<Launch, E>>,
         format: Format,
         path: impl AsRef<Path>,
-    ) -> Result<Vec<String>> {
-        match format {
+    ) -> Result<Vec<String>, E> {
+        let mut given = None;
+        let launches = launches.into_iter().map(|launch| {
+            launch.map_err(|error| {
+                given = Some(error);
+                Error::invalid("a launch was an error")
+            })
+        });
+        let written = match format {
             Format::Native => native::write_launches(launches, path.as_ref()).map(|()| Vec::new()),
             Format::Llvm18 => llvm::write_launches(launches, path.as_ref()),
             _ => Err(Error::invalid(format!(
                 "{format} can only be read; convert to native or llvm18"
             ))),
-        }
+        };
+        written.map_err(|error| given.unwrap_or_else(|| error.into()))
     }
 
     /// The path that was opened, made absolute.

@@ -14,7 +14,7 @@ pub(crate) use blocks::Blocks;
 pub use bump::Bump;
 pub use free_list::FreeList;
 pub use guarded::Guarded;
-pub(crate) use trace::TraceBuilder;
+pub(crate) use trace::StepChecker;
 pub use trace::{Step, Trace, Usage};
 
 /// Chooses the offset of each buffer in an arena.

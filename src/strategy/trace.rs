@@ -44,9 +44,14 @@ impl Trace {
     /// # Errors
     /// If a size is 0, an alignment is no power of two, or what is freed is not live.
     pub fn new(steps: impl IntoIterator<Item = Step>) -> Result<Self> {
-        let mut builder = TraceBuilder::default();
-        steps.into_iter().try_for_each(|step| builder.push(step)).map_err(Error::invalid)?;
-        Ok(builder.finish())
+        let (steps, mut checker) = (Vec::from_iter(steps), StepChecker::default());
+        steps.iter().try_for_each(|&step| checker.check(step)).map_err(Error::invalid)?;
+        Ok(Self(steps))
+    }
+
+    /// Steps that have passed a [`StepChecker`].
+    pub(crate) fn of_checked(steps: Vec<Step>) -> Self {
+        Self(steps)
     }
 
     /// The steps.
@@ -84,15 +89,15 @@ impl Trace {
     }
 }
 
-/// Checks each step as it comes, so that a damaged trace is refused before it fills the memory.
+/// Checks the steps of a trace as they come, without keeping them.
 #[derive(Default)]
-pub(crate) struct TraceBuilder {
-    steps: Vec<Step>,
+pub(crate) struct StepChecker {
+    count: usize,
     is_live: Vec<bool>,
 }
 
-impl TraceBuilder {
-    pub(crate) fn push(&mut self, step: Step) -> Result<(), String> {
+impl StepChecker {
+    pub(crate) fn check(&mut self, step: Step) -> Result<(), String> {
         let broken_rule = match step {
             Step::Allocate { size, align } => {
                 self.is_live.push(true);
@@ -104,14 +109,10 @@ impl TraceBuilder {
             Step::Launch => None,
         };
         if let Some(rule) = broken_rule {
-            return Err(format!("step {} of the trace is {step:?}; {rule}", self.steps.len()));
+            return Err(format!("step {} of the trace is {step:?}; {rule}", self.count));
         }
-        self.steps.push(step);
+        self.count += 1;
         Ok(())
-    }
-
-    pub(crate) fn finish(self) -> Trace {
-        Trace(self.steps)
     }
 }
 

@@ -129,7 +129,7 @@ fn a_right_checksum_does_not_excuse_nonsense() {
     let huge = json!({ "length": 1_u64 << 60, "root": null });
     let cases: [(&str, &str, Value, &str); 14] = [
         ("finished.json", "/launches", json!(u64::MAX), "the limit is 10000000"),
-        ("finished.json", "/launches", json!(9_000_000), "the files end after 2"),
+        ("finished.json", "/launches", json!(9_000_000), "only 2 have files"),
         (INPUT, "/kernel", json!(7), "expected a string"),
         (INPUT, "/images", json!([]), "no image"),
         (INPUT, "/images/0/content", huge.clone(), "the limit is"),
@@ -208,4 +208,16 @@ fn each_key_is_needed_and_has_one_type_whatever_the_checksum() {
             }
         }
     }
+}
+
+#[test]
+fn a_rank_that_has_only_begun_leaves_the_others_usable() {
+    let job = tempfile::tempdir().unwrap();
+    files::copy(&files::format_1("sdk.rr"), &job.path().join("rank-0"));
+    for directory in ["rank-1/packs", "rank-1/launches"] {
+        fs::create_dir_all(job.path().join(directory)).unwrap();
+    }
+    let recording = Recording::open(&job).unwrap();
+    assert_eq!((recording.len(), recording.is_unfinished()), (2, true));
+    assert_eq!(recording.launch(1).unwrap().rank(), Some(0));
 }

@@ -82,9 +82,9 @@ impl Allocations {
     }
 }
 
-/// Asking a converted recording for its trace is an error of usage.
+/// A converted recording has no trace, and a long one may not fit in memory.
 fn is_damage(error: &offload_rr::Error) -> bool {
-    error.kind() != ErrorKind::Usage
+    error.kind() == ErrorKind::Recording
 }
 
 struct History {

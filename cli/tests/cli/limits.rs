@@ -8,6 +8,7 @@ use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::files::{self, edit_json, forge};
 use offload_rr_test_support::llvm::Fixture;
 use serde_json::{Value, json};
+use twox_hash::XxHash3_128;
 
 use crate::command::{Finished, OFFLOAD_RR, utf8};
 use crate::replay::three_launches;
@@ -54,7 +55,7 @@ fn absurd_claims_of_a_native_recording_are_refused() {
     let many_keys = (0..70_000).map(|key| (key.to_string(), json!(""))).collect();
     for (file, pointer, value, reason) in [
         ("finished.json", "/launches", json!(u64::MAX), "the limit is"),
-        ("finished.json", "/launches", json!(10_000_000), "the files end after 3"),
+        ("finished.json", "/launches", json!(10_000_000), "only 3 have files"),
         (INPUT, "/images/0/content", zeros(1 << 40), "the limit is"),
         (INPUT, "/globals/0/before", zeros(1 << 60), "the limit is"),
         (INPUT, "/regions", json!([region("0x1000", 1 << 62)]), "the limit is"),
@@ -79,8 +80,58 @@ fn an_absurd_trace_is_refused() {
     for (length, reason) in [(1 << 40, "the limit is"), (64 << 20, "step 0 of the trace")] {
         let recorded = three_launches();
         forge(&recorded.path.join(INPUT), |input| input["trace"] = zeros(length));
-        confined(1, &["check", utf8(&recorded.path)]).fails(2, &[INPUT, reason]);
+        let checked = confined(1, &["check", utf8(&recorded.path), "--json"]).exits(2);
+        assert_eq!(checked.each("launch").last(), Some(&Value::Null));
+        assert_mentions(&checked.stdout, &[INPUT, reason]);
     }
+}
+
+#[test]
+fn a_stray_file_does_not_make_millions_of_launches() {
+    let recorded = three_launches();
+    let stray = recorded.path.join("launches/9999999.input.json");
+    fs::write(&stray, "").unwrap();
+    fs::remove_file(recorded.path.join("finished.json")).unwrap();
+    assert_refused(&recorded.path, &stray, "only 4 have files");
+}
+
+#[test]
+fn a_trace_that_does_not_fit_is_checked_and_left_out_of_the_report() {
+    let recorded = three_launches();
+    // One chunk of allocations, repeated by two levels of lists to 64 MiB.
+    let mut root = Value::Null;
+    files::edit(&recorded.path.join("packs/000000.pack"), |pack| {
+        let mut chunk = 16_u64.to_le_bytes().repeat(8192);
+        for repeats in [128, 8, 0] {
+            let (hash, offset, length) = (XxHash3_128::oneshot(&chunk), pack.len(), chunk.len());
+            root = json!({ "hash": format!("{hash:#x}"), "offset": offset, "pack": 0, "length": length });
+            pack.extend(chunk);
+            chunk = [&hash.to_le_bytes()[..], &offset.to_le_bytes(), &(length << 32).to_le_bytes()]
+                .concat()
+                .repeat(repeats);
+        }
+    });
+    fs::remove_file(recorded.path.join("finished.json")).unwrap();
+    for launch in 0..3 {
+        let input = recorded.path.join(format!("launches/{launch:06}.input.json"));
+        forge(&input, |input| input["trace"] = json!({ "length": 64 << 20, "root": root }));
+    }
+    let (path, page) = (utf8(&recorded.path), recorded.scratch.path().join("report.html"));
+    confined(60, &["check", path]).exits(0);
+    confined(60, &["report", path, "-o", utf8(&page)]).exits(0);
+    assert_mentions(&fs::read_to_string(page).unwrap(), &["cannot allocate"]);
+}
+
+#[test]
+fn terabytes_of_zeros_cost_nothing() {
+    let recorded = three_launches();
+    fs::remove_file(recorded.path.join("finished.json")).unwrap();
+    forge(&recorded.path.join(INPUT), |input| input["globals"][0]["before"] = zeros(1 << 44));
+    fs::remove_file(recorded.path.join("launches/000000.output.json")).unwrap();
+    let (path, copy) = (utf8(&recorded.path), recorded.scratch.path().join("copy.rr"));
+    confined(1, &["convert", path, utf8(&copy), "--to", "native"]).fails(0, &["unfinished"]);
+    let checked = confined(1, &["check", utf8(&copy)]).exits(2);
+    assert_mentions(&checked.stdout, &["the recorded one has 17592186044416"]);
 }
 
 #[test]

@@ -97,7 +97,9 @@ impl Run {
 fn phase_of(run: &Run) -> &'static str {
     let (reported, ended) = (run.reported(), run.ended.dies_of(Signal::KILL));
     if !run.path.join("recording.json").exists() {
-        assert!(reported.is_empty() && Recording::open(&run.path).is_err(), "{ended:#?}");
+        let looks_whole =
+            Recording::open(&run.path).is_ok_and(|it| !it.is_unfinished() || !it.is_empty());
+        assert!(reported.is_empty() && !looks_whole, "{ended:#?}");
         return "starting";
     }
     let recording = Recording::open(&run.path).unwrap();

@@ -217,3 +217,17 @@ fn no_change_is_missed_whether_or_not_pages_are_watched() {
         assert_eq!(output.verify().len(), 7);
     }
 }
+
+#[test]
+fn a_library_whose_path_starts_like_the_host_plugin_s_files_is_kept() {
+    for clang in Clang::installed() {
+        let directory = tempfile::Builder::new().prefix("tmpfile_").tempdir_in("/tmp").unwrap();
+        let library = directory.path().join("libours.so");
+        std::fs::write(&library, offload_rr_test_support::kernels::compile("int ours;", &[]))
+            .unwrap();
+        let program =
+            clang.build("unchanged", &["-Wl,--no-as-needed", crate::command::utf8(&library)]);
+        record_unchanged(&program, &[]).verify();
+        assert!(library.exists());
+    }
+}

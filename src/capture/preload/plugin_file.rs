@@ -9,20 +9,19 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::process;
 
 use crate::guest::Guest;
-use crate::protocol::{Message, PLUGIN_FILE_PREFIX};
-
-const SUFFIX_LEN: usize = 6;
+use crate::loaded::{PLUGIN_FILE_PREFIX, PLUGIN_SUFFIX_LEN};
+use crate::protocol::Message;
 
 /// Whether the plugin is the one to pass this template to `mkstemp`.
 pub(crate) fn is_template(template: &[u8]) -> bool {
-    template.strip_prefix(PLUGIN_FILE_PREFIX.as_bytes()) == Some(&[b'X'; SUFFIX_LEN])
+    template.strip_prefix(PLUGIN_FILE_PREFIX.as_bytes()) == Some(&[b'X'; PLUGIN_SUFFIX_LEN])
 }
 
 /// Does what `mkstemp` does with that template, or leaves it as it is.
 pub(crate) fn create(guest: &Guest, template: &mut [u8]) -> Option<File> {
     // The child of a `fork` has its parent's keys.
     let bits = RandomState::new().hash_one(process::id()).to_le_bytes();
-    let suffix: String = bits[..SUFFIX_LEN]
+    let suffix: String = bits[..PLUGIN_SUFFIX_LEN]
         .iter()
         .map(|&byte| char::from_digit(u32::from(byte % 36), 36))
         .collect::<Option<_>>()?;

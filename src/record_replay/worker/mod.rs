@@ -22,6 +22,8 @@
 //! no sandbox: the kernel can do whatever the user can.
 
 mod channel;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod held_signals;
 mod isolated;
 mod os;

@@ -205,8 +205,7 @@ impl<'a> Export<'a> {
         for region in &self.launch.regions {
             let start = region.addr.and_then(|addr| self.arena.offset_of(addr)).unwrap_or(0);
             let content = side(&region.snapshot).unwrap_or(&region.snapshot.before);
-            for_each_window(content.len(), |offset, window| {
-                content.read(offset, window)?;
+            content.for_each_stored(|offset, window| {
                 file.write_all_at(window, start + offset).map_err(Error::io("write", path))
             })?;
         }

@@ -122,13 +122,15 @@ fn read_snapshot(path: &Path, descriptor: &Descriptor, files: &Files) -> Result<
         Some(size) if size != len => {
             let input = files.input.display();
             let other_cause = if descriptor.is_rewrite && size > len {
-                format!(" (if another thread allocated during the launch, cut it to {len})")
+                format!(" (if another thread allocated during the launch, cut the output to {len})")
             } else {
                 String::new()
             };
             return Err(Error::damaged(
                 &files.output,
-                format!("it has {size} bytes{other_cause}, or else {input} is, which has {len}"),
+                format!(
+                    "it has {size} bytes and {input} has {len}, so one of them is cut short or too long{other_cause}"
+                ),
             ));
         }
         size => size.map(|_| Content::in_file(&files.output, len)),

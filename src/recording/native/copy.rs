@@ -104,5 +104,7 @@ fn regions(writer: &mut Writer, regions: &[Region]) -> Result<Vec<schema::Region
 }
 
 fn store(writer: &mut Writer, content: &Content) -> Result<Tree> {
-    writer.store(content.len(), |offset, to| content.read(offset, to))
+    writer.store_changes(Tree::zeros(content.len()), &content.stored_ranges()?, |offset, to| {
+        content.read(offset, to)
+    })
 }

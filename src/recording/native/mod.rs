@@ -1,5 +1,6 @@
 //! The native store. `docs/format.md` specifies it.
 
+mod assembler;
 mod canonical;
 mod copy;
 pub(crate) mod document;

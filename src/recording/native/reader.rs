@@ -1,26 +1,22 @@
-//! From a store's documents to the model.
+//! Opening a store, and reading its documents and its trace.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
-use std::vec;
 
-use super::schema::{self, Finished, Header, Input, Lack, Output};
+use super::assembler::assemble;
+use super::schema::{Finished, Header, Input, Output};
 use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
-use crate::addr::AddrRange;
-use crate::bytes::for_each_window;
-use crate::recording::{
-    Allocation, Content, Format, Global, Image, Launch, Origin, Region, Snapshot, file,
-};
-use crate::strategy::{Step, Trace, TraceBuilder};
-use crate::value::MAX_ARGS;
-use crate::{DeviceAddr, Error, ErrorKind, Missing, Result};
+use crate::bytes::{for_each_window, to_usize};
+use crate::recording::{Content, Launch, Origin, file};
+use crate::strategy::{Step, StepChecker, Trace};
+use crate::{Error, ErrorKind, Result};
 
-/// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
-const MAX_MEMORY: u64 = 64 << 40;
+/// With more launches than this missing, it is their count that is wrong.
+const MAX_MISSING: usize = 10_000;
 
-/// With more launches than this missing at the end, it is the count that is wrong.
-const MAX_MISSING: usize = 1000;
+/// A longer trace is not read. It would take 6 GiB.
+const MAX_STEPS: u64 = 1 << 28;
 
 #[derive(Clone, Debug)]
 pub(in crate::recording) struct Reader {
@@ -38,17 +34,20 @@ enum Progress {
 impl Reader {
     pub(in crate::recording) fn open(root: &Path) -> Result<Self> {
         let layout = Layout { root: root.to_owned() };
-        if !layout.header().exists() && file::list(&layout.launches())?.is_empty() {
-            let reason = "its recorder is only starting, or died at its start".to_owned();
-            return Err(Error::NotARecording { path: layout.root, reason });
+        let is_starting = !layout.header().exists() && file::list(&layout.launches())?.is_empty();
+        if !is_starting {
+            document::read::<Header>(&layout.header())?;
         }
-        document::read::<Header>(&layout.header())?;
-        let progress = if file::size_if_present(&layout.finished())?.is_some() {
+        let progress = if is_starting {
+            Progress::Unfinished { launches: 0 }
+        } else if file::size_if_present(&layout.finished())?.is_some() {
             let (finished, _) = document::read::<Finished>(&layout.finished())?;
             check_count(&layout, finished.launches)?;
             Progress::Finished(finished)
         } else {
-            Progress::Unfinished { launches: count_launches(&layout)? }
+            let (files, launches) = survey(&layout)?;
+            check_few_are_missing(&layout.input(launches.saturating_sub(1)), launches, files)?;
+            Progress::Unfinished { launches }
         };
         Ok(Self { packs: Arc::new(PackReader::new(layout.packs())), layout, progress })
     }
@@ -69,32 +68,19 @@ impl Reader {
         let path = self.layout.input(index);
         let (input, checksum) = document::read::<Input>(&path)?;
         let output = self.output(index, checksum)?;
-        let time = output.as_ref().and_then(|output| output.time_ns).map(Duration::from_nanos);
-        let after = output.map(|output| output.after.into_iter());
-        let assembler = Assembler { packs: &self.packs, after, memory: 0 };
+
         let origin = Origin { path: self.layout.root.clone(), index, fingerprint: checksum };
-        assembler.launch(origin, input, time).map_err(|reason| Error::damaged(&path, reason))
+        assemble(&self.packs, origin, input, output).map_err(|reason| Error::damaged(&path, reason))
     }
 
     pub(in crate::recording) fn trace(&self) -> Result<Trace> {
-        let mut steps = TraceBuilder::default();
-        for index in 0..self.len() {
-            let path = self.layout.input(index);
-            let Some(tree) = document::read::<Input>(&path)?.0.trace else {
-                if index == 0 {
-                    return Err(Error::invalid(
-                        "a converted recording keeps no trace; use the one that its recorder wrote",
-                    ));
-                }
-                break;
-            };
-            self.read_steps(&path, tree, &mut steps)?;
-            steps.push(Step::Launch).map_err(|reason| Error::damaged(&path, reason))?;
-        }
-        if let Progress::Finished(Finished { trace: Some(tree), .. }) = self.progress {
-            self.read_steps(&self.layout.finished(), tree, &mut steps)?;
-        }
-        Ok(steps.finish())
+        let pieces = self.trace_pieces()?;
+        let (mut steps, count) = (Vec::new(), count_steps(&pieces));
+        steps
+            .try_reserve_exact(to_usize(count))
+            .map_err(|_| Error::HostOutOfMemory { requested: count * size_of::<Step>() as u64 })?;
+        self.read_steps(&pieces, |step| steps.push(step))?;
+        Ok(Trace::of_checked(steps))
     }
 
     /// In what belongs to no one launch.
@@ -105,24 +91,69 @@ impl Reader {
         };
         let packs =
             (0..).zip(sizes).try_for_each(|(pack, &size)| self.packs.check_size(pack, size));
-        packs.and_then(|()| self.trace()).err().filter(|error| error.kind() == ErrorKind::Recording)
+        packs
+            .and_then(|()| self.read_steps(&self.trace_pieces()?, drop))
+            .err()
+            .filter(|error| error.kind() == ErrorKind::Recording)
     }
 
-    fn read_steps(&self, document: &Path, tree: Tree, steps: &mut TraceBuilder) -> Result<()> {
-        let damaged = |reason| Error::damaged(document, reason);
-        let (content, limit) = (Content::in_store(&self.packs, tree), trace::MAX_LEN);
-        if content.len() > limit {
-            return Err(damaged(format!(
-                "its trace has {} bytes, and the limit is {limit}",
-                content.len()
-            )));
+    fn trace_pieces(&self) -> Result<Vec<TracePiece>> {
+        let mut pieces = Vec::new();
+        for index in 0..self.len() {
+            match document::read::<Input>(&self.layout.input(index))?.0.trace {
+                Some(tree) => pieces.push((Some(index), tree)),
+                None if index == 0 => {
+                    return Err(Error::invalid(
+                        "a converted recording keeps no trace; use the one that its recorder wrote",
+                    ));
+                }
+                None => break,
+            }
         }
-        for_each_window(content.len(), |offset, window| {
-            content.read(offset, window)?;
-            let mut decoded = trace::decode(window)
-                .ok_or_else(|| damaged("its trace ends inside an entry".to_owned()))?;
-            decoded.try_for_each(|step| steps.push(step)).map_err(damaged)
-        })
+        if let Progress::Finished(Finished { trace: Some(tree), .. }) = self.progress {
+            pieces.push((None, tree));
+        }
+        if let Some(&(launch, tree)) = pieces.iter().find(|(_, tree)| tree.length > trace::MAX_LEN)
+        {
+            return Err(self.damaged_trace(
+                launch,
+                format!("its trace has {} bytes, and the limit is {}", tree.length, trace::MAX_LEN),
+            ));
+        }
+        match count_steps(&pieces) {
+            0..=MAX_STEPS => Ok(pieces),
+            count => Err(Error::invalid(format!(
+                "the trace has {count} steps, and at most {MAX_STEPS} can be read; record a shorter run"
+            ))),
+        }
+    }
+
+    fn read_steps(&self, pieces: &[TracePiece], mut visit: impl FnMut(Step)) -> Result<()> {
+        let mut checker = StepChecker::default();
+        for &(launch, tree) in pieces {
+            let mut accept = |step| {
+                checker
+                    .check(step)
+                    .map(|()| visit(step))
+                    .map_err(|reason| self.damaged_trace(launch, reason))
+            };
+            let content = Content::in_store(&self.packs, tree);
+            for_each_window(content.len(), |offset, window| {
+                content.read(offset, window)?;
+                let ends_inside =
+                    || self.damaged_trace(launch, "its trace ends inside an entry".to_owned());
+                trace::decode(window).ok_or_else(ends_inside)?.try_for_each(&mut accept)
+            })?;
+            launch.map(|_| accept(Step::Launch)).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn damaged_trace(&self, launch: Option<usize>, reason: String) -> Error {
+        Error::damaged(
+            &launch.map_or_else(|| self.layout.finished(), |index| self.layout.input(index)),
+            reason,
+        )
     }
 
     fn output(&self, index: usize, input_checksum: u128) -> Result<Option<Output>> {
@@ -139,200 +170,44 @@ impl Reader {
     }
 }
 
-/// Up to the highest number among the files.
-fn count_launches(layout: &Layout) -> Result<usize> {
+/// The steps before a launch, or else those after the last.
+type TracePiece = (Option<usize>, Tree);
+
+fn count_steps(pieces: &[TracePiece]) -> u64 {
+    pieces
+        .iter()
+        .map(|(launch, tree)| tree.length / trace::ENTRY_LEN + u64::from(launch.is_some()))
+        .sum()
+}
+
+/// How many launches have a file, and how many there are up to the last of them.
+fn survey(layout: &Layout) -> Result<(usize, usize)> {
     let files = file::list(&layout.launches())?;
-    Ok(files.iter().filter_map(|path| layout.launch_of(path)).max().map_or(0, |last| last + 1))
+    let launches: BTreeSet<usize> =
+        files.iter().filter_map(|path| layout.launch_of(path)).collect();
+    Ok((launches.len(), launches.last().map_or(0, |last| last + 1)))
 }
 
 fn check_count(layout: &Layout, claimed: usize) -> Result<()> {
-    let refuse = |fact| {
-        Err(Error::damaged(&layout.finished(), format!("it claims {claimed} launches, and {fact}")))
-    };
     if claimed > MAX_LAUNCHES {
-        return refuse(format!("the limit is {MAX_LAUNCHES}"));
-    } else if claimed <= MAX_MISSING || layout.input(claimed - 1).exists() {
+        let reason = format!("it claims {claimed} launches, and the limit is {MAX_LAUNCHES}");
+        return Err(Error::damaged(&layout.finished(), reason));
+    }
+    // Samples spare a whole recording the listing of its files.
+    if claimed <= MAX_MISSING || (1..=16).all(|nth| layout.input(claimed * nth / 16 - 1).exists()) {
         return Ok(());
     }
-    match count_launches(layout)? {
-        present if present + MAX_MISSING < claimed => {
-            refuse(format!("the files end after {present}, which open without it"))
-        }
-        _ => Ok(()),
-    }
+    check_few_are_missing(&layout.finished(), claimed, survey(layout)?.0)
 }
 
-/// Joins an input with its output, and checks all that the model promises. A checksum only shows
-/// that a file is as some program wrote it.
-struct Assembler<'a> {
-    packs: &'a Arc<PackReader>,
-    after: Option<vec::IntoIter<Option<Tree>>>,
-    /// The bytes in all snapshots so far.
-    memory: u64,
-}
-
-impl Assembler<'_> {
-    fn launch(
-        mut self,
-        origin: Origin,
-        input: Input,
-        time: Option<Duration>,
-    ) -> Result<Launch, String> {
-        require(input.launch == origin.index, || format!("it describes launch {}", input.launch))?;
-        let lacks = |lack| input.lacks.contains(&lack);
-        require(input.images.is_empty() == lacks(Lack::Image), || {
-            "it has no image, or one that it says it lacks".to_owned()
-        })?;
-        require(!lacks(Lack::Base) || input.regions.len() == 1, || {
-            "it lacks a base address, and has not just one region".to_owned()
-        })?;
-        require(input.args.len() <= MAX_ARGS, || {
-            format!("it has {} arguments, and the limit is {MAX_ARGS}", input.args.len())
-        })?;
-
-        let images = input
-            .images
-            .into_iter()
-            .map(|image| self.image(image))
-            .collect::<Result<Vec<_>, _>>()?;
-        let globals = input
-            .globals
-            .into_iter()
-            .map(|global| self.global(global, images.len().max(1)))
-            .collect::<Result<_, _>>()?;
-        let mut regions = self.regions(input.regions)?;
-        if lacks(Lack::Base) {
-            (regions[0].addr, regions[0].allocations) = (None, Vec::new());
-        }
-        let missing = input.lacks.iter().map(|lack| match lack {
-            Lack::Image => Missing::Image { path: format!("{}.image", input.kernel).into() },
-            Lack::Base => Missing::Base,
-            Lack::Args => Missing::Args { count: input.args.len() },
-        });
-        let missing = missing.collect();
-        require(self.after.as_ref().is_none_or(|after| after.len() == 0), || {
-            "its output lists more content than it has".to_owned()
-        })?;
-
-        let address_space =
-            input.address_space.iter().map(|extent| range(extent.addr, extent.length));
-        let address_space = AddrRange::merge(address_space.collect::<Result<Vec<_>, _>>()?);
-        let no_output = "the kernel did not end, or its result was not wanted or not stored; its input can still be replayed";
-        Ok(Launch {
-            index: origin.index,
-            rank: None,
-            origin,
-            format: Format::Native,
-            kernel: input.kernel,
-            entry: None,
-            convention: input.convention,
-            args: input.args,
-            includes_hidden_arg: input.includes_hidden_arg,
-            geometry: input.geometry,
-            openmp: input.openmp,
-            device_index: input.device.index,
-            recorded_on: input.device.name,
-            device_description: input.device.description,
-            images,
-            globals,
-            regions,
-            address_space,
-            time,
-            no_output: self.after.is_none().then(|| no_output.to_owned()),
-            missing,
-            notes: input.notes,
-        })
-    }
-
-    fn image(&mut self, image: schema::Image) -> Result<Image, String> {
-        let len = image.content.length;
-        require(len <= Image::MAX_LEN, || {
-            format!("an image has {len} bytes, and the limit is {}", Image::MAX_LEN)
-        })?;
-        let extent = image.loaded_at.map(|extent| range(extent.addr, extent.length)).transpose()?;
-        let data = self.regions(image.data)?;
-        let is_inside = |region: &Region| {
-            extent.zip(region.range()).is_some_and(|(extent, range)| extent.encloses(range))
-        };
-        require(data.iter().all(is_inside), || {
-            "an image has data outside its addresses".to_owned()
-        })?;
-        Ok(Image {
-            extent,
-            data,
-            external_pointers: image.external_pointers,
-            ..Image::new(Content::in_store(self.packs, image.content))
-        })
-    }
-
-    fn global(&mut self, global: schema::Global, images: usize) -> Result<Global, String> {
-        let schema::Global { name, image, addr, before } = global;
-        require(image < images, || {
-            format!("the global `{name}` belongs to image {image} of {images}")
-        })?;
-        addr.map(|addr| range(addr, before.length)).transpose()?;
-        Ok(Global { name, image, addr, snapshot: self.snapshot(before)? })
-    }
-
-    fn regions(&mut self, regions: Vec<schema::Region>) -> Result<Vec<Region>, String> {
-        let regions =
-            regions.into_iter().map(|region| self.region(region)).collect::<Result<Vec<_>, _>>()?;
-        require_ascending("regions", regions.iter().filter_map(Region::range))?;
-        Ok(regions)
-    }
-
-    fn region(&mut self, region: schema::Region) -> Result<Region, String> {
-        let whole = range(region.addr, region.before.length)?;
-        let allocations = region.allocations.into_iter().map(
-            |schema::Allocation { offset, length, name, element_type }| {
-                let range = whole
-                    .slice(offset, length)
-                    .ok_or_else(|| format!("an allocation runs out of the region {whole}"))?;
-                Ok(Allocation { range, name, element_type })
-            },
-        );
-        let allocations = allocations.collect::<Result<Vec<_>, String>>()?;
-        require_ascending("allocations", allocations.iter().map(|allocation| allocation.range))?;
-        Ok(Region { addr: Some(region.addr), snapshot: self.snapshot(region.before)?, allocations })
-    }
-
-    fn snapshot(&mut self, before: Tree) -> Result<Snapshot, String> {
-        self.memory = self.memory.saturating_add(before.length);
-        require(self.memory <= MAX_MEMORY, || {
+fn check_few_are_missing(claimant: &Path, claimed: usize, present: usize) -> Result<()> {
+    if claimed > present + MAX_MISSING {
+        return Err(Error::damaged(
+            claimant,
             format!(
-                "it claims at least {} bytes of memory, and the limit is {MAX_MEMORY}",
-                self.memory
-            )
-        })?;
-        let after = self.after.as_mut().map(|after| {
-            let after = after
-                .next()
-                .filter(|after| after.is_none_or(|after| after.length == before.length));
-            after.ok_or_else(|| {
-                format!("its output has no counterpart to {} bytes of input", before.length)
-            })
-        });
-        let content = |tree| Content::in_store(self.packs, tree);
-        Ok(Snapshot { before: content(before), after: after.transpose()?.flatten().map(content) })
-    }
-}
-
-fn range(addr: DeviceAddr, len: u64) -> Result<AddrRange, String> {
-    AddrRange::new(addr, len)
-        .ok_or_else(|| format!("{len} bytes at {addr} run past the end of the address space"))
-}
-
-fn require_ascending(what: &str, ranges: impl Iterator<Item = AddrRange>) -> Result<(), String> {
-    let mut end = DeviceAddr::default();
-    for range in ranges {
-        require(!range.is_empty() && range.start() >= end, || {
-            format!("its {what} are empty, out of order or overlapping at {range}")
-        })?;
-        end = range.end();
+                "it implies {claimed} launches, and only {present} have files, which may open without it"
+            ),
+        ));
     }
     Ok(())
-}
-
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(otherwise()) }
 }

@@ -8,12 +8,13 @@ use crate::sync;
 
 /// An alignment and a size, or 0 and the number of the allocation that is freed.
 type Entry = [u64; 2];
+pub(super) const ENTRY_LEN: u64 = size_of::<Entry>() as u64;
 
 /// More steps than this between two documents end the trace, as they are held in memory: 64 MiB.
 const MAX_PENDING: usize = 1 << 22;
 
 /// The most bytes that one document's steps take.
-pub(super) const MAX_LEN: u64 = (MAX_PENDING * size_of::<Entry>()) as u64;
+pub(super) const MAX_LEN: u64 = MAX_PENDING as u64 * ENTRY_LEN;
 
 /// The steps that no document holds yet. An arena adds to them, and a writer takes them.
 #[derive(Clone, Debug, Default)]

@@ -128,7 +128,6 @@ impl Tree {
 
     /// Stores content that differs from this only in `changes`, which are ascending ranges of whole
     /// chunks. `fill` provides just those. This subtree starts at `start`.
-    #[cfg(feature = "capture")]
     pub(super) fn update(
         &self,
         (from, to): (&PackReader, &mut PackWriter),

@@ -88,7 +88,6 @@ impl Writer {
 
     /// Stores content that differs from `earlier` only in `changes`: ascending ranges of whole chunks,
     /// which are all that `fill` provides.
-    #[cfg(feature = "capture")]
     pub(crate) fn store_changes(
         &mut self,
         earlier: Tree,
