@@ -33,7 +33,7 @@ fn document(package: &str, features: &str, rustdoc_flags: &[&str]) -> PathBuf {
         .arg(&target)
         .arg("--")
         .args(rustdoc_flags)
-        .envs([("RUSTC_BOOTSTRAP", "1"), ("DOCS_RS", "1"), ("CARGO_PROFILE_DEV_OPT_LEVEL", "0")])
+        .envs([("RUSTC_BOOTSTRAP", "1"), ("DOCS_RS", "1")])
         .env_remove("HIP_PATH")
         .env_remove("ROCM_PATH")
         .status();
