@@ -226,7 +226,8 @@ impl Recording {
     /// an unfinished recording ends with its last launch, and any ends after 4,194,304 steps without one.
     ///
     /// # Errors
-    /// If any launch's input is damaged, or these are LLVM's files, which keep no allocations.
+    /// If any launch's input is damaged, the trace has over 2^28 steps or does not fit in memory, or these are
+    /// LLVM's files, which keep no allocations.
     pub fn trace(&self) -> Result<Trace> {
         match &self.source {
             Source::Native(reader) => reader.trace(),

@@ -221,3 +221,24 @@ fn a_rank_that_has_only_begun_leaves_the_others_usable() {
     assert_eq!((recording.len(), recording.is_unfinished()), (2, true));
     assert_eq!(recording.launch(1).unwrap().rank(), Some(0));
 }
+
+#[test]
+fn a_trace_that_is_absurd_only_in_its_sum_is_damage() {
+    let recorded = record(&BASIC, |session| {
+        for _ in 0..65 {
+            session.launch("increment_global", ());
+        }
+    });
+    for launch in 0..65 {
+        let input = recorded.path.join(format!("launches/{launch:06}.input.json"));
+        forge(&input, |input| input["trace"] = json!({ "length": 64 << 20, "root": null }));
+    }
+    assert_mentions(&recorded.open().check()[0], &["steps, and the limit is 268435456"]);
+}
+
+#[test]
+fn a_finished_recording_without_its_header_and_launches_is_damaged() {
+    let recorded = record(&BASIC, |_| ());
+    fs::remove_file(recorded.path.join("recording.json")).unwrap();
+    assert!(matches!(Recording::open(&recorded.path), Err(Error::Damaged { .. })));
+}

@@ -34,7 +34,9 @@ enum Progress {
 impl Reader {
     pub(in crate::recording) fn open(root: &Path) -> Result<Self> {
         let layout = Layout { root: root.to_owned() };
-        let is_starting = !layout.header().exists() && file::list(&layout.launches())?.is_empty();
+        let is_starting = !layout.header().exists()
+            && !layout.finished().exists()
+            && file::list(&layout.launches())?.is_empty();
         if !is_starting {
             document::read::<Header>(&layout.header())?;
         }
@@ -122,9 +124,10 @@ impl Reader {
         }
         match count_steps(&pieces) {
             0..=MAX_STEPS => Ok(pieces),
-            count => Err(Error::invalid(format!(
-                "the trace has {count} steps, and at most {MAX_STEPS} can be read; record a shorter run"
-            ))),
+            count => Err(Error::damaged(
+                &self.layout.root,
+                format!("its trace claims {count} steps, and the limit is {MAX_STEPS}"),
+            )),
         }
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter, hash_of};
 use crate::bytes::to_usize;
-use crate::{Result, encoding};
+use crate::{Error, Result, encoding};
 
 const FAN_OUT: u64 = 128;
 const ENTRY_LEN: usize = 32;
@@ -91,6 +91,10 @@ impl Tree {
         let Some(span) = child_span(self.length) else {
             let joined =
                 found.pop_if(|last| last.end == part.start).map_or(part.start, |last| last.start);
+            // A few shared lists can describe more ranges than there is room for.
+            found.try_reserve(1).map_err(|_| Error::HostOutOfMemory {
+                requested: 2 * size_of_val(&found[..]) as u64,
+            })?;
             found.push(joined..part.end);
             return Ok(());
         };
