@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Blocks, Strategy};
-use crate::{Error, Result};
+use crate::{Error, Result, bytes};
 
 /// One step of a [`Trace`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,8 @@ impl Trace {
     /// # Errors
     /// If a size is 0, an alignment is no power of two, or what is freed is not live.
     pub fn new(steps: impl IntoIterator<Item = Step>) -> Result<Self> {
-        let (steps, mut checker) = (Vec::from_iter(steps), StepChecker::default());
+        let steps = Vec::from_iter(steps);
+        let mut checker = StepChecker::for_at_most(steps.len())?;
         steps.iter().try_for_each(|&step| checker.check(step)).map_err(Error::invalid)?;
         Ok(Self(steps))
     }
@@ -90,21 +91,34 @@ impl Trace {
 }
 
 /// Checks the steps of a trace as they come, without keeping them.
-#[derive(Default)]
 pub(crate) struct StepChecker {
     count: usize,
-    is_live: Vec<bool>,
+    allocations: usize,
+    /// A bit for each allocation.
+    live: Vec<u8>,
 }
 
 impl StepChecker {
+    pub(crate) fn for_at_most(steps: usize) -> Result<Self> {
+        Ok(Self { count: 0, allocations: 0, live: bytes::zeroed_vec(steps.div_ceil(8))? })
+    }
+
+    /// Returns whether the allocation was live.
+    fn toggle(&mut self, number: usize) -> bool {
+        let (byte, bit) = (&mut self.live[number / 8], 1 << (number % 8));
+        *byte ^= bit;
+        *byte & bit == 0
+    }
+
     pub(crate) fn check(&mut self, step: Step) -> Result<(), String> {
         let broken_rule = match step {
             Step::Allocate { size, align } => {
-                self.is_live.push(true);
+                self.toggle(self.allocations);
+                self.allocations += 1;
                 (size == 0 || !align.is_power_of_two())
                     .then_some("a size must be at least 1, and an alignment a power of two")
             }
-            Step::Free(number) => (!self.is_live.get_mut(number).is_some_and(std::mem::take))
+            Step::Free(number) => (number >= self.allocations || !self.toggle(number))
                 .then_some("only a live allocation can be freed"),
             Step::Launch => None,
         };

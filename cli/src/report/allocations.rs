@@ -14,7 +14,7 @@ const MAX_RANKS: usize = 16;
 
 pub(super) struct Allocations {
     /// One for each rank. LLVM's files have none.
-    histories: Vec<(Option<u32>, offload_rr::Result<History>)>,
+    histories: Vec<(Option<u32>, offload_rr::Result<Option<History>>)>,
     ranks_left_out: usize,
 }
 
@@ -54,7 +54,7 @@ impl Allocations {
 
     /// The most that any of the ranks that were read held at once.
     pub(super) fn peak(&self) -> Option<u64> {
-        self.histories.iter().filter_map(|(_, history)| Some(history.as_ref().ok()?.peak())).max()
+        self.histories.iter().flat_map(|(_, history)| history).flatten().map(History::peak).max()
     }
 
     pub(super) fn render(&self) -> Markup {
@@ -65,7 +65,8 @@ impl Allocations {
             @for (rank, history) in &self.histories {
                 @if let Some(rank) = rank { h3 { "Rank " (rank) } }
                 @match history {
-                    Ok(history) => (history.render()),
+                    Ok(Some(history)) => (history.render()),
+                    Ok(None) => p.note { "The trace is too long for this process. Give it more memory." },
                     Err(error) if is_damage(error) => {
                         p.error { "The trace cannot be read: " (text::sentence(error)) }
                     },
@@ -103,9 +104,12 @@ struct Column {
 }
 
 impl History {
-    fn of(steps: &[Step]) -> Self {
+    /// `None` if there is no room for the size of each allocation.
+    fn of(steps: &[Step]) -> Option<Self> {
         let steps_per_column = steps.len().div_ceil(MAX_COLUMNS).max(1);
         let (mut sizes, mut frees, mut live) = (Vec::new(), 0, 0_u64);
+        let allocations = steps.iter().filter(|step| matches!(step, Step::Allocate { .. })).count();
+        sizes.try_reserve_exact(allocations).ok()?;
         let columns = steps.chunks(steps_per_column).map(|steps| {
             let mut column = Column { least: u64::MAX, most: 0, has_launch: false };
             for &step in steps {
@@ -125,13 +129,13 @@ impl History {
             }
             column
         });
-        Self {
+        Some(Self {
             columns: columns.collect(),
             steps_per_column,
-            allocations: sizes.len(),
+            allocations,
             frees,
             largest: sizes.into_iter().max().unwrap_or(0),
-        }
+        })
     }
 
     fn peak(&self) -> u64 {
@@ -186,7 +190,7 @@ mod tests {
     fn binning_keeps_a_peak_of_one_step() {
         let pair = |number, size| [Step::Allocate { size, align: 1 }, Step::Free(number)];
         let steps = (0..100_000).flat_map(|it| pair(it, if it == 54_321 { 1 << 40 } else { 8 }));
-        let history = History::of(&steps.collect::<Vec<_>>());
+        let history = History::of(&steps.collect::<Vec<_>>()).unwrap();
         assert_eq!((history.columns.len(), history.peak()), (MAX_COLUMNS, 1 << 40));
     }
 }

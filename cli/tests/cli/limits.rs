@@ -7,6 +7,7 @@ use std::process::Command;
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::files::{self, edit_json, forge};
 use offload_rr_test_support::llvm::Fixture;
+use offload_rr_test_support::session::Recorded;
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
 
@@ -17,8 +18,14 @@ const INPUT: &str = "launches/000000.input.json";
 
 /// Runs with 256 MiB of address space, and this much processor time.
 fn confined(seconds: u32, args: &[&str]) -> Finished {
-    let script = format!(r#"ulimit -v 262144 && ulimit -t {seconds} && exec "$@""#);
-    Finished::of(Command::new("sh").args(["-c", &script, "sh", OFFLOAD_RR]).args(args))
+    Finished::of(confined_to(256, seconds).args(args))
+}
+
+fn confined_to(mib: u32, seconds: u32) -> Command {
+    let script = format!(r#"ulimit -v $(({mib} * 1024)) && ulimit -t {seconds} && exec "$@""#);
+    let mut command = Command::new("sh");
+    command.args(["-c", &script, "sh", OFFLOAD_RR]);
+    command
 }
 
 #[track_caller]
@@ -95,8 +102,8 @@ fn a_stray_file_does_not_make_millions_of_launches() {
     assert_refused(&recorded.path, &stray, "only 4 have files");
 }
 
-#[test]
-fn a_trace_that_does_not_fit_is_checked_and_left_out_of_the_report() {
+/// Three launches, of which the first `long` come after 4,194,304 allocations each.
+fn long_trace(long: usize) -> Recorded {
     let recorded = three_launches();
     // One chunk of allocations, repeated by two levels of lists to 64 MiB.
     let mut root = Value::Null;
@@ -114,12 +121,35 @@ fn a_trace_that_does_not_fit_is_checked_and_left_out_of_the_report() {
     fs::remove_file(recorded.path.join("finished.json")).unwrap();
     for launch in 0..3 {
         let input = recorded.path.join(format!("launches/{launch:06}.input.json"));
-        forge(&input, |input| input["trace"] = json!({ "length": 64 << 20, "root": root }));
+        let trace =
+            if launch < long { json!({ "length": 64 << 20, "root": root }) } else { zeros(0) };
+        forge(&input, |input| input["trace"] = trace);
     }
-    let (path, page) = (utf8(&recorded.path), recorded.scratch.path().join("report.html"));
-    confined(60, &["check", path]).exits(0);
-    confined(60, &["report", path, "-o", utf8(&page)]).exits(0);
-    assert_mentions(&fs::read_to_string(page).unwrap(), &["cannot allocate"]);
+    recorded
+}
+
+fn report_within(mib: u32, recorded: &Recorded) -> String {
+    let page = recorded.scratch.path().join("report.html");
+    let args = ["report", utf8(&recorded.path), "-o", utf8(&page)];
+    // Else glibc reserves 64 MiB for a second thread, or does not, as a race decides.
+    Finished::of(confined_to(mib, 60).env("MALLOC_ARENA_MAX", "1").args(args)).exits(0);
+    fs::read_to_string(page).unwrap()
+}
+
+#[test]
+fn a_trace_that_does_not_fit_is_checked_and_left_out_of_the_report() {
+    let recorded = long_trace(3);
+    confined(60, &["check", utf8(&recorded.path)]).exits(0);
+    assert_mentions(&report_within(256, &recorded), &["cannot allocate"]);
+}
+
+#[test]
+fn a_trace_that_only_just_fits_is_left_out_of_the_report() {
+    let recorded = long_trace(1);
+    // Adding it up takes 32 MiB more, so steps of 24 cannot miss the caps at which only that fails.
+    let mut pages = (96..=320).rev().step_by(24).map(|mib| report_within(mib, &recorded));
+    let page = pages.find(|page| !page.contains("4194304 allocations")).unwrap();
+    assert_mentions(&page, &["too long for this process"]);
 }
 
 #[test]

@@ -93,10 +93,9 @@ impl Reader {
         };
         let packs =
             (0..).zip(sizes).try_for_each(|(pack, &size)| self.packs.check_size(pack, size));
-        packs
-            .and_then(|()| self.read_steps(&self.trace_pieces()?, drop))
-            .err()
-            .filter(|error| error.kind() == ErrorKind::Recording)
+        let checked = packs.and_then(|()| self.read_steps(&self.trace_pieces()?, drop));
+        // That is how a converted recording says that it has no trace.
+        checked.err().filter(|error| error.kind() != ErrorKind::Usage)
     }
 
     fn trace_pieces(&self) -> Result<Vec<TracePiece>> {
@@ -132,7 +131,7 @@ impl Reader {
     }
 
     fn read_steps(&self, pieces: &[TracePiece], mut visit: impl FnMut(Step)) -> Result<()> {
-        let mut checker = StepChecker::default();
+        let mut checker = StepChecker::for_at_most(to_usize(count_steps(pieces)))?;
         for &(launch, tree) in pieces {
             let mut accept = |step| {
                 checker
