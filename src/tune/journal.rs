@@ -14,23 +14,35 @@ use super::candidate::ImageId;
 use super::{Candidate, Entry, Ranking, Shard, Tuning};
 use crate::recording::file;
 use crate::worker::HeldSignals;
-use crate::{Error, Result, encoding};
+use crate::{Error, Launch, Result, encoding};
 
 const VERSION: u64 = 1;
 const MAX_SIZE: u64 = 256 << 20;
+
+/// Of the launch that was tuned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Checksum(#[serde(with = "encoding::hex")] u128);
+
+impl Checksum {
+    pub(super) fn of(launch: &Launch) -> Option<Self> {
+        launch.origin.checksum().map(Self)
+    }
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Journal {
     format: u64,
     pub(super) launch: usize,
     pub(super) kernel: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) input_checksum: Option<Checksum>,
     /// Stands for all that makes results comparable: the launch, its device and the tolerances.
     #[serde(with = "encoding::hex")]
     setup: u128,
     pub(super) shard: Shard,
     pub(super) finished: bool,
     /// Higher than that of every journal that was there when this run began.
-    generation: u64,
+    pub(super) generation: u64,
     /// What the names of images stood for then.
     images: Vec<ImageId>,
     pub(super) recorded: Candidate,
@@ -152,6 +164,7 @@ impl Open {
             format: VERSION,
             launch: launch.index(),
             kernel: launch.kernel_name().to_owned(),
+            input_checksum: Checksum::of(launch),
             setup,
             shard,
             finished: false,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::{self, Journal};
+use super::journal::{self, Checksum, Journal};
 use super::{Candidate, Shard, Timing};
-use crate::Result;
+use crate::{Launch, Result};
 
 /// What became of a candidate, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -123,6 +123,7 @@ impl Entry {
 pub struct Ranking {
     launch: usize,
     kernel: String,
+    input_checksum: Option<Checksum>,
     recorded: Candidate,
     baselines: Vec<(Shard, Timing)>,
     entries: Vec<Entry>,
@@ -164,10 +165,13 @@ impl Ranking {
                 .count()
                 == count as usize
         };
+        // An older one that has no results may be left from another recording.
+        let latest = journals.iter().max_by_key(|it| it.generation).unwrap_or(&journals[0]);
         Self {
-            launch: journals[0].launch,
-            kernel: journals[0].kernel.clone(),
-            recorded: journals[0].recorded.clone(),
+            launch: latest.launch,
+            kernel: latest.kernel.clone(),
+            input_checksum: latest.input_checksum,
+            recorded: latest.recorded.clone(),
             baselines: journals
                 .iter()
                 .filter_map(|journal| Some((journal.shard, timing(&journal.baseline_ns)?)))
@@ -185,6 +189,14 @@ impl Ranking {
     /// The kernel's symbol.
     pub fn kernel_name(&self) -> &str {
         &self.kernel
+    }
+
+    /// Whether it was measured on `launch`, or on a copy of its recording. LLVM's files have no
+    /// checksums, so with them only the index and the kernel's name are compared.
+    pub fn is_for(&self, launch: &Launch) -> bool {
+        let checksums = self.input_checksum.zip(Checksum::of(launch));
+        (self.launch, self.kernel_name()) == (launch.index(), launch.kernel_name())
+            && checksums.is_none_or(|(ours, theirs)| ours == theirs)
     }
 
     /// The recorded configuration.

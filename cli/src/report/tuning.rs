@@ -61,7 +61,10 @@ impl Results {
                 continue;
             }
             let conflict = match recording.launch(index) {
-                Ok(launch) if launch.kernel_name() == ranking.kernel_name() => None,
+                Ok(launch) if ranking.is_for(&launch) => None,
+                Ok(launch) if launch.kernel_name() == ranking.kernel_name() => {
+                    Some("were measured on another recording".to_owned())
+                }
                 Ok(launch) => {
                     Some(format!("that launch runs {}", text::name(launch.kernel_name())))
                 }

@@ -144,6 +144,26 @@ fn results_for_another_kernel_are_skipped_with_a_warning() {
 }
 
 #[test]
+fn results_follow_a_copy_of_their_recording_but_not_a_new_run() {
+    let run = |value: i32| {
+        record(&BASIC, |session| {
+            session.launch("increment", (session.recorder.upload(&[value]).unwrap(),));
+        })
+    };
+    let (first, second) = (run(1), run(2));
+    let sweep = ["--num-threads", "2", "--repetitions", "3"];
+    Finished::of(command("tune", &first.path, &sweep).current_dir(&first.scratch)).exits(0);
+    let (results, copy) = (first.path.with_extension("tune"), second.path.with_extension("copy"));
+    files::copy(&first.path, &copy);
+
+    let flags = ["--tuning", utf8(&results)];
+    assert_eq!(Report::of(&copy, &flags, 0).json["tuned"], json!([0]));
+    let report = Report::of(&second.path, &flags, 0);
+    assert_eq!(report.json["tuned"], json!([]));
+    assert_mentions(&report.stderr, &["measured on another recording"]);
+}
+
+#[test]
 fn damaged_launches_are_marked_and_the_rest_is_reported() {
     let recorded = three_launches();
     fs::write(recorded.path.join("launches/000001.input.json"), "{").unwrap();
