@@ -66,7 +66,7 @@ pub(crate) fn for_each_window(
     len: u64,
     mut visit: impl FnMut(u64, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
-    let mut scratch = vec![0; to_usize(len.min(WINDOW))];
+    let mut scratch = zeroed_vec(to_usize(len.min(WINDOW)))?;
     (0..len)
         .step_by(to_usize(WINDOW))
         .try_for_each(|offset| visit(offset, &mut scratch[..to_usize(WINDOW.min(len - offset))]))

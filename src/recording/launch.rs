@@ -22,6 +22,7 @@ pub(crate) struct Origin {
     /// Changes when the files are written again.
     #[serde(with = "encoding::hex")]
     pub(crate) fingerprint: u128,
+    pub(crate) is_native: bool,
 }
 
 /// All that is known of one kernel launch.

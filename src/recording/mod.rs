@@ -223,11 +223,12 @@ impl Recording {
     }
 
     /// Reads the sequence of the program's allocations and frees, to try other strategies on. That of
-    /// an unfinished recording ends with its last launch, and any ends after 4,194,304 steps without one.
+    /// an unfinished recording ends with its last launch, and any ends after 4,194,304 steps without one,
+    /// or 250 million allocations and frees in all.
     ///
     /// # Errors
-    /// If any launch's input is damaged, the trace has over 2^28 steps or does not fit in memory, or these are
-    /// LLVM's files, which keep no allocations.
+    /// If any launch's input is damaged, the trace does not fit in memory, or these are LLVM's files, which
+    /// keep no allocations.
     pub fn trace(&self) -> Result<Trace> {
         match &self.source {
             Source::Native(reader) => reader.trace(),
@@ -263,12 +264,12 @@ impl Recording {
 impl Origin {
     /// Tells the launch from any other, in copies of its recording too. LLVM's files have none.
     pub(crate) fn checksum(&self) -> Option<u128> {
-        native::is_store(&self.path).then_some(self.fingerprint)
+        self.is_native.then_some(self.fingerprint)
     }
 
     /// Reads the launch again, as it was before anything was supplied.
     pub(crate) fn read(&self) -> Result<Launch> {
-        let launch = if native::is_store(&self.path) {
+        let launch = if self.is_native {
             Recording::open(&self.path)?.launch(self.index)?
         } else {
             llvm::read_launch(&self.path, self.index)?

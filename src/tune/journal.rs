@@ -34,7 +34,7 @@ pub(super) struct Journal {
     format: u64,
     pub(super) launch: usize,
     pub(super) kernel: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(with = "encoding::nullable")]
     pub(super) input_checksum: Option<Checksum>,
     /// Stands for all that makes results comparable: the launch, its device and the tolerances.
     #[serde(with = "encoding::hex")]

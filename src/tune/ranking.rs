@@ -192,11 +192,10 @@ impl Ranking {
     }
 
     /// Whether it was measured on `launch`, or on a copy of its recording. LLVM's files have no
-    /// checksums, so with them only the index and the kernel's name are compared.
+    /// checksums, so among them only the index and the kernel's name are compared.
     pub fn is_for(&self, launch: &Launch) -> bool {
-        let checksums = self.input_checksum.zip(Checksum::of(launch));
         (self.launch, self.kernel_name()) == (launch.index(), launch.kernel_name())
-            && checksums.is_none_or(|(ours, theirs)| ours == theirs)
+            && self.input_checksum == Checksum::of(launch)
     }
 
     /// The recorded configuration.

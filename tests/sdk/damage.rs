@@ -233,7 +233,7 @@ fn a_trace_that_is_absurd_only_in_its_sum_is_damage() {
         let input = recorded.path.join(format!("launches/{launch:06}.input.json"));
         forge(&input, |input| input["trace"] = json!({ "length": 64 << 20, "root": null }));
     }
-    assert_mentions(&recorded.open().check()[0], &["steps, and the limit is 268435456"]);
+    assert_mentions(&recorded.open().check()[0], &["steps, and the limit is 260000000"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use offload_rr::strategy::Step;
-use offload_rr::{ErrorKind, Recording};
+use offload_rr::{Error, ErrorKind, Recording};
 
 use super::chart::{self, HEIGHT, MAX_COLUMNS, Scale, WIDTH};
 use super::survey::Survey;
@@ -47,7 +47,7 @@ impl Allocations {
         self.damage().next().is_some()
     }
 
-    fn damage(&self) -> impl Iterator<Item = &offload_rr::Error> {
+    fn damage(&self) -> impl Iterator<Item = &Error> {
         let errors = self.histories.iter().filter_map(|(_, history)| history.as_ref().err());
         errors.filter(|error| is_damage(error))
     }
@@ -66,7 +66,7 @@ impl Allocations {
                 @if let Some(rank) = rank { h3 { "Rank " (rank) } }
                 @match history {
                     Ok(Some(history)) => (history.render()),
-                    Ok(None) => p.note { "The trace is too long for this process. Give it more memory." },
+                    Ok(None) | Err(Error::HostOutOfMemory { .. }) => p.note { "The trace is too long for this process. Give it more memory." },
                     Err(error) if is_damage(error) => {
                         p.error { "The trace cannot be read: " (text::sentence(error)) }
                     },
@@ -84,7 +84,7 @@ impl Allocations {
 }
 
 /// A converted recording has no trace, and a long one may not fit in memory.
-fn is_damage(error: &offload_rr::Error) -> bool {
+fn is_damage(error: &Error) -> bool {
     error.kind() == ErrorKind::Recording
 }
 

@@ -87,7 +87,8 @@ fn the_recordings_verify() {
 #[test]
 fn the_results_of_two_shards_are_read() {
     let [ranking] = &Ranking::read_all(format_1("sdk.tune")).unwrap()[..] else { panic!() };
-    assert!(ranking.is_complete());
+    let launch = offload_rr::Recording::open(format_1("sdk.rr")).unwrap().launch(0).unwrap();
+    assert!(ranking.is_complete() && ranking.is_for(&launch));
     assert_eq!(
         (ranking.kernel_name(), ranking.entries().len(), ranking.baselines().len()),
         ("saxpy", 4, 2)

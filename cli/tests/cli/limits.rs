@@ -140,7 +140,7 @@ fn report_within(mib: u32, recorded: &Recorded) -> String {
 fn a_trace_that_does_not_fit_is_checked_and_left_out_of_the_report() {
     let recorded = long_trace(3);
     confined(60, &["check", utf8(&recorded.path)]).exits(0);
-    assert_mentions(&report_within(256, &recorded), &["cannot allocate"]);
+    assert_mentions(&report_within(256, &recorded), &["too long for this process"]);
 }
 
 #[test]

@@ -59,8 +59,10 @@ fn candidate(teams: u32, threads: u32, verdict: &str, micros: u64) -> Value {
 fn tuned(recorded: &Recorded, launch: usize, kernel: &str, candidates: &[Value]) {
     let directory = recorded.path.with_extension("tune");
     fs::create_dir_all(&directory).unwrap();
+    let input = recorded.path.join(format!("launches/{launch:06}.input.json"));
+    let checksum = input.exists().then(|| files::read_json(&input)["checksum"].take());
     let journal = json!({
-        "format": 1, "launch": launch, "kernel": kernel, "setup": "0x0",
+        "format": 1, "launch": launch, "kernel": kernel, "input_checksum": checksum, "setup": "0x0",
         "shard": offload_rr::tune::Shard::WHOLE, "finished": true, "generation": 0, "images": [],
         "recorded": { "image": null, "teams": 2, "threads": 4 },
         "baseline_ns": [100_000], "results": candidates,
@@ -161,6 +163,20 @@ fn results_follow_a_copy_of_their_recording_but_not_a_new_run() {
     let report = Report::of(&second.path, &flags, 0);
     assert_eq!(report.json["tuned"], json!([]));
     assert_mentions(&report.stderr, &["measured on another recording"]);
+}
+
+#[test]
+fn an_empty_shard_of_an_earlier_recording_does_not_hide_results() {
+    let recorded = three_launches();
+    tuned(&recorded, 0, "saxpy", &[candidate(1, 1, "measured", 40)]);
+    let results = recorded.path.with_extension("tune");
+    let [earlier, later] = [1, 2].map(|of| results.join(format!("launch-0.shard-0-of-{of}.json")));
+    fs::copy(&earlier, &later).unwrap();
+    files::edit_json(&earlier, |it| {
+        (it["input_checksum"], it["results"]) = (json!("0x1"), json!([]));
+    });
+    files::edit_json(&later, |it| (it["shard"]["count"], it["generation"]) = (json!(2), json!(1)));
+    assert_eq!(Report::of(&recorded.path, &[], 0).json["tuned"], json!([0]));
 }
 
 #[test]

@@ -72,7 +72,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
     };
 
     Ok(Launch {
-        origin: Origin { path: path.to_owned(), index, fingerprint },
+        origin: Origin { path: path.to_owned(), index, fingerprint, is_native: false },
         index,
         rank: None,
         format,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::assembler::assemble;
 use super::schema::{Finished, Header, Input, Output};
+use super::trace::MAX_STEPS;
 use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
 use crate::bytes::{for_each_window, to_usize};
 use crate::recording::{Content, Launch, Origin, file};
@@ -14,9 +15,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// With more launches than this missing, it is their count that is wrong.
 const MAX_MISSING: usize = 10_000;
-
-/// A longer trace is not read. It would take 6 GiB.
-const MAX_STEPS: u64 = 1 << 28;
 
 #[derive(Clone, Debug)]
 pub(in crate::recording) struct Reader {
@@ -71,7 +69,12 @@ impl Reader {
         let (input, checksum) = document::read::<Input>(&path)?;
         let output = self.output(index, checksum)?;
 
-        let origin = Origin { path: self.layout.root.clone(), index, fingerprint: checksum };
+        let origin = Origin {
+            path: self.layout.root.clone(),
+            index,
+            fingerprint: checksum,
+            is_native: true,
+        };
         assemble(&self.packs, origin, input, output).map_err(|reason| Error::damaged(&path, reason))
     }
 

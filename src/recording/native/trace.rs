@@ -13,6 +13,12 @@ pub(super) const ENTRY_LEN: u64 = size_of::<Entry>() as u64;
 /// More steps than this between two documents end the trace, as they are held in memory: 64 MiB.
 const MAX_PENDING: usize = 1 << 22;
 
+/// A trace ends after this many allocations and frees.
+const MAX_ENTRIES: usize = 250_000_000;
+
+/// No recorder writes a longer trace, launches included. Reading one would take 6 GiB.
+pub(super) const MAX_STEPS: u64 = (MAX_ENTRIES + super::MAX_LAUNCHES) as u64;
+
 /// The most bytes that one document's steps take.
 pub(super) const MAX_LEN: u64 = MAX_PENDING as u64 * ENTRY_LEN;
 
@@ -23,19 +29,22 @@ pub(crate) struct PendingSteps(Arc<Mutex<Pending>>);
 #[derive(Debug, Default)]
 struct Pending {
     entries: Vec<Entry>,
+    /// How many entries are in documents.
+    written: usize,
     has_ended: bool,
 }
 
 impl PendingSteps {
     /// For a recording without a trace.
     pub(super) fn ended() -> Self {
-        Self(Arc::new(Mutex::new(Pending { entries: Vec::new(), has_ended: true })))
+        Self(Arc::new(Mutex::new(Pending { has_ended: true, ..Pending::default() })))
     }
 
     /// Returns whether the trace goes on.
     pub(crate) fn push(&self, step: Step) -> bool {
         let mut pending = sync::lock(&self.0);
-        pending.has_ended |= pending.entries.len() == MAX_PENDING;
+        let held = pending.entries.len();
+        pending.has_ended |= held == MAX_PENDING || pending.written + held == MAX_ENTRIES;
         if pending.has_ended {
             return false;
         }
@@ -57,7 +66,9 @@ impl PendingSteps {
 
     /// Forgets the steps that this many encoded bytes held.
     pub(super) fn discard(&self, bytes: usize) {
-        sync::lock(&self.0).entries.drain(..bytes / size_of::<Entry>());
+        let (mut pending, count) = (sync::lock(&self.0), bytes / size_of::<Entry>());
+        pending.entries.drain(..count);
+        pending.written += count;
     }
 }
 
@@ -70,4 +81,23 @@ pub(super) fn decode(bytes: &[u8]) -> Option<impl Iterator<Item = Step>> {
             [align, size] => Step::Allocate { size, align },
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trace_ends_before_readers_would_refuse_it() {
+        let pending = Pending { written: MAX_ENTRIES - 2, ..Pending::default() };
+        let steps = PendingSteps(Arc::new(Mutex::new(pending)));
+        assert!(steps.push(Step::Free(0)));
+        steps.discard(steps.encode().unwrap().len());
+        assert_eq!([1, 2].map(|number| steps.push(Step::Free(number))), [true, false]);
+
+        let last = steps.encode().unwrap();
+        assert_eq!(decode(&last).unwrap().collect::<Vec<_>>(), [Step::Free(1)]);
+        steps.discard(last.len());
+        assert_eq!(steps.encode(), None);
+    }
 }

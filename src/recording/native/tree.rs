@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter, hash_of};
-use crate::bytes::to_usize;
+use crate::bytes::{to_usize, zeroed_vec};
 use crate::{Error, Result, encoding};
 
 const FAN_OUT: u64 = 128;
@@ -35,7 +35,7 @@ impl Tree {
         length: u64,
         mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let mut leaf = vec![0; to_usize(length).min(CHUNK_LEN)];
+        let mut leaf = zeroed_vec(to_usize(length).min(CHUNK_LEN))?;
         Ok(Self { length, root: write_node(packs, 0, length, &mut leaf, &mut fill)? })
     }
 
@@ -54,7 +54,7 @@ impl Tree {
             if to.len() as u64 == self.length {
                 return packs.get(root, to);
             }
-            let mut leaf = vec![0; to_usize(self.length)];
+            let mut leaf = zeroed_vec(to_usize(self.length))?;
             packs.get(root, &mut leaf)?;
             to.copy_from_slice(&leaf[to_usize(offset)..][..to.len()]);
             return Ok(());
@@ -115,7 +115,7 @@ impl Tree {
             if bytes.len() as u64 == self.length {
                 return Ok(hash_of(bytes) == self.root.map(|chunk| chunk.hash));
             }
-            let mut recorded = vec![0; bytes.len()];
+            let mut recorded = zeroed_vec(bytes.len())?;
             return self.read(packs, offset, &mut recorded).map(|()| recorded == bytes);
         };
         let children = self.children(packs, span)?;
