@@ -20,7 +20,22 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     let len = for_host.len() as u64;
     let header = [0x1_ad10_ff10, 72 + len, 32, 40, 0, 0, 0, 72, len].map(u64::to_le_bytes);
     let contained = [header.as_flattened(), &for_host].concat();
-    vec![for_gpu, for_host, contained, launch.images()[0].content().to_vec().unwrap()]
+    let with_variables = launch.images()[0].content().to_vec().unwrap();
+    vec![for_gpu, for_host, contained, write_only(&with_variables), with_variables]
+}
+
+/// The image with data segments that do not ask to be readable.
+fn write_only(image: &[u8]) -> Vec<u8> {
+    let header = |flags: u32| [libc::PT_LOAD, flags].map(u32::to_le_bytes).concat();
+    let mut changed = image.to_vec();
+    // The program headers follow the file's header, and start with their types and flags.
+    for entry in changed[64..].chunks_exact_mut(56).take(image[56].into()) {
+        if entry.starts_with(&header(libc::PF_R | libc::PF_W)) {
+            entry[..8].copy_from_slice(&header(libc::PF_W));
+        }
+    }
+    assert!(changed != image);
+    changed
 }
 
 pub(super) fn run(file: &[u8], scratch: &Path) {
@@ -57,6 +72,10 @@ fn read(object: &SharedObject<'_>) {
     else {
         return;
     };
+    let variables = symbols.variables.iter().map(|variable| &variable.range);
+    for &range in variables.chain(&symbols.unnamed_data) {
+        assert!(symbols.extent.is_some_and(|extent| extent.encloses(range)));
+    }
     let fill = |_, to: &mut [u8]| {
         to.chunks_mut(8)
             .for_each(|word| word.copy_from_slice(&(1_u64 << 40).to_le_bytes()[..word.len()]));

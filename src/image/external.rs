@@ -62,13 +62,10 @@ impl PointerScan {
         for (source, range) in &self.parts {
             content.resize(to_usize(range.len()), 0);
             read(*range, &mut content)?;
-            let first = range.start().get().next_multiple_of(8);
-            let words = content
-                .get(to_usize(first - range.start().get())..)
-                .unwrap_or_default()
-                .as_chunks()
-                .0;
-            for (at, &word) in (first..).step_by(8).zip(words) {
+            let start = range.start().get();
+            let padding = start.wrapping_neg() % 8;
+            let words = content.get(to_usize(padding)..).unwrap_or_default().as_chunks().0;
+            for (offset, &word) in (padding..).step_by(8).zip(words) {
                 let addr = DeviceAddr::new(u64::from_le_bytes(word));
                 if !addr.is_plausible() || self.extent.offset_of(addr).is_some() || !is_mapped(addr)
                 {
@@ -76,10 +73,37 @@ impl PointerScan {
                 }
                 found.entry(addr).or_insert_with(|| match source {
                     Source::Import(name) => format!("@{name}"),
-                    Source::Data { name, origin } => format!("{name}+{}", at - origin.get()),
+                    Source::Data { name, origin } => {
+                        format!("{name}+{}", start - origin.get() + offset)
+                    }
                 });
             }
         }
         Ok(found.into_iter().map(|(addr, source)| ExternalPointer { source, addr }).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aligned_words_are_found_up_to_the_end_of_the_address_space() {
+        let part = |name: &str, len| {
+            let origin = DeviceAddr::new(u64::MAX - len);
+            (Source::Data { name: name.to_owned(), origin }, AddrRange::new(origin, len).unwrap())
+        };
+        let parts = vec![part("short", 3), part("long", 18)];
+        let addr = DeviceAddr::new(1 << 40);
+        let read = |_, to: &mut [u8]| {
+            if let Some(word) = to.get_mut(3..11) {
+                word.copy_from_slice(&addr.get().to_le_bytes());
+            }
+            Ok(())
+        };
+        let found =
+            PointerScan { extent: AddrRange::default(), parts }.run(read, |_| true).unwrap();
+        let found: Vec<_> = found.iter().map(|it| (it.source.as_str(), it.addr)).collect();
+        assert_eq!(found, [("long+3", addr)]);
     }
 }

@@ -224,10 +224,12 @@ impl Layout {
             object.segments(elf::PT_GNU_RELRO).map(range_of).collect::<Result<Vec<_>>>()?;
         for segment in object.segments(elf::PT_LOAD) {
             let range = range_of(segment)?;
-            if segment.p_flags(LE).contains(elf::PF_R) {
+            let is_writable = segment.p_flags(LE).contains(elf::PF_W);
+            // No page can be written and not read, whatever its flags say.
+            if is_writable || segment.p_flags(LE).contains(elf::PF_R) {
                 layout.readable.push(range);
             }
-            if segment.p_flags(LE).contains(elf::PF_W) {
+            if is_writable {
                 layout.writable.extend(range.without(sealed.iter().copied()));
             }
         }
