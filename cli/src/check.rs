@@ -45,7 +45,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         };
         progress.suspend(|| report(options.json, Some(index), kernel.as_deref(), &findings))?;
         progress.set(index + 1);
-        status = status.max(meaning(findings.iter().map(Finding::severity).max()).2);
+        status = status.max(status_of(&findings));
     }
     drop(progress);
     // That reads every launch's description, which a choice of one is meant to avoid.
@@ -53,9 +53,13 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let findings = if is_whole { recording.check() } else { Vec::new() };
     if !findings.is_empty() {
         report(options.json, None, None, &findings)?;
-        status = status.max(Status::BadInput);
+        status = status.max(status_of(&findings));
     }
     Ok(status)
+}
+
+fn status_of(findings: &[Finding]) -> Status {
+    meaning(findings.iter().map(Finding::severity).max()).2
 }
 
 /// The verdict for a launch whose worst finding is this, in JSON and in words, and its status.
