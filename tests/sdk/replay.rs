@@ -217,3 +217,19 @@ fn a_location_is_a_name_or_an_address_of_an_allocation_or_a_global() {
     assert_mentions(&replay.write("pair", &[1.5]).unwrap_err(), &["holds i32, not f64"]);
     assert_mentions(&replay.set_geometry(Grid::new(0, 1)).unwrap_err(), &["at least 1"]);
 }
+
+#[test]
+#[expect(unsafe_code, reason = "it runs a kernel in this process")]
+fn repeat_refuses_to_undo_a_write_that_no_run_has_seen() {
+    let recorded = saxpy();
+    let mut replay = replay(&recorded.launch(0)).unwrap();
+    // SAFETY: the image is ours, and any floats are valid for it.
+    let repeat = |replay: &mut Replay| unsafe { replay.repeat(1) };
+    replay.restore().unwrap();
+    replay.write("x", &[5.0_f32]).unwrap();
+    assert_mentions(&repeat(&mut replay).unwrap_err(), &["would undo the `write`"]);
+    run(&mut replay).unwrap();
+    assert_eq!(replay.read::<f32>("y", 1).unwrap().first(), Some(&20.0));
+    repeat(&mut replay).unwrap();
+    assert!(replay.verify().unwrap().is_match());
+}

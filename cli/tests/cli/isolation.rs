@@ -48,6 +48,7 @@ fn every_step_and_patch_works_across_the_processes() {
     replay.write("g", &[77_i32]).unwrap();
     replay.set_arg(0, 3.0_f32).unwrap();
     replay.set_geometry(Grid::new(1, 2)).unwrap();
+    assert_mentions(&replay.repeat(1).unwrap_err(), &["would undo the `write`"]);
     replay.run().unwrap();
     assert_eq!(replay.read::<f32>(y, 3).unwrap(), [25.0, 13.0, 10.0]);
     assert_eq!(

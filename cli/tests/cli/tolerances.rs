@@ -46,6 +46,12 @@ fn verify(recorded: &Recorded, formulas: [&str; 3], tolerances: &[&str]) -> Fini
 }
 
 #[test]
+fn a_tolerance_asks_for_verification() {
+    let replayed = replay(&recorded().path, &["--json", "--tolerance", "f64:abs:1e-9"]);
+    assert_eq!(replayed.exits(0).each("verdict"), ["match"]);
+}
+
+#[test]
 fn in_one_allocation_float_noise_passes_and_an_integer_off_by_one_does_not() {
     let recorded = recorded();
     assert_eq!(verify(&recorded, [NOISY, "i", "1.5f"], &[]).exits(1).each("verdict"), ["mismatch"]);

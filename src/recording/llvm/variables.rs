@@ -153,6 +153,13 @@ mod tests {
     }
 
     #[test]
+    fn a_switch_may_be_in_any_case() {
+        for on in ["ON", "On", "TRUE"] {
+            assert_eq!(read(&format!("RECORD_OUTPUT={on}")).unwrap().save_output, Some(true));
+        }
+    }
+
+    #[test]
     fn what_cannot_be_used_is_an_error_that_names_the_variable() {
         for settings in [
             "RECORD_MEMSIZE=0",
