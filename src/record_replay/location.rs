@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::addr::AddrRange;
 use crate::{Allocation, DeviceAddr, DevicePtr, Error, Launch, Region, Result, ValueType};
 
 /// Where a replay is read or patched. A recorded address, a pointer and an [`Allocation`] convert to it,
@@ -72,9 +71,7 @@ fn allocation_named<'a>(launch: &'a Launch, name: &str) -> Result<Option<&'a All
 
 fn in_global(launch: &Launch, addr: DeviceAddr) -> Option<Spot> {
     launch.globals().iter().find_map(|global| {
-        let len = global.snapshot().len();
-        let offset =
-            AddrRange::new(global.addr()?, len)?.offset_of(addr).filter(|&offset| offset < len)?;
+        let offset = global.range().filter(|range| addr < range.end())?.offset_of(addr)?;
         Some(Spot::Global { name: global.name().to_owned(), offset })
     })
 }

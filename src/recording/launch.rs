@@ -314,10 +314,7 @@ impl Launch {
 
     /// Whether `addr` lies in or just past memory that a replay brings back.
     pub(crate) fn is_recorded(&self, addr: DeviceAddr) -> bool {
-        let globals = self
-            .globals
-            .iter()
-            .filter_map(|global| AddrRange::new(global.addr?, global.snapshot.len()));
+        let globals = self.globals.iter().filter_map(Global::range);
         let images = self.images.iter().filter_map(|image| image.extent);
         self.region_at(addr).is_some()
             || images.chain(globals).any(|range| range.offset_of(addr).is_some())

@@ -262,11 +262,6 @@ impl Recording {
 }
 
 impl Origin {
-    /// Tells the launch from any other, in copies of its recording too. LLVM's files have none.
-    pub(crate) fn checksum(&self) -> Option<u128> {
-        self.is_native.then_some(self.fingerprint)
-    }
-
     /// Reads the launch again, as it was before anything was supplied.
     pub(crate) fn read(&self) -> Result<Launch> {
         let launch = if self.is_native {

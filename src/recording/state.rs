@@ -200,6 +200,10 @@ impl Global {
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
     }
+
+    pub(crate) fn range(&self) -> Option<AddrRange> {
+        AddrRange::new(self.addr?, self.snapshot.len())
+    }
 }
 
 /// Device code.

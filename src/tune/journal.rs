@@ -19,13 +19,13 @@ use crate::{Error, Launch, Result, encoding};
 const VERSION: u64 = 1;
 const MAX_SIZE: u64 = 256 << 20;
 
-/// Of the launch that was tuned.
+/// Tells a launch from any other, in copies of its recording too. LLVM's files have none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Checksum(#[serde(with = "encoding::hex")] u128);
 
 impl Checksum {
     pub(super) fn of(launch: &Launch) -> Option<Self> {
-        launch.origin.checksum().map(Self)
+        launch.origin.is_native.then_some(Self(launch.origin.fingerprint))
     }
 }
 

@@ -29,26 +29,31 @@ enum Progress {
     Unfinished { launches: usize },
 }
 
-impl Reader {
-    pub(in crate::recording) fn open(root: &Path) -> Result<Self> {
-        let layout = Layout { root: root.to_owned() };
+impl Progress {
+    fn read(layout: &Layout) -> Result<Self> {
         let is_starting = !layout.header().exists()
             && !layout.finished().exists()
             && file::list(&layout.launches())?.is_empty();
-        if !is_starting {
-            document::read::<Header>(&layout.header())?;
+        if is_starting {
+            return Ok(Self::Unfinished { launches: 0 });
         }
-        let progress = if is_starting {
-            Progress::Unfinished { launches: 0 }
-        } else if file::size_if_present(&layout.finished())?.is_some() {
+        document::read::<Header>(&layout.header())?;
+        if file::size_if_present(&layout.finished())?.is_some() {
             let (finished, _) = document::read::<Finished>(&layout.finished())?;
-            check_count(&layout, finished.launches)?;
-            Progress::Finished(finished)
+            check_count(layout, finished.launches)?;
+            Ok(Self::Finished(finished))
         } else {
-            let (files, launches) = survey(&layout)?;
+            let (files, launches) = survey(layout)?;
             check_few_are_missing(&layout.input(launches.saturating_sub(1)), launches, files)?;
-            Progress::Unfinished { launches }
-        };
+            Ok(Self::Unfinished { launches })
+        }
+    }
+}
+
+impl Reader {
+    pub(in crate::recording) fn open(root: &Path) -> Result<Self> {
+        let layout = Layout { root: root.to_owned() };
+        let progress = Progress::read(&layout)?;
         Ok(Self { packs: Arc::new(PackReader::new(layout.packs())), layout, progress })
     }
 
