@@ -61,13 +61,24 @@ impl fmt::Debug for DeviceAddr {
     }
 }
 
-/// An address outside an image that the image held once it was loaded.
+/// An address that differs from process to process, and that the image's own addresses do not
+/// account for: one that it held once it was loaded, or that of a GPU image's constant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ExternalPointer {
-    /// What identifies it in another process: `@symbol` for an import, `variable+offset`, or
-    /// `+offset` from the start of the image.
+    /// What identifies it in another process: `@symbol` for an import, `variable+offset`,
+    /// `+offset` from the start of the image, or `&constant`.
     pub(crate) source: String,
     pub(crate) addr: DeviceAddr,
+    /// The size of a constant, since pointers may lead into its middle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) length: Option<u64>,
+}
+
+impl ExternalPointer {
+    /// The pointers that it stands for lie in this range, or just past it.
+    pub(crate) fn range(&self) -> Option<AddrRange> {
+        AddrRange::new(self.addr, self.length.unwrap_or(0))
+    }
 }
 
 /// A half-open range of addresses. Its end never overflows.

@@ -90,6 +90,15 @@ pub enum Error {
         missing: Vec<Missing>,
     },
 
+    /// A launch on a GPU depends on something that its recording cannot bring back, so that it cannot
+    /// be run or its result cannot be verified.
+    #[error("the launch needs more than was recorded: {reason}")]
+    #[non_exhaustive]
+    Unrecorded {
+        /// What that is, and how to do without it.
+        reason: String,
+    },
+
     /// A recording has no launch with this index.
     #[error("there is no launch {index}: the recording has {count}, counted from 0")]
     #[non_exhaustive]
@@ -376,6 +385,7 @@ impl Error {
             | Self::NoSuchSymbol { .. }
             | Self::BadImage { .. }
             | Self::Incomplete { .. }
+            | Self::Unrecorded { .. }
             | Self::NoSuchLaunch { .. }
             | Self::NoOutput { .. }
             | Self::NotCaptured { .. }

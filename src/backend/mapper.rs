@@ -5,7 +5,7 @@
 
 use std::sync::Mutex;
 
-use super::{Backend, Command, Properties, Stream};
+use super::{Backend, Command, Stream};
 use crate::addr::AddrRange;
 use crate::guard::{self, Guard, Resource};
 use crate::{DeviceAddr, Result, sync};
@@ -35,8 +35,8 @@ impl Mapper {
         })
     }
 
-    pub(super) fn properties(&self) -> &Properties {
-        self.driver.properties()
+    pub(super) fn driver(&self) -> &dyn Backend {
+        &*self.driver
     }
 
     pub(super) fn map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {

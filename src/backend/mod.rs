@@ -4,7 +4,6 @@
 //! no size here is 0, every range lies in live memory of this device, and every grid is in bounds.
 #![expect(unsafe_code, reason = "back ends touch device memory and run foreign code")]
 
-mod gpu_symbols;
 pub(crate) mod host;
 #[cfg(feature = "offload")]
 mod mapper;
@@ -20,9 +19,15 @@ use std::time::Duration;
 
 use crate::addr::AddrRange;
 use crate::bytes::HostBytes;
+use crate::image::Architecture;
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
 use crate::limits::Limits;
+use crate::openmp::cuda_plugin;
 use crate::{Convention, DeviceAddr, Error, Grid, ImageKind, Result, Value, value};
+
+/// NVIDIA promises nothing about which addresses it grants. A driver that manages them in units larger
+/// than its pages is asked for multiples of each of these, in turn.
+pub(crate) const RESERVATION_UNITS: [u64; 2] = [32 << 20, 1 << 30];
 
 #[cfg(feature = "cuda")]
 pub(crate) type CudaGpu = vendor::Gpu<vendor::cuda::Cuda>;
@@ -39,6 +44,20 @@ fn find_by_uid(image_kind: ImageKind, uid: &str) -> Result<Option<Box<dyn Backen
         ImageKind::AmdGpu => HipGpu::find_by_uid(uid)?.map(|gpu| Box::new(gpu) as _),
         _ => None,
     })
+}
+
+/// Calls `run`, which has one of LLVM's plugins launch a kernel, waits for it, and gives the time by
+/// the host's clock. The time between the device's events takes its place, if there are any.
+fn time_plugin_launch(run: impl FnOnce() -> Result<Duration>) -> Result<Duration> {
+    let (on_host, on_device) = cuda_plugin::time_kernel(run);
+    let on_host = on_host?;
+    Ok(on_device.map_err(Error::of_cuda_plugin)?.unwrap_or(on_host))
+}
+
+impl Error {
+    fn of_cuda_plugin(failure: cuda_plugin::Failure) -> Self {
+        Self::driver(failure.call, failure.status, failure.describe().as_deref())
+    }
 }
 
 /// The facts about a device, which never change.
@@ -58,6 +77,18 @@ pub(crate) struct Properties {
 }
 
 impl Properties {
+    /// Refuses an image that is known to be for another GPU of this vendor's.
+    pub(crate) fn check_architecture_of(&self, image: &[u8]) -> Result<()> {
+        let (needed, actual) = (Architecture::of(image), self.gpu.and_then(|gpu| gpu.architecture));
+        match actual {
+            Some(actual) if !needed.runs_on(actual) => Err(Error::bad_image(format!(
+                "it is for {needed}, and {} is {actual}; build it for this GPU's architecture",
+                self.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// For `map_err` on taking `requested` bytes, where the status `code` means that there is no room.
     fn explain_no_room(&self, requested: u64, code: impl Into<i64>) -> impl FnOnce(Error) -> Error {
         move |error| {
@@ -74,9 +105,11 @@ impl Properties {
     }
 }
 
-/// What launching OpenMP kernels has to know about a GPU.
+/// What loading images and launching OpenMP kernels has to know about a GPU.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GpuProperties {
+    /// `None` if the driver does not tell, or names one that we do not know.
+    pub(crate) architecture: Option<Architecture>,
     pub(crate) warp_size: u32,
     /// The number of this vendor's devices.
     pub(crate) device_count: u32,
@@ -107,6 +140,17 @@ pub(crate) trait Backend: Send + Sync {
     /// # Safety
     /// `range` came from [`va_map`](Self::va_map), and nothing uses it or will use it.
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()>;
+
+    /// Keeps addresses for the mappings that follow, where a driver may not grant them one by one.
+    /// Returns what has to be given to [`unreserve`](Self::unreserve), if it has kept any.
+    fn reserve(&self, _range: AddrRange) -> Result<Option<AddrRange>> {
+        Ok(None)
+    }
+
+    /// The addresses are free again once no mapping is left in them.
+    fn unreserve(&self, _reserved: AddrRange) -> Result<()> {
+        Ok(())
+    }
 
     /// Sets memory to zero, without waiting for queued work.
     ///

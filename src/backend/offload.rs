@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use super::mapper::Mapper;
 use super::{
     Backend, Command, GpuProperties, KernelCall, KernelHandle, Module, Properties, Stream, Symbols,
-    gpu_symbols,
 };
 use crate::addr::AddrRange;
 use crate::bytes::HostBytes;
-use crate::image::GpuImage;
+use crate::image::{Architecture, GpuImage};
 use crate::ol::{self, MemoryKind, PlatformBackend};
+use crate::openmp::cuda_plugin;
 use crate::{DeviceAddr, Error, ImageKind, Result, sync};
 
 pub(crate) struct Offload {
@@ -31,6 +31,7 @@ impl Offload {
             (PlatformBackend::AmdGpu, Some(warp_size)) => (ImageKind::AmdGpu, warp_size),
             _ => return Err(Error::Unsupported { device: name, what: "record or replay, as it is neither NVIDIA's nor AMD's; use it through `offload_rr::ol`".to_owned() }),
         };
+        cuda_plugin::intercept_launches();
         let own_granularity = device.va_granularity()?;
         let mapper = if own_granularity.is_some() {
             None
@@ -47,8 +48,11 @@ impl Offload {
             .filter(|other| other.backend() == device.backend())
             .count();
         // liboffload tells neither the clock rate nor the occupancy, so without the driver they are guessed.
-        let from_driver =
-            mapper.as_ref().and_then(|mapper| mapper.properties().gpu).unwrap_or(GpuProperties {
+        let from_driver = mapper
+            .as_ref()
+            .and_then(|mapper| mapper.driver().properties().gpu)
+            .unwrap_or(GpuProperties {
+                architecture: Architecture::of_amd_gpu(&info.name()?),
                 warp_size,
                 device_count: 1,
                 clock_hz: if image_kind == ImageKind::Cuda { 1_000_000_000 } else { 100_000_000 },
@@ -66,7 +70,7 @@ impl Offload {
             image_kind,
             total_memory: info.global_memory_size()?,
             va_granularity: own_granularity
-                .or_else(|| mapper.as_ref()?.properties().va_granularity),
+                .or_else(|| mapper.as_ref()?.driver().properties().va_granularity),
             limits: device.limits(),
             gpu: Some(GpuProperties {
                 warp_size,
@@ -116,6 +120,14 @@ impl Backend for Offload {
         }
     }
 
+    fn reserve(&self, range: AddrRange) -> Result<Option<AddrRange>> {
+        self.mapper.as_ref().map_or(Ok(None), |mapper| mapper.driver().reserve(range))
+    }
+
+    fn unreserve(&self, reserved: AddrRange) -> Result<()> {
+        self.mapper.as_ref().map_or(Ok(()), |mapper| mapper.driver().unreserve(reserved))
+    }
+
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
         if let Some(mapper) = self.mapper.as_ref().filter(|mapper| mapper.has_mapped(range)) {
             // SAFETY: the range is live, and any range fits one byte.
@@ -144,7 +156,7 @@ impl Backend for Offload {
         };
         // SAFETY: the caller vouches for the image.
         let program = unsafe { self.device.load(image) }.map_err(advise)?;
-        let symbols = gpu_symbols::list(&parsed, |name| program.global_range(name))?;
+        let symbols = parsed.symbols(|name| program.global_range(name))?;
         Ok((Box::new(program), symbols))
     }
 
@@ -211,15 +223,17 @@ impl Stream for OffloadStream {
         }
     }
 
-    /// LLVM 22's events have no times, so this is the host's clock around the launch.
+    /// LLVM 22's events have no times, so they have to come from the driver's.
     unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
         self.wait()?;
-        let start = Instant::now();
-        // SAFETY: the contract is the same.
-        unsafe { self.submit(Command::Launch(call)) }?;
-        // liboffload has one code for most failures, but nothing else was running on this queue.
-        self.queue.wait_for_work().map_err(Error::blame_kernel)?;
-        Ok(start.elapsed())
+        super::time_plugin_launch(|| {
+            let start = Instant::now();
+            // SAFETY: the caller vouches for the kernel, and its memory outlasts the wait.
+            unsafe { self.submit(Command::Launch(call)) }?;
+            // liboffload has one code for most failures, but nothing else was running on this queue.
+            self.queue.wait_for_work().map_err(Error::blame_kernel)?;
+            Ok(start.elapsed())
+        })
     }
 
     fn wait(&self) -> Result<()> {

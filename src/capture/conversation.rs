@@ -88,6 +88,19 @@ impl<'a> Conversation<'a> {
         <Option<i32> as Wire>::take(&mut self.socket).ok()?
     }
 
+    /// Where the driver has a variable of the module that has been loaded. No memory may be under way.
+    pub(super) fn locate(&mut self, variable: &str) -> Result<Option<AddrRange>> {
+        self.send(&Order::Locate { variable: variable.to_owned() }.to_bytes())?;
+        <Option<Span> as Wire>::take(&mut self.socket).map_err(broken)?.map(Span::range).transpose()
+    }
+
+    /// A pointer in one of those variables, or null if it cannot be read.
+    pub(super) fn read_pointer(&mut self, at: DeviceAddr) -> Result<DeviceAddr> {
+        self.send(&Order::ReadWord { addr: to_usize(at.get()) }.to_bytes())?;
+        let word = <Option<u64> as Wire>::take(&mut self.socket).map_err(broken)?;
+        Ok(DeviceAddr::new(word.unwrap_or(0)))
+    }
+
     /// Ends the conversation once the program has stopped writing to the ring, which the next one needs.
     pub(super) fn answer(mut self, answer: &impl Wire) -> Result<()> {
         for _ in usize::from(self.position.is_some())..self.ordered.len() {

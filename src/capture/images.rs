@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use super::conversation::Conversation;
-use super::protocol::{HostImage, Span};
+use super::protocol::{HostImage, ImagePlace, Span};
 use crate::addr::AddrRange;
-use crate::image::{PointerScan, SharedObject, Symbols};
+use crate::image::{GpuImage, PointerScan, SharedObject, Symbols, VariableClass};
 use crate::recording::native::{Tree, Writer};
 use crate::{DeviceAddr, ImageKind, Result, bytes};
 
 pub(super) struct LoadedImage {
     file: ImageFile,
     pub(super) kind: ImageKind,
-    /// Empty on a GPU, whose addresses only the runtime knows.
+    /// Empty on a GPU whose driver cannot be asked.
     pub(super) symbols: Symbols,
     /// The paths of the libraries that it is linked against.
     pub(super) libraries: Vec<String>,
@@ -29,20 +29,29 @@ impl LoadedImage {
     pub(super) fn receive(
         conversation: &mut Conversation<'_>,
         file: Span,
-        on_host: Option<&HostImage>,
+        place: &ImagePlace,
     ) -> Result<Self> {
         let mut content = bytes::zeroed_vec(file.len)?;
         conversation.request([file.range()?]);
         conversation.read(&mut content)?;
-        let (symbols, libraries) = match on_host {
-            Some(on_host) => {
+        let (symbols, libraries) = match place {
+            ImagePlace::Host { image: on_host } => {
                 let object = SharedObject::parse(&content)?;
                 (
                     read_symbols(conversation, &object, on_host)?,
                     find_libraries(&object, &on_host.objects),
                 )
             }
-            None => Default::default(),
+            // The runtime compiles bitcode before it loads it.
+            ImagePlace::Module if ImageKind::of(&content) == ImageKind::Cuda => {
+                let image = GpuImage::parse(&content)?;
+                let mut symbols = image.symbols(|name| conversation.locate(name))?;
+                image.add_loader_pointers(&mut symbols, |word| {
+                    conversation.read_pointer(word.start())
+                })?;
+                (symbols, Vec::new())
+            }
+            ImagePlace::Module | ImagePlace::Gpu => Default::default(),
         };
         Ok(Self {
             kind: ImageKind::of(&content),
@@ -50,6 +59,13 @@ impl LoadedImage {
             symbols,
             libraries,
         })
+    }
+
+    /// Whether a kernel of another image may depend on it, through a pointer.
+    pub(super) fn has_state(&self) -> bool {
+        let Symbols { variables, external_pointers, .. } = &self.symbols;
+        variables.iter().any(|variable| variable.class == VariableClass::State)
+            || external_pointers.iter().any(|pointer| pointer.length.is_none())
     }
 
     pub(super) fn store(&mut self, writer: &mut Writer) -> Result<Tree> {
@@ -78,7 +94,21 @@ fn read_symbols(
 
 /// The addresses that start the lines of `/proc/self/maps`, merged.
 pub(super) fn parse_memory_map(text: &str) -> Vec<AddrRange> {
-    AddrRange::merge(text.lines().filter_map(|line| {
+    ranges_of(text.lines())
+}
+
+/// Those of them at which a GPU's code may be: all but the host's data. A driver keeps the addresses of
+/// device memory to itself by mappings that cannot be accessed, or that are of its device's files.
+pub(super) fn parse_code_space(text: &str) -> Vec<AddrRange> {
+    ranges_of(text.lines().filter(|line| {
+        let is_data =
+            line.split(' ').nth(1).is_some_and(|it| it.starts_with('r') && !it.contains('x'));
+        !is_data || line.contains(" /dev/nvidia")
+    }))
+}
+
+fn ranges_of<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<AddrRange> {
+    AddrRange::merge(lines.filter_map(|line| {
         let (start, end) = line.split(' ').next()?.split_once('-')?;
         let (start, end) =
             (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);

@@ -57,6 +57,7 @@ pub struct Capture {
     save_output: bool,
     durable: bool,
     patience: Duration,
+    fixed_addresses: Option<bool>,
     rank: Option<Rank>,
     variables: Variables,
 }
@@ -71,6 +72,7 @@ impl Capture {
             save_output: true,
             durable: false,
             patience: Duration::from_secs(10),
+            fixed_addresses: None,
             rank: None,
             variables: Variables::default(),
         }
@@ -143,6 +145,15 @@ impl Capture {
     /// ever, so after this time the launch is given up, and the program goes on.
     pub fn patience(mut self, limit: Duration) -> Self {
         self.patience = limit;
+        self
+    }
+
+    /// Whether the program's memory on NVIDIA's GPUs comes from a fixed range of addresses, in place of
+    /// `cuMemAlloc`. CUDA's IPC handles and direct access from other GPUs do not work on such memory.
+    ///
+    /// By default it does only if the driver would not give a replay the addresses that it allocates at.
+    pub fn fixed_addresses(mut self, fixed: bool) -> Self {
+        self.fixed_addresses = Some(fixed);
         self
     }
 

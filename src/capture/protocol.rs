@@ -35,7 +35,7 @@ wire! {
         /// A launch that was chosen cannot be recorded, or not to its end. The answer is `true`.
         Failed { kernel: String, obstacle: Obstacle } = 2,
         /// A device has loaded an image. The answer is the image's number, if it can be used.
-        Loaded { bytes: Span, on_host: Option<HostImage> } = 3,
+        Loaded { bytes: Span, place: ImagePlace } = 3,
         /// The answer is the launch's number, if its output is wanted or its time.
         Before { launch: Box<Launch>, trace: Trace } = 4,
         /// The answer is `true`.
@@ -56,6 +56,10 @@ wire! {
         ShareFaults = 1,
         /// The answer follows.
         Finish = 2,
+        /// Replies with the [`Span`] of a variable of the module that has been loaded, if the driver finds it.
+        Locate { variable: String } = 3,
+        /// Replies with 8 bytes of one of its variables, if they can be read.
+        ReadWord { addr: usize } = 4,
     }
 }
 
@@ -66,6 +70,8 @@ wire! {
         /// A library with the name `libomp.so`.
         libomp_alias: String,
         patience_ms: u64,
+        /// Whether CUDA's allocations come from a fixed range. `None` leaves it to a trial of the driver.
+        fixed_addresses: Option<bool>,
     }
 }
 
@@ -97,6 +103,7 @@ wire! {
         /// The runtime prints its steps, and recording would add some.
         Logging = 10,
         BadMapping = 11,
+        NoFixedAddresses = 12,
     }
 }
 
@@ -116,6 +123,17 @@ wire! {
         teams: [i32; 3],
         threads: [i32; 3],
         dynamic_memory: u32,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    enum ImagePlace {
+        Host { image: HostImage } = 0,
+        /// A module of the CUDA driver's, which can be asked about its variables.
+        Module = 1,
+        /// A GPU, on which only the runtime's table of globals is known.
+        Gpu = 2,
     }
 }
 

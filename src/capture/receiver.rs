@@ -103,6 +103,7 @@ impl Receiver {
                     shared_memory: self.shared.path().display().to_string(),
                     libomp_alias: self.libomp_alias.path().display().to_string(),
                     patience_ms: state.settings.patience.as_millis().try_into().unwrap_or(u64::MAX),
+                    fixed_addresses: state.settings.fixed_addresses,
                 })
             }
             Message::Choose { kernel, device, shape } => {
@@ -112,9 +113,9 @@ impl Receiver {
                 state.problems.add(&kernel, Cause::InProgram(obstacle));
                 conversation.answer(&true)
             }
-            Message::Loaded { bytes, on_host } => {
+            Message::Loaded { bytes, place } => {
                 self.plugin_files.forget_removed(process);
-                let image = LoadedImage::receive(&mut conversation, bytes, on_host.as_ref());
+                let image = LoadedImage::receive(&mut conversation, bytes, &place);
                 let number = state.keep_going(image).map(|image| {
                     state.images.push(image);
                     state.images.len() - 1

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use super::images::{LoadedImage, parse_memory_map};
+use super::images::{LoadedImage, parse_code_space, parse_memory_map};
 use super::protocol::{Argument, Caller, Launch, Origin};
 use crate::addr::AddrRange;
 use crate::image::VariableClass;
@@ -28,7 +28,10 @@ impl Snapshot {
         // On a GPU, another image matters only through its globals.
         let mut is_first = true;
         launch.images.retain(|image| {
-            std::mem::take(&mut is_first) || launch.thread.is_some() || !image.globals.is_empty()
+            std::mem::take(&mut is_first)
+                || launch.thread.is_some()
+                || !image.globals.is_empty()
+                || images.get(image.number).is_some_and(LoadedImage::has_state)
         });
         let (mut data, mut globals) = (Vec::new(), Vec::new());
         for (index, image) in launch.images.iter().enumerate() {
@@ -43,7 +46,11 @@ impl Snapshot {
                 symbols.variables.iter().filter(|variable| variable.class == VariableClass::State);
             globals.extend(in_file.map(|variable| (index, variable.name.clone(), variable.range)));
             // Each source file that declares a global lists it.
-            for (name, span) in image.globals.iter().cloned().collect::<BTreeMap<_, _>>() {
+            let mut registered: BTreeMap<_, _> = image.globals.iter().cloned().collect();
+            for variable in &symbols.variables {
+                registered.remove(&variable.name);
+            }
+            for (name, span) in registered {
                 globals.push((index, name, span.range()?));
             }
         }
@@ -113,6 +120,8 @@ impl Snapshot {
         let clause = |sizes: [i32; 3]| sizes[0].try_into().ok().and_then(NonZeroU32::new);
         let kind =
             launch.images.first().map_or(ImageKind::Unknown, |image| loaded[image.number].kind);
+        let code_space =
+            if kind == ImageKind::Cuda { parse_code_space(&launch.memory_map) } else { Vec::new() };
         Ok(schema::Input {
             launch: writer.next_launch()?,
             convention: Convention::OpenMp,
@@ -130,6 +139,7 @@ impl Snapshot {
                 .into_iter()
                 .map(Into::into)
                 .collect(),
+            code_space: code_space.into_iter().map(Into::into).collect(),
             lacks: Vec::new(),
             notes,
             trace: None,

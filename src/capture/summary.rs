@@ -70,7 +70,8 @@ impl KernelSummary {
         self.recorded
     }
 
-    /// The time of the recorded launches together, by the host's clock, if any of them ended.
+    /// The time of the recorded launches together, if any of them ended. It is that between the device's
+    /// events on NVIDIA's GPUs, and elsewhere that by the host's clock.
     pub fn time(&self) -> Option<Duration> {
         self.time
     }

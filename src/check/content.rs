@@ -3,7 +3,7 @@
 use super::{Finding, Severity};
 use crate::addr::AddrRange;
 use crate::bytes::{for_each_window, to_usize};
-use crate::verify::Part;
+use crate::verify::{Gap, Part, Prevents};
 use crate::{DeviceAddr, Image, Launch, Region, Result, Value, ValueType};
 
 /// LLVM's files do not say what memory the program had, so anything this near to theirs counts.
@@ -25,6 +25,12 @@ pub(super) fn check(launch: &Launch) -> Vec<Finding> {
     findings.extend(
         images.filter_map(|image| image.for_each_stored(|_, _| Ok(())).err()).map(Finding::from),
     );
+
+    let gaps = Gap::all_in(launch).map_err(|error| findings.push(error.into()));
+    findings.extend(gaps.unwrap_or_default().iter().map(|gap| {
+        let can_run = gap.prevents != Prevents::Running;
+        Finding::new(if can_run { Severity::Doubt } else { Severity::Incomplete }, gap.sentence())
+    }));
 
     let is_stray = stray_test(launch);
     for (index, arg) in launch.args().unwrap_or_default().iter().enumerate() {

@@ -47,6 +47,8 @@ pub(super) fn check(launch: &Launch, device: &Device) -> Result<Vec<Finding>> {
             findings.extend(check_globals(launch, index, &symbols.variables).map(Finding::from));
             symbols.kernels
         } else {
+            let unfit = device.properties().check_architecture_of(&content).err();
+            findings.extend(unfit.map(|it| Finding::new(Severity::Unavailable, it.to_string())));
             GpuImage::parse(&content)?.functions()
         };
         if index == 0 {

@@ -23,7 +23,7 @@ pub enum Severity {
     Doubt,
     /// This machine lacks something: a device, memory or a library.
     Unavailable,
-    /// The recording lacks something that the user has to supply.
+    /// The recording lacks something that the user has to supply, or to record again without.
     Incomplete,
     /// The recording is damaged.
     Damaged,
@@ -70,8 +70,7 @@ impl Launch {
     /// Reads all of the launch, and looks for its device, its libraries and room for its memory. The
     /// device is the one that the image calls for. The worst finding comes first.
     ///
-    /// This loads the device's driver, but none of the recording's code or libraries. So it cannot tell
-    /// whether a GPU's image fits that GPU's architecture.
+    /// This loads the device's driver, but none of the recording's code or libraries.
     pub fn check(&self) -> Vec<Finding> {
         self.check_for(self.replay_device_name(None))
     }

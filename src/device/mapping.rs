@@ -5,6 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::{Block, Buffer, Device};
+use crate::addr::AddrRange;
 use crate::{DeviceAddr, Error, Result, bytes};
 
 impl Device {
@@ -49,6 +50,18 @@ impl Device {
     /// Also [`Error::AddressTaken`], and an error if `addr` is no multiple of the granularity.
     pub fn va_map_exact(&self, addr: DeviceAddr, len: u64) -> Result<VaMapping> {
         Block::map_exact(self, addr, len).map(VaMapping)
+    }
+
+    /// Calls `map`, which maps several parts of `range`. A driver may not grant addresses next to
+    /// others, so all of them are asked for at once.
+    pub(crate) fn while_reserving(
+        &self,
+        range: AddrRange,
+        map: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let reserved = if self.is_va_supported() { self.backend()?.reserve(range)? } else { None };
+        let mapped = map();
+        mapped.and(reserved.map_or(Ok(()), |reserved| self.backend()?.unreserve(reserved)))
     }
 
     pub(super) fn require_va(&self) -> Result<u64> {

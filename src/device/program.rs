@@ -12,8 +12,8 @@ use super::{Buffer, Device, Memory, Owner, start_up};
 use crate::addr::{AddrRange, ExternalPointer};
 use crate::backend::{Backend, KernelHandle, Module, Recorded, Symbols, Variable, VariableClass};
 use crate::guard::{Guard, Resource};
-use crate::image::{KernelEnvironment, check_has_kernel};
-use crate::{Convention, Error, Result, bytes, guard};
+use crate::image::{GpuImage, KernelEnvironment, check_has_kernel};
+use crate::{Convention, DeviceAddr, Error, Result, bytes, guard};
 
 impl Device {
     /// Loads a device image: an ELF shared object for the host, a cubin for an NVIDIA GPU, or a code
@@ -52,7 +52,8 @@ impl Device {
             start_up::refuse_host_rpc(&image)?;
         }
         // SAFETY: the caller vouches for the image, which the program keeps.
-        let (module, symbols) = unsafe { self.backend()?.load_recorded(&image, recorded) }?;
+        let (module, mut symbols) = unsafe { self.backend()?.load_recorded(&image, recorded) }?;
+        let traced = self.add_loader_pointers(&image, &mut symbols);
         let program = Program(Arc::new(Guard::new(Loaded {
             device: self.clone(),
             image,
@@ -60,9 +61,24 @@ impl Device {
             symbols,
             lease: Lease::default(),
         })));
+        // Only now does a failure unload the image.
+        traced?;
         // SAFETY: as above.
         gpu.map_or(Ok(()), |gpu| unsafe { start_up::initialise(&program, gpu) })?;
         Ok(program)
+    }
+
+    /// For a GPU image that has just been loaded, with these symbols.
+    fn add_loader_pointers(&self, image: &[u8], symbols: &mut Symbols) -> Result<()> {
+        if self.properties().gpu.is_none() {
+            return Ok(());
+        }
+        GpuImage::parse(image)?.add_loader_pointers(symbols, |word| {
+            let mut bytes = [0; 8];
+            // SAFETY: the word lies in a variable of the image, which nothing else knows of yet.
+            unsafe { self.backend()?.read(word, &mut bytes) }?;
+            Ok(DeviceAddr::new(u64::from_le_bytes(bytes)))
+        })
     }
 }
 
@@ -155,6 +171,11 @@ impl Program {
 
     pub(crate) fn external_pointers(&self) -> &[ExternalPointer] {
         &self.symbols().external_pointers
+    }
+
+    /// The variables that kernels can change, and that the driver does not find.
+    pub(crate) fn unreachable_variables(&self) -> &[String] {
+        &self.symbols().unreachable
     }
 
     /// Sentences on state that can be neither saved nor restored.

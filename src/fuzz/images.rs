@@ -4,8 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use super::{fixture, fixture_path, truncation};
+use crate::addr::AddrRange;
 use crate::image::{
-    GpuImage, InitialValue, KernelEnvironment, PointerScan, Rewrite, SharedObject, rebuilt,
+    Architecture, GpuImage, InitialValue, KernelEnvironment, PointerScan, Rewrite, SharedObject,
+    rebuilt,
 };
 use crate::{DeviceAddr, Recording};
 
@@ -21,7 +23,11 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     let header = [0x1_ad10_ff10, 72 + len, 32, 40, 0, 0, 0, 72, len].map(u64::to_le_bytes);
     let contained = [header.as_flattened(), &for_host].concat();
     let with_variables = launch.images()[0].content().to_vec().unwrap();
-    vec![for_gpu, for_host, contained, write_only(&with_variables), with_variables]
+    let real =
+        ["nvcc12-sm_80.cubin", "nvcc13-sm_90.cubin", "clang19-sm_90.cubin", "clang19-gfx90a.hsaco"]
+            .map(|name| fixture(&format!("gpu/{name}")));
+    let made = [for_gpu, for_host, contained, write_only(&with_variables), with_variables];
+    made.into_iter().chain(real).collect()
 }
 
 /// The image with data segments that do not ask to be readable.
@@ -45,14 +51,20 @@ pub(super) fn run(file: &[u8], scratch: &Path) {
 
     let Ok((image, kernel)) = rebuilt::find_kernel(file, Some(file), KERNEL) else { return };
     KernelEnvironment::read(image, &kernel).ok();
+    assert!(!Architecture::of(image).to_string().is_empty());
     for value in InitialValue::all_in(image).values() {
         assert!(value.is_like(value));
     }
     if let Ok(image) = GpuImage::parse(image) {
-        for name in image.variables() {
-            assert!(image.defines(&name));
-            let _ = (image.is_kernels_state(&name), image.size_of(&name), image.value_of(&name));
+        for variable in image.variables() {
+            assert!(image.defines(variable.name));
+            let _ = (image.size_of(variable.name), image.value_of(variable.name));
         }
+        for function in image.functions() {
+            image.reach_of(&function);
+        }
+        let mut symbols = image.symbols(|_| Ok(AddrRange::new(START, 8))).unwrap();
+        image.add_loader_pointers(&mut symbols, |_| Ok(START)).unwrap();
     }
     if let Ok(object) = SharedObject::parse(image) {
         read(&object);

@@ -79,7 +79,10 @@ impl PointerScan {
                 });
             }
         }
-        Ok(found.into_iter().map(|(addr, source)| ExternalPointer { source, addr }).collect())
+        Ok(found
+            .into_iter()
+            .map(|(addr, source)| ExternalPointer { source, addr, length: None })
+            .collect())
     }
 }
 

@@ -1,20 +1,40 @@
 //! The symbols of a cubin or an AMD code object. Drivers look symbols up, but cannot list them.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use object::read::elf::{ElfFile64, ElfSymbol64, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
+use super::VariableClass;
 use crate::{Error, ImageKind, Result};
 
 /// What recent CUDA toolkits give variables in place of `STT_OBJECT`.
 const STT_CUDA_OBJECT: u8 = 13;
 
+/// The bit of `st_other` that marks a cubin's kernels. `static` ones are local symbols.
+const STO_CUDA_ENTRY: u8 = 0x10;
+
+/// The sections of a cubin whose content lasts for one launch only. The first bank holds parameters.
+const TRANSIENT_SECTIONS: [&str; 3] = [".nv.shared", ".nv.local", ".nv.constant0"];
+
 /// How to get each vendor's image, for errors.
 pub(crate) const CUBIN: &str = "a cubin (nvcc -cubin -arch=native) and not PTX or a fat binary";
 pub(crate) const CODE_OBJECT: &str = "a bare code object (hipcc --genco --no-gpu-bundle-output --offload-arch=native) and not a bundle";
 
-pub(crate) struct GpuImage<'data>(ElfFile64<'data, LE>);
+pub(crate) struct GpuImage<'data>(pub(super) ElfFile64<'data, LE>);
+
+/// A variable as the image's file describes it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GpuVariable<'data> {
+    pub(crate) name: &'data str,
+    pub(crate) class: VariableClass,
+    /// Whether every runtime can find it. Only some find local symbols.
+    pub(crate) is_exported: bool,
+    /// Whether it is the program's own, and a kernel can change it.
+    pub(crate) is_kernels_state: bool,
+    /// Whether another one has its name, so that a driver can find one of them at most.
+    pub(crate) has_namesake: bool,
+}
 
 impl<'data> GpuImage<'data> {
     /// Checks that this is a whole ELF file of the `expected` kind. Drivers get no length with an
@@ -45,37 +65,54 @@ impl<'data> GpuImage<'data> {
 
     /// The functions that may be kernels, by name.
     pub(crate) fn functions(&self) -> Vec<String> {
-        self.names(|symbol| symbol.elf_symbol().st_type() == elf::STT_FUNC && symbol.is_global())
+        let functions = self.definitions().filter(|symbol| {
+            let raw = symbol.elf_symbol();
+            raw.st_type() == elf::STT_FUNC
+                && (symbol.is_global() || raw.st_other().0 & STO_CUDA_ENTRY != 0)
+        });
+        let mut names: Vec<_> =
+            functions.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
-    /// The symbols that may be variables, by name. The driver has the last word.
-    pub(crate) fn variables(&self) -> Vec<String> {
-        let mut names = self.names(|symbol| {
-            let symbol_type = symbol.elf_symbol().st_type();
-            (symbol_type == elf::STT_OBJECT || symbol_type.0 == STT_CUDA_OBJECT)
-                && symbol.size() > 0
-        });
-        // Those are AMD's kernel descriptors.
-        names.retain(|name| name.rsplit_once('.').is_none_or(|(_, suffix)| suffix != "kd"));
-        names
+    /// The variables that outlast a launch, by name. The driver has the last word.
+    pub(crate) fn variables(&self) -> Vec<GpuVariable<'data>> {
+        let mut by_name = BTreeMap::new();
+        for symbol in self.definitions().filter(is_variable) {
+            let section = symbol.section_index().and_then(|it| self.0.section_by_index(it).ok());
+            let (Ok(name), Some(section)) = (symbol.name(), section) else { continue };
+            let section_name = section.name().unwrap_or_default();
+            let is_kernel_descriptor = name.rsplit_once('.').is_some_and(|(_, end)| end == "kd");
+            if is_kernel_descriptor
+                || TRANSIENT_SECTIONS.iter().any(|prefix| section_name.starts_with(prefix))
+            {
+                continue;
+            }
+            let class = VariableClass::on_gpu(name);
+            let is_kernels_state = class == VariableClass::State
+                && matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData);
+            // Both symbol tables list an exported one.
+            let place = (section.index(), symbol.address());
+            let (first_place, variable) = by_name.entry(name).or_insert((
+                place,
+                GpuVariable {
+                    name,
+                    class,
+                    is_exported: symbol.is_global(),
+                    is_kernels_state,
+                    has_namesake: false,
+                },
+            ));
+            variable.has_namesake |= *first_place != place;
+            variable.is_kernels_state |= is_kernels_state;
+        }
+        by_name.into_values().map(|(_, variable)| variable).collect()
     }
 
     pub(crate) fn defines(&self, name: &str) -> bool {
         self.definitions().any(|symbol| symbol.name() == Ok(name))
-    }
-
-    /// Whether a kernel can change this variable, and it outlasts the launch.
-    pub(crate) fn is_kernels_state(&self, name: &str) -> bool {
-        let section = self
-            .definitions()
-            .find(|symbol| symbol.name() == Ok(name))
-            .and_then(|symbol| self.0.section_by_index(symbol.section_index()?).ok());
-        // CUDA puts string literals among the variables, under names like `$str`.
-        !name.starts_with('$')
-            && section.is_some_and(|section| {
-                matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData)
-                    && !section.name().is_ok_and(|name| name.starts_with(".nv.shared"))
-            })
     }
 
     /// The size of a variable.
@@ -96,16 +133,15 @@ impl<'data> GpuImage<'data> {
             .ok()?
     }
 
-    fn names(&self, is_wanted: impl Fn(&ElfSymbol64<'data, '_, LE>) -> bool) -> Vec<String> {
-        let names: BTreeSet<&str> =
-            self.definitions().filter(is_wanted).filter_map(|symbol| symbol.name().ok()).collect();
-        names.into_iter().map(str::to_owned).collect()
-    }
-
     fn definitions(&self) -> impl Iterator<Item = ElfSymbol64<'data, '_, LE>> {
         self.0
             .dynamic_symbols()
             .chain(self.0.symbols())
             .filter(|symbol| !symbol.elf_symbol().is_undefined(LE))
     }
+}
+
+pub(super) fn is_variable(symbol: &ElfSymbol64<'_, '_, LE>) -> bool {
+    let kind = symbol.elf_symbol().st_type();
+    (kind == elf::STT_OBJECT || kind.0 == STT_CUDA_OBJECT) && symbol.size() > 0
 }

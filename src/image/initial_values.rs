@@ -1,11 +1,12 @@
 //! What the variables of an image start as, according to its file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use object::read::elf::{ElfFile64, ElfSymbol64};
-use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable};
-use object::{Relocation, RelocationTarget, SymbolKind};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
+use super::gpu::is_variable;
+use super::loader_pointers::LoaderPointers;
 use super::rebuilt::stable_name;
 use crate::bytes::to_usize;
 
@@ -27,30 +28,7 @@ impl InitialValue {
     /// Those of all variables, by name. What is no ELF file has none.
     pub(crate) fn all_in(image: &[u8]) -> HashMap<String, Self> {
         let Ok(file) = ElfFile64::<LE>::parse(image) else { return HashMap::new() };
-        let relocations: BTreeMap<u64, Relocation> =
-            file.dynamic_relocations().into_iter().flatten().collect();
-        let symbols = || file.symbols().chain(file.dynamic_symbols());
-        let mut by_addr = BTreeMap::<u64, Vec<_>>::new();
-        for symbol in symbols().filter(|symbol| symbol.is_definition() && symbol.size() > 0) {
-            by_addr.entry(symbol.address()).or_default().push(symbol);
-        }
-        let pointee = |relocation: &Relocation| -> Option<Pointee> {
-            let (symbols, distance) = if let RelocationTarget::Symbol(index) = relocation.target() {
-                (
-                    vec![file.dynamic_symbol_table()?.symbol_by_index(index).ok()?],
-                    relocation.addend(),
-                )
-            } else {
-                let addr = relocation.addend().cast_unsigned();
-                let (start, symbols) = by_addr.range(..=addr).next_back()?;
-                let around = symbols.iter().copied().filter(|symbol| addr - start < symbol.size());
-                (around.collect(), (addr - start).cast_signed())
-            };
-            symbols
-                .iter()
-                .map(|symbol| Some((stable_name(symbol.name().ok()?), distance)))
-                .collect()
-        };
+        let filled = LoaderPointers::of(&file);
         let value_of = |symbol: ElfSymbol64<'_, '_, LE>| {
             let section = file.section_by_index(symbol.section_index()?).ok()?;
             let (start, size) = (symbol.address(), symbol.size());
@@ -59,18 +37,23 @@ impl InitialValue {
                 None => Vec::new(),
             };
             let mut pointers = Vec::new();
-            for (addr, relocation) in relocations.range(start..start.saturating_add(size)) {
+            for (offset, targets) in filled.inside(&symbol) {
                 bytes
                     .iter_mut()
-                    .skip(to_usize(addr - start))
+                    .skip(to_usize(offset))
                     .take(POINTER_SIZE)
                     .for_each(|byte| *byte = 0);
-                pointers.push((addr - start, pointee(relocation).unwrap_or_default()));
+                let names = targets.iter().map(|&(name, distance)| (stable_name(name), distance));
+                pointers.push((offset, names.collect()));
             }
             bytes.truncate(without_zeros_at_end(&bytes).len());
             Some((symbol.name().ok()?.to_owned(), Self { bytes, pointers }))
         };
-        symbols().filter(|symbol| symbol.kind() == SymbolKind::Data).filter_map(value_of).collect()
+        file.symbols()
+            .chain(file.dynamic_symbols())
+            .filter(is_variable)
+            .filter_map(value_of)
+            .collect()
     }
 
     /// Whether another build starts the variable in the same way, as far as its symbols tell.

@@ -48,51 +48,6 @@ impl ImageKind {
     }
 }
 
-/// Which processor an ELF file is for, as far as its header tells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Architecture {
-    kind: ImageKind,
-    /// The header's flags, which name the model of a GPU.
-    flags: u32,
-}
-
-impl Architecture {
-    pub(crate) fn of(image: &[u8]) -> Self {
-        let header = FileHeader64::<LittleEndian>::parse(image);
-        Self {
-            kind: ImageKind::of(image),
-            flags: header.map_or(0, |header| header.e_flags(LittleEndian).0),
-        }
-    }
-
-    /// Whether `image` claims to be for an AMD GPU that LLVM 22 has no name for. LLVM reads the
-    /// header of any ELF file, also one that [`ImageKind::of`] does not.
-    #[cfg(feature = "offload")]
-    pub(crate) fn is_unknown_amd_gpu(image: &[u8]) -> bool {
-        let at = std::mem::offset_of!(FileHeader64<LittleEndian>, e_machine);
-        let machine = image.get(at..).and_then(<[u8]>::first_chunk).copied();
-        let claims_amd = [u16::from_le_bytes, u16::from_be_bytes]
-            .iter()
-            .any(|decode| machine.map(decode) == Some(elf::EM_AMDGPU.0));
-        let Self { kind, flags } = Self::of(image);
-        let is_named = matches!(
-            flags & 0xff,
-            0x20..=0x26
-                | 0x28..=0x3f
-                | 0x41..=0x4a
-                | 0x4c
-                | 0x4e
-                | 0x4f
-                | 0x51..=0x55
-                | 0x58..=0x5a
-                | 0x5f
-        );
-        let is_little_endian =
-            FileHeader64::<LittleEndian>::parse(image).is_ok_and(FileHeader::is_little_endian);
-        claims_amd && !(kind == ImageKind::AmdGpu && is_little_endian && is_named)
-    }
-}
-
 impl fmt::Display for ImageKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -103,28 +58,5 @@ impl fmt::Display for ImageKind {
             Self::Bitcode => "LLVM bitcode",
             Self::Unknown => "data of unknown format",
         })
-    }
-}
-
-#[cfg(all(test, feature = "offload"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_amd_architecture_that_llvm_cannot_name_is_told_apart() {
-        let is_unknown = |identity: &[u8; 3], machine: [u8; 2], model| {
-            let mut header = [0; 64];
-            header[..7].copy_from_slice(&[b"\x7fELF", &identity[..]].concat());
-            header[18..20].copy_from_slice(&machine);
-            header[48] = model;
-            Architecture::is_unknown_amd_gpu(&header)
-        };
-        let (usual, narrow, big_endian) = (&[2, 1, 1], &[1, 1, 1], &[2, 2, 1]);
-        let (gfx90a, reserved) = (0x3f, 0x40);
-        assert!(!is_unknown(usual, [224, 0], gfx90a));
-        assert!(!is_unknown(usual, [190, 0], reserved));
-        assert!(is_unknown(usual, [224, 0], reserved));
-        assert!(is_unknown(narrow, [224, 0], gfx90a));
-        assert!(is_unknown(big_endian, [0, 224], gfx90a));
     }
 }

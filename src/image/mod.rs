@@ -1,22 +1,28 @@
 //! What can be learnt from a device image without loading it.
 
+mod architecture;
 mod binding;
 mod container;
 mod external;
 mod gpu;
+mod gpu_symbols;
 mod initial_values;
 mod kernel_environment;
 mod kind;
+mod loader_pointers;
+mod reach;
 pub(crate) mod rebuilt;
 mod rewrite;
 mod shared_object;
 mod symbols;
+#[cfg(test)]
+mod tests;
 
+pub(crate) use architecture::Architecture;
 pub(crate) use external::PointerScan;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
 pub(crate) use initial_values::InitialValue;
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
-pub(crate) use kind::Architecture;
 pub use kind::ImageKind;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use shared_object::SharedObject;

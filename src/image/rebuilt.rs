@@ -17,12 +17,15 @@ pub(crate) fn find_kernel<'a>(
     // A program may have been built for several devices.
     if let Some(recorded) = recorded {
         prefer(&mut images, |image| ImageKind::of(image) == ImageKind::of(recorded));
-        prefer(&mut images, |image| Architecture::of(image) == Architecture::of(recorded));
+        let architecture = Architecture::of(recorded);
+        prefer(&mut images, |image| Architecture::of(image).runs_on(architecture));
+        prefer(&mut images, |image| Architecture::of(image).is_same_model(architecture));
+        prefer(&mut images, |image| Architecture::of(image) == architecture);
     }
     let [image] = images[..] else {
         let kinds: Vec<String> = images
             .iter()
-            .map(|image| format!("{} of {} bytes", ImageKind::of(image), image.len()))
+            .map(|image| format!("{} of {} bytes", Architecture::of(image), image.len()))
             .collect();
         return Err(Error::bad_image(format!(
             "it holds several images that could be meant: {}; build it for one device",
@@ -47,7 +50,11 @@ fn prefer<T>(items: &mut Vec<T>, preferred: impl Fn(&T) -> bool) {
 
 /// An OpenMP kernel's name holds its line and numbers for its source file, all of which change.
 fn counterpart(kernel: &str, old: &[String], new: &[String]) -> Result<String> {
-    let Some(wanted) = TargetRegion::of_symbol(kernel) else { return Ok(kernel.to_owned()) };
+    let Some(wanted) = TargetRegion::of_symbol(kernel) else {
+        let mut alike = new.iter().filter(|name| unnamespaced(name) == unnamespaced(kernel));
+        let only = alike.next().filter(|_| alike.next().is_none());
+        return Ok(only.map_or(kernel, String::as_str).to_owned());
+    };
     let file_of = |symbol: &'_ str| symbol.splitn(7, '_').skip(4).take(2).collect::<String>();
     let in_function = |symbols: &[String]| {
         let regions =
@@ -88,13 +95,24 @@ fn counterpart(kernel: &str, old: &[String], new: &[String]) -> Result<String> {
     Ok(names.pop().unwrap_or_else(|| kernel.to_owned()))
 }
 
+/// A mangled name without what nvcc puts into an anonymous namespace's: a hash of the file's path.
+fn unnamespaced(name: &str) -> String {
+    const ANONYMOUS: &str = "_GLOBAL__N_";
+    let shortened = name.find(ANONYMOUS).and_then(|start| {
+        let before = name[..start].trim_end_matches(|it: char| it.is_ascii_digit());
+        let len: usize = name[before.len()..start].parse().ok()?;
+        Some(format!("{before}{ANONYMOUS}{}", name[start..].get(len..)?))
+    });
+    shortened.unwrap_or_else(|| name.to_owned())
+}
+
 /// A variable's name without what compilers add to make it unique, which changes from build to build.
 pub(crate) fn stable_name(name: &str) -> String {
     const POINTER: &str = "_decl_tgt_ref_ptr";
-    let name = name.split('#').next().unwrap_or(name);
+    let name = &unnamespaced(name.split('#').next().unwrap_or(name));
     let name = [".llvm.", ".__uniq.", ".static.", "__static__", ".intern.", "__intern__"]
         .iter()
-        .fold(name, |name, mark| name.split(mark).next().unwrap_or(name));
+        .fold(name.as_str(), |name, mark| name.split(mark).next().unwrap_or(name));
     let is_hash = |text: &str| text.len() >= 4 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     if let Some((variable, _)) = name
         .strip_suffix(POINTER)

@@ -142,6 +142,7 @@ impl<'data> SharedObject<'data> {
             variables,
             extent: layout.extent(),
             external_pointers: Vec::new(),
+            unreachable: Vec::new(),
             caveats: self.segments(elf::PT_TLS).map(|_| caveat.to_owned()).collect(),
         })
     }

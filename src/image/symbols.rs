@@ -26,6 +26,8 @@ pub(crate) struct Symbols {
     pub(crate) extent: Option<AddrRange>,
     /// By address.
     pub(crate) external_pointers: Vec<ExternalPointer>,
+    /// The variables of a GPU image that kernels can change, and that the driver does not find.
+    pub(crate) unreachable: Vec<String>,
     /// Sentences on state that cannot be reached, and so is neither saved nor restored.
     pub(crate) caveats: Vec<String>,
 }
@@ -66,6 +68,37 @@ impl VariableClass {
             Self::ProcessLocal
         } else {
             Self::State
+        }
+    }
+
+    /// The class of a GPU image's variable. Its section does not tell: a driver can write to any, as
+    /// it is meant to for `__constant__`, and a cubin keeps the compiler's constants among the rest.
+    pub(super) fn on_gpu(name: &str) -> Self {
+        const CONSTANTS: [&str; 15] = [
+            // Literals, as nvcc names them, and clang for each vendor.
+            "$",
+            "_$_",
+            ".str",
+            "__unnamed_",
+            "__PRETTY_FUNCTION__",
+            "__FUNCTION__",
+            "__func__",
+            // Initialisers of local arrays, and the tables of `switch` and of NVIDIA's mathematics.
+            "__const_$_",
+            "switch_$_table",
+            "__cudart_",
+            // Virtual tables, and what C++ keeps beside them.
+            "_ZTV",
+            "_ZTT",
+            "_ZTC",
+            "_ZTI",
+            "_ZTS",
+        ];
+        // clang keeps a `static` one alive by a constant that points to it.
+        if CONSTANTS.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with("$ref") {
+            Self::ReadOnly
+        } else {
+            Self::of_writable(name)
         }
     }
 }

@@ -102,9 +102,11 @@ impl Program {
     /// If there is no such global, or its size is not a multiple of the size of `T`.
     #[doc(alias = "olGetSymbol", alias = "olGetSymbolInfo", alias = "olGetSymbolInfoSize")]
     pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
-        let range = self
-            .global_range(name)?
-            .ok_or_else(|| self.no_such_symbol("global", name, GpuImage::variables))?;
+        let range = self.global_range(name)?.ok_or_else(|| {
+            self.no_such_symbol("global", name, |image| {
+                image.variables().iter().map(|variable| variable.name.to_owned()).collect()
+            })
+        })?;
         bytes::check_global_holds::<T>(name, range.len())?;
         Ok(Buffer::global(self, range))
     }

@@ -3,9 +3,9 @@
 //! The preload library includes this file, so it uses nothing but `std`.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, slice};
 
 /// How the host plugin names the files that it loads images from, whatever `TMPDIR` says.
 pub(crate) const PLUGIN_FILE_PREFIX: &str = "/tmp/tmpfile_";
@@ -18,28 +18,62 @@ pub(crate) struct Object {
     pub(crate) bias: u64,
 }
 
-/// All of them, in the order of loading.
-pub(crate) fn objects() -> Vec<Object> {
-    /// The start of `dl_phdr_info`.
-    #[repr(C)]
-    struct Info {
-        bias: u64,
-        path: *const c_char,
+/// The start of `dl_phdr_info`.
+#[repr(C)]
+pub(crate) struct Info {
+    /// What the loader added to the addresses in the file.
+    pub(crate) bias: usize,
+    path: *const c_char,
+    segments: *const Segment,
+    segment_count: u16,
+}
+
+/// `Elf64_Phdr`
+#[repr(C)]
+pub(crate) struct Segment {
+    pub(crate) kind: u32,
+    pub(crate) flags: u32,
+    offset: usize,
+    pub(crate) addr: usize,
+    physical_addr: usize,
+    file_len: usize,
+    pub(crate) len: usize,
+    align: usize,
+}
+
+impl Info {
+    pub(crate) fn path(&self) -> &Path {
+        // SAFETY: only the loader makes these, and it gives each object a path.
+        Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(self.path) }.to_bytes()))
     }
-    type Visit = unsafe extern "C" fn(&Info, usize, *mut c_void) -> c_int;
+
+    pub(crate) fn segments(&self) -> &[Segment] {
+        // SAFETY: only the loader makes these, from the object's program headers.
+        unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) }
+    }
+}
+
+/// Visits all of them, in the order of loading. None is unloaded meanwhile.
+pub(crate) fn for_each_object(mut visit: &mut dyn FnMut(&Info)) {
+    type Callback = unsafe extern "C" fn(&Info, usize, *mut c_void) -> c_int;
     unsafe extern "C" {
-        fn dl_iterate_phdr(visit: Visit, objects: *mut c_void) -> c_int;
+        fn dl_iterate_phdr(callback: Callback, data: *mut c_void) -> c_int;
     }
-    unsafe extern "C" fn visit(info: &Info, _size: usize, objects: *mut c_void) -> c_int {
-        // SAFETY: the loader gives each object a path, and passes on the pointer to the vector below.
-        let (path, objects) =
-            unsafe { (CStr::from_ptr(info.path), &mut *objects.cast::<Vec<Object>>()) };
-        objects.push(Object { path: OsStr::from_bytes(path.to_bytes()).into(), bias: info.bias });
+    unsafe extern "C" fn callback(info: &Info, _size: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes on the pointer below.
+        unsafe { (*visit.cast::<&mut dyn FnMut(&Info)>())(info) };
         0
     }
-    let mut objects = Vec::<Object>::new();
     // SAFETY: the callback has the type that is asked for, and takes the pointer for what it is.
-    unsafe { dl_iterate_phdr(visit, (&raw mut objects).cast()) };
+    unsafe { dl_iterate_phdr(callback, (&raw mut visit).cast()) };
+}
+
+/// All of them, in the order of loading.
+pub(crate) fn objects() -> Vec<Object> {
+    let mut objects = Vec::new();
+    for_each_object(&mut |info| {
+        objects.push(Object { path: info.path().into(), bias: info.bias as u64 })
+    });
     objects
 }
 

@@ -4,6 +4,12 @@
 #[expect(unsafe_code, reason = "it declares C functions")]
 pub(crate) mod abi;
 mod captured;
+#[allow(dead_code, unused_imports, reason = "the preload library uses the rest")]
+#[expect(unsafe_code, reason = "it calls the driver, and changes a library's variables")]
+pub(crate) mod cuda_plugin;
+#[allow(dead_code, reason = "the preload library uses the rest")]
+#[expect(unsafe_code, reason = "it opens libraries")]
+mod library;
 #[expect(unsafe_code, reason = "the loader's list has no safe interface")]
 pub(crate) mod loaded;
 mod region;

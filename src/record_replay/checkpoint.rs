@@ -53,6 +53,7 @@ impl<'a> Checkpoint<'a> {
             },
             globals: globals.collect::<Result<_>>()?,
             address_space: vec![self.arena.into()],
+            code_space: Vec::new(),
             lacks: Vec::new(),
             notes: Vec::new(),
             trace: None,

@@ -1,7 +1,10 @@
 //! The device memory of a launch's regions.
 
+use std::iter;
+
 use super::relocation::Relocation;
 use crate::addr::AddrRange;
+use crate::backend::RESERVATION_UNITS;
 use crate::backend::host::pages::{self, Reservation};
 use crate::device::{Block, Memory};
 use crate::placement::{Placed, Steps, is_out_of_memory};
@@ -68,32 +71,47 @@ impl Regions {
         let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
         // They ascend, as the spans do.
         let mut reservations = reservations.into_iter().peekable();
-        for &span in &spans {
-            while reservations
-                .next_if(|reservation| reservation.range().start() < span.end())
-                .is_some()
-            {}
-            let Placed { block, content, report } = Placed::at(device, span, steps, &spans)?;
-            let first = self.memory.len();
-            while let Some(region) = regions.next_if(|&region| span.encloses(region)) {
-                let offset = region.start().get() - span.start().get();
-                self.memory.push((region, content.slice(offset, region.len())?));
-            }
-            // The padding of an allocation may be gigabytes.
-            let watched =
-                if report.step() == PlacementStep::Heuristic { &content } else { block.memory() };
-            device.will_fill(watched);
-            self.spans.push(watched.clone());
-            let gaps = watched
-                .range()
-                .without(self.memory[first..].iter().map(|(_, memory)| memory.range()));
-            let (index, base) = (self.blocks.len(), block.memory().addr().get());
-            self.surroundings
-                .extend(gaps.iter().map(|gap| (index, gap.start().get() - base, gap.len())));
-            self.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
-            self.blocks.push(block);
-            self.placements.push(report);
+        let are_mapped_on_gpu =
+            device.properties().gpu.is_some() && steps.allowed().contains(&PlacementStep::VaMap);
+        for group in spans.chunk_by(|&lower, &higher| are_mapped_on_gpu && are_near(lower, higher))
+        {
+            let whole = hull(group);
+            while reservations.next_if(|it| it.range().start() < whole.end()).is_some() {}
+            let mut place = || {
+                group.iter().try_for_each(|&span| {
+                    let inside = iter::from_fn(|| regions.next_if(|&region| span.encloses(region)));
+                    self.add_span(span, Placed::at(device, span, steps, &spans)?, inside)
+                })
+            };
+            if group.len() > 1 { device.while_reserving(whole, place) } else { place() }?;
         }
+        Ok(())
+    }
+
+    fn add_span(
+        &mut self,
+        span: AddrRange,
+        Placed { block, content, report }: Placed,
+        regions: impl Iterator<Item = AddrRange>,
+    ) -> Result<()> {
+        let first = self.memory.len();
+        for region in regions {
+            let offset = region.start().get() - span.start().get();
+            self.memory.push((region, content.slice(offset, region.len())?));
+        }
+        // The padding of an allocation may be gigabytes.
+        let watched =
+            if report.step() == PlacementStep::Heuristic { &content } else { block.memory() };
+        watched.device().will_fill(watched);
+        self.spans.push(watched.clone());
+        let gaps =
+            watched.range().without(self.memory[first..].iter().map(|(_, memory)| memory.range()));
+        let (index, base) = (self.blocks.len(), block.memory().addr().get());
+        self.surroundings
+            .extend(gaps.iter().map(|gap| (index, gap.start().get() - base, gap.len())));
+        self.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
+        self.blocks.push(block);
+        self.placements.push(report);
         Ok(())
     }
 
@@ -168,8 +186,43 @@ pub(super) fn reserve(launch: &Launch, is_for_gpu: bool) -> Result<Vec<Reservati
             .ok_or_else(|| Error::address_taken(span.start(), span.len()));
         Reservation::new(pages?)
     };
-    let images = image_extents(launch).filter(|_| !is_for_gpu);
-    spans(launch, granularity).into_iter().chain(images).map(reserve).collect()
+    let spans = spans(launch, granularity);
+    if !is_for_gpu {
+        return spans.into_iter().chain(image_extents(launch)).map(reserve).collect();
+    }
+    let mut reservations = Vec::new();
+    for group in spans.chunk_by(|&lower, &higher| are_near(lower, higher)) {
+        // The driver may need the room round the spans too. Only they themselves are worth another start.
+        let mut widened =
+            RESERVATION_UNITS.iter().rev().filter_map(|&unit| widen(hull(group), unit));
+        match widened.find_map(|range| Reservation::new(range).ok()) {
+            Some(all) => reservations.push(all),
+            None => {
+                reservations.extend(group.iter().copied().map(reserve).collect::<Result<Vec<_>>>()?)
+            }
+        }
+    }
+    Ok(reservations)
+}
+
+/// What a driver may need in order to reserve `range` in multiples of `unit`: to align it, one more.
+fn widen(range: AddrRange, unit: u64) -> Option<AddrRange> {
+    let aligned = range.round_out(unit)?;
+    AddrRange::new(aligned.start(), aligned.len().checked_add(unit)?)
+}
+
+/// Whether a reservation for one of two spans may stand in the way of one for the other.
+fn are_near(lower: AddrRange, higher: AddrRange) -> bool {
+    let [.., unit] = RESERVATION_UNITS;
+    widen(lower, unit)
+        .zip(widen(higher, unit))
+        .is_some_and(|(lower, higher)| lower.overlaps(higher))
+}
+
+/// From the first of some ascending spans to the last.
+fn hull(spans: &[AddrRange]) -> AddrRange {
+    let (start, end) = (spans[0].start(), spans[spans.len() - 1].end());
+    AddrRange::new(start, end.get() - start.get()).expect("the range ends where a span does")
 }
 
 /// Where those images were that can be loaded at an address.

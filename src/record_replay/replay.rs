@@ -20,6 +20,7 @@ use crate::bytes;
 use crate::device::{Arguments, Memory};
 use crate::image::GpuImage;
 use crate::placement::Steps;
+use crate::verify::{Gap, Prevents};
 use crate::{
     Device, Error, Geometry, Global, ImageKind, Kernel, Launch, Location, Placement, PlacementStep,
     Program, Queue, Result, TargetRegion, Tolerance, Value, Verification,
@@ -73,6 +74,7 @@ struct Loaded {
     targets: Targets,
     /// Ignores what the OpenMP runtime keeps among the recorded memory.
     scratch: Vec<Tolerance>,
+    gaps: Vec<Gap>,
 }
 
 /// What the device's memory holds.
@@ -130,10 +132,13 @@ impl Replay {
     ///
     /// # Errors
     /// If an image is damaged or not for this device, or lacks the kernel or a global of its result.
+    /// [`Error::Unrecorded`] if the kernel would call a GPU's function at an address that it no longer has.
     pub unsafe fn load(&mut self) -> Result<()> {
         if self.loaded.is_some() {
             return Ok(());
         }
+        let gaps = Gap::all_in(&self.launch)?;
+        Gap::check(&gaps, Prevents::Running)?;
         let keeps_addresses = self.image_reservations.as_mut().map(Vec::clear).is_some();
         let programs = self.launch.images().iter().enumerate().map(|(index, image)| {
             let globals =
@@ -172,9 +177,10 @@ impl Replay {
                 region.line()
             ));
         }
+        notes.extend(gaps.iter().map(Gap::sentence));
         self.launch.notes.extend(targets.notes.iter().cloned().chain(notes));
         let scratch = openmp::scratch_memory(&self.launch, &kernel)?;
-        self.loaded = Some(Loaded { kernel, programs, targets, scratch });
+        self.loaded = Some(Loaded { kernel, programs, targets, scratch, gaps });
         Ok(())
     }
 
@@ -252,11 +258,13 @@ impl Replay {
     ///
     /// # Errors
     /// If the kernel has not run since the last restore, or the recorded result is absent or
-    /// damaged. A mismatch is not an error.
+    /// damaged. [`Error::Unrecorded`] if no comparison could tell right from wrong, which the
+    /// [notes](Self::notes) say from loading on. A mismatch is not an error.
     pub fn verify(&self) -> Result<Verification> {
         self.launch.check_has_output()?;
         self.require(&[Stage::Output], "call `run` before `verify`")?;
-        let Loaded { programs, targets, scratch, .. } = self.loaded()?;
+        let Loaded { programs, targets, scratch, gaps, .. } = self.loaded()?;
+        Gap::check(gaps, Prevents::Verifying)?;
         let comparison = if let Some(planned) = self.comparison.get() {
             planned
         } else {

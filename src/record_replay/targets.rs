@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::rebuild::{Initialisers, moved_fixtures, take_namesake};
 use super::regions::Regions;
 use super::relocation::Relocation;
-use crate::addr::AddrRange;
+use crate::addr::{AddrRange, ExternalPointer};
 use crate::bytes::{self, to_usize};
 use crate::device::Memory;
 
@@ -57,6 +57,10 @@ impl Targets {
                     globals_now.extend(moved_fixtures(replaced, image.extent, program)?);
                 }
                 targets.add_data_of_replacement(image, program)?;
+                // Those of the recorded image are among the launch's gaps.
+                targets.notes.extend(program.unreachable_variables().iter().map(|name| {
+                    format!("The driver does not find `{name}` in this image, so it is neither restored nor verified; do not make it `static`.")
+                }));
             } else {
                 targets.add_image_data(image, program)?;
             }
@@ -83,19 +87,23 @@ impl Targets {
             }
             (None, _) => globals_now,
         };
-        let now: HashMap<&str, DeviceAddr> = program
+        let now: HashMap<&str, &ExternalPointer> = program
             .external_pointers()
             .iter()
-            .map(|pointer| (pointer.source.as_str(), pointer.addr))
+            .map(|pointer| (pointer.source.as_str(), pointer))
             .collect();
-        // An offset into one image says nothing about another.
-        let comparable = image
-            .external_pointers
-            .iter()
-            .filter(|pointer| !(image.is_replacement && pointer.source.starts_with('+')));
-        moves.extend(comparable.filter_map(|pointer| {
-            Some((AddrRange::new(pointer.addr, 0)?, *now.get(pointer.source.as_str())?))
-        }));
+        for pointer in &image.external_pointers {
+            let Some(recorded) = pointer.range() else { continue };
+            let counterpart = now.get(pointer.source.as_str()).filter(|now| {
+                now.length == pointer.length
+                    && (!image.is_replacement || holds_in_any_build(pointer))
+            });
+            match counterpart {
+                Some(now) => moves.push((recorded, now.addr)),
+                None if pointer.length.is_some() => self.relocation.add_replaced(recorded),
+                None => {}
+            }
+        }
         for (recorded, addr) in moves
             .into_iter()
             .filter(|(recorded, addr)| image.is_replacement || recorded.start() != *addr)
@@ -230,6 +238,12 @@ impl Targets {
         self.unrecorded.push((memory, initial));
         Ok(())
     }
+}
+
+/// An offset into one image says nothing about another, and nor does the number of a literal.
+fn holds_in_any_build(pointer: &ExternalPointer) -> bool {
+    const VIRTUAL_TABLES: &str = "&_ZT";
+    !pointer.source.starts_with(['+', '&']) || pointer.source.starts_with(VIRTUAL_TABLES)
 }
 
 fn read_all(memory: &Memory) -> Result<Vec<u8>> {

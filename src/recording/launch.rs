@@ -53,6 +53,8 @@ pub struct Launch {
     pub(crate) regions: Vec<Region>,
     /// All addresses that the program could use, ascending, or none if they are not known.
     pub(crate) address_space: Vec<AddrRange>,
+    /// The parts of those in which a GPU's code may have been, or none if they are not known.
+    pub(crate) code_space: Vec<AddrRange>,
     pub(crate) time: Option<Duration>,
     /// Why there is no output, if there is none.
     pub(crate) no_output: Option<String>,
@@ -326,7 +328,7 @@ impl Launch {
             self.images
                 .iter()
                 .flat_map(|image| &image.external_pointers)
-                .any(|pointer| pointer.addr == addr)
+                .any(|pointer| pointer.range().is_some_and(|range| range.offset_of(addr).is_some()))
         };
         AddrRange::find(&self.address_space, addr).is_some()
             && !self.is_recorded(addr)

@@ -250,8 +250,12 @@ impl Image {
     /// # Errors
     /// If its first bytes cannot be read.
     pub fn kind(&self) -> Result<ImageKind> {
-        let mut prefix = vec![0; ImageKind::PREFIX_LEN.min(to_usize(self.content.len()))];
-        self.content.read(0, &mut prefix)?;
+        Self::kind_of(&self.content)
+    }
+
+    pub(crate) fn kind_of(content: &Content) -> Result<ImageKind> {
+        let mut prefix = vec![0; ImageKind::PREFIX_LEN.min(to_usize(content.len()))];
+        content.read(0, &mut prefix)?;
         Ok(ImageKind::of(&prefix))
     }
 

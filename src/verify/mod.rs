@@ -3,6 +3,7 @@
 mod diagnosis;
 mod difference;
 mod float;
+mod gaps;
 mod place;
 mod segment;
 mod target;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use diagnosis::Diagnosis;
 pub use difference::{Difference, Sample};
+pub(crate) use gaps::{Gap, Prevents};
 pub(crate) use place::Part;
 pub use place::Place;
 pub(crate) use segment::Segment;

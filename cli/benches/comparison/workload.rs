@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use offload_rr_test_support::files;
-use offload_rr_test_support::openmp::{Clang, Program};
+use offload_rr_test_support::openmp::{Clang, Processor, Program};
 
 const OFFLOAD_RR: &str = env!("CARGO_BIN_EXE_offload-rr");
 
@@ -23,7 +23,7 @@ impl Walk {
         let flags = ["-O2", &format!("-DLENGTH={}L", bytes / 8)];
         Self {
             host: Clang::V22.build("random_walk", &flags),
-            gpu: Clang::V22.build_for_simulated_gpu("random_walk", &flags),
+            gpu: Clang::V22.build_for(Processor::SimulatedGpu, "random_walk", &flags),
         }
     }
 

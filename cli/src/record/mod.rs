@@ -65,6 +65,7 @@ fn configure(options: &Options) -> Result<Capture, Failure> {
     capture = options.limit.into_iter().fold(capture, Capture::limit);
     capture = options.device_id.into_iter().fold(capture, Capture::device_index);
     capture = options.memory_size.into_iter().fold(capture, Capture::memory_size);
+    capture = options.fixed_addresses.into_iter().fold(capture, Capture::fixed_addresses);
     Ok(options.save_output.into_iter().fold(capture, Capture::save_output))
 }
 

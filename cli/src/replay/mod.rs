@@ -31,7 +31,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         let mut outcome = Outcome::new(index);
         let replayed = launch
             .map_err(Failure::from)
-            .and_then(|launch| replay(options, image.as_deref(), launch, &mut outcome));
+            .and_then(|launch| replay(options, image.as_deref(), launch, &progress, &mut outcome));
         outcome.failure = replayed.err();
         progress.suspend(|| outcome.print(options.json))?;
         progress.set(index + 1);
@@ -45,6 +45,7 @@ fn replay(
     options: &Options,
     image: Option<&[u8]>,
     mut launch: Launch,
+    progress: &Progress,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
     (outcome.kernel, outcome.rank) = (Some(launch.kernel_name().to_owned()), launch.rank());
@@ -62,7 +63,8 @@ fn replay(
     let mut replay =
         if options.timeout.is_zero() { isolation } else { isolation.timeout(options.timeout) }
             .replay(&launch)?;
-    outcome.placements = replay.placements().to_vec();
+    (outcome.placements, outcome.notes) = (replay.placements().to_vec(), replay.notes().to_vec());
+    progress.suspend(|| outcome.print_new_notes());
     let ran = replay
         .set_geometry(geometry)
         .and_then(|()| replay.set_tolerances(&tolerances))
@@ -140,13 +142,11 @@ fn explain(launch: &Launch, notes: &mut Vec<String>) {
     let doubts: Vec<String> =
         doubts.map(|finding| finding.to_string()).filter(|doubt| !notes.contains(doubt)).collect();
     notes.extend(doubts);
-    if launch.images()[0]
-        .kind()
-        .is_ok_and(|kind| [ImageKind::Cuda, ImageKind::AmdGpu].contains(&kind))
-    {
+    // A cubin shows beforehand whether it matters.
+    if launch.images()[0].kind().is_ok_and(|kind| kind == ImageKind::AmdGpu) {
         notes.push(
-            "A GPU's image cannot be loaded at its old address, so stored pointers to its functions and vtables may be stale, \
-             and its static variables start afresh.".to_owned(),
+            "A GPU's image cannot be loaded at its old address, so stored pointers to its functions and vtables may be stale."
+                .to_owned(),
         );
     }
 }

@@ -28,6 +28,7 @@ pub(super) struct Outcome {
     pub(super) moved_pointers: MovedPointers,
     pub(super) placements: Vec<Placement>,
     pub(super) notes: Vec<String>,
+    notes_printed: usize,
     pub(super) saved_output: Option<PathBuf>,
     pub(super) failure: Option<Failure>,
 }
@@ -45,12 +46,18 @@ impl Outcome {
         }
     }
 
-    pub(super) fn print(&self, as_json: bool) -> Result<(), Failure> {
-        if as_json { print::json(&self.to_json()) } else { print::result(self.to_text()) }?;
-        let launch = self.launch;
-        for note in self.all_notes() {
-            print::diagnostic("note", format_args!("launch {launch}: {note}"));
+    /// Those that are known before the kernel runs must not wait for it to end.
+    pub(super) fn print_new_notes(&mut self) {
+        for note in self.all_notes().skip(self.notes_printed) {
+            print::diagnostic("note", format_args!("launch {}: {note}", self.launch));
         }
+        self.notes_printed = self.all_notes().count();
+    }
+
+    pub(super) fn print(&mut self, as_json: bool) -> Result<(), Failure> {
+        if as_json { print::json(&self.to_json()) } else { print::result(self.to_text()) }?;
+        self.print_new_notes();
+        let launch = self.launch;
         if let Some(addr) = self.stray_write() {
             print::diagnostic(
                 "warning",

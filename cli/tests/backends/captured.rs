@@ -5,7 +5,7 @@ use std::{env, thread};
 
 use offload_rr::{Device, Launch, RecordReplay, Recording, Result};
 use offload_rr_test_support::kernels::compile;
-use offload_rr_test_support::openmp::{Clang, Program, SIMULATOR_SETTINGS};
+use offload_rr_test_support::openmp::{Clang, Processor, Program, SIMULATOR_SETTINGS};
 use offload_rr_test_support::simulated::Rig;
 use offload_rr_test_support::{assert_mentions, this_test_again};
 use tempfile::TempDir;
@@ -44,20 +44,20 @@ fn on_a_gpu_the_runtime_alone_touches_its_globals_and_serves_one_architecture() 
         return;
     }
     Rig::Cuda.run(&format!("{SIMULATOR_SETTINGS}; hide-variables; expect-leaks"), |simulator| {
-        let recording = record(&Clang::V22.build_for_simulated_gpu("global_plain", &[]));
+        let recording = record(&Clang::V22.build_for(Processor::SimulatedGpu, "global_plain", &[]));
         let (gpu, launch) = (simulator.device(), first_launch(&recording));
         assert!(matches_in_three_runs(&gpu, &launch).unwrap());
 
         let for_host = image_for(&launch, "");
         let mut for_sm_90 = Rig::Cuda.relabel(&for_host);
         for_sm_90[48] = 90;
-        for (device, image) in [(&gpu, for_sm_90), (&Device::host(), for_host)] {
+        for (device, image, reason) in [
+            (&gpu, for_sm_90, "it is for sm_90, and cuda:0 is sm_80"),
+            (&Device::host(), for_host, "replay it in a process of its own"),
+        ] {
             let mut other = first_launch(&recording);
             other.set_image(&image).unwrap();
-            assert_mentions(
-                &matches_in_three_runs(device, &other).unwrap_err(),
-                &["another architecture", "a process of its own"],
-            );
+            assert_mentions(&matches_in_three_runs(device, &other).unwrap_err(), &[reason]);
         }
         assert!(matches_in_three_runs(&gpu, &launch).unwrap());
     });

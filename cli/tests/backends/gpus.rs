@@ -1,5 +1,7 @@
 //! What every GPU back end has to do, and only a simulated driver can arrange.
 
+use std::time::Duration;
+
 use offload_rr::{BackendKind, Device, DeviceAddr, Error, Grid, RecordReplay};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::{SUITE, compile};
@@ -211,8 +213,8 @@ fn the_devices_and_the_kernels_limits_are_checked() {
 
 #[test]
 fn a_kernels_time_comes_from_events() {
-    for (rig, call) in [(Rig::Cuda, "cuEventElapsedTime"), (Rig::Hip, "hipEventElapsedTime")] {
-        rig.run("", |simulator| {
+    for rig in Rig::ALL {
+        rig.run("event-time 250000", |simulator| {
             let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
             record(
                 &recorder(&device, &directory).unwrap(),
@@ -221,8 +223,7 @@ fn a_kernels_time_comes_from_events() {
                 (),
             )
             .unwrap();
-            assert!(simulator.ask("calls").contains(&call.to_owned()));
-            assert!(!first_launch(&directory).time().unwrap().is_zero());
+            assert_eq!(first_launch(&directory).time(), Some(Duration::from_secs(250)));
         });
     }
 }

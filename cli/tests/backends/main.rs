@@ -8,12 +8,15 @@
 mod command;
 
 mod absence;
+mod addresses;
 mod captured;
 mod failures;
 mod gpus;
+mod hardware;
 mod interop;
 mod openmp;
 mod real_gpu;
+mod real_images;
 mod simulators;
 mod suite;
 
@@ -60,5 +63,5 @@ fn first_launch(path: impl AsRef<Path>) -> Launch {
 }
 
 fn isolated(device: &str, launch: &Launch) -> Result<IsolatedReplay> {
-    Isolation::new().program(command::OFFLOAD_RR).device(device).replay(launch)
+    Isolation::new().program(command::offload_rr()).device(device).replay(launch)
 }

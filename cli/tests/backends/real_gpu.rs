@@ -11,6 +11,10 @@ pub(crate) fn run(test: fn(&Device, &[u8])) {
         &env::var("OFFLOAD_RR_TEST_DEVICE").expect("OFFLOAD_RR_TEST_DEVICE names a GPU"),
     )
     .unwrap();
+    // No compiler builds for the simulated driver, on which the hardware bundle is rehearsed.
+    if let Some(image) = env::var_os("OFFLOAD_RR_TEST_IMAGE") {
+        return test(&device, &fs::read(image).unwrap());
+    }
     let (compiler, flags): (_, &[&str]) = match device.image_kind() {
         ImageKind::Cuda => ("nvcc", &["-x", "cu", "-cubin", "-arch=native"]),
         ImageKind::AmdGpu => {

@@ -1,6 +1,7 @@
 //! Running the command.
 
-use std::ffi::OsStr;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
 
@@ -9,9 +10,14 @@ use serde_json::Value;
 
 pub(crate) const OFFLOAD_RR: &str = env!("CARGO_BIN_EXE_offload-rr");
 
+/// The same, for the tests that the hardware bundle takes to another machine.
+pub(crate) fn offload_rr() -> OsString {
+    env::var_os("OFFLOAD_RR_TEST_COMMAND").unwrap_or_else(|| OFFLOAD_RR.into())
+}
+
 /// `offload-rr SUBCOMMAND PATH FLAGS`, in a working directory that holds no recording.
 pub(crate) fn command(subcommand: &str, path: impl AsRef<Path>, flags: &[&str]) -> Command {
-    let mut command = Command::new(OFFLOAD_RR);
+    let mut command = Command::new(offload_rr());
     command.arg(subcommand).arg(path.as_ref()).args(flags).current_dir("/");
     command
 }

@@ -1,19 +1,9 @@
-//! Each OpenMP feature: the program's output is unchanged, and every launch verifies.
+//! Each OpenMP feature: the program's output is unchanged, and every launch gets its verdict.
 
-use offload_rr_test_support::assert_mentions;
-use offload_rr_test_support::openmp::{Clang, features};
+use offload_rr_test_support::openmp::{Clang, Processor, features, verdict_on_gpu};
 
 use crate::command::{Finished, command};
 use crate::run::record_unchanged;
-
-/// What a GPU's image cannot have back: statics are out of reach, and it cannot be loaded at an address.
-const HOST_ONLY: [&str; 5] = [
-    "function_pointer_libm",
-    "function_pointer_unaligned",
-    "function_pointers",
-    "statics",
-    "vtables",
-];
 
 fn on_the_host(clang: Clang) {
     for feature in features().iter().filter(|_| clang.can_build()) {
@@ -28,7 +18,7 @@ fn on_the_host(clang: Clang) {
 
 fn on_the_simulated_gpu(clang: Clang) {
     for feature in features().iter().filter(|_| clang.can_build()) {
-        let program = clang.build_for_simulated_gpu(feature, &[]);
+        let program = clang.build_for(Processor::SimulatedGpu, feature, &[]);
         let output = record_unchanged(&program, &[]);
         let mut replay = command(
             "replay",
@@ -36,14 +26,10 @@ fn on_the_simulated_gpu(clang: Clang) {
             &["--verify", "--json", "--relocate", "never", "--timeout", "30"],
         );
         let replayed = Finished::of(program.set_environment(&mut replay));
-        if !HOST_ONLY.contains(&feature.as_str()) {
-            assert_eq!(replayed.status, Some(0), "{feature}: {replayed:#?}");
-        }
-        for launch in replayed.json() {
+        let verdict = verdict_on_gpu(feature);
+        for launch in replayed.exits(if verdict == "match" { 0 } else { 2 }).json() {
             assert!(launch["device"].as_str().unwrap().starts_with("cuda:"), "{feature}: {launch}");
-            if launch["verdict"] != "match" {
-                assert_mentions(&launch["notes"], &["GPU's image"]);
-            }
+            assert_eq!(launch["verdict"], verdict, "{feature}: {launch}");
         }
     }
 }

@@ -4,6 +4,7 @@
 mod command;
 mod failures;
 mod features;
+mod gpu;
 mod mpi;
 mod process;
 mod rebuilding;

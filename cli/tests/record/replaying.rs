@@ -6,7 +6,7 @@ use std::process::Command;
 use offload_rr::worker::Isolation;
 use offload_rr::{Device, RecordReplay, Recording};
 use offload_rr_test_support::kernels::compile;
-use offload_rr_test_support::openmp::Clang;
+use offload_rr_test_support::openmp::{Clang, Processor};
 use offload_rr_test_support::{files, this_test_again};
 
 use crate::command::{Finished, OFFLOAD_RR, command, replay, utf8};
@@ -75,7 +75,8 @@ fn other_numbers_of_teams_and_threads_take_effect_or_are_refused() {
 #[test]
 fn a_gpu_gets_other_sizes_through_the_runtime() {
     for clang in Clang::installed() {
-        let (program, output) = (clang.build_for_simulated_gpu("repeats", &[]), Output::new());
+        let (program, output) =
+            (clang.build_for(Processor::SimulatedGpu, "repeats", &[]), Output::new());
         output.record(&[], &program, &["1", "4096", "0"]).exits(0);
         let mut replay = command(
             "replay",

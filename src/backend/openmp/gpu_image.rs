@@ -2,30 +2,31 @@
 
 use super::Registered;
 use super::runtime::Runtime;
-use crate::backend::{GpuProperties, Module, Recorded, Symbols, gpu_symbols};
-use crate::image::{GpuImage, check_has_kernel};
-use crate::{Error, ImageKind, Result};
+use crate::addr::AddrRange;
+use crate::backend::{GpuProperties, Module, Properties, Recorded, Symbols};
+use crate::image::{Architecture, GpuImage, check_has_kernel};
+use crate::openmp::cuda_plugin;
+use crate::{DeviceAddr, Error, ImageKind, Result};
 
 /// # Safety
 /// The image's constructors are sound to run.
 pub(super) unsafe fn load(
     runtime: &Runtime,
-    kind: ImageKind,
+    device: &Properties,
     gpu: GpuProperties,
     image: &[u8],
     recorded: &Recorded<'_>,
 ) -> Result<(Box<dyn Module>, Symbols)> {
-    let parsed = GpuImage::parse_for(kind, image)?;
+    let parsed = GpuImage::parse_for(device.image_kind, image)?;
+    device.check_architecture_of(image)?;
     recorded.kernel.map(|kernel| check_has_kernel(&parsed.functions(), kernel)).transpose()?;
-    // The runtime ends the process over a name or a size that the image does not have.
-    let globals = recorded.globals.iter().filter_map(|&name| Some((name, parsed.size_of(name)?)));
-    let table: Vec<(&str, u64)> =
-        recorded.kernel.map(|kernel| (kernel, 0)).into_iter().chain(globals).collect();
-    if table.is_empty() {
-        return Err(Error::bad_image("it has neither the kernel nor any of the recorded globals"));
-    }
+    let table = entry_table(&parsed, recorded)?;
+    let architecture = gpu.architecture.unwrap_or_else(|| Architecture::of(image));
     // SAFETY: the image has been parsed.
-    let keys = unsafe { runtime.register(image, &table) }?;
+    let keys = unsafe { runtime.register(image, architecture, &table) }?;
+    cuda_plugin::intercept_loads();
+    cuda_plugin::intercept_launches();
+    cuda_plugin::Module::take_last_loaded();
     // The runtime numbers only the GPUs that fit, and has no way to tell which those are.
     match runtime.device_count() {
         0 => {
@@ -43,14 +44,44 @@ pub(super) unsafe fn load(
         // SAFETY: both number the devices alike, and the caller vouches for the constructors.
         _ => unsafe { runtime.load_images() },
     }
-    let symbols = gpu_symbols::list(&parsed, |name| {
-        let mut entries = table.iter().zip(&keys);
-        Ok(entries
-            .find(|((entry, _), _)| *entry == name)
-            .and_then(|(&(_, size), &key)| runtime.global(key, size)))
+    let module = cuda_plugin::Module::take_last_loaded();
+    let mut symbols = parsed.symbols(|name| {
+        let Some(module) = module else {
+            let entry = table.iter().zip(&keys).find(|((entry, _), _)| *entry == name);
+            return Ok(entry.and_then(|(&(_, size), &key)| runtime.global(key, size)));
+        };
+        // SAFETY: the runtime never unloads an image.
+        let found = unsafe { module.variable(name) }.map_err(Error::of_cuda_plugin)?;
+        Ok(found.and_then(|(addr, len)| AddrRange::new(DeviceAddr::new(addr as u64), len as u64)))
     })?;
+    if module.is_none() && device.image_kind == ImageKind::Cuda {
+        symbols.caveats.push(
+            "This libomptarget is linked against the CUDA driver, which hides its launches. So times come from \
+             the host's clock, and include the runtime's own work."
+                .to_owned(),
+        );
+    }
     Ok((
         Box::new(Registered { kernel: recorded.kernel.map(|kernel| (kernel.to_owned(), keys[0])) }),
         symbols,
     ))
+}
+
+/// The names and sizes to register. The runtime ends the process over one that it does not find, and
+/// does not load an image without any.
+fn entry_table<'a>(image: &GpuImage<'a>, recorded: &Recorded<'a>) -> Result<Vec<(&'a str, u64)>> {
+    let variables = image.variables().into_iter().filter(|variable| variable.is_exported);
+    let (wanted, others): (Vec<_>, Vec<_>) =
+        variables.map(|variable| variable.name).partition(|name| recorded.globals.contains(name));
+    let entry = |name| Some((name, image.size_of(name)?));
+    let kernel = recorded.kernel.map(|kernel| (kernel, 0));
+    let mut table: Vec<_> =
+        kernel.into_iter().chain(wanted.into_iter().filter_map(entry)).collect();
+    if table.is_empty() {
+        let any = others.into_iter().find_map(entry);
+        table.push(
+            any.ok_or_else(|| Error::bad_image("it has neither the kernel nor any globals"))?,
+        );
+    }
+    Ok(table)
 }

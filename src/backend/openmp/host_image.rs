@@ -10,7 +10,7 @@ use super::runtime::Runtime;
 use super::{Registered, overrides};
 use crate::backend::host::library::{Library, already_loaded, symbols_of_fresh};
 use crate::backend::{Module, Recorded, Symbols};
-use crate::image::{Rewrite, SharedObject, check_has_kernel};
+use crate::image::{Architecture, Rewrite, SharedObject, check_has_kernel};
 use crate::openmp::loaded;
 use crate::{Error, Result};
 
@@ -50,7 +50,7 @@ pub(super) unsafe fn load(
         )));
     }
     // SAFETY: the image has been parsed, and the caller vouches for its code.
-    let keys = unsafe { runtime.register(&image, &[(kernel, 0)]) }?;
+    let keys = unsafe { runtime.register(&image, Architecture::of(&image), &[(kernel, 0)]) }?;
     if runtime.device_count() == 0 {
         return Err(Error::no_device(
             "host",

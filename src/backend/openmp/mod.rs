@@ -105,7 +105,7 @@ impl OpenMp {
                 .map(|()| start.elapsed())
         };
         if properties.gpu.is_some() {
-            return run();
+            return super::time_plugin_launch(run);
         }
         let _exclusive = super::host::lock_memory();
         // SAFETY: the runtime is loaded, and the caller vouches for the kernel.
@@ -134,6 +134,14 @@ impl Backend for OpenMp {
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
         // SAFETY: the contract is the same.
         unsafe { self.0.memory.va_unmap(range) }
+    }
+
+    fn reserve(&self, range: AddrRange) -> Result<Option<AddrRange>> {
+        self.0.memory.reserve(range)
+    }
+
+    fn unreserve(&self, reserved: AddrRange) -> Result<()> {
+        self.0.memory.unreserve(reserved)
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
@@ -183,10 +191,11 @@ impl Backend for OpenMp {
                 runtime.get_or_init(|| loaded)
             };
             match properties.gpu {
-                Some(gpu) => gpu_image::load(runtime, properties.image_kind, gpu, image, recorded)
-                    .inspect(|(_, symbols)| {
+                Some(gpu) => gpu_image::load(runtime, properties, gpu, image, recorded).inspect(
+                    |(_, symbols)| {
                         sync::lock(globals).extend(symbols.variables.iter().map(|it| it.range));
-                    }),
+                    },
+                ),
                 None => host_image::load(runtime, &captured.libraries, image, recorded),
             }
         }

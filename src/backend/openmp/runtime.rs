@@ -80,16 +80,17 @@ impl Runtime {
 
     /// Registers an image with a table of these names and sizes, 0 for a kernel. Returns what the
     /// runtime knows each by. It keeps pointers to all of this, so all of it is leaked.
+    /// `architecture` is that of the device which is to run it.
     ///
     /// # Safety
     /// The image is a whole ELF file, and the table is not empty.
     pub(super) unsafe fn register(
         &self,
         image: &[u8],
+        architecture: Architecture,
         table: &[(&str, u64)],
     ) -> Result<Vec<usize>> {
-        let architecture = Architecture::of(image);
-        if SERVED.get().is_some_and(|&served| served != architecture) {
+        if SERVED.get().is_some_and(|served| !served.is_same_model(architecture)) {
             return Err(Error::bad_image(
                 "it is for another architecture than an image that libomptarget has already; replay it in a process of its own",
             ));

@@ -11,8 +11,8 @@ use std::sync::OnceLock;
 use crate::abi::{DataCall, Descriptor, KernelArgs, KernelCall, Location, RegisterCall};
 use crate::guest::Guest;
 use crate::launch::Request;
-use crate::loader::Library;
-use crate::plugin_file;
+use crate::library::Library;
+use crate::{cuda_plugin, fixed_range, plugin_file};
 
 /// The function that this one hides.
 macro_rules! hidden {
@@ -42,6 +42,12 @@ unsafe extern "C" fn __tgt_register_lib(descriptor: *const Descriptor) {
             guest.state().images.register(&*descriptor);
         }
         register(descriptor);
+    }
+    // The runtime opens the driver for the first image that needs it, and uses it only later.
+    if let Some(guest) = Guest::get() {
+        cuda_plugin::intercept_loads();
+        cuda_plugin::intercept_launches();
+        fixed_range::intercept(guest.fixed_addresses);
     }
 }
 

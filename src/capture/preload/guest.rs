@@ -13,7 +13,7 @@ use crate::gate::Gate;
 use crate::images::Images;
 use crate::memory::Memory;
 use crate::protocol::{Choice, Message, Shape};
-use crate::recorder::Recorder;
+use crate::recorder::{Recorder, Source};
 use crate::runtime::Runtime;
 use crate::{loaded, lock, tool};
 
@@ -31,6 +31,7 @@ static GUEST: OnceLock<Option<Guest>> = OnceLock::new();
 pub(crate) struct Guest {
     pub(crate) runtime: Runtime,
     pub(crate) recorder: Recorder,
+    pub(crate) fixed_addresses: Option<bool>,
     /// Leaked, and replaced in the child of a `fork`.
     gate: AtomicPtr<Gate>,
     state: Mutex<State>,
@@ -71,7 +72,13 @@ impl Guest {
         let is_logging =
             env::var("LIBOMPTARGET_INFO").is_ok_and(|level| !["", "0"].contains(&level.trim()));
         let state = State { is_logging, ..State::default() };
-        Some(Self { runtime, recorder, gate: Box::into_raw(gate).into(), state: state.into() })
+        Some(Self {
+            runtime,
+            recorder,
+            fixed_addresses: welcome.fixed_addresses,
+            gate: Box::into_raw(gate).into(),
+            state: state.into(),
+        })
     }
 
     pub(crate) fn gate(&self) -> &'static Gate {
@@ -99,7 +106,7 @@ impl Guest {
 
     pub(crate) fn send_trace(&self) {
         let message = || Message::Traced { trace: self.state().memory.take_trace() };
-        if self.recorder.try_converse(&|_, _| false, message) == Some(false) {
+        if self.recorder.try_converse(Source::NONE, message) == Some(false) {
             self.state().memory.stop_tracing();
         }
     }

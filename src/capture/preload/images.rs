@@ -5,8 +5,10 @@ use std::ffi::{CStr, c_int};
 use std::{ptr, slice};
 
 use crate::abi::{Descriptor, Entry, VersionedEntry};
+use crate::cuda_plugin::Module;
 use crate::guest::Guest;
-use crate::protocol::{HostImage, Image, Message, Span};
+use crate::protocol::{HostImage, Image, ImagePlace, Message, Span};
+use crate::recorder::Source;
 use crate::runtime::read_host;
 use crate::{loaded, loader};
 
@@ -34,6 +36,8 @@ pub(crate) struct Load {
     bytes: Span,
     /// `None` on a GPU.
     host_bias: Option<u64>,
+    /// Only for NVIDIA's GPUs. The runtime keeps it loaded for as long as the image is registered.
+    module: Option<Module>,
     /// The recorder's, once it knows of this.
     number: Option<usize>,
 }
@@ -77,7 +81,13 @@ impl Images {
     }
 
     /// Notes that a device has loaded `content`, which may be the runtime's copy of what was registered.
-    fn add_load(&mut self, device: c_int, content: &[u8], host_bias: Option<u64>) -> Option<Load> {
+    fn add_load(
+        &mut self,
+        device: c_int,
+        content: &[u8],
+        host_bias: Option<u64>,
+        module: Option<Module>,
+    ) -> Option<Load> {
         let is_new = |descriptor| {
             !self.loads.iter().any(|load| (load.descriptor, load.device) == (descriptor, device))
         };
@@ -96,7 +106,7 @@ impl Images {
         };
         let registered = candidates().find(|(_, bytes)| bytes.addr == content.as_ptr().addr());
         let (descriptor, bytes) = registered.or_else(|| candidates().find(has_content))?;
-        self.loads.push(Load { descriptor, device, bytes, host_bias, number: None });
+        self.loads.push(Load { descriptor, device, bytes, host_bias, module, number: None });
         self.loads.last().copied()
     }
 }
@@ -105,11 +115,12 @@ impl Guest {
     /// Tells the recorder at once if it can, since what constructors have left in the image matters.
     pub(crate) fn note_load(&self, device: c_int, content: &[u8]) {
         let host_bias = loaded::take_new_images().pop().map(|object| object.bias);
-        let load = self.state().images.add_load(device, content, host_bias);
+        let load =
+            self.state().images.add_load(device, content, host_bias, Module::take_last_loaded());
         if let Some(load) = load {
             self.set_number(
                 load,
-                self.recorder.try_converse(&copy_from_host, || load.message()).flatten(),
+                self.recorder.try_converse(load.source(), || load.message()).flatten(),
             );
         }
     }
@@ -132,7 +143,7 @@ impl Guest {
         let is_host = loads.first().filter(|(has_kernel, ..)| *has_kernel)?.1.host_bias.is_some();
         let images = loads.into_iter().map(|(_, load, mut globals)| {
             let number =
-                load.number.or_else(|| self.recorder.converse(&copy_from_host, &load.message())?);
+                load.number.or_else(|| self.recorder.converse(load.source(), &load.message())?);
             self.set_number(load, number);
             for (_, span) in &mut globals {
                 // SAFETY: this only looks the address up.
@@ -154,6 +165,10 @@ impl Guest {
 }
 
 impl Load {
+    fn source(self) -> Source<'static> {
+        Source { copy: &copy_from_host, module: self.module }
+    }
+
     fn message(self) -> Message {
         let on_host = self.host_bias.map(|bias| HostImage {
             bias,
@@ -165,7 +180,12 @@ impl Load {
                 .collect(),
             memory_map: loader::memory_map(),
         });
-        Message::Loaded { bytes: self.bytes, on_host }
+        let place = match (on_host, self.module) {
+            (Some(image), _) => ImagePlace::Host { image },
+            (None, Some(_)) => ImagePlace::Module,
+            (None, None) => ImagePlace::Gpu,
+        };
+        Message::Loaded { bytes: self.bytes, place }
     }
 }
 

@@ -10,7 +10,8 @@ use crate::arguments::{MapEntry, Resolver};
 use crate::gate::{self, Claim};
 use crate::guest::Guest;
 use crate::protocol::{Choice, Launch, Message, Obstacle, Shape};
-use crate::{loader, tool};
+use crate::recorder::Source;
+use crate::{cuda_plugin, fixed_range, loader, tool};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
 pub(crate) struct Request {
@@ -111,6 +112,10 @@ impl Request {
             .images_for(device, self.key)
             .ok_or_else(|| tool::obstacle().unwrap_or(Obstacle::UnknownImage))?;
 
+        if !is_host && fixed_range::was_refused() {
+            return Err(Obstacle::NoFixedAddresses);
+        }
+
         let mut resolver = Resolver::new(guest, self.location, device);
         if resolver.will_be_refused(&entries) {
             return Err(Obstacle::BadMapping);
@@ -187,23 +192,25 @@ fn between_snapshots(
     let device = launch.device.cast_signed();
     // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
     let copy = |from, to| unsafe { guest.runtime.read(device, from, to) };
+    let source = Source { copy: &copy, module: None };
     let frees = guest.state().memory.frees();
     let before = claim.undisturbed(|| {
         let mut state = guest.state();
         launch.allocations = state.memory.of_device(device);
         let message = Message::Before { launch: launch.into(), trace: state.memory.take_trace() };
         drop(state);
-        guest.recorder.converse::<Option<usize>>(&copy, &message).flatten()
+        guest.recorder.converse::<Option<usize>>(source, &message).flatten()
     });
 
     let start = Instant::now();
-    let status = run();
-    let time_ns = start.elapsed().as_nanos().try_into().unwrap_or(u64::MAX);
+    let (status, on_device) = cuda_plugin::time_kernel(run);
+    let time = on_device.ok().flatten().unwrap_or_else(|| start.elapsed());
+    let time_ns = time.as_nanos().try_into().unwrap_or(u64::MAX);
 
     let is_whole = before.is_some_and(|number| {
         number.is_none_or(|launch| {
             let after =
-                || guest.recorder.converse::<bool>(&copy, &Message::After { launch, time_ns });
+                || guest.recorder.converse::<bool>(source, &Message::After { launch, time_ns });
             guest.state().memory.frees() == frees && claim.undisturbed(after).is_some()
         })
     });

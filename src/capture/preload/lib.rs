@@ -11,6 +11,11 @@
 #[expect(dead_code, reason = "a replay uses the rest")]
 #[path = "../../openmp/abi.rs"]
 mod abi;
+#[expect(dead_code, reason = "a replay uses the rest")]
+#[path = "../../openmp/cuda_plugin/mod.rs"]
+mod cuda_plugin;
+#[path = "../../openmp/library.rs"]
+mod library;
 #[path = "../../openmp/loaded.rs"]
 mod loaded;
 #[path = "../protocol.rs"]
@@ -20,6 +25,7 @@ mod wire;
 
 mod arguments;
 mod exports;
+mod fixed_range;
 mod gate;
 mod guest;
 mod images;

@@ -9,6 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::{env, ptr, slice, thread};
 
+use crate::cuda_plugin::Module;
 use crate::protocol::{
     COUNTERS, LOST_CONTACT, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE, Span,
     Welcome, slot_offset,
@@ -42,7 +43,30 @@ unsafe extern "C" {
 }
 
 /// Copies a span to an address in the ring, and says whether that worked.
-pub(crate) type Copier<'a> = &'a dyn Fn(Span, usize) -> bool;
+type Copier<'a> = &'a dyn Fn(Span, usize) -> bool;
+
+/// What the recorder may read during one conversation.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    pub(crate) copy: Copier<'a>,
+    /// The one that the message is about. It stays loaded meanwhile.
+    pub(crate) module: Option<Module>,
+}
+
+impl Source<'_> {
+    pub(crate) const NONE: Self = Self { copy: &|_, _| false, module: None };
+
+    fn locate(self, variable: &str) -> Option<Span> {
+        // SAFETY: the module is loaded.
+        let (addr, len) = unsafe { self.module?.variable(variable) }.ok()??;
+        Some(Span { addr, len })
+    }
+
+    fn read_word(self, addr: usize) -> Option<u64> {
+        // SAFETY: the module is loaded.
+        unsafe { self.module?.read_word(addr) }.ok()
+    }
+}
 
 pub(crate) struct Recorder {
     address: SocketAddr,
@@ -75,28 +99,28 @@ impl Recorder {
 
     /// Returns `None` if the recorder is gone.
     pub(crate) fn ask<T: Wire>(&self, message: &Message) -> Option<T> {
-        self.converse(&|_, _| false, message)
+        self.converse(Source::NONE, message)
     }
 
-    /// Like [`ask`](Self::ask), while the recorder reads memory through `copy`.
-    pub(crate) fn converse<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> Option<T> {
+    /// Like [`ask`](Self::ask), while the recorder reads memory from `source`.
+    pub(crate) fn converse<T: Wire>(&self, source: Source<'_>, message: &Message) -> Option<T> {
         while self.is_talking.swap(true, Ordering::Acquire) {
             thread::sleep(std::time::Duration::from_micros(100));
         }
-        self.take_turn(copy, message)
+        self.take_turn(source, message)
     }
 
     /// Like [`converse`](Self::converse), for a caller that holds the runtime's locks: another
     /// conversation may be waiting for those, so this does nothing if there is one.
     pub(crate) fn try_converse<T: Wire>(
         &self,
-        copy: Copier<'_>,
+        source: Source<'_>,
         message: impl FnOnce() -> Message,
     ) -> Option<T> {
         if self.is_talking.swap(true, Ordering::Acquire) {
             return None;
         }
-        self.take_turn(copy, &message())
+        self.take_turn(source, &message())
     }
 
     /// For the child of a `fork`, which has only one thread.
@@ -104,7 +128,7 @@ impl Recorder {
         self.is_talking.store(false, Ordering::Relaxed);
     }
 
-    fn take_turn<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> Option<T> {
+    fn take_turn<T: Wire>(&self, source: Source<'_>, message: &Message) -> Option<T> {
         let errno = __errno_location();
         // SAFETY: it is this thread's own. The program must not find an error of ours there.
         let answer = unsafe {
@@ -112,7 +136,7 @@ impl Recorder {
             let answer = if self.is_gone.load(Ordering::Relaxed) {
                 None
             } else {
-                self.exchange(copy, message).map_err(|error| self.note(&error)).ok()
+                self.exchange(source, message).map_err(|error| self.note(&error)).ok()
             };
             *errno = saved;
             answer
@@ -133,7 +157,7 @@ impl Recorder {
         }
     }
 
-    fn exchange<T: Wire>(&self, copy: Copier<'_>, message: &Message) -> io::Result<T> {
+    fn exchange<T: Wire>(&self, source: Source<'_>, message: &Message) -> io::Result<T> {
         let socket = loop {
             match UnixStream::connect_addr(&self.address) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -146,7 +170,9 @@ impl Recorder {
         let mut faults = None;
         loop {
             let reply = match Order::take(&mut orders)? {
-                Order::Copy { slot, spans } => self.fill(slot, spans, copy).to_bytes(),
+                Order::Copy { slot, spans } => self.fill(slot, spans, source.copy).to_bytes(),
+                Order::Locate { variable } => source.locate(&variable).to_bytes(),
+                Order::ReadWord { addr } => source.read_word(addr).to_bytes(),
                 Order::ShareFaults => faults
                     .get_or_insert_with(open_faults)
                     .as_ref()

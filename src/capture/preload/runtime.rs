@@ -5,7 +5,8 @@ use std::path::Path;
 use std::ptr;
 
 use crate::abi::{CopyCall, DEFAULT_DEVICE, DataCall, MappedAddrCall, Query};
-use crate::loader::{self, Library};
+use crate::library::Library;
+use crate::loader;
 use crate::protocol::{Caller, Span};
 
 const RLIMIT_STACK: c_int = 3;

@@ -8,7 +8,8 @@ use std::{env, mem, ptr, slice};
 
 use crate::gate::Pass;
 use crate::guest::Guest;
-use crate::loader::{self, Library};
+use crate::library::Library;
+use crate::loader;
 use crate::protocol::{Obstacle, Span};
 
 const DEVICE_LOAD: c_int = 14;

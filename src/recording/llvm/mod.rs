@@ -90,6 +90,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         globals,
         regions: region.into_iter().collect(),
         address_space: Vec::new(),
+        code_space: Vec::new(),
         time: None,
         no_output,
         missing,

@@ -79,9 +79,6 @@ impl Assembler<'_> {
             "its output lists more content than it has".to_owned()
         })?;
 
-        let address_space =
-            input.address_space.iter().map(|extent| range(extent.addr, extent.length));
-        let address_space = AddrRange::merge(address_space.collect::<Result<Vec<_>, _>>()?);
         let no_output = "the kernel did not end, or its result was not wanted or not stored; its input can still be replayed";
         Ok(Launch {
             index: origin.index,
@@ -101,7 +98,8 @@ impl Assembler<'_> {
             images,
             globals,
             regions,
-            address_space,
+            address_space: merged(&input.address_space)?,
+            code_space: merged(&input.code_space)?,
             time,
             no_output: self.after.is_none().then(|| no_output.to_owned()),
             missing,
@@ -185,6 +183,11 @@ impl Assembler<'_> {
 fn range(addr: DeviceAddr, len: u64) -> Result<AddrRange, String> {
     AddrRange::new(addr, len)
         .ok_or_else(|| format!("{len} bytes at {addr} run past the end of the address space"))
+}
+
+fn merged(extents: &[schema::Extent]) -> Result<Vec<AddrRange>, String> {
+    let ranges = extents.iter().map(|extent| range(extent.addr, extent.length));
+    Ok(AddrRange::merge(ranges.collect::<Result<Vec<_>, _>>()?))
 }
 
 fn require_ascending(what: &str, ranges: impl Iterator<Item = AddrRange>) -> Result<(), String> {

@@ -50,6 +50,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         globals: Vec::new(),
         regions: regions(writer, &launch.regions)?,
         address_space: launch.address_space.iter().copied().map(Into::into).collect(),
+        code_space: launch.code_space.iter().copied().map(Into::into).collect(),
         lacks: lacks.collect(),
         notes: launch.notes.clone(),
         trace: None,

@@ -44,6 +44,9 @@ pub(crate) struct Input {
     pub(crate) regions: Vec<Region>,
     /// All addresses that the program could use, recorded or not, as far as the recorder knows them.
     pub(crate) address_space: Vec<Extent>,
+    /// Those of them at which a GPU's code may have been.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) code_space: Vec<Extent>,
     /// What has to be supplied, in a launch that was converted from LLVM's files.
     pub(crate) lacks: Vec<Lack>,
     /// What the recorder knows to be missing.

@@ -63,7 +63,11 @@ pub fn forge(path: &Path, change: impl FnOnce(&mut Value)) {
 
 /// One of the recordings in `tests/fixtures/format-1`.
 pub fn format_1(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/format-1").join(name)
+    in_repository("tests/fixtures/format-1").join(name)
+}
+
+pub(crate) fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }
 
 /// Copies a directory with all below it.

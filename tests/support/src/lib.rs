@@ -2,7 +2,9 @@
 #![expect(clippy::missing_panics_doc, reason = "panicking is how a test fails")]
 
 pub mod api;
+mod disguise;
 pub mod files;
+pub mod gpu_images;
 pub mod kernels;
 pub mod llvm;
 pub mod openmp;

@@ -3,18 +3,16 @@
 //! Those in `features` print the same on every run and every device, and each of their kernels
 //! changes device memory. Those in `traps` are what a recorder can get wrong, or has to refuse.
 
-use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use offload_rr::TargetRegion;
 use tempfile::TempDir;
 
+use crate::files::in_repository;
 use crate::simulated::Rig;
-use crate::{files, kernels, skip};
+use crate::{disguise, files, kernels, skip};
 
 /// What a program for the simulated GPU needs in `OFFLOAD_RR_SIMULATOR`.
 pub const SIMULATOR_SETTINGS: &str = "devices 2; any-context";
@@ -41,6 +39,33 @@ static FILES_IN_MEMORY: LazyLock<Vec<u8>> = LazyLock::new(|| {
 pub fn features() -> Vec<String> {
     let sources = files::walk(&in_repository("tests/programs/features"));
     sources.iter().map(|source| source.file_stem().unwrap().to_str().unwrap().to_owned()).collect()
+}
+
+/// Those of them that link for a real GPU.
+pub fn features_for_gpu() -> Vec<String> {
+    let mut features = features();
+    features.retain(|name| !["critical", "function_pointer_libm"].contains(&name.as_str()));
+    features
+}
+
+/// What `replay --verify` says of each launch of a feature on a GPU. No driver tells where a function
+/// is, so a pointer that a kernel has stored to one can neither be compared nor be used again.
+pub fn verdict_on_gpu(feature: &str) -> &'static str {
+    if feature.starts_with("function_pointer") { "not_verified" } else { "match" }
+}
+
+/// Where `tests/run` puts CUDA 12, whose assembler and linker clang needs.
+fn cuda_toolkit() -> PathBuf {
+    in_repository("target/cuda-12")
+}
+
+/// Whether clang 19 can build programs for a real GPU here. If not, the calling test is skipped.
+pub fn can_build_for_gpu() -> bool {
+    let has_toolkit = cuda_toolkit().join("bin/nvlink").exists();
+    if !has_toolkit {
+        skip("CUDA's assembler and linker are missing (tests/run installs them, with micromamba)");
+    }
+    has_toolkit && Clang::V19.can_build()
 }
 
 /// A release of clang, with its libomptarget.
@@ -95,7 +120,7 @@ impl Clang {
 
     /// Like [`build`](Self::build), below `parent`: for a program in a `static`, which is never removed.
     pub fn build_in(self, parent: &Path, name: &str, flags: &[&str]) -> Program {
-        Program::build(self, Device::Host, parent, &source_of(name), flags)
+        Program::build(self, Processor::Host, parent, &source_of(name), flags)
     }
 
     /// Like [`build`](Self::build), from an edited copy of the source in another directory.
@@ -105,15 +130,26 @@ impl Clang {
         edit: impl FnOnce(String) -> String,
         flags: &[&str],
     ) -> Program {
+        self.build_edited_for(Processor::Host, name, edit, flags)
+    }
+
+    /// The same, for any device.
+    pub fn build_edited_for(
+        self,
+        device: Processor,
+        name: &str,
+        edit: impl FnOnce(String) -> String,
+        flags: &[&str],
+    ) -> Program {
         let (original, directory) = (source_of(name), tempfile::tempdir().unwrap());
         let copy = directory.path().join(original.file_name().unwrap());
         fs::write(&copy, edit(fs::read_to_string(original).unwrap())).unwrap();
-        Program::build(self, Device::Host, &env::temp_dir(), &copy, flags)
+        Program::build(self, device, &env::temp_dir(), &copy, flags)
     }
 
-    /// Like [`build`](Self::build), but the program runs only on the simulated CUDA driver.
-    pub fn build_for_simulated_gpu(self, name: &str, flags: &[&str]) -> Program {
-        Program::build(self, Device::SimulatedGpu, &env::temp_dir(), &source_of(name), flags)
+    /// Like [`build`](Self::build), for any device.
+    pub fn build_for(self, device: Processor, name: &str, flags: &[&str]) -> Program {
+        Program::build(self, device, &env::temp_dir(), &source_of(name), flags)
     }
 
     fn root(self) -> PathBuf {
@@ -133,26 +169,40 @@ impl Clang {
     }
 
     /// The command that compiles or links `source`, without its input and output.
-    fn driver(self, source: &Path) -> Command {
+    fn driver(self, device: Processor, source: &Path) -> Command {
         let is_cpp = source.extension().is_some_and(|extension| extension == "cpp");
         let mut command =
             Command::new(self.root().join(if is_cpp { "bin/clang++" } else { "bin/clang" }));
-        command.args(["-O1", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu", "-nogpulib"]);
+        command.args(["-O1", "-fopenmp"]);
+        let Processor::Gpu(capability) = device else {
+            command.args(["-fopenmp-targets=x86_64-pc-linux-gnu", "-nogpulib"]);
+            return command;
+        };
+        let runtime =
+            self.development_root().join(format!("lib/libomptarget-nvptx-sm_{capability}.bc"));
+        command.arg(format!("--offload-arch=sm_{capability}"));
+        command.arg(format!("--cuda-path={}", cuda_toolkit().display()));
+        command.arg(format!("--libomptarget-nvptx-bc-path={}", runtime.display()));
         command
     }
 }
 
+/// What a program is built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Device {
+pub enum Processor {
+    /// The host plugin.
     Host,
+    /// The simulated CUDA driver, on which its kernels run.
     SimulatedGpu,
+    /// NVIDIA's GPUs of this compute capability, as in `sm_90`. On the simulated driver, its kernels do nothing.
+    Gpu(u32),
 }
 
 /// An executable in a temporary directory. It finds its libraries by its run path.
 #[derive(Debug)]
 pub struct Program {
     clang: Clang,
-    device: Device,
+    device: Processor,
     directory: TempDir,
     path: PathBuf,
 }
@@ -166,8 +216,24 @@ impl Program {
     /// Gives a command what it needs to find this program's device, and not to fall back to the
     /// host's code. The simulated driver gets two devices, whose work runs when it is waited for.
     pub fn set_environment<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        if self.device == Device::SimulatedGpu {
-            Rig::Cuda.set_environment(command, self.directory.path(), SIMULATOR_SETTINGS);
+        self.set_environment_with(command, "")
+    }
+
+    /// The same, with more `settings` for the simulated driver.
+    pub fn set_environment_with<'a>(
+        &self,
+        command: &'a mut Command,
+        settings: &str,
+    ) -> &'a mut Command {
+        let settings = match self.device {
+            Processor::Host => None,
+            Processor::SimulatedGpu => Some(format!("{SIMULATOR_SETTINGS}; {settings}")),
+            Processor::Gpu(capability) => {
+                Some(format!("{SIMULATOR_SETTINGS}; compute-capability {capability}; {settings}"))
+            }
+        };
+        if let Some(settings) = settings {
+            Rig::Cuda.set_environment(command, self.directory.path(), &settings);
         }
         command.env("OMP_TARGET_OFFLOAD", "mandatory")
     }
@@ -186,17 +252,23 @@ impl Program {
         command
     }
 
-    fn build(clang: Clang, device: Device, parent: &Path, source: &Path, flags: &[&str]) -> Self {
+    fn build(
+        clang: Clang,
+        device: Processor,
+        parent: &Path,
+        source: &Path,
+        flags: &[&str],
+    ) -> Self {
         let name = source.file_stem().unwrap().to_str().unwrap();
         let directory = tempfile::tempdir_in(parent).unwrap();
         let program = Self { clang, device, path: directory.path().join(name), directory };
-        if device == Device::SimulatedGpu {
+        if device != Processor::Host {
             Rig::Cuda.link_driver(program.directory.path());
         }
 
         let mut flags = flags.to_vec();
         if name.ends_with("_library") {
-            let flags = [&flags[..], &["-fPIC", "-shared"]].concat();
+            let flags = [&flags[..], &["-fPIC", "-shared", "-Wl,-soname,libkernels.so"]].concat();
             program.build_file(&source_of("library"), "libkernels.so", &flags);
         }
         if name == "linked_library" {
@@ -204,7 +276,11 @@ impl Program {
             let directory = program.directory.path();
             let script = format!("INPUT(AS_NEEDED(\"{}/libkernels.so\"))", directory.display());
             fs::write(directory.join("kernels.ld"), script).unwrap();
-            flags.push(if device == Device::Host { "-lkernels" } else { "-Wl,kernels.ld" });
+            flags.push(if device == Processor::SimulatedGpu {
+                "-Wl,kernels.ld"
+            } else {
+                "-lkernels"
+            });
         }
         program.build_file(source, name, &flags);
         program
@@ -213,24 +289,22 @@ impl Program {
     /// Builds the executable or its library.
     fn build_file(&self, source: &Path, output: &str, flags: &[&str]) {
         let (clang, directory) = (self.clang, self.directory.path());
-        let mut compile = clang.driver(source);
+        let mut compile = clang.driver(self.device, source);
         compile.arg("-idirafter").arg(clang.headers()).args(["-c", "-o", "main.o"]).arg(source);
         self.run_tool(compile.args(flags));
 
-        let mut link = clang.driver(source);
-
+        let mut link = clang.driver(self.device, source);
         link.args(["main.o", "-o", output, "-lm", "-L."]).args(flags);
         link.arg("-L").arg(clang.development_root().join("lib"));
         link.arg("-rpath").arg(clang.root().join("lib")).arg("-rpath").arg(directory);
         match self.device {
-            Device::Host => self.run_tool(&mut link),
-            Device::SimulatedGpu => {
-                let environments =
-                    kernel_environments(&fs::read(directory.join("main.o")).unwrap());
-                fs::write(directory.join("environments.c"), environments).unwrap();
-                self.run_tool(Command::new("cc").args(["-c", "environments.c"]));
-                self.run_tool(link.args(["-Xoffload-linker", "environments.o"]));
-                files::edit(&directory.join(output), |file| relabel_embedded_image(file));
+            Processor::Host | Processor::Gpu(_) => self.run_tool(&mut link),
+            Processor::SimulatedGpu => {
+                let metadata = disguise::metadata(&fs::read(directory.join("main.o")).unwrap());
+                fs::write(directory.join("metadata.c"), metadata).unwrap();
+                self.run_tool(Command::new("cc").args(["-c", "metadata.c"]));
+                self.run_tool(link.args(["-Xoffload-linker", "metadata.o"]));
+                files::edit(&directory.join(output), |file| disguise::apply(file));
             }
         }
     }
@@ -247,32 +321,4 @@ fn source_of(name: &str) -> PathBuf {
     sources
         .find(|path| path.file_stem().is_some_and(|stem| stem == name))
         .unwrap_or_else(|| panic!("tests/programs has no program `{name}`"))
-}
-
-fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
-}
-
-/// C source for the record that clang puts beside each kernel of an object file, but only for a
-/// GPU. Without it, LLVM 22 launches no teams. It says that all threads run, and sets no bounds.
-fn kernel_environments(object: &[u8]) -> String {
-    let is_kernel = |name: &&str| TargetRegion::of_symbol(name).is_some();
-    let strings = object.split(|&byte| byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
-    let mut source = String::new();
-    for kernel in strings.filter(is_kernel).collect::<BTreeSet<_>>() {
-        writeln!(
-            source,
-            "const int {kernel}_kernel_environment[12] = {{2 << 16, -1, -1, -1, -1}};"
-        )
-        .unwrap();
-    }
-    source
-}
-
-/// The image lies uncompressed in an executable or library, and has its second ELF header.
-fn relabel_embedded_image(file: &mut [u8]) {
-    const MAGIC: &[u8] = b"\x7fELF\x02\x01\x01";
-    let start = 1 + file[1..].windows(MAGIC.len()).position(|bytes| bytes == MAGIC).unwrap();
-    let image = &mut file[start..];
-    image.copy_from_slice(&Rig::Cuda.relabel(image));
 }

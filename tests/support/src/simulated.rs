@@ -19,6 +19,15 @@ use crate::{skip, this_test_again};
 const CHILD_VARIABLE: &str = "OFFLOAD_RR_TEST_RIG";
 const REAL_LIBOFFLOAD: &str = "libLLVMOffload.so.22.1";
 
+/// Settings for drivers that grant any free addresses; only whole units of 32 MiB; none next to what
+/// is in use; and only whole units that are apart.
+pub const CHOOSY_DRIVERS: [&str; 4] = [
+    "",
+    "hint-unit 0x2000000",
+    "hint-margin 0x200000",
+    "hint-unit 0x2000000; hint-margin 0x2000000",
+];
+
 /// What stands between a test and the simulated GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rig {
@@ -152,12 +161,10 @@ pub fn has_liboffload() -> bool {
     LIBRARY.is_some()
 }
 
-/// One of the simulators' shared libraries, which Cargo has put beside the test.
+/// One of the simulators' shared libraries, which Cargo has put among the tests.
 pub fn built(name: &str) -> PathBuf {
-    fs::canonicalize(
-        env::current_exe().unwrap().with_file_name(format!("liboffload_rr_simulated_{name}.so")),
-    )
-    .unwrap()
+    let path = format!("../deps/liboffload_rr_simulated_{name}.so");
+    fs::canonicalize(env::current_exe().unwrap().with_file_name(path)).unwrap()
 }
 
 /// Returns standard error. A deadlock becomes a failure.

@@ -21,12 +21,28 @@ pub(crate) enum Gate {
     Immediate,
 }
 
+/// Which addresses a reservation can get by asking for them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hints {
+    /// Only those below this.
+    pub(crate) limit: usize,
+    /// Only multiples of this, and each reservation takes up a whole number of them.
+    pub(crate) unit: usize,
+    /// Only those that have this much free room on both sides.
+    pub(crate) margin: usize,
+}
+
 #[derive(Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a command of its own")]
 pub(crate) struct Settings {
     pub(crate) devices: usize,
     pub(crate) gate: Gate,
-    pub(crate) ignores_hints: bool,
+    pub(crate) hints: Hints,
+    /// As in `sm_80`.
+    pub(crate) capability: usize,
+    /// What any two events are apart, in place of the truth.
+    pub(crate) event_milliseconds: Option<f32>,
+    pub(crate) hides_local_variables: bool,
     pub(crate) allows_any_context: bool,
     pub(crate) queries_wait: bool,
     pub(crate) hides_variables: bool,
@@ -43,7 +59,10 @@ impl Default for Settings {
         Self {
             devices: 1,
             gate: Gate::Lazy,
-            ignores_hints: false,
+            hints: Hints { limit: usize::MAX, unit: 1, margin: 0 },
+            capability: 80,
+            event_milliseconds: None,
+            hides_local_variables: false,
             allows_any_context: false,
             queries_wait: false,
             hides_variables: false,
@@ -78,16 +97,19 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
             ["gate", "kernels-closed"] => settings.gate = Gate::KernelsClosed,
             ["gate", "closed"] => settings.gate = Gate::Closed,
             ["immediate"] => settings.gate = Gate::Immediate,
-            ["ignore-hints"] => settings.ignores_hints = true,
+            ["ignore-hints"] => settings.hints.limit = 0,
+            ["hints-below", addr] => settings.hints.limit = hex(addr),
+            ["hint-unit", bytes] => settings.hints.unit = hex(bytes),
+            ["hint-margin", bytes] => settings.hints.margin = hex(bytes),
+            ["compute-capability", number] => settings.capability = number.parse().unwrap(),
+            ["event-time", time] => settings.event_milliseconds = Some(time.parse().unwrap()),
+            ["hide-local-variables"] => settings.hides_local_variables = true,
             ["any-context"] => settings.allows_any_context = true,
             ["queries-wait"] => settings.queries_wait = true,
             ["hide-variables"] => settings.hides_variables = true,
             ["no-virtual-memory"] => settings.has_virtual_memory = false,
             ["hip-version", version] => settings.hip_version = version.parse().unwrap(),
-            ["allocate-at", addr] => {
-                settings.next_allocation =
-                    Some(usize::from_str_radix(addr.trim_start_matches("0x"), 16).unwrap());
-            }
+            ["allocate-at", addr] => settings.next_allocation = Some(hex(addr)),
             ["fail", function, "after", successes, "with", status] => {
                 settings.failure = Some((
                     function.to_owned(),
@@ -118,6 +140,10 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
         }
     }
     answer.join("\n")
+}
+
+fn hex(number: &str) -> usize {
+    usize::from_str_radix(number.trim_start_matches("0x"), 16).unwrap()
 }
 
 fn leaks(state: &State) -> Vec<String> {

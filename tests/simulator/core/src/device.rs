@@ -1,6 +1,6 @@
 //! Devices, their contexts, and which of them each thread has made current.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int};
 
 use crate::{
@@ -23,6 +23,7 @@ pub const SHARED_MEMORY_ON_REQUEST: c_int = 96 << 10;
 const FIRST_CONTEXT: Handle = 0x1000;
 
 thread_local!(static CURRENT: Cell<Option<usize>> = const { Cell::new(None) });
+thread_local!(static COVERED: RefCell<Vec<Option<usize>>> = const { RefCell::new(Vec::new()) });
 
 /// Initialises the driver.
 pub fn initialise(flags: u32) -> Outcome {
@@ -88,6 +89,30 @@ pub fn set_context(context: Handle) -> Outcome {
 /// The calling thread's context, or 0.
 pub fn context() -> Handle {
     CURRENT.get().map_or(0, |device| FIRST_CONTEXT + device)
+}
+
+/// Makes a context the calling thread's until [`pop_context`].
+pub fn push_context(context: Handle) -> Outcome {
+    let covered = CURRENT.get();
+    set_context(context).map(|()| COVERED.with_borrow_mut(|stack| stack.push(covered)))
+}
+
+/// Undoes one [`push_context`], and returns that context.
+pub fn pop_context() -> Outcome<Handle> {
+    let (popped, covered) = (context(), COVERED.with_borrow_mut(Vec::pop));
+    CURRENT.set(covered.ok_or_else(|| violation(INVALID_CONTEXT, "no context was pushed"))?);
+    Ok(popped)
+}
+
+/// The context that a stream belongs to.
+pub fn context_of_stream(stream: Handle) -> Outcome<Handle> {
+    crate::stream::resolve(stream).map(|(_, device)| FIRST_CONTEXT + device)
+}
+
+/// The major and the minor number of CUDA's compute capability.
+pub fn capability() -> [c_int; 2] {
+    let number = c_int::try_from(state().settings.capability).unwrap();
+    [number / 10, number % 10]
 }
 
 /// Retains a device's primary context.

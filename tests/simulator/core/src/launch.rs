@@ -5,6 +5,7 @@ use std::{iter, slice};
 
 use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
 
+use crate::image::Body;
 use crate::memory::{engine, pointer, with_open};
 use crate::module::{self, Function};
 use crate::stream::{self, Work};
@@ -80,7 +81,7 @@ fn check(Shape { teams, threads, shared }: Shape, function: &Function) -> Outcom
         "a launch's sizes are 0 or over the device's limits",
     )?;
     require(
-        threads.iter().product::<u32>() <= module::MAX_THREADS.cast_unsigned(),
+        threads.iter().product::<u32>() <= function.max_threads().cast_unsigned(),
         "a team is too large for its kernel",
     )?;
     require(
@@ -109,15 +110,15 @@ unsafe fn read_args(function: &Function, extra: *const usize) -> Outcome<Vec<u64
                 (data, usize::from_ne_bytes(pointer(size_pointer).cast::<[u8; 8]>().read()));
         }
     }
-    if function.parameters.is_none() {
+    if matches!(function.kernel.body, Body::OpenMp { .. }) {
         return Ok(read_what_is_there(buffer));
     }
-    let layout = function.layout();
+    let layout = &function.kernel.layout;
     require(
         layout.last().map_or(0, |(offset, size)| offset + size) == size,
         "the arguments have another size than the kernel's parameters",
     )?;
-    let words = layout.into_iter().map(|(offset, size)| {
+    let words = layout.iter().map(|&(offset, size)| {
         // SAFETY: the buffer has the size that was checked.
         unsafe { slice::from_raw_parts(pointer(buffer + offset), size) }
             .iter()
@@ -151,29 +152,27 @@ fn read_what_is_there(buffer: usize) -> Vec<u64> {
 }
 
 unsafe fn execute(function: &Function, Shape { teams, threads, shared }: Shape, words: &[u64]) {
-    let call = |types: Vec<Type>| {
+    let call = |addr: usize, types: Vec<Type>| {
         let signature = Cif::new(types, Type::void());
         move |words: &[u64]| {
             let args: Vec<_> = words.iter().map(Arg::new).collect();
             // SAFETY: there is a word for each type, and the caller vouches for the kernel.
             unsafe {
-                signature.call_return_into(
-                    CodePtr(pointer(function.addr).cast()),
-                    &args,
-                    Ret::void(),
-                );
+                signature.call_return_into(CodePtr(pointer(addr).cast()), &args, Ret::void());
             }
         }
     };
-    let Some(letters) = &function.parameters else {
-        return call(vec![Type::u64(); words.len()])(words);
+    let (addr, letters) = match &function.kernel.body {
+        Body::PerThread { addr, parameters } => (*addr, parameters),
+        Body::OpenMp { addr } => return call(*addr, vec![Type::u64(); words.len()])(words),
+        Body::Foreign => return,
     };
     let types = letters.iter().map(|letter| match letter {
         b'f' => Type::f32(),
         b'd' => Type::f64(),
         _ => Type::u64(),
     });
-    let call = call(types.chain([Type::pointer()]).collect());
+    let call = call(addr, types.chain([Type::pointer()]).collect());
     let indices = |[x, y, z]: [u32; 3]| {
         (0..z).flat_map(move |k| (0..y).flat_map(move |j| (0..x).map(move |i| [i, j, k])))
     };

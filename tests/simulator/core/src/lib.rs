@@ -13,6 +13,7 @@
 
 pub mod control;
 pub mod device;
+mod image;
 pub mod launch;
 pub mod memory;
 pub mod module;
@@ -38,6 +39,7 @@ const NO_DEVICE: Status = 100;
 const INVALID_DEVICE: Status = 101;
 const INVALID_IMAGE: Status = 200;
 const INVALID_CONTEXT: Status = 201;
+const NO_BINARY_FOR_GPU: Status = 209;
 const INVALID_HANDLE: Status = 400;
 const NOT_FOUND: Status = 500;
 const NOT_READY: Status = 600;
@@ -139,6 +141,7 @@ pub fn describe(status: Status) -> Option<&'static std::ffi::CStr> {
         INVALID_DEVICE => c"invalid device ordinal",
         INVALID_IMAGE => c"device kernel image is invalid",
         INVALID_CONTEXT => c"invalid device context",
+        NO_BINARY_FOR_GPU => c"no kernel image is available for execution on the device",
         INVALID_HANDLE => c"invalid resource handle",
         NOT_FOUND => c"named symbol not found",
         NOT_READY => c"device not ready",

@@ -287,5 +287,6 @@ pub fn elapsed(start: Handle, end: Handle) -> Outcome<f32> {
         };
         time.get().copied().ok_or(NOT_READY)
     };
-    Ok((time(end)? - time(start)?).as_secs_f32() * 1000.0)
+    let measured = (time(end)? - time(start)?).as_secs_f32() * 1000.0;
+    Ok(state().settings.event_milliseconds.unwrap_or(measured))
 }

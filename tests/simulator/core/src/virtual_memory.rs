@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
+use crate::control::Hints;
 use crate::memory::{Kind, PAGE, engine, map_pages, unmap_pages};
 use crate::{
     Handle, INVALID_VALUE, OUT_OF_MEMORY, Outcome, device, is_hip, require, state, violation,
@@ -52,8 +53,8 @@ impl Properties {
 
 #[derive(Default)]
 pub(crate) struct Tables {
-    /// Lengths by address.
-    reservations: BTreeMap<usize, usize>,
+    /// By address, the length that was asked for and the one that is taken up.
+    reservations: BTreeMap<usize, (usize, usize)>,
     /// Length and device by handle.
     physical: BTreeMap<Handle, (usize, usize)>,
     /// Handles by address.
@@ -91,7 +92,7 @@ pub fn granularity(properties: &Properties, option: u32) -> Outcome<usize> {
     properties.device().map(|_| minimum())
 }
 
-/// Reserves addresses, at the hint if that is free and hints are not being ignored.
+/// Reserves addresses, at the hint if that is free and the settings allow it.
 pub fn reserve(len: usize, alignment: usize, hint: usize, flags: u64) -> Outcome<usize> {
     require_support()?;
     require(
@@ -104,18 +105,23 @@ pub fn reserve(len: usize, alignment: usize, hint: usize, flags: u64) -> Outcome
         return Err(INVALID_VALUE);
     }
     let mut state = state();
-    let hinted = Some(hint).filter(|&hint| hint != 0 && !state.settings.ignores_hints);
-    let addr =
-        hinted.and_then(|hint| map_pages(hint, len, libc::MAP_FIXED_NOREPLACE)).or_else(|| {
-            let (alignment, start) =
-                (alignment.max(minimum()), map_pages(0, len + alignment.max(minimum()), 0)?);
-            let addr = start.next_multiple_of(alignment);
-            unmap_pages(start, addr - start);
-            unmap_pages(addr + len, start + alignment - addr);
-            Some(addr)
-        });
-    let addr = addr.ok_or(OUT_OF_MEMORY)?;
-    state.virtual_memory.reservations.insert(addr, len);
+    let Hints { limit, unit, margin } = state.settings.hints;
+    let (taken, alignment) = (len.next_multiple_of(unit), alignment.max(minimum()).max(unit));
+    let keep = |start: usize, total: usize, addr: usize| {
+        unmap_pages(start, addr - start);
+        unmap_pages(addr + taken, start + total - addr - taken);
+        addr
+    };
+    let hinted = (hint > margin && hint < limit && hint.is_multiple_of(unit))
+        .then(|| map_pages(hint - margin, taken + 2 * margin, libc::MAP_FIXED_NOREPLACE))
+        .flatten();
+    let addr = if let Some(start) = hinted {
+        keep(start, taken + 2 * margin, hint)
+    } else {
+        let start = map_pages(0, taken + alignment, 0).ok_or(OUT_OF_MEMORY)?;
+        keep(start, taken + alignment, start.next_multiple_of(alignment))
+    };
+    state.virtual_memory.reservations.insert(addr, (len, taken));
     Ok(addr)
 }
 
@@ -123,16 +129,15 @@ pub fn reserve(len: usize, alignment: usize, hint: usize, flags: u64) -> Outcome
 pub fn unreserve(addr: usize, len: usize) -> Outcome {
     require_support()?;
     let tables = &mut state().virtual_memory;
-    require(
-        tables.reservations.get(&addr) == Some(&len),
-        "what was freed is not exactly a reservation",
-    )?;
+    let reserved = tables.reservations.get(&addr).filter(|&&(asked, _)| asked == len);
+    let &(_, taken) = reserved
+        .ok_or_else(|| violation(INVALID_VALUE, "what was freed is not exactly a reservation"))?;
     require(
         tables.mappings.range(addr..addr + len).next().is_none(),
         "a reservation was freed while it was mapped",
     )?;
     tables.reservations.remove(&addr);
-    unmap_pages(addr, len);
+    unmap_pages(addr, taken);
     Ok(())
 }
 
@@ -178,7 +183,7 @@ pub fn map(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) -
         .reservations
         .range(..=addr)
         .next_back()
-        .is_some_and(|(start, size)| addr + len <= start + size);
+        .is_some_and(|(start, (size, _))| addr + len <= start + size);
     let is_free = state
         .blocks
         .range(..addr + len)

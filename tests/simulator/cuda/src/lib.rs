@@ -20,7 +20,7 @@ fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
         10 => 32,
         16 => 2,
         39 => 2048,
-        75 => 8,
+        75..=76 => device::capability()[axis(75)],
         97 => device::SHARED_MEMORY_ON_REQUEST,
         102 => device::has_virtual_memory(),
         _ => 0,
@@ -55,6 +55,8 @@ simulator::export! {
     cuDevicePrimaryCtxRetain(out: *mut Handle, index: c_int) => put(out, device::retain(index));
     cuDevicePrimaryCtxRelease_v2(index: c_int) => device::release(index);
     cuCtxSetCurrent(context: Handle) => device::set_context(context);
+    cuCtxPushCurrent_v2(context: Handle) => device::push_context(context);
+    cuCtxPopCurrent_v2(out: *mut Handle) => put(out, device::pop_context());
     cuCtxGetCurrent(out: *mut Handle) => put(out, Ok(device::context()));
     cuCtxGetDevice(out: *mut c_int) => put(out, device::current().map(|index| index.try_into().unwrap()));
     cuCtxGetLimit(out: *mut usize, limit: c_int) => put(out, device::current().map(|_| if limit == 0 { 1024 } else { 8 << 20 }));
@@ -109,6 +111,7 @@ simulator::export! {
 
     cuStreamCreate(out: *mut Handle, flags: u32) => put(out, stream::create(flags));
     cuStreamDestroy_v2(queue: Handle) => stream::destroy(queue);
+    cuStreamGetCtx(queue: Handle, out: *mut Handle) => put(out, device::context_of_stream(queue));
     cuStreamQuery(queue: Handle) => stream::query(queue);
     cuStreamSynchronize(queue: Handle) => stream::synchronize(queue);
     cuStreamWaitEvent(queue: Handle, event: Handle, _flags: u32) => stream::wait_for_event(queue, event);

@@ -26,6 +26,13 @@ fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
     })
 }
 
+/// `hipDeviceProp_tR0600`, with nothing but `gcnArchName` in it.
+fn properties(device: c_int) -> Outcome<[u8; 1472]> {
+    let (mut properties, name) = ([0; 1472], b"gfx90a:sramecc+:xnack-");
+    properties[1160..][..name.len()].copy_from_slice(name);
+    device::check(device).map(|_| properties)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn hipGetErrorString(status: Status) -> *const c_char {
     simulator::describe(status).unwrap_or(c"unknown error").as_ptr()
@@ -41,6 +48,7 @@ simulator::export! {
     hipDeviceGetName(out: *mut c_char, len: c_int, index: c_int) => device::name(out, len, index);
     hipDeviceGetUuid(out: *mut [u8; 16], index: c_int) => put(out, device::uuid(index));
     hipDeviceTotalMem(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::TOTAL_MEMORY));
+    hipGetDevicePropertiesR0600(out: *mut [u8; 1472], index: c_int) => put(out, properties(index));
     hipSetDevice(index: c_int) => device::set_current(index);
     hipDeviceSynchronize() => stream::synchronize_device();
 

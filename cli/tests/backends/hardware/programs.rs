@@ -1,0 +1,160 @@
+//! OpenMP programs from clang 19, on `cuda:0`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use offload_rr::{BackendKind, Recording};
+use offload_rr_test_support::openmp::verdict_on_gpu;
+use offload_rr_test_support::{assert_mentions, skip};
+
+use super::report;
+use crate::command::{Finished, command, offload_rr, replay, utf8};
+
+const STRICTLY: [&str; 4] = ["--verify", "--json", "--relocate", "never"];
+
+fn setting(variable: &str) -> String {
+    env::var(variable).unwrap_or_else(|_| panic!("tests/gpu/run sets {variable}"))
+}
+
+/// `name` is the program's kind and its own name, such as `traps/crash`.
+fn program(name: &str) -> PathBuf {
+    Path::new(&setting("OFFLOAD_RR_TEST_PROGRAMS")).join(name).join("program")
+}
+
+/// A new directory that the bundle keeps with its logs.
+fn kept() -> PathBuf {
+    setting("OFFLOAD_RR_TEST_OUTPUT").into()
+}
+
+fn try_record(name: &str, flags: &[&str], args: &[&str]) -> Finished {
+    let mut record = Command::new(offload_rr());
+    record.args(["record", "--limit", "all", "-o"]).arg(kept()).args(flags);
+    Finished::of(record.arg("--").arg(program(name)).args(args))
+}
+
+/// Records all launches, which must not change what the program prints.
+fn record(name: &str, flags: &[&str], args: &[&str]) -> PathBuf {
+    let plain = Finished::of(Command::new(program(name)).args(args)).exits(0);
+    assert_eq!(try_record(name, flags, args).exits(0).stdout, plain.stdout);
+    kept()
+}
+
+fn assert_verdict(recording: &Path, verdict: &str) {
+    let replayed = replay(recording, &STRICTLY).exits(if verdict == "match" { 0 } else { 2 });
+    let verdicts = replayed.each("verdict");
+    assert!(!verdicts.is_empty() && verdicts.iter().all(|it| it == verdict), "{replayed:#?}");
+    report(format_args!("{} x {verdict}", verdicts.len()));
+}
+
+fn replay_with(recording: &Path, build: &str, flags: &[&str]) -> Finished {
+    replay(recording, &[&STRICTLY, flags, &["--image", utf8(&program(build))]].concat())
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn feature() {
+    let name = setting("OFFLOAD_RR_TEST_FEATURE");
+    if name == "two_devices" && BackendKind::Cuda.devices().len() < 2 {
+        return skip("it needs two GPUs");
+    }
+    assert_verdict(&record(&format!("features/{name}"), &[], &[]), verdict_on_gpu(&name));
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn scattered_memory() {
+    let recording = record("traps/scattered", &[], &[]);
+    assert_verdict(&recording, "match");
+    let launch = Recording::open(recording).unwrap().launch(0).unwrap();
+    report(format_args!("first at {}", launch.allocations().next().unwrap().addr()));
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn fixed_addresses() {
+    assert_verdict(&record("traps/scattered", &["--fixed-addresses", "on"], &[]), "match");
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn rebuilt_image() {
+    let recording = record("traps/rebuilt", &[], &[]);
+    let verdicts =
+        |build, status| replay_with(&recording, build, &[]).exits(status).each("verdict");
+    assert_eq!(verdicts("traps/rebuilt-right", 0), ["match", "match"]);
+    assert_eq!(verdicts("traps/rebuilt-wrong", 1), ["match", "mismatch"]);
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn tune() {
+    let (recording, results) =
+        (record("traps/repeats", &[], &["1", "100000", "0"]), tempfile::tempdir().unwrap());
+    let flags = [
+        "--launch",
+        "0",
+        "--json",
+        "--relocate",
+        "never",
+        "--num-teams",
+        "1,8,64",
+        "--num-threads",
+        "32,128",
+    ];
+    let tuned = Finished::of(command("tune", recording, &flags).arg("-o").arg(results.path()));
+    let ranking = tuned.exits(0).json().remove(0);
+    let candidates = ranking["candidates"].as_array().unwrap();
+    let is_right =
+        |it: &serde_json::Value| it["verdict"] == "measured" || it["verdict"] == "dropped";
+    assert!(candidates.len() >= 5 && candidates.iter().all(is_right), "{ranking}");
+    let medians = candidates.iter().filter_map(|candidate| candidate["median_ns"].as_u64());
+    report(format_args!(
+        "medians from {} to {} ns",
+        medians.clone().min().unwrap(),
+        medians.max().unwrap()
+    ));
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn crash() {
+    let recorded = try_record("traps/crash", &[], &[]);
+    assert!(recorded.status != Some(0) && recorded.stdout == "42\n", "{recorded:#?}");
+    assert_eq!(replay(kept(), &STRICTLY).exits(3).each("verdict"), ["match", "fault"]);
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn hang() {
+    let recording = record("traps/rebuilt", &[], &[]);
+    let replayed = replay_with(&recording, "traps/rebuilt-endless", &["--timeout", "10"]);
+    assert_eq!(replayed.exits(3).each("verdict"), ["match", "timeout"]);
+    // The GPU is of use again afterwards.
+    assert_verdict(&recording, "match");
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn llvms_recorder() {
+    std::fs::create_dir(kept()).unwrap();
+    let mut run = Command::new(program("traps/one_array"));
+    run.env("LIBOMPTARGET_RECORD", "1").env("LIBOMPTARGET_RR_SAVE_OUTPUT", "1");
+    // With several GPUs, that recorder uses the memory of the last.
+    run.env(
+        "CUDA_VISIBLE_DEVICES",
+        env::var("CUDA_VISIBLE_DEVICES")
+            .unwrap_or_default()
+            .split(',')
+            .find(|it| !it.is_empty())
+            .unwrap_or("0"),
+    );
+    let array = Finished::of(run.current_dir(kept())).exits(0).stdout;
+
+    let args = format!("--args=-1,{}", array.trim());
+    let replayed = replay(kept(), &["--verify", "--json", &args]).exits(0);
+    assert_mentions(&replayed.stdout, &[r#""verdict":"match""#]);
+    let launch = &replayed.json()[0];
+    assert!(launch["bytes_changed"].as_u64().unwrap() > 1000, "{launch}");
+    report(format_args!("placed by {}", launch["placements"][0]["step"]));
+}

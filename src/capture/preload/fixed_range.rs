@@ -1,0 +1,291 @@
+//! Serving the CUDA plugin's allocations from a fixed range of addresses.
+//!
+//! A replay has to map memory where the program had it. That takes a driver that grants addresses
+//! where it allocates by itself. With one that does not, memory is mapped elsewhere from the start.
+//! Such memory cannot be shared by CUDA's IPC handles, so the program's own is kept where possible.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_uint};
+use std::sync::{Mutex, OnceLock};
+
+use crate::cuda_plugin::{self, Driver, Handle, Status};
+use crate::lock;
+
+/// Far from programs, heaps and libraries in any process.
+const START: usize = 0x3000_0000_0000;
+const LEN: usize = 1 << 40;
+
+/// What a replay's reservations are aligned to, at most.
+const GIB: usize = 1 << 30;
+/// What `cuMemAlloc` aligns to.
+const ALIGN: usize = 512;
+
+const OUT_OF_MEMORY: Status = 2;
+const PINNED: c_uint = 1;
+const ON_DEVICE: c_uint = 1;
+const READ_WRITE: c_uint = 3;
+
+static CALLS: OnceLock<Calls> = OnceLock::new();
+static MODE: Mutex<Mode> = Mutex::new(Mode::Undecided);
+
+enum Mode {
+    Undecided,
+    Demanded,
+    /// The driver allocates as it would without us.
+    Untouched,
+    /// The same, against the user's wish.
+    Refused,
+    Fixed(Chunks),
+}
+
+/// `CUmemAllocationProp`
+#[repr(C)]
+struct Properties {
+    kind: c_uint,
+    handle_types: c_uint,
+    location: Location,
+    rest: [usize; 2],
+}
+
+/// `CUmemLocation`
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Location(c_uint, c_int);
+
+/// `CUmemAccessDesc`
+#[repr(C)]
+struct Access(Location, c_uint);
+
+/// The types are those of `cuda.h`.
+struct Calls {
+    allocate: unsafe extern "C" fn(&mut usize, usize) -> Status,
+    free: unsafe extern "C" fn(usize) -> Status,
+    current_device: unsafe extern "C" fn(&mut c_int) -> Status,
+    synchronize: unsafe extern "C" fn() -> Status,
+    granularity: unsafe extern "C" fn(&mut usize, &Properties, c_uint) -> Status,
+    reserve: unsafe extern "C" fn(&mut usize, usize, usize, usize, u64) -> Status,
+    unreserve: unsafe extern "C" fn(usize, usize) -> Status,
+    create: unsafe extern "C" fn(&mut Handle, usize, &Properties, u64) -> Status,
+    release: unsafe extern "C" fn(Handle) -> Status,
+    map: unsafe extern "C" fn(usize, usize, usize, Handle, u64) -> Status,
+    unmap: unsafe extern "C" fn(usize, usize) -> Status,
+    set_access: unsafe extern "C" fn(usize, usize, &Access, usize) -> Status,
+}
+
+/// Takes over the allocations of the plugins that have opened the driver by now. `wanted` is the
+/// user's word, without which the driver is tried.
+pub(crate) fn intercept(wanted: Option<bool>) {
+    let Some(driver) = Driver::get().filter(|_| wanted != Some(false)) else { return };
+    let Some(found) = Calls::find(driver) else { return };
+    let calls = CALLS.get_or_init(|| {
+        *lock(&MODE) = if wanted.is_some() { Mode::Demanded } else { Mode::Undecided };
+        found
+    });
+    // SAFETY: the replacements have the types and the contracts of the driver's functions.
+    unsafe {
+        cuda_plugin::redirect(calls.free as *const (), free as *const ());
+        cuda_plugin::redirect(calls.allocate as *const (), allocate as *const ());
+    }
+}
+
+/// Whether the user has asked for the fixed range, and the driver has not granted it.
+pub(crate) fn was_refused() -> bool {
+    matches!(*lock(&MODE), Mode::Refused)
+}
+
+fn calls() -> &'static Calls {
+    CALLS.get().expect("nothing is redirected before the functions are found")
+}
+
+/// Stands in for `cuMemAlloc_v2`, and has its contract.
+unsafe extern "C" fn allocate(addr: &mut usize, len: usize) -> Status {
+    let (calls, mut mode) = (calls(), lock(&MODE));
+    // SAFETY: the plugin has made its context current, and what is freed has not been handed out.
+    unsafe {
+        match *mode {
+            Mode::Undecided => {
+                let status = (calls.allocate)(addr, len);
+                if status != 0 {
+                    return status;
+                }
+                if calls.grants_addresses_near(*addr) || !calls.reserve_exactly(START, LEN) {
+                    *mode = Mode::Untouched;
+                    return 0;
+                }
+                (calls.free)(*addr);
+                *mode = Mode::Fixed(Chunks::default());
+            }
+            Mode::Demanded if calls.reserve_exactly(START, LEN) => {
+                *mode = Mode::Fixed(Chunks::default())
+            }
+            Mode::Demanded => *mode = Mode::Refused,
+            Mode::Untouched | Mode::Refused | Mode::Fixed(_) => {}
+        }
+        let Mode::Fixed(chunks) = &mut *mode else {
+            drop(mode);
+            return (calls.allocate)(addr, len);
+        };
+        chunks.allocate(calls, len).map(|block| *addr = block).err().unwrap_or(0)
+    }
+}
+
+/// Stands in for `cuMemFree_v2`, and has its contract.
+unsafe extern "C" fn free(addr: usize) -> Status {
+    let calls = calls();
+    let is_ours = (START..START + LEN).contains(&addr) && matches!(*lock(&MODE), Mode::Fixed(_));
+    // SAFETY: the plugin has made its context current, and gives the memory up. Like the driver, this
+    // waits for work that may still use it, and other threads go on allocating meanwhile.
+    unsafe {
+        if !is_ours {
+            return (calls.free)(addr);
+        }
+        let freed = check((calls.synchronize)()).and_then(|()| match &mut *lock(&MODE) {
+            Mode::Fixed(chunks) => chunks.free(calls, addr),
+            _ => Ok(()),
+        });
+        freed.err().unwrap_or(0)
+    }
+}
+
+fn check(status: Status) -> Result<(), Status> {
+    if status == 0 { Ok(()) } else { Err(status) }
+}
+
+impl Calls {
+    fn find(driver: &Driver) -> Option<Self> {
+        // SAFETY: each field has the type of its function.
+        unsafe {
+            Some(Self {
+                allocate: driver.library.get(c"cuMemAlloc_v2")?,
+                free: driver.library.get(c"cuMemFree_v2")?,
+                current_device: driver.library.get(c"cuCtxGetDevice")?,
+                synchronize: driver.library.get(c"cuCtxSynchronize")?,
+                granularity: driver.library.get(c"cuMemGetAllocationGranularity")?,
+                reserve: driver.library.get(c"cuMemAddressReserve")?,
+                unreserve: driver.library.get(c"cuMemAddressFree")?,
+                create: driver.library.get(c"cuMemCreate")?,
+                release: driver.library.get(c"cuMemRelease")?,
+                map: driver.library.get(c"cuMemMap")?,
+                unmap: driver.library.get(c"cuMemUnmap")?,
+                set_access: driver.library.get(c"cuMemSetAccess")?,
+            })
+        }
+    }
+
+    /// The address itself is taken, so this tries others below it, further each time: the program may
+    /// have a terabyte of its own there.
+    ///
+    /// # Safety
+    /// A context is current.
+    unsafe fn grants_addresses_near(&self, addr: usize) -> bool {
+        let mut hints = (1..=11).filter_map(|step| (addr / GIB * GIB).checked_sub(GIB << step));
+        // SAFETY: the caller vouches for the context, and only what has just been reserved is freed.
+        unsafe {
+            let granted = hints.find(|&hint| self.reserve_exactly(hint, GIB));
+            granted.map(|hint| (self.unreserve)(hint, GIB)).is_some()
+        }
+    }
+
+    /// # Safety
+    /// A context is current.
+    unsafe fn reserve_exactly(&self, hint: usize, len: usize) -> bool {
+        let mut granted = 0;
+        // SAFETY: a hint never replaces anything, and only what has just been reserved is freed.
+        unsafe {
+            let is_reserved = (self.reserve)(&mut granted, len, 0, hint, 0) == 0;
+            if is_reserved && granted != hint {
+                (self.unreserve)(granted, len);
+            }
+            is_reserved && granted == hint
+        }
+    }
+}
+
+/// The mappings in the range, by address. Blocks that are smaller than a page share one.
+#[derive(Default)]
+struct Chunks(BTreeMap<usize, Chunk>);
+
+struct Chunk {
+    len: usize,
+    device: c_int,
+    /// How far blocks have been cut from it, and how many of them are left.
+    used: usize,
+    live: usize,
+}
+
+impl Chunks {
+    /// # Safety
+    /// A context is current.
+    unsafe fn allocate(&mut self, calls: &Calls, len: usize) -> Result<usize, Status> {
+        let (len, mut device) = (len.clamp(1, LEN).next_multiple_of(ALIGN), 0);
+        // SAFETY: the caller vouches for the context.
+        check(unsafe { (calls.current_device)(&mut device) })?;
+        let mut chunks = self.0.iter_mut();
+        let (start, chunk) =
+            match chunks.find(|(_, it)| it.device == device && it.has_room_for(len)) {
+                Some((&start, chunk)) => (start, chunk),
+                // SAFETY: as above.
+                None => unsafe { self.map(calls, device, len) }?,
+            };
+        (chunk.used, chunk.live) = (chunk.used + len, chunk.live + 1);
+        Ok(start + chunk.used - len)
+    }
+
+    /// # Safety
+    /// A context of `device` is current.
+    unsafe fn map(
+        &mut self,
+        calls: &Calls,
+        device: c_int,
+        len: usize,
+    ) -> Result<(usize, &mut Chunk), Status> {
+        let location = Location(ON_DEVICE, device);
+        let properties = Properties { kind: PINNED, handle_types: 0, location, rest: [0; 2] };
+        let (mut page, mut memory) = (0, 0);
+        // SAFETY: the range is reserved and has no other chunk. The mapping keeps its memory alive.
+        unsafe {
+            check((calls.granularity)(&mut page, &properties, 0))?;
+            let len = len.next_multiple_of(page.max(ALIGN));
+            let start = self.first_gap(len).ok_or(OUT_OF_MEMORY)?;
+            check((calls.create)(&mut memory, len, &properties, 0))?;
+            let mapped = check((calls.map)(start, len, 0, memory, 0));
+            (calls.release)(memory);
+            mapped?;
+            check((calls.set_access)(start, len, &Access(location, READ_WRITE), 1))
+                .inspect_err(|_| _ = (calls.unmap)(start, len))?;
+            Ok((start, self.0.entry(start).or_insert(Chunk { len, device, used: 0, live: 0 })))
+        }
+    }
+
+    fn first_gap(&self, len: usize) -> Option<usize> {
+        let mut start = START;
+        for (&next, chunk) in &self.0 {
+            if next - start >= len {
+                break;
+            }
+            start = next + chunk.len;
+        }
+        (START + LEN - start >= len).then_some(start)
+    }
+
+    /// # Safety
+    /// Nothing uses the block at `addr`, or will.
+    unsafe fn free(&mut self, calls: &Calls, addr: usize) -> Result<(), Status> {
+        let Some((&start, chunk)) = self.0.range_mut(..=addr).next_back() else { return Ok(()) };
+        chunk.live = chunk.live.saturating_sub(1);
+        if chunk.live == 0 {
+            // SAFETY: that was the chunk's last block.
+            check(unsafe { (calls.unmap)(start, chunk.len) })?;
+            self.0.remove(&start);
+        }
+        Ok(())
+    }
+}
+
+impl Chunk {
+    /// A small block in the last page of a large one would keep all of that mapped.
+    fn has_room_for(&self, len: usize) -> bool {
+        const PAGE: usize = 2 << 20;
+        self.len <= PAGE && self.len - self.used >= len
+    }
+}

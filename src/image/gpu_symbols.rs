@@ -1,0 +1,93 @@
+//! Where a driver has put the symbols of a GPU image.
+
+use std::collections::{BTreeMap, HashMap};
+
+use object::{Object, ObjectSymbol};
+
+use super::gpu::is_variable;
+use super::loader_pointers::LoaderPointers;
+use super::{GpuImage, Symbols, Variable, VariableClass};
+use crate::addr::{AddrRange, ExternalPointer};
+use crate::{DeviceAddr, Result};
+
+/// A word of a variable that the loader fills with an address.
+pub(super) struct FilledWord<'data> {
+    variable: &'data str,
+    offset: u64,
+    /// The names of what it points to.
+    pub(super) targets: Vec<&'data str>,
+}
+
+impl FilledWord<'_> {
+    /// What an [`ExternalPointer`] knows it by.
+    pub(super) fn source(&self) -> String {
+        format!("{}+{}", self.variable, self.offset)
+    }
+}
+
+impl<'data> GpuImage<'data> {
+    /// `locate` asks the driver for a variable, which it may not know.
+    pub(crate) fn symbols(
+        &self,
+        mut locate: impl FnMut(&str) -> Result<Option<AddrRange>>,
+    ) -> Result<Symbols> {
+        let mut symbols = Symbols { kernels: self.functions(), ..Symbols::default() };
+        for variable in self.variables() {
+            let (name, class) = (variable.name, variable.class);
+            let found = locate(name)?;
+            if variable.is_kernels_state && (found.is_none() || variable.has_namesake) {
+                symbols.unreachable.push(name.to_owned());
+            }
+            let Some(range) = found else { continue };
+            symbols.variables.push(Variable { name: name.to_owned(), range, class });
+            // It is not restored, but pointers to it have to follow it.
+            symbols.external_pointers.extend((class == VariableClass::ReadOnly).then(|| {
+                ExternalPointer {
+                    source: format!("&{name}"),
+                    addr: range.start(),
+                    length: Some(range.len()),
+                }
+            }));
+        }
+        symbols.external_pointers.sort_by_key(|pointer| pointer.addr);
+        Ok(symbols)
+    }
+
+    /// Adds the addresses that no driver tells, but that the loader has stored in a variable: those of
+    /// the functions in a virtual table, above all. `read` gets 8 bytes inside one of the variables.
+    pub(crate) fn add_loader_pointers(
+        &self,
+        symbols: &mut Symbols,
+        mut read: impl FnMut(AddrRange) -> Result<DeviceAddr>,
+    ) -> Result<()> {
+        let found: HashMap<&str, &Variable> =
+            symbols.variables.iter().map(|variable| (variable.name.as_str(), variable)).collect();
+        for word in self.filled_words() {
+            let place = found
+                .get(word.variable)
+                .filter(|variable| variable.class != VariableClass::ProcessLocal)
+                .and_then(|variable| variable.range.slice(word.offset, 8))
+                .filter(|_| !word.targets.iter().any(|target| found.contains_key(target)));
+            let addr = place.map(&mut read).transpose()?.filter(|addr| addr.is_plausible());
+            symbols.external_pointers.extend(addr.map(|addr| ExternalPointer {
+                source: word.source(),
+                addr,
+                length: None,
+            }));
+        }
+        symbols.external_pointers.sort_by_key(|pointer| pointer.addr);
+        Ok(())
+    }
+
+    pub(super) fn filled_words(&self) -> Vec<FilledWord<'data>> {
+        let (pointers, mut words) = (LoaderPointers::of(&self.0), BTreeMap::new());
+        for symbol in self.0.dynamic_symbols().chain(self.0.symbols()).filter(is_variable) {
+            let Ok(variable) = symbol.name() else { continue };
+            for (offset, targets) in pointers.inside(&symbol) {
+                let targets = targets.iter().map(|&(name, _)| name).collect();
+                words.entry((variable, offset)).or_insert(FilledWord { variable, offset, targets });
+            }
+        }
+        words.into_values().collect()
+    }
+}

@@ -1,0 +1,33 @@
+//! Standing between LLVM's CUDA plugin and the driver, for what the plugin does not tell: the modules
+//! that it loads, and how long a kernel takes on the device.
+//!
+//! The plugin opens the driver itself and calls it through a table of pointers, so no preloaded symbol
+//! comes in between. Its entries are replaced instead. A plugin that is linked against the driver has
+//! no such table, and is left alone.
+//!
+//! The preload library includes this module, so it uses nothing but `std`.
+
+mod driver;
+mod module;
+mod redirect;
+mod stopwatch;
+
+pub(crate) use driver::{Driver, Failure, Handle, Status};
+pub(crate) use module::Module;
+pub(crate) use redirect::redirect;
+pub(crate) use stopwatch::time_kernel;
+
+/// Lets [`time_kernel`] see launches. That holds for the plugins that have opened the driver by now, as
+/// long as they last, and may be repeated.
+pub(crate) fn intercept_launches() {
+    let Some(driver) = Driver::get() else { return };
+    // SAFETY: the replacement has the type of the driver's function, and passes its calls on.
+    unsafe { redirect(driver.launch as *const (), stopwatch::launch as *const ()) };
+}
+
+/// The same for [`Module::take_last_loaded`].
+pub(crate) fn intercept_loads() {
+    let Some(driver) = Driver::get() else { return };
+    // SAFETY: the replacement has the type of the driver's function, and passes its calls on.
+    unsafe { redirect(driver.load_module as *const (), module::load as *const ()) };
+}

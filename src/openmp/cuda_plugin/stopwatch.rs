@@ -1,0 +1,122 @@
+//! Events on the plugin's own stream, right before and after a kernel.
+//!
+//! The host's clock would also count the runtime's work, and the time it takes to wake from a wait.
+
+use std::cell::Cell;
+use std::ffi::c_uint;
+use std::time::Duration;
+
+use super::{Driver, Failure, Handle, Status};
+
+thread_local!(static STATE: Cell<State> = const { Cell::new(State::Off) });
+
+#[derive(Clone, Copy)]
+enum State {
+    Off,
+    Armed,
+    Started(Events, Result<(), Failure>),
+}
+
+/// A handle is 0 until it has been obtained.
+#[derive(Clone, Copy, Default)]
+struct Events {
+    context: Handle,
+    start: Handle,
+    end: Handle,
+}
+
+/// Calls `launch`, which has the plugin launch one kernel on this thread and waits for it. The time is
+/// `None` if no such launch was seen.
+pub(crate) fn time_kernel<T>(launch: impl FnOnce() -> T) -> (T, Result<Option<Duration>, Failure>) {
+    STATE.set(State::Armed);
+    let result = launch();
+    let State::Started(events, recorded) = STATE.replace(State::Off) else {
+        return (result, Ok(None));
+    };
+    // SAFETY: the plugin keeps its contexts for as long as it can launch.
+    (result, unsafe { events.finish(Driver::intercepted(), recorded) }.map(Some))
+}
+
+/// Stands in for `cuLaunchKernel`, and has its contract. The kernel runs whatever else fails.
+pub(super) unsafe extern "C" fn launch(
+    function: Handle,
+    teams_x: c_uint,
+    teams_y: c_uint,
+    teams_z: c_uint,
+    x: c_uint,
+    y: c_uint,
+    z: c_uint,
+    shared: c_uint,
+    stream: Handle,
+    parameters: usize,
+    extra: usize,
+) -> Status {
+    let driver = Driver::intercepted();
+    // SAFETY: the call is the plugin's own.
+    let launch = || unsafe {
+        (driver.launch)(
+            function, teams_x, teams_y, teams_z, x, y, z, shared, stream, parameters, extra,
+        )
+    };
+    if !matches!(STATE.get(), State::Armed) {
+        return launch();
+    }
+    let (mut events, mut status) = (Events::default(), None);
+    // SAFETY: the plugin's stream is live.
+    let recorded = unsafe { events.surround(driver, stream, || status = Some(launch())) };
+    STATE.set(State::Started(events, recorded));
+    status.unwrap_or_else(launch)
+}
+
+impl Events {
+    /// # Safety
+    /// The stream is live.
+    unsafe fn surround(
+        &mut self,
+        driver: &Driver,
+        stream: Handle,
+        launch: impl FnOnce(),
+    ) -> Result<(), Failure> {
+        // SAFETY: a live stream has a live context, and the events are created in that. The plugin
+        // launches without making it current.
+        unsafe {
+            Failure::check("cuStreamGetCtx", (driver.stream_context)(stream, &mut self.context))?;
+            driver.in_context(self.context, || {
+                Failure::check("cuEventCreate", (driver.create_event)(&mut self.start, 0))?;
+                Failure::check("cuEventCreate", (driver.create_event)(&mut self.end, 0))?;
+                Failure::check("cuEventRecord", (driver.record_event)(self.start, stream))?;
+                launch();
+                Failure::check("cuEventRecord", (driver.record_event)(self.end, stream))
+            })
+        }
+    }
+
+    /// Reads the time, if both events have been `recorded`, and destroys them.
+    ///
+    /// # Safety
+    /// The context is still live.
+    unsafe fn finish(
+        self,
+        driver: &Driver,
+        recorded: Result<(), Failure>,
+    ) -> Result<Duration, Failure> {
+        if self.start == 0 {
+            return recorded.map(|()| Duration::ZERO);
+        }
+        let mut milliseconds = 0.0;
+        // SAFETY: the events are ours, and the driver refuses to read those that are not complete.
+        unsafe {
+            driver.in_context(self.context, || {
+                let read = recorded.and_then(|()| {
+                    let status = (driver.elapsed)(&mut milliseconds, self.start, self.end);
+                    Failure::check("cuEventElapsedTime", status)
+                });
+                let created = [self.start, self.end].into_iter().filter(|&event| event != 0);
+                created.fold(read, |result, event| {
+                    result.and(Failure::check("cuEventDestroy_v2", (driver.destroy_event)(event)))
+                })
+            })
+        }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).unwrap_or_default())
+    }
+}

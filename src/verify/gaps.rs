@@ -1,0 +1,179 @@
+//! What a launch on a GPU depends on, and its recording cannot bring back.
+//!
+//! A GPU's image comes back at other addresses. Its variables follow by name, if the driver found them
+//! when the launch was recorded. No driver tells where a function is.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::Part;
+use crate::addr::AddrRange;
+use crate::bytes::{for_each_window, to_usize};
+use crate::image::GpuImage;
+use crate::{Content, DeviceAddr, Error, Image, ImageKind, Launch, Result};
+
+const POINTER_LEN: u64 = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Gap {
+    pub(crate) prevents: Prevents,
+    /// The cause and the remedy.
+    pub(crate) reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Prevents {
+    /// The recording does not show whether the kernel depends on it.
+    Nothing,
+    Verifying,
+    Running,
+}
+
+impl Gap {
+    /// This goes by the recorded image, even if another replaces it.
+    pub(crate) fn all_in(launch: &Launch) -> Result<Vec<Self>> {
+        let Some(recorded) = launch.images().first() else { return Ok(Vec::new()) };
+        let Some(content) = recorded.recorded_content() else { return Ok(Vec::new()) };
+        if ![ImageKind::Cuda, ImageKind::AmdGpu].contains(&Image::kind_of(content)?) {
+            return Ok(Vec::new());
+        }
+        let bytes = content.to_vec()?;
+        // Loading a damaged image says what is wrong with it.
+        let Ok(image) = GpuImage::parse(&bytes) else { return Ok(Vec::new()) };
+        let reach = image.reach_of(launch.kernel_name());
+
+        let own = launch.globals().iter().filter(|global| global.image_index() == 0);
+        let saved: BTreeSet<&str> = own.map(crate::Global::name).collect();
+        let mut lost = image.variables();
+        lost.retain(|it| it.is_kernels_state && (it.has_namesake || !saved.contains(it.name)));
+        let used = |answer| -> Vec<&str> {
+            lost.iter().map(|it| it.name).filter(|name| reach.uses(name) == answer).collect()
+        };
+        let mut gaps = Vec::new();
+        // LLVM's recorder never saves a `static` variable, and its files verify without.
+        let if_used = if launch.is_captured() { Prevents::Verifying } else { Prevents::Nothing };
+        gaps.extend(Self::of_variables(&used(Some(true)), "uses", if_used));
+        gaps.extend(Self::of_variables(&used(None), "may use", Prevents::Nothing));
+
+        let tracked = image.functions_among(&recorded.external_pointers);
+        let [called, taken] =
+            [&reach.called, &reach.taken].map(|it| it.difference(&tracked).next());
+        gaps.extend(Self::of_functions(launch, called.copied(), taken.copied())?);
+        // What the recorded image may use says little about another.
+        gaps.retain(|gap| gap.prevents != Prevents::Nothing || !recorded.is_replacement);
+        Ok(gaps)
+    }
+
+    /// Fails if one of `gaps` prevents just this.
+    pub(crate) fn check(gaps: &[Self], step: Prevents) -> Result<()> {
+        let gap = gaps.iter().find(|gap| gap.prevents == step);
+        gap.map_or(Ok(()), |gap| Err(Error::Unrecorded { reason: gap.reason.clone() }))
+    }
+
+    /// As a note or a finding.
+    pub(crate) fn sentence(&self) -> String {
+        let consequence = match self.prevents {
+            Prevents::Nothing => "The result may differ",
+            Prevents::Verifying => "The result cannot be verified",
+            Prevents::Running => "The launch cannot be replayed",
+        };
+        format!("{consequence}: {}.", self.reason)
+    }
+
+    fn of_variables(names: &[&str], verb: &str, prevents: Prevents) -> Option<Self> {
+        (!names.is_empty()).then(|| Self {
+            prevents,
+            reason: format!(
+                "the kernel {verb} variables that were not recorded, and so start afresh and are not compared: `{}`; \
+                 do not make them `static`, and record again",
+                names.join("`, `")
+            ),
+        })
+    }
+
+    /// Each argument is a function that the kernel may call through a pointer, or takes the address of.
+    fn of_functions(
+        launch: &Launch,
+        called: Option<&str>,
+        taken: Option<&str>,
+    ) -> Result<Option<Self>> {
+        let Some(function) = called.or(taken) else { return Ok(None) };
+        let gap = |prevents, what: &str| {
+            let reason = format!(
+                "{what}, and a GPU's functions have other addresses in each process; call `{function}` directly, \
+                 or through a table or a virtual function that the image defines, and record again"
+            );
+            Ok(Some(Self { prevents, reason }))
+        };
+        if launch.code_space.is_empty() {
+            return gap(
+                Prevents::Nothing,
+                "the kernel uses pointers to functions, which may be in memory",
+            );
+        }
+        let parts = Part::all(launch)?;
+        if called.is_some() {
+            let args = launch.args.iter().map(|arg| DeviceAddr::new(arg.to_bits()));
+            if let Some(index) = args.into_iter().position(|addr| is_code(launch, addr)) {
+                return gap(
+                    Prevents::Running,
+                    &format!("argument {index} is the address of a function"),
+                );
+            }
+            for part in &parts {
+                let before = part.snapshot.before();
+                if let Some(offset) = find_code(launch, before, before.stored_ranges()?)? {
+                    let what = format!(
+                        "{} holds the address of a function at offset {offset}",
+                        part.place
+                    );
+                    return gap(Prevents::Running, &what);
+                }
+            }
+        }
+        for part in &parts {
+            let Some(after) = part.snapshot.after() else { continue };
+            if let Some(offset) =
+                find_code(launch, after, part.snapshot.changed_ranges(POINTER_LEN)?)?
+            {
+                let what = format!(
+                    "the kernel stores the address of a function at offset {offset} of {}",
+                    part.place
+                );
+                return gap(Prevents::Verifying, &what);
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The offset of the first pointer to code that has a byte in one of the `ranges`. It need not be aligned.
+fn find_code(launch: &Launch, content: &Content, ranges: Vec<Range<u64>>) -> Result<Option<u64>> {
+    let (mut found, mut bytes) = (None, Vec::new());
+    for range in ranges {
+        let start = range.start.saturating_sub(POINTER_LEN - 1);
+        for_each_window(range.end - start, |offset, window| {
+            let start = start + offset;
+            if found.is_none() {
+                let len = (window.len() as u64 + POINTER_LEN - 1).min(content.len() - start);
+                bytes.resize(to_usize(len), 0);
+                content.read(start, &mut bytes)?;
+                let mut words = bytes.windows(to_usize(POINTER_LEN)).map(crate::bytes::word);
+                let position = words.position(|word| is_code(launch, DeviceAddr::new(word)));
+                found = position.map(|position| start + position as u64);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(found)
+}
+
+/// Drivers also reserve gigabytes at low addresses, which pairs of small integers would seem to point into.
+fn is_code(launch: &Launch, addr: DeviceAddr) -> bool {
+    let (high, low) = (addr.get() >> 32, addr.get() & 0xffff_ffff);
+    (1 << 8..1 << 16).contains(&high)
+        && low >= 1 << 16
+        && low.is_multiple_of(POINTER_LEN)
+        && AddrRange::find(&launch.code_space, addr).is_some()
+        && launch.is_lost(addr)
+}

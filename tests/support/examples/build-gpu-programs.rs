@@ -1,0 +1,75 @@
+//! `build-gpu-programs DIR CAPABILITY` builds what the hardware bundle runs: see `tests/gpu/README.md`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::{env, fs, thread};
+
+use offload_rr_test_support::kernels::SUITE;
+use offload_rr_test_support::openmp::{Clang, Processor, can_build_for_gpu, features_for_gpu};
+use offload_rr_test_support::simulated::Rig;
+
+const TRAPS: [&str; 5] = ["crash", "one_array", "rebuilt", "repeats", "scattered"];
+
+/// Builds of `rebuilt.c`, each with a name, and what is replaced by what.
+const EDITS: [(&str, &str, &str); 3] = [
+    ("rebuilt-right", "value * factor + 7;", "7 + factor * value;\n\n"),
+    ("rebuilt-wrong", "+ 7", "+ 8"),
+    (
+        "rebuilt-endless",
+        "int round = 0; round < 32; round++",
+        "volatile int round = 0; round < 32;",
+    ),
+];
+
+fn main() {
+    let [_, directory, capability] = &env::args().collect::<Vec<_>>()[..] else {
+        panic!("usage: build-gpu-programs DIR CAPABILITY");
+    };
+    assert!(can_build_for_gpu(), "run tests/run first");
+    let directory = PathBuf::from(directory);
+    let mut jobs = Vec::new();
+    let gpu = Processor::Gpu(capability.parse().expect("the capability is a number, such as 90"));
+    for (processor, folder) in [(gpu, "cubins"), (Processor::SimulatedGpu, "simulated")] {
+        let folder = directory.join(folder);
+        let features =
+            features_for_gpu().into_iter().map(|name| (folder.join("features").join(&name), name));
+        let traps = TRAPS.map(|name| (folder.join("traps").join(name), name.to_owned()));
+        jobs.extend(features.chain(traps).map(|(to, name)| (processor, name, None, to)));
+        jobs.extend(EDITS.map(|(name, old, new)| {
+            (processor, "rebuilt".to_owned(), Some((old, new)), folder.join("traps").join(name))
+        }));
+    }
+
+    let jobs = Mutex::new(jobs);
+    let next = || jobs.lock().unwrap().pop();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some((processor, name, edit, to)) = next() {
+                    build(processor, &name, edit, &to);
+                }
+            });
+        }
+    });
+    fs::write(directory.join("simulated/suite.image"), Rig::Cuda.relabel(&SUITE)).unwrap();
+}
+
+/// Leaves `program` in the folder `to`, with its library if it has one.
+fn build(processor: Processor, name: &str, edit: Option<(&str, &str)>, to: &Path) {
+    let program = match edit {
+        None => Clang::V19.build_for(processor, name, &[]),
+        Some((old, new)) => {
+            let edit = |source: String| {
+                assert!(source.contains(old), "`{old}` is not in {name}");
+                source.replace(old, new)
+            };
+            Clang::V19.build_edited_for(processor, name, edit, &[])
+        }
+    };
+    fs::create_dir_all(to).unwrap();
+    fs::copy(program.path(), to.join("program")).unwrap();
+    let library = program.path().with_file_name("libkernels.so");
+    if library.exists() {
+        fs::copy(library, to.join("libkernels.so")).unwrap();
+    }
+}
