@@ -75,6 +75,11 @@ pub(crate) struct ExternalPointer {
 }
 
 impl ExternalPointer {
+    /// The name of the GPU image's constant that it stands for, if it does.
+    pub(crate) fn constant(&self) -> Option<&str> {
+        self.source.strip_prefix('&')
+    }
+
     /// The pointers that it stands for lie in this range, or just past it.
     pub(crate) fn range(&self) -> Option<AddrRange> {
         AddrRange::new(self.addr, self.length.unwrap_or(0))

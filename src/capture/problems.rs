@@ -106,8 +106,8 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
         Obstacle::NoDeviceMemory => "its private arguments could not be copied to the device; free some device memory".to_owned(),
         Obstacle::BadMapping => "its `map` clauses ask for data that is not present, or that reaches beyond what is mapped; \
             see the runtime's own message".to_owned(),
-        Obstacle::NoFixedAddresses => "the driver did not grant the fixed range of addresses; \
-            let it choose them (--fixed-addresses off)".to_owned(),
+        Obstacle::NoFixedAddresses => "the driver did not grant the fixed range of addresses, or this libomptarget is linked \
+            against the driver; let that choose them (--fixed-addresses off)".to_owned(),
         Obstacle::Logging => "the runtime logs its steps, and recording would change that output; \
             unset LIBOMPTARGET_INFO, and do not call `__tgt_set_info_flag`".to_owned(),
     }

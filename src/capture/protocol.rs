@@ -21,6 +21,10 @@ pub(super) const SLOTS: usize = 8;
 pub(super) const SLOT_LEN: usize = 256 * 1024;
 pub(super) const SHARED_LEN: usize = slot_offset(SLOTS);
 
+/// Where a GPU's memory is mapped if the driver's own addresses will not do. It is far from programs,
+/// heaps and libraries in any process.
+pub(super) const FIXED_RANGE: std::ops::Range<usize> = 0x3000_0000_0000..0x3100_0000_0000;
+
 pub(super) const fn slot_offset(slot: usize) -> usize {
     COUNTERS * size_of::<u64>() + slot * SLOT_LEN
 }

@@ -71,7 +71,7 @@ impl KernelSummary {
     }
 
     /// The time of the recorded launches together, if any of them ended. It is that between the device's
-    /// events on NVIDIA's GPUs, and elsewhere that by the host's clock.
+    /// events on NVIDIA's GPUs, unless libomptarget is linked against their driver, and else by the host's clock.
     pub fn time(&self) -> Option<Duration> {
         self.time
     }

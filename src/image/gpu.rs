@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use object::read::elf::{ElfFile64, ElfSymbol64, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
-use super::VariableClass;
+use super::{VariableClass, is_literal};
 use crate::{Error, ImageKind, Result};
 
 /// What recent CUDA toolkits give variables in place of `STT_OBJECT`.
@@ -115,6 +115,13 @@ impl<'data> GpuImage<'data> {
         self.definitions().any(|symbol| symbol.name() == Ok(name))
     }
 
+    /// The name and the content of each literal.
+    pub(crate) fn literals(&self) -> impl Iterator<Item = (&'data str, &'data [u8])> {
+        self.definitions().filter(is_variable).filter_map(|symbol| {
+            Some((symbol.name().ok().filter(|name| is_literal(name))?, self.content_of(&symbol)?))
+        })
+    }
+
     /// The size of a variable.
     pub(crate) fn size_of(&self, name: &str) -> Option<u64> {
         self.definitions()
@@ -125,7 +132,10 @@ impl<'data> GpuImage<'data> {
 
     /// The initial value of a variable, if the file holds it.
     pub(crate) fn value_of(&self, name: &str) -> Option<&'data [u8]> {
-        let symbol = self.definitions().find(|symbol| symbol.name() == Ok(name))?;
+        self.content_of(&self.definitions().find(|symbol| symbol.name() == Ok(name))?)
+    }
+
+    fn content_of(&self, symbol: &ElfSymbol64<'data, '_, LE>) -> Option<&'data [u8]> {
         self.0
             .section_by_index(symbol.section_index()?)
             .ok()?

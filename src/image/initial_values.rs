@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use object::read::elf::{ElfFile64, ElfSymbol64};
+use object::read::elf::ElfSymbol64;
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
-use super::gpu::is_variable;
+use super::gpu::{GpuImage, is_variable};
 use super::loader_pointers::LoaderPointers;
 use super::rebuilt::stable_name;
 use crate::bytes::to_usize;
@@ -13,7 +13,7 @@ use crate::bytes::to_usize;
 /// The bytes that a loader fills in for one pointer.
 const POINTER_SIZE: usize = 8;
 
-/// All names of what a pointer points to, each with the distance from there. A literal has none.
+/// All names of what a pointer points to, each with the distance from there. A host image's literal has none.
 type Pointee = Vec<(String, i64)>;
 
 pub(crate) struct InitialValue {
@@ -27,8 +27,13 @@ pub(crate) struct InitialValue {
 impl InitialValue {
     /// Those of all variables, by name. What is no ELF file has none.
     pub(crate) fn all_in(image: &[u8]) -> HashMap<String, Self> {
-        let Ok(file) = ElfFile64::<LE>::parse(image) else { return HashMap::new() };
-        let filled = LoaderPointers::of(&file);
+        let Ok(image) = GpuImage::parse(image) else { return HashMap::new() };
+        let (file, literals) = (&image.0, image.literals().collect::<HashMap<_, _>>());
+        let filled = LoaderPointers::of(file);
+        // A GPU image numbers its literals, so they go by their content.
+        let identify = |name: &str| {
+            literals.get(name).map_or_else(|| stable_name(name), |it| it.escape_ascii().to_string())
+        };
         let value_of = |symbol: ElfSymbol64<'_, '_, LE>| {
             let section = file.section_by_index(symbol.section_index()?).ok()?;
             let (start, size) = (symbol.address(), symbol.size());
@@ -43,7 +48,7 @@ impl InitialValue {
                     .skip(to_usize(offset))
                     .take(POINTER_SIZE)
                     .for_each(|byte| *byte = 0);
-                let names = targets.iter().map(|&(name, distance)| (stable_name(name), distance));
+                let names = targets.iter().map(|&(name, distance)| (identify(name), distance));
                 pointers.push((offset, names.collect()));
             }
             bytes.truncate(without_zeros_at_end(&bytes).len());

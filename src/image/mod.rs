@@ -26,4 +26,4 @@ pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment
 pub use kind::ImageKind;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use shared_object::SharedObject;
-pub(crate) use symbols::{Symbols, Variable, VariableClass, check_has_kernel};
+pub(crate) use symbols::{Symbols, Variable, VariableClass, check_has_kernel, is_literal};

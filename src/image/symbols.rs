@@ -74,31 +74,36 @@ impl VariableClass {
     /// The class of a GPU image's variable. Its section does not tell: a driver can write to any, as
     /// it is meant to for `__constant__`, and a cubin keeps the compiler's constants among the rest.
     pub(super) fn on_gpu(name: &str) -> Self {
-        const CONSTANTS: [&str; 15] = [
-            // Literals, as nvcc names them, and clang for each vendor.
-            "$",
-            "_$_",
-            ".str",
-            "__unnamed_",
-            "__PRETTY_FUNCTION__",
-            "__FUNCTION__",
-            "__func__",
-            // Initialisers of local arrays, and the tables of `switch` and of NVIDIA's mathematics.
-            "__const_$_",
-            "switch_$_table",
-            "__cudart_",
-            // Virtual tables, and what C++ keeps beside them.
-            "_ZTV",
-            "_ZTT",
-            "_ZTC",
-            "_ZTI",
-            "_ZTS",
-        ];
         // clang keeps a `static` one alive by a constant that points to it.
-        if CONSTANTS.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with("$ref") {
+        if is_literal(name) || is_virtual_table(name) || name.ends_with("$ref") {
             Self::ReadOnly
         } else {
             Self::of_writable(name)
         }
     }
+}
+
+/// Whether a GPU image's variable is a constant that the compiler has made up a name for, which says
+/// nothing about another build. A C compound literal is not: it can be written to.
+pub(crate) fn is_literal(name: &str) -> bool {
+    const PREFIXES: [&str; 10] = [
+        // Strings, as nvcc names them, and clang for each vendor.
+        "$str",
+        "_$_str",
+        ".str",
+        "__unnamed_",
+        "__PRETTY_FUNCTION__",
+        "__FUNCTION__",
+        "__func__",
+        // Initialisers of local arrays, and the tables of `switch` and of NVIDIA's mathematics.
+        "__const_$_",
+        "switch_$_table",
+        "__cudart_",
+    ];
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// That includes what C++ keeps beside them, for virtual bases and for type information.
+fn is_virtual_table(name: &str) -> bool {
+    ["_ZTV", "_ZTT", "_ZTC", "_ZTI", "_ZTS"].iter().any(|prefix| name.starts_with(prefix))
 }

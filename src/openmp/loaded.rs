@@ -72,7 +72,7 @@ pub(crate) fn for_each_object(mut visit: &mut dyn FnMut(&Info)) {
 pub(crate) fn objects() -> Vec<Object> {
     let mut objects = Vec::new();
     for_each_object(&mut |info| {
-        objects.push(Object { path: info.path().into(), bias: info.bias as u64 })
+        objects.push(Object { path: info.path().into(), bias: info.bias as u64 });
     });
     objects
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::addr::AddrRange;
+use crate::addr::{AddrRange, ExternalPointer};
 use crate::device::Memory;
 use crate::image::rebuilt::stable_name;
-use crate::image::{InitialValue, SharedObject};
+use crate::image::{GpuImage, InitialValue, SharedObject};
 use crate::{DeviceAddr, Error, Global, Program, Result};
 
 /// What the variables start as in the recorded image, and in the one that replaces it.
@@ -76,4 +76,22 @@ pub(super) fn moved_fixtures(
         Some((old.slice(0, if old.len() == new.len() { old.len() } else { 0 })?, new.start()))
     });
     Ok(moved.collect())
+}
+
+/// Where each literal of a recorded GPU image was, and where a rebuilt one has the same content.
+pub(super) fn moved_literals(
+    recorded: &[u8],
+    pointers: &[ExternalPointer],
+    program: &Program,
+) -> Vec<(AddrRange, DeviceAddr)> {
+    let (Ok(old), Ok(new)) = (GpuImage::parse(recorded), GpuImage::parse(program.image())) else {
+        return Vec::new();
+    };
+    let (old, new): (HashMap<_, _>, HashMap<_, _>) =
+        (old.literals().collect(), new.literals().collect());
+    let now = program.external_pointers().iter();
+    let now: HashMap<&[u8], DeviceAddr> =
+        now.filter_map(|pointer| Some((*new.get(pointer.constant()?)?, pointer.addr))).collect();
+    let moved = |it: &ExternalPointer| Some((it.range()?, *now.get(old.get(it.constant()?)?)?));
+    pointers.iter().filter_map(moved).collect()
 }

@@ -198,7 +198,8 @@ pub(super) fn reserve(launch: &Launch, is_for_gpu: bool) -> Result<Vec<Reservati
         match widened.find_map(|range| Reservation::new(range).ok()) {
             Some(all) => reservations.push(all),
             None => {
-                reservations.extend(group.iter().copied().map(reserve).collect::<Result<Vec<_>>>()?)
+                reservations
+                    .extend(group.iter().copied().map(reserve).collect::<Result<Vec<_>>>()?);
             }
         }
     }

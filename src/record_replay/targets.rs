@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::rebuild::{Initialisers, moved_fixtures, take_namesake};
+use super::rebuild::{Initialisers, moved_fixtures, moved_literals, take_namesake};
 use super::regions::Regions;
 use super::relocation::Relocation;
 use crate::addr::{AddrRange, ExternalPointer};
 use crate::bytes::{self, to_usize};
 use crate::device::Memory;
-
+use crate::image::is_literal;
 use crate::verify::Part;
 use crate::{Content, DeviceAddr, Error, Global, Image, Launch, Program, Region, Result, Snapshot};
 
@@ -55,6 +55,7 @@ impl Targets {
             if image.is_replacement {
                 if let Some(replaced) = &replaced {
                     globals_now.extend(moved_fixtures(replaced, image.extent, program)?);
+                    globals_now.extend(moved_literals(replaced, &image.external_pointers, program));
                 }
                 targets.add_data_of_replacement(image, program)?;
                 // Those of the recorded image are among the launch's gaps.
@@ -95,8 +96,10 @@ impl Targets {
         for pointer in &image.external_pointers {
             let Some(recorded) = pointer.range() else { continue };
             let counterpart = now.get(pointer.source.as_str()).filter(|now| {
-                now.length == pointer.length
-                    && (!image.is_replacement || holds_in_any_build(pointer))
+                // An offset into one image says nothing about another, and nor does a literal's number.
+                let is_of_one_build =
+                    pointer.source.starts_with('+') || pointer.constant().is_some_and(is_literal);
+                now.length == pointer.length && !(image.is_replacement && is_of_one_build)
             });
             match counterpart {
                 Some(now) => moves.push((recorded, now.addr)),
@@ -238,12 +241,6 @@ impl Targets {
         self.unrecorded.push((memory, initial));
         Ok(())
     }
-}
-
-/// An offset into one image says nothing about another, and nor does the number of a literal.
-fn holds_in_any_build(pointer: &ExternalPointer) -> bool {
-    const VIRTUAL_TABLES: &str = "&_ZT";
-    !pointer.source.starts_with(['+', '&']) || pointer.source.starts_with(VIRTUAL_TABLES)
 }
 
 fn read_all(memory: &Memory) -> Result<Vec<u8>> {

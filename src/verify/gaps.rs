@@ -105,16 +105,11 @@ impl Gap {
             );
             Ok(Some(Self { prevents, reason }))
         };
-        if launch.code_space.is_empty() {
-            return gap(
-                Prevents::Nothing,
-                "the kernel uses pointers to functions, which may be in memory",
-            );
-        }
-        let parts = Part::all(launch)?;
+        let parts = if launch.code_space.is_empty() { Vec::new() } else { Part::all(launch)? };
         if called.is_some() {
-            let args = launch.args.iter().map(|arg| DeviceAddr::new(arg.to_bits()));
-            if let Some(index) = args.into_iter().position(|addr| is_code(launch, addr)) {
+            let mut args =
+                launch.args_at_their_data().into_iter().map(|arg| DeviceAddr::new(arg.to_bits()));
+            if let Some(index) = args.position(|addr| is_code(launch, addr)) {
                 return gap(
                     Prevents::Running,
                     &format!("argument {index} is the address of a function"),
@@ -143,7 +138,8 @@ impl Gap {
                 return gap(Prevents::Verifying, &what);
             }
         }
-        Ok(None)
+        // No driver promises that its functions' addresses look as `is_code` expects.
+        gap(Prevents::Nothing, "the kernel uses pointers to functions, which memory may hold")
     }
 }
 

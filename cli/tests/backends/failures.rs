@@ -71,11 +71,13 @@ fn fail_each_call(
         for earlier_leak in before {
             leaked.remove(leaked.iter().position(|leak| *leak == earlier_leak).unwrap());
         }
+        let mut expected = if free_failed { &["memory"] } else { must_leak(&call) }.to_vec();
         if simulator.rig == Rig::Offload {
             // liboffload keeps these in pools, which grow as it sees fit.
-            leaked.retain(|leak| leak != "stream" && leak != "event");
+            let is_pooled = |leak: &str| leak == "stream" || leak == "event";
+            leaked.retain(|leak| !is_pooled(leak));
+            expected.retain(|leak| !is_pooled(leak));
         }
-        let expected = if free_failed { &["memory"] } else { must_leak(&call) };
         assert_eq!(leaked, expected, "after call {earlier} of {call} failed");
     }
     assert!(failed > 100, "{failed}");

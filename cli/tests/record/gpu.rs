@@ -208,3 +208,37 @@ fn images_from_two_builds_for_one_gpu_replay_together() {
     assert_eq!(Recording::open(output.path()).unwrap().launch(1).unwrap().images().len(), 2);
     assert_eq!(machine.run("replay", &output, &STRICTLY).exits(0).each("verdict"), ["match"; 3]);
 }
+
+#[test]
+fn literals_follow_into_a_rebuilt_program_unless_they_are_edited_or_can_be_written() {
+    if !can_build_for_gpu() {
+        return;
+    }
+    let program = Clang::V19.build_for(SM_90, "literals", &[]);
+    let machine = Machine(&program, "");
+    let output = machine.record(&[], &[]);
+    assert_eq!(globals(&output), ["_$_compoundliteral", "counts", "names"]);
+    let verify = |from: &str, to: &str| {
+        let edited = Clang::V19.build_edited_for(SM_90, "literals", |it| it.replace(from, to), &[]);
+        machine.run("replay", &output, &["--verify", "--json", "--image", utf8(edited.path())])
+    };
+    // Another literal comes first, and takes the number of one of them.
+    let renumbered = verify("const char *names", "const char *other = \"other\", *names").exits(0);
+    assert_eq!(renumbered.each("moved_pointers"), [3]);
+    verify(r#""first", "second""#, r#""second", "first""#)
+        .fails(2, &["`names` starts with another value"]);
+}
+
+#[test]
+fn a_kernel_that_keeps_its_function_pointers_to_itself_verifies() {
+    if !can_build_for_gpu() {
+        return;
+    }
+    let program = Clang::V19.build_for(SM_90, "local_function_pointer", &[]);
+    let machine = Machine(&program, "");
+    for flags in [&[][..], &["--fixed-addresses", "on"]] {
+        let replayed = machine.run("replay", &machine.record(flags, &[]), &STRICTLY).exits(0);
+        assert_eq!(replayed.each("verdict"), ["match"]);
+        assert_mentions(&replayed.stderr, &["may differ", "pointers to functions"]);
+    }
+}

@@ -4,22 +4,21 @@
 //! where it allocates by itself. With one that does not, memory is mapped elsewhere from the start.
 //! Such memory cannot be shared by CUDA's IPC handles, so the program's own is kept where possible.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint};
 use std::sync::{Mutex, OnceLock};
 
+use crate::blocks::Blocks;
 use crate::cuda_plugin::{self, Driver, Handle, Status};
 use crate::lock;
+use crate::protocol::FIXED_RANGE;
 
-/// Far from programs, heaps and libraries in any process.
-const START: usize = 0x3000_0000_0000;
-const LEN: usize = 1 << 40;
+const START: usize = FIXED_RANGE.start;
+const LEN: usize = FIXED_RANGE.end - START;
 
 /// What a replay's reservations are aligned to, at most.
 const GIB: usize = 1 << 30;
-/// What `cuMemAlloc` aligns to.
-const ALIGN: usize = 512;
 
+const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
 const PINNED: c_uint = 1;
 const ON_DEVICE: c_uint = 1;
@@ -35,7 +34,9 @@ enum Mode {
     Untouched,
     /// The same, against the user's wish.
     Refused,
-    Fixed(Chunks),
+    /// The same, because the plugin's calls do not come here.
+    Unreachable,
+    Fixed(Mapped),
 }
 
 /// `CUmemAllocationProp`
@@ -76,21 +77,22 @@ struct Calls {
 /// user's word, without which the driver is tried.
 pub(crate) fn intercept(wanted: Option<bool>) {
     let Some(driver) = Driver::get().filter(|_| wanted != Some(false)) else { return };
-    let Some(found) = Calls::find(driver) else { return };
-    let calls = CALLS.get_or_init(|| {
-        *lock(&MODE) = if wanted.is_some() { Mode::Demanded } else { Mode::Undecided };
-        found
+    let calls = Calls::find(driver).map(|found| CALLS.get_or_init(|| found));
+    let mut mode = lock(&MODE);
+    // SAFETY: the replacements have the types and the contracts of the driver's functions. The driver
+    // cannot free what the second gives, so that comes only with the first.
+    let is_intercepted = calls.is_some_and(|calls| unsafe {
+        cuda_plugin::redirect(calls.free as *const (), free as *const ())
+            && cuda_plugin::redirect(calls.allocate as *const (), allocate as *const ())
     });
-    // SAFETY: the replacements have the types and the contracts of the driver's functions.
-    unsafe {
-        cuda_plugin::redirect(calls.free as *const (), free as *const ());
-        cuda_plugin::redirect(calls.allocate as *const (), allocate as *const ());
+    if wanted.is_some() && matches!(*mode, Mode::Undecided | Mode::Unreachable) {
+        *mode = if is_intercepted { Mode::Demanded } else { Mode::Unreachable };
     }
 }
 
-/// Whether the user has asked for the fixed range, and the driver has not granted it.
+/// Whether the user has asked for the fixed range, and has not got it.
 pub(crate) fn was_refused() -> bool {
-    matches!(*lock(&MODE), Mode::Refused)
+    matches!(*lock(&MODE), Mode::Refused | Mode::Unreachable)
 }
 
 fn calls() -> &'static Calls {
@@ -113,26 +115,26 @@ unsafe extern "C" fn allocate(addr: &mut usize, len: usize) -> Status {
                     return 0;
                 }
                 (calls.free)(*addr);
-                *mode = Mode::Fixed(Chunks::default());
+                *mode = Mode::Fixed(Mapped::default());
             }
             Mode::Demanded if calls.reserve_exactly(START, LEN) => {
-                *mode = Mode::Fixed(Chunks::default())
+                *mode = Mode::Fixed(Mapped::default());
             }
             Mode::Demanded => *mode = Mode::Refused,
-            Mode::Untouched | Mode::Refused | Mode::Fixed(_) => {}
+            Mode::Untouched | Mode::Refused | Mode::Unreachable | Mode::Fixed(_) => {}
         }
-        let Mode::Fixed(chunks) = &mut *mode else {
+        let Mode::Fixed(mapped) = &mut *mode else {
             drop(mode);
             return (calls.allocate)(addr, len);
         };
-        chunks.allocate(calls, len).map(|block| *addr = block).err().unwrap_or(0)
+        mapped.allocate(calls, len).map(|block| *addr = block).err().unwrap_or(0)
     }
 }
 
 /// Stands in for `cuMemFree_v2`, and has its contract.
 unsafe extern "C" fn free(addr: usize) -> Status {
     let calls = calls();
-    let is_ours = (START..START + LEN).contains(&addr) && matches!(*lock(&MODE), Mode::Fixed(_));
+    let is_ours = FIXED_RANGE.contains(&addr) && matches!(*lock(&MODE), Mode::Fixed(_));
     // SAFETY: the plugin has made its context current, and gives the memory up. Like the driver, this
     // waits for work that may still use it, and other threads go on allocating meanwhile.
     unsafe {
@@ -140,7 +142,7 @@ unsafe extern "C" fn free(addr: usize) -> Status {
             return (calls.free)(addr);
         }
         let freed = check((calls.synchronize)()).and_then(|()| match &mut *lock(&MODE) {
-            Mode::Fixed(chunks) => chunks.free(calls, addr),
+            Mode::Fixed(mapped) => mapped.free(calls, addr),
             _ => Ok(()),
         });
         freed.err().unwrap_or(0)
@@ -201,91 +203,39 @@ impl Calls {
     }
 }
 
-/// The mappings in the range, by address. Blocks that are smaller than a page share one.
+/// The blocks in the range, and the memory behind them.
 #[derive(Default)]
-struct Chunks(BTreeMap<usize, Chunk>);
+struct Mapped(Blocks);
 
-struct Chunk {
-    len: usize,
-    device: c_int,
-    /// How far blocks have been cut from it, and how many of them are left.
-    used: usize,
-    live: usize,
-}
-
-impl Chunks {
+impl Mapped {
     /// # Safety
     /// A context is current.
     unsafe fn allocate(&mut self, calls: &Calls, len: usize) -> Result<usize, Status> {
-        let (len, mut device) = (len.clamp(1, LEN).next_multiple_of(ALIGN), 0);
-        // SAFETY: the caller vouches for the context.
-        check(unsafe { (calls.current_device)(&mut device) })?;
-        let mut chunks = self.0.iter_mut();
-        let (start, chunk) =
-            match chunks.find(|(_, it)| it.device == device && it.has_room_for(len)) {
-                Some((&start, chunk)) => (start, chunk),
-                // SAFETY: as above.
-                None => unsafe { self.map(calls, device, len) }?,
-            };
-        (chunk.used, chunk.live) = (chunk.used + len, chunk.live + 1);
-        Ok(start + chunk.used - len)
-    }
-
-    /// # Safety
-    /// A context of `device` is current.
-    unsafe fn map(
-        &mut self,
-        calls: &Calls,
-        device: c_int,
-        len: usize,
-    ) -> Result<(usize, &mut Chunk), Status> {
-        let location = Location(ON_DEVICE, device);
-        let properties = Properties { kind: PINNED, handle_types: 0, location, rest: [0; 2] };
-        let (mut page, mut memory) = (0, 0);
-        // SAFETY: the range is reserved and has no other chunk. The mapping keeps its memory alive.
+        let (mut device, mut page, mut memory) = (0, 0, 0);
+        // SAFETY: the caller vouches for the context. The range is reserved, and has no other mapping
+        // where the new one goes. That keeps its memory alive.
         unsafe {
+            check((calls.current_device)(&mut device))?;
+            let location = Location(ON_DEVICE, device);
+            let properties = Properties { kind: PINNED, handle_types: 0, location, rest: [0; 2] };
             check((calls.granularity)(&mut page, &properties, 0))?;
-            let len = len.next_multiple_of(page.max(ALIGN));
-            let start = self.first_gap(len).ok_or(OUT_OF_MEMORY)?;
-            check((calls.create)(&mut memory, len, &properties, 0))?;
-            let mapped = check((calls.map)(start, len, 0, memory, 0));
-            (calls.release)(memory);
-            mapped?;
-            check((calls.set_access)(start, len, &Access(location, READ_WRITE), 1))
-                .inspect_err(|_| _ = (calls.unmap)(start, len))?;
-            Ok((start, self.0.entry(start).or_insert(Chunk { len, device, used: 0, live: 0 })))
+            let allocated = self.0.allocate(device, len, page, |start, len| {
+                check((calls.create)(&mut memory, len, &properties, 0))?;
+                let mapped = check((calls.map)(start, len, 0, memory, 0));
+                (calls.release)(memory);
+                mapped?;
+                check((calls.set_access)(start, len, &Access(location, READ_WRITE), 1))
+                    .inspect_err(|_| _ = (calls.unmap)(start, len))
+            });
+            allocated.unwrap_or(Err(OUT_OF_MEMORY))
         }
-    }
-
-    fn first_gap(&self, len: usize) -> Option<usize> {
-        let mut start = START;
-        for (&next, chunk) in &self.0 {
-            if next - start >= len {
-                break;
-            }
-            start = next + chunk.len;
-        }
-        (START + LEN - start >= len).then_some(start)
     }
 
     /// # Safety
     /// Nothing uses the block at `addr`, or will.
     unsafe fn free(&mut self, calls: &Calls, addr: usize) -> Result<(), Status> {
-        let Some((&start, chunk)) = self.0.range_mut(..=addr).next_back() else { return Ok(()) };
-        chunk.live = chunk.live.saturating_sub(1);
-        if chunk.live == 0 {
-            // SAFETY: that was the chunk's last block.
-            check(unsafe { (calls.unmap)(start, chunk.len) })?;
-            self.0.remove(&start);
-        }
-        Ok(())
-    }
-}
-
-impl Chunk {
-    /// A small block in the last page of a large one would keep all of that mapped.
-    fn has_room_for(&self, len: usize) -> bool {
-        const PAGE: usize = 2 << 20;
-        self.len <= PAGE && self.len - self.used >= len
+        // SAFETY: a mapping is given up only with its last block.
+        let unmap = |start, len| check(unsafe { (calls.unmap)(start, len) });
+        self.0.free(addr, unmap).unwrap_or(Err(INVALID_VALUE))
     }
 }

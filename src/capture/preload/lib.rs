@@ -24,6 +24,7 @@ mod protocol;
 mod wire;
 
 mod arguments;
+mod blocks;
 mod exports;
 mod fixed_range;
 mod gate;

@@ -3,7 +3,7 @@
 //!
 //! The plugin opens the driver itself and calls it through a table of pointers, so no preloaded symbol
 //! comes in between. Its entries are replaced instead. A plugin that is linked against the driver has
-//! no such table, and is left alone.
+//! no such table, so its calls cannot be relied on to come here.
 //!
 //! The preload library includes this module, so it uses nothing but `std`.
 

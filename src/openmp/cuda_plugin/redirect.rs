@@ -14,10 +14,12 @@ const PT_GNU_RELRO: u32 = 0x6474_e552;
 const PF_W: u32 = 2;
 
 /// Makes those libraries call `replacement` where they would call `function` through a variable.
+/// Returns whether any does now.
 ///
 /// # Safety
 /// The two have the same type and the same contract.
-pub(crate) unsafe fn redirect(function: *const (), replacement: *const ()) {
+pub(crate) unsafe fn redirect(function: *const (), replacement: *const ()) -> bool {
+    let mut is_redirected = false;
     loaded::for_each_object(&mut |object| {
         let name = object.path().file_name().unwrap_or_default().as_bytes();
         if !LIBRARIES.iter().any(|library| name.starts_with(library)) {
@@ -27,11 +29,13 @@ pub(crate) unsafe fn redirect(function: *const (), replacement: *const ()) {
             // SAFETY: the word is aligned, writable and still mapped. One that equals a function's
             // address is a pointer to it, and a thread that is calling through it gets either function.
             let word = unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(addr)) };
-            if word.load(Ordering::Relaxed) == function.addr() {
+            if [function.addr(), replacement.addr()].contains(&word.load(Ordering::Relaxed)) {
                 word.store(replacement.expose_provenance(), Ordering::Release);
+                is_redirected = true;
             }
         }
     });
+    is_redirected
 }
 
 /// The loader takes the right to write away from a part of the data, once it has filled that in.

@@ -21,6 +21,15 @@ pub(crate) fn metadata(object: &[u8]) -> String {
     let is_kernel = |name: &&str| TargetRegion::of_symbol(name).is_some();
     let strings = object.split(|&byte| byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
     let mut source = format!("__asm__(\".pushsection {CALL_GRAPH}; .zero 256; .popsection\");\n");
+    // A GPU's mathematics is linked into the image.
+    if strings.clone().any(|name| name == "cbrt") {
+        source += "__attribute__((aligned(16))) double cbrt(double x) {
+            double root = x;
+            for (int i = 0; i < 99; i++)
+                root -= (root - x / root / root) / 3;
+            return root;
+        }\n";
+    }
     for kernel in strings.filter(is_kernel).collect::<BTreeSet<_>>() {
         writeln!(
             source,
@@ -48,8 +57,7 @@ fn call_graph(image: &[u8]) -> Option<(usize, Vec<u8>)> {
     let file = ElfFile64::<LittleEndian>::parse(image).unwrap();
     let functions = |is_wanted: fn(&str) -> bool| -> Vec<i32> {
         let symbols = file.symbols().filter(|symbol| {
-            symbol.kind() == SymbolKind::Text
-                && is_wanted(symbol.name().unwrap().split('@').next().unwrap())
+            symbol.kind() == SymbolKind::Text && is_wanted(symbol.name().unwrap())
         });
         symbols.map(|symbol| symbol.index().0.try_into().unwrap()).collect()
     };

@@ -126,15 +126,30 @@ fn local_symbols() {
         report(format_args!(
             "{compiler}: statics {statics}, of functions {of_functions}, literals {literals}"
         ));
-        match program.global::<u64>("_ZTV5Shape") {
-            Ok(table) => report(format_args!(
-                "vtable at {} holds {:x?}",
-                table.addr(),
-                table.to_vec().unwrap()
-            )),
-            Err(_) => drop(program.kernel("_Z13static_kernelPi").unwrap()),
+        if *compiler != "clang 19" {
+            program.kernel("_Z13static_kernelPi").unwrap();
+        } else if let Ok(table) = program.global::<u64>("_ZTV5Shape") {
+            let function = table.to_vec().unwrap()[2];
+            report(format_args!(
+                "a vtable holds {function:#x}, mapped as {}",
+                host_mapping_of(function)
+            ));
+        } else {
+            report("no vtable");
         }
     }
+}
+
+/// The rights and the file of what this process has at an address, by which `record` tells a GPU's code.
+fn host_mapping_of(addr: u64) -> String {
+    let map = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let found = map.lines().find_map(|line| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let (start, end) = fields[0].split_once('-')?;
+        let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).unwrap());
+        (start..end).contains(&addr).then(|| [&fields[1..2], &fields[5..]].concat().join(" "))
+    });
+    found.unwrap_or_else(|| "nothing".to_owned())
 }
 
 #[test]

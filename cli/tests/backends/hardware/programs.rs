@@ -4,12 +4,13 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use offload_rr::{BackendKind, Recording};
+use offload_rr::{BackendKind, DeviceAddr};
 use offload_rr_test_support::openmp::verdict_on_gpu;
 use offload_rr_test_support::{assert_mentions, skip};
 
 use super::report;
 use crate::command::{Finished, command, offload_rr, replay, utf8};
+use crate::first_launch;
 
 const STRICTLY: [&str; 4] = ["--verify", "--json", "--relocate", "never"];
 
@@ -44,7 +45,12 @@ fn assert_verdict(recording: &Path, verdict: &str) {
     let replayed = replay(recording, &STRICTLY).exits(if verdict == "match" { 0 } else { 2 });
     let verdicts = replayed.each("verdict");
     assert!(!verdicts.is_empty() && verdicts.iter().all(|it| it == verdict), "{replayed:#?}");
+    assert!(!replayed.stderr.contains("the host's clock"), "{replayed:#?}");
     report(format_args!("{} x {verdict}", verdicts.len()));
+}
+
+fn first_addr(recording: &Path) -> DeviceAddr {
+    first_launch(recording).allocations().next().unwrap().addr()
 }
 
 fn replay_with(recording: &Path, build: &str, flags: &[&str]) -> Finished {
@@ -66,14 +72,15 @@ fn feature() {
 fn scattered_memory() {
     let recording = record("traps/scattered", &[], &[]);
     assert_verdict(&recording, "match");
-    let launch = Recording::open(recording).unwrap().launch(0).unwrap();
-    report(format_args!("first at {}", launch.allocations().next().unwrap().addr()));
+    report(format_args!("first at {}", first_addr(&recording)));
 }
 
 #[test]
 #[ignore = "tests/gpu/run starts it"]
 fn fixed_addresses() {
-    assert_verdict(&record("traps/scattered", &["--fixed-addresses", "on"], &[]), "match");
+    let recording = record("traps/scattered", &["--fixed-addresses", "on"], &[]);
+    assert_verdict(&recording, "match");
+    assert_eq!(first_addr(&recording).get() >> 40, 0x30);
 }
 
 #[test]
