@@ -39,44 +39,32 @@
 )))]
 compile_error!("offload-rr needs 64-bit little-endian Linux, on x86-64 or AArch64");
 
-mod addr;
 mod arena;
 mod backend;
-mod bytes;
 #[cfg(feature = "capture")]
 pub mod capture;
 mod check;
-mod child;
 mod device;
-mod encoding;
 mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
-mod geometry;
-mod guard;
 mod image;
-mod limits;
-mod memory_file;
-mod number;
+mod model;
 #[cfg(feature = "offload")]
 pub mod ol;
 mod openmp;
-mod page_watch;
-mod parallel;
+mod os;
 mod placement;
-mod ptr;
-mod record_replay;
+mod record;
 mod recording;
-mod selection;
+mod replay;
 pub mod strategy;
-mod sync;
+mod support;
 pub mod testing;
 pub mod tune;
-mod value;
 mod verify;
 
-pub use addr::DeviceAddr;
 /// Buffers hold types that are `bytemuck::Pod`. To derive that, also depend on it, with its feature `derive`.
 pub use bytemuck;
 pub use check::{Finding, Severity};
@@ -84,19 +72,20 @@ pub use device::{
     BackendKind, Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping,
 };
 pub use error::{Error, ErrorKind, Missing, Result};
-pub use geometry::{Convention, Dim3, Geometry, Grid};
 pub use image::ImageKind;
-pub use number::parse_size;
+pub use model::{
+    Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, PlacementStep, Value, ValueType,
+};
 pub use openmp::TargetRegion;
-pub use placement::{Placement, PlacementStep};
-pub use ptr::DevicePtr;
-pub use record_replay::{Location, MovedPointers, RecordReplay, Recorder, Replay, worker};
+pub use placement::Placement;
+pub use record::{RecordReplay, Recorder};
 pub use recording::{
     Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Rank, Recording, Region,
     Snapshot,
 };
-pub use value::{Value, ValueType};
-pub use verify::{Diagnosis, Difference, Place, Sample, Target, Tolerance, Verification};
+pub use replay::{MovedPointers, Replay, worker};
+pub use support::number::parse_size;
+pub use verify::{Diagnosis, Difference, Location, Place, Sample, Target, Tolerance, Verification};
 
 /// The text of `offload_rr.h`, through which a kernel on the host sees its grid. Write it to a
 /// directory on the C compiler's include path.

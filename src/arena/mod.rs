@@ -8,12 +8,13 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
-use crate::addr::AddrRange;
-use crate::device::{Access, Block, Memory, Owner};
-use crate::guard::{self, Guard, PutOff, Resource};
+use crate::device::{Access, Block, Buffer, Device, Memory, Owner};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr, ValueType};
 use crate::placement::{Placed, Placement, Steps};
 use crate::strategy::{Blocks, Step, Strategy};
-use crate::{Buffer, Device, DeviceAddr, Error, Result, ValueType, bytes, sync};
+use crate::support::guard::{self, Guard, PutOff, Resource};
+use crate::support::{bytes, sync};
 
 use red_zones::RedZones;
 

@@ -1,8 +1,9 @@
 //! The watched bytes on both sides of a buffer.
 
-use crate::bytes::for_each_window;
 use crate::device::{Access, Memory};
-use crate::{DeviceAddr, Result};
+use crate::error::Result;
+use crate::model::DeviceAddr;
+use crate::support::bytes::for_each_window;
 
 /// Repeated, it is no likely integer, float or pointer.
 const PAINT: u8 = 0xfd;

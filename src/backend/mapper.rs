@@ -6,9 +6,10 @@
 use std::sync::Mutex;
 
 use super::{Backend, Command, Stream};
-use crate::addr::AddrRange;
-use crate::guard::{self, Guard, Resource};
-use crate::{DeviceAddr, Result, sync};
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::guard::{self, Guard, Resource};
+use crate::support::sync;
 
 pub(super) struct Mapper {
     fills: Guard<Fills>,

@@ -17,13 +17,12 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::addr::AddrRange;
-use crate::bytes::HostBytes;
-use crate::image::Architecture;
+use crate::error::{Error, Result};
+use crate::image::{Architecture, ImageKind};
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
-use crate::limits::Limits;
+use crate::model::{AddrRange, Convention, DeviceAddr, Grid, Limits, Value, pack};
 use crate::openmp::cuda_plugin;
-use crate::{Convention, DeviceAddr, Error, Grid, ImageKind, Result, Value, value};
+use crate::support::bytes::HostBytes;
 
 /// NVIDIA promises nothing about which addresses it grants. A driver that manages them in units larger
 /// than its pages is asked for multiples of each of these, in turn.
@@ -77,6 +76,10 @@ pub(crate) struct Properties {
 }
 
 impl Properties {
+    pub(crate) fn check_grid(&self, grid: Grid) -> Result<()> {
+        self.limits.check(grid).map_err(Error::cannot_launch(grid))
+    }
+
     /// Refuses an image that is known to be for another GPU of this vendor's.
     pub(crate) fn check_architecture_of(&self, image: &[u8]) -> Result<()> {
         let (needed, actual) = (Architecture::of(image), self.gpu.and_then(|gpu| gpu.architecture));
@@ -264,7 +267,7 @@ pub(crate) struct KernelCall {
 
 impl KernelCall {
     fn packed_args(&self) -> Vec<u8> {
-        value::pack(&self.args, self.convention)
+        pack(&self.args, self.convention)
     }
 }
 

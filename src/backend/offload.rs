@@ -7,12 +7,13 @@ use super::mapper::Mapper;
 use super::{
     Backend, Command, GpuProperties, KernelCall, KernelHandle, Module, Properties, Stream, Symbols,
 };
-use crate::addr::AddrRange;
-use crate::bytes::HostBytes;
-use crate::image::{Architecture, GpuImage};
+use crate::error::{Error, Result};
+use crate::image::{Architecture, GpuImage, ImageKind};
+use crate::model::{AddrRange, DeviceAddr};
 use crate::ol::{self, MemoryKind, PlatformBackend};
 use crate::openmp::cuda_plugin;
-use crate::{DeviceAddr, Error, ImageKind, Result, sync};
+use crate::support::bytes::HostBytes;
+use crate::support::sync;
 
 pub(crate) struct Offload {
     /// For work that waits for no other.

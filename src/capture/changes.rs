@@ -9,9 +9,9 @@ use std::ops::Range;
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::conversation::Conversation;
-use crate::Result;
-use crate::addr::AddrRange;
-use crate::page_watch::PageWatch;
+use crate::error::Result;
+use crate::model::AddrRange;
+use crate::os::page_watch::PageWatch;
 use crate::recording::native::{CHUNK_LEN, Tree, Writer};
 
 /// Smaller ranges are read again sooner than they are watched.

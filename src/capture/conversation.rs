@@ -9,9 +9,9 @@ use rustix::net::SendFlags;
 use super::protocol::{Message, Order, SLOT_LEN, SLOTS, Span};
 use super::shared_memory::SharedMemory;
 use super::wire::Wire;
-use crate::addr::AddrRange;
-use crate::bytes::to_usize;
-use crate::{DeviceAddr, Error, Result};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::bytes::to_usize;
 
 impl Span {
     pub(super) fn range(self) -> Result<AddrRange> {

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::conversation::Conversation;
 use super::protocol::{FIXED_RANGE, HostImage, ImagePlace, Span};
-use crate::addr::AddrRange;
-use crate::image::{GpuImage, PointerScan, SharedObject, Symbols, VariableClass};
+use crate::error::Result;
+use crate::image::{GpuImage, ImageKind, PointerScan, SharedObject, Symbols, VariableClass};
+use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::native::{Tree, Writer};
-use crate::{DeviceAddr, ImageKind, Result, bytes};
+use crate::support::bytes;
 
 pub(super) struct LoadedImage {
     file: ImageFile,

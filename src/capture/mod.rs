@@ -41,9 +41,10 @@ use std::time::Duration;
 pub use running::Running;
 pub use summary::{KernelSummary, Summary};
 
+use crate::error::Result;
+use crate::recording::Rank;
 use crate::recording::llvm::Variables;
-use crate::selection::Selection;
-use crate::{Rank, Result};
+use crate::support::selection::Selection;
 
 /// Says which launches of a program to record, and starts it.
 ///

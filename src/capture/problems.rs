@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Capture;
 use super::choices::Choices;
 use super::protocol::Obstacle;
+use crate::error::Error;
+use crate::openmp::TargetRegion;
 use crate::recording::llvm::ReportRow;
-use crate::{Error, TargetRegion};
 
 /// What kept a chosen launch out of the recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -21,12 +21,12 @@ use super::shared_memory::SharedMemory;
 use super::snapshot::Snapshot;
 use super::trace::Tracer;
 use super::{Capture, Summary};
-use crate::addr::AddrRange;
-use crate::guard::Guard;
-use crate::memory_file::MemoryFile;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::AddrRange;
+use crate::os::memory_file::MemoryFile;
 use crate::recording::llvm::ReportRow;
 use crate::recording::native::{self, Begun, Writer};
-use crate::{Error, ErrorKind, Result};
+use crate::support::guard::Guard;
 
 static LIBOMP_ALIAS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomp.so"));
 

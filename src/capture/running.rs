@@ -16,8 +16,9 @@ use rustix::process::{Pid, PidfdFlags};
 use super::protocol::SOCKET_VARIABLE;
 use super::receiver::Receiver;
 use super::{Capture, Summary};
-use crate::memory_file::MemoryFile;
-use crate::{Error, Result, child};
+use crate::error::{Error, Result};
+use crate::os::child;
+use crate::os::memory_file::MemoryFile;
 
 static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liboffload_rr_preload.so"));
 

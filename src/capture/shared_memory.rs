@@ -9,9 +9,8 @@ use rustix::fs::SealFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::protocol::{COUNTERS, SHARED_LEN, SLOT_LEN, SLOTS, slot_offset};
-use crate::error::log_failed_drop;
-use crate::memory_file::MemoryFile;
-use crate::{Error, Result};
+use crate::error::{Error, Result, log_failed_drop};
+use crate::os::memory_file::MemoryFile;
 
 pub(super) struct SharedMemory {
     file: MemoryFile,

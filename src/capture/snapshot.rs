@@ -5,13 +5,12 @@ use std::num::NonZeroU32;
 
 use super::images::{LoadedImage, parse_code_space, parse_memory_map};
 use super::protocol::{Argument, Caller, Launch, Origin};
-use crate::addr::AddrRange;
-use crate::image::VariableClass;
+use crate::error::{Error, Result};
+use crate::image::{ImageKind, VariableClass};
+use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, ValueType};
 use crate::openmp::{Captured, HostThread};
+use crate::recording::OpenMpSettings;
 use crate::recording::native::{Tree, Writer, schema};
-use crate::{
-    Convention, DeviceAddr, Error, Geometry, ImageKind, OpenMpSettings, Result, Value, ValueType,
-};
 
 /// All state of a launch.
 pub(super) struct Snapshot {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::Error;
+use crate::error::Error;
 
 /// How a recorded program ended, and what was recorded.
 #[derive(Debug)]

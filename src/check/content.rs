@@ -1,10 +1,11 @@
 //! Looking through a launch's content for damage and for pointers that lead nowhere.
 
 use super::{Finding, Severity};
-use crate::addr::AddrRange;
-use crate::bytes::{for_each_window, to_usize};
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr, Value, ValueType};
+use crate::recording::{Image, Launch, Region};
+use crate::support::bytes::{for_each_window, to_usize};
 use crate::verify::{Gap, Part, Prevents};
-use crate::{DeviceAddr, Image, Launch, Region, Result, Value, ValueType};
 
 /// LLVM's files do not say what memory the program had, so anything this near to theirs counts.
 const NEIGHBOURHOOD: u64 = 1 << 36;

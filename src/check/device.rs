@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 
 use super::{Finding, Severity, libraries};
-use crate::image::{GpuImage, SharedObject, Variable, VariableClass, check_has_kernel};
-use crate::{Device, Error, Geometry, ImageKind, Launch, Region, Result};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::image::{GpuImage, ImageKind, SharedObject, Variable, VariableClass, check_has_kernel};
+use crate::model::Geometry;
+use crate::recording::{Launch, Region};
 
 pub(super) fn check(launch: &Launch, device: &Device) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
@@ -14,8 +17,7 @@ pub(super) fn check(launch: &Launch, device: &Device) -> Result<Vec<Finding>> {
         findings.extend(
             device
                 .properties()
-                .limits
-                .check(grid)
+                .check_grid(grid)
                 .err()
                 .map(|error| Finding::new(Severity::Unavailable, error.to_string())),
         );

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::{Finding, Severity};
-use crate::Launch;
 use crate::image::SharedObject;
 use crate::openmp::RUNTIME_REMEDY;
+use crate::recording::Launch;
 
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 

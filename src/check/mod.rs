@@ -6,7 +6,9 @@ mod libraries;
 
 use std::fmt;
 
-use crate::{Device, Error, ErrorKind, Launch, Recording, Result};
+use crate::device::Device;
+use crate::error::{Error, ErrorKind, Result};
+use crate::recording::{Launch, Recording};
 
 /// What stands in the way of a replay, or may.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,9 +4,10 @@
 use std::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Device, Memory};
-use crate::addr::AddrRange;
-use crate::bytes::for_each_window;
-use crate::{DeviceAddr, Error, Result, guard, sync};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::bytes::for_each_window;
+use crate::support::{guard, sync};
 
 /// A hold on a device's gate.
 ///

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{Buffer, Memory};
-use crate::{DeviceAddr, DevicePtr, Value};
+use crate::model::{DeviceAddr, DevicePtr, Value};
 
 /// The arguments of one launch.
 ///

@@ -3,9 +3,9 @@
 
 use super::memory::Lease;
 use super::{Access, Device, Memory};
-use crate::addr::AddrRange;
-use crate::guard::{Guard, Resource};
-use crate::{DeviceAddr, Error, Result};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::guard::{Guard, Resource};
 
 /// How a block was obtained, and so how it is released.
 #[derive(Clone, Copy, Debug)]

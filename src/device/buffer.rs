@@ -6,8 +6,9 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::{Block, Device, Memory};
-use crate::addr::AddrRange;
-use crate::{DeviceAddr, DevicePtr, Error, Result, bytes};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr, DevicePtr};
+use crate::support::bytes;
 
 /// What a buffer's memory goes back to, when this is released or dropped.
 pub(crate) trait Owner: Send + Sync {

@@ -5,8 +5,9 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::{Block, Buffer, Device};
-use crate::addr::AddrRange;
-use crate::{DeviceAddr, Error, Result, bytes};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::bytes;
 
 impl Device {
     /// Whether [`va_map`](Self::va_map) works on this device.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Device;
-use crate::addr::AddrRange;
-use crate::{DeviceAddr, Error, Result, guard};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::guard;
 
 /// Says whether memory is still there. Its owner revokes it before releasing the memory.
 ///

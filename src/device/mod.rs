@@ -27,12 +27,14 @@ pub use program::{Kernel, Program};
 pub use queue::Queue;
 pub(crate) use start_up::DEVICE_ENVIRONMENT;
 
-use crate::backend::host::{Host, pages};
+use crate::backend::host::Host;
 use crate::backend::openmp::OpenMp;
 use crate::backend::{Backend, Properties};
-use crate::guard::{self, Guard, Resource};
+use crate::error::{Error, Result};
+use crate::image::ImageKind;
 use crate::openmp::Captured;
-use crate::{Error, ImageKind, Result};
+use crate::os::pages;
+use crate::support::guard::{self, Guard, Resource};
 
 /// Something that has memory and runs kernels. Clones refer to the same device.
 ///

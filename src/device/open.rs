@@ -6,7 +6,8 @@ use std::sync::{LazyLock, Mutex};
 use super::{Device, WeakDevice};
 use crate::backend::host::Host;
 use crate::backend::{self, Backend};
-use crate::{Error, Result, guard, sync};
+use crate::error::{Error, Result};
+use crate::support::{guard, sync};
 
 /// A way of reaching devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -9,11 +9,13 @@ use bytemuck::Pod;
 
 use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner, start_up};
-use crate::addr::{AddrRange, ExternalPointer};
 use crate::backend::{Backend, KernelHandle, Module, Recorded, Symbols, Variable, VariableClass};
-use crate::guard::{Guard, Resource};
-use crate::image::{GpuImage, KernelEnvironment, check_has_kernel};
-use crate::{Convention, DeviceAddr, Error, Result, bytes, guard};
+use crate::error::{Error, Result};
+use crate::image::{GpuImage, check_has_kernel};
+use crate::model::{AddrRange, Convention, DeviceAddr, ExternalPointer};
+use crate::openmp::KernelEnvironment;
+use crate::support::bytes;
+use crate::support::guard::{self, Guard, Resource};
 
 impl Device {
     /// Loads a device image: an ELF shared object for the host, a cubin for an NVIDIA GPU, or a code

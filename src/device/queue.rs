@@ -8,11 +8,11 @@ use std::{fmt, iter};
 use bytemuck::Pod;
 
 use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs, Memory};
-use crate::addr::AddrRange;
 use crate::backend::{Command, KernelCall, Stream};
-use crate::guard::{self, Guard, Resource};
-use crate::value::MAX_ARGS;
-use crate::{Error, Grid, Result, bytes};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, Grid, MAX_ARGS};
+use crate::support::bytes;
+use crate::support::guard::{self, Guard, Resource};
 
 impl Device {
     /// Creates a queue.
@@ -136,7 +136,7 @@ impl Queue {
         self.device.check_owns("kernel", kernel.program().device())?;
         arguments.buffers.iter().try_for_each(|(_, memory)| access.check_usable(memory))?;
         let properties = self.device.properties();
-        properties.limits.check(grid)?;
+        properties.check_grid(grid)?;
         if let (Some(environment), Some(_)) = (kernel.environment(), properties.gpu) {
             environment.check(grid)?;
         }

@@ -3,8 +3,9 @@
 
 use super::Program;
 use crate::backend::GpuProperties;
+use crate::error::{Error, Result};
 use crate::image::GpuImage;
-use crate::{Convention, Error, Grid, Result};
+use crate::model::{Convention, Grid};
 
 /// The variable through which OpenMP's device runtime learns where it runs.
 pub(crate) const DEVICE_ENVIRONMENT: &str = "__omp_rtl_device_environment";

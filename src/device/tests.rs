@@ -4,8 +4,9 @@
 
 use std::mem;
 
+use crate::error::Error;
+use crate::model::{DeviceAddr, Grid};
 use crate::testing::MockDevice;
-use crate::{DeviceAddr, Error, Grid};
 
 #[test]
 fn queued_work_runs_in_order_and_a_read_waits_for_it() {

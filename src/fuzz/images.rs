@@ -4,12 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use super::{fixture, fixture_path, truncation};
-use crate::addr::AddrRange;
-use crate::image::{
-    Architecture, GpuImage, InitialValue, KernelEnvironment, PointerScan, Rewrite, SharedObject,
-    rebuilt,
-};
-use crate::{DeviceAddr, Recording};
+use crate::image::{Architecture, GpuImage, InitialValue, PointerScan, Rewrite, SharedObject};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::openmp::KernelEnvironment;
+use crate::recording::{Recording, rebuilt};
 
 const KERNEL: &str = "__omp_offloading_fe00_996742_main_l14";
 const START: DeviceAddr = DeviceAddr::new(0x7000_0000_0000);

@@ -34,7 +34,7 @@ pub const TEXT: Subject = Subject { seeds: text::seeds, run: text::run };
 pub const TUNING: Subject = Subject { seeds: recordings::tuning_seeds, run: recordings::tuning };
 /// A worker's replies.
 pub const WORKER: Subject =
-    Subject { seeds: crate::worker::fuzz::seeds, run: crate::worker::fuzz::run };
+    Subject { seeds: crate::replay::worker::fuzz::seeds, run: crate::replay::worker::fuzz::run };
 /// The messages of a recorded program.
 #[cfg(feature = "capture")]
 pub const WIRE: Subject =

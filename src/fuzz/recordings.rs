@@ -7,11 +7,13 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{fixture, fixture_path};
-use crate::recording::file;
+use crate::error::Error;
+use crate::model::ValueType;
 use crate::recording::native::document;
+use crate::recording::{Format, Image, Launch, Recording, Region, file};
 use crate::strategy::FreeList;
 use crate::tune::Ranking;
-use crate::{Error, Format, Image, Launch, Recording, Region, Tolerance, ValueType};
+use crate::verify::Tolerance;
 
 /// Parts an input into files. UTF-8 has no such byte.
 const SEPARATOR: u8 = 0xf8;

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use crate::image::rebuilt::stable_name;
+use crate::model::{DeviceAddr, Value, ValueType};
+use crate::openmp::TargetRegion;
 use crate::recording::llvm::Variables;
+use crate::recording::rebuilt::stable_name;
+use crate::support::number::parse_size;
 use crate::tune::Shard;
-use crate::{DeviceAddr, TargetRegion, Tolerance, Value, ValueType, parse_size};
+use crate::verify::Tolerance;
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
     let texts = [

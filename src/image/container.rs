@@ -3,7 +3,7 @@
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSection};
 
-use crate::bytes::{self, to_usize};
+use crate::support::bytes::{self, to_usize};
 
 const SECTION: &str = ".llvm.offloading";
 const MAGIC: [u8; 4] = [0x10, 0xff, 0x10, 0xad];

@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 
 use super::Symbols;
-use crate::addr::{AddrRange, ExternalPointer};
-use crate::bytes::to_usize;
-use crate::{DeviceAddr, Result};
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
+use crate::support::bytes::to_usize;
 
 /// Larger variables are arrays of data, and reading them all would make loading slow.
 const MAX_SCANNED: u64 = 64 * 1024;

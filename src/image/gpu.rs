@@ -6,7 +6,8 @@ use object::read::elf::{ElfFile64, ElfSymbol64, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
 use super::{VariableClass, is_literal};
-use crate::{Error, ImageKind, Result};
+use crate::error::{Error, Result};
+use crate::image::ImageKind;
 
 /// What recent CUDA toolkits give variables in place of `STT_OBJECT`.
 const STT_CUDA_OBJECT: u8 = 13;

@@ -7,8 +7,8 @@ use object::{Object, ObjectSymbol};
 use super::gpu::is_variable;
 use super::loader_pointers::LoaderPointers;
 use super::{GpuImage, Symbols, Variable, VariableClass};
-use crate::addr::{AddrRange, ExternalPointer};
-use crate::{DeviceAddr, Result};
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 
 /// A word of a variable that the loader fills with an address.
 pub(super) struct FilledWord<'data> {

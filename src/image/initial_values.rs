@@ -7,8 +7,8 @@ use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
 use super::gpu::{GpuImage, is_variable};
 use super::loader_pointers::LoaderPointers;
-use super::rebuilt::stable_name;
-use crate::bytes::to_usize;
+use super::stable_name;
+use crate::support::bytes::to_usize;
 
 /// The bytes that a loader fills in for one pointer.
 const POINTER_SIZE: usize = 8;

@@ -8,7 +8,7 @@ use object::{
     LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
 };
 
-use crate::bytes;
+use crate::support::bytes;
 
 /// A name of what a pointer points to, and the distance from there.
 pub(super) type Target<'data> = (&'data str, i64);

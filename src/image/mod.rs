@@ -7,23 +7,23 @@ mod external;
 mod gpu;
 mod gpu_symbols;
 mod initial_values;
-mod kernel_environment;
 mod kind;
 mod loader_pointers;
 mod reach;
-pub(crate) mod rebuilt;
 mod rewrite;
 mod shared_object;
+mod stable_names;
 mod symbols;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use architecture::Architecture;
+pub(crate) use container::embedded_images;
 pub(crate) use external::PointerScan;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
 pub(crate) use initial_values::InitialValue;
-pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub use kind::ImageKind;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use shared_object::SharedObject;
+pub(crate) use stable_names::{stable_name, unnamespaced};
 pub(crate) use symbols::{Symbols, Variable, VariableClass, check_has_kernel, is_literal};

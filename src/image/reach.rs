@@ -10,7 +10,7 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolIndex};
 
 use super::GpuImage;
 use super::loader_pointers::LoaderPointers;
-use crate::addr::ExternalPointer;
+use crate::model::ExternalPointer;
 
 /// OpenMP passes functions with these in their names to its runtime, which keeps none beyond a launch.
 const OUTLINED: [&str; 4] = ["_omp_outlined", "_omp_reduction_", ".omp_", "_ZN4ompx"];

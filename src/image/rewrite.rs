@@ -5,7 +5,7 @@ use object::read::elf::{Dyn, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, Pod, U64};
 
 use super::SharedObject;
-use crate::DeviceAddr;
+use crate::model::DeviceAddr;
 
 /// The dynamic tags whose values are addresses.
 const ADDRESS_TAGS: [elf::DynamicTag; 16] = [

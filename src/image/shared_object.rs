@@ -13,8 +13,9 @@ use object::{
 };
 
 use super::{Symbols, Variable, VariableClass};
-use crate::addr::AddrRange;
-use crate::{DeviceAddr, Error, ImageKind, Result};
+use crate::error::{Error, Result};
+use crate::image::ImageKind;
+use crate::model::{AddrRange, DeviceAddr};
 
 /// How the C runtime's own variables start. They are of no interest by name.
 const START_UP_NAMES: [&str; 2] = ["completed.", "__dso_handle"];

@@ -1,7 +1,7 @@
 //! The functions and variables of a loaded image.
 
-use crate::addr::{AddrRange, ExternalPointer};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, ExternalPointer};
 
 pub(crate) fn check_has_kernel(kernels: &[String], name: &str) -> Result<()> {
     if kernels.iter().any(|kernel| kernel == name) {

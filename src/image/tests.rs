@@ -6,8 +6,7 @@ use super::{
     Architecture, ExecutionMode, Generation, GpuImage, ImageKind, InitialValue, KernelEnvironment,
     SharedObject, VariableClass, rebuilt,
 };
-use crate::DeviceAddr;
-use crate::addr::AddrRange;
+use crate::model::{AddrRange, DeviceAddr};
 
 const FROM_NVCC: [&str; 4] =
     ["nvcc12-sm_80.cubin", "nvcc12-sm_90.cubin", "nvcc13-sm_90.cubin", "nvcc13-sm_100a.cubin"];

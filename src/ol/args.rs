@@ -24,7 +24,11 @@ impl Args {
     /// Appends a number, a pointer or a `#[repr(C)]` structure. An OpenMP kernel takes every
     /// argument as 8 bytes, its hidden one included.
     pub fn with<T: Pod>(mut self, value: T) -> Self {
-        crate::bytes::append_aligned(&mut self.0, bytemuck::bytes_of(&value), align_of::<T>());
+        crate::support::bytes::append_aligned(
+            &mut self.0,
+            bytemuck::bytes_of(&value),
+            align_of::<T>(),
+        );
         self
     }
 

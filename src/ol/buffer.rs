@@ -8,10 +8,10 @@ use offload_rr_sys as sys;
 
 use super::call::{Handle, Locked, address, has_code, ol, pointer, query};
 use super::{Device, Program, Runtime};
-use crate::addr::AddrRange;
-use crate::bytes::{self, to_usize};
-use crate::guard::{Guard, Resource};
-use crate::{DeviceAddr, DevicePtr, Error, Result};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr, DevicePtr};
+use crate::support::bytes::{self, to_usize};
+use crate::support::guard::{Guard, Resource};
 
 /// Where an allocation lives. Kernels can reach all three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

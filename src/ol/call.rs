@@ -8,8 +8,10 @@ use std::{fmt, ptr, thread};
 use bytemuck::Pod;
 use offload_rr_sys::{CALL_LOCK, Library, ol_errc_t, ol_result_t};
 
-use crate::bytes::to_usize;
-use crate::{DeviceAddr, Error, Result, guard, sync};
+use crate::error::{Error, Result};
+use crate::model::DeviceAddr;
+use crate::support::bytes::to_usize;
+use crate::support::{guard, sync};
 
 /// Calls a function of the core table, which is unsafe.
 macro_rules! ol {

@@ -8,8 +8,9 @@ use std::panic::{self, AssertUnwindSafe};
 use super::call::ol;
 use super::queue::PanicSlot;
 use super::{Device, Queue};
-use crate::guard::PutOff;
-use crate::{Result, sync};
+use crate::error::Result;
+use crate::support::guard::PutOff;
+use crate::support::sync;
 
 struct Callback {
     function: Box<dyn FnOnce() + Send>,

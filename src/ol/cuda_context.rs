@@ -8,7 +8,7 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 use offload_rr_sys::{OL_ALLOC_TYPE_HOST, ol_device_impl_t};
 
 use super::call::{Handle, Locked, ol};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 type GetCurrent = unsafe extern "C" fn(*mut *mut c_void) -> u32;
 type SetCurrent = unsafe extern "C" fn(*mut c_void) -> u32;

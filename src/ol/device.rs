@@ -10,9 +10,10 @@ use super::call::{Handle, Locked, poll};
 use super::cuda_context::CudaContext;
 use super::queue::OpenQueue;
 use super::{DeviceInfo, PlatformBackend, Runtime};
-use crate::guard::{self, PutOff};
-use crate::limits::Limits;
-use crate::{DeviceAddr, Error, Grid, Result, sync};
+use crate::error::{Error, Result};
+use crate::model::{DeviceAddr, Grid, Limits};
+use crate::support::guard::{self, PutOff};
+use crate::support::sync;
 
 /// A device that can run kernels. Clones refer to the same one.
 #[derive(Clone, PartialEq, Eq)]
@@ -191,7 +192,7 @@ impl Device {
             // AMD's limit counts threads, and the plugin allows for teams of the largest size.
             limits.teams.x /= limits.team_size.max(1);
         }
-        limits.check(grid)
+        limits.check(grid).map_err(Error::cannot_launch(grid))
     }
 
     pub(crate) fn warp_size(&self) -> Option<u32> {

@@ -9,8 +9,8 @@ use offload_rr_sys::{OL_EVENT_INFO_IS_COMPLETE, ol_event_impl_t};
 
 use super::call::{Handle, Locked, ol, poll, query};
 use super::{PlatformBackend, Queue};
-use crate::Result;
-use crate::guard::{Guard, Resource};
+use crate::error::Result;
+use crate::support::guard::{Guard, Resource};
 
 impl Queue {
     /// Marks the end of the work given to this queue so far.

@@ -5,9 +5,10 @@ use bytemuck::Pod;
 use super::call::{ol, pointer};
 use super::transfer::pieces;
 use super::{Buffer, Device, PlatformBackend, Queue};
-use crate::addr::AddrRange;
-use crate::bytes::to_usize;
-use crate::{DeviceAddr, Error, Result, guard};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::bytes::to_usize;
+use crate::support::guard;
 
 /// From this size on, the AMD plugin makes a copy wait for its queue.
 const AMD_BLOCKING_COPY: u64 = 1 << 20;

@@ -5,7 +5,8 @@ use offload_rr_sys as sys;
 use super::FpCapabilities;
 use super::Runtime;
 use super::call::{Answer, Handle, query};
-use crate::{Dim3, Result};
+use crate::error::Result;
+use crate::model::Dim3;
 
 /// Defines an enum for one of liboffload's, which keeps values that it does not know.
 macro_rules! open_enum {

@@ -6,8 +6,10 @@ use offload_rr_sys as sys;
 
 use super::call::{Handle, ol};
 use super::{Args, Program, Queue};
-use crate::image::{ExecutionMode, Generation, GpuImage, KernelEnvironment};
-use crate::{Dim3, Error, Grid, Result};
+use crate::error::{Error, Result};
+use crate::image::GpuImage;
+use crate::model::{Dim3, Grid};
+use crate::openmp::{ExecutionMode, Generation, KernelEnvironment};
 
 impl Program {
     /// Looks up a kernel by its symbol name.
@@ -63,7 +65,11 @@ impl Kernel {
     fn threads_to_request(&self, grid: Grid) -> Result<Dim3> {
         let (device, mut threads) = (self.program.device(), grid.threads());
         let Some(environment) = self.environment else {
-            return device.limits().check(grid).map(|()| threads);
+            return device
+                .limits()
+                .check(grid)
+                .map(|()| threads)
+                .map_err(Error::cannot_launch(grid));
         };
         device.check_openmp_limits(grid)?;
         environment.check(grid)?;

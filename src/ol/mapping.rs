@@ -8,9 +8,10 @@ use offload_rr_sys::{OL_ERRC_UNIMPLEMENTED, VaExtension};
 use super::buffer::Owned;
 use super::call::{Answer, address, has_code, pointer};
 use super::{Buffer, Device};
-use crate::addr::AddrRange;
-use crate::bytes::{self, to_usize};
-use crate::{DeviceAddr, Error, Result, sync};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::bytes::{self, to_usize};
+use crate::support::sync;
 
 /// Hints for "anywhere" start here, well away from recorders' arenas. Each is aligned to any
 /// granularity.

@@ -8,10 +8,11 @@ use offload_rr_sys as sys;
 
 use super::call::{Handle, has_code, ol, query};
 use super::{Buffer, Device};
-use crate::addr::AddrRange;
-use crate::guard::{Guard, Resource};
+use crate::error::{Error, Result};
 use crate::image::{Architecture, GpuImage};
-use crate::{DeviceAddr, Error, Result, bytes};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::bytes;
+use crate::support::guard::{Guard, Resource};
 
 impl Device {
     /// Whether an image is an ELF file whose header says that it is for this device. Bitcode is not

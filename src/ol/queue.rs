@@ -7,8 +7,9 @@ use offload_rr_sys::{OL_QUEUE_INFO_EMPTY, ol_queue_impl_t};
 
 use super::Device;
 use super::call::{Handle, Locked, ol, poll};
-use crate::guard::{self, Guard, Resource};
-use crate::{Error, Result, sync};
+use crate::error::{Error, Result};
+use crate::support::guard::{self, Guard, Resource};
+use crate::support::sync;
 
 /// A driver blocks when about a thousand commands are waiting, and would do so under the lock.
 const MAX_BACKLOG: usize = 512;

@@ -9,8 +9,9 @@ use offload_rr_sys::Registration;
 
 use super::Device;
 use super::call::{Handle, address, pointer};
-use crate::guard::{Guard, Resource};
-use crate::{DeviceAddr, Error, Result};
+use crate::error::{Error, Result};
+use crate::model::DeviceAddr;
+use crate::support::guard::{Guard, Resource};
 
 impl Device {
     /// Registers a vector, which lets a plugin pin it so that transfers are faster.

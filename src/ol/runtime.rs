@@ -10,8 +10,9 @@ use offload_rr_sys::{Abi, Library, LoadError, ol_device_handle_t, ol_device_impl
 use super::call::{Handle, Locked, ol};
 use super::device::DeviceState;
 use super::{Device, DeviceInfo, DeviceType, Platform};
-use crate::guard::{self, Guard, Resource};
-use crate::{Error, Result, sync};
+use crate::error::{Error, Result};
+use crate::support::guard::{self, Guard, Resource};
+use crate::support::sync;
 
 /// An initialised liboffload. Clones, and all who load the same library, share it.
 ///

@@ -14,10 +14,10 @@ use offload_rr_sys::ol_queue_impl_t;
 use super::call::{Locked, ol, pointer};
 use super::queue::Turn;
 use super::{Buffer, Device, Queue, Registered};
-use crate::Result;
-use crate::addr::AddrRange;
-use crate::bytes::{HostBytes, to_usize};
-use crate::guard::{self, Guard, Resource};
+use crate::error::Result;
+use crate::model::AddrRange;
+use crate::support::bytes::{HostBytes, to_usize};
+use crate::support::guard::{self, Guard, Resource};
 
 /// About a millisecond on a slow bus.
 const PIECE: u64 = 4 << 20;

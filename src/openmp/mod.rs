@@ -7,6 +7,7 @@ mod captured;
 #[allow(dead_code, unused_imports, reason = "the preload library uses the rest")]
 #[expect(unsafe_code, reason = "it calls the driver, and changes a library's variables")]
 pub(crate) mod cuda_plugin;
+mod kernel_environment;
 #[allow(dead_code, reason = "the preload library uses the rest")]
 #[expect(unsafe_code, reason = "it opens libraries")]
 mod library;
@@ -15,4 +16,5 @@ pub(crate) mod loaded;
 mod region;
 
 pub(crate) use captured::{Captured, HostThread, RUNTIME_REMEDY};
+pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub use region::TargetRegion;

@@ -4,12 +4,12 @@
 
 mod report;
 
+pub use report::Placement;
 pub(crate) use report::Steps;
-pub use report::{Placement, PlacementStep};
 
-use crate::addr::AddrRange;
-use crate::device::{Block, Memory};
-use crate::{Device, DeviceAddr, Error, Result};
+use crate::device::{Block, Device, Memory};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 
 /// Relocation moves by a multiple of this, so that all that was aligned stays so.
 const RELOCATION_ALIGN: u64 = 4096;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::file;
 use super::native::{PackReader, Tree};
-use crate::bytes::{self, to_usize};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::support::bytes::{self, to_usize};
 
 /// Recorded bytes, which are read on demand and so may be of any size.
 ///

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use twox_hash::XxHash3_128;
 
-use crate::bytes::to_usize;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::support::bytes::to_usize;
 
 const MAX_QUOTE: usize = 200;
 

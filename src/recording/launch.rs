@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Allocation, Content, Format, Global, Image, OpenMpSettings, Region};
-use crate::addr::AddrRange;
-use crate::image::{CODE_OBJECT, CUBIN, KernelEnvironment, rebuilt};
-use crate::{
-    Convention, DeviceAddr, Error, Geometry, ImageKind, Missing, Result, Value, ValueType, encoding,
-};
+use crate::error::{Error, Missing, Result};
+use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
+use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, ValueType, encoding};
+use crate::openmp::KernelEnvironment;
+use crate::recording::rebuilt;
 
 /// Where a launch can be read again.
 #[derive(Clone, Debug, Serialize, Deserialize)]

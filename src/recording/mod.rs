@@ -9,6 +9,7 @@ pub(crate) mod llvm;
 pub(crate) mod native;
 mod openmp;
 mod rank;
+pub(crate) mod rebuilt;
 mod state;
 
 use std::fmt;
@@ -23,8 +24,8 @@ pub use rank::Rank;
 pub(crate) use rank::number_in_environment;
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 
+use crate::error::{Error, Result};
 use crate::strategy::Trace;
-use crate::{Error, Result};
 
 /// Which recorder's files a launch came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

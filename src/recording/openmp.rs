@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Error, Result};
+use crate::model::{Geometry, encoding};
 use crate::openmp::Captured;
-use crate::{Error, Geometry, Result, encoding};
 
 /// The OpenMP settings of a launch. For other kernels they are all empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

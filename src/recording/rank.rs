@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::{file, native};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The variables for a process's rank and for the number of ranks. A launcher's own come first, since
 /// `mpirun` inside a Slurm allocation passes on Slurm's, which then describe something else.

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::Content;
-use crate::addr::{AddrRange, ExternalPointer};
-use crate::bytes::{for_each_window, to_usize};
-use crate::{DeviceAddr, ImageKind, Result, ValueType};
+use crate::error::Result;
+use crate::image::ImageKind;
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer, ValueType};
+use crate::support::bytes::{for_each_window, to_usize};
 
 /// The content of some memory around a launch.
 #[derive(Clone, Debug)]

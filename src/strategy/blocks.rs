@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Strategy;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 #[derive(Debug)]
 pub(crate) struct Blocks {

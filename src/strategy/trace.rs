@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{Blocks, Strategy};
-use crate::{Error, Result, bytes};
+use crate::error::{Error, Result};
+use crate::support::bytes;
 
 /// One step of a [`Trace`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

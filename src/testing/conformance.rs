@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use fastrand::Rng;
 
-use crate::Error;
+use crate::error::Error;
 use crate::strategy::{Blocks, Strategy};
 
 /// Checks a strategy with the defaults of [`Conformance`].

@@ -5,7 +5,9 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 
 use super::Tuning;
-use crate::{Convention, Error, Geometry, ImageKind, Result, encoding};
+use crate::error::{Error, Result};
+use crate::image::ImageKind;
+use crate::model::{Convention, Geometry, encoding};
 
 /// An image is known by its content, so that a rebuilt file is measured again.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,9 +12,10 @@ use twox_hash::XxHash3_128;
 
 use super::candidate::ImageId;
 use super::{Candidate, Entry, Ranking, Shard, Tuning};
-use crate::recording::file;
-use crate::worker::HeldSignals;
-use crate::{Error, Launch, Result, encoding};
+use crate::error::{Error, Result};
+use crate::model::encoding;
+use crate::os::held_signals::HeldSignals;
+use crate::recording::{Launch, file};
 
 const VERSION: u64 = 1;
 const MAX_SIZE: u64 = 256 << 20;

@@ -37,8 +37,10 @@ pub use shard::Shard;
 pub use sweep::Progress;
 pub use timing::Timing;
 
-use crate::worker::Isolation;
-use crate::{Launch, Result, Tolerance};
+use crate::error::Result;
+use crate::recording::Launch;
+use crate::replay::worker::Isolation;
+use crate::verify::Tolerance;
 use candidate::ImageId;
 
 const DEFAULT_REPETITIONS: u32 = 15;

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{self, Checksum, Journal};
 use super::{Candidate, Shard, Timing};
-use crate::{Launch, Result};
+use crate::error::Result;
+use crate::recording::Launch;
 
 /// What became of a candidate, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

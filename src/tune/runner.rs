@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use super::Tuning;
-use crate::worker::IsolatedReplay;
-use crate::{Geometry, Launch, Result, Verification};
+use crate::error::Result;
+use crate::model::Geometry;
+use crate::recording::Launch;
+use crate::replay::worker::IsolatedReplay;
+use crate::verify::Verification;
 
 /// After a change of geometry, a runtime rebuilds its threads. A longer kernel hardly shows that.
 const SHORT: Duration = Duration::from_millis(50);

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::recording::number_in_environment;
-use crate::{Error, Rank, Result};
+use crate::error::{Error, Result};
+use crate::recording::{Rank, number_in_environment};
 
 /// One of several shares of the candidates. As text it is `I/N`, with I from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

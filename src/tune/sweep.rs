@@ -7,7 +7,9 @@ use super::journal::Open;
 use super::ranking::timing;
 use super::runner::Runner;
 use super::{Candidate, Entry, Ranking, Tuning, Verdict};
-use crate::{Diagnosis, Error, ErrorKind, Launch, Result, Verification};
+use crate::error::{Error, ErrorKind, Result};
+use crate::recording::Launch;
+use crate::verify::{Diagnosis, Verification};
 
 /// A crash may be the doing of an earlier candidate, so each gets a second try in a fresh worker.
 const MAX_CRASHES: u32 = 2;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::difference::Word;
 use super::float::{Errors, Float};
 use super::{Difference, Place, Target, Tolerance, Verification};
-use crate::{Result, ValueType};
+use crate::error::Result;
+use crate::model::ValueType;
 
 /// Noise needs a few runs to show its size. More are made only while they are cheap.
 const MIN_RUNS: usize = 4;

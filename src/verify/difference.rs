@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Place;
 use super::float::{Errors, Float};
-use crate::{Value, ValueType, bytes};
+use crate::model::{Value, ValueType};
+use crate::support::bytes;
 
 /// How many differing values of one place are kept.
 const MAX_SAMPLES: usize = 4;

@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Part;
-use crate::addr::AddrRange;
-use crate::bytes::{for_each_window, to_usize};
-use crate::image::GpuImage;
-use crate::{Content, DeviceAddr, Error, Image, ImageKind, Launch, Result};
+use crate::error::{Error, Result};
+use crate::image::{GpuImage, ImageKind};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::recording::{Content, Global, Image, Launch};
+use crate::support::bytes::{for_each_window, to_usize, word};
 
 const POINTER_LEN: u64 = 8;
 
@@ -43,7 +44,7 @@ impl Gap {
         let reach = image.reach_of(launch.kernel_name());
 
         let own = launch.globals().iter().filter(|global| global.image_index() == 0);
-        let saved: BTreeSet<&str> = own.map(crate::Global::name).collect();
+        let saved: BTreeSet<&str> = own.map(Global::name).collect();
         let mut lost = image.variables();
         lost.retain(|it| it.is_kernels_state && (it.has_namesake || !saved.contains(it.name)));
         let used = |answer| -> Vec<&str> {
@@ -154,8 +155,8 @@ fn find_code(launch: &Launch, content: &Content, ranges: Vec<Range<u64>>) -> Res
                 let len = (window.len() as u64 + POINTER_LEN - 1).min(content.len() - start);
                 bytes.resize(to_usize(len), 0);
                 content.read(start, &mut bytes)?;
-                let mut words = bytes.windows(to_usize(POINTER_LEN)).map(crate::bytes::word);
-                let position = words.position(|word| is_code(launch, DeviceAddr::new(word)));
+                let mut words = bytes.windows(to_usize(POINTER_LEN)).map(word);
+                let position = words.position(|bits| is_code(launch, DeviceAddr::new(bits)));
                 found = position.map(|position| start + position as u64);
             }
             Ok(())

@@ -4,6 +4,7 @@ mod diagnosis;
 mod difference;
 mod float;
 mod gaps;
+mod location;
 mod place;
 mod segment;
 mod target;
@@ -16,13 +17,15 @@ use serde::{Deserialize, Serialize};
 pub use diagnosis::Diagnosis;
 pub use difference::{Difference, Sample};
 pub(crate) use gaps::{Gap, Prevents};
+pub use location::Location;
+pub(crate) use location::Spot;
 pub(crate) use place::Part;
 pub use place::Place;
 pub(crate) use segment::Segment;
 pub use target::Target;
 pub use tolerance::Tolerance;
 
-use crate::DeviceAddr;
+use crate::model::DeviceAddr;
 
 const IF_INTEGERS: &str = "what passed as f64 may be 32-bit integers that lie before other values. If so, name \
      only the targets that hold f64, or give a range of bytes to say that this one does.";

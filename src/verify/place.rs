@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::addr::AddrRange;
-use crate::{DeviceAddr, Global, Image, Launch, Region, Result, Snapshot, ValueType};
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr, ValueType};
+use crate::recording::{Global, Image, Launch, Region, Snapshot};
 
 /// A part of a launch's state. Addresses are the recorded ones.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::float::Float;
 use super::tolerance::Rule;
 use super::{Part, Tolerance};
-use crate::bytes::{self, to_usize};
-use crate::{Result, Value};
+use crate::error::Result;
+use crate::model::Value;
+use crate::support::bytes::{self, to_usize};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Segment {

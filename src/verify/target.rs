@@ -7,7 +7,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::Part;
-use crate::{DeviceAddr, Error, Result, Value, parse_size};
+use crate::error::{Error, Result};
+use crate::model::{DeviceAddr, Value};
+use crate::support::number::parse_size;
 
 /// An allocation or a global, or some of its bytes. A name or an address converts to it.
 ///

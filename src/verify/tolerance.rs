@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::float::{Errors, Float};
 use super::{Part, Target};
-use crate::{Error, Launch, Result, Value, ValueType};
+use crate::error::{Error, Result};
+use crate::model::{Value, ValueType};
+use crate::recording::Launch;
 
 /// Lets floating-point numbers differ from the recorded ones, or some memory hold anything.
 ///

@@ -6,7 +6,8 @@ use std::{iter, ptr};
 use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
 
 use crate::backend::KernelCall;
-use crate::{Convention, Dim3, Error, Result, ValueType};
+use crate::error::{Error, Result};
+use crate::model::{Convention, Dim3, ValueType};
 
 /// `orr_thread` of `include/offload_rr.h`.
 #[repr(C)]

@@ -7,12 +7,12 @@ use std::{mem, ptr};
 
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 
-use super::pages;
-use crate::addr::AddrRange;
 use crate::backend::{KernelHandle, Module, Symbols};
+use crate::error::{Error, Result};
 use crate::image::{PointerScan, Rewrite, SharedObject};
-use crate::memory_file::MemoryFile;
-use crate::{Error, Result};
+use crate::model::AddrRange;
+use crate::os::memory_file::MemoryFile;
+use crate::os::pages;
 
 /// A loaded image. Each has its own copy of the globals, however often the same bytes are loaded.
 pub(in crate::backend) struct Library {

@@ -2,17 +2,18 @@
 
 mod call;
 pub(super) mod library;
-pub(crate) mod pages;
 
 use std::sync::{RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
 use super::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
-use crate::addr::AddrRange;
-use crate::bytes::to_usize;
-use crate::limits::Limits;
-use crate::{DeviceAddr, ImageKind, Result, sync};
+use crate::error::Result;
+use crate::image::ImageKind;
+use crate::model::{AddrRange, DeviceAddr, Limits};
+use crate::os::pages;
+use crate::support::bytes::to_usize;
+use crate::support::sync;
 use library::Library;
 
 /// Held, shared, to read device memory, and exclusively to write it or to run a kernel. On a GPU

@@ -2,11 +2,11 @@
 
 use super::Registered;
 use super::runtime::Runtime;
-use crate::addr::AddrRange;
 use crate::backend::{GpuProperties, Module, Properties, Recorded, Symbols};
-use crate::image::{Architecture, GpuImage, check_has_kernel};
+use crate::error::{Error, Result};
+use crate::image::{Architecture, GpuImage, ImageKind, check_has_kernel};
+use crate::model::{AddrRange, DeviceAddr};
 use crate::openmp::cuda_plugin;
-use crate::{DeviceAddr, Error, ImageKind, Result};
 
 /// # Safety
 /// The image's constructors are sound to run.

@@ -10,9 +10,9 @@ use super::runtime::Runtime;
 use super::{Registered, overrides};
 use crate::backend::host::library::{Library, already_loaded, symbols_of_fresh};
 use crate::backend::{Module, Recorded, Symbols};
+use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite, SharedObject, check_has_kernel};
 use crate::openmp::loaded;
-use crate::{Error, Result};
 
 /// # Safety
 /// The initialisers of the image and of the libraries that it names are sound to run.

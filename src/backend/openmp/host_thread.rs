@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::libomp::{Libomp, NOWHERE};
 use super::overrides::{self, Overrides};
+use crate::error::{Error, Result};
 use crate::openmp::{Captured, HostThread};
-use crate::{Error, Result, sync};
+use crate::support::sync;
 
 type Launch<'a> = &'a mut dyn FnMut() -> Result<Duration>;
 

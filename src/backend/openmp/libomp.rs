@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use libloading::os::unix::Library;
 
 use crate::backend::host::library::describe;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// libomp's `ident_t`, a place in the source.
 #[repr(C)]

@@ -16,12 +16,12 @@ use std::time::{Duration, Instant};
 use super::{
     Backend, Command, KernelCall, KernelHandle, Module, Properties, Recorded, Stream, Symbols,
 };
-use crate::addr::AddrRange;
-use crate::bytes::to_usize;
-use crate::limits::Limits;
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr, Limits};
 use crate::openmp::Captured;
 use crate::openmp::abi::{KERNEL_ARGS_VERSION, KernelArgs, Literals, Maps, NO_TEAMS};
-use crate::{DeviceAddr, Error, Result, sync};
+use crate::support::bytes::to_usize;
+use crate::support::sync;
 use overrides::Overrides;
 use runtime::Runtime;
 

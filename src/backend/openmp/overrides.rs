@@ -9,8 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::libomp::{Libomp, NOWHERE};
+use crate::error::{Error, Result};
 use crate::image::Rewrite;
-use crate::{Error, Grid, Result, sync};
+use crate::model::Grid;
+use crate::support::sync;
 
 /// The sizes that differ from the recorded request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

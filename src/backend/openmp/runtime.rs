@@ -7,16 +7,17 @@ use std::sync::{OnceLock, RwLock};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::libomp::{Libomp, function};
-use crate::addr::AddrRange;
 use crate::backend::host::library::describe;
-use crate::bytes::{self, to_usize};
+use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite};
+use crate::model::{AddrRange, DeviceAddr};
 use crate::openmp::abi::{
     CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
     Maps, Query, RegisterCall,
 };
 use crate::openmp::{Captured, RUNTIME_REMEDY};
-use crate::{DeviceAddr, Error, Result, sync};
+use crate::support::bytes::{self, to_usize};
+use crate::support::sync;
 
 /// Held exclusively to load an image, and shared to launch or copy. Each of those makes the runtime load
 /// whatever any thread has registered, without guarding its tables against launches. A load may also

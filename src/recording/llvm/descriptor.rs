@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::fields::Fields;
+use crate::error::{Error, Result};
+use crate::model::{DeviceAddr, Geometry, Grid, MAX_ARGS};
 use crate::recording::{Format, OpenMpSettings, file};
-use crate::value::MAX_ARGS;
-use crate::{DeviceAddr, Error, Geometry, Grid, Result};
 
 /// Several times what the most arguments take, however they are laid out.
 const MAX_SIZE: u64 = 1 << 20;

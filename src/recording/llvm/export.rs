@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::addr::AddrRange;
-use crate::bytes::for_each_window;
-use crate::image::{GpuImage, KernelEnvironment};
-use crate::{
-    Content, Convention, DeviceAddr, Error, Geometry, ImageKind, Launch, Region, Result, Snapshot,
-    value,
-};
+use crate::error::{Error, Result};
+use crate::image::{GpuImage, ImageKind};
+use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, pack};
+use crate::openmp::KernelEnvironment;
+use crate::recording::{Content, Launch, Region, Snapshot};
+use crate::support::bytes::for_each_window;
 
 /// LLVM's arena starts where a GPU's allocations do, and rounds each block up to 16 bytes.
 const BASE_ALIGNMENT: u64 = 256;
@@ -226,7 +225,7 @@ fn inexpressible(launch: &Launch, reason: &str) -> Error {
 
 fn check_state(launch: &Launch) -> Result<(), &'static str> {
     let name = launch.entry();
-    let points_outside = |arg: &value::Value| {
+    let points_outside = |arg: &Value| {
         let addr = DeviceAddr::new(arg.to_bits());
         launch.is_recorded(addr)
             && !launch
@@ -313,7 +312,7 @@ fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
             "its kernel is called once for each thread on the host, which that layout cannot say; record it on a GPU",
         ),
         // A driver takes the slots as one structure, and checks its size.
-        Convention::Grid => match value::pack(&launch.args, launch.convention).as_chunks() {
+        Convention::Grid => match pack(&launch.args, launch.convention).as_chunks() {
             (slots, []) => Ok(slots.iter().copied().map(u64::from_le_bytes).collect()),
             _ => Err(
                 "its arguments do not fill whole 8-byte slots; make the last one a 64-bit value",

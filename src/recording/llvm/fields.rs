@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
-use crate::number::{bits_of, parse_integer};
+use crate::support::number::{bits_of, parse_integer};
 
 /// The keys of a descriptor. Errors are sentences that name the key.
 pub(super) struct Fields(BTreeMap<String, Value>);

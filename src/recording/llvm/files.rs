@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::descriptor::Descriptor;
 use super::globals::Layout;
+use crate::error::{Error, Result};
 use crate::recording::file;
-use crate::{Error, Result};
 
 /// The extensions of the memory before and after the kernel.
 const OLD_NAMES: [&str; 2] = ["memory", "original.output"];

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use crate::bytes::{self, to_usize};
+use crate::error::{Error, Result};
 use crate::recording::{Content, Global, Snapshot, file};
-use crate::{Error, Result};
+use crate::support::bytes::{self, to_usize};
 
 const MAX_NAME_LEN: u64 = 64 * 1024;
 const MAX_GLOBALS: usize = 100_000;

@@ -19,8 +19,8 @@ pub(crate) use report::{Report, ReportRow};
 pub(crate) use variables::Variables;
 
 use super::{Content, Format, Image, Launch, Origin, Region, Snapshot, file};
-use crate::addr::AddrRange;
-use crate::{Convention, Error, Missing, Result, Value};
+use crate::error::{Error, Missing, Result};
+use crate::model::{AddrRange, Convention, Value};
 use descriptor::Descriptor;
 use files::Files;
 

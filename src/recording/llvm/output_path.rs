@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_64;
 
-use crate::{Format, Geometry, Launch};
+use crate::model::Geometry;
+use crate::recording::{Format, Launch};
 
 pub(in crate::recording) fn replay_output_path(
     launch: &Launch,

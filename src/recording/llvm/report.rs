@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use crate::error::{Error, Result};
 use crate::recording::native;
-use crate::{Error, Result};
 
 /// Where the report goes.
 #[derive(Clone, Debug, PartialEq, Eq)]

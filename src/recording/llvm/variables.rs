@@ -6,9 +6,9 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
 use super::Report;
-use crate::number::parse_size_in;
+use crate::error::{Error, Result};
 use crate::recording::native;
-use crate::{Error, Result};
+use crate::support::number::parse_size_in;
 
 const SIZE: &str = "a size above 0, such as 4G";
 const SWITCH: &str = "1, true, yes or on, or else 0, false, no or off";

@@ -6,12 +6,11 @@ use std::vec;
 
 use super::schema::{self, Input, Lack, Output};
 use super::{PackReader, Tree};
-use crate::addr::AddrRange;
+use crate::error::Missing;
+use crate::model::{AddrRange, DeviceAddr, MAX_ARGS};
 use crate::recording::{
     Allocation, Content, Format, Global, Image, Launch, Origin, Region, Snapshot,
 };
-use crate::value::MAX_ARGS;
-use crate::{DeviceAddr, Missing};
 
 /// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
 const MAX_MEMORY: u64 = 64 << 40;

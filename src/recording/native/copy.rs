@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::schema::{self, Lack};
 use super::{PendingSteps, Tree, Writer};
-use crate::{Content, Error, Launch, Missing, Region, Result};
+use crate::error::{Error, Missing, Result};
+use crate::recording::{Content, Launch, Region};
 
 /// Leaves the directory empty if it fails.
 pub(in crate::recording) fn write_launches(

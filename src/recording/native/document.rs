@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use super::canonical;
+use crate::error::{Error, Result};
+use crate::model::encoding;
 use crate::recording::file;
-use crate::{Error, Result, encoding};
 
 const VERSION: u64 = 1;
 

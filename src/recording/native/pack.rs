@@ -9,8 +9,10 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
+use crate::error::{Error, Result};
+use crate::model::encoding;
 use crate::recording::file;
-use crate::{Error, Result, encoding, sync};
+use crate::support::sync;
 
 /// Chunks are at most this long.
 pub(crate) const CHUNK_LEN: usize = 64 * 1024;

@@ -8,10 +8,10 @@ use super::assembler::assemble;
 use super::schema::{Finished, Header, Input, Output};
 use super::trace::MAX_STEPS;
 use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
-use crate::bytes::{for_each_window, to_usize};
+use crate::error::{Error, ErrorKind, Result};
 use crate::recording::{Content, Launch, Origin, file};
 use crate::strategy::{Step, StepChecker, Trace};
-use crate::{Error, ErrorKind, Result};
+use crate::support::bytes::{for_each_window, to_usize};
 
 /// With more launches than this missing, it is their count that is wrong.
 const MAX_MISSING: usize = 10_000;

@@ -5,9 +5,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Tree;
-use crate::addr::{AddrRange, ExternalPointer};
+use crate::model::{
+    AddrRange, Convention, DeviceAddr, ExternalPointer, Geometry, Value, ValueType, encoding,
+};
 use crate::recording::OpenMpSettings;
-use crate::{Convention, DeviceAddr, Geometry, Value, ValueType, encoding};
 
 /// `recording.json`
 #[derive(Debug, Serialize, Deserialize)]

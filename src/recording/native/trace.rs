@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::bytes::to_usize;
 use crate::strategy::Step;
-use crate::sync;
+use crate::support::bytes::to_usize;
+use crate::support::sync;
 
 /// An alignment and a size, or 0 and the number of the allocation that is freed.
 type Entry = [u64; 2];

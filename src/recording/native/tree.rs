@@ -9,8 +9,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::pack::{CHUNK_LEN, Chunk, PackReader, PackWriter, hash_of};
-use crate::bytes::{to_usize, zeroed_vec};
-use crate::{Error, Result, encoding};
+use crate::error::{Error, Result};
+use crate::model::encoding;
+use crate::support::bytes::{to_usize, zeroed_vec};
 
 const FAN_OUT: u64 = 128;
 const ENTRY_LEN: usize = 32;

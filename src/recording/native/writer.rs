@@ -13,9 +13,9 @@ use serde::Serialize;
 use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};
 use super::{Layout, MAX_LAUNCHES, PendingSteps, Tree, document};
-use crate::bytes::to_usize;
-use crate::guard::{Guard, Resource};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::support::bytes::to_usize;
+use crate::support::guard::{Guard, Resource};
 
 pub(crate) struct Writer {
     layout: Layout,

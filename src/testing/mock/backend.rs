@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::memory::Source;
 use super::{MockDevice, State};
-use crate::addr::AddrRange;
 use crate::backend::{
     Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols, Variable,
     VariableClass,
 };
-use crate::bytes::{self, to_usize};
-use crate::limits::Limits;
-use crate::{DeviceAddr, Error, ImageKind, Result};
+use crate::error::{Error, Result};
+use crate::image::ImageKind;
+use crate::model::{AddrRange, DeviceAddr, Limits};
+use crate::support::bytes::{self, to_usize};
 
 const FIRST_ADDRESS: DeviceAddr = DeviceAddr::new(1 << 32);
 /// Images stay clear of where allocations land.

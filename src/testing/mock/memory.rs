@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use bytemuck::Pod;
 
-use crate::addr::AddrRange;
-use crate::bytes::to_usize;
-use crate::{DeviceAddr, Error, Result};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::bytes::to_usize;
 
 const PAGE: u64 = 4096;
 

@@ -10,9 +10,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use memory::MockMemory;
 
-use crate::addr::AddrRange;
 use crate::backend::Command;
-use crate::{Device, DeviceAddr, Result, Value, sync};
+use crate::device::Device;
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr, Value};
+use crate::support::sync;
 
 type KernelFn = Arc<dyn Fn(&mut MockMemory, &[Value]) -> Result<()> + Send + Sync>;
 

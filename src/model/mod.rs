@@ -1,0 +1,18 @@
+//! The plain values that all other modules speak in. Nothing here can fail or has side effects.
+
+mod addr;
+pub(crate) mod encoding;
+mod geometry;
+mod limits;
+mod placement_step;
+mod ptr;
+mod value;
+
+pub use addr::DeviceAddr;
+pub(crate) use addr::{AddrRange, ExternalPointer};
+pub use geometry::{Convention, Dim3, Geometry, Grid};
+pub(crate) use limits::Limits;
+pub use placement_step::PlacementStep;
+pub use ptr::DevicePtr;
+pub(crate) use value::{MAX_ARGS, pack};
+pub use value::{Value, ValueType};

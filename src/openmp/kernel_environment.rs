@@ -1,0 +1,114 @@
+//! What clang stores in a GPU image about each OpenMP kernel.
+
+use crate::error::{Error, Result};
+use crate::image::GpuImage;
+use crate::model::Grid;
+use crate::support::bytes;
+
+/// How an OpenMP kernel uses its threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ExecutionMode {
+    /// One warp of each team runs the sequential code, and the others the parallel regions.
+    Generic,
+    /// A generic kernel that the optimiser has turned into the other kind.
+    GenericSpmd,
+    /// All threads run all code.
+    Spmd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct KernelEnvironment {
+    pub(crate) mode: ExecutionMode,
+    pub(crate) max_threads: Option<u32>,
+    /// The bytes that one team leaves for a reduction across teams.
+    pub(crate) reduction_size: u64,
+    pub(crate) generation: Generation,
+}
+
+/// The compilers whose kernels are called alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Generation {
+    /// No hidden argument.
+    Clang16,
+    /// The hidden argument comes first, and a reduction's buffer has this many slots.
+    Clang18 { reduction_slots: u64 },
+    /// The hidden argument comes last, and a reduction's buffer has a slot for each team.
+    Clang23,
+}
+
+impl KernelEnvironment {
+    /// Returns `None` for a kernel that is bare, is not OpenMP, or was compiled for the host.
+    pub(crate) fn read(image: &[u8], kernel: &str) -> Result<Option<Self>> {
+        let Ok(image) = GpuImage::parse(image) else { return Ok(None) };
+        if let Some(&[mode]) = image.value_of(&format!("{kernel}_exec_mode")) {
+            return Ok(Some(Self {
+                mode: decode_mode(mode),
+                max_threads: None,
+                reduction_size: 0,
+                generation: Generation::Clang16,
+            }));
+        }
+        let Some(record) = image.value_of(&format!("{kernel}_kernel_environment")) else {
+            return Ok(None);
+        };
+        // A bound of 0 or less means none.
+        let field = |offset: usize| {
+            i32::try_from(bytes::word(&record[offset..][..4])).map_or(0, i32::unsigned_abs)
+        };
+        let generation = match record.len() {
+            48 => Generation::Clang18 { reduction_slots: field(24).into() },
+            40 => Generation::Clang23,
+            size => {
+                return Err(Error::bad_image(format!(
+                    "the environment of `{kernel}` has {size} bytes, unlike that of any known clang; build it with clang 18 to 23"
+                )));
+            }
+        };
+        Ok(Some(Self {
+            mode: decode_mode(record[2]),
+            max_threads: Some(field(8)).filter(|&max| max > 0),
+            reduction_size: field(20).into(),
+            generation,
+        }))
+    }
+
+    /// Refuses a `replacement` whose kernel would read the arguments of the `recorded` one shifted. Each is an
+    /// image and the kernel's name there.
+    pub(crate) fn check_called_alike(
+        recorded: (&[u8], &str),
+        replacement: (&[u8], &str),
+    ) -> Result<()> {
+        let compiler = |(image, kernel)| {
+            Self::read(image, kernel).ok().flatten().map(|environment| {
+                match environment.generation {
+                    Generation::Clang16 => "16 or 17",
+                    Generation::Clang18 { .. } => "18 to 22",
+                    Generation::Clang23 => "23",
+                }
+            })
+        };
+        match (compiler(recorded), compiler(replacement)) {
+            (Some(old), Some(new)) if old != new => Err(Error::bad_image(format!(
+                "it is from clang {new}, which takes OpenMP's hidden argument differently; build it with clang {old}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check(&self, grid: Grid) -> Result<()> {
+        match self.max_threads {
+            Some(max) if grid.threads().x > max => Err(Error::invalid(format!(
+                "cannot launch {grid}: the kernel was compiled for at most {max} threads"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn decode_mode(mode: u8) -> ExecutionMode {
+    match mode {
+        1 => ExecutionMode::Generic,
+        3 => ExecutionMode::GenericSpmd,
+        _ => ExecutionMode::Spmd,
+    }
+}

@@ -1,0 +1,42 @@
+//! Files that exist in memory only, so that a crash leaves nothing behind.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{MemfdFlags, Mode};
+
+use crate::error::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct MemoryFile {
+    path: PathBuf,
+    #[cfg_attr(not(feature = "capture"), expect(dead_code, reason = "it keeps the path alive"))]
+    file: File,
+}
+
+impl MemoryFile {
+    /// The name is only for people who look at the process.
+    pub(crate) fn holding(name: &str, content: &[u8]) -> Result<Self> {
+        let descriptor =
+            rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
+        let mut file = File::from(descriptor.map_err(Error::system("memfd_create"))?);
+        rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR).map_err(Error::system("fchmod"))?;
+        file.write_all(content).map_err(Error::system("writing to a file in memory"))?;
+        // With the process's number in place of `self`, a debugger or a child can open it too.
+        let process =
+            fs::canonicalize("/proc/self").map_err(Error::system("resolving /proc/self"))?;
+        Ok(Self { path: process.join(format!("fd/{}", file.as_raw_fd())), file })
+    }
+
+    /// Where the file can be opened while this lives.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    #[cfg(feature = "capture")]
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+}

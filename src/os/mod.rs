@@ -1,0 +1,7 @@
+//! What we ask of Linux beyond the standard library.
+
+pub(crate) mod child;
+pub(crate) mod held_signals;
+pub(crate) mod memory_file;
+pub(crate) mod page_watch;
+pub(crate) mod pages;

@@ -1,0 +1,213 @@
+//! Recording launches.
+#![expect(unsafe_code, reason = "launching runs foreign code")]
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Mutex;
+
+use bytemuck::Pod;
+
+use super::checkpoint::Checkpoint;
+
+use crate::arena::{Arena, EARLIER_LAUNCH};
+use crate::device::{Arguments, Buffer, Kernel, KernelArgs, Queue};
+use crate::error::{Error, Result};
+use crate::model::Grid;
+use crate::placement::Placement;
+use crate::recording::llvm::{Report, ReportRow};
+use crate::recording::native::Writer;
+use crate::support::guard::Guard;
+use crate::support::selection::Selection;
+use crate::support::sync;
+
+/// Hands out buffers from its arena, and records the launches that are made through it.
+///
+/// A recorded launch saves its image, arguments and grid, and the content of every live buffer and
+/// of the image's variables before and after. Other threads wait while that goes on.
+///
+/// Dropping a recorder [finishes](Self::finish) it.
+pub struct Recorder {
+    queue: Queue,
+    arena: Arena,
+    selection: Selection,
+    /// How often each wanted kernel has been launched.
+    launches: Mutex<HashMap<String, u64>>,
+    save_output: bool,
+    report: Option<(Report, Mutex<Vec<ReportRow>>)>,
+    writer: Mutex<Guard<Writer>>,
+}
+
+impl Recorder {
+    pub(super) fn new(
+        arena: Arena,
+        queue: Queue,
+        selection: Selection,
+        save_output: bool,
+        report: Option<Report>,
+        writer: Guard<Writer>,
+    ) -> Self {
+        let report = report.map(|report| (report, Mutex::default()));
+        Self {
+            queue,
+            arena,
+            selection,
+            launches: Mutex::default(),
+            save_output,
+            report,
+            writer: Mutex::new(writer),
+        }
+    }
+
+    /// How the arena was obtained. It is mapped if the device can, and else an ordinary allocation,
+    /// which counts as [`Heuristic`](crate::PlacementStep::Heuristic). The address asked for is only a wish.
+    pub fn placement(&self) -> &Placement {
+        self.arena.placement()
+    }
+
+    /// Cuts a buffer of `len` elements, all zero, from the arena.
+    ///
+    /// The buffer does not keep the recorder: once that is gone, using it gives [`Error::Released`].
+    ///
+    /// # Errors
+    /// [`Error::ArenaFull`], or [`Error::BadStrategy`] if a custom strategy breaks its contract.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.arena.alloc(len)
+    }
+
+    /// Cuts a buffer from the arena and copies `data` into it.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), and if the copy fails.
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        self.alloc(data.len())?.holding(data)
+    }
+
+    /// Launches a kernel on the recorder's own queue, and records the launch if it is a chosen one.
+    /// Returns its index in the recording, if so.
+    ///
+    /// A recorded launch first waits for all earlier work on the device, on any queue, and has run
+    /// to its end when this returns. Its input is in the recording before the kernel starts.
+    ///
+    /// # Safety
+    /// As for [`Queue::launch`].
+    ///
+    /// # Errors
+    /// As for [`Queue::launch`]; if a buffer among the arguments would not be in the recording; and
+    /// if the recording cannot be written. The kernel has run if and only if its input was saved.
+    /// [`Error::Overrun`] comes after the output has been saved too, if this launch was the cause.
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl KernelArgs,
+    ) -> Result<Option<usize>> {
+        // SAFETY: the contract is the same.
+        unsafe { self.launch_on(&self.queue, kernel, grid, args) }
+    }
+
+    /// Like [`launch`](Self::launch), on a queue of the caller's.
+    ///
+    /// # Safety
+    /// As for [`Queue::launch`].
+    ///
+    /// # Errors
+    /// As for [`launch`](Self::launch).
+    pub unsafe fn launch_on(
+        &self,
+        queue: &Queue,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl KernelArgs,
+    ) -> Result<Option<usize>> {
+        let device = self.arena.memory().device();
+        let arguments = Arguments::of(&args);
+        let is_wanted = self.selection.wants_kernel(kernel.name());
+        {
+            let access = device.shared()?;
+            let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
+            if is_wanted {
+                self.check_recordable(kernel, &arguments)?;
+            }
+            if !(is_wanted && self.selection.window().contains(&self.count_launch(kernel))) {
+                // SAFETY: the caller vouches for the kernel.
+                return unsafe { prepared.submit() }.map(|()| None);
+            }
+        }
+
+        let mut writer = sync::lock(&self.writer);
+        let access = device.exclusive()?;
+        let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
+        device.synchronize()?;
+        self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
+        let checkpoint = Checkpoint::new(&access, kernel, &self.arena);
+        let input = checkpoint.store_input(&mut writer, grid, arguments.values.clone())?;
+        let launch = input.launch;
+        let begun = writer.publish_input(input)?;
+        // SAFETY: the caller vouches for the kernel.
+        let time = unsafe { prepared.run_timed() }?;
+        if let Some((_, rows)) = &self.report {
+            sync::lock(rows).push(ReportRow { launch, kernel: kernel.name().to_owned(), time });
+        }
+        if self.save_output {
+            let after = checkpoint.store_output(&mut writer)?;
+            writer.publish_output(begun, Some(time), after)?;
+        }
+        self.arena.check_red_zones(&access, &format!("launch {launch} of `{}`", kernel.name()))?;
+        Ok(Some(launch))
+    }
+
+    /// Waits for the device, releases the arena, and marks the recording as complete. Returns the
+    /// number of launches in it, which is 0 if, say, the chosen kernel's name was misspelt.
+    ///
+    /// # Errors
+    /// If any of those fails, or a red zone has been overrun. The launches that were recorded stay usable.
+    pub fn finish(self) -> Result<usize> {
+        let device = self.arena.memory().device();
+        let checked = device
+            .synchronize()
+            .and_then(|()| self.arena.check_red_zones(&device.shared()?, EARLIER_LAUNCH));
+        let writer = sync::into_inner(self.writer);
+        let (launches, path) = (writer.launches(), writer.path().to_owned());
+        let occurrences = sync::into_inner(self.launches);
+        let finished = writer.release().and_then(|()| {
+            self.report.map_or(Ok(()), |(report, rows)| {
+                report.write(&path, &sync::into_inner(rows), |kernel| occurrences[kernel])
+            })
+        });
+        self.arena.release().and(finished).and(checked).map(|()| launches)
+    }
+
+    /// Returns how many launches of the kernel came before this one.
+    fn count_launch(&self, kernel: &Kernel) -> u64 {
+        let mut launches = sync::lock(&self.launches);
+        let count = launches.entry(kernel.name().to_owned()).or_default();
+        *count += 1;
+        *count - 1
+    }
+
+    /// A replay would follow a pointer to any other memory into nothing.
+    fn check_recordable(&self, kernel: &Kernel, arguments: &Arguments) -> Result<()> {
+        let globals = || kernel.program().variables().map(|(.., memory)| memory.range());
+        for (position, memory) in &arguments.buffers {
+            let range = memory.range();
+            if !range.is_empty()
+                && !self.arena.memory().range().encloses(range)
+                && !globals().any(|global| global.encloses(range))
+            {
+                return Err(Error::invalid(format!(
+                    "argument {position} of `{}` is a buffer at {range}, which this recorder does not record; \
+                     allocate it with `Recorder::alloc` or `Recorder::upload`",
+                    kernel.name()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arena = self.arena.memory();
+        write!(f, "Recorder({} on {})", arena.range(), arena.device().name())
+    }
+}

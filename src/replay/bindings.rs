@@ -1,0 +1,261 @@
+//! Pairing each piece of recorded state with the device memory that it belongs in.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::rebuild::{Initialisers, moved_fixtures, moved_literals, take_namesake};
+use super::regions::Regions;
+use super::relocation::Relocation;
+use crate::device::{Memory, Program};
+use crate::error::{Error, Result};
+use crate::image::is_literal;
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
+use crate::recording::{Content, Global, Image, Launch, Region, Snapshot};
+use crate::support::bytes::{self, to_usize};
+use crate::verify::Part;
+
+/// Recorded state, and where it is restored and verified.
+#[derive(Debug)]
+pub(super) struct Binding {
+    pub(super) part: Part,
+    pub(super) memory: Memory,
+}
+
+/// All that a replay restores.
+#[derive(Debug, Default)]
+pub(super) struct Bindings {
+    pub(super) recorded: Vec<Binding>,
+    /// How many of them lie in regions. Those come first.
+    pub(super) in_regions: usize,
+    /// State that the recording lacks, as the image had it when it was loaded. It is restored too,
+    /// or one repetition would start from the result of the last.
+    pub(super) unrecorded: Vec<(Memory, Vec<u8>)>,
+    pub(super) relocation: Relocation,
+    pub(super) notes: Vec<String>,
+}
+
+impl Bindings {
+    /// There is one freshly loaded program for each of the launch's images.
+    pub(super) fn new(launch: &Launch, regions: &Regions, programs: &[Program]) -> Result<Self> {
+        let mut bindings = Self::default();
+        regions.add_moves_to(&mut bindings.relocation);
+        for (region, (recorded, memory)) in launch.regions().iter().zip(regions.all()) {
+            bindings.add_region(region, *recorded, memory)?;
+        }
+        bindings.in_regions = bindings.recorded.len();
+        for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
+            let globals = launch.globals().iter().filter(|global| global.image_index() == index);
+            let replaced = image
+                .recorded_content()
+                .filter(|_| image.is_replacement)
+                .map(Content::to_vec)
+                .transpose()?;
+            let rebuilt = image
+                .is_replacement
+                .then(|| Initialisers::of(replaced.as_deref().unwrap_or_default(), program));
+            let mut globals_now = bindings.add_globals(globals, program, rebuilt.as_ref())?;
+            if image.is_replacement {
+                if let Some(replaced) = &replaced {
+                    globals_now.extend(moved_fixtures(replaced, image.extent, program)?);
+                    globals_now.extend(moved_literals(replaced, &image.external_pointers, program));
+                }
+                bindings.add_data_of_replacement(image, program)?;
+                // Those of the recorded image are among the launch's gaps.
+                bindings.notes.extend(program.unreachable_variables().iter().map(|name| {
+                    format!("The driver does not find `{name}` in this image, so it is neither restored nor verified; do not make it `static`.")
+                }));
+            } else {
+                bindings.add_image_data(image, program)?;
+            }
+            bindings.add_moves(image, program, globals_now);
+            bindings.notes.extend_from_slice(program.caveats());
+        }
+        Ok(bindings)
+    }
+
+    /// The recorded image moves as a whole where its addresses are known, and else global by global.
+    fn add_moves(
+        &mut self,
+        image: &Image,
+        program: &Program,
+        globals_now: Vec<(AddrRange, DeviceAddr)>,
+    ) {
+        let mut moves = match (image.extent, program.extent()) {
+            (Some(recorded), Some(current)) if !image.is_replacement => {
+                vec![(recorded, current.start())]
+            }
+            (Some(recorded), _) => {
+                self.relocation.add_replaced(recorded);
+                globals_now
+            }
+            (None, _) => globals_now,
+        };
+        let now: HashMap<&str, &ExternalPointer> = program
+            .external_pointers()
+            .iter()
+            .map(|pointer| (pointer.source.as_str(), pointer))
+            .collect();
+        for pointer in &image.external_pointers {
+            let Some(recorded) = pointer.range() else { continue };
+            let counterpart = now.get(pointer.source.as_str()).filter(|now| {
+                // An offset into one image says nothing about another, and nor does a literal's number.
+                let is_of_one_build =
+                    pointer.source.starts_with('+') || pointer.constant().is_some_and(is_literal);
+                now.length == pointer.length && !(image.is_replacement && is_of_one_build)
+            });
+            match counterpart {
+                Some(now) => moves.push((recorded, now.addr)),
+                None if pointer.length.is_some() => self.relocation.add_replaced(recorded),
+                None => {}
+            }
+        }
+        for (recorded, addr) in moves
+            .into_iter()
+            .filter(|(recorded, addr)| image.is_replacement || recorded.start() != *addr)
+        {
+            self.relocation.add_move(recorded, addr);
+        }
+    }
+
+    /// Data without a name cannot be found in another image. That matters unless it is padding.
+    fn add_data_of_replacement(&mut self, image: &Image, program: &Program) -> Result<()> {
+        let mut holds_values = false;
+        for region in image.data() {
+            if region.snapshot().has_changed()? {
+                return Err(Error::bad_image(
+                    "the recorded kernel changed a static variable whose symbol was stripped, so that it cannot be found in \
+                     another image; record again with an image that has its symbols",
+                ));
+            }
+            holds_values |= !region.snapshot().before().is_zero()?;
+        }
+        if holds_values {
+            self.notes.push("The recorded image has static data without symbols, which is not restored in another image.".to_owned());
+        }
+        program.unnamed_data().try_for_each(|memory| self.add_unrecorded(memory))
+    }
+
+    fn add_region(&mut self, region: &Region, recorded: AddrRange, memory: &Memory) -> Result<()> {
+        for part in Part::in_region(region)? {
+            let offset = part.addr.and_then(|addr| recorded.offset_of(addr)).unwrap_or(0);
+            self.recorded.push(Binding { memory: memory.slice(offset, part.len())?, part });
+        }
+        Ok(())
+    }
+
+    /// Matches globals by name. Returns where each was, if that is known, and where it is now.
+    fn add_globals<'a>(
+        &mut self,
+        globals: impl Iterator<Item = &'a Global>,
+        program: &Program,
+        rebuilt: Option<&Initialisers>,
+    ) -> Result<Vec<(AddrRange, DeviceAddr)>> {
+        let mut by_name: BTreeMap<&str, Vec<&Global>> = BTreeMap::new();
+        for global in globals {
+            by_name.entry(global.name()).or_default().push(global);
+        }
+        let mut variables: HashMap<&str, Memory> = program.state().collect();
+        let names: BTreeSet<&str> = by_name.keys().copied().collect();
+        let (mut moved, mut skipped) = (Vec::new(), Vec::new());
+        for (name, namesakes) in by_name {
+            let found = match variables.remove_entry(name) {
+                None if rebuilt.is_some() => take_namesake(&mut variables, name, &names)?,
+                found => found,
+            };
+            let Some((new_name, memory)) = found else {
+                check_may_be_skipped(namesakes[0])?;
+                // The device runtime's own variables are listed whether or not the image has them.
+                skipped.extend((!name.starts_with("__omp_rtl_")).then_some(name));
+                continue;
+            };
+            let global = self.choose(&namesakes, memory.len())?;
+            moved.extend(
+                global
+                    .addr()
+                    .and_then(|addr| AddrRange::new(addr, memory.len()))
+                    .map(|was| (was, memory.addr())),
+            );
+            let mut part = Part::of_global(global);
+            if rebuilt.map_or(Ok(false), |values| values.supersede(global, new_name))? {
+                self.notes.push(format!(
+                    "`{name}` has another initial value in this image, and keeps that."
+                ));
+                // The recorded kernel left it alone, and so must this one.
+                let before = Content::in_memory(read_all(&memory)?);
+                part.snapshot =
+                    Snapshot { after: part.snapshot.after().map(|_| before.clone()), before };
+            }
+            self.recorded.push(Binding { part, memory });
+        }
+        if !skipped.is_empty() {
+            let names = skipped.join("`, `");
+            self.notes.push(format!("These globals are constant or absent in the image, and are not restored: `{names}`."));
+        }
+        variables.into_values().try_for_each(|memory| self.add_unrecorded(memory))?;
+        Ok(moved)
+    }
+
+    /// LLVM lists the globals of all images together, so a name may appear more than once.
+    fn choose<'a>(&mut self, namesakes: &[&'a Global], size: u64) -> Result<&'a Global> {
+        let name = namesakes[0].name();
+        let mut fitting = namesakes.iter().filter(|global| global.snapshot().len() == size);
+        let first = fitting
+            .next()
+            .ok_or_else(|| Error::resized_global(name, size, namesakes[0].snapshot().len()))?;
+        for other in fitting {
+            if !other.snapshot().before().equals(first.snapshot().before())? {
+                self.notes.push(format!(
+                    "Several images had a global `{name}`, and the recording does not say which value is this one's. The first is used."
+                ));
+                break;
+            }
+        }
+        Ok(first)
+    }
+
+    /// Matches unnamed data by its distance from the start of the image.
+    fn add_image_data(&mut self, image: &Image, program: &Program) -> Result<()> {
+        let mut unnamed: Vec<Memory> = program.unnamed_data().collect();
+        unnamed.sort_by_key(Memory::addr);
+        let mut covered = BTreeSet::new();
+        for region in image.data() {
+            let found = region.addr().and_then(|addr| {
+                let now = program.extent()?.slice(image.extent?.offset_of(addr)?, region.len())?;
+                let memory = unnamed
+                    [..unnamed.partition_point(|memory| memory.addr() <= now.start())]
+                    .last()?;
+                memory.slice(memory.range().offset_of(now.start())?, now.len()).ok()
+            });
+            let memory = found.ok_or_else(|| {
+                Error::bad_image("its writable data is not where the recording has it")
+            })?;
+            covered.insert(memory.range());
+            self.recorded.push(Binding { part: Part::of_image_data(region), memory });
+        }
+        unnamed
+            .into_iter()
+            .filter(|memory| !covered.contains(&memory.range()))
+            .try_for_each(|memory| self.add_unrecorded(memory))
+    }
+
+    fn add_unrecorded(&mut self, memory: Memory) -> Result<()> {
+        let initial = read_all(&memory)?;
+        self.unrecorded.push((memory, initial));
+        Ok(())
+    }
+}
+
+fn read_all(memory: &Memory) -> Result<Vec<u8>> {
+    let mut content = bytes::zeroed_vec(to_usize(memory.len()))?;
+    memory.device().shared()?.read(memory, 0, &mut content).map(|()| content)
+}
+
+/// A global that the kernel changed is part of its result, which a replay must not lose sight of.
+fn check_may_be_skipped(global: &Global) -> Result<()> {
+    if !global.snapshot().has_changed()? {
+        return Ok(());
+    }
+    Err(Error::bad_image(format!(
+        "the recorded kernel changed the global `{}`, and this image has no such variable",
+        global.name()
+    )))
+}

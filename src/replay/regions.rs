@@ -1,0 +1,258 @@
+//! The device memory of a launch's regions.
+
+use std::iter;
+
+use super::relocation::Relocation;
+use crate::backend::RESERVATION_UNITS;
+use crate::device::{Block, Device, Memory};
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr, PlacementStep};
+use crate::os::pages::{self, Reservation};
+use crate::placement::{Placed, Placement, Steps, is_out_of_memory};
+use crate::recording::{Launch, Region};
+
+/// NVIDIA's mapping granularity, and AMD's is less. It stands in where a device's is not known.
+const GPU_GRANULARITY: u64 = 2 << 20;
+
+/// The memory of one replay.
+#[derive(Debug, Default)]
+pub(super) struct Regions {
+    blocks: Vec<Block>,
+    placements: Vec<Placement>,
+    /// Of each block, the regions with their surroundings.
+    spans: Vec<Memory>,
+    /// Each of the launch's regions as it was recorded, and its memory now.
+    memory: Vec<(AddrRange, Memory)>,
+    /// What lies between and right next to the regions, each part as its block's index, offset and length.
+    surroundings: Vec<(usize, u64, u64)>,
+    /// Each relocated range, and where it is now.
+    moves: Vec<(AddrRange, DeviceAddr)>,
+}
+
+impl Regions {
+    /// Places the launch's regions. Each reservation is given up just before its addresses are needed.
+    pub(super) fn place(
+        device: &Device,
+        launch: &Launch,
+        steps: &Steps,
+        reservations: Vec<Reservation>,
+    ) -> Result<Self> {
+        let mut placed = Self::default();
+        match placed.add(device, launch, steps, reservations) {
+            // One range's padding may have taken the room of the next.
+            Err(error)
+                if is_out_of_memory(&error)
+                    && placed
+                        .placements
+                        .iter()
+                        .any(|it| it.step() == PlacementStep::Heuristic && it.padding() > 0) =>
+            {
+                placed.release()?;
+                let mut steps = steps.clone();
+                steps.forbid(PlacementStep::Heuristic);
+                if steps.allowed().contains(&PlacementStep::Relocate) {
+                    Self::place(device, launch, &steps, Vec::new())
+                } else {
+                    Err(error)
+                }
+            }
+            added => added.map(|()| placed),
+        }
+    }
+
+    fn add(
+        &mut self,
+        device: &Device,
+        launch: &Launch,
+        steps: &Steps,
+        reservations: Vec<Reservation>,
+    ) -> Result<()> {
+        let spans = spans(launch, device.va_granularity().unwrap_or(GPU_GRANULARITY));
+        device.check_fits(spans.iter().map(|span| span.len()).sum())?;
+        let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
+        // They ascend, as the spans do.
+        let mut reservations = reservations.into_iter().peekable();
+        let are_mapped_on_gpu =
+            device.properties().gpu.is_some() && steps.allowed().contains(&PlacementStep::VaMap);
+        for group in spans.chunk_by(|&lower, &higher| are_mapped_on_gpu && are_near(lower, higher))
+        {
+            let whole = hull(group);
+            while reservations.next_if(|it| it.range().start() < whole.end()).is_some() {}
+            let mut place = || {
+                group.iter().try_for_each(|&span| {
+                    let inside = iter::from_fn(|| regions.next_if(|&region| span.encloses(region)));
+                    self.add_span(span, Placed::at(device, span, steps, &spans)?, inside)
+                })
+            };
+            if group.len() > 1 { device.while_reserving(whole, place) } else { place() }?;
+        }
+        Ok(())
+    }
+
+    fn add_span(
+        &mut self,
+        span: AddrRange,
+        Placed { block, content, report }: Placed,
+        regions: impl Iterator<Item = AddrRange>,
+    ) -> Result<()> {
+        let first = self.memory.len();
+        for region in regions {
+            let offset = region.start().get() - span.start().get();
+            self.memory.push((region, content.slice(offset, region.len())?));
+        }
+        // The padding of an allocation may be gigabytes.
+        let watched =
+            if report.step() == PlacementStep::Heuristic { &content } else { block.memory() };
+        watched.device().will_fill(watched);
+        self.spans.push(watched.clone());
+        let gaps =
+            watched.range().without(self.memory[first..].iter().map(|(_, memory)| memory.range()));
+        let (index, base) = (self.blocks.len(), block.memory().addr().get());
+        self.surroundings
+            .extend(gaps.iter().map(|gap| (index, gap.start().get() - base, gap.len())));
+        self.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
+        self.blocks.push(block);
+        self.placements.push(report);
+        Ok(())
+    }
+
+    /// The recorded range and the memory of each of the launch's regions, in their order.
+    pub(super) fn all(&self) -> &[(AddrRange, Memory)] {
+        &self.memory
+    }
+
+    pub(super) fn spans(&self) -> &[Memory] {
+        &self.spans
+    }
+
+    pub(super) fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
+
+    pub(super) fn is_relocated(&self) -> bool {
+        !self.moves.is_empty()
+    }
+
+    pub(super) fn add_moves_to(&self, relocation: &mut Relocation) {
+        for &(recorded, addr) in &self.moves {
+            relocation.add_move(recorded, addr);
+        }
+    }
+
+    /// The `len` bytes at a recorded address, which must lie in one region.
+    pub(super) fn find(&self, addr: DeviceAddr, len: u64) -> Result<Memory> {
+        let candidate =
+            self.memory[..self.memory.partition_point(|(range, _)| range.start() <= addr)].last();
+        match candidate.and_then(|(range, memory)| Some((memory, range.offset_of(addr)?))) {
+            Some((memory, offset)) => memory.slice(offset, len),
+            None => Err(Error::invalid(format!(
+                "{addr} is in none of the launch's regions; use an address that was recorded"
+            ))),
+        }
+    }
+
+    /// Undoes whatever a kernel has written next to the regions.
+    pub(super) fn zero_surroundings(&self) -> Result<()> {
+        self.surroundings.iter().try_for_each(|&(index, offset, len)| {
+            let block = &self.blocks[index];
+            block.zeroed_part(&block.memory().device().shared()?, offset, len).map(drop)
+        })
+    }
+
+    /// The recorded address of the first byte next to the regions that is no longer zero.
+    pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
+        for &(index, offset, len) in &self.surroundings {
+            let gap = self.blocks[index].memory().slice(offset, len)?;
+            if let Some(addr) = gap.device().shared()?.find_other_than(&gap, 0)? {
+                let recorded = i128::from(addr.get()) - self.placements[index].pointer_offset();
+                return Ok(Some(u64::try_from(recorded).map_or(addr, DeviceAddr::new)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn release(self) -> Result<()> {
+        // Those that follow a failure are released by being dropped.
+        self.blocks.into_iter().try_for_each(Block::release)
+    }
+}
+
+/// Keeps a launch's addresses free in this process, until [`Regions::place`] takes them over. A
+/// GPU's granularity cannot be asked before its driver is loaded.
+pub(super) fn reserve(launch: &Launch, is_for_gpu: bool) -> Result<Vec<Reservation>> {
+    let granularity = if is_for_gpu { GPU_GRANULARITY } else { pages::size() };
+    let reserve = |span: AddrRange| {
+        let pages = span
+            .round_out(granularity)
+            .ok_or_else(|| Error::address_taken(span.start(), span.len()));
+        Reservation::new(pages?)
+    };
+    let spans = spans(launch, granularity);
+    if !is_for_gpu {
+        return spans.into_iter().chain(image_extents(launch)).map(reserve).collect();
+    }
+    let mut reservations = Vec::new();
+    for group in spans.chunk_by(|&lower, &higher| are_near(lower, higher)) {
+        // The driver may need the room round the spans too. Only they themselves are worth another start.
+        let mut widened =
+            RESERVATION_UNITS.iter().rev().filter_map(|&unit| widen(hull(group), unit));
+        match widened.find_map(|range| Reservation::new(range).ok()) {
+            Some(all) => reservations.push(all),
+            None => {
+                reservations
+                    .extend(group.iter().copied().map(reserve).collect::<Result<Vec<_>>>()?);
+            }
+        }
+    }
+    Ok(reservations)
+}
+
+/// What a driver may need in order to reserve `range` in multiples of `unit`: to align it, one more.
+fn widen(range: AddrRange, unit: u64) -> Option<AddrRange> {
+    let aligned = range.round_out(unit)?;
+    AddrRange::new(aligned.start(), aligned.len().checked_add(unit)?)
+}
+
+/// Whether a reservation for one of two spans may stand in the way of one for the other.
+fn are_near(lower: AddrRange, higher: AddrRange) -> bool {
+    let [.., unit] = RESERVATION_UNITS;
+    widen(lower, unit)
+        .zip(widen(higher, unit))
+        .is_some_and(|(lower, higher)| lower.overlaps(higher))
+}
+
+/// From the first of some ascending spans to the last.
+fn hull(spans: &[AddrRange]) -> AddrRange {
+    let (start, end) = (spans[0].start(), spans[spans.len() - 1].end());
+    AddrRange::new(start, end.get() - start.get()).expect("the range ends where a span does")
+}
+
+/// Where those images were that can be loaded at an address.
+pub(super) fn image_extents(launch: &Launch) -> impl Iterator<Item = AddrRange> {
+    launch
+        .images()
+        .iter()
+        .filter(|image| launch.is_captured() && !image.is_replacement)
+        .filter_map(|image| image.extent)
+}
+
+/// Regions are unaligned and may share a page, so those on the same or on adjacent pages are placed
+/// as one span: from the first byte of the first to the last byte of the last.
+fn spans(launch: &Launch, granularity: u64) -> Vec<AddrRange> {
+    let mut spans: Vec<AddrRange> = Vec::new();
+    for region in
+        launch.regions().iter().filter_map(Region::range).filter(|region| !region.is_empty())
+    {
+        let joined = spans
+            .last()
+            .filter(|last| {
+                region.start().get() / granularity <= last.end().get().div_ceil(granularity)
+            })
+            .and_then(|last| AddrRange::new(last.start(), region.end().get() - last.start().get()));
+        if joined.is_some() {
+            spans.pop();
+        }
+        spans.push(joined.unwrap_or(region));
+    }
+    spans
+}

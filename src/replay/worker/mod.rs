@@ -1,0 +1,60 @@
+//! Replaying in a process of its own, so that a kernel that crashes or hangs is only an error.
+//!
+//! The worker is this program, started again. It has to call [`enter`] first in `main`; a program
+//! that cannot, such as a test, names another with [`Isolation::program`].
+//!
+//! ```no_run
+//! use offload_rr::{Recording, worker};
+//!
+//! fn main() -> offload_rr::Result<()> {
+//!     worker::enter();
+//!     for launch in Recording::open("run.rr")?.launches() {
+//!         let mut replay = worker::Isolation::new().replay(&launch?)?;
+//!         replay.restore()?;
+//!         let time = replay.run()?;
+//!         println!("{time:?}: {}", replay.verify()?);
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! What a kernel prints goes to standard error, and a worker ends when its parent does. A worker is
+//! no sandbox: the kernel can do whatever the user can.
+
+mod channel;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod isolated;
+mod os;
+mod plugin_files;
+mod process;
+mod protocol;
+mod serve;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use isolated::{IsolatedReplay, Isolation};
+
+/// The only argument that a worker is started with.
+const WORKER_FLAG: &str = "--offload-rr-worker";
+
+static HAS_ENTERED: AtomicBool = AtomicBool::new(false);
+
+/// Serves one replay and exits if this process was started as a worker, and else returns at once.
+///
+/// Call it first in `main`, before arguments are parsed or threads are started.
+pub fn enter() {
+    if is_worker() {
+        serve::serve_and_exit();
+    }
+    HAS_ENTERED.store(true, Ordering::Relaxed);
+}
+
+fn is_worker() -> bool {
+    std::env::args_os().nth(1).is_some_and(|argument| argument == WORKER_FLAG)
+}
+
+/// Whether this program is known to act as a worker when it is started as one.
+fn has_hook() -> bool {
+    HAS_ENTERED.load(Ordering::Relaxed)
+}

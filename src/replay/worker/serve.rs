@@ -1,0 +1,110 @@
+//! The worker's side.
+#![expect(unsafe_code, reason = "running a recording's code is what this process is for")]
+
+use std::io::{self, ErrorKind, Write};
+
+use serde::de::DeserializeOwned;
+
+use super::channel::{Channel, Frame};
+use super::protocol::{GREETING, Job, Request};
+use super::{os, plugin_files};
+use crate::device::{BackendKind, Device};
+use crate::error::{Error, Result};
+use crate::replay::{Replay, regions};
+
+pub(super) fn serve_and_exit() -> ! {
+    match serve() {
+        Err(error) if !is_hang_up(&error) => {
+            // If standard error is closed too, nobody is left to tell.
+            writeln!(io::stderr(), "cannot act as an offload-rr worker: {error}").ok();
+            os::exit_now(1)
+        }
+        _ => os::exit_now(0),
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+    )
+}
+
+fn serve() -> io::Result<()> {
+    let channel = Channel { socket: os::take_socket()?, peer: None };
+    channel.send(&GREETING, &[])?;
+    let (job, image) = receive(&channel)?;
+    let mut replay = match start(&job, &image) {
+        Ok(replay) => replay,
+        Err(error) => return channel.send(&Err::<(), Error>(error), &[]),
+    };
+    // Only now, because a thread's stack might have landed on the recorded addresses.
+    os::exit_with_parent(&channel.socket)?;
+    os::report_faults(&channel.socket)?;
+    os::unbuffer_c_output();
+    channel.send(&Ok::<(), Error>(()), &[])?;
+    loop {
+        let (request, payload) = receive(&channel)?;
+        answer(&channel, &mut replay, request, &payload)?;
+    }
+}
+
+fn start(job: &Job, image: &[u8]) -> Result<Replay> {
+    let mut launch = job.origin.read()?;
+    if let Some(base) = job.base {
+        launch.set_base(base)?;
+    }
+    launch.set_args(&job.args)?;
+    if job.replaces_image {
+        launch.set_image(image)?;
+    }
+    // Before a driver or a runtime is loaded.
+    let reservations = match regions::reserve(&launch, job.device != BackendKind::Host.to_string())
+    {
+        Err(Error::AddressTaken { .. }) if !job.insists_on_addresses => Vec::new(),
+        reserved => reserved?,
+    };
+    Replay::new(&Device::open(&job.device)?, launch, &job.steps, reservations)
+}
+
+fn answer(
+    channel: &Channel,
+    replay: &mut Replay,
+    request: Request,
+    payload: &[u8],
+) -> io::Result<()> {
+    match request {
+        Request::Load => {
+            // SAFETY: it is not known to be, which is why this is a process of its own. Nothing here
+            // is shared with the parent, and the parent trusts nothing that comes back.
+            let loaded = plugin_files::while_loading(|| unsafe { replay.load() });
+            channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
+        }
+        Request::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
+        Request::Run => {
+            // SAFETY: as for loading.
+            let time = unsafe { replay.run() };
+            channel.send(&time.map(|time| (time, replay.moved_pointers())), &[])
+        }
+        Request::Verify => channel.send(&replay.verify(), &[]),
+        Request::Read { at, len } => match replay.read_spot(&at, len) {
+            Ok(bytes) => channel.send(&Ok::<(), Error>(()), &bytes),
+            Err(error) => channel.send(&Err::<(), Error>(error), &[]),
+        },
+        Request::Write { at } => channel.send(&replay.write_spot(&at, payload), &[]),
+        Request::SetArg { index, value } => {
+            channel.send(&replay.set_arg(index, value).map(|()| replay.args()), &[])
+        }
+        Request::SetTolerances(tolerances) => {
+            channel.send(&replay.set_tolerances(&tolerances), &[])
+        }
+        Request::SetGeometry(geometry) => channel.send(&replay.set_geometry(geometry), &[]),
+    }
+}
+
+fn receive<T: DeserializeOwned>(channel: &Channel) -> io::Result<(T, Vec<u8>)> {
+    match channel.receive(None)? {
+        Frame::Message(message, payload) => Ok((message, payload)),
+        Frame::Fault(_) => Err(ErrorKind::InvalidData.into()),
+    }
+}
