@@ -71,7 +71,7 @@ pub use check::{Finding, Severity};
 pub use device::{
     BackendKind, Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping,
 };
-pub use error::{Error, ErrorKind, Missing, Result};
+pub use error::{Error, ErrorKind, Missing, Result, Setting};
 pub use image::ImageKind;
 pub use model::{
     Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, PlacementStep, Value, ValueType,

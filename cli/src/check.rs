@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::choice::{self, Choice, SUPPLEMENTS};
 use crate::print::{self, printable};
 use crate::progress::Progress;
-use crate::{Failure, Status, kernel_name};
+use crate::{Failure, Status, kernel_name, remedy};
 
 #[derive(Debug, Args)]
 pub(crate) struct Options {
@@ -84,7 +84,7 @@ fn report(
     let (verdict, in_words, _) = meaning(findings.iter().map(Finding::severity).max());
     if as_json {
         let findings = findings.iter().map(
-            |it| json!({ "severity": meaning(Some(it.severity())).0, "message": it.to_string() }),
+            |it| json!({ "severity": meaning(Some(it.severity())).0, "message": remedy::with_flags(it, it.settings()) }),
         );
         return print::json(
             &json!({ "launch": index, "kernel": kernel, "verdict": verdict, "findings": findings.collect::<Value>() }),
@@ -97,6 +97,9 @@ fn report(
         index.map_or_else(|| "the recording".to_owned(), |index| format!("launch {index}{label}"));
     print::result(format_args!("{subject}: {in_words}"))?;
     findings.iter().try_for_each(|finding| {
-        print::result(format_args!("  {}", printable(&finding.to_string())))
+        print::result(format_args!(
+            "  {}",
+            printable(&remedy::with_flags(finding, finding.settings()))
+        ))
     })
 }

@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use offload_rr::ErrorKind;
 
+use crate::remedy;
+
 /// In ascending order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u8)]
@@ -36,7 +38,7 @@ impl From<Status> for ExitCode {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    #[error(transparent)]
+    #[error("{}", remedy::explain(.0))]
     Library(#[from] offload_rr::Error),
     #[error("{0}")]
     Usage(String),

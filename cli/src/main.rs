@@ -14,6 +14,7 @@ mod parse;
 mod print;
 mod progress;
 mod record;
+mod remedy;
 mod replay;
 mod report;
 mod running;

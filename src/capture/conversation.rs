@@ -154,9 +154,7 @@ impl<'a> Conversation<'a> {
 
 #[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]
 fn broken(cause: io::Error) -> Error {
-    Error::NotCaptured {
-        reason: format!(
-            "a process of the program broke off while it was being recorded ({cause}); see whether it crashed or was killed"
-        ),
-    }
+    Error::not_captured(format!(
+        "a process of the program broke off while it was being recorded ({cause}); see whether it crashed or was killed"
+    ))
 }

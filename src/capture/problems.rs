@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Capture;
 use super::choices::Choices;
 use super::protocol::Obstacle;
-use crate::error::Error;
+use crate::error::{Error, Setting};
 use crate::openmp::TargetRegion;
 use crate::recording::llvm::ReportRow;
 
@@ -49,17 +49,23 @@ impl Problems {
                 1 => format!("a launch of {kernel} was"),
                 _ => format!("{count} launches, the first of {kernel}, were"),
             };
-            let explanation = match cause {
-                Cause::InProgram(obstacle) => explain(obstacle, settings),
-                Cause::TooLarge => format!(
-                    "the device held up to {} bytes, and the limit is {}; raise the memory size (--memory-size, \
-                     LIBOMPTARGET_RECORD_MEMSIZE or LIBOMPTARGET_RR_DEVMEM_SIZE), or set none",
-                    self.largest_snapshot, settings.memory_size
-                ),
+            let (explanation, setting) = match cause {
+                Cause::InProgram(obstacle) => (explain(obstacle, settings), setting_for(obstacle)),
+                Cause::TooLarge => (format!(
+                    "the device held up to {} bytes, and the limit is {}; raise or remove the memory size, which \
+                     LIBOMPTARGET_RECORD_MEMSIZE or LIBOMPTARGET_RR_DEVMEM_SIZE may have set",
+                    self.largest_snapshot, settings.memory_size), Some(Setting::MemorySize)),
             };
-            Error::NotCaptured { reason: format!("{launches} not recorded: {explanation}") }
+            Error::NotCaptured { reason: format!("{launches} not recorded: {explanation}"), setting }
         });
         self.errors.into_iter().chain(causes).collect()
+    }
+}
+
+impl Error {
+    /// For a cause that no setting removes.
+    pub(super) fn not_captured(reason: impl Into<String>) -> Self {
+        Self::NotCaptured { reason: reason.into(), setting: None }
     }
 }
 
@@ -79,9 +85,9 @@ pub(super) fn explain_incomplete(launches: &BTreeSet<usize>, rows: &[ReportRow])
         more => format!("{first} and {more} more are"),
     };
     let reason = format!(
-        "{subject} incomplete: the kernel did not end, or its output could not be stored; replay without --verify, or record again"
+        "{subject} incomplete: the kernel did not end, or its output could not be stored; replay without verifying, or record again"
     );
-    Some(Error::NotCaptured { reason })
+    Some(Error::not_captured(reason))
 }
 
 fn explain(obstacle: Obstacle, settings: &Capture) -> String {
@@ -98,19 +104,28 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
         Obstacle::UnknownMapType { bits } => format!("an argument has the unknown map-type bits {bits:#x}, {KNOWN_COMPILERS}"),
         Obstacle::UnknownImage => "the runtime did not report loading the kernel's image on that device; \
             check that the program has an image for it, and uses the runtime of LLVM 19 to 22".to_owned(),
-        Obstacle::Nested => "the thread was in the middle of another kernel; choose another launch (--skip)".to_owned(),
+        Obstacle::Nested => "the thread was in the middle of another kernel; choose another launch".to_owned(),
         Obstacle::Contended => format!(
             "it did not have the device to itself, as another thread still needed that after {:?}, so its input or its output is \
-             missing; for a long kernel, wait longer (--patience); kernels that have to overlap cannot be recorded",
+             missing; kernels that have to overlap cannot be recorded; for a long kernel, wait longer",
             settings.patience
         ),
         Obstacle::NoDeviceMemory => "its private arguments could not be copied to the device; free some device memory".to_owned(),
         Obstacle::BadMapping => "its `map` clauses ask for data that is not present, or that reaches beyond what is mapped; \
             see the runtime's own message".to_owned(),
         Obstacle::NoFixedAddresses => "the driver did not grant the fixed range of addresses, or this libomptarget is linked \
-            against the driver; let that choose them (--fixed-addresses off)".to_owned(),
+            against the driver; let that choose them".to_owned(),
         Obstacle::Logging => "the runtime logs its steps, and recording would change that output; \
             unset LIBOMPTARGET_INFO, and do not call `__tgt_set_info_flag`".to_owned(),
+    }
+}
+
+fn setting_for(obstacle: Obstacle) -> Option<Setting> {
+    match obstacle {
+        Obstacle::Nested => Some(Setting::Skip),
+        Obstacle::Contended => Some(Setting::Patience),
+        Obstacle::NoFixedAddresses => Some(Setting::FixedAddresses),
+        _ => None,
     }
 }
 
@@ -121,20 +136,20 @@ pub(super) fn explain_nothing_chosen(
     choices: &Choices,
     totals: [u64; 3],
 ) -> Error {
-    let reason = match (totals, settings.device) {
-        _ if !has_runtime => "no offload runtime was loaded; build the program with clang, -fopenmp and -fopenmp-targets or \
-            --offload-arch, link libomptarget dynamically, and let wrapper scripts keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(),
-        ([0, 0, 0], _) => "no kernel was launched; run the program with an input that reaches a `target` region".to_owned(),
-        ([0, 0, count], _) => format!(
+    let (reason, setting) = match (totals, settings.device) {
+        _ if !has_runtime => ("no offload runtime was loaded; build the program with clang, -fopenmp and -fopenmp-targets or \
+            --offload-arch, link libomptarget dynamically, and let wrapper scripts keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(), None),
+        ([0, 0, 0], _) => ("no kernel was launched; run the program with an input that reaches a `target` region".to_owned(), None),
+        ([0, 0, count], _) => (format!(
             "no kernel was launched on a device: all {count} launches fell back to the host; check OMP_TARGET_OFFLOAD, \
              OMP_DEFAULT_DEVICE, and that the program has an image for a device of this machine"
-        ),
-        ([0, count, _], Some(device)) => format!(
-            "no kernel was launched on device {device}, and {count} on others; choose another (--device-id or LIBOMPTARGET_RECORD_DEVICE)"
-        ),
-        _ if !choices.has_wanted_kernel => "no kernel that was launched matches; choose one of them (--kernel)".to_owned(),
-        _ if settings.selection.limit == Some(0) => "the limit is 0 launches; raise it (--limit)".to_owned(),
-        _ => format!("no wanted kernel was launched more than {} times; skip fewer launches (--skip)", settings.selection.skip),
+        ), None),
+        ([0, count, _], Some(device)) => (format!(
+            "no kernel was launched on device {device}, and {count} on others; check LIBOMPTARGET_RECORD_DEVICE, or choose another"
+        ), Some(Setting::DeviceIndex)),
+        _ if !choices.has_wanted_kernel => ("no kernel that was launched matches; choose one of them".to_owned(), Some(Setting::Kernel)),
+        _ if settings.selection.limit == Some(0) => ("the limit is 0 launches; raise it".to_owned(), Some(Setting::Limit)),
+        _ => (format!("no wanted kernel was launched more than {} times; skip fewer launches", settings.selection.skip), Some(Setting::Skip)),
     };
-    Error::NotCaptured { reason: format!("nothing was recorded: {reason}") }
+    Error::NotCaptured { reason: format!("nothing was recorded: {reason}"), setting }
 }

@@ -160,9 +160,9 @@ impl Receiver {
             ));
         }
         if let Ok(code @ 1..) = counters[LOST_CONTACT].load(Ordering::Relaxed).try_into() {
-            problems.add_error(Error::NotCaptured { reason: format!(
+            problems.add_error(Error::not_captured(format!(
    "launches may be missing, as the program could not always reach the recorder: {}; leave it a free descriptor (ulimit -n), and let it keep its user",
-   io::Error::from_raw_os_error(code)) });
+   io::Error::from_raw_os_error(code))));
         }
         let kernels = choices.into_summaries(counters);
         let seen: HashMap<_, _> =
@@ -180,7 +180,7 @@ impl Receiver {
         problems.extend(problems::explain_incomplete(&incomplete, &rows));
         if rows.is_empty() && problems.is_empty() {
             let reason = "nothing was recorded: the program ended while the data of a chosen launch was being mapped; see its own messages";
-            problems.push(Error::NotCaptured { reason: reason.to_owned() });
+            problems.push(Error::not_captured(reason));
         }
         Summary { status, path, kernels, problems }
     }

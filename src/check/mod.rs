@@ -7,7 +7,7 @@ mod libraries;
 use std::fmt;
 
 use crate::device::Device;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::recording::{Launch, Recording};
 
 /// What stands in the way of a replay, or may.
@@ -15,6 +15,7 @@ use crate::recording::{Launch, Recording};
 pub struct Finding {
     severity: Severity,
     message: String,
+    settings: Vec<Setting>,
 }
 
 /// How much a [`Finding`] matters, in ascending order.
@@ -37,8 +38,13 @@ impl Finding {
         self.severity
     }
 
+    /// The settings that the remedy is about, as in [`Error::settings`].
+    pub fn settings(&self) -> &[Setting] {
+        &self.settings
+    }
+
     fn new(severity: Severity, message: impl Into<String>) -> Self {
-        Self { severity, message: message.into() }
+        Self { severity, message: message.into(), settings: Vec::new() }
     }
 }
 
@@ -49,7 +55,7 @@ impl From<Error> for Finding {
             ErrorKind::Usage => Severity::Incomplete,
             ErrorKind::Device | ErrorKind::Kernel => Severity::Unavailable,
         };
-        Self::new(severity, error.to_string())
+        Self { severity, message: error.to_string(), settings: error.settings() }
     }
 }
 

@@ -1,35 +1,34 @@
 //! What can go wrong, with the numbers involved.
 
-use std::path::{Path, PathBuf};
+mod constructors;
+mod kind;
+mod missing;
+mod setting;
+mod wording;
+
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DeviceAddr, Grid, PlacementStep, encoding};
+pub(crate) use constructors::log_failed_drop;
+pub use kind::ErrorKind;
+pub use missing::Missing;
+pub use setting::Setting;
+pub(crate) use wording::describe_signal;
+use wording::{address_remedy, io_remedy, list_alternatives, memory_remedy, placement_remedy};
+
+use crate::model::{DeviceAddr, PlacementStep, encoding};
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Where the cause of an [`Error`] lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// The call asked for something that cannot be done, or lacked something.
-    Usage,
-    /// A recording is damaged, or cannot be read or written.
-    Recording,
-    /// The device, its driver or the worker process failed.
-    Device,
-    /// The kernel crashed, exited or did not end.
-    Kernel,
-}
-
 /// Any error of this crate. Its message is complete: it names the cause, and the remedy if there is
-/// one. So it has no [`source`](std::error::Error::source).
+/// one. [`settings`](Self::settings) tells which of the caller's choices the remedy is about.
 ///
 /// An error in a [worker](crate::worker) arrives as the same variant that it would be in-process.
-#[derive(thiserror::Error, Serialize, Deserialize)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Error {
     /// An argument is not valid, or a step came out of order.
@@ -38,6 +37,52 @@ pub enum Error {
     Invalid {
         /// What is wrong, and what to do instead.
         reason: String,
+        /// The setting that the remedy is about, if it is about one.
+        setting: Option<Setting>,
+    },
+
+    /// The device or the kernel cannot take these numbers of teams and threads, or they would have no effect.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    BadGeometry {
+        /// Why not, and what to do instead.
+        reason: String,
+    },
+
+    /// A number of teams or threads is outside the limits that the recorded program stated.
+    #[error(
+        "{count} {what} is outside the program's limits of {min} to {max}; stay inside them, or skip this check"
+    )]
+    #[non_exhaustive]
+    OutsideLimits {
+        /// "teams" or "threads".
+        what: String,
+        /// The number that was asked for.
+        count: u32,
+        /// The least that the program allows.
+        min: u32,
+        /// The most that the program allows.
+        max: u32,
+    },
+
+    /// An environment variable has a value that cannot be used.
+    #[error("{name} {reason}")]
+    #[non_exhaustive]
+    BadVariable {
+        /// The variable's name.
+        name: String,
+        /// What is wrong with it, and what to do instead.
+        reason: String,
+    },
+
+    /// A launch has no allocation or global of this name.
+    #[error("the launch has no allocation or global `{name}`; {}", list_alternatives(.available))]
+    #[non_exhaustive]
+    NoSuchName {
+        /// The name that was looked up.
+        name: String,
+        /// The names of the launch's allocations, and then of its globals.
+        available: Vec<String>,
     },
 
     /// An access does not lie inside its buffer, mapping or region.
@@ -80,6 +125,8 @@ pub enum Error {
     BadImage {
         /// What is wrong with it.
         reason: String,
+        /// The setting that the remedy is about, if it is about one.
+        setting: Option<Setting>,
     },
 
     /// A launch lacks something that a replay needs.
@@ -107,6 +154,37 @@ pub enum Error {
         index: usize,
         /// The number of launches.
         count: usize,
+    },
+
+    /// A recording keeps no trace of the program's allocations.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    NoTrace {
+        /// Why not, and which recording would have one.
+        reason: String,
+    },
+
+    /// A recording was written again after a launch had been read from it.
+    #[error("{} has changed since the launch was read from it; open it again", .path.display())]
+    #[non_exhaustive]
+    Changed {
+        /// The recording, or LLVM's descriptor.
+        #[serde(with = "encoding::path")]
+        path: PathBuf,
+    },
+
+    /// A launch cannot be converted to a format without losing what it needs.
+    #[error("launch {index} cannot be expressed in {format}: {reason}")]
+    #[non_exhaustive]
+    Inexpressible {
+        /// The launch's index.
+        index: usize,
+        /// The format, in words.
+        format: String,
+        /// What stands in the way, and what to do instead.
+        reason: String,
+        /// The setting that the remedy is about, if it is about one.
+        setting: Option<Setting>,
     },
 
     /// The place for a new recording is in use.
@@ -190,6 +268,7 @@ pub enum Error {
         path: PathBuf,
         /// The system's error.
         #[serde(with = "encoding::io_error")]
+        #[source]
         cause: io::Error,
     },
 
@@ -199,6 +278,8 @@ pub enum Error {
     NotCaptured {
         /// Which launches, why not, and what to do about it.
         reason: String,
+        /// The setting that the remedy is about, if it is about one.
+        setting: Option<Setting>,
     },
 
     /// A launch cannot be tuned, because it does not give its recorded result even as recorded.
@@ -207,6 +288,28 @@ pub enum Error {
     BaselineDiffers {
         /// How it differs, and what to do about it.
         reason: String,
+        /// As text, the [tolerances](crate::Tolerance) under which it would verify, if it differs by noise.
+        tolerances: Vec<String>,
+    },
+
+    /// Another process is tuning the same shard of a launch into the same directory.
+    #[error("another process is tuning shard {shard} of this launch in {}; wait for it, or take another shard", .path.display())]
+    #[non_exhaustive]
+    ResultsInUse {
+        /// The directory of results.
+        #[serde(with = "encoding::path")]
+        path: PathBuf,
+        /// The shard, as `INDEX/COUNT`.
+        shard: String,
+    },
+
+    /// A directory holds the results of a sweep that cannot be resumed as this one.
+    #[error("{} holds results for another recording, other tolerances or another kind of device; remove it, or name another directory", .path.display())]
+    #[non_exhaustive]
+    OtherResults {
+        /// The directory of results.
+        #[serde(with = "encoding::path")]
+        path: PathBuf,
     },
 
     /// A device has a valid name but is not there.
@@ -366,234 +469,4 @@ pub enum Error {
         /// The time that it had.
         limit: Duration,
     },
-}
-
-/// The same as `Display`, since this is what `unwrap`, and `?` in `main`, show to people.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl Error {
-    /// Where the cause lies.
-    pub fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Invalid { .. }
-            | Self::OutOfBounds { .. }
-            | Self::Released { .. }
-            | Self::NoSuchSymbol { .. }
-            | Self::BadImage { .. }
-            | Self::Incomplete { .. }
-            | Self::Unrecorded { .. }
-            | Self::NoSuchLaunch { .. }
-            | Self::NoOutput { .. }
-            | Self::NotCaptured { .. }
-            | Self::BaselineDiffers { .. }
-            | Self::AlreadyExists { .. }
-            | Self::CallbackPanicked { .. }
-            | Self::BadStrategy { .. } => ErrorKind::Usage,
-            Self::NotARecording { .. }
-            | Self::Damaged { .. }
-            | Self::TooNew { .. }
-            | Self::Io { .. } => ErrorKind::Recording,
-            Self::NoDevice { .. }
-            | Self::Unsupported { .. }
-            | Self::OutOfMemory { .. }
-            | Self::HostOutOfMemory { .. }
-            | Self::ArenaFull { .. }
-            | Self::AddressTaken { .. }
-            | Self::NotPlaced { .. }
-            | Self::Driver { .. }
-            | Self::Worker { .. } => ErrorKind::Device,
-            Self::KernelFailed { .. }
-            | Self::Fault { .. }
-            | Self::Exited { .. }
-            | Self::Overrun { .. }
-            | Self::Timeout { .. } => ErrorKind::Kernel,
-        }
-    }
-
-    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
-        Self::Invalid { reason: reason.into() }
-    }
-
-    /// For `map_err` on the reason why `grid` is refused.
-    pub(crate) fn cannot_launch(grid: Grid) -> impl FnOnce(String) -> Self {
-        move |reason| Self::invalid(format!("cannot launch {grid}: {reason}"))
-    }
-
-    pub(crate) fn bad_image(reason: impl Into<String>) -> Self {
-        Self::BadImage { reason: reason.into() }
-    }
-
-    pub(crate) fn resized_global(name: &str, size: u64, recorded: u64) -> Self {
-        Self::bad_image(format!(
-            "its global `{name}` has {size} bytes, and the recorded one has {recorded}"
-        ))
-    }
-
-    pub(crate) fn damaged(path: &Path, reason: impl Into<String>) -> Self {
-        Self::Damaged { path: path.to_owned(), reason: reason.into() }
-    }
-
-    pub(crate) fn zero_size() -> Self {
-        Self::invalid("cannot map or allocate 0 bytes; ask for at least 1")
-    }
-
-    pub(crate) fn wrong_device(what: &str, owner: &str, user: &str) -> Self {
-        Self::invalid(format!("a {what} of {owner} cannot be used on {user}; create it on {user}"))
-    }
-
-    pub(crate) fn overlapping_copy(from: impl fmt::Display, to: impl fmt::Display) -> Self {
-        Self::invalid(format!(
-            "cannot copy {from} to {to}, which overlaps it; go through another buffer"
-        ))
-    }
-
-    pub(crate) fn no_device(name: &str, reason: impl Into<String>) -> Self {
-        Self::NoDevice { name: name.to_owned(), reason: reason.into() }
-    }
-
-    /// A driver's status code, with its description if the driver has one.
-    pub(crate) fn driver(call: &str, code: u32, description: Option<&str>) -> Self {
-        let message = format!("{} (code {code})", description.unwrap_or("unknown status"));
-        Self::Driver { call: call.to_owned(), code: Some(code.into()), message }
-    }
-
-    /// Whether a call to a driver or to the system failed with this code.
-    pub(crate) fn has_code(&self, expected: impl Into<i64>) -> bool {
-        matches!(self, Self::Driver { code, .. } if *code == Some(expected.into()))
-    }
-
-    /// For a driver's error that is known to come from a kernel.
-    pub(crate) fn blame_kernel(self) -> Self {
-        match self {
-            Self::Driver { call, code, message } => Self::KernelFailed { call, code, message },
-            other => other,
-        }
-    }
-
-    pub(crate) fn address_taken(addr: DeviceAddr, len: u64) -> Self {
-        Self::AddressTaken { addr, len, workers_tried: 0 }
-    }
-
-    pub(crate) fn worker(reason: impl Into<String>) -> Self {
-        Self::Worker { reason: reason.into() }
-    }
-
-    /// For `map_err` on a file operation.
-    pub(crate) fn io<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
-        move |cause| Self::Io { action: action.to_owned(), path: path.to_owned(), cause }
-    }
-
-    /// For `map_err` on a system call.
-    pub(crate) fn system<E: Into<io::Error>>(call: &str) -> impl FnOnce(E) -> Self + '_ {
-        move |cause| {
-            let cause = cause.into();
-            Self::Driver {
-                call: call.to_owned(),
-                code: cause.raw_os_error().map(i64::from),
-                message: cause.to_string(),
-            }
-        }
-    }
-}
-
-/// Something that a replay needs and that some of LLVM's recorders leave out.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Missing {
-    /// The device image. [`Launch::set_image`](crate::Launch::set_image) supplies it.
-    #[error("it has no device image ({} is absent, and LLVM 16 and 17 never write it), so supply one with --image FILE or `Launch::set_image`", .path.display())]
-    #[non_exhaustive]
-    Image {
-        /// Where it was looked for.
-        #[serde(with = "encoding::path")]
-        path: PathBuf,
-    },
-    /// The memory's address. [`Launch::set_base`](crate::Launch::set_base) supplies it.
-    #[error(
-        "it has no base address (LLVM 16 and 17 store none), so supply it with --base ADDR or `Launch::set_base`"
-    )]
-    Base,
-    /// The arguments. [`Launch::set_args`](crate::Launch::set_args) supplies them.
-    #[error(
-        "it has no argument values (LLVM 19 to 22 store host stack addresses in their place), so supply \
-         all {count}, the hidden first one included, with --args V,V,... or `Launch::set_args`"
-    )]
-    #[non_exhaustive]
-    Args {
-        /// How many the kernel takes, the hidden one included.
-        count: usize,
-    },
-}
-
-/// Reports a failure that `Drop` cannot return.
-pub(crate) fn log_failed_drop(what: &str, result: Result<()>) {
-    if let Err(error) = result {
-        log::error!("dropping {what} failed: {error}");
-    }
-}
-
-fn list_alternatives(names: &[String]) -> String {
-    const SHOWN: usize = 8;
-    match names.len() {
-        0 => "it has none at all".to_owned(),
-        1..=SHOWN => format!("it has {}", names.join(", ")),
-        count => format!("it has {} and {} more", names[..SHOWN].join(", "), count - SHOWN),
-    }
-}
-
-fn placement_remedy(failures: &[(PlacementStep, String)]) -> String {
-    let reasons = failures.iter().map(|(step, reason)| format!("{step} failed: {reason}"));
-    let remedy = match failures.last() {
-        None => "every step is forbidden; allow one",
-        Some((PlacementStep::Relocate, _)) => "allow another step",
-        Some(_) => "release what is there, or allow the later steps",
-    };
-    reasons.chain([remedy.to_owned()]).collect::<Vec<_>>().join("; ")
-}
-
-fn memory_remedy(requested: u64, total: u64) -> &'static str {
-    if requested > total {
-        "; ask for less, or use a larger device"
-    } else {
-        " but not that much left for this process; free some, or ask for less"
-    }
-}
-
-fn io_remedy(cause: &io::Error) -> &'static str {
-    match cause.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            "; free some space, use another disk, or choose fewer launches"
-        }
-        io::ErrorKind::FileTooLarge => "; raise the limit on a file's size (ulimit -f)",
-        _ => "",
-    }
-}
-
-fn address_remedy(workers_tried: u32) -> String {
-    match workers_tried {
-        0 => "; release what is there, or choose another address".to_owned(),
-        _ => format!(
-            " in each of {workers_tried} fresh processes; check the base address, or allow relocation"
-        ),
-    }
-}
-
-pub(crate) fn describe_signal(signal: i32) -> String {
-    let name = match signal {
-        libc::SIGSEGV => "SIGSEGV",
-        libc::SIGBUS => "SIGBUS",
-        libc::SIGILL => "SIGILL",
-        libc::SIGFPE => "SIGFPE",
-        libc::SIGTRAP => "SIGTRAP",
-        libc::SIGABRT => "SIGABRT",
-        libc::SIGKILL => "SIGKILL",
-        libc::SIGTERM => "SIGTERM",
-        libc::SIGINT => "SIGINT",
-        _ => return format!("signal {signal}"),
-    };
-    format!("{name} (signal {signal})")
 }

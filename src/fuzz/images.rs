@@ -1,9 +1,8 @@
 //! All that is read from an image, or changed in it, before it is loaded.
 
-use std::fs;
 use std::path::Path;
 
-use super::{fixture, fixture_path, truncation};
+use super::{fixture, fixture_path};
 use crate::image::{Architecture, GpuImage, InitialValue, PointerScan, Rewrite, SharedObject};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::openmp::KernelEnvironment;
@@ -42,11 +41,7 @@ fn write_only(image: &[u8]) -> Vec<u8> {
     changed
 }
 
-pub(super) fn run(file: &[u8], scratch: &Path) {
-    let library = scratch.join("library");
-    fs::write(&library, file).unwrap();
-    truncation::is_truncated(&library);
-
+pub(super) fn run(file: &[u8], _: &Path) {
     let Ok((image, kernel)) = rebuilt::find_kernel(file, Some(file), KERNEL) else { return };
     KernelEnvironment::read(image, &kernel).ok();
     assert!(!Architecture::of(image).to_string().is_empty());

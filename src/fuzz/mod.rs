@@ -7,8 +7,6 @@ mod recordings;
 #[cfg(test)]
 mod tests;
 mod text;
-#[path = "../../sys/src/truncation.rs"]
-mod truncation;
 
 use std::fs;
 use std::path::{Path, PathBuf};

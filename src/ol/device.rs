@@ -182,7 +182,7 @@ impl Device {
         {
             let cap = env::var(variable).ok().and_then(|cap| cap.trim().parse::<u32>().ok());
             if let Some(cap) = cap.filter(|cap| (1..size).contains(cap)) {
-                return Err(Error::invalid(format!(
+                return Err(Error::bad_geometry(format!(
                     "cannot launch {grid}: liboffload would cut it to {variable}={cap}; unset that variable"
                 )));
             }

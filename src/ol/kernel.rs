@@ -81,7 +81,7 @@ impl Kernel {
                 )
             })?;
             threads.x = threads.x.checked_sub(warp).filter(|&workers| workers > 0).ok_or_else(|| {
-                Error::invalid(format!("cannot launch {grid}: a generic-mode kernel needs more threads than its main warp of {warp}"))
+                Error::bad_geometry(format!("cannot launch {grid}: a generic-mode kernel needs more threads than its main warp of {warp}"))
             })?;
         }
         Ok(threads)

@@ -97,7 +97,7 @@ impl KernelEnvironment {
 
     pub(crate) fn check(&self, grid: Grid) -> Result<()> {
         match self.max_threads {
-            Some(max) if grid.threads().x > max => Err(Error::invalid(format!(
+            Some(max) if grid.threads().x > max => Err(Error::bad_geometry(format!(
                 "cannot launch {grid}: the kernel was compiled for at most {max} threads"
             ))),
             _ => Ok(()),

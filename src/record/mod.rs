@@ -152,10 +152,13 @@ impl RecordReplay {
         if let Some(index) =
             self.variables.device.filter(|&index| index != self.device.properties().index)
         {
-            return Err(Error::invalid(format!(
-                "LIBOMPTARGET_RECORD_DEVICE asks for device {index}, and the recorder's is {}; open that one, or unset the variable",
-                self.device.name()
-            )));
+            return Err(Error::BadVariable {
+                name: "LIBOMPTARGET_RECORD_DEVICE".to_owned(),
+                reason: format!(
+                    "asks for device {index}, and the recorder's is {}; open that one, or unset the variable",
+                    self.device.name()
+                ),
+            });
         }
         self.memory_size = self.variables.memory_size.unwrap_or(self.memory_size);
         self.save_output = self.variables.save_output.unwrap_or(self.save_output);

@@ -59,37 +59,28 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(to_usize(size)).map_err(|full| Error::io("read", path)(full.into()))?;
     open(path)?.take(size).read_to_end(&mut bytes).map_err(Error::io("read", path))?;
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (units, rest) = bytes.as_chunks();
-        char::decode_utf16(units.iter().copied().map(unit))
-            .collect::<Result<_, _>>()
-            .ok()
-            .filter(|_| rest.is_empty())
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.ok_or_else(|| Error::damaged(path, "it is not Unicode text"))
+    // A byte-order mark overrides the encoding.
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (.., true) => Err(Error::damaged(path, "it is not Unicode text")),
+    }
 }
 
 /// Parses the text of the file at `path`.
 pub(crate) fn parse_json<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| {
-        // The message quotes what it found, which may be all of the file.
-        let message = error.to_string();
-        let reason = if message.len() > MAX_QUOTE {
-            format!("{message:.MAX_QUOTE$}... at line {} column {}", error.line(), error.column())
-        } else {
-            message
-        };
-        Error::damaged(
-            path,
-            if error.is_data() { reason } else { format!("it is not JSON: {reason}") },
-        )
-    })
+    serde_json::from_str(text).map_err(|error| not_json(path, &error))
+}
+
+/// For a file that is not the JSON that it should be.
+pub(super) fn not_json(path: &Path, error: &serde_json::Error) -> Error {
+    // The message quotes what it found, which may be all of the file.
+    let message = error.to_string();
+    let reason = if message.len() > MAX_QUOTE {
+        format!("{message:.MAX_QUOTE$}... at line {} column {}", error.line(), error.column())
+    } else {
+        message
+    };
+    Error::damaged(path, if error.is_data() { reason } else { format!("it is not JSON: {reason}") })
 }
 
 /// Refuses a JSON file of ours whose `format` is not a version up to `supported`.

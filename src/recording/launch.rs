@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Allocation, Content, Format, Global, Image, OpenMpSettings, Region};
-use crate::error::{Error, Missing, Result};
+use crate::error::{Error, Missing, Result, Setting};
 use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
 use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, ValueType, encoding};
 use crate::openmp::KernelEnvironment;
@@ -295,9 +295,10 @@ impl Launch {
             (ImageKind::Unknown, _) => Err(Error::bad_image(format!(
                 "it is {kind}; supply one ELF file: a shared object, {CUBIN}, or {CODE_OBJECT}"
             ))),
-            (ImageKind::Bitcode, _) => Err(Error::bad_image(format!(
-                "it is {kind}, which no device runs; supply a compiled one with --image FILE or `Launch::set_image`"
-            ))),
+            (ImageKind::Bitcode, _) => Err(Error::BadImage {
+                reason: format!("it is {kind}, which no device runs; supply a compiled one"),
+                setting: Some(Setting::Image),
+            }),
         }
     }
 

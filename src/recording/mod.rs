@@ -234,11 +234,9 @@ impl Recording {
         match &self.source {
             Source::Native(reader) => reader.trace(),
             Source::Ranks(_) => {
-                Err(Error::invalid("each rank has a trace of its own; open one rank's directory"))
+                Err(Error::NoTrace { reason: "each rank has a trace of its own; open one rank's directory".to_owned() })
             }
-            Source::Llvm(_) => Err(Error::invalid(
-                "LLVM's files keep no allocations, and so no trace; use a recording of a `Recorder`",
-            )),
+            Source::Llvm(_) => Err(Error::NoTrace { reason: "LLVM's files keep no allocations, and so no trace; use a recording of a `Recorder`".to_owned() }),
         }
     }
 
@@ -271,10 +269,7 @@ impl Origin {
             llvm::read_launch(&self.path, self.index)?
         };
         if launch.origin.fingerprint != self.fingerprint {
-            let path = self.path.display();
-            return Err(Error::invalid(format!(
-                "{path} has changed since the launch was read from it; open it again"
-            )));
+            return Err(Error::Changed { path: self.path.clone() });
         }
         Ok(launch)
     }

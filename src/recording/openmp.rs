@@ -74,9 +74,7 @@ impl OpenMpSettings {
                 && !limits.contains(&count)
             {
                 let (min, max) = limits.into_inner();
-                return Err(Error::invalid(format!(
-                    "{count} {what} is outside the program's limits of {min} to {max}; stay inside them, or skip this check (--ignore-limits)"
-                )));
+                return Err(Error::OutsideLimits { what: what.to_owned(), count, min, max });
             }
         }
         Ok(())

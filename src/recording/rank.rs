@@ -56,11 +56,9 @@ impl Rank {
 
 pub(crate) fn number_in_environment(name: &str) -> Result<Option<u32>> {
     let parsed = env::var_os(name).filter(|value| !value.is_empty()).map(|value| {
-        value.to_str().and_then(|text| text.trim().parse().ok()).ok_or_else(|| {
-            Error::invalid(format!(
-                "{name} is `{}`; set it to a number from 0, or unset it",
-                value.display()
-            ))
+        value.to_str().and_then(|text| text.trim().parse().ok()).ok_or_else(|| Error::BadVariable {
+            name: name.to_owned(),
+            reason: format!("is `{}`; set it to a number from 0, or unset it", value.display()),
         })
     });
     parsed.transpose()

@@ -117,7 +117,7 @@ impl Comparison {
         verification.bytes_compared = self.windows.iter().map(Window::len).sum();
         verification.bytes_changed = self.windows.iter().map(|window| window.changed).sum();
         if verification.is_match() && verification.bytes_changed == 0 {
-            verification.notes.push("The launch changed nothing that is compared, so it verifies trivially. Record a later one (--skip).".to_owned());
+            verification.notes.push("The launch changed nothing that is compared, so it verifies trivially. Skip it when recording, to get a later one.".to_owned());
         }
         Ok(verification)
     }

@@ -151,12 +151,12 @@ impl Replay {
             // SAFETY: the caller vouches for the images.
             unsafe { self.device.load_recorded(&bytes, &recorded) }.map_err(|error| {
                 match (error, image.content().file()) {
-                    (Error::BadImage { reason }, Some(file))
+                    (Error::BadImage { reason, .. }, Some(file))
                         if self.refusal_means_damage(&bytes) =>
                     {
                         Error::damaged(file, reason)
                     }
-                    (Error::BadImage { reason }, Some(file)) => {
+                    (Error::BadImage { reason, .. }, Some(file)) => {
                         Error::bad_image(format!("{}: {reason}", file.display()))
                     }
                     (error, _) => error,

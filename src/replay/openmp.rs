@@ -46,7 +46,7 @@ pub(super) fn grid(
         && grid.teams().x > recorded.teams().x
     {
         let teams = recorded.teams().x;
-        return Err(Error::invalid(format!(
+        return Err(Error::bad_geometry(format!(
             "the recorded buffer of the kernel's reduction has room for {teams} teams; use no more"
         )));
     }
@@ -58,7 +58,7 @@ pub(super) fn grid(
 /// libomptarget derives the grid, so it gets only the sizes that differ from the recorded ones.
 fn overrides(recorded: Geometry, wanted: Geometry) -> Result<Grid> {
     if matches!(wanted, Geometry::Grid(_)) {
-        return Err(Error::invalid(
+        return Err(Error::bad_geometry(
             "the runtime derives the grid of a captured launch; change its own geometry with `with_teams` and `with_threads`",
         ));
     }
@@ -70,7 +70,7 @@ fn overrides(recorded: Geometry, wanted: Geometry) -> Result<Grid> {
 
 fn grid_on_host(launch: &Launch, geometry: Geometry) -> Result<Grid> {
     if geometry != launch.geometry() {
-        return Err(Error::invalid(
+        return Err(Error::bad_geometry(
             "on the host, an OpenMP kernel starts its own teams, so changing their number or size would have no effect; \
              keep the recorded geometry",
         ));

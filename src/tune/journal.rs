@@ -133,10 +133,10 @@ impl Open {
             .map_err(Error::io("create", directory))?;
         // Some cluster file systems have no locks, and then there is only the user's care.
         if flock(&claim, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
-            return Err(Error::invalid(format!(
-                "another process is tuning shard {shard} of this launch in {}; wait for it, or take another shard",
-                directory.display()
-            )));
+            return Err(Error::ResultsInUse {
+                path: directory.to_owned(),
+                shard: shard.to_string(),
+            });
         }
         let mut tolerances: Vec<String> =
             tuning.tolerances.iter().map(ToString::to_string).collect();
@@ -149,10 +149,7 @@ impl Open {
 
         let mut journals = read_all(directory, Some(launch.index()))?;
         if journals.iter().any(|journal| journal.setup != setup && !journal.results.is_empty()) {
-            return Err(Error::invalid(format!(
-                "{} holds results for another recording, other tolerances or another kind of device; name another directory (-o), or remove it",
-                directory.display()
-            )));
+            return Err(Error::OtherResults { path: directory.to_owned() });
         }
         for journal in &mut journals {
             journal.drop_superseded(&tuning.named_images);

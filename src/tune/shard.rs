@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::recording::{Rank, number_in_environment};
 
 /// One of several shares of the candidates. As text it is `I/N`, with I from 0.
@@ -54,7 +54,7 @@ impl Shard {
     pub fn from_env() -> Result<Self> {
         let ranks = match Rank::from_env()? {
             Some(rank) => Self::new(rank.index(), rank.count().ok_or_else(|| {
-                Error::invalid("the launcher tells this process's rank, but not how many there are; name its shard (--shard I/N)")
+                Error::invalid_for(Setting::Shard, "the launcher tells this process's rank, but not how many there are; name its shard")
             })?)?,
             None => Self::WHOLE,
         };
@@ -73,7 +73,7 @@ impl Shard {
                 index: tasks.index * ranks.count + ranks.index,
             })
         });
-        whole.ok_or_else(|| Error::invalid("the indices of this Slurm job array are not known to be evenly spaced; name the shard (--shard I/N)"))
+        whole.ok_or_else(|| Error::invalid_for(Setting::Shard, "the indices of this Slurm job array are not known to be evenly spaced; name the shard"))
     }
 
     /// Its index, from 0.

@@ -254,19 +254,15 @@ fn nanoseconds(time: Duration) -> u64 {
 }
 
 fn baseline_differs(verification: &Verification, diagnosis: &Diagnosis) -> Error {
-    let suggestions: Vec<String> = diagnosis
-        .suggestions()
-        .iter()
-        .map(|tolerance| format!("--tolerance {tolerance}"))
-        .collect();
-    let reason = if diagnosis.is_noise() {
-        format!("the kernel is not deterministic; its runs support {}", suggestions.join(" "))
-    } else {
-        let first = verification
-            .differences()
-            .first()
-            .map(|difference| difference.to_string().replace("\n  ", "; "));
-        format!("{}; find out why with `offload-rr replay --verify`", first.unwrap_or_default())
-    };
-    Error::BaselineDiffers { reason }
+    if diagnosis.is_noise() {
+        let tolerances: Vec<_> = diagnosis.suggestions().iter().map(ToString::to_string).collect();
+        let list = tolerances.join("`, `");
+        let reason = format!(
+            "the kernel is not deterministic; give the tolerances that its runs support: `{list}`"
+        );
+        return Error::BaselineDiffers { reason, tolerances };
+    }
+    let first = verification.differences().first().map(ToString::to_string).unwrap_or_default();
+    let reason = format!("{}; replay and verify it to find out why", first.replace("\n  ", "; "));
+    Error::BaselineDiffers { reason, tolerances: Vec::new() }
 }

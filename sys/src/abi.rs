@@ -25,10 +25,8 @@ impl Abi {
     /// Judges by exported names, which show the patch and some releases, but no changed signature.
     /// The error describes what was found instead.
     pub(crate) fn of_exports(exports: impl Fn(&str) -> bool) -> Result<Self, &'static str> {
-        if exports("olCreateContext") || exports("olMemAllocHost") {
-            Err("the functions of an LLVM after 23")
-        } else if exports("olQueryQueue") || exports("olGetEventElapsedTime") {
-            Err("the functions of LLVM 23")
+        if exports("olQueryQueue") || exports("olGetEventElapsedTime") {
+            Err("the functions of LLVM 23 or later")
         } else if exports("olSyncQueue") {
             Ok(if exports("olMemVAMap") { Self::V22WithVa } else { Self::V22 })
         } else if exports("olWaitQueue") {

@@ -24,7 +24,6 @@ mod abi;
 mod layout;
 mod library;
 mod soname;
-mod truncation;
 
 #[rustfmt::skip]
 #[allow(missing_docs, missing_debug_implementations, non_camel_case_types, non_snake_case, clippy::all, clippy::pedantic, clippy::restriction, reason = "bindgen's output")]

@@ -6,7 +6,7 @@ use std::{env, fmt};
 
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 
-use crate::{Abi, Core, Registration, VaExtension, abi, soname, truncation};
+use crate::{Abi, Core, Registration, VaExtension, abi, soname};
 
 const PATH_VARIABLE: &str = "OFFLOAD_RR_LIBOFFLOAD";
 const ABI_VARIABLE: &str = "OFFLOAD_RR_LIBOFFLOAD_ABI";
@@ -159,10 +159,6 @@ impl Library {
     /// # Safety
     /// As for [`open`](Self::open), or with an ABI, [`open_as`](Self::open_as).
     unsafe fn load(path: &Path, named: Option<Abi>) -> Result<Self, LoadError> {
-        if truncation::is_truncated(path) {
-            let reason = format!("{} is truncated", path.display());
-            return Err(LoadError::NotLoaded { reason });
-        }
         let open = || {
             // SAFETY: the caller vouches for the initialisers.
             unsafe { Handle::open(Some(path), RTLD_NOW | RTLD_LOCAL | libc::RTLD_NODELETE) }

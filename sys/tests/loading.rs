@@ -83,7 +83,6 @@ fn any_other_version_is_refused_with_what_was_found() {
         ("21.2", &[&["olInit", "olWaitQueue"][..]][..], None, "LLVM 21"),
         ("23.2", &[&all, &["olQueryQueue"]], None, "LLVM 23"),
         ("23.2", &[&all, &["olQueryQueue"]], Some(Abi::V22), "LLVM 23"),
-        ("22.2", &[&all, &["olCreateContext"]], None, "after 23"),
         ("23.2", &[&all], None, "libLLVMOffload.so.23.2"),
         ("22.2", &[&["olInit"]], None, "no known liboffload"),
         ("22.2", &[&core_functions()], None, "olMemRegister"),
@@ -92,17 +91,6 @@ fn any_other_version_is_refused_with_what_was_found() {
         let error = open(version, functions, named).unwrap_err();
         assert!(matches!(error, LoadError::Unsupported { .. }), "{error}");
         assert_mentions(&error, &[found]);
-    }
-}
-
-#[test]
-fn a_truncated_library_is_refused_wherever_it_ends() {
-    let (_directory, path) = stub("22.1", &[&core_functions(), &REGISTRATION]);
-    let whole = fs::read(&path).unwrap();
-    for (len, reason) in [(0, "too short"), (100, "cannot read"), (5000, "is truncated")] {
-        fs::write(&path, &whole[..len]).unwrap();
-        // SAFETY: a stub has no initialisers.
-        assert_mentions(&unsafe { Library::open(&path) }.unwrap_err(), &["stub.so", reason]);
     }
 }
 

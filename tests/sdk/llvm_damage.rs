@@ -163,10 +163,3 @@ fn a_kernel_name_does_not_lead_out_of_the_directory() {
     });
     assert_damaged(&inner, &inner.with_extension("memory"), "missing");
 }
-
-#[test]
-fn a_fork_with_a_block_store_is_refused() {
-    let (directory, [_, path]) = both_layouts();
-    fs::write(directory.path().join("record_blocks.store"), "").unwrap();
-    assert_mentions(&open(&path).unwrap_err(), &["record_blocks.store"]);
-}

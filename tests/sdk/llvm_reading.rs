@@ -166,24 +166,6 @@ fn llvm_23_has_new_names_limits_and_another_layout_of_globals() {
 }
 
 #[test]
-fn development_builds_of_23_mix_old_and_new_names() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = Fixture::new(22, "saxpy").as_llvm23(directory.path());
-    for (new, old) in [("record_input", "memory"), ("record_output", "original.output")] {
-        fs::rename(path.with_extension(new), path.with_extension(old)).unwrap();
-    }
-    edit_json(&path, |descriptor| {
-        let keys = descriptor.as_object_mut().unwrap();
-        keys.retain(|key, _| !key.ends_with("Limits") && key != "NumTeams" && key != "NumThreads");
-        keys.extend([
-            ("NumTeamsClause".to_owned(), 8.into()),
-            ("ThreadLimitClause".to_owned(), 32.into()),
-        ]);
-    });
-    assert_is_saxpy(&open(path));
-}
-
-#[test]
 fn a_directory_lists_its_descriptors_by_name_and_passes_over_other_files() {
     let directory = tempfile::tempdir().unwrap();
     let kernels = ["saxpy", "pointers", "reduction"]

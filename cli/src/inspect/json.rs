@@ -4,7 +4,7 @@ use offload_rr::{Geometry, Image, ImageKind, Launch, Recording, Region, Result};
 use serde_json::{Value, json};
 
 use super::memory_size;
-use crate::{kernel_name, print};
+use crate::{kernel_name, print, remedy};
 
 pub(super) fn recording(
     recording: &Recording,
@@ -62,7 +62,7 @@ fn launch(launch: &Launch) -> Value {
         "memory_bytes": memory_size(launch),
         "has_output": launch.has_output(),
         "time_ns": launch.time().map(print::nanoseconds),
-        "missing": launch.missing().iter().map(ToString::to_string).collect::<Value>(),
+        "missing": launch.missing().iter().map(|it| remedy::with_flags(it, &[it.setting()])).collect::<Value>(),
         "notes": launch.notes(),
     })
 }

@@ -6,7 +6,7 @@ use offload_rr::{DeviceAddr, Image, Launch, Missing, Recording, Region, ValueTyp
 
 use super::memory_size;
 use crate::print::{self, printable};
-use crate::{Failure, kernel_name};
+use crate::{Failure, kernel_name, remedy};
 
 pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
     let count = print::count(recording.len() as u64, "launch", "launches");
@@ -108,7 +108,12 @@ fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
     facts.extend(launch.time().map(|time| ("time", format!("{time:.1?}"))));
     facts
         .push(("output", if launch.has_output() { "recorded" } else { "not recorded" }.to_owned()));
-    facts.extend(launch.missing().iter().map(|missing| ("incomplete", missing.to_string())));
+    facts.extend(
+        launch
+            .missing()
+            .iter()
+            .map(|missing| ("incomplete", remedy::with_flags(missing, &[missing.setting()]))),
+    );
     facts.extend(launch.notes().iter().map(|note| ("note", note.clone())));
     Ok(facts)
 }

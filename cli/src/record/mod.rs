@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub(crate) use options::Options;
 
-use crate::{Failure, Status, kernel_name, print};
+use crate::{Failure, Status, kernel_name, print, remedy};
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let (capture, rank) = (configure(options)?, Rank::from_env()?);
@@ -93,10 +93,9 @@ fn print_text(summary: &Summary, rank: Option<Rank>) {
         ));
     }
     lines.extend(
-        summary
-            .problems()
-            .iter()
-            .map(|problem| format!("error: {whose}{}", print::printable(&problem.to_string()))),
+        summary.problems().iter().map(|problem| {
+            format!("error: {whose}{}", print::printable(&remedy::explain(problem)))
+        }),
     );
     // All at once, so that the ranks of a job do not mix their lines.
     print::aside(lines.join("\n"));
@@ -119,6 +118,6 @@ fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
         "exit_code": summary.status().code(),
         "signal": summary.status().signal(),
         "kernels": kernels.collect::<Value>(),
-        "errors": summary.problems().iter().map(ToString::to_string).collect::<Value>(),
+        "errors": summary.problems().iter().map(remedy::explain).collect::<Value>(),
     })
 }

@@ -33,7 +33,7 @@ pub(super) unsafe fn run_as_recorded(
         static PROCESS_LIMIT: OnceLock<c_int> = OnceLock::new();
         let limit = *PROCESS_LIMIT.get_or_init(|| (libomp.thread_limit)());
         if let Some(threads) = overrides.threads.filter(|&threads| threads > limit) {
-            return Err(Error::invalid(format!(
+            return Err(Error::bad_geometry(format!(
                 "the program ran with an OMP_THREAD_LIMIT below {threads}; ask for fewer threads"
             )));
         }

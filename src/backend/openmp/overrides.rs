@@ -35,7 +35,7 @@ impl Overrides {
 
 pub(super) fn no_construct(construct: &str) -> Error {
     let what = if construct == "teams" { "teams" } else { "threads" };
-    Error::invalid(format!(
+    Error::bad_geometry(format!(
         "the kernel runs no `{construct}` construct, so another number of {what} would have no effect; keep the recorded one"
     ))
 }

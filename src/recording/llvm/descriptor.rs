@@ -108,8 +108,7 @@ fn slots(fields: &Fields) -> Result<Vec<u64>, String> {
 }
 
 fn geometry(fields: &Fields, is_rewrite: bool, is_final: bool) -> Result<Geometry, String> {
-    // Development builds of LLVM 23 still have the old names.
-    let keys = if is_rewrite && !fields.has("NumTeamsClause") {
+    let keys = if is_rewrite {
         ["NumTeams", "NumThreads"]
     } else {
         ["NumTeamsClause", "ThreadLimitClause"]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::image::{GpuImage, ImageKind};
 use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, pack};
 use crate::openmp::KernelEnvironment;
@@ -108,7 +108,7 @@ impl<'a> Export<'a> {
             Ok((arena(launch)?, slots(launch, &image)?, teams, threads))
         });
         let (arena, slots, teams, threads) =
-            planned.map_err(|reason| inexpressible(launch, reason))?;
+            planned.map_err(|reason| inexpressible(launch, reason, None))?;
         Ok(Self { launch, image, arena, slots, teams, threads })
     }
 
@@ -148,7 +148,8 @@ impl<'a> Export<'a> {
         if files.has(&name("image")) {
             return Err(inexpressible(
                 self.launch,
-                "its files are named after the kernel, which an earlier launch has too; choose one (--launch)",
+                "its files are named after the kernel, which an earlier launch has too; choose one",
+                Some(Setting::Launch),
             ));
         }
         files.create(&name("image"), |file, path| append(file, path, &self.image))?;
@@ -186,7 +187,7 @@ impl<'a> Export<'a> {
         self.launch.globals.iter().try_for_each(|global| {
             let content = &global.snapshot.before;
             let size = u32::try_from(content.len())
-                .map_err(|_| inexpressible(self.launch, "a global has 4 GiB or more"))?;
+                .map_err(|_| inexpressible(self.launch, "a global has 4 GiB or more", None))?;
             append(file, path, &[global.name.as_bytes(), &[0], &size.to_le_bytes()].concat())?;
             for_each_window(content.len(), |offset, window| {
                 content.read(offset, window).and_then(|()| append(file, path, window))
@@ -216,11 +217,9 @@ fn append(mut file: &File, path: &Path, bytes: &[u8]) -> Result<()> {
     file.write_all(bytes).map_err(Error::io("write", path))
 }
 
-fn inexpressible(launch: &Launch, reason: &str) -> Error {
-    Error::invalid(format!(
-        "launch {} cannot be expressed in LLVM 18's layout: {reason}",
-        launch.index()
-    ))
+fn inexpressible(launch: &Launch, reason: &str, setting: Option<Setting>) -> Error {
+    let (index, format) = (launch.index(), "LLVM 18's layout".to_owned());
+    Error::Inexpressible { index, format, reason: reason.to_owned(), setting }
 }
 
 fn check_state(launch: &Launch) -> Result<(), &'static str> {

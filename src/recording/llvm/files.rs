@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::descriptor::Descriptor;
 use super::globals::Layout;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::recording::file;
 
 /// The extensions of the memory before and after the kernel.
@@ -23,26 +23,17 @@ pub(super) struct Files {
 
 impl Files {
     /// Unlike LLVM's tool, this never looks in the working directory.
-    pub(super) fn beside(path: &Path, descriptor: &Descriptor) -> Result<Self> {
+    pub(super) fn beside(path: &Path, descriptor: &Descriptor) -> Self {
         // An edited copy of a descriptor still finds the files that are named after the kernel, and
         // a link finds those beside its target. The name is not trusted to stay in the directory.
         let by_name = (!descriptor.name.contains(['/', '\0']))
             .then(|| path.with_file_name(format!("{}.json", descriptor.name)));
         let candidates = [Some(path.to_owned()), by_name, path.canonicalize().ok()];
-        let usual_names = if descriptor.is_rewrite { NEW_NAMES } else { OLD_NAMES };
-        let (anchor, [input, output]) = candidates
-            .iter()
-            .flatten()
-            .flat_map(|anchor| [usual_names, OLD_NAMES].map(|names| (anchor.as_path(), names)))
-            .find(|(anchor, [input, _])| anchor.with_extension(input).exists())
-            .unwrap_or((path, usual_names));
-
-        let block_store = anchor.with_file_name("record_blocks.store");
-        if block_store.exists() {
-            let reason = "it comes from a fork of LLVM that keeps memory in record_blocks.store; record again without LIBOMPTARGET_RECORD_BLOCK_STORE";
-            return Err(Error::NotARecording { path: path.to_owned(), reason: reason.to_owned() });
-        }
-        Ok(Self {
+        let [input, output] = if descriptor.is_rewrite { NEW_NAMES } else { OLD_NAMES };
+        let mut candidates = candidates.iter().flatten().map(PathBuf::as_path);
+        let anchor =
+            candidates.find(|anchor| anchor.with_extension(input).exists()).unwrap_or(path);
+        Self {
             input: anchor.with_extension(input),
             output: anchor.with_extension(output),
             image: anchor.with_extension("image"),
@@ -52,7 +43,7 @@ impl Files {
             } else {
                 Layout::Terminated
             },
-        })
+        }
     }
 }
 

@@ -29,7 +29,7 @@ const NO_FINAL_GLOBALS: &str = "LLVM stores globals as they were before the kern
 
 pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
     let descriptor = Descriptor::read(path)?;
-    let files = Files::beside(path, &descriptor)?;
+    let files = Files::beside(path, &descriptor);
     let snapshot = read_snapshot(path, &descriptor, &files)?;
     let format = descriptor.format(snapshot.len());
     let no_output = snapshot.after.is_none().then(|| {
@@ -62,8 +62,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         slots.fill(0);
     }
 
-    // Development builds between 17 and 18 write globals, but no base address yet.
-    let (globals, note) = if format == Format::Llvm16 && !files.globals.exists() {
+    let (globals, note) = if format == Format::Llvm16 {
         (Vec::new(), Some(NO_GLOBALS))
     } else {
         let globals = globals::read(&files.globals, files.globals_layout)?;

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
 use super::Report;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::recording::native;
 use crate::support::number::parse_size_in;
 
@@ -68,8 +68,9 @@ impl Variables {
             .as_ref()
             .map_or_else(|| path.to_owned(), |directory| directory.join(path));
         if path.as_os_str().is_empty() {
-            return Err(Error::invalid(
-                "the recording has no directory; name one (-o DIR), or set LIBOMPTARGET_RECORD_DIR",
+            return Err(Error::invalid_for(
+                Setting::Output,
+                "the recording has no directory; set LIBOMPTARGET_RECORD_DIR, or name one",
             ));
         }
         Ok(path.components().collect())
@@ -90,11 +91,9 @@ impl<F: Fn(&str) -> Option<OsString>> Source<F> {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
         let parsed = self.get(name).map(|value| {
-            value.to_str().and_then(parse).ok_or_else(|| {
-                Error::invalid(format!(
-                    "LIBOMPTARGET_{name} is `{}`; set it to {expected}, or unset it",
-                    value.display()
-                ))
+            value.to_str().and_then(parse).ok_or_else(|| Error::BadVariable {
+                name: format!("LIBOMPTARGET_{name}"),
+                reason: format!("is `{}`; set it to {expected}, or unset it", value.display()),
             })
         });
         parsed.transpose()
@@ -108,10 +107,13 @@ impl<F: Fn(&str) -> Option<OsString>> Source<F> {
         old: (&str, P),
     ) -> Result<Option<T>> {
         match (self.parse(new.0, expected, new.1)?, self.parse(old.0, expected, old.1)?) {
-            (Some(first), Some(second)) if first != second => Err(Error::invalid(format!(
-                "LIBOMPTARGET_{} says {first:?}, and LIBOMPTARGET_{} says {second:?}; unset one of them",
-                new.0, old.0
-            ))),
+            (Some(first), Some(second)) if first != second => Err(Error::BadVariable {
+                name: format!("LIBOMPTARGET_{}", new.0),
+                reason: format!(
+                    "says {first:?}, and LIBOMPTARGET_{} says {second:?}; unset one of them",
+                    old.0
+                ),
+            }),
             (first, second) => Ok(first.or(second)),
         }
     }

@@ -5,27 +5,41 @@
 use std::fmt;
 use std::ops::Range;
 
-use serde::Serialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
+
+use crate::model::encoding;
 
 /// An object's keys are held in memory to be sorted.
 const MAX_KEYS: usize = 65_536;
 
-/// Appends `text` with sorted keys, without white space, and without the outermost object's key
-/// `omitted`. That is never longer than `text`.
-pub(super) fn write(text: &str, omitted: &str, to: &mut Vec<u8>) -> serde_json::Result<()> {
-    let mut from = serde_json::Deserializer::from_str(text);
-    Speller { to, omitted: Some(omitted) }.deserialize(&mut from).and_then(|()| from.end())
+/// The keys of the outermost object that say how to trust the rest.
+#[derive(Debug, Default)]
+pub(super) struct Seal {
+    pub(super) format: Option<u64>,
+    pub(super) checksum: Option<Checksum>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub(super) struct Checksum(#[serde(with = "encoding::hex")] pub(super) u128);
+
+/// Appends `text` with sorted keys, without white space, and without its checksum. That is never
+/// longer than `text`.
+pub(super) fn write(text: &str, to: &mut Vec<u8>) -> serde_json::Result<Seal> {
+    let (mut from, mut seal) = (serde_json::Deserializer::from_str(text), Seal::default());
+    Speller { to, seal: Some(&mut seal) }.deserialize(&mut from)?;
+    from.end().map(|()| seal)
 }
 
 struct Speller<'a> {
     to: &'a mut Vec<u8>,
-    omitted: Option<&'a str>,
+    /// Only the outermost object has one.
+    seal: Option<&'a mut Seal>,
 }
 
 impl Speller<'_> {
     fn nested(&mut self) -> Speller<'_> {
-        Speller { to: self.to, omitted: None }
+        Speller { to: self.to, seal: None }
     }
 
     fn scalar<E: Error>(self, value: impl Serialize) -> Result<(), E> {
@@ -105,14 +119,21 @@ impl<'de> Visitor<'de> for Speller<'_> {
                 return Err(Error::custom(format_args!(
                     "an object has more than the limit of {MAX_KEYS} keys"
                 )));
-            } else if self.omitted == Some(&key) {
-                object.next_value::<IgnoredAny>()?;
+            } else if let (Some(seal), "checksum") = (&mut self.seal, key.as_str()) {
+                if seal.checksum.replace(object.next_value()?).is_some() {
+                    return Err(Error::duplicate_field("checksum"));
+                }
                 continue;
             }
             let start = self.to.len();
             self.nested().scalar(&key)?;
             self.to.push(b':');
-            object.next_value_seed(self.nested())?;
+            if let (Some(seal), "format") = (&mut self.seal, key.as_str()) {
+                let format = *seal.format.insert(object.next_value()?);
+                self.nested().scalar(format)?;
+            } else {
+                object.next_value_seed(self.nested())?;
+            }
             self.to.push(b',');
             members.push((key, start..self.to.len()));
         }
@@ -128,14 +149,17 @@ impl<'de> Visitor<'de> for Speller<'_> {
 mod tests {
     fn spell(text: &str) -> Result<String, String> {
         let mut spelling = Vec::new();
-        super::write(text, "sum", &mut spelling).map_err(|error| error.to_string())?;
+        super::write(text, &mut spelling).map_err(|error| error.to_string())?;
         Ok(String::from_utf8(spelling).unwrap())
     }
 
     #[test]
     fn layout_order_and_escapes_make_no_difference() {
-        let text = r#"{ "z": [{"sum": -1, "a": {}}, [], null], "sum": 1.5, "\u0062": "\u00e9\/,\u000a\u0001" }"#;
-        assert_eq!(spell(text).unwrap(), r#"{"b":"é/,\n\u0001","z":[{"a":{},"sum":-1},[],null]}"#);
+        let text = r#"{ "z": [{"checksum": -1, "a": {}}, [], null], "checksum": "0x1", "\u0062": "\u00e9\/,\u000a\u0001" }"#;
+        assert_eq!(
+            spell(text).unwrap(),
+            r#"{"b":"é/,\n\u0001","z":[{"a":{},"checksum":-1},[],null]}"#
+        );
     }
 
     #[test]

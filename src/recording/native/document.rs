@@ -2,25 +2,18 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::canonical;
+use super::canonical::{self, Checksum};
 use crate::error::{Error, Result};
-use crate::model::encoding;
 use crate::recording::file;
 
 const VERSION: u64 = 1;
 
 /// Room for a launch with about a million buffers.
 const MAX_SIZE: u64 = 512 << 20;
-
-#[derive(Deserialize)]
-struct Seal {
-    #[serde(with = "encoding::hex")]
-    checksum: u128,
-}
 
 /// The text of the file at `path` for `body`, and its checksum.
 pub(crate) fn encode(path: &Path, body: &impl Serialize) -> Result<(String, u128)> {
@@ -44,20 +37,23 @@ pub(crate) fn encode(path: &Path, body: &impl Serialize) -> Result<(String, u128
 /// The body of a file, and its checksum.
 pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, u128)> {
     let text = file::read_text(path, MAX_SIZE)?;
-    // The version comes first, because a later one may have another kind of checksum.
-    file::check_version(path, &text, VERSION)?;
-    let Seal { checksum } = file::parse_json(path, &text)?;
-    if checksum != checksum_of(path, &text)? {
-        return Err(Error::damaged(path, "its content does not match its checksum"));
-    }
+    // A later version may have another kind of checksum, and is not damaged for that.
+    let checksum = check_seal(path, &text)
+        .or_else(|damage| file::check_version(path, &text, VERSION).and(Err(damage)))?;
     Ok((file::parse_json(path, &text)?, checksum))
 }
 
-/// Covers the meaning and not the layout, so that a file survives being reformatted.
-fn checksum_of(path: &Path, text: &str) -> Result<u128> {
+/// The checksum covers the meaning and not the layout, so that a file survives being reformatted.
+fn check_seal(path: &Path, text: &str) -> Result<u128> {
     let mut spelling = Vec::new();
     spelling.try_reserve_exact(text.len()).map_err(|full| Error::io("read", path)(full.into()))?;
-    canonical::write(text, "checksum", &mut spelling)
-        .map_err(|error| Error::damaged(path, error.to_string()))?;
-    Ok(XxHash3_128::oneshot(&spelling))
+    let seal =
+        canonical::write(text, &mut spelling).map_err(|error| file::not_json(path, &error))?;
+    let checksum = XxHash3_128::oneshot(&spelling);
+    let reason = match (seal.format, seal.checksum) {
+        (Some(1..=VERSION), Some(stated)) if stated == Checksum(checksum) => return Ok(checksum),
+        (_, Some(_)) => "its content does not match its checksum",
+        (_, None) => "it has no `checksum`",
+    };
+    Err(Error::damaged(path, reason))
 }

@@ -8,7 +8,7 @@ use super::assembler::assemble;
 use super::schema::{Finished, Header, Input, Output};
 use super::trace::MAX_STEPS;
 use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::recording::{Content, Launch, Origin, file};
 use crate::strategy::{Step, StepChecker, Trace};
 use crate::support::bytes::{for_each_window, to_usize};
@@ -102,8 +102,7 @@ impl Reader {
         let packs =
             (0..).zip(sizes).try_for_each(|(pack, &size)| self.packs.check_size(pack, size));
         let checked = packs.and_then(|()| self.read_steps(&self.trace_pieces()?, drop));
-        // That is how a converted recording says that it has no trace.
-        checked.err().filter(|error| error.kind() != ErrorKind::Usage)
+        checked.err().filter(|error| !matches!(error, Error::NoTrace { .. }))
     }
 
     fn trace_pieces(&self) -> Result<Vec<TracePiece>> {
@@ -112,9 +111,7 @@ impl Reader {
             match document::read::<Input>(&self.layout.input(index))?.0.trace {
                 Some(tree) => pieces.push((Some(index), tree)),
                 None if index == 0 => {
-                    return Err(Error::invalid(
-                        "a converted recording keeps no trace; use the one that its recorder wrote",
-                    ));
+                    return Err(Error::NoTrace { reason: "a converted recording keeps no trace; use the one that its recorder wrote".to_owned() });
                 }
                 None => break,
             }
