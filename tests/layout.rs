@@ -47,11 +47,14 @@ fn faults(path: &Path, source: &str) -> Vec<String> {
             faults.push(format!("`{line}` goes through the crate root"));
         }
         for rest in line.split("crate::").skip(1) {
-            let used = rest.split(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap();
-            let fault = match layer(used) {
+            let imported =
+                rest.split(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap();
+            let fault = match layer(imported) {
                 None => "goes through the crate root",
                 Some(layer) if layer > own_layer => "points up",
-                _ if DATA_WING.contains(&user) && DEVICE_WING.contains(&used) => "reaches a device",
+                _ if DATA_WING.contains(&user) && DEVICE_WING.contains(&imported) => {
+                    "reaches a device"
+                }
                 _ => continue,
             };
             faults.push(format!("`{}` {fault}", line.trim()));

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use crate::device::{Access, Block, Buffer, Device, Memory, Owner};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, ValueType};
-use crate::placement::{Placed, Placement, Steps};
+use crate::placement::{PlacedBlock, Placement, Steps};
 use crate::strategy::{Blocks, Step, Strategy};
 use crate::support::guard::{self, Guard, PutOff, Resource};
 use crate::support::{bytes, sync};
@@ -78,7 +78,8 @@ impl Arena {
         device.check_fits(capacity)?;
         let preferred = AddrRange::new(next_quiet_address(capacity), capacity)
             .ok_or_else(|| Error::address_taken(DeviceAddr::new(QUIET_START), capacity))?;
-        let Placed { block, report: placement, .. } = Placed::anywhere(device, preferred, steps)?;
+        let PlacedBlock { block, report: placement, .. } =
+            PlacedBlock::anywhere(device, preferred, steps)?;
         let blocks = Blocks::new(&mut *strategy, capacity);
         let ledger = Ledger {
             strategy,
@@ -132,7 +133,7 @@ impl Arena {
                 red_zones,
             },
         );
-        let slot = Slot { device: device.clone(), ledger: Arc::clone(&self.ledger), offset };
+        let slot = LedgerEntry { device: device.clone(), ledger: Arc::clone(&self.ledger), offset };
         Ok(Buffer::new(memory, Some(Box::new(Guard::new(slot)))))
     }
 
@@ -187,13 +188,13 @@ impl Ledger {
 }
 
 /// A buffer's place in the ledger.
-struct Slot {
+struct LedgerEntry {
     device: Device,
     ledger: Arc<Mutex<Ledger>>,
     offset: u64,
 }
 
-impl Resource for Slot {
+impl Resource for LedgerEntry {
     const NAME: &str = "a recorder's buffer";
 
     fn release(self) -> Result<()> {
@@ -216,7 +217,7 @@ impl Resource for Slot {
     }
 }
 
-impl Owner for Guard<Slot> {
+impl Owner for Guard<LedgerEntry> {
     fn release(self: Box<Self>) -> Result<()> {
         Self::release(*self)
     }

@@ -48,7 +48,7 @@ impl Mapper {
     /// As for [`Backend::va_unmap`].
     pub(super) unsafe fn unmap(&self, range: AddrRange) -> Result<()> {
         sync::lock(&self.mappings).retain(|&mapping| mapping != range);
-        // SAFETY: the contract is the same, and each fill has been waited for.
+        // SAFETY: the driver made this mapping, the caller says that nothing uses it, and each fill has been waited for.
         unsafe { self.driver.va_unmap(range) }
     }
 

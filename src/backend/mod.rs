@@ -9,7 +9,6 @@ pub(crate) mod host;
 mod mapper;
 #[cfg(feature = "offload")]
 pub(crate) mod offload;
-pub(crate) mod openmp;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod vendor;
 
@@ -20,7 +19,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::image::{Architecture, ImageKind};
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
-use crate::model::{AddrRange, Convention, DeviceAddr, Grid, Limits, Value, pack};
+use crate::model::{AddrRange, Convention, DeviceAddr, Grid, Limits, Parameters};
 use crate::openmp::cuda_plugin;
 use crate::support::bytes::HostBytes;
 
@@ -47,14 +46,14 @@ fn find_by_uid(image_kind: ImageKind, uid: &str) -> Result<Option<Box<dyn Backen
 
 /// Calls `run`, which has one of LLVM's plugins launch a kernel, waits for it, and gives the time by
 /// the host's clock. The time between the device's events takes its place, if there are any.
-fn time_plugin_launch(run: impl FnOnce() -> Result<Duration>) -> Result<Duration> {
+pub(crate) fn time_plugin_launch(run: impl FnOnce() -> Result<Duration>) -> Result<Duration> {
     let (on_host, on_device) = cuda_plugin::time_kernel(run);
     let on_host = on_host?;
     Ok(on_device.map_err(Error::of_cuda_plugin)?.unwrap_or(on_host))
 }
 
 impl Error {
-    fn of_cuda_plugin(failure: cuda_plugin::Failure) -> Self {
+    pub(crate) fn of_cuda_plugin(failure: cuda_plugin::Failure) -> Self {
         Self::driver(failure.call, failure.status, failure.describe().as_deref())
     }
 }
@@ -177,38 +176,10 @@ pub(crate) trait Backend: Send + Sync {
     /// The image's initialisers and finalisers are sound to run, and it outlives the module.
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)>;
 
-    /// Loads an image of a recorded launch, for a back end that has to know more than its bytes.
-    ///
-    /// # Safety
-    /// As for [`load`](Self::load).
-    unsafe fn load_recorded(
-        &self,
-        image: &[u8],
-        _recorded: &Recorded<'_>,
-    ) -> Result<(Box<dyn Module>, Symbols)> {
-        // SAFETY: the contract is the same.
-        unsafe { self.load(image) }
-    }
-
-    /// Whether loading does all that OpenMP's runtime does to a GPU's image, and serves its calls to the host.
-    fn sets_up_images(&self) -> bool {
-        false
-    }
-
     fn create_stream(&self) -> Result<Box<dyn Stream>>;
 
     /// Waits for all work submitted so far, to any stream.
     fn synchronize(&self) -> Result<()>;
-}
-
-/// What a recording knows about one of its images.
-#[derive(Debug, Default)]
-pub(crate) struct Recorded<'a> {
-    /// Where the image should be loaded, if that is wanted and known.
-    pub(crate) addr: Option<DeviceAddr>,
-    /// The kernel that will be launched, if it is in this image.
-    pub(crate) kernel: Option<&'a str>,
-    pub(crate) globals: Vec<&'a str>,
 }
 
 /// Work that runs in the order of submission, at once or at any later time.
@@ -262,12 +233,12 @@ pub(crate) struct KernelCall {
     pub(crate) kernel: KernelHandle,
     pub(crate) convention: Convention,
     pub(crate) grid: Grid,
-    pub(crate) args: Vec<Value>,
+    pub(crate) parameters: Parameters,
 }
 
 impl KernelCall {
     fn packed_args(&self) -> Vec<u8> {
-        pack(&self.args, self.convention)
+        self.parameters.packed(self.convention)
     }
 }
 

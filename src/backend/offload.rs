@@ -94,7 +94,7 @@ impl Backend for Offload {
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: this device allocated the range, and the caller says that nothing uses it.
         unsafe { self.device.free(range) }
     }
 
@@ -113,7 +113,7 @@ impl Backend for Offload {
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
-        // SAFETY: the contract is the same, and the range goes back to where it came from.
+        // SAFETY: the mapper made every mapping of this device, and the caller says that nothing uses this one.
         unsafe {
             self.mapper
                 .as_ref()
@@ -140,12 +140,12 @@ impl Backend for Offload {
     }
 
     unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller gives live device memory that is as long as `to`.
         unsafe { self.own_queue.read_range(from, to) }
     }
 
     unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller gives live, writable device memory that is as long as `from`.
         unsafe { self.own_queue.write_range(to, from) }
     }
 
@@ -199,7 +199,7 @@ impl OffloadStream {
 
 impl Stream for OffloadStream {
     unsafe fn submit(&self, command: Command) -> Result<()> {
-        // SAFETY: for each command, the contract is the same.
+        // SAFETY: the caller keeps the memory and the module live until the command has run, and vouches for a kernel.
         unsafe {
             match command {
                 Command::Write { to, from } => {

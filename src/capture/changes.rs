@@ -2,9 +2,10 @@
 //!
 //! Only the host's pages can be watched. A GPU's memory may be written by calls that never pass OpenMP.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fs;
 use std::ops::Range;
+use std::{fs, mem};
 
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 
@@ -12,7 +13,8 @@ use super::conversation::Conversation;
 use crate::error::Result;
 use crate::model::AddrRange;
 use crate::os::page_watch::PageWatch;
-use crate::recording::native::{CHUNK_LEN, Tree, Writer};
+use crate::recording::native::CHUNK_LEN;
+use crate::recording::{MemorySource, Reading, Stored};
 
 /// Smaller ranges are read again sooner than they are watched.
 const MIN_WATCHED: u64 = 4 << 20;
@@ -31,54 +33,79 @@ pub(super) struct Changes(HashMap<Pid, Process>);
 struct Process {
     watch: Option<PageWatch>,
     /// The large ranges of its last snapshot, with their content if they have been watched since.
-    last: HashMap<AddrRange, Option<Tree>>,
+    last: HashMap<AddrRange, Option<Stored>>,
+}
+
+/// A recorded program as a source of memory, for one snapshot. The bytes come through the shared ring.
+pub(super) struct ProgramMemory<'a, 'socket> {
+    changes: &'a mut Changes,
+    conversation: RefCell<&'a mut Conversation<'socket>>,
+    /// The process, if the device is the host.
+    process: Option<Pid>,
+    known: Process,
+    plans: Vec<Plan>,
 }
 
 impl Changes {
-    /// Stores ranges of a device, which is the host if `process` is given.
-    pub(super) fn store(
-        &mut self,
-        conversation: &mut Conversation<'_>,
-        writer: &mut Writer,
+    pub(super) fn source<'a, 'socket>(
+        &'a mut self,
+        conversation: &'a mut Conversation<'socket>,
         process: Option<Pid>,
-        ranges: &[AddrRange],
-    ) -> Result<Vec<Tree>> {
+    ) -> ProgramMemory<'a, 'socket> {
         // Unless this snapshot is completed, nothing is known afterwards.
-        let mut known = process.and_then(|process| self.0.remove(&process)).unwrap_or_default();
-        let last = std::mem::take(&mut known.last);
-        let process = process.filter(|_| ranges.iter().any(|range| range.len() >= MIN_WATCHED));
-        if let Some(process) = process.filter(|_| known.watch.is_none() && !last.is_empty()) {
+        let known = process.and_then(|process| self.0.remove(&process)).unwrap_or_default();
+        ProgramMemory {
+            changes: self,
+            conversation: conversation.into(),
+            process,
+            known,
+            plans: Vec::new(),
+        }
+    }
+}
+
+impl MemorySource for ProgramMemory<'_, '_> {
+    type Piece = AddrRange;
+
+    fn plan(&mut self, ranges: &[AddrRange]) -> Result<Vec<Reading>> {
+        let (known, conversation) = (&mut self.known, self.conversation.get_mut());
+        let last = mem::take(&mut known.last);
+        self.process.take_if(|_| ranges.iter().all(|range| range.len() < MIN_WATCHED));
+        if let Some(process) = self.process.filter(|_| known.watch.is_none() && !last.is_empty()) {
             known.watch = open_watch(conversation, process);
         }
-        known.watch.take_if(|_| process.is_none_or(has_pinned_pages));
+        known.watch.take_if(|_| self.process.is_none_or(has_pinned_pages));
 
-        let plans: Vec<Plan> = ranges
+        self.plans = ranges
             .iter()
             .map(|&range| Plan::new(range, known.watch.as_ref(), last.get(&range)))
             .collect();
-        conversation.request(plans.iter().flat_map(Plan::reads));
-        let mut trees = Vec::new();
-        for plan in &plans {
-            let read = |_, to: &mut [u8]| conversation.read(to);
-            let tree = match &plan.update {
-                Some((earlier, changes)) => writer.store_changes(*earlier, changes, read),
-                None => writer.store(plan.range.len(), read),
-            }?;
-            known.last.extend(
-                (plan.range.len() >= MIN_WATCHED)
-                    .then_some((plan.range, plan.is_watched.then_some(tree))),
-            );
-            trees.push(tree);
-        }
+        conversation.request(self.plans.iter().flat_map(Plan::reads));
+        let reading = |plan: &Plan| match plan.update.clone() {
+            Some((since, ranges)) => Reading::Changes { since, ranges },
+            None => Reading::Whole(plan.range.len()),
+        };
+        Ok(self.plans.iter().map(reading).collect())
+    }
+
+    fn read(&self, _: &AddrRange, _: u64, to: &mut [u8]) -> Result<()> {
+        self.conversation.borrow_mut().read(to)
+    }
+
+    fn remember(&mut self, stored: &[Option<Stored>]) {
+        let Some(process) = self.process else { return };
+        let mut known = mem::take(&mut self.known);
+        let large =
+            self.plans.iter().zip(stored).filter(|(plan, _)| plan.range.len() >= MIN_WATCHED);
+        known
+            .last
+            .extend(large.map(|(plan, stored)| (plan.range, stored.filter(|_| plan.is_watched))));
         // The process may have become another program, whose pages this watch does not reach.
-        known.watch.take_if(|_| plans.iter().any(|plan| plan.has_failed));
-        if let Some(process) = process {
-            if self.0.len() == MAX_PROCESSES {
-                self.0.clear();
-            }
-            self.0.insert(process, known);
+        known.watch.take_if(|_| self.plans.iter().any(|plan| plan.has_failed));
+        if self.changes.0.len() == MAX_PROCESSES {
+            self.changes.0.clear();
         }
-        Ok(trees)
+        self.changes.0.insert(process, known);
     }
 }
 
@@ -86,14 +113,14 @@ impl Changes {
 struct Plan {
     range: AddrRange,
     /// Its earlier content, and the chunks that may have changed.
-    update: Option<(Tree, Vec<Range<u64>>)>,
+    update: Option<(Stored, Vec<Range<u64>>)>,
     is_watched: bool,
     has_failed: bool,
 }
 
 impl Plan {
     /// Watching starts with a range's second snapshot, so that the first launch is timed undisturbed.
-    fn new(range: AddrRange, watch: Option<&PageWatch>, last: Option<&Option<Tree>>) -> Self {
+    fn new(range: AddrRange, watch: Option<&PageWatch>, last: Option<&Option<Stored>>) -> Self {
         let whole = Self { range, update: None, is_watched: false, has_failed: false };
         let (Some(watch), Some(last), Some(pages)) =
             (watch, last, range.round_in(rustix::param::page_size() as u64))

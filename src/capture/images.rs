@@ -7,7 +7,8 @@ use super::protocol::{FIXED_RANGE, HostImage, ImagePlace, Span};
 use crate::error::Result;
 use crate::image::{GpuImage, ImageKind, PointerScan, SharedObject, Symbols, VariableClass};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::recording::native::{Tree, Writer};
+use crate::recording::Stored;
+use crate::recording::native::Writer;
 use crate::support::bytes;
 
 pub(super) struct LoadedImage {
@@ -22,7 +23,7 @@ pub(super) struct LoadedImage {
 /// An image that no recorded launch needs stays out of the recording.
 enum ImageFile {
     InMemory(Vec<u8>),
-    Stored(Tree),
+    Stored(Stored),
 }
 
 impl LoadedImage {
@@ -69,13 +70,13 @@ impl LoadedImage {
             || external_pointers.iter().any(|pointer| pointer.length.is_none())
     }
 
-    pub(super) fn store(&mut self, writer: &mut Writer) -> Result<Tree> {
-        let tree = match &self.file {
+    pub(super) fn store(&mut self, writer: &mut Writer) -> Result<Stored> {
+        let stored = match &self.file {
             ImageFile::InMemory(content) => writer.store_bytes(content)?,
-            ImageFile::Stored(tree) => *tree,
+            ImageFile::Stored(stored) => *stored,
         };
-        self.file = ImageFile::Stored(tree);
-        Ok(tree)
+        self.file = ImageFile::Stored(stored);
+        Ok(stored)
     }
 }
 

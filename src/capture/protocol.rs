@@ -177,7 +177,7 @@ wire! {
     #[derive(Debug)]
     struct Argument {
         word: usize,
-        origin: Origin,
+        origin: ArgumentKind,
         /// What the compiler calls it, between semicolons, or nothing.
         name: String,
     }
@@ -185,7 +185,7 @@ wire! {
 
 wire! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    enum Origin {
+    enum ArgumentKind {
         Literal = 0,
         /// It leads to device memory, of which `begin` is the first byte that is mapped.
         Mapped { begin: usize } = 1,

@@ -18,7 +18,7 @@ use super::plugin_files::PluginFiles;
 use super::problems::{self, Cause, Problems};
 use super::protocol::{Choice, LOST_CONTACT, Launch, Message, Shape, Welcome};
 use super::shared_memory::SharedMemory;
-use super::snapshot::Snapshot;
+use super::snapshot::LaunchState;
 use super::trace::Tracer;
 use super::{Capture, Summary};
 use crate::error::{Error, ErrorKind, Result};
@@ -57,9 +57,7 @@ struct State {
 }
 
 struct Pending {
-    begun: Begun,
-    /// What has to be read afterwards.
-    ranges: Vec<AddrRange>,
+    begun: Begun<AddrRange>,
     /// Its process, if it runs on the host.
     host: Option<Pid>,
 }
@@ -244,17 +242,16 @@ impl State {
     ) -> Result<Option<usize>> {
         let (kernel, written) = (launch.kernel.clone(), self.writer.bytes_written());
         let host = launch.thread.is_some().then_some(process);
-        let snapshot = Snapshot::plan(launch, &self.images)?;
+        let snapshot = LaunchState::plan(launch, &self.images)?;
         if snapshot.allocated_bytes() > self.settings.memory_size {
             self.problems.add_too_large(&kernel, snapshot.allocated_bytes());
             return Ok(None);
         }
-        let ranges = snapshot.ranges();
-        let contents = self.changes.store(conversation, &mut self.writer, host, &ranges)?;
-        let input = snapshot.describe(&mut self.writer, &mut self.images, contents)?;
-        let launch = input.launch;
-        self.running
-            .insert(launch, Pending { begun: self.writer.publish_input(input)?, ranges, host });
+        let draft = snapshot.into_draft(&mut self.writer, &mut self.images)?;
+        let begun =
+            self.writer.publish_input(draft, &mut self.changes.source(conversation, host))?;
+        let launch = begun.launch;
+        self.running.insert(launch, Pending { begun, host });
         self.incomplete.extend(self.settings.save_output.then_some(launch));
         if let Some(summary) = self.choices.kernel(&kernel) {
             summary.recorded += u64::from(!self.settings.save_output);
@@ -270,14 +267,17 @@ impl State {
         launch: usize,
         time: Duration,
     ) -> Result<()> {
-        let Some(Pending { begun, ranges, host }) = self.running.remove(&launch) else {
+        let Some(Pending { begun, host }) = self.running.remove(&launch) else {
             return Ok(());
         };
         let written = self.writer.bytes_written();
         self.rows[launch].time = time;
         if self.settings.save_output {
-            let after = self.changes.store(conversation, &mut self.writer, host, &ranges)?;
-            self.writer.publish_output(begun, Some(time), after)?;
+            self.writer.publish_output(
+                &begun,
+                Some(time),
+                &mut self.changes.source(conversation, host),
+            )?;
             self.incomplete.remove(&launch);
         }
         if let Some(summary) = self.choices.kernel(&self.rows[launch].kernel) {

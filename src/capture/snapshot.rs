@@ -1,19 +1,20 @@
-//! Turning what the program says of a launch into the store's documents.
+//! Turning what the program says of a launch into a draft for the store.
 
-use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::images::{LoadedImage, parse_code_space, parse_memory_map};
-use super::protocol::{Argument, Caller, Launch, Origin};
+use super::protocol::{Argument, ArgumentKind, Caller, Launch};
 use crate::error::{Error, Result};
 use crate::image::{ImageKind, VariableClass};
-use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, ValueType};
-use crate::openmp::{Captured, HostThread};
-use crate::recording::OpenMpSettings;
-use crate::recording::native::{Tree, Writer, schema};
+use crate::model::{AddrRange, DeviceAddr, Value, ValueType};
+use crate::openmp::{HostThread, TargetRequest};
+use crate::recording::native::Writer;
+use crate::recording::{
+    Allocation, Call, Draft, GlobalDraft, ImageDraft, OpenMpSettings, RecordedDevice, RegionDraft,
+};
 
 /// All state of a launch.
-pub(super) struct Snapshot {
+pub(super) struct LaunchState {
     launch: Launch,
     /// For each image, its data without a name.
     data: Vec<Vec<AddrRange>>,
@@ -22,7 +23,7 @@ pub(super) struct Snapshot {
     allocations: Vec<AddrRange>,
 }
 
-impl Snapshot {
+impl LaunchState {
     pub(super) fn plan(mut launch: Launch, images: &[LoadedImage]) -> Result<Self> {
         // On a GPU, another image matters only through its globals.
         let mut is_first = true;
@@ -62,87 +63,62 @@ impl Snapshot {
         self.allocations.iter().map(|range| range.len()).fold(0, u64::saturating_add)
     }
 
-    /// In the order in which an output lists them.
-    pub(super) fn ranges(&self) -> Vec<AddrRange> {
-        let globals = self.globals.iter().map(|(.., range)| range);
-        self.data.iter().flatten().chain(globals).chain(&self.allocations).copied().collect()
-    }
-
-    /// `contents` has the content of each of the [`ranges`](Self::ranges).
-    pub(super) fn describe(
+    /// Stores the images that are not in the recording yet.
+    pub(super) fn into_draft(
         self,
         writer: &mut Writer,
         loaded: &mut [LoadedImage],
-        contents: Vec<Tree>,
-    ) -> Result<schema::Input> {
-        let (notes, mut contents) = (self.notes(loaded), contents.into_iter());
+    ) -> Result<Draft<AddrRange>> {
+        let notes = self.notes(loaded);
         let Self { launch, data, globals, allocations } = self;
-        let (mut images, mut libraries) = (Vec::new(), Vec::new());
+        let region = |range: AddrRange, allocations| RegionDraft {
+            addr: range.start(),
+            memory: range,
+            allocations,
+        };
+        let (mut images, mut libraries) = (Vec::new(), BTreeSet::new());
         for (image, data) in launch.images.iter().zip(data) {
             let image = &mut loaded[image.number];
-            let data = data.into_iter().zip(&mut contents);
-            images.push(schema::Image {
-                content: image.store(writer)?,
-                loaded_at: image.symbols.extent.map(Into::into),
-                data: data
-                    .map(|(range, before)| schema::Region {
-                        addr: range.start(),
-                        before,
-                        allocations: Vec::new(),
-                    })
-                    .collect(),
+            images.push(ImageDraft {
+                file: image.store(writer)?,
+                extent: image.symbols.extent,
+                data: data.into_iter().map(|range| region(range, Vec::new())).collect(),
                 external_pointers: image.symbols.external_pointers.clone(),
             });
             libraries.extend(image.libraries.iter().cloned());
         }
-        libraries.sort();
-        libraries.dedup();
-        let globals = globals.into_iter().zip(&mut contents);
-        let globals = globals
-            .map(|((image, name, range), before)| schema::Global {
-                name,
-                image,
-                addr: Some(range.start()),
-                before,
-            })
-            .collect();
-        let regions = allocations.into_iter().zip(contents).map(|(range, before)| {
-            let name = launch.args.iter().find_map(|argument| name_for(range, argument));
-            let whole = schema::Allocation {
-                offset: 0,
-                length: range.len(),
-                name,
-                element_type: ValueType::Raw,
-            };
-            schema::Region { addr: range.start(), before, allocations: vec![whole] }
+        let globals = globals.into_iter().map(|(image, name, range)| GlobalDraft {
+            name,
+            image,
+            addr: Some(range.start()),
+            memory: range,
         });
-        let clause = |sizes: [i32; 3]| sizes[0].try_into().ok().and_then(NonZeroU32::new);
+        let regions = allocations.into_iter().map(|range| {
+            let name = launch.args.iter().find_map(|argument| name_for(range, argument));
+            region(range, vec![Allocation { range, name, element_type: ValueType::Raw }])
+        });
         let kind =
             launch.images.first().map_or(ImageKind::Unknown, |image| loaded[image.number].kind);
-        let code_space =
-            if kind == ImageKind::Cuda { parse_code_space(&launch.memory_map) } else { Vec::new() };
-        Ok(schema::Input {
-            launch: writer.next_launch()?,
-            convention: Convention::OpenMp,
-            args: launch.args.iter().map(value_of).collect(),
-            includes_hidden_arg: false,
-            geometry: Geometry::Clauses {
-                num_teams: clause(launch.shape.teams),
-                thread_limit: clause(launch.shape.threads),
-            },
+        let openmp = OpenMpSettings {
+            trip_count: Some(launch.trip_count).filter(|&count| count > 0),
+            ..OpenMpSettings::from_variables(launch.environment.iter().cloned())
+        };
+        Ok(Draft {
+            call: Call::Libomptarget(request(&launch, &openmp, Vec::from_iter(libraries)).into()),
+            parameters: launch.args.iter().map(value_of).collect(),
+            openmp,
             device: device(kind, launch.device),
             images,
-            globals,
+            globals: globals.collect(),
             regions: regions.collect(),
-            address_space: parse_memory_map(&launch.memory_map)
-                .into_iter()
-                .map(Into::into)
-                .collect(),
-            code_space: code_space.into_iter().map(Into::into).collect(),
-            lacks: Vec::new(),
+            address_space: parse_memory_map(&launch.memory_map),
+            code_space: if kind == ImageKind::Cuda {
+                parse_code_space(&launch.memory_map)
+            } else {
+                Vec::new()
+            },
+            missing: Vec::new(),
             notes,
-            trace: None,
-            openmp: settings(&launch, libraries),
             kernel: launch.kernel,
         })
     }
@@ -151,10 +127,12 @@ impl Snapshot {
     fn notes(&self, loaded: &[LoadedImage]) -> Vec<String> {
         let extents =
             self.launch.images.iter().filter_map(|image| loaded[image.number].symbols.extent);
-        let known: Vec<AddrRange> = self.ranges().into_iter().chain(extents).collect();
+        let globals = self.globals.iter().map(|(.., range)| range);
+        let known: Vec<AddrRange> =
+            globals.chain(&self.allocations).copied().chain(extents).collect();
         let unmapped = self.launch.args.iter().enumerate().filter_map(|(index, argument)| {
             let addr = DeviceAddr::new(argument.word as u64);
-            let is_lost = argument.origin == Origin::Unmapped && argument.word != 0 && !known.iter().any(|range| range.offset_of(addr).is_some());
+            let is_lost = argument.origin == ArgumentKind::Unmapped && argument.word != 0 && !known.iter().any(|range| range.offset_of(addr).is_some());
             let name = source_name(argument).map(|name| format!(" (`{name}`)")).unwrap_or_default();
             is_lost.then(|| format!("Argument {index}{name} points to {addr}, host memory that is not mapped and so not recorded. If the kernel uses it, map it."))
         });
@@ -164,7 +142,7 @@ impl Snapshot {
 
 fn value_of(argument: &Argument) -> Value {
     let value_type =
-        if argument.origin == Origin::Literal { ValueType::Raw } else { ValueType::Ptr };
+        if argument.origin == ArgumentKind::Literal { ValueType::Raw } else { ValueType::Ptr };
     Value::from_bits(value_type, argument.word as u64)
 }
 
@@ -175,7 +153,7 @@ fn source_name(argument: &Argument) -> Option<&str> {
 }
 
 fn section_of(argument: &Argument) -> Option<DeviceAddr> {
-    let Origin::Mapped { begin } = argument.origin else { return None };
+    let ArgumentKind::Mapped { begin } = argument.origin else { return None };
     Some(DeviceAddr::new(begin as u64))
 }
 
@@ -184,23 +162,22 @@ fn name_for(allocation: AddrRange, argument: &Argument) -> Option<String> {
     source_name(argument).map(str::to_owned)
 }
 
-fn device(kind: ImageKind, number: u32) -> schema::Device {
+fn device(kind: ImageKind, number: u32) -> RecordedDevice {
     let name = match kind {
         ImageKind::X86_64 | ImageKind::Aarch64 => "host".to_owned(),
         ImageKind::Cuda => format!("cuda:{number}"),
         ImageKind::AmdGpu => format!("hip:{number}"),
         ImageKind::Bitcode | ImageKind::Unknown => format!("offload:{number}"),
     };
-    schema::Device {
+    RecordedDevice {
         name: Some(name),
         index: number,
         description: Some(format!("OpenMP's device {number}")),
     }
 }
 
-fn settings(launch: &Launch, libraries: Vec<String>) -> OpenMpSettings {
-    let settings = OpenMpSettings::from_variables(launch.environment.iter().cloned());
-    let captured = Captured {
+fn request(launch: &Launch, settings: &OpenMpSettings, libraries: Vec<String>) -> TargetRequest {
+    TargetRequest {
         runtime: launch.runtime.clone(),
         libraries,
         teams: launch.shape.teams,
@@ -208,12 +185,7 @@ fn settings(launch: &Launch, libraries: Vec<String>) -> OpenMpSettings {
         dynamic_memory: launch.shape.dynamic_memory,
         flags: launch.flags,
         sections: launch.args.iter().map(section_of).collect(),
-        host_thread: launch.thread.as_ref().map(|thread| host_thread(thread, &settings)),
-    };
-    OpenMpSettings {
-        trip_count: Some(launch.trip_count).filter(|&count| count > 0),
-        captured: Some(captured),
-        ..settings
+        host_thread: launch.thread.as_ref().map(|thread| host_thread(thread, settings)),
     }
 }
 

@@ -34,16 +34,18 @@ pub(super) fn check(launch: &Launch) -> Vec<Finding> {
     }));
 
     let is_stray = stray_test(launch);
-    for (index, arg) in launch.args().unwrap_or_default().iter().enumerate() {
+    for (index, offset, arg) in launch.parameters.possible_pointers() {
         let addr = DeviceAddr::new(arg.to_bits());
         // The argument for an array section points to where the whole array would start.
         let is_stray = match arg {
-            Value::Ptr(_) if launch.is_captured() => false,
+            Value::Ptr(_) if launch.call.request().is_some() => false,
             Value::Ptr(_) => addr.get() != 0 && !launch.is_recorded(addr),
             _ => is_stray(addr),
         };
+        let field = if offset > 0 { format!(" at offset {offset}") } else { String::new() };
         findings.extend(
-            is_stray.then(|| doubt(&format!("argument {index}, {addr}, looks like a pointer"))),
+            is_stray
+                .then(|| doubt(&format!("argument {index}{field}, {addr}, looks like a pointer"))),
         );
     }
     // Capturing has noted the pointers that it could not map.
@@ -115,8 +117,7 @@ fn scan(
 ) -> Result<Option<(u64, u64, DeviceAddr)>> {
     let is_stray = |addr: DeviceAddr| match part.value_type {
         ValueType::Ptr => addr.get() != 0 && !launch.is_recorded(addr),
-        ValueType::Raw | ValueType::U64 | ValueType::I64 => is_stray(addr),
-        _ => false,
+        other => other.may_hold_pointers() && is_stray(addr),
     };
     let (before, mut found) = (part.snapshot.before(), None);
     let misalignment = part.addr.map_or(0, |addr| addr.get() % 8);

@@ -14,7 +14,7 @@ use crate::recording::Launch;
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
 pub(super) fn check_runtime(launch: &Launch) -> Option<Finding> {
-    let captured = launch.openmp.captured.as_ref()?;
+    let captured = launch.call.request()?;
     let candidates = captured.runtime_candidates();
     candidates.iter().all(|path| find(path, &[]).is_none()).then(|| {
         let message = format!("{} is missing; {}", candidates[0].display(), RUNTIME_REMEDY);
@@ -23,7 +23,7 @@ pub(super) fn check_runtime(launch: &Launch) -> Option<Finding> {
 }
 
 pub(super) fn check_dependencies(launch: &Launch, object: &SharedObject<'_>) -> Option<Finding> {
-    let captured = launch.openmp.captured.as_ref();
+    let captured = launch.call.request();
     let mut directories = object.run_path();
     let known = captured
         .into_iter()

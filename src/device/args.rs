@@ -3,16 +3,22 @@
 use bytemuck::Pod;
 
 use super::{Buffer, Memory};
-use crate::model::{DeviceAddr, DevicePtr, Value};
+use crate::model::{DeviceAddr, DevicePtr, Parameters, Structure, Value};
 
 /// The arguments of one launch.
 ///
 /// It is `pub` only because the sealed traits mention it; it cannot be named outside the crate.
 #[derive(Debug, Default)]
 pub struct Arguments {
-    pub(crate) values: Vec<Value>,
+    pub(crate) parameters: Parameters,
     /// The arguments that are buffers, with their positions.
     pub(crate) buffers: Vec<(usize, Memory)>,
+}
+
+impl From<Parameters> for Arguments {
+    fn from(parameters: Parameters) -> Self {
+        Self { parameters, buffers: Vec::new() }
+    }
 }
 
 impl Arguments {
@@ -30,7 +36,7 @@ mod sealed {
 }
 use sealed::Append;
 
-/// One argument of a kernel: a number, a [`Buffer`], a [`DevicePtr`], a [`DeviceAddr`], a
+/// One argument of a kernel: a number, a `bool`, a [`Structure`], a [`Buffer`], a [`DevicePtr`], a [`DeviceAddr`], a
 /// [`Value`], or a reference to one of them.
 ///
 /// The kernel receives the C type of the same size. A buffer arrives as a pointer to its first
@@ -54,13 +60,20 @@ macro_rules! by_value {
         impl KernelArg for $arg {}
         impl Append for $arg {
             fn append_to(&self, arguments: &mut Arguments) {
-                arguments.values.push((*self).into());
+                arguments.parameters.push((*self).into());
             }
         }
     )*};
 }
 
-by_value!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64, DeviceAddr, Value);
+by_value!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64, DeviceAddr, Value);
+
+impl KernelArg for Structure {}
+impl Append for Structure {
+    fn append_to(&self, arguments: &mut Arguments) {
+        arguments.parameters.push_structure(self);
+    }
+}
 
 impl<T> KernelArg for DevicePtr<T> {}
 impl<T> Append for DevicePtr<T> {
@@ -72,7 +85,7 @@ impl<T> Append for DevicePtr<T> {
 impl<T: Pod> KernelArg for Buffer<T> {}
 impl<T: Pod> Append for Buffer<T> {
     fn append_to(&self, arguments: &mut Arguments) {
-        arguments.buffers.push((arguments.values.len(), self.memory().clone()));
+        arguments.buffers.push((arguments.parameters.len(), self.memory().clone()));
         self.addr().append_to(arguments);
     }
 }

@@ -7,13 +7,13 @@ use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::support::guard::{Guard, Resource};
 
-/// How a block was obtained, and so how it is released.
+/// How a block is released, which follows from how it was obtained.
 #[derive(Clone, Copy, Debug)]
-enum Origin {
-    Allocation,
-    Mapping,
+enum Release {
+    Free,
+    Unmap,
     /// Somebody else releases it.
-    Borrowed,
+    Never,
 }
 
 /// Zeroed device memory, which is released once, in the way that it was obtained.
@@ -24,14 +24,14 @@ pub(crate) struct Block(Guard<Granted>);
 struct Granted {
     memory: Memory,
     lease: Lease,
-    origin: Origin,
+    release: Release,
 }
 
 impl Block {
     /// An ordinary allocation.
     pub(crate) fn allocate(device: &Device, len: u64) -> Result<Self> {
         check_size(device, len)?;
-        Self::zeroed(device, device.backend()?.allocate(len)?, Origin::Allocation)
+        Self::zeroed(device, device.backend()?.allocate(len)?, Release::Free)
     }
 
     /// A mapping of at least `len` bytes. The hint is rounded down to the granularity.
@@ -41,7 +41,7 @@ impl Block {
         let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
         let len = len.next_multiple_of(granularity);
         let hint = hint.filter(|hint| hint.checked_add(len).is_some());
-        Self::zeroed(device, device.backend()?.va_map(hint, len)?, Origin::Mapping)
+        Self::zeroed(device, device.backend()?.va_map(hint, len)?, Release::Unmap)
     }
 
     /// A mapping of at least `len` bytes at `addr`, or an error.
@@ -63,20 +63,20 @@ impl Block {
 
     /// Memory that the caller keeps valid until this is released. It is not zeroed.
     pub(super) fn borrow(device: &Device, range: AddrRange) -> Self {
-        Self::new(device, range, Origin::Borrowed)
+        Self::new(device, range, Release::Never)
     }
 
-    fn new(device: &Device, range: AddrRange, origin: Origin) -> Self {
+    fn new(device: &Device, range: AddrRange, release: Release) -> Self {
         let lease = Lease::default();
         Self(Guard::new(Granted {
             memory: Memory::new(device, range, true, &lease),
             lease,
-            origin,
+            release,
         }))
     }
 
-    fn zeroed(device: &Device, range: AddrRange, origin: Origin) -> Result<Self> {
-        let block = Self::new(device, range, origin);
+    fn zeroed(device: &Device, range: AddrRange, release: Release) -> Result<Self> {
+        let block = Self::new(device, range, release);
         // SAFETY: the back end has just granted the range.
         unsafe { device.backend()?.zero(range) }?;
         Ok(block)
@@ -109,10 +109,10 @@ impl Resource for Granted {
         // SAFETY: the range came from the matching call and is released this once. With the lease
         // revoked, no earlier work is left and none can follow.
         self.lease.revoke(device, || unsafe {
-            match self.origin {
-                Origin::Allocation => device.backend()?.free(range),
-                Origin::Mapping => device.backend()?.va_unmap(range),
-                Origin::Borrowed => Ok(()),
+            match self.release {
+                Release::Free => device.backend()?.free(range),
+                Release::Unmap => device.backend()?.va_unmap(range),
+                Release::Never => Ok(()),
             }
         })
     }

@@ -28,11 +28,9 @@ pub use queue::Queue;
 pub(crate) use start_up::DEVICE_ENVIRONMENT;
 
 use crate::backend::host::Host;
-use crate::backend::openmp::OpenMp;
 use crate::backend::{Backend, Properties};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
-use crate::openmp::Captured;
 use crate::os::pages;
 use crate::support::guard::{self, Guard, Resource};
 
@@ -105,9 +103,9 @@ impl Device {
         self.backend()?.synchronize()
     }
 
-    /// The same device with libomptarget in front of it, for one captured launch.
-    pub(crate) fn through_libomptarget(&self, captured: Captured, trip_count: Option<u64>) -> Self {
-        Self::new(OpenMp::new(Arc::clone(&self.0.backend), captured, trip_count))
+    /// For a device that is built on top of this one.
+    pub(crate) fn share_backend(&self) -> Arc<dyn Backend> {
+        Arc::clone(&self.0.backend)
     }
 
     /// Whether its memory is this process's own.

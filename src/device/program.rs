@@ -9,10 +9,10 @@ use bytemuck::Pod;
 
 use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner, start_up};
-use crate::backend::{Backend, KernelHandle, Module, Recorded, Symbols, Variable, VariableClass};
+use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, check_has_kernel};
-use crate::model::{AddrRange, Convention, DeviceAddr, ExternalPointer};
+use crate::model::{AddrRange, Convention, DeviceAddr, ExternalPointer, Grid};
 use crate::openmp::KernelEnvironment;
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
@@ -32,29 +32,33 @@ impl Device {
     /// # Errors
     /// If the image is not one for this device, or needs a library that is not installed.
     pub unsafe fn load(&self, image: &[u8]) -> Result<Program> {
-        // SAFETY: the contract is the same.
-        unsafe { self.load_recorded(image, &Recorded::default()) }
+        let gpu = self.properties().gpu;
+        if gpu.is_some() {
+            start_up::refuse_host_rpc(image)?;
+        }
+        // SAFETY: the caller vouches for the image's initialisers and finalisers, the program keeps the
+        // image, and the back end tells where it has put the variables.
+        let program = unsafe { self.load_with(image, |image| self.backend()?.load(image)) }?;
+        // SAFETY: the caller vouches for the image's constructors.
+        gpu.map_or(Ok(()), |gpu| unsafe { start_up::initialise(&program, gpu) })?;
+        Ok(program)
     }
 
+    /// Makes a program of what `load` loads. That gets a copy of `image` which outlives the module.
+    ///
     /// # Safety
-    /// As for [`load`](Self::load).
-    pub(crate) unsafe fn load_recorded(
+    /// The symbols that `load` returns are memory of this device for as long as its module is loaded.
+    pub(crate) unsafe fn load_with(
         &self,
         image: &[u8],
-        recorded: &Recorded<'_>,
+        load: impl FnOnce(&[u8]) -> Result<(Box<dyn Module>, Symbols)>,
     ) -> Result<Program> {
         if image.is_empty() {
             return Err(Error::bad_image("it is empty"));
         }
+        guard::check_outside_callback()?;
         let image: Box<[u8]> = image.into();
-        // What needs setting up for OpenMP.
-        let gpu =
-            self.properties().gpu.filter(|_| !self.backend().is_ok_and(Backend::sets_up_images));
-        if gpu.is_some() {
-            start_up::refuse_host_rpc(&image)?;
-        }
-        // SAFETY: the caller vouches for the image, which the program keeps.
-        let (module, mut symbols) = unsafe { self.backend()?.load_recorded(&image, recorded) }?;
+        let (module, mut symbols) = load(&image)?;
         let traced = self.add_loader_pointers(&image, &mut symbols);
         let program = Program(Arc::new(Guard::new(Loaded {
             device: self.clone(),
@@ -64,10 +68,7 @@ impl Device {
             lease: Lease::default(),
         })));
         // Only now does a failure unload the image.
-        traced?;
-        // SAFETY: as above.
-        gpu.map_or(Ok(()), |gpu| unsafe { start_up::initialise(&program, gpu) })?;
-        Ok(program)
+        traced.map(|()| program)
     }
 
     /// For a GPU image that has just been loaded, with these symbols.
@@ -234,7 +235,7 @@ impl fmt::Debug for Program {
 #[derive(Clone, Debug)]
 pub struct Kernel {
     // Declared first, since it must not outlive the program.
-    pub(super) handle: KernelHandle,
+    pub(crate) handle: KernelHandle,
     program: Program,
     name: Arc<str>,
     convention: Convention,
@@ -255,6 +256,13 @@ impl Kernel {
     /// What the compiler has stored about an OpenMP kernel for a GPU.
     pub(crate) fn environment(&self) -> Option<KernelEnvironment> {
         self.environment
+    }
+
+    /// Refuses a grid that is too large for the device, or for what the kernel was compiled for.
+    pub(crate) fn check_grid(&self, grid: Grid) -> Result<()> {
+        let properties = self.program.device().properties();
+        properties.check_grid(grid)?;
+        self.environment.filter(|_| properties.gpu.is_some()).map_or(Ok(()), |it| it.check(grid))
     }
 
     pub(crate) fn program(&self) -> &Program {

@@ -8,9 +8,9 @@ use std::{fmt, iter};
 use bytemuck::Pod;
 
 use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs, Memory};
-use crate::backend::{Command, KernelCall, Stream};
+use crate::backend::{Command, KernelCall, Stream, host};
 use crate::error::{Error, Result};
-use crate::model::{AddrRange, Grid, MAX_ARGS};
+use crate::model::{AddrRange, Convention, Grid, Parameters};
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
 
@@ -135,24 +135,28 @@ impl Queue {
         access.device().check_owns("queue", &self.device)?;
         self.device.check_owns("kernel", kernel.program().device())?;
         arguments.buffers.iter().try_for_each(|(_, memory)| access.check_usable(memory))?;
-        let properties = self.device.properties();
-        properties.check_grid(grid)?;
-        if let (Some(environment), Some(_)) = (kernel.environment(), properties.gpu) {
-            environment.check(grid)?;
-        }
-        let count = arguments.values.len();
-        if count > MAX_ARGS {
-            return Err(Error::invalid(format!(
-                "a kernel cannot take {count} arguments; pass at most {MAX_ARGS}, and the rest in a buffer"
-            )));
-        }
+        kernel.check_grid(grid)?;
+        self.check_parameters(kernel, &arguments.parameters)?;
         let call = KernelCall {
             kernel: kernel.handle.clone(),
             convention: kernel.convention(),
             grid,
-            args: arguments.values.clone(),
+            parameters: arguments.parameters.clone(),
         };
         Ok(Prepared { stream: &**self.stream, call })
+    }
+
+    fn check_parameters(&self, kernel: &Kernel, parameters: &Parameters) -> Result<()> {
+        let checked = parameters.check().and_then(|()| match kernel.convention() {
+            Convention::OpenMp if parameters.has_structures() => {
+                Err("an OpenMP kernel takes a structure by its address only".to_owned())
+            }
+            _ if self.device.is_host() => host::check_structures(parameters),
+            _ => Ok(()),
+        });
+        checked.map_err(|reason| {
+            Error::invalid(format!("cannot launch `{}`: {reason}; correct the arguments, or pass their data in a buffer", kernel.name()))
+        })
     }
 }
 
@@ -190,7 +194,7 @@ impl Prepared<'_> {
     /// # Safety
     /// As for [`Queue::launch`].
     pub(crate) unsafe fn run_timed(self) -> Result<Duration> {
-        // SAFETY: as in `submit`.
+        // SAFETY: the hold keeps the buffers and the program until the kernel has ended, and the caller vouches for it.
         unsafe { self.stream.run_timed(self.call) }
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn refuse_host_rpc(image: &[u8]) -> Result<()> {
 /// The image's constructors are sound to run.
 pub(super) unsafe fn initialise(program: &Program, gpu: GpuProperties) -> Result<()> {
     fill_device_environment(program, gpu)?;
-    // SAFETY: the contract is the same.
+    // SAFETY: the caller vouches for the image's constructors.
     if gpu.runs_constructors { Ok(()) } else { unsafe { run_nvptx_constructors(program) } }
 }
 

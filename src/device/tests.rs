@@ -113,7 +113,7 @@ fn nothing_crosses_between_devices() {
     // SAFETY: the mock runs no foreign code.
     let [kernel, foreign_kernel] = [&here, &there]
         .map(|device| unsafe { device.load(b"image") }.unwrap().kernel("nothing").unwrap());
-    // SAFETY: as above.
+    // SAFETY: the mock runs no foreign code.
     let refusals = unsafe {
         [
             queue.fill(&foreign_buffer, 1),

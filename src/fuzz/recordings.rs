@@ -76,9 +76,15 @@ pub(super) fn native_seeds() -> Vec<Vec<u8>> {
         });
         compact.join(&SEPARATOR)
     };
-    [(STORE, 0), (STORE, 1), ("format-1/captured.rr", 0), ("format-1/converted.rr", 0)]
-        .map(seed)
-        .to_vec()
+    [
+        (STORE, 0),
+        (STORE, 1),
+        ("format-2/structures.rr", 0),
+        ("format-1/captured.rr", 0),
+        ("format-1/converted.rr", 0),
+    ]
+    .map(seed)
+    .to_vec()
 }
 
 pub(super) fn native(input: &[u8], scratch: &Path) {
@@ -111,7 +117,7 @@ fn seal(path: &Path, text: &[u8], input_checksum: Option<u128>) -> Option<u128> 
         document.extend(
             input_checksum.map(|sum| ("input_checksum".to_owned(), format!("{sum:#x}").into())),
         );
-        document::encode(path, &document).unwrap()
+        document::encode(path, document::VERSION, &document).unwrap()
     });
     fs::write(path, sealed.as_ref().map_or(text, |(text, _)| text.as_bytes())).unwrap();
     sealed.map(|(_, checksum)| checksum)

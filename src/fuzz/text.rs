@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use crate::image::stable_name;
 use crate::model::{DeviceAddr, Value, ValueType};
 use crate::openmp::TargetRegion;
 use crate::recording::llvm::Variables;
-use crate::recording::rebuilt::stable_name;
 use crate::support::number::parse_size;
 use crate::tune::Shard;
 use crate::verify::Tolerance;

@@ -17,10 +17,10 @@ const MAX_SCANNED: u64 = 64 * 1024;
 /// The parts of an image that may hold such pointers.
 pub(crate) struct PointerScan {
     extent: AddrRange,
-    parts: Vec<(Source, AddrRange)>,
+    parts: Vec<(Holder, AddrRange)>,
 }
 
-enum Source {
+enum Holder {
     Import(String),
     /// Words are named by their distance from `origin`.
     Data {
@@ -33,15 +33,15 @@ impl PointerScan {
     /// `imports` has the words that the loader has filled, each with the name of its symbol.
     pub(crate) fn new(symbols: &Symbols, imports: Vec<(String, AddrRange)>) -> Self {
         let extent = symbols.extent.unwrap_or_default();
-        let imports = imports.into_iter().map(|(name, word)| (Source::Import(name), word));
+        let imports = imports.into_iter().map(|(name, word)| (Holder::Import(name), word));
         let variables = symbols.variables.iter().map(|variable| {
             let origin = variable.range.start();
-            (Source::Data { name: variable.name.clone(), origin }, variable.range)
+            (Holder::Data { name: variable.name.clone(), origin }, variable.range)
         });
         let unnamed = symbols
             .unnamed_data
             .iter()
-            .map(|&range| (Source::Data { name: String::new(), origin: extent.start() }, range));
+            .map(|&range| (Holder::Data { name: String::new(), origin: extent.start() }, range));
         let parts = imports.chain(variables).chain(unnamed);
         Self { extent, parts: parts.filter(|(_, range)| range.len() <= MAX_SCANNED).collect() }
     }
@@ -72,8 +72,8 @@ impl PointerScan {
                     continue;
                 }
                 found.entry(addr).or_insert_with(|| match source {
-                    Source::Import(name) => format!("@{name}"),
-                    Source::Data { name, origin } => {
+                    Holder::Import(name) => format!("@{name}"),
+                    Holder::Data { name, origin } => {
                         format!("{name}+{}", start - origin.get() + offset)
                     }
                 });
@@ -94,7 +94,7 @@ mod tests {
     fn aligned_words_are_found_up_to_the_end_of_the_address_space() {
         let part = |name: &str, len| {
             let origin = DeviceAddr::new(u64::MAX - len);
-            (Source::Data { name: name.to_owned(), origin }, AddrRange::new(origin, len).unwrap())
+            (Holder::Data { name: name.to_owned(), origin }, AddrRange::new(origin, len).unwrap())
         };
         let parts = vec![part("short", 3), part("long", 18)];
         let addr = DeviceAddr::new(1 << 40);

@@ -78,8 +78,8 @@ impl<'data> SharedObject<'data> {
 
     /// The functions and constants whose names are unique, with their places once the image starts at `start`.
     pub(crate) fn fixtures(&self, start: DeviceAddr) -> Result<HashMap<&'data str, AddrRange>> {
-        let linked_at = Layout::new(self, 0)?.extent().unwrap_or_default().start();
-        let layout = Layout::new(self, start.get().wrapping_sub(linked_at.get()))?;
+        let linked_at = LoadedSegments::new(self, 0)?.extent().unwrap_or_default().start();
+        let layout = LoadedSegments::new(self, start.get().wrapping_sub(linked_at.get()))?;
         let mut found = HashMap::new();
         for symbol in self
             .file
@@ -111,7 +111,8 @@ impl<'data> SharedObject<'data> {
 
     /// The words that the loader fills with addresses in other libraries, by symbol and addend.
     pub(crate) fn imports(&self, bias: u64) -> Result<Vec<(String, AddrRange)>> {
-        let (layout, symbols) = (Layout::new(self, bias)?, self.file.elf_dynamic_symbol_table());
+        let (layout, symbols) =
+            (LoadedSegments::new(self, bias)?, self.file.elf_dynamic_symbol_table());
         let imports = self.file.dynamic_relocations().into_iter().flatten().filter_map(
             |(address, relocation)| {
                 let RelocationTarget::Symbol(index) = relocation.target() else { return None };
@@ -126,7 +127,7 @@ impl<'data> SharedObject<'data> {
 
     /// What the file tells, at the addresses that it has once `bias` is added.
     pub(crate) fn symbols(&self, bias: u64) -> Result<Symbols> {
-        let layout = Layout::new(self, bias)?;
+        let layout = LoadedSegments::new(self, bias)?;
         let functions = self
             .file
             .dynamic_symbols()
@@ -149,7 +150,7 @@ impl<'data> SharedObject<'data> {
     }
 
     /// Nothing shows that a symbol table is complete, so all of the data sections counts as state.
-    fn unnamed_data(&self, layout: &Layout, variables: &[Variable]) -> Vec<AddrRange> {
+    fn unnamed_data(&self, layout: &LoadedSegments, variables: &[Variable]) -> Vec<AddrRange> {
         let is_data = |name: &str| [".data", ".bss", ".ldata", ".lbss"].contains(&name);
         let sections = self.file.sections().filter(|section| section.name().is_ok_and(is_data));
         let sections =
@@ -176,7 +177,7 @@ impl<'data> SharedObject<'data> {
     }
 
     /// The exported variables, then the static ones. A name that repeats gets `#2`, `#3` and so on.
-    fn variables(&self, layout: &Layout) -> Vec<Variable> {
+    fn variables(&self, layout: &LoadedSegments) -> Vec<Variable> {
         let mut variables = Vec::new();
         let mut seen = HashSet::new();
         let mut uses = HashMap::new();
@@ -209,13 +210,13 @@ impl<'data> SharedObject<'data> {
 
 /// What may be done with each part of a loaded image. Symbols are checked against it, so that a
 /// wrong one cannot lead safe code to memory that it must not touch.
-struct Layout {
+struct LoadedSegments {
     bias: u64,
     readable: Vec<AddrRange>,
     writable: Vec<AddrRange>,
 }
 
-impl Layout {
+impl LoadedSegments {
     fn new(object: &SharedObject<'_>, bias: u64) -> Result<Self> {
         let mut layout = Self { bias, readable: Vec::new(), writable: Vec::new() };
         let range_of = |segment: &ProgramHeader64<LE>| {

@@ -52,23 +52,24 @@ impl VariableClass {
     /// The class of a writable variable. Restoring one of libomp's locks crashes it, and the rest
     /// hold addresses that a runtime has put there.
     pub(crate) fn of_writable(name: &str) -> Self {
-        const RUNTIME_NAMES: [&str; 10] = [
-            "gomp_critical_user_",
-            "offloading.entry",
-            "__omp_rtl_",
-            "_kernel_environment",
-            "_dynamic_environment",
-            "_exec_mode",
-            "__init_array_",
-            "__fini_array_",
-            "__hip_cuid_",
-            "__oclc_",
-        ];
-        if RUNTIME_NAMES.iter().any(|part| name.contains(part)) {
-            Self::ProcessLocal
+        const RESERVED_PREFIXES: [&str; 5] =
+            ["__omp_rtl_", "__init_array_", "__fini_array_", "__hip_cuid_", "__oclc_"];
+        const KERNEL_SUFFIXES: [&str; 3] =
+            ["_kernel_environment", "_dynamic_environment", "_exec_mode"];
+        // Compilers keep their own names from a program's by a dot, which NVIDIA's assembler needs as `$`.
+        let is_made_up = name.starts_with(['.', '$'])
+            || name.starts_with("_gomp_") && name.contains('$')
+            || name.starts_with("_$");
+        let is_runtimes = if name.starts_with("__omp_offloading_") {
+            // With a dot, it is a static variable inside the kernel.
+            !name.contains(['.', '$'])
+                && KERNEL_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+        } else if is_made_up {
+            name.contains("gomp_critical_user_") || name.contains("offloading.entry")
         } else {
-            Self::State
-        }
+            RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        };
+        if is_runtimes { Self::ProcessLocal } else { Self::State }
     }
 
     /// The class of a GPU image's variable. Its section does not tell: a driver can write to any, as

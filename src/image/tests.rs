@@ -2,10 +2,7 @@
 
 use offload_rr_test_support::gpu_images::{ALL, openmp_kernel, read};
 
-use super::{
-    Architecture, ExecutionMode, Generation, GpuImage, ImageKind, InitialValue, KernelEnvironment,
-    SharedObject, VariableClass, rebuilt,
-};
+use super::{Architecture, GpuImage, ImageKind, InitialValue, SharedObject, VariableClass};
 use crate::model::{AddrRange, DeviceAddr};
 
 const FROM_NVCC: [&str; 4] =
@@ -149,25 +146,6 @@ fn other_images_do_not_tell_which_kernel_uses_a_variable() {
 }
 
 #[test]
-fn the_kernel_environments_are_read() {
-    let image = read("clang19-sm_90.cubin");
-    let environment = |function| {
-        KernelEnvironment::read(&image, &openmp_kernel(&image, function)).unwrap().unwrap()
-    };
-    assert_eq!(
-        environment("sums"),
-        KernelEnvironment {
-            mode: ExecutionMode::Spmd,
-            max_threads: Some(128),
-            reduction_size: 8,
-            generation: Generation::Clang18 { reduction_slots: 1024 },
-        }
-    );
-    assert_eq!(environment("uses_statics").reduction_size, 0);
-    assert_eq!(KernelEnvironment::read(&read("nvcc13-sm_90.cubin"), "mixed").unwrap(), None);
-}
-
-#[test]
 fn an_edited_number_or_pointer_shows_in_the_initial_values() {
     let edited = InitialValue::all_in(&read("nvcc13-sm_90-edited.cubin"));
     for name in FROM_NVCC.into_iter().chain([FOR_AMD]) {
@@ -180,32 +158,4 @@ fn an_edited_number_or_pointer_shows_in_the_initial_values() {
             "{name}"
         );
     }
-}
-
-#[test]
-fn among_a_programs_images_the_one_for_the_recorded_gpu_is_taken() {
-    let container = |name: &str| {
-        let (image, len) = (read(name), read(name).len() as u64);
-        let header = [0x1_ad10_ff10, 72 + len, 32, 40, 0, 0, 0, 72, len].map(u64::to_le_bytes);
-        [header.as_flattened(), &image].concat()
-    };
-    let chosen = |recorded: &str, built: &[&'static str]| {
-        let program: Vec<u8> = built.iter().flat_map(|name| container(name)).collect();
-        let (image, _) = rebuilt::find_kernel(&program, Some(&read(recorded)), "mixed").unwrap();
-        *built.iter().find(|name| read(name) == image).unwrap()
-    };
-    let [sm_80, sm_90, newer, sm_100a] = FROM_NVCC;
-    let sm_90a = "nvcc12-sm_90a.cubin";
-    assert_eq!(chosen(sm_90, &[FOR_AMD, sm_80, newer, sm_100a]), newer);
-    assert_eq!(chosen(newer, &[sm_80, sm_90a]), sm_90a);
-    assert_eq!(chosen(newer, &[sm_90a, sm_90]), sm_90);
-    assert_eq!(chosen("clang19-gfx90a-xnack.hsaco", &[sm_90, FOR_AMD]), FOR_AMD);
-}
-
-#[test]
-fn a_kernel_in_an_anonymous_namespace_is_found_in_a_build_from_another_directory() {
-    let image = read("nvcc13-sm_90.cubin");
-    let elsewhere = "_ZN42_GLOBAL__N__0123abcd_10_kernels_cu_counter16anonymous_kernelEPi";
-    let (_, kernel) = rebuilt::find_kernel(&image, None, elsewhere).unwrap();
-    assert!(kernel != elsewhere && GpuImage::parse(&image).unwrap().defines(&kernel), "{kernel}");
 }

@@ -11,8 +11,6 @@ pub(crate) struct Limits {
     /// Whether teams times threads has to fit in 32 bits along each axis, as on AMD's GPUs.
     pub(crate) counts_threads_in_32_bits: bool,
     pub(crate) shared_memory: u32,
-    /// Whether a size may be 0, for a runtime to fill in.
-    pub(crate) allows_zero: bool,
 }
 
 impl Limits {
@@ -25,7 +23,6 @@ impl Limits {
             teams: any,
             counts_threads_in_32_bits: false,
             shared_memory,
-            allows_zero: false,
         }
     }
 
@@ -36,7 +33,7 @@ impl Limits {
         let exceeds = |sizes: [u32; 3], limits| {
             sizes.into_iter().zip(axes(limits)).any(|(size, limit)| size > limit)
         };
-        let rule = if !self.allows_zero && (teams.contains(&0) || threads.contains(&0)) {
+        let rule = if teams.contains(&0) || threads.contains(&0) {
             "every size must be at least 1".to_owned()
         } else if grid.team_size() > self.team_size.into() {
             format!("a team has at most {} threads", self.team_size)

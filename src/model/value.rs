@@ -5,21 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Convention, DeviceAddr, DevicePtr, encoding};
-
-/// The most arguments that a launch may have. CUDA's largest parameter space holds as many.
-pub(crate) const MAX_ARGS: usize = 4096;
-
-/// The arguments as a GPU's driver takes them: as the fields of a C structure.
-pub(crate) fn pack(args: &[Value], convention: Convention) -> Vec<u8> {
-    let mut packed = Vec::new();
-    for arg in args {
-        let size = if convention == Convention::OpenMp { 8 } else { arg.value_type().size() };
-        packed.resize(packed.len().next_multiple_of(size), 0);
-        packed.extend_from_slice(&arg.to_bits().to_le_bytes()[..size]);
-    }
-    packed
-}
+use super::{DeviceAddr, DevicePtr, encoding};
 
 /// Defines the two enums and their conversions from one list of number types.
 macro_rules! values {
@@ -135,9 +121,17 @@ values! {
 }
 
 impl ValueType {
-    /// Whether memory of this type can be expected to hold addresses.
+    /// Whether the aligned 8-byte words in memory of this type may be pointers. Structures are often
+    /// uploaded as integers or bytes, so only floats are ruled out.
     pub(crate) fn may_hold_pointers(self) -> bool {
         !matches!(self, Self::F32 | Self::F64)
+    }
+}
+
+/// C's `bool` is a byte that holds 0 or 1.
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::U8(flag.into())
     }
 }
 

@@ -2,6 +2,8 @@
 
 use bytemuck::Pod;
 
+use crate::model::{Parameters, Structure};
+
 /// The arguments of a launch, laid out as the fields of a C structure are.
 ///
 /// ```
@@ -11,9 +13,9 @@ use bytemuck::Pod;
 /// let args = Args::new().with(2.0_f32).with(DevicePtr::<f32>::null());
 /// assert_eq!(args.as_bytes().len(), 16);
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Args(Vec<u8>);
+pub struct Args(Parameters);
 
 impl Args {
     /// No arguments.
@@ -24,16 +26,20 @@ impl Args {
     /// Appends a number, a pointer or a `#[repr(C)]` structure. An OpenMP kernel takes every
     /// argument as 8 bytes, its hidden one included.
     pub fn with<T: Pod>(mut self, value: T) -> Self {
-        crate::support::bytes::append_aligned(
-            &mut self.0,
-            bytemuck::bytes_of(&value),
-            align_of::<T>(),
-        );
+        self.0.push_structure(&Structure::new(value));
         self
     }
 
     /// The bytes that the driver gets.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        self.0.as_bytes()
     }
 }
+
+impl PartialEq for Args {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Eq for Args {}

@@ -69,7 +69,7 @@ pub(super) struct Handle<T>(pub(super) *mut T);
 
 // SAFETY: handles belong to no thread, and are only used under the lock.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as for `Send`.
+// SAFETY: a handle is only used under the lock, so threads that share one never race.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {

@@ -50,7 +50,6 @@ impl DeviceState {
                 team_size: info.max_work_group_size()?,
                 threads: info.max_work_group_size_per_dimension()?,
                 teams: info.max_work_size_per_dimension()?,
-                allows_zero: false,
                 counts_threads_in_32_bits: backend == PlatformBackend::AmdGpu,
                 shared_memory: info.work_group_local_memory_size()?.try_into().unwrap_or(u32::MAX),
             };

@@ -89,7 +89,7 @@ impl Queue {
             }
         }
         let body = to.slice(head, words).filter(|body| !body.is_empty());
-        // SAFETY: as above, and this part is whole, aligned words.
+        // SAFETY: the caller vouches for the range, and this part of it is whole, aligned words.
         body.map_or(Ok(()), |body| unsafe { self.submit_fill(body, &repeated(head, 4)) })
     }
 

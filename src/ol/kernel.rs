@@ -100,7 +100,7 @@ impl Queue {
     /// device's.
     #[doc(alias = "olLaunchKernel")]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &Args) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller vouches for the kernel with these arguments and this grid.
         unsafe { self.launch_packed(kernel, grid, args.as_bytes()) }
     }
 

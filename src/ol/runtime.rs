@@ -50,7 +50,7 @@ impl Runtime {
     /// # Errors
     /// As for [`load`](Self::load).
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller says that the file is liboffload, and vouches for its initialisers.
         Self::initialise(unsafe { Library::open(path) })
     }
 
@@ -62,7 +62,7 @@ impl Runtime {
     /// # Errors
     /// As for [`load`](Self::load), and if its exported names contradict `abi`.
     pub unsafe fn open_as(path: impl AsRef<Path>, abi: Abi) -> Result<Self> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller says that the file is liboffload with this ABI, and vouches for its initialisers.
         Self::initialise(unsafe { Library::open_as(path, abi) })
     }
 

@@ -102,7 +102,7 @@ impl Crossing {
     unsafe fn start_on(self, turn: &mut Turn<'_>, device: &Device) -> Result<()> {
         self.pieces().try_for_each(|piece| {
             turn.wait()?;
-            // SAFETY: the contract is the same.
+            // SAFETY: the caller keeps both sides of the copy valid until it has run, and this is a part of them.
             turn.submit(|locked, queue| unsafe { piece.start(locked, device, queue) })
         })
     }

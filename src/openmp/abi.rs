@@ -76,7 +76,7 @@ impl Maps {
         count: u32,
     ) {
         let Self { bases, begins, sizes, types, names, mappers } = self;
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller says that the arrays have `count` entries, which describe memory of the host.
         unsafe { function(location, device, count, bases, begins, sizes, types, names, mappers) };
     }
 }

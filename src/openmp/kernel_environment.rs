@@ -112,3 +112,29 @@ fn decode_mode(mode: u8) -> ExecutionMode {
         _ => ExecutionMode::Spmd,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use offload_rr_test_support::gpu_images::{openmp_kernel, read};
+
+    use super::*;
+
+    #[test]
+    fn the_kernel_environments_are_read() {
+        let image = read("clang19-sm_90.cubin");
+        let environment = |function| {
+            KernelEnvironment::read(&image, &openmp_kernel(&image, function)).unwrap().unwrap()
+        };
+        assert_eq!(
+            environment("sums"),
+            KernelEnvironment {
+                mode: ExecutionMode::Spmd,
+                max_threads: Some(128),
+                reduction_size: 8,
+                generation: Generation::Clang18 { reduction_slots: 1024 },
+            }
+        );
+        assert_eq!(environment("uses_statics").reduction_size, 0);
+        assert_eq!(KernelEnvironment::read(&read("nvcc13-sm_90.cubin"), "mixed").unwrap(), None);
+    }
+}

@@ -27,7 +27,7 @@ impl Library {
     /// # Safety
     /// The library's initialisers are sound to run.
     pub(crate) unsafe fn load(path: &Path) -> Option<Self> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller vouches for the library's initialisers.
         unsafe { Self::open(path, RTLD_LAZY) }
     }
 

@@ -3,7 +3,6 @@
 #[allow(dead_code, reason = "the preload library uses the rest")]
 #[expect(unsafe_code, reason = "it declares C functions")]
 pub(crate) mod abi;
-mod captured;
 #[allow(dead_code, unused_imports, reason = "the preload library uses the rest")]
 #[expect(unsafe_code, reason = "it calls the driver, and changes a library's variables")]
 pub(crate) mod cuda_plugin;
@@ -14,7 +13,8 @@ mod library;
 #[expect(unsafe_code, reason = "the loader's list has no safe interface")]
 pub(crate) mod loaded;
 mod region;
+mod request;
 
-pub(crate) use captured::{Captured, HostThread, RUNTIME_REMEDY};
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub use region::TargetRegion;
+pub(crate) use request::{HostThread, RUNTIME_REMEDY, TargetRequest};

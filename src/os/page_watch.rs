@@ -129,7 +129,7 @@ impl PageWatch {
 /// # Safety
 /// The request takes a pointer to a `T`, and is sound with this one.
 unsafe fn call<T>(file: impl AsFd, request: Opcode, argument: &mut T) -> Option<usize> {
-    // SAFETY: the contract is the same.
+    // SAFETY: the descriptor is open, and the caller says that the request takes a pointer to this `T`.
     unsafe { libc::ioctl(file.as_fd().as_raw_fd(), request.into(), std::ptr::from_mut(argument)) }
         .try_into()
         .ok()

@@ -19,7 +19,7 @@ const RELOCATION_ATTEMPTS: usize = 16;
 
 /// Memory that stands for a range of addresses, and that goes when this does.
 #[derive(Debug)]
-pub(crate) struct Placed {
+pub(crate) struct PlacedBlock {
     pub(crate) block: Block,
     /// The part of the block that stands for the range.
     pub(crate) content: Memory,
@@ -30,7 +30,7 @@ pub(crate) struct Placed {
 /// that fails is no such reason, but an error.
 type Attempt = Result<(Block, DeviceAddr), String>;
 
-impl Placed {
+impl PlacedBlock {
     /// Memory for `wanted`. If it is relocated, it overlaps none of `recorded`.
     pub(crate) fn at(
         device: &Device,
@@ -63,6 +63,30 @@ impl Placed {
         })?;
         placed.report.offset = 0;
         Ok(placed)
+    }
+
+    /// Whether it is what placing `wanted` at its own addresses would give.
+    pub(crate) fn serves(&self, wanted: AddrRange) -> bool {
+        let granted = self.block.memory();
+        match self.report.step {
+            PlacementStep::VaMap => {
+                granted.device().va_granularity().and_then(|unit| wanted.round_out(unit))
+                    == Some(granted.range())
+            }
+            PlacementStep::Heuristic => wanted == self.content.range(),
+            PlacementStep::Relocate => false,
+        }
+    }
+
+    /// The same block for a range that it [serves](Self::serves).
+    pub(crate) fn reuse_for(self, wanted: AddrRange) -> Result<Self> {
+        let padding = wanted.start().get() - self.block.memory().addr().get();
+        let report = Placement { asked: (wanted.start(), wanted.len()), padding, ..self.report };
+        Ok(Self {
+            content: self.block.memory().slice(padding, wanted.len())?,
+            block: self.block,
+            report,
+        })
     }
 
     fn by_first_of(

@@ -7,8 +7,7 @@ use std::sync::Mutex;
 
 use bytemuck::Pod;
 
-use super::checkpoint::Checkpoint;
-
+use super::checkpoint;
 use crate::arena::{Arena, EARLIER_LAUNCH};
 use crate::device::{Arguments, Buffer, Kernel, KernelArgs, Queue};
 use crate::error::{Error, Result};
@@ -101,7 +100,7 @@ impl Recorder {
         grid: Grid,
         args: impl KernelArgs,
     ) -> Result<Option<usize>> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller vouches for the kernel with these arguments and this grid.
         unsafe { self.launch_on(&self.queue, kernel, grid, args) }
     }
 
@@ -139,18 +138,23 @@ impl Recorder {
         let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
         device.synchronize()?;
         self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
-        let checkpoint = Checkpoint::new(&access, kernel, &self.arena);
-        let input = checkpoint.store_input(&mut writer, grid, arguments.values.clone())?;
-        let launch = input.launch;
-        let begun = writer.publish_input(input)?;
+        let draft = checkpoint::draft(
+            &mut writer,
+            &access,
+            &self.arena,
+            kernel,
+            grid,
+            arguments.parameters,
+        )?;
+        let begun = writer.publish_input(draft, &mut &access)?;
+        let launch = begun.launch;
         // SAFETY: the caller vouches for the kernel.
         let time = unsafe { prepared.run_timed() }?;
         if let Some((_, rows)) = &self.report {
             sync::lock(rows).push(ReportRow { launch, kernel: kernel.name().to_owned(), time });
         }
         if self.save_output {
-            let after = checkpoint.store_output(&mut writer)?;
-            writer.publish_output(begun, Some(time), after)?;
+            writer.publish_output(&begun, Some(time), &mut &access)?;
         }
         self.arena.check_red_zones(&access, &format!("launch {launch} of `{}`", kernel.name()))?;
         Ok(Some(launch))

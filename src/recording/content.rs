@@ -15,13 +15,13 @@ use crate::support::bytes::{self, to_usize};
 /// Content from a native recording is checked against its hashes as it is read.
 #[derive(Clone)]
 pub struct Content {
-    source: Source,
+    source: Storage,
     start: u64,
     len: u64,
 }
 
 #[derive(Clone)]
-enum Source {
+enum Storage {
     Memory(Arc<Vec<u8>>),
     File(Arc<PathBuf>),
     Store(Arc<PackReader>, Tree),
@@ -29,15 +29,15 @@ enum Source {
 
 impl Content {
     pub(crate) fn in_memory(bytes: Vec<u8>) -> Self {
-        Self { start: 0, len: bytes.len() as u64, source: Source::Memory(Arc::new(bytes)) }
+        Self { start: 0, len: bytes.len() as u64, source: Storage::Memory(Arc::new(bytes)) }
     }
 
     pub(super) fn in_file(path: &Path, len: u64) -> Self {
-        Self { start: 0, len, source: Source::File(Arc::new(path.to_owned())) }
+        Self { start: 0, len, source: Storage::File(Arc::new(path.to_owned())) }
     }
 
     pub(super) fn in_store(packs: &Arc<PackReader>, tree: Tree) -> Self {
-        Self { start: 0, len: tree.length, source: Source::Store(Arc::clone(packs), tree) }
+        Self { start: 0, len: tree.length, source: Storage::Store(Arc::clone(packs), tree) }
     }
 
     /// The number of bytes.
@@ -57,12 +57,12 @@ impl Content {
     pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<()> {
         let start = self.position(offset, to.len() as u64)?;
         match &self.source {
-            Source::Memory(bytes) => {
+            Storage::Memory(bytes) => {
                 to.copy_from_slice(&bytes[to_usize(start)..][..to.len()]);
                 Ok(())
             }
-            Source::File(path) => file::read_exact_at(&file::open(path)?, path, start, to),
-            Source::Store(packs, tree) => tree.read(packs, start, to),
+            Storage::File(path) => file::read_exact_at(&file::open(path)?, path, start, to),
+            Storage::Store(packs, tree) => tree.read(packs, start, to),
         }
     }
 
@@ -83,8 +83,8 @@ impl Content {
     /// The file that this is a part of, if it is one of LLVM's.
     pub(crate) fn file(&self) -> Option<&Path> {
         match &self.source {
-            Source::File(path) => Some(path),
-            Source::Memory(_) | Source::Store(..) => None,
+            Storage::File(path) => Some(path),
+            Storage::Memory(_) | Storage::Store(..) => None,
         }
     }
 
@@ -112,23 +112,23 @@ impl Content {
 
     /// Whether both hold the same bytes.
     pub(crate) fn equals(&self, other: &Self) -> Result<bool> {
-        let mut equal = self.len == other.len;
-        let mut theirs = Vec::new();
-        bytes::for_each_window(self.len.min(other.len), |offset, ours| {
-            if equal {
-                theirs.resize(ours.len(), 0);
-                self.read(offset, ours)?;
-                other.read(offset, &mut theirs)?;
-                equal = ours == theirs;
+        if self.len != other.len {
+            return Ok(false);
+        }
+        let mut scratch = Vec::new();
+        for window in self.ranges_that_may_differ(other)?.into_iter().flat_map(bytes::windows) {
+            let ours = bytes::fit(&mut scratch, &window);
+            self.read(window.start, ours)?;
+            if !other.matches(window.start, ours)? {
+                return Ok(false);
             }
-            Ok(())
-        })?;
-        Ok(equal)
+        }
+        Ok(true)
     }
 
     /// Whether the bytes from `offset` on are `bytes`. A store tells by its hashes, without being read.
     pub(crate) fn matches(&self, offset: u64, bytes: &[u8]) -> Result<bool> {
-        if let Source::Store(packs, tree) = &self.source {
+        if let Storage::Store(packs, tree) = &self.source {
             return tree.matches(packs, self.position(offset, bytes.len() as u64)?, bytes);
         }
         let mut recorded = vec![0; bytes.len()];
@@ -139,7 +139,7 @@ impl Content {
     pub(crate) fn ranges_that_may_differ(&self, other: &Self) -> Result<Vec<Range<u64>>> {
         let mut ranges = Vec::new();
         match (&self.source, &other.source) {
-            (Source::Store(packs, ours), Source::Store(other_packs, theirs))
+            (Storage::Store(packs, ours), Storage::Store(other_packs, theirs))
                 if Arc::ptr_eq(packs, other_packs)
                     && (self.start, ours.length) == (other.start, theirs.length) =>
             {
@@ -162,8 +162,8 @@ impl Content {
     /// Ascending ranges outside which all bytes are zero.
     pub(crate) fn stored_ranges(&self) -> Result<Vec<Range<u64>>> {
         let source = match &self.source {
-            Source::Store(packs, tree) => {
-                Source::Store(Arc::clone(packs), Tree::zeros(tree.length))
+            Storage::Store(packs, tree) => {
+                Storage::Store(Arc::clone(packs), Tree::zeros(tree.length))
             }
             other => other.clone(),
         };

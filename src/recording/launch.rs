@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, Content, Format, Global, Image, OpenMpSettings, Region};
+use super::{Allocation, Call, Content, Format, Global, Image, OpenMpSettings, Region};
 use crate::error::{Error, Missing, Result, Setting};
 use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
-use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, ValueType, encoding};
+use crate::model::{
+    AddrRange, Convention, DeviceAddr, Geometry, Parameters, Structure, Value, ValueType, encoding,
+};
 use crate::openmp::KernelEnvironment;
 use crate::recording::rebuilt;
 
@@ -25,6 +27,16 @@ pub(crate) struct Origin {
     pub(crate) is_native: bool,
 }
 
+/// The device that a launch ran on. LLVM's files have only its index.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RecordedDevice {
+    #[serde(with = "encoding::nullable")]
+    pub(crate) name: Option<String>,
+    pub(crate) index: u32,
+    #[serde(with = "encoding::nullable")]
+    pub(crate) description: Option<String>,
+}
+
 /// All that is known of one kernel launch.
 ///
 /// The setters supply what some of LLVM's files lack, or replace what was recorded. They change
@@ -39,15 +51,13 @@ pub struct Launch {
     pub(crate) kernel: String,
     /// The kernel's name in an image that was supplied.
     pub(crate) entry: Option<String>,
-    pub(crate) convention: Convention,
+    pub(crate) call: Call,
+    /// Whether it comes from an unmodified program, which says nothing about how it is made.
+    pub(crate) is_captured: bool,
     /// Zeros while [`Missing::Args`] is listed.
-    pub(crate) args: Vec<Value>,
-    pub(crate) includes_hidden_arg: bool,
-    pub(crate) geometry: Geometry,
+    pub(crate) parameters: Parameters,
     pub(crate) openmp: OpenMpSettings,
-    pub(crate) device_index: u32,
-    pub(crate) recorded_on: Option<String>,
-    pub(crate) device_description: Option<String>,
+    pub(crate) device: RecordedDevice,
     pub(crate) images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
@@ -90,30 +100,36 @@ impl Launch {
 
     /// How the kernel is called.
     pub fn convention(&self) -> Convention {
-        self.convention
+        self.call.convention()
     }
 
     /// Whether it was captured from an unmodified OpenMP program. It is then replayed through
     /// libomptarget, which adds the hidden argument and derives the grid.
     pub fn is_captured(&self) -> bool {
-        self.openmp.captured.is_some()
+        self.is_captured
     }
 
-    /// The arguments, unless the recording lacks their values.
+    /// The arguments, unless the recording lacks their values. A [structure](Self::structure_arg) shows
+    /// as its first eight bytes, in a [`Value::Raw`].
     pub fn args(&self) -> Option<&[Value]> {
         (!self.missing.iter().any(|missing| matches!(missing, Missing::Args { .. })))
-            .then_some(&self.args)
+            .then_some(self.parameters.values())
+    }
+
+    /// The argument at `index`, if that is a structure.
+    pub fn structure_arg(&self, index: usize) -> Option<Structure> {
+        self.parameters.structure(index)
     }
 
     /// Whether OpenMP's hidden argument, the launch environment, is among the arguments if the kernel
     /// takes one.
     pub fn includes_hidden_arg(&self) -> bool {
-        self.includes_hidden_arg
+        self.call.includes_hidden_arg()
     }
 
     /// The shape of the launch.
     pub fn geometry(&self) -> Geometry {
-        self.geometry
+        self.call.geometry()
     }
 
     /// The OpenMP settings.
@@ -123,12 +139,12 @@ impl Launch {
 
     /// The number of the device that it was recorded on, within that device's back end.
     pub fn device_index(&self) -> u32 {
-        self.device_index
+        self.device.index
     }
 
     /// The name of the device that the launch ran on. LLVM's files do not have it.
     pub fn recorded_on(&self) -> Option<&str> {
-        self.recorded_on.as_deref()
+        self.device.name.as_deref()
     }
 
     /// The images. The first holds the kernel; there is none if the recording lacks it.
@@ -188,10 +204,7 @@ impl Launch {
             .map(Content::to_vec)
             .transpose()?;
         let (image, entry) = rebuilt::find_kernel(file, recorded.as_deref(), &self.kernel)?;
-        if let Some(recorded) = recorded
-            .as_deref()
-            .filter(|_| self.includes_hidden_arg && self.convention == Convention::OpenMp)
-        {
+        if let Some(recorded) = recorded.as_deref().filter(|_| self.includes_hidden_arg()) {
             KernelEnvironment::check_called_alike((recorded, &self.kernel), (image, &entry))?;
         }
         let content = Content::in_memory(image.to_vec());
@@ -228,25 +241,30 @@ impl Launch {
         Ok(())
     }
 
-    /// Supplies or replaces all arguments, the hidden one included.
+    /// Supplies or replaces all arguments, the hidden one included. A structure stays as it is, and
+    /// has to be given as [`args`](Self::args) shows it.
     ///
     /// # Errors
     /// If their number is not the recorded one, or a type is not where the recording has types.
     pub fn set_args(&mut self, args: &[Value]) -> Result<()> {
-        let (given, count) = (args.len(), self.args.len());
+        let (given, count) = (args.len(), self.parameters.len());
         if given != count {
-            let hidden = if self.includes_hidden_arg { ", the hidden one included" } else { "" };
+            let hidden = if self.includes_hidden_arg() { ", the hidden one included" } else { "" };
             return Err(Error::invalid(format!(
                 "{given} arguments were given, and the kernel takes {count}{hidden}"
             )));
         }
-        self.args = args
-            .iter()
-            .enumerate()
-            .map(|(index, &arg)| self.conform_arg(index, arg))
-            .collect::<Result<_>>()?;
-        self.missing.retain(|missing| !matches!(missing, Missing::Args { .. }));
+        let mut parameters = self.parameters.clone();
+        for (index, &arg) in args.iter().enumerate() {
+            set_scalar(&mut parameters, index, arg)?;
+        }
+        self.set_parameters(parameters);
         Ok(())
+    }
+
+    pub(crate) fn set_parameters(&mut self, parameters: Parameters) {
+        self.parameters = parameters;
+        self.missing.retain(|missing| !matches!(missing, Missing::Args { .. }));
     }
 
     /// Checks a geometry against the limits that the program stated, which LLVM 23 records. The
@@ -255,7 +273,7 @@ impl Launch {
     /// # Errors
     /// If the number of teams or of threads is outside them.
     pub fn validate_geometry(&self, geometry: Geometry) -> Result<()> {
-        self.openmp.validate_geometry(self.geometry, geometry)
+        self.openmp.validate_geometry(self.geometry(), geometry)
     }
 
     /// The file in which LLVM's own tool would save the result of a replay with this geometry, if these
@@ -290,7 +308,7 @@ impl Launch {
                     ImageKind::AmdGpu if cfg!(feature = "hip") => "hip",
                     _ => "offload",
                 };
-                Ok(format!("{backend}:{}", index.unwrap_or(self.device_index)))
+                Ok(format!("{backend}:{}", index.unwrap_or(self.device.index)))
             }
             (ImageKind::Unknown, _) => Err(Error::bad_image(format!(
                 "it is {kind}; supply one ELF file: a shared object, {CUBIN}, or {CODE_OBJECT}"
@@ -337,35 +355,33 @@ impl Launch {
     }
 
     pub(crate) fn set_arg(&mut self, index: usize, value: Value) -> Result<()> {
-        let value = self.conform_arg(index, value)?;
-        self.args[index] = value;
-        Ok(())
+        set_scalar(&mut self.parameters, index, value)
+    }
+
+    pub(crate) fn set_structure_arg(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
+        let scalar = arg_at(&self.parameters, index)?.value_type();
+        let reason = match self.structure_arg(index).map(|recorded| recorded.as_bytes().len()) {
+            Some(size) if size == bytes.len() => {
+                self.parameters.overwrite(index, bytes);
+                return Ok(());
+            }
+            Some(size) => format!(
+                "is a structure of {size} bytes, not of {}; use the type that the kernel declares",
+                bytes.len()
+            ),
+            None => format!("has the type {scalar}, and is no structure; use `set_arg`"),
+        };
+        Err(Error::invalid(format!("argument {index} {reason}")))
     }
 
     /// The arguments, each pointing at its own data even if that is a section of an array.
     pub(crate) fn args_at_their_data(&self) -> Vec<Value> {
-        let mut args = self.args.clone();
-        let sections = self.openmp.captured.iter().flat_map(|captured| &captured.sections);
+        let mut args = self.parameters.values().to_vec();
+        let sections = self.call.request().into_iter().flat_map(|request| &request.sections);
         for (arg, section) in args.iter_mut().zip(sections) {
-            *arg = section.map_or(*arg, |begin| Value::from_bits(ValueType::Ptr, begin.get()));
+            *arg = section.map_or(*arg, Value::Ptr);
         }
         args
-    }
-
-    /// `value` in the form that the argument at `index` has.
-    fn conform_arg(&self, index: usize, value: Value) -> Result<Value> {
-        let count = self.args.len();
-        match self.args.get(index).map(|recorded| recorded.value_type()) {
-            None => Err(Error::invalid(format!(
-                "there is no argument {index}: the kernel takes {count}, counted from 0"
-            ))),
-            Some(ValueType::Raw) => Ok(Value::Raw(value.to_bits())),
-            Some(recorded) if recorded == value.value_type() => Ok(value),
-            Some(recorded) => Err(Error::invalid(format!(
-                "argument {index} has the type {recorded}, not {}",
-                value.value_type()
-            ))),
-        }
     }
 
     pub(crate) fn check_complete(&self) -> Result<()> {
@@ -381,4 +397,30 @@ impl Launch {
     fn incomplete(&self) -> Error {
         Error::Incomplete { missing: self.missing.clone() }
     }
+}
+
+fn arg_at(parameters: &Parameters, index: usize) -> Result<Value> {
+    parameters.values().get(index).copied().ok_or_else(|| {
+        let count = parameters.len();
+        Error::invalid(format!(
+            "there is no argument {index}: the kernel takes {count}, counted from 0"
+        ))
+    })
+}
+
+/// An argument keeps its recorded type, and one without a type takes the bits of any value.
+fn set_scalar(parameters: &mut Parameters, index: usize, value: Value) -> Result<()> {
+    let recorded = arg_at(parameters, index)?;
+    let reason = match (parameters.structure(index), recorded.value_type()) {
+        (Some(_), _) if value == recorded => return Ok(()),
+        (Some(_), _) => {
+            "is a structure, which a number cannot replace; leave it as it is".to_owned()
+        }
+        (None, scalar) if scalar == ValueType::Raw || scalar == value.value_type() => {
+            parameters.overwrite(index, &value.to_bits().to_le_bytes());
+            return Ok(());
+        }
+        (None, scalar) => format!("has the type {scalar}, not {}", value.value_type()),
+    };
+    Err(Error::invalid(format!("argument {index} {reason}")))
 }

@@ -2,7 +2,9 @@
 //!
 //! Nothing here touches a device or runs code, so any machine can open any recording.
 
+mod call;
 mod content;
+mod draft;
 pub(crate) mod file;
 mod launch;
 pub(crate) mod llvm;
@@ -10,18 +12,22 @@ pub(crate) mod native;
 mod openmp;
 mod rank;
 pub(crate) mod rebuilt;
+mod source;
 mod state;
 
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub(crate) use call::Call;
 pub use content::Content;
+pub(crate) use draft::{Draft, GlobalDraft, ImageDraft, RegionDraft};
 pub use launch::Launch;
-pub(crate) use launch::Origin;
+pub(crate) use launch::{Origin, RecordedDevice};
 pub use openmp::OpenMpSettings;
 pub use rank::Rank;
 pub(crate) use rank::number_in_environment;
+pub(crate) use source::{MemorySource, Reading, Stored};
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 
 use crate::error::{Error, Result};
@@ -62,11 +68,11 @@ impl fmt::Display for Format {
 #[derive(Clone, Debug)]
 pub struct Recording {
     path: PathBuf,
-    source: Source,
+    source: Files,
 }
 
 #[derive(Clone, Debug)]
-enum Source {
+enum Files {
     Native(native::Reader),
     /// Each store of a job with its rank, and the index of its first launch.
     Ranks(Vec<(u32, usize, native::Reader)>),
@@ -99,7 +105,7 @@ impl Recording {
         let is_store = native::is_store(&path);
         let ranks = if is_directory && !is_store { rank::find(&path)? } else { Vec::new() };
         let source = if is_store {
-            Source::Native(native::Reader::open(&path)?)
+            Files::Native(native::Reader::open(&path)?)
         } else if !ranks.is_empty() {
             let mut launches = 0;
             let stores = ranks.iter().map(|(rank, path)| {
@@ -107,7 +113,7 @@ impl Recording {
                 launches += reader.len();
                 Ok((*rank, launches - reader.len(), reader))
             });
-            Source::Ranks(stores.collect::<Result<_>>()?)
+            Files::Ranks(stores.collect::<Result<_>>()?)
         } else if is_directory {
             let descriptors = llvm::find_descriptors(&path)?;
             if descriptors.is_empty() {
@@ -115,13 +121,13 @@ impl Recording {
                     "it holds neither a recording.json nor any of LLVM's kernel descriptors",
                 ));
             }
-            Source::Llvm(descriptors)
+            Files::Llvm(descriptors)
         } else if path.ancestors().skip(1).take(2).any(native::is_store) {
             return Err(not_a_recording(
                 "it is one file of a native recording; name the recording's directory",
             ));
         } else if llvm::is_descriptor_name(&path) {
-            Source::Llvm(vec![path.clone()])
+            Files::Llvm(vec![path.clone()])
         } else {
             return Err(not_a_recording(
                 "name a recording's directory, or one of LLVM's .json descriptors",
@@ -175,17 +181,17 @@ impl Recording {
 
     /// Whether this is our own store, or one for each rank, and not LLVM's files.
     pub fn is_native(&self) -> bool {
-        !matches!(self.source, Source::Llvm(_))
+        !matches!(self.source, Files::Llvm(_))
     }
 
     /// The number of launches.
     pub fn len(&self) -> usize {
         match &self.source {
-            Source::Native(reader) => reader.len(),
-            Source::Ranks(stores) => {
+            Files::Native(reader) => reader.len(),
+            Files::Ranks(stores) => {
                 stores.last().map_or(0, |(_, first, reader)| first + reader.len())
             }
-            Source::Llvm(descriptors) => descriptors.len(),
+            Files::Llvm(descriptors) => descriptors.len(),
         }
     }
 
@@ -197,9 +203,9 @@ impl Recording {
     /// Whether the recorder died or is still at work. LLVM's files do not tell, and give `false`.
     pub fn is_unfinished(&self) -> bool {
         match &self.source {
-            Source::Native(reader) => !reader.is_finished(),
-            Source::Ranks(stores) => stores.iter().any(|(.., reader)| !reader.is_finished()),
-            Source::Llvm(_) => false,
+            Files::Native(reader) => !reader.is_finished(),
+            Files::Ranks(stores) => stores.iter().any(|(.., reader)| !reader.is_finished()),
+            Files::Llvm(_) => false,
         }
     }
 
@@ -213,13 +219,13 @@ impl Recording {
             return Err(Error::NoSuchLaunch { index, count: self.len() });
         }
         match &self.source {
-            Source::Native(reader) => reader.launch(index),
-            Source::Ranks(stores) => {
+            Files::Native(reader) => reader.launch(index),
+            Files::Ranks(stores) => {
                 let (rank, first, reader) =
                     &stores[stores.partition_point(|&(_, first, _)| first <= index) - 1];
                 Ok(Launch { index, rank: Some(*rank), ..reader.launch(index - first)? })
             }
-            Source::Llvm(descriptors) => llvm::read_launch(&descriptors[index], index),
+            Files::Llvm(descriptors) => llvm::read_launch(&descriptors[index], index),
         }
     }
 
@@ -232,11 +238,11 @@ impl Recording {
     /// keep no allocations.
     pub fn trace(&self) -> Result<Trace> {
         match &self.source {
-            Source::Native(reader) => reader.trace(),
-            Source::Ranks(_) => {
+            Files::Native(reader) => reader.trace(),
+            Files::Ranks(_) => {
                 Err(Error::NoTrace { reason: "each rank has a trace of its own; open one rank's directory".to_owned() })
             }
-            Source::Llvm(_) => Err(Error::NoTrace { reason: "LLVM's files keep no allocations, and so no trace; use a recording of a `Recorder`".to_owned() }),
+            Files::Llvm(_) => Err(Error::NoTrace { reason: "LLVM's files keep no allocations, and so no trace; use a recording of a `Recorder`".to_owned() }),
         }
     }
 
@@ -251,20 +257,22 @@ impl Recording {
     /// In what belongs to no one launch: at most one error for each store.
     pub(crate) fn find_damage(&self) -> Vec<Error> {
         match &self.source {
-            Source::Native(reader) => reader.find_damage().into_iter().collect(),
-            Source::Ranks(stores) => {
+            Files::Native(reader) => reader.find_damage().into_iter().collect(),
+            Files::Ranks(stores) => {
                 stores.iter().filter_map(|(.., reader)| reader.find_damage()).collect()
             }
-            Source::Llvm(_) => Vec::new(),
+            Files::Llvm(_) => Vec::new(),
         }
     }
 }
 
 impl Origin {
     /// Reads the launch again, as it was before anything was supplied.
-    pub(crate) fn read(&self) -> Result<Launch> {
+    /// `open` keeps its recording open for the next call.
+    pub(crate) fn read(&self, open: &mut Option<Recording>) -> Result<Launch> {
         let launch = if self.is_native {
-            Recording::open(&self.path)?.launch(self.index)?
+            let kept = open.take().filter(|it| it.path == self.path && self.index < it.len());
+            open.insert(kept.map_or_else(|| Recording::open(&self.path), Ok)?).launch(self.index)?
         } else {
             llvm::read_launch(&self.path, self.index)?
         };

@@ -6,21 +6,15 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::{Geometry, encoding};
-use crate::openmp::Captured;
+use crate::model::Geometry;
 
 /// The OpenMP settings of a launch. For other kernels they are all empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenMpSettings {
-    #[serde(with = "encoding::nullable")]
     pub(crate) trip_count: Option<u64>,
-    #[serde(with = "encoding::nullable")]
     pub(crate) teams_limits: Option<(u32, u32)>,
-    #[serde(with = "encoding::nullable")]
     pub(crate) threads_limits: Option<(u32, u32)>,
     pub(crate) environment: BTreeMap<String, String>,
-    #[serde(with = "encoding::nullable")]
-    pub(crate) captured: Option<Captured>,
 }
 
 impl OpenMpSettings {

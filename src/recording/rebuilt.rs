@@ -97,6 +97,8 @@ fn counterpart(kernel: &str, old: &[String], new: &[String]) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use offload_rr_test_support::gpu_images::read;
+
     use super::*;
 
     /// Kernels are written as file, function and line. The recorded one is `1_f_l12`.
@@ -122,5 +124,41 @@ mod tests {
         assert_eq!(find(&[], &["1_f_l30", "2_f_l12"]).unwrap(), "1_f_l30");
         let tie = find(&["1_f_l12"], &["2_f_l10", "2_f_l14"]).unwrap_err().to_string();
         assert!(tie.contains("2_f_l10, __omp_offloading_0_2_f_l14"), "{tie}");
+    }
+
+    #[test]
+    fn among_a_programs_images_the_one_for_the_recorded_gpu_is_taken() {
+        let container = |name: &str| {
+            let (image, len) = (read(name), read(name).len() as u64);
+            let header = [0x1_ad10_ff10, 72 + len, 32, 40, 0, 0, 0, 72, len].map(u64::to_le_bytes);
+            [header.as_flattened(), &image].concat()
+        };
+        let chosen = |recorded: &str, built: &[&'static str]| {
+            let program: Vec<u8> = built.iter().flat_map(|name| container(name)).collect();
+            let (image, _) = find_kernel(&program, Some(&read(recorded)), "mixed").unwrap();
+            *built.iter().find(|name| read(name) == image).unwrap()
+        };
+        let [sm_80, sm_90, newer, sm_100a] = [
+            "nvcc12-sm_80.cubin",
+            "nvcc12-sm_90.cubin",
+            "nvcc13-sm_90.cubin",
+            "nvcc13-sm_100a.cubin",
+        ];
+        let (sm_90a, for_amd) = ("nvcc12-sm_90a.cubin", "clang19-gfx90a.hsaco");
+        assert_eq!(chosen(sm_90, &[for_amd, sm_80, newer, sm_100a]), newer);
+        assert_eq!(chosen(newer, &[sm_80, sm_90a]), sm_90a);
+        assert_eq!(chosen(newer, &[sm_90a, sm_90]), sm_90);
+        assert_eq!(chosen("clang19-gfx90a-xnack.hsaco", &[sm_90, for_amd]), for_amd);
+    }
+
+    #[test]
+    fn a_kernel_in_an_anonymous_namespace_is_found_in_a_build_from_another_directory() {
+        let image = read("nvcc13-sm_90.cubin");
+        let elsewhere = "_ZN42_GLOBAL__N__0123abcd_10_kernels_cu_counter16anonymous_kernelEPi";
+        let (_, kernel) = find_kernel(&image, None, elsewhere).unwrap();
+        assert!(
+            kernel != elsewhere && GpuImage::parse(&image).unwrap().defines(&kernel),
+            "{kernel}"
+        );
     }
 }

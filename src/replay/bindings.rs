@@ -11,19 +11,12 @@ use crate::image::is_literal;
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 use crate::recording::{Content, Global, Image, Launch, Region, Snapshot};
 use crate::support::bytes::{self, to_usize};
-use crate::verify::Part;
-
-/// Recorded state, and where it is restored and verified.
-#[derive(Debug)]
-pub(super) struct Binding {
-    pub(super) part: Part,
-    pub(super) memory: Memory,
-}
+use crate::verify::{Binding, Part, Place};
 
 /// All that a replay restores.
 #[derive(Debug, Default)]
 pub(super) struct Bindings {
-    pub(super) recorded: Vec<Binding>,
+    pub(super) recorded: Vec<Binding<Memory>>,
     /// How many of them lie in regions. Those come first.
     pub(super) in_regions: usize,
     /// State that the recording lacks, as the image had it when it was loaded. It is restored too,
@@ -34,7 +27,7 @@ pub(super) struct Bindings {
 }
 
 impl Bindings {
-    /// There is one freshly loaded program for each of the launch's images.
+    /// There is one program for each of the launch's images, whose unrecorded state is as it was loaded.
     pub(super) fn new(launch: &Launch, regions: &Regions, programs: &[Program]) -> Result<Self> {
         let mut bindings = Self::default();
         regions.add_moves_to(&mut bindings.relocation);
@@ -70,6 +63,21 @@ impl Bindings {
             bindings.notes.extend_from_slice(program.caveats());
         }
         Ok(bindings)
+    }
+
+    /// The memory of a recorded global, which a rebuilt image may have under another name.
+    pub(super) fn global(&self, name: &str, image_index: usize) -> Option<&Memory> {
+        let place = Place::Global { name: name.to_owned(), image_index };
+        let found =
+            self.recorded[self.in_regions..].iter().find(|binding| binding.part.place == place);
+        found.map(|binding| &binding.memory)
+    }
+
+    /// Gives the state that the recording lacks the values that it had when its image was loaded.
+    pub(super) fn reset_unrecorded(&self) -> Result<()> {
+        self.unrecorded
+            .iter()
+            .try_for_each(|(memory, initial)| memory.device().shared()?.write(memory, 0, initial))
     }
 
     /// The recorded image moves as a whole where its addresses are known, and else global by global.

@@ -8,22 +8,20 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::bindings::Bindings;
-use super::comparison::{self, Comparison};
-use super::openmp;
-use super::regions::{self, Regions};
+use super::explanations;
+use super::launcher::{Run, SetUp};
 use super::relocation::MovedPointers;
 use super::restore::Restorer;
-use crate::backend::Recorded;
-use crate::device::{Arguments, Device, Kernel, Memory, Program, Queue};
+use super::session::Session;
+use crate::device::{Device, Kernel, Memory, Program};
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, ImageKind};
-use crate::model::{Geometry, PlacementStep, Value};
+use crate::model::{DeviceAddr, Geometry, Parameters, Structure, Value};
 use crate::openmp::TargetRegion;
 use crate::os::pages::Reservation;
 use crate::placement::{Placement, Steps};
-use crate::recording::{Global, Launch};
+use crate::recording::{Allocation, Launch};
 use crate::support::bytes;
-use crate::verify::{Gap, Location, Prevents, Spot, Tolerance, Verification};
+use crate::verify::{Comparison, Gap, Location, Prevents, Resolved, Tolerance, Verification};
 
 /// A recorded launch with memory at its addresses, in this process.
 ///
@@ -44,19 +42,15 @@ use crate::verify::{Gap, Location, Prevents, Spot, Tolerance, Verification};
 /// unsafe { replay.load()? };
 /// replay.restore()?;
 /// replay.write("factor", &[3.0_f32])?;
-/// // SAFETY: as above.
+/// // SAFETY: the kernel is sound for its recorded arguments and any factor.
 /// let time = unsafe { replay.run()? };
 /// println!("{time:?}: {}", replay.verify()?);
 /// # Ok::<(), offload_rr::Error>(())
 /// ```
 pub struct Replay {
-    queue: Queue,
     restorer: Restorer,
     loaded: Option<Loaded>,
-    regions: Regions,
-    /// What keeps the images' addresses free, or `None` if they are to be loaded anywhere.
-    image_reservations: Option<Vec<Reservation>>,
-    device: Device,
+    session: Session,
     /// With the arguments as patched.
     launch: Launch,
     geometry: Geometry,
@@ -67,18 +61,18 @@ pub struct Replay {
     moved: MovedPointers,
 }
 
+/// What one launch has in the session's images.
 struct Loaded {
     kernel: Kernel,
-    programs: Vec<Program>,
     bindings: Bindings,
-    /// Ignores what the OpenMP runtime keeps among the recorded memory.
-    scratch: Vec<Tolerance>,
+    /// What the launcher says is no part of the result.
+    ignored: Vec<Tolerance>,
     gaps: Vec<Gap>,
 }
 
 /// What the device's memory holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+pub(super) enum Stage {
     /// Nothing meaningful: there has been no restore yet, or a step failed half-way.
     Undefined,
     Input,
@@ -93,33 +87,35 @@ impl Replay {
         reservations: Vec<Reservation>,
     ) -> Result<Self> {
         launch.check_complete()?;
-        let device = &match &launch.openmp.captured {
-            Some(captured) => {
-                device.through_libomptarget(captured.clone(), launch.openmp.trip_count)
-            }
-            None => device.clone(),
-        };
-        let (for_images, for_regions) = reservations.into_iter().partition(|reservation| {
-            regions::image_extents(&launch).any(|extent| extent.overlaps(reservation.range()))
-        });
-        Ok(Self {
-            regions: Regions::place(device, &launch, steps, for_regions)?,
-            image_reservations: steps
-                .allowed()
-                .contains(&PlacementStep::VaMap)
-                .then_some(for_images),
-            queue: device.queue()?,
+        let session = Session::new(device, &launch, steps, reservations)?;
+        Ok(Self::in_session(session, launch, Restorer::default()))
+    }
+
+    fn in_session(session: Session, launch: Launch, restorer: Restorer) -> Self {
+        Self {
+            restorer,
             loaded: None,
-            device: device.clone(),
+            session,
             geometry: launch.geometry(),
             launch,
             tolerances: Vec::new(),
             comparison: OnceLock::new(),
-            restorer: Restorer::default(),
             stage: Stage::Undefined,
             has_unused_patch: false,
             moved: MovedPointers::default(),
-        })
+        }
+    }
+
+    /// A replay of `next` in the same session, or `None` if that launch needs one of its own.
+    pub(super) fn move_to(mut self, next: Launch) -> Result<Option<Self>> {
+        next.check_complete()?;
+        if !self.session.can_move(&self.launch, &next)? {
+            return Ok(None);
+        }
+        self.restorer.release()?;
+        self.loaded.map(|loaded| loaded.bindings.reset_unrecorded()).transpose()?;
+        self.session.move_to(&next)?;
+        Ok(Some(Self::in_session(self.session, next, Restorer::after_another_launch())))
     }
 
     /// Loads the launch's images, unless they are loaded already.
@@ -138,36 +134,13 @@ impl Replay {
         }
         let gaps = Gap::all_in(&self.launch)?;
         Gap::check(&gaps, Prevents::Running)?;
-        let keeps_addresses = self.image_reservations.as_mut().map(Vec::clear).is_some();
-        let programs = self.launch.images().iter().enumerate().map(|(index, image)| {
-            let globals =
-                self.launch.globals().iter().filter(|global| global.image_index() == index);
-            let recorded = Recorded {
-                addr: image.load_addr().filter(|_| keeps_addresses && !image.is_replacement),
-                kernel: (index == 0).then(|| self.launch.entry()),
-                globals: globals.map(Global::name).collect(),
-            };
-            let bytes = image.content().to_vec()?;
-            // SAFETY: the caller vouches for the images.
-            unsafe { self.device.load_recorded(&bytes, &recorded) }.map_err(|error| {
-                match (error, image.content().file()) {
-                    (Error::BadImage { reason, .. }, Some(file))
-                        if self.refusal_means_damage(&bytes) =>
-                    {
-                        Error::damaged(file, reason)
-                    }
-                    (Error::BadImage { reason, .. }, Some(file)) => {
-                        Error::bad_image(format!("{}: {reason}", file.display()))
-                    }
-                    (error, _) => error,
-                }
-            })
-        });
-        let programs = programs.collect::<Result<Vec<_>>>()?;
+        // SAFETY: the caller vouches for the images and their libraries.
+        unsafe { self.session.load(&self.launch) }?;
+        let Session { programs, regions, launcher, .. } = &self.session;
         // A complete launch has at least one image.
         let kernel = programs[0].kernel_with(self.launch.entry(), self.launch.convention())?;
-        let bindings = Bindings::new(&self.launch, &self.regions, &programs)?;
-        let mut notes = openmp::restore_environment(&self.launch, &programs[0])?;
+        let bindings = Bindings::new(&self.launch, regions, programs)?;
+        let SetUp { mut notes, ignored } = launcher.set_up(&self.launch, &kernel)?;
         if let Some(region) = TargetRegion::of_symbol(kernel.name())
             .filter(|&region| Some(region) != TargetRegion::of_symbol(self.launch.kernel_name()))
         {
@@ -178,8 +151,8 @@ impl Replay {
         }
         notes.extend(gaps.iter().map(Gap::sentence));
         self.launch.notes.extend(bindings.notes.iter().cloned().chain(notes));
-        let scratch = openmp::scratch_memory(&self.launch, &kernel)?;
-        self.loaded = Some(Loaded { kernel, programs, bindings, scratch, gaps });
+
+        self.loaded = Some(Loaded { kernel, bindings, ignored, gaps });
         Ok(())
     }
 
@@ -194,7 +167,7 @@ impl Replay {
     pub fn restore(&mut self) -> Result<()> {
         (self.stage, self.has_unused_patch) = (Stage::Undefined, false);
         let bindings = &self.loaded.as_ref().ok_or_else(not_loaded)?.bindings;
-        self.moved = self.restorer.restore(&self.queue, &self.regions, bindings)?;
+        self.moved = self.restorer.restore(&self.session.queue, &self.session.regions, bindings)?;
         self.stage = Stage::Input;
         Ok(())
     }
@@ -202,37 +175,26 @@ impl Replay {
     /// Runs the kernel once, on freshly restored memory, and returns its time.
     ///
     /// # Safety
-    /// As for [`Queue::launch`], with the arguments, memory and geometry as recorded and patched.
+    /// As for [`Queue::launch`](crate::Queue::launch), with the arguments, memory and geometry as recorded and patched.
     /// After relocation, a pointer that was missed leads to whatever has the recorded addresses now.
     ///
     /// # Errors
     /// If memory has not been restored since the last run, or the launch fails.
     pub unsafe fn run(&mut self) -> Result<Duration> {
         self.require(&[Stage::Input], "call `restore` before each `run`")?;
-        let Loaded { kernel, bindings, .. } = self.loaded()?;
-        let grid = openmp::grid(&self.device, &self.launch, kernel, self.geometry)?;
-        let mut arguments = Arguments::of(&self.launch.args);
+        let (run, relocation) =
+            (self.run_with(self.geometry)?, &self.loaded()?.bindings.relocation);
         let mut moved = self.moved;
-        for arg in &mut arguments.values {
-            if matches!(arg, Value::Ptr(_) | Value::Raw(_)) {
-                let bits = bindings.relocation.translate(arg.to_bits())?;
-                moved.add((bits != arg.to_bits()).into(), arg.value_type());
-                *arg = Value::from_bits(arg.value_type(), bits);
-            }
-        }
-        let _scratch = openmp::add_hidden_arg(
-            &self.device,
-            &self.launch,
-            kernel,
-            grid,
-            &mut arguments.values,
-        )?;
-        let outcome = {
-            let access = self.device.shared()?;
-            let prepared = self.queue.prepare(&access, kernel, grid, &arguments)?;
-            // SAFETY: the caller vouches for the kernel.
-            unsafe { prepared.run_timed() }
-        };
+        let parameters = self.launch.parameters.map_pointers(|pointer| {
+            let bits = relocation.translate(pointer.to_bits());
+            bits.inspect(|&bits| {
+                moved.add((bits != pointer.to_bits()).into(), pointer.value_type());
+            })
+        })?;
+        let Session { launcher, queue, .. } = &self.session;
+        launcher.check_geometry(&run)?;
+        // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
+        let outcome = unsafe { launcher.run(queue, &run, parameters) };
         self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
         (self.moved, self.has_unused_patch) = (moved, false);
         outcome
@@ -247,9 +209,9 @@ impl Replay {
     /// The first that any step gives, or if that would undo a [`write`](Self::write) that no run has seen.
     pub unsafe fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
         check_nothing_is_undone(self.has_unused_patch)?;
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller vouches for the images and their libraries.
         unsafe { self.load() }?;
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller vouches for the kernel, on memory as it is restored.
         (0..repetitions).map(|_| self.restore().and_then(|()| unsafe { self.run() })).collect()
     }
 
@@ -262,7 +224,7 @@ impl Replay {
     pub fn verify(&self) -> Result<Verification> {
         self.launch.check_has_output()?;
         self.require(&[Stage::Output], "call `run` before `verify`")?;
-        let Loaded { programs, bindings, scratch, gaps, .. } = self.loaded()?;
+        let Loaded { kernel, bindings, ignored, gaps } = self.loaded()?;
         Gap::check(gaps, Prevents::Verifying)?;
         let comparison = if let Some(planned) = self.comparison.get() {
             planned
@@ -270,17 +232,35 @@ impl Replay {
             let planned = Comparison::plan(
                 &self.launch,
                 &bindings.recorded,
-                &[&self.tolerances[..], scratch].concat(),
+                &[&self.tolerances[..], ignored].concat(),
             )?;
             self.comparison.get_or_init(|| planned)
         };
-        let mut verification = comparison.run(bindings, self.restorer.touched().as_deref())?;
-        verification.is_after_relocation = self.regions.is_relocated();
-        verification.stray_write = self.regions.find_stray_write()?;
-        if self.device.is_host() {
-            comparison::note_foreign_addresses(&self.launch, &mut verification);
+        let touched = self.restorer.touched();
+        let mut verification = comparison.run(
+            &&self.session.device().shared()?,
+            &bindings.recorded,
+            |memory, bytes| {
+                let range = memory.range().slice(bytes.start, bytes.end - bytes.start);
+                touched
+                    .as_ref()
+                    .zip(range)
+                    .is_some_and(|(touched, range)| range.parts_in(touched).next().is_none())
+            },
+            |memory, offset, expected, actual| {
+                bindings.relocation.excuse(
+                    DeviceAddr::new(memory.addr().get() + offset),
+                    expected,
+                    actual,
+                );
+            },
+        )?;
+        verification.is_after_relocation = self.session.regions.is_relocated();
+        verification.stray_write = self.session.regions.find_stray_write()?;
+        if self.session.device().is_host() {
+            explanations::note_foreign_addresses(&self.launch, &mut verification);
             if !verification.is_match() {
-                comparison::note_unrecorded_input(programs[0].image(), &mut verification);
+                explanations::note_unrecorded_input(kernel.program().image(), &mut verification);
             }
         }
         Ok(verification)
@@ -301,16 +281,20 @@ impl Replay {
     /// sees them, and so may have been [moved](Self::moved_pointers).
     ///
     /// # Errors
-    /// If memory has not been restored, the elements do not lie in one region or global, or
-    /// their buffer was recorded with another type of number.
+    /// If memory has not been restored, the elements do not stay inside their [`Location`], or their buffer was
+    /// recorded with another type of number. [`Error::NoSuchName`] lists the names that there are.
     pub fn read<T: Pod>(&self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
-        self.read_spot(&at.into().resolve::<T>(&self.launch)?, len)
+        self.read_resolved(&at.into().resolve::<T>(&self.launch, len)?, len)
     }
 
-    pub(super) fn read_spot<T: Pod>(&self, spot: &Spot, len: usize) -> Result<Vec<T>> {
-        let memory = self.locate(spot, bytes::size_of_array::<T>(len)?)?;
+    pub(super) fn read_resolved<T: Pod>(&self, at: &Resolved, len: usize) -> Result<Vec<T>> {
+        let memory = self.locate(at, bytes::size_of_array::<T>(len)?)?;
         let mut elements = bytes::zeroed_vec(len)?;
-        self.device.shared()?.read(&memory, 0, bytemuck::cast_slice_mut(&mut elements))?;
+        self.session.device().shared()?.read(
+            &memory,
+            0,
+            bytemuck::cast_slice_mut(&mut elements),
+        )?;
         Ok(elements)
     }
 
@@ -320,19 +304,27 @@ impl Replay {
     /// # Errors
     /// As for [`read`](Self::read).
     pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
-        self.write_spot(&at.into().resolve::<T>(&self.launch)?, bytemuck::cast_slice(elements))
+        self.write_resolved(
+            &at.into().resolve::<T>(&self.launch, elements.len())?,
+            bytemuck::cast_slice(elements),
+        )
     }
 
-    pub(super) fn write_spot(&mut self, spot: &Spot, bytes: &[u8]) -> Result<()> {
-        let memory = self.locate(spot, bytes.len() as u64)?;
-        self.device.shared()?.write(&memory, 0, bytes)?;
+    pub(super) fn write_resolved(&mut self, at: &Resolved, bytes: &[u8]) -> Result<()> {
+        let memory = self.locate(at, bytes.len() as u64)?;
+        self.session.device().shared()?.write(&memory, 0, bytes)?;
         self.has_unused_patch = true;
         Ok(())
     }
 
-    /// The arguments that the next run gets.
+    /// The arguments that the next run gets, as [`Launch::args`] shows them.
     pub fn args(&self) -> &[Value] {
-        &self.launch.args
+        self.launch.parameters.values()
+    }
+
+    /// The argument at `index` as the next run gets it, if that is a structure.
+    pub fn structure_arg(&self, index: usize) -> Option<Structure> {
+        self.launch.structure_arg(index)
     }
 
     /// Replaces one argument for all later runs.
@@ -345,6 +337,22 @@ impl Replay {
         self.launch.set_arg(index, value.into())
     }
 
+    /// Replaces an argument that is a structure, for all later runs. Pointers in it are recorded
+    /// addresses, as in [`structure_arg`](Self::structure_arg), and are moved as those are.
+    ///
+    /// # Errors
+    /// If there is no such argument, or it is no structure of the size of `T`.
+    pub fn set_structure_arg<T: Pod>(&mut self, index: usize, value: T) -> Result<()> {
+        self.launch.set_structure_arg(index, bytemuck::bytes_of(&value))?;
+        self.comparison.take();
+        Ok(())
+    }
+
+    pub(super) fn set_parameters(&mut self, parameters: Parameters) {
+        self.launch.set_parameters(parameters);
+        self.comparison.take();
+    }
+
     /// Replaces the geometry for all later runs.
     ///
     /// # Errors
@@ -352,8 +360,7 @@ impl Replay {
     /// that was not captured. For one that was, [`run`](Self::run) tells if the kernel has no use for it.
     pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
         let geometry = geometry.into();
-        let grid = openmp::grid(&self.device, &self.launch, &self.loaded()?.kernel, geometry)?;
-        self.device.properties().check_grid(grid)?;
+        self.session.launcher.check_geometry(&self.run_with(geometry)?)?;
         self.geometry = geometry;
         Ok(())
     }
@@ -371,7 +378,7 @@ impl Replay {
 
     /// How each range of the launch's memory was obtained, by address.
     pub fn placements(&self) -> &[Placement] {
-        self.regions.placements()
+        self.session.regions.placements()
     }
 
     /// Does what dropping does, and reports a failure to release the memory.
@@ -380,28 +387,48 @@ impl Replay {
     /// If waiting for the device or unmapping fails.
     pub fn finish(self) -> Result<()> {
         let copy = self.restorer.release();
-        self.regions.release().and(copy)
+        self.session.regions.release().and(copy)
     }
 
-    /// A whole image may be refused too: for another device or architecture, or for what it uses.
-    fn refusal_means_damage(&self, image: &[u8]) -> bool {
-        match ImageKind::of(image) {
-            ImageKind::Cuda | ImageKind::AmdGpu => GpuImage::parse(image).is_err(),
-            kind => [ImageKind::Unknown, self.device.image_kind()].contains(&kind),
-        }
+    fn run_with(&self, geometry: Geometry) -> Result<Run<'_>> {
+        Ok(Run { launch: &self.launch, kernel: &self.loaded()?.kernel, geometry })
     }
 
-    fn locate(&self, spot: &Spot, len: u64) -> Result<Memory> {
+    fn locate(&self, at: &Resolved, len: u64) -> Result<Memory> {
         self.require(
             &[Stage::Input, Stage::Output],
             "call `restore` before reading or writing memory",
         )?;
-        match spot {
-            Spot::Memory(addr) => self.regions.find(*addr, len),
-            Spot::Global { name, offset } => {
-                let programs = &self.loaded()?.programs;
-                let owner = programs.iter().find(|program| program.global_memory(name).is_ok());
-                owner.unwrap_or(&programs[0]).global_memory(name)?.slice(*offset, len)
+        match at {
+            Resolved::Memory(addr) => self.session.regions.find(*addr, len),
+            Resolved::Global { name, image_index: None, offset } => {
+                self.unrecorded_global(name)?.slice(*offset, len)
+            }
+            Resolved::Global { name, image_index: Some(index), offset } => {
+                let bound = self.loaded()?.bindings.global(name, *index).cloned();
+                bound
+                    .map_or_else(|| self.session.programs[*index].global_memory(name), Ok)?
+                    .slice(*offset, len)
+            }
+        }
+    }
+
+    /// A variable that only an image knows of.
+    fn unrecorded_global(&self, name: &str) -> Result<Memory> {
+        let variables = || self.session.programs.iter().flat_map(Program::variables);
+        let mut namesakes = variables().filter(|(other, ..)| *other == name);
+        match (namesakes.next(), namesakes.next()) {
+            (Some((.., memory)), None) => Ok(memory),
+            (Some(_), Some(_)) => Err(Error::invalid(format!(
+                "several images have a global `{name}`, and none of those is recorded; give them different names"
+            ))),
+            (None, _) => {
+                let allocations = self.launch.allocations().filter_map(Allocation::name);
+                let available = allocations
+                    .chain(variables().map(|(name, ..)| name))
+                    .map(str::to_owned)
+                    .collect();
+                Err(Error::NoSuchName { name: name.to_owned(), available })
             }
         }
     }
@@ -440,7 +467,7 @@ impl fmt::Debug for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Replay")
             .field("kernel", &self.launch.kernel_name())
-            .field("device", &self.device)
+            .field("device", self.session.device())
             .field("stage", &self.stage)
             .finish_non_exhaustive()
     }

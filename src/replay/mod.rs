@@ -1,13 +1,15 @@
 //! Running a recorded launch again, in this process or in a worker.
 
 mod bindings;
-mod comparison;
+mod device_memory;
+mod explanations;
 mod in_process;
-mod openmp;
+mod launcher;
 mod rebuild;
 mod regions;
 mod relocation;
 mod restore;
+mod session;
 mod shadow;
 pub mod worker;
 

@@ -19,8 +19,8 @@ impl Initialisers {
         Self { old: InitialValue::all_in(recorded), new: InitialValue::all_in(program.image()) }
     }
 
-    /// Whether the variable keeps the new image's value, because restoring it would undo an edit. An
-    /// optimiser's doing looks the same: it stores a flag that starts as true inverted.
+    /// Whether the variable keeps the new image's initial value, because restoring the recorded one would
+    /// undo an edit. The optimiser can change an initial value too, as when it stores a flag inverted.
     pub(super) fn supersede(&self, global: &Global, new_name: &str) -> Result<bool> {
         let (name, snapshot) = (global.name(), global.snapshot());
         let both = self.old.get(name).zip(self.new.get(new_name));

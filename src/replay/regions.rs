@@ -1,23 +1,23 @@
 //! The device memory of a launch's regions.
 
-use std::iter;
+use std::{iter, mem};
 
 use super::relocation::Relocation;
 use crate::backend::RESERVATION_UNITS;
-use crate::device::{Block, Device, Memory};
+use crate::device::{Device, Memory};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 use crate::os::pages::{self, Reservation};
-use crate::placement::{Placed, Placement, Steps, is_out_of_memory};
+use crate::placement::{PlacedBlock, Placement, Steps, is_out_of_memory};
 use crate::recording::{Launch, Region};
 
 /// NVIDIA's mapping granularity, and AMD's is less. It stands in where a device's is not known.
 const GPU_GRANULARITY: u64 = 2 << 20;
 
-/// The memory of one replay.
+/// The memory of one launch.
 #[derive(Debug, Default)]
 pub(super) struct Regions {
-    blocks: Vec<Block>,
+    blocks: Vec<PlacedBlock>,
     placements: Vec<Placement>,
     /// Of each block, the regions with their surroundings.
     spans: Vec<Memory>,
@@ -38,7 +38,7 @@ impl Regions {
         reservations: Vec<Reservation>,
     ) -> Result<Self> {
         let mut placed = Self::default();
-        match placed.add(device, launch, steps, reservations) {
+        match placed.add(device, launch, steps, reservations, Vec::new()) {
             // One range's padding may have taken the room of the next.
             Err(error)
                 if is_out_of_memory(&error)
@@ -60,20 +60,46 @@ impl Regions {
         }
     }
 
+    /// Places the regions of another launch at their own addresses, and keeps the blocks that serve it too.
+    pub(super) fn move_to(&mut self, device: &Device, next: &Launch, steps: &Steps) -> Result<()> {
+        let spans = spans_on(device, next);
+        let is_needed = |placed: &PlacedBlock| {
+            let first = spans.partition_point(|span| span.start() < placed.block.memory().addr());
+            spans.get(first).is_some_and(|&span| placed.serves(span))
+        };
+        let (mut kept, mut unused): (Vec<_>, Vec<_>) =
+            mem::take(self).blocks.into_iter().partition(is_needed);
+        // A GPU's mappings share reservations, which would stand in the way of new ones.
+        if device.properties().gpu.is_some() && kept.len() < spans.len() {
+            unused.append(&mut kept);
+        }
+        unused.into_iter().try_for_each(|placed| placed.block.release())?;
+        let mut steps = steps.clone();
+        steps.forbid(PlacementStep::Relocate);
+        if device.is_va_supported() && steps.allowed().contains(&PlacementStep::VaMap) {
+            steps.require(PlacementStep::VaMap);
+        }
+        self.add(device, next, &steps, Vec::new(), kept)
+    }
+
+    /// The `kept` blocks ascend, and each serves one of the launch's spans.
     fn add(
         &mut self,
         device: &Device,
         launch: &Launch,
         steps: &Steps,
         reservations: Vec<Reservation>,
+        kept: Vec<PlacedBlock>,
     ) -> Result<()> {
-        let spans = spans(launch, device.va_granularity().unwrap_or(GPU_GRANULARITY));
+        let spans = spans_on(device, launch);
         device.check_fits(spans.iter().map(|span| span.len()).sum())?;
         let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
         // They ascend, as the spans do.
         let mut reservations = reservations.into_iter().peekable();
-        let are_mapped_on_gpu =
-            device.properties().gpu.is_some() && steps.allowed().contains(&PlacementStep::VaMap);
+        let are_mapped_on_gpu = kept.is_empty()
+            && device.properties().gpu.is_some()
+            && steps.allowed().contains(&PlacementStep::VaMap);
+        let mut kept = kept.into_iter().peekable();
         for group in spans.chunk_by(|&lower, &higher| are_mapped_on_gpu && are_near(lower, higher))
         {
             let whole = hull(group);
@@ -81,7 +107,11 @@ impl Regions {
             let mut place = || {
                 group.iter().try_for_each(|&span| {
                     let inside = iter::from_fn(|| regions.next_if(|&region| span.encloses(region)));
-                    self.add_span(span, Placed::at(device, span, steps, &spans)?, inside)
+                    let placed = match kept.next_if(|placed| placed.serves(span)) {
+                        Some(placed) => placed.reuse_for(span)?,
+                        None => PlacedBlock::at(device, span, steps, &spans)?,
+                    };
+                    self.add_span(span, placed, inside)
                 })
             };
             if group.len() > 1 { device.while_reserving(whole, place) } else { place() }?;
@@ -92,9 +122,10 @@ impl Regions {
     fn add_span(
         &mut self,
         span: AddrRange,
-        Placed { block, content, report }: Placed,
+        placed: PlacedBlock,
         regions: impl Iterator<Item = AddrRange>,
     ) -> Result<()> {
+        let PlacedBlock { block, content, report } = &placed;
         let first = self.memory.len();
         for region in regions {
             let offset = region.start().get() - span.start().get();
@@ -102,7 +133,7 @@ impl Regions {
         }
         // The padding of an allocation may be gigabytes.
         let watched =
-            if report.step() == PlacementStep::Heuristic { &content } else { block.memory() };
+            if report.step() == PlacementStep::Heuristic { content } else { block.memory() };
         watched.device().will_fill(watched);
         self.spans.push(watched.clone());
         let gaps =
@@ -111,8 +142,8 @@ impl Regions {
         self.surroundings
             .extend(gaps.iter().map(|gap| (index, gap.start().get() - base, gap.len())));
         self.moves.extend((content.addr() != span.start()).then_some((span, content.addr())));
-        self.blocks.push(block);
-        self.placements.push(report);
+        self.placements.push(report.clone());
+        self.blocks.push(placed);
         Ok(())
     }
 
@@ -154,7 +185,7 @@ impl Regions {
     /// Undoes whatever a kernel has written next to the regions.
     pub(super) fn zero_surroundings(&self) -> Result<()> {
         self.surroundings.iter().try_for_each(|&(index, offset, len)| {
-            let block = &self.blocks[index];
+            let block = &self.blocks[index].block;
             block.zeroed_part(&block.memory().device().shared()?, offset, len).map(drop)
         })
     }
@@ -162,7 +193,7 @@ impl Regions {
     /// The recorded address of the first byte next to the regions that is no longer zero.
     pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
         for &(index, offset, len) in &self.surroundings {
-            let gap = self.blocks[index].memory().slice(offset, len)?;
+            let gap = self.blocks[index].block.memory().slice(offset, len)?;
             if let Some(addr) = gap.device().shared()?.find_other_than(&gap, 0)? {
                 let recorded = i128::from(addr.get()) - self.placements[index].pointer_offset();
                 return Ok(Some(u64::try_from(recorded).map_or(addr, DeviceAddr::new)));
@@ -173,7 +204,7 @@ impl Regions {
 
     pub(super) fn release(self) -> Result<()> {
         // Those that follow a failure are released by being dropped.
-        self.blocks.into_iter().try_for_each(Block::release)
+        self.blocks.into_iter().try_for_each(|placed| placed.block.release())
     }
 }
 
@@ -234,6 +265,10 @@ pub(super) fn image_extents(launch: &Launch) -> impl Iterator<Item = AddrRange> 
         .iter()
         .filter(|image| launch.is_captured() && !image.is_replacement)
         .filter_map(|image| image.extent)
+}
+
+fn spans_on(device: &Device, launch: &Launch) -> Vec<AddrRange> {
+    spans(launch, device.va_granularity().unwrap_or(GPU_GRANULARITY))
 }
 
 /// Regions are unaligned and may share a page, so those on the same or on adjacent pages are placed

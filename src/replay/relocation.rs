@@ -37,6 +37,8 @@ impl MovedPointers {
 pub(super) struct Relocation {
     /// What has moved and where to, in order of recorded address.
     moves: Vec<(AddrRange, DeviceAddr)>,
+    /// The length of the longest of them, which bounds the search for those that hold an address.
+    longest_move: u64,
     /// Where only `moves` have a counterpart.
     replaced: Vec<AddrRange>,
     /// The lowest and the highest address in either list, which rule out most words at once.
@@ -48,6 +50,7 @@ impl Relocation {
     pub(super) fn add_move(&mut self, recorded: AddrRange, addr: DeviceAddr) {
         self.moves
             .insert(self.moves.partition_point(|&(other, _)| other < recorded), (recorded, addr));
+        self.longest_move = self.longest_move.max(recorded.len());
         self.widen_bounds(recorded);
     }
 
@@ -63,10 +66,7 @@ impl Relocation {
         if self.bounds.is_none_or(|(lowest, highest)| addr < lowest || addr > highest) {
             return Ok(word);
         }
-        // A pointer just past one variable may also be the start of the next, which then wins.
-        let nearest =
-            self.moves[..self.moves.partition_point(|(range, _)| range.start() <= addr)].last();
-        match nearest.and_then(|(range, to)| to.checked_add(range.offset_of(addr)?)) {
+        match self.move_of(addr) {
             Some(moved) => Ok(moved.get()),
             None if self.replaced.iter().any(|range| range.offset_of(addr).is_some()) => {
                 Err(Error::bad_image(format!(
@@ -80,7 +80,8 @@ impl Relocation {
 
     /// Translates the recorded bytes that belong at `addr`, and returns how many words changed.
     pub(super) fn apply(&self, addr: DeviceAddr, bytes: &mut [u8]) -> Result<u64> {
-        let (mut moved, words) = (0, self.words(addr, bytes));
+        let (mut moved, skipped) = (0, self.skipped(addr, bytes));
+        let words = bytes[skipped..].as_chunks_mut::<8>().0;
         let Some((lowest, highest)) =
             self.bounds.map(|(lowest, highest)| (lowest.get(), highest.get()))
         else {
@@ -107,9 +108,10 @@ impl Relocation {
     }
 
     /// Sets each expected word to the actual one where that is the same pointer, moved.
-    pub(super) fn excuse(&self, addr: DeviceAddr, expected: &mut [u8], actual: &mut [u8]) {
-        for (expected, actual) in
-            self.words(addr, expected).iter_mut().zip(self.words(addr, actual))
+    pub(super) fn excuse(&self, addr: DeviceAddr, expected: &mut [u8], actual: &[u8]) {
+        let skipped = self.skipped(addr, actual);
+        let actual = actual[skipped..].as_chunks::<8>().0;
+        for (expected, actual) in expected[skipped..].as_chunks_mut::<8>().0.iter_mut().zip(actual)
         {
             if expected != actual
                 && self
@@ -121,19 +123,29 @@ impl Relocation {
         }
     }
 
+    /// Where `addr` is now. Moves may nest, as a member's does in its structure's, and then the innermost
+    /// counts. A pointer just past the end of a move follows it, unless it lies inside another.
+    fn move_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
+        let begun = &self.moves[..self.moves.partition_point(|(range, _)| range.start() <= addr)];
+        let near = begun
+            .iter()
+            .rev()
+            .take_while(|(range, _)| addr.get() - range.start().get() <= self.longest_move);
+        let reaching = near.filter(|(range, _)| addr <= range.end());
+        // A move without a length is a function's, of which only the start counts.
+        let (range, to) = reaching
+            .min_by_key(|(range, _)| (addr == range.end() && !range.is_empty(), range.len()))?;
+        to.checked_add(range.offset_of(addr)?)
+    }
+
     fn widen_bounds(&mut self, range: AddrRange) {
         let (lowest, highest) = self.bounds.unwrap_or((range.start(), range.end()));
         self.bounds = Some((lowest.min(range.start()), highest.max(range.end())));
     }
 
-    /// The aligned words among the bytes at `addr`, or none if nothing has moved.
-    fn words<'a>(&self, addr: DeviceAddr, bytes: &'a mut [u8]) -> &'a mut [[u8; 8]] {
-        let skipped = if self.bounds.is_none() {
-            bytes.len()
-        } else {
-            to_usize(addr.get().wrapping_neg() % 8)
-        };
-        bytes.get_mut(skipped..).unwrap_or_default().as_chunks_mut().0
+    /// How many of the bytes at `addr` lie before the first aligned word: all, if nothing has moved.
+    fn skipped(&self, addr: DeviceAddr, bytes: &[u8]) -> usize {
+        self.bounds.map_or(usize::MAX, |_| to_usize(addr.get().wrapping_neg() % 8)).min(bytes.len())
     }
 }
 
@@ -160,6 +172,17 @@ mod tests {
             3
         );
         assert_eq!(words, [0x4fff, 0x1000, 0x1100, 0x5101, 0x2000, 0x9001, u64::MAX]);
+    }
+
+    #[test]
+    fn a_pointer_follows_the_innermost_move_that_holds_it() {
+        let mut relocation = Relocation::default();
+        relocation.add_move(range(0x5010, 8), DeviceAddr::new(0x9000));
+        relocation.add_move(range(0x5000, 0x100), DeviceAddr::new(0x1000));
+        relocation.add_move(range(0x5000, 8), DeviceAddr::new(0x8000));
+        let moved = [0x5000, 0x5008, 0x5014, 0x5018, 0x5080, 0x5100, 0x5101]
+            .map(|word| relocation.translate(word).unwrap());
+        assert_eq!(moved, [0x8000, 0x1008, 0x9004, 0x1018, 0x1080, 0x1100, 0x5101]);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Bringing a replay's memory back to the launch's input, the first time and again and again.
 
-use super::bindings::{Binding, Bindings};
+use std::mem;
+
+use super::bindings::Bindings;
 use super::regions::Regions;
 use super::relocation::MovedPointers;
 use super::shadow::Shadow;
@@ -9,16 +11,23 @@ use crate::error::Result;
 use crate::model::AddrRange;
 use crate::os::pages;
 use crate::support::{bytes, parallel};
+use crate::verify::Binding;
 
 #[derive(Debug, Default)]
 pub(super) struct Restorer {
     shadow: Option<Shadow>,
-    /// How often everything has been read from the recording.
-    loads: u32,
+    /// Whether everything has been read from the recording once.
+    has_loaded: bool,
+    /// Whether memory holds what an earlier launch has left, most of which is usually this one's input.
+    follows_launch: bool,
     moved: MovedPointers,
 }
 
 impl Restorer {
+    pub(super) fn after_another_launch() -> Self {
+        Self { follows_launch: true, ..Self::default() }
+    }
+
     /// Returns the pointers in memory that are moved.
     pub(super) fn restore(
         &mut self,
@@ -28,16 +37,20 @@ impl Restorer {
     ) -> Result<MovedPointers> {
         // After a failure, nothing says what the copy holds.
         if let Some(mut shadow) = self.shadow.take() {
-            shadow.restore(queue, |ranges| load(regions, bindings, Some(ranges)).map(drop))?;
+            shadow.restore(queue, |ranges| {
+                load(regions, bindings, Scope::Ranges(ranges)).map(drop)
+            })?;
             self.shadow = Some(shadow);
             return Ok(self.moved);
         }
-        self.moved = load(regions, bindings, None)?;
-        self.loads += 1;
-        // On the host, a copy would double the memory of the many replays that run only once.
-        if self.loads == if queue.device().properties().gpu.is_some() { 1 } else { 2 } {
+        let follows_launch = mem::take(&mut self.follows_launch);
+        self.moved =
+            load(regions, bindings, if follows_launch { Scope::Differences } else { Scope::All })?;
+        let is_repeated = mem::replace(&mut self.has_loaded, true);
+        // Many replays run only once. A copy would double their memory on the host, and slow down a sequence.
+        if is_repeated || queue.device().properties().gpu.is_some() && !follows_launch {
             let outside_regions =
-                bindings.recorded[bindings.in_regions..].iter().map(|slot| &slot.memory);
+                bindings.recorded[bindings.in_regions..].iter().map(|binding| &binding.memory);
             let others =
                 outside_regions.chain(bindings.unrecorded.iter().map(|(memory, _)| memory));
             self.shadow = Shadow::take(queue, regions.spans(), others.cloned().collect(), || {
@@ -57,43 +70,50 @@ impl Restorer {
     }
 }
 
-/// Reads from the recording: all state, or what of it lies in some ascending ranges.
-fn load(
-    regions: &Regions,
-    bindings: &Bindings,
-    only: Option<&[AddrRange]>,
-) -> Result<MovedPointers> {
+/// What is read from the recording.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    All,
+    /// The windows whose hashes show that the device has something else there.
+    Differences,
+    /// What lies in these ascending ranges.
+    Ranges(&'a [AddrRange]),
+}
+
+fn load(regions: &Regions, bindings: &Bindings, scope: Scope<'_>) -> Result<MovedPointers> {
     regions.zero_surroundings()?;
-    for (memory, initial) in &bindings.unrecorded {
-        memory.device().shared()?.write(memory, 0, initial)?;
-    }
+    bindings.reset_unrecorded()?;
     let mut windows = Vec::new();
-    for slot in &bindings.recorded {
-        let whole = slot.memory.range();
-        let parts: Vec<_> =
-            only.map_or_else(|| vec![whole], |ranges| whole.parts_in(ranges).collect());
-        windows.extend(
-            parts
-                .into_iter()
-                .flat_map(|part| bytes::windows(whole.offsets_of(part)))
-                .map(|window| (slot, window)),
-        );
+    for binding in &bindings.recorded {
+        let whole = binding.memory.range();
+        let parts = match scope {
+            Scope::Ranges(ranges) => whole.parts_in(ranges).collect(),
+            Scope::All | Scope::Differences => vec![whole],
+        };
+        let in_parts = parts.into_iter().flat_map(|part| bytes::windows(whole.offsets_of(part)));
+        windows.extend(in_parts.map(|window| (binding, window)));
     }
     let size = windows.iter().map(|(_, window)| window.end - window.start).sum();
     let moved = parallel::map(&windows, size, |(Binding { part, memory }, window), scratch| {
+        let (access, before) = (memory.device().shared()?, part.snapshot.before());
         let content = bytes::fit(scratch, window);
-        part.snapshot.before().read(window.start, content)?;
+        let is_in_place = matches!(scope, Scope::Differences) && {
+            access.read(memory, window.start, content)?;
+            before.matches(window.start, content)?
+        };
+        if !is_in_place {
+            before.read(window.start, content)?;
+        }
         let start = memory.range_at(window.start, 0)?.start();
         let moved = if part.value_type.may_hold_pointers() {
             bindings.relocation.apply(start, content)?
         } else {
             0
         };
-        memory
-            .device()
-            .shared()?
-            .write(memory, window.start, content)
-            .map(|()| (moved, part.value_type))
+        if !is_in_place || moved > 0 {
+            access.write(memory, window.start, content)?;
+        }
+        Ok((moved, part.value_type))
     })?;
     let mut all = MovedPointers::default();
     for (count, value_type) in moved {

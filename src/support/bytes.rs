@@ -51,12 +51,6 @@ pub(crate) fn check_global_holds<T>(name: &str, size: u64) -> Result<()> {
     Ok(())
 }
 
-/// Appends a field to a C structure.
-pub(crate) fn append_aligned(structure: &mut Vec<u8>, field: &[u8], align: usize) {
-    structure.resize(structure.len().next_multiple_of(align), 0);
-    structure.extend_from_slice(field);
-}
-
 /// A byte count as a host size.
 #[expect(clippy::cast_possible_truncation, reason = "the crate builds for 64-bit targets only")]
 pub(crate) const fn to_usize(bytes: u64) -> usize {

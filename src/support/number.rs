@@ -95,6 +95,10 @@ pub(crate) fn parse_size_in(default_unit: u64, text: &str) -> Option<u64> {
     {
         return None;
     }
+    // The parser overflows as it rounds away the digits that 64 bits have no room for.
+    if text.bytes().filter(u8::is_ascii_digit).count() > 20 {
+        return None;
+    }
     parse_size::Config::new().with_binary().with_default_factor(default_unit).parse_size(text).ok()
 }
 
@@ -152,6 +156,7 @@ mod tests {
         ] {
             assert_eq!(parse_size(text).unwrap(), 4 << 30, "{text}");
         }
+        assert!(parse_size("184467440737095516155").is_err());
         assert_eq!(parse_size("1.5K").unwrap(), 1536);
         assert_eq!(
             [parse_size_in(1 << 30, "0.5"), parse_size_in(1 << 30, "2M")],

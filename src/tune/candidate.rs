@@ -124,7 +124,7 @@ fn defaults(tuning: &Tuning) -> Result<(Vec<u32>, Vec<u32>)> {
     let with_recorded =
         |counts: &mut dyn Iterator<Item = u32>| [0].into_iter().chain(counts).collect();
     let (teams, threads) = launch.geometry().counts();
-    Ok(match (is_host, launch.convention(), &launch.openmp.captured) {
+    Ok(match (is_host, launch.convention(), launch.call.request()) {
         (true, Convention::OpenMp, None) => (vec![0], vec![0]),
         (true, Convention::OpenMp, Some(captured)) => {
             // The recorded count, and not this machine's, is the same for every shard.

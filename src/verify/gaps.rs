@@ -108,9 +108,14 @@ impl Gap {
         };
         let parts = if launch.code_space.is_empty() { Vec::new() } else { Part::all(launch)? };
         if called.is_some() {
-            let mut args =
-                launch.args_at_their_data().into_iter().map(|arg| DeviceAddr::new(arg.to_bits()));
-            if let Some(index) = args.position(|addr| is_code(launch, addr)) {
+            // The pointer for a section of an array leads to before its data, and so to anywhere.
+            let at_data = launch.args_at_their_data();
+            let mut words = launch.parameters.possible_pointers().map(|(index, offset, word)| {
+                (index, if offset == 0 { at_data[index] } else { word })
+            });
+            if let Some((index, _)) =
+                words.find(|(_, it)| is_code(launch, DeviceAddr::new(it.to_bits())))
+            {
                 return gap(
                     Prevents::Running,
                     &format!("argument {index} is the address of a function"),

@@ -2,103 +2,108 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::anchor::Anchor;
+use super::{Part, Place};
 use crate::error::{Error, Result};
 use crate::model::{DeviceAddr, DevicePtr, ValueType};
-use crate::recording::{Allocation, Launch, Region};
+use crate::recording::{Allocation, Global, Launch};
+use crate::support::bytes;
 
-/// Where a replay is read or patched. A recorded address, a pointer and an [`Allocation`] convert to it,
-/// and so does the name of an allocation or a global.
+/// Where a replay is read or patched. A recorded address, a pointer, an [`Allocation`] and a [`Global`] convert
+/// to it, and so does the name of an allocation or a global.
+///
+/// An access stays inside the allocation or the global that it names, and one by address inside its region or global.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
-    start: Start,
+    anchor: Anchor,
     offset: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Start {
-    Addr(DeviceAddr),
-    Name(String),
-    Global(String),
+    /// Whether the anchor stands for an allocation or a global, which an access may not leave.
+    is_confined: bool,
 }
 
 /// What a [`Location`] means in one launch.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Spot {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Resolved {
+    /// A recorded address, which has to be in a region.
     Memory(DeviceAddr),
-    Global { name: String, offset: u64 },
+    /// The image is not known if the recording lacks the variable, as it does a constant.
+    Global { name: String, image_index: Option<usize>, offset: u64 },
 }
 
 impl Location {
-    /// The global or static variable of this name, even if an allocation has it too.
+    /// The global or static variable of this name, even if an allocation has it too. If several images
+    /// have one, convert the [`Global`] instead.
     pub fn global(name: impl Into<String>) -> Self {
-        Self { start: Start::Global(name.into()), offset: 0 }
+        Self::start_of(Anchor::Global { name: name.into(), image_index: None })
     }
 
     /// This many bytes further on.
     #[must_use]
     pub fn byte_offset(self, bytes: u64) -> Self {
-        Self { offset: self.offset.saturating_add(bytes), ..self }
+        match self.anchor {
+            Anchor::Addr(addr) if !self.is_confined => {
+                DeviceAddr::new(addr.get().saturating_add(bytes)).into()
+            }
+            _ => Self { offset: self.offset.saturating_add(bytes), ..self },
+        }
     }
 
-    /// For an access to elements of the type `T`.
-    pub(crate) fn resolve<T: 'static>(self, launch: &Launch) -> Result<Spot> {
-        let Self { start, offset } = self;
-        let addr = match start {
-            Start::Global(name) => return Ok(Spot::Global { name, offset }),
-            Start::Name(name) => match allocation_named(launch, &name)? {
-                Some(allocation) => allocation.range.try_slice(offset, 0)?.start(),
-                None => return Ok(Spot::Global { name, offset }),
-            },
-            Start::Addr(addr) => DeviceAddr::new(addr.get().saturating_add(offset)),
+    /// For an access to `count` elements of the type `T`.
+    pub(crate) fn resolve<T: 'static>(self, launch: &Launch, count: usize) -> Result<Resolved> {
+        let mut found = self.anchor.find_in(launch)?;
+        // LLVM lists the globals of all images together, as those of one.
+        found.dedup_by(|(part, _), (earlier, _)| part.place == earlier.place);
+        let (part, start) = match (&found[..], self.anchor) {
+            ([(first, _), (second, _), ..], Anchor::Name(name) | Anchor::Global { name, .. }) => {
+                return Err(Error::invalid(format!(
+                    "`{name}` names both the {} and the {}; use an address, or the launch's own `Allocation` or `Global`",
+                    first.place, second.place
+                )));
+            }
+            ([first, ..], _) => first,
+            ([], Anchor::Name(name) | Anchor::Global { name, .. }) => {
+                return Ok(Resolved::Global { name, image_index: None, offset: self.offset });
+            }
+            ([], Anchor::Addr(addr)) => return Ok(Resolved::Memory(addr)),
+            ([], Anchor::Argument(_)) => unreachable!("no location is made from an argument"),
         };
-        let Some(region) = launch.region_at(addr) else {
-            return Ok(in_global(launch, addr).unwrap_or(Spot::Memory(addr)));
-        };
-        check_type(region, addr, ValueType::of::<T>()).map(|()| Spot::Memory(addr))
+        let (offset, len) = (start.saturating_add(self.offset), bytes::size_of_array::<T>(count)?);
+        if let Place::Global { name, image_index } = &part.place {
+            return Ok(Resolved::Global {
+                name: name.clone(),
+                image_index: Some(*image_index),
+                offset,
+            });
+        }
+        if self.is_confined && offset.saturating_add(len) > part.len() {
+            return Err(Error::OutOfBounds { offset, len, size: part.len() });
+        }
+        check_type(part, ValueType::of::<T>())?;
+        Ok(Resolved::Memory(DeviceAddr::new(part.addr.unwrap_or_default().get() + offset)))
     }
-}
 
-fn allocation_named<'a>(launch: &'a Launch, name: &str) -> Result<Option<&'a Allocation>> {
-    let mut named = launch.allocations().filter(|allocation| allocation.name() == Some(name));
-    let first = named.next();
-    if first.is_some()
-        && (named.next().is_some() || launch.globals().iter().any(|global| global.name() == name))
-    {
-        return Err(Error::invalid(format!(
-            "several allocations or globals are named `{name}`; use an address, or `Location::global`"
-        )));
+    fn start_of(anchor: Anchor) -> Self {
+        Self { anchor, offset: 0, is_confined: true }
     }
-    Ok(first)
-}
-
-fn in_global(launch: &Launch, addr: DeviceAddr) -> Option<Spot> {
-    launch.globals().iter().find_map(|global| {
-        let offset = global.range().filter(|range| addr < range.end())?.offset_of(addr)?;
-        Some(Spot::Global { name: global.name().to_owned(), offset })
-    })
 }
 
 /// A bare `1.0` is an `f64` and a bare `1` an `i32`, whatever the buffer holds.
-fn check_type(region: &Region, addr: DeviceAddr, used: ValueType) -> Result<()> {
-    let allocations = region.allocations();
-    let next =
-        allocations.get(allocations.partition_point(|allocation| allocation.range.end() <= addr));
-    match next.filter(|allocation| allocation.addr() <= addr).map(Allocation::element_type) {
-        Some(recorded)
-            if ![used, ValueType::Raw, ValueType::Ptr, ValueType::U8].contains(&recorded)
-                && ![ValueType::Raw, ValueType::U8].contains(&used) =>
-        {
-            Err(Error::invalid(format!(
-                "the buffer at {addr} holds {recorded}, not {used}; use that type, or u8 for its bytes"
-            )))
-        }
-        _ => Ok(()),
+fn check_type(part: &Part, used: ValueType) -> Result<()> {
+    let recorded = part.value_type;
+    if [used, ValueType::Raw, ValueType::Ptr, ValueType::U8].contains(&recorded)
+        || [ValueType::Raw, ValueType::U8].contains(&used)
+    {
+        return Ok(());
     }
+    Err(Error::invalid(format!(
+        "the {} holds {recorded}, not {used}; use that type, or u8 for its bytes",
+        part.place
+    )))
 }
 
 impl From<DeviceAddr> for Location {
     fn from(addr: DeviceAddr) -> Self {
-        Self { start: Start::Addr(addr), offset: 0 }
+        Self { anchor: Anchor::Addr(addr), offset: 0, is_confined: false }
     }
 }
 
@@ -110,12 +115,21 @@ impl<T> From<DevicePtr<T>> for Location {
 
 impl From<&Allocation> for Location {
     fn from(allocation: &Allocation) -> Self {
-        allocation.addr().into()
+        Self::start_of(Anchor::Addr(allocation.addr()))
+    }
+}
+
+impl From<&Global> for Location {
+    fn from(global: &Global) -> Self {
+        Self::start_of(Anchor::Global {
+            name: global.name().to_owned(),
+            image_index: Some(global.image_index()),
+        })
     }
 }
 
 impl From<&str> for Location {
     fn from(name: &str) -> Self {
-        Self { start: Start::Name(name.to_owned()), offset: 0 }
+        Self::start_of(Anchor::Name(name.to_owned()))
     }
 }

@@ -1,5 +1,7 @@
 //! Comparing a result with the recorded one, and describing how they differ.
 
+mod anchor;
+mod comparison;
 mod diagnosis;
 mod difference;
 mod float;
@@ -14,14 +16,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use comparison::{Binding, Comparison};
 pub use diagnosis::Diagnosis;
 pub use difference::{Difference, Sample};
 pub(crate) use gaps::{Gap, Prevents};
 pub use location::Location;
-pub(crate) use location::Spot;
+pub(crate) use location::Resolved;
 pub(crate) use place::Part;
 pub use place::Place;
-pub(crate) use segment::Segment;
+use segment::Segment;
 pub use target::Target;
 pub use tolerance::Tolerance;
 
@@ -97,7 +100,7 @@ impl Verification {
     }
 
     /// Compares the bytes at `offset` of a part, which lie in `segment` and have to come in order.
-    pub(crate) fn compare(
+    fn compare(
         &mut self,
         part: &Part,
         segment: &Segment,

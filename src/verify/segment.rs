@@ -10,8 +10,8 @@ use crate::model::Value;
 use crate::support::bytes::{self, to_usize};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Segment {
-    pub(crate) bytes: Range<u64>,
+pub(super) struct Segment {
+    pub(super) bytes: Range<u64>,
     /// With none, it has to be exact.
     rules: Vec<Rule>,
 }
@@ -42,7 +42,7 @@ fn differs_like_an_integer(expected: &[u8], actual: &[u8]) -> bool {
 
 impl Segment {
     /// Those of `part` in order, without what is ignored.
-    pub(crate) fn plan(part: &Part, tolerances: &[Tolerance], args: &[Value]) -> Result<Vec<Self>> {
+    pub(super) fn plan(part: &Part, tolerances: &[Tolerance], args: &[Value]) -> Result<Vec<Self>> {
         let rules =
             tolerances.iter().filter_map(|tolerance| tolerance.rule_for(part, args).transpose());
         let rules = rules.collect::<Result<Vec<_>>>()?;

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::Part;
+use super::anchor::Anchor;
 use crate::error::{Error, Result};
 use crate::model::{DeviceAddr, Value};
 use crate::support::number::parse_size;
@@ -17,23 +18,16 @@ use crate::support::number::parse_size;
 /// name that looks like one of those goes in double quotes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
-    start: Start,
-    /// From the start. An end of `u64::MAX` is the target's own.
+    anchor: Anchor,
+    /// Counted from the anchor. An end of `u64::MAX` is the target's own.
     bytes: Option<Range<u64>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Start {
-    Name(String),
-    Addr(DeviceAddr),
-    Argument(usize),
 }
 
 impl Target {
     /// What the argument with this index points to, up to the end of its allocation. For an array
     /// section of a captured launch, that starts at the section's first element.
     pub fn argument(index: usize) -> Self {
-        Self { start: Start::Argument(index), bytes: None }
+        Self { anchor: Anchor::Argument(index), bytes: None }
     }
 
     /// Only these bytes, counted from the target's start.
@@ -58,14 +52,7 @@ impl Target {
 
     /// The bytes of `part` that are meant, if any.
     pub(super) fn locate(&self, part: &Part, args: &[Value]) -> Result<Option<Range<u64>>> {
-        let offset_of =
-            |addr: u64| addr.checked_sub(part.addr?.get()).filter(|&offset| offset < part.len());
-        let start = match &self.start {
-            Start::Name(name) => (part.place.name() == Some(name)).then_some(0),
-            Start::Addr(addr) => offset_of(addr.get()),
-            Start::Argument(index) => args.get(*index).and_then(|arg| offset_of(arg.to_bits())),
-        };
-        let Some(start) = start else { return Ok(None) };
+        let Some(start) = self.anchor.offset_in(part, args) else { return Ok(None) };
         let len = part.len() - start;
         let bytes = self.bytes.clone().unwrap_or(0..len);
         let end = if bytes.end == u64::MAX { len } else { bytes.end };
@@ -81,14 +68,14 @@ impl Target {
 impl From<&str> for Target {
     /// Each allocation and global with this very name. The text is not parsed.
     fn from(name: &str) -> Self {
-        Self { start: Start::Name(name.to_owned()), bytes: None }
+        Self { anchor: Anchor::Name(name.to_owned()), bytes: None }
     }
 }
 
 impl From<DeviceAddr> for Target {
     /// From this recorded address to the end of its allocation.
     fn from(addr: DeviceAddr) -> Self {
-        Self { start: Start::Addr(addr), bytes: None }
+        Self { anchor: Anchor::Addr(addr), bytes: None }
     }
 }
 
@@ -111,11 +98,11 @@ impl FromStr for Target {
         let start = start.trim_end();
         let quoted = start.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         let start = match start.strip_prefix("arg:") {
-            Some(index) => index.parse().ok().map(Start::Argument),
+            Some(index) => index.parse().ok().map(Anchor::Argument),
             None if start.starts_with("0x") || start.starts_with("0X") => {
-                start.parse().ok().map(Start::Addr)
+                start.parse().ok().map(Anchor::Addr)
             }
-            None => (!start.is_empty()).then(|| Start::Name(quoted.unwrap_or(start).to_owned())),
+            None => (!start.is_empty()).then(|| Anchor::Name(quoted.unwrap_or(start).to_owned())),
         };
         let bytes = range.map(|range| {
             let (start, end) = range.split_once("..")?;
@@ -125,7 +112,7 @@ impl FromStr for Target {
             Some(bound(start, 0)?..bound(end, u64::MAX)?)
         });
         Ok(Self {
-            start: start.ok_or_else(malformed)?,
+            anchor: start.ok_or_else(malformed)?,
             bytes: bytes.map(|bytes| bytes.ok_or_else(malformed)).transpose()?,
         })
     }
@@ -133,13 +120,13 @@ impl FromStr for Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.start {
-            Start::Name(name) if name.parse().ok() == Some(Self::from(name.as_str())) => {
+        match &self.anchor {
+            Anchor::Name(name) if name.parse().ok() == Some(Self::from(name.as_str())) => {
                 f.write_str(name)
             }
-            Start::Name(name) => write!(f, "\"{name}\""),
-            Start::Addr(addr) => addr.fmt(f),
-            Start::Argument(index) => write!(f, "arg:{index}"),
+            Anchor::Name(name) | Anchor::Global { name, .. } => write!(f, "\"{name}\""),
+            Anchor::Addr(addr) => addr.fmt(f),
+            Anchor::Argument(index) => write!(f, "arg:{index}"),
         }?;
         match &self.bytes {
             None => Ok(()),

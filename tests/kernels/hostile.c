@@ -20,13 +20,35 @@ static void hang(void) {
 static int recurse(volatile int depth) { return depth < 0 ? 0 : recurse(depth + 1) * depth + 1; }
 
 __attribute__((constructor)) static void on_load(void) {
+    if (getenv("ANNOUNCE"))
+        fprintf(stderr, "loaded\n");
     if (asked_to("hang-on-load"))
         hang();
 }
 
 void behave(int32_t *x) { *x += 1; }
 
+/* A size that malloc keeps a list of its own for, and that nothing else in a worker is likely to ask for. */
+enum { RARE_SIZE = 1016 };
+
+/* Gives the right result, and leaves the process so that `misbehave` does what SABOTAGE says. */
+void sabotage(int32_t *x) {
+    const char *how = getenv("SABOTAGE");
+    if (how && strcmp(how, "heap") == 0) {
+        char *volatile blocks[] = {malloc(RARE_SIZE), malloc(RARE_SIZE)};
+        free(blocks[0]);
+        free(blocks[1]);
+        *(volatile uint64_t *)blocks[1] = 0x4141414141414141;
+    } else if (how) {
+        setenv("MISBEHAVE", how, 1);
+    }
+    *x += 1;
+}
+
 void misbehave(int32_t *x) {
+    void *volatile blocks[] = {malloc(RARE_SIZE), malloc(RARE_SIZE)};
+    free(blocks[0]);
+    free(blocks[1]);
     if (asked_to("segfault")) {
         printf("last words");
         *(volatile int32_t *)0x12340 = 1;

@@ -1,4 +1,5 @@
 /* The kernels of the back-end suite: for the host, the simulated drivers, nvcc and hipcc. */
+#include <stdbool.h>
 #include <stdint.h>
 
 #if defined(__CUDACC__) || defined(__HIP__)
@@ -43,6 +44,19 @@ KERNEL(saxpy, "fllh", float a, const float *x, float *y, uint16_t n) {
 /* Each parameter needs padding before it. */
 KERNEL(mixed, "bdhlbi", uint8_t a, double b, uint16_t c, double *out, uint8_t d, int32_t e) {
     out[0] = a, out[1] = b, out[2] = c, out[3] = d, out[4] = e;
+}
+
+struct line {
+    const double *x;
+    double *y;
+    double slope, intercept;
+    uint64_t count;
+};
+
+/* The structure needs padding before it. */
+KERNEL(evaluate, "bsb", bool negates, struct line line, bool adds_intercept) {
+    if (INDEX < line.count)
+        line.y[INDEX] = (negates ? -line.slope : line.slope) * line.x[INDEX] + (adds_intercept ? line.intercept : 0);
 }
 
 KERNEL(sum_list, "ll", const struct node *head, int64_t *sum) {

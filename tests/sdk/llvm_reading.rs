@@ -4,7 +4,9 @@ use std::fs;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use offload_rr::{DeviceAddr, Error, Format, Geometry, Grid, Launch, Missing, Recording, Value};
+use offload_rr::{
+    DeviceAddr, Error, Format, Geometry, Grid, Launch, Missing, Recording, Setting, Value,
+};
 use offload_rr_test_support::files::{self, edit_json};
 use offload_rr_test_support::llvm::{BASE, Fixture, LLVM16_BASE, PROGRAMS};
 use offload_rr_test_support::{assert_mentions, session};
@@ -45,10 +47,9 @@ fn llvm_16_lacks_the_image_the_base_and_the_globals() {
     assert_eq!(launch.geometry().to_string(), "num_teams(2) thread_limit(64)");
     assert_eq!(launch.args().unwrap()[0], Value::Raw(LLVM16_BASE));
     assert!(matches!(launch.missing(), [Missing::Image { .. }, Missing::Base]));
-    assert_mentions(
-        &session::builder().replay(&launch).unwrap_err(),
-        &["LLVM 16", "--image FILE", "--base ADDR"],
-    );
+    let refusal = session::builder().replay(&launch).unwrap_err();
+    assert_mentions(&refusal, &["LLVM 16", "no device image", "no base address"]);
+    assert_eq!(refusal.settings(), [Setting::Image, Setting::Base]);
     assert_mentions(&launch.notes()[0], &["store no globals"]);
 
     for impossible in [0, u64::MAX] {
@@ -91,7 +92,7 @@ fn the_stack_addresses_of_19_and_22_are_never_taken_for_arguments() {
         assert_eq!((launch.format(), launch.args()), (Format::Llvm19, None), "{fixture:?}");
         assert_mentions(
             &session::builder().replay(&launch).unwrap_err(),
-            &["host stack addresses", "--args"],
+            &["host stack addresses", "supply all"],
         );
     }
 }
@@ -162,7 +163,8 @@ fn llvm_23_has_new_names_limits_and_another_layout_of_globals() {
         with_threads(16).is_ok() && with_threads(32).is_ok(),
         "the recorded count passes, though it is over the limit"
     );
-    assert_mentions(&with_threads(17).unwrap_err(), &["17 threads", "1 to 16", "--ignore-limits"]);
+    assert_mentions(&with_threads(17).unwrap_err(), &["17 threads", "1 to 16"]);
+    assert_eq!(with_threads(17).unwrap_err().settings(), [Setting::IgnoreLimits]);
 }
 
 #[test]

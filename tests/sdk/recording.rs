@@ -142,7 +142,7 @@ fn a_refused_launch_neither_runs_nor_counts() {
         for (grid, buffer) in [(Grid::new(1, 1), &outside), (Grid::new(0, 1), &inside)] {
             assert!(matches!(
                 session.try_launch(&session.program, "increment", grid, (buffer,)),
-                Err(Error::Invalid { .. })
+                Err(Error::Invalid { .. } | Error::BadGeometry { .. })
             ));
             assert_eq!(buffer.to_vec().unwrap(), [0]);
         }

@@ -147,7 +147,7 @@ fn patches_that_cannot_be_right_are_refused() {
         &replay.read::<u8>(x.checked_add(100).unwrap(), 1).unwrap_err(),
         &["none of the launch's regions"],
     );
-    assert_mentions(&replay.read::<u8>("h", 1).unwrap_err(), &["no global `h`"]);
+    assert_mentions(&replay.read::<u8>("h", 1).unwrap_err(), &["no allocation or global `h`"]);
     assert_mentions(&replay.write("primes", &[0_u8]).unwrap_err(), &["constant"]);
 }
 
@@ -209,7 +209,7 @@ fn a_location_is_a_name_or_an_address_of_an_allocation_or_a_global() {
     ] {
         assert_eq!(replay.read::<i32>(location, 1).unwrap(), [value]);
     }
-    assert_mentions(&replay.read::<i32>("g", 1).unwrap_err(), &["several", "`g`"]);
+    assert_mentions(&replay.read::<i32>("g", 1).unwrap_err(), &["`g` names both"]);
     assert!(matches!(
         replay.read::<u8>(Location::from("pair").byte_offset(256), 1),
         Err(Error::OutOfBounds { .. })

@@ -1,6 +1,6 @@
 //! offload-rr against the real LLVM tools and against this machine's limits, side by side.
 //!
-//! Arguments choose among `limits`, `large`, `small`, `sizes` and `counts`; without any, all run. It needs
+//! Arguments choose among `limits`, `large`, `small`, `sizes`, `counts` and `sequence`; without any, all run. It needs
 //! what `tests/run` installs, 25 GB in the temporary directory, and 16 GiB of memory.
 #![expect(clippy::cast_precision_loss, reason = "a few digits are printed")]
 
@@ -18,7 +18,7 @@ use offload_rr_test_support::{files, session};
 use twox_hash::XxHash3_128;
 
 use measure::{MIB, interleaved, peak_memory, time, time_of, warm_memory};
-use workload::{Walk, emptied, plain, record, replay};
+use workload::{Walk, emptied, plain, record, replay, replay_all};
 
 const GIB: usize = 1 << 30;
 
@@ -37,6 +37,7 @@ fn main() {
         ("small", small),
         ("sizes", sizes),
         ("counts", counts),
+        ("sequence", sequence),
     ] {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             println!("\n{name}");
@@ -202,4 +203,24 @@ fn counts(scratch: &Path) {
             "  {launches} launches, {allocations} allocations: record all in {recorded:.2} s; open one in {opened:.2} ms, replay one in {replayed:.0} ms"
         );
     }
+}
+
+fn sequence(scratch: &Path) {
+    const LAUNCHES: usize = 2000;
+    let (program, recording) = (many_launches(), scratch.join("recording"));
+    time(record(&program, &recording, &["--limit", "all"]).args([&LAUNCHES.to_string(), "0"]));
+    // Arguments that are supplied get a worker for each launch, even if they are the recorded ones.
+    let first = Recording::open(&recording).and_then(|it| it.launch(0)).expect("it is whole");
+    let args: Vec<String> =
+        first.args().expect("it has them").iter().map(ToString::to_string).collect();
+    let [shared, fresh] = interleaved(
+        SLOW_ROUNDS,
+        [&mut || time(&mut replay_all(&program, &recording)), &mut || {
+            time(replay_all(&program, &recording).args(["--args", &args.join(",")]))
+        }],
+    );
+    println!(
+        "  verifying {LAUNCHES} launches: {shared:.2} s in one worker, {fresh:.1} s in one for each, {:.0} times as long",
+        fresh / shared
+    );
 }

@@ -86,10 +86,13 @@ pub(crate) fn record(program: &Program, recording: &Path, flags: &[&str]) -> Com
 
 /// Replays and verifies the first launch.
 pub(crate) fn replay(program: &Program, recording: &Path) -> Command {
+    let mut command = replay_all(program, recording);
+    command.args(["--launch", "0"]);
+    command
+}
+
+pub(crate) fn replay_all(program: &Program, recording: &Path) -> Command {
     let mut command = Command::new(OFFLOAD_RR);
-    immediate(
-        program
-            .set_environment(command.args(["replay", "--launch", "0", "--verify"]).arg(recording)),
-    );
+    immediate(program.set_environment(command.args(["replay", "--verify"]).arg(recording)));
     command
 }

@@ -23,9 +23,8 @@ pub(super) fn recording(
 
 fn launch(launch: &Launch) -> Value {
     let args = launch.args().map(|args| {
-        args.iter()
-            .map(|arg| json!({ "type": arg.value_type().to_string(), "value": arg.to_string() }))
-            .collect::<Value>()
+        let args = print::arguments(launch, args);
+        args.map(|(kind, value)| json!({ "type": kind, "value": value })).collect::<Value>()
     });
     let globals = launch.globals().iter().map(|global| {
         json!({

@@ -86,7 +86,7 @@ fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
     facts.extend(launch.recorded_on().map(|name| ("recorded on", name.to_owned())));
     if let Some(args) = launch.args() {
         let list: Vec<String> =
-            args.iter().map(|arg| format!("{} {arg}", arg.value_type())).collect();
+            print::arguments(launch, args).map(|(kind, value)| format!("{kind} {value}")).collect();
         let hidden = if launch.includes_hidden_arg() { " (the hidden one included)" } else { "" };
         facts.push((
             "arguments",

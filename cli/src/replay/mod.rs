@@ -25,13 +25,13 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let image = options.image.as_deref().map(choice::read_image).transpose()?;
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
 
-    let mut status = Status::Success;
+    let (mut status, mut worker) = (Status::Success, None);
     let progress = Progress::new("replaying", options.choice.most_launches(&recording));
     for (index, launch) in options.choice.launches(&recording) {
         let mut outcome = Outcome::new(index);
-        let replayed = launch
-            .map_err(Failure::from)
-            .and_then(|launch| replay(options, image.as_deref(), launch, &progress, &mut outcome));
+        let replayed = launch.map_err(Failure::from).and_then(|launch| {
+            replay(options, image.as_deref(), launch, &mut worker, &progress, &mut outcome)
+        });
         outcome.failure = replayed.err();
         progress.suspend(|| outcome.print(options.json))?;
         progress.set(index + 1);
@@ -40,11 +40,13 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     Ok(status)
 }
 
-/// Replays one launch. Whatever was learnt before a failure stays in `outcome`.
+/// Replays one launch, in the `worker` of the one before if that can be. Whatever
+/// was learnt before a failure stays in `outcome`.
 fn replay(
     options: &Options,
     image: Option<&[u8]>,
     mut launch: Launch,
+    worker: &mut Option<IsolatedReplay>,
     progress: &Progress,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
@@ -59,25 +61,26 @@ fn replay(
         options.save_output.then(|| save::destination(&launch, geometry)).transpose()?;
     let tolerances = choice::applicable(&options.running.tolerance, &launch)?;
 
-    let isolation = options.running.isolation();
-    let mut replay =
-        if options.timeout.is_zero() { isolation } else { isolation.timeout(options.timeout) }
-            .replay(&launch)?;
-    (outcome.placements, outcome.notes) = (replay.placements().to_vec(), replay.notes().to_vec());
+    let replay = match worker.take().filter(|_| options.choice.args.is_none()) {
+        Some(mut earlier) => earlier.move_to(&launch).map(|()| earlier),
+        None => options.isolation().replay(&launch),
+    };
+    let replay = worker.insert(replay?);
+    outcome.notes = replay.notes().to_vec();
     progress.suspend(|| outcome.print_new_notes());
     let ran = replay
         .set_geometry(geometry)
         .and_then(|()| replay.set_tolerances(&tolerances))
         .map_err(Failure::from)
         .and_then(|()| {
-            repeat(options, &launch, &mut replay, outcome)?;
+            repeat(options, &launch, replay, outcome)?;
             if let Some(destination) = destination {
-                save::write(&launch, &mut replay, &destination)?;
+                save::write(&launch, replay, &destination)?;
                 outcome.saved_output = Some(destination);
             }
-            conclude(options, &mut replay, outcome)
+            conclude(options, replay, outcome)
         });
-    outcome.notes = replay.notes().to_vec();
+    (outcome.placements, outcome.notes) = (replay.placements().to_vec(), replay.notes().to_vec());
     let is_as_recorded =
         image.is_none() && options.choice.args.is_none() && geometry == launch.geometry();
     let has_failed = match &ran {

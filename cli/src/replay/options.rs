@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::ArgPredicate;
+use offload_rr::worker::Isolation;
 use offload_rr::{Geometry, Launch};
 
 use crate::choice::Choice;
@@ -35,7 +36,7 @@ pub(crate) struct Options {
     pub(super) save_output: bool,
     /// Kill a kernel that runs longer than this; 0 for no limit
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = parse::seconds)]
-    pub(super) timeout: Duration,
+    timeout: Duration,
     /// Print one JSON object per line, for each launch
     #[arg(long)]
     pub(super) json: bool,
@@ -48,6 +49,11 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub(super) fn isolation(&self) -> Isolation {
+        let isolation = self.running.isolation();
+        if self.timeout.is_zero() { isolation } else { isolation.timeout(self.timeout) }
+    }
+
     pub(super) fn geometry(&self, launch: &Launch) -> Geometry {
         let geometry = self
             .num_teams

@@ -40,7 +40,7 @@ pub(super) fn write(
         append(len, addr.into())?;
     }
     for global in launch.globals().iter().filter(|_| launch.format() == Format::Native) {
-        match append(global.snapshot().before().len(), Location::global(global.name())) {
+        match append(global.snapshot().before().len(), global.into()) {
             // A rebuilt image may lack it, which the replay has noted.
             Err(Failure::Library(Error::NoSuchSymbol { .. })) => {}
             appended => appended?,

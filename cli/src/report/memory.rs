@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::print;
 use maud::{Markup, html};
 use offload_rr::{Image, Launch, Recording};
 
@@ -217,7 +218,7 @@ fn facts(launch: &Launch) -> Vec<(&'static str, String)> {
         ("Memory", memory),
     ];
     facts.extend(launch.args().filter(|args| !args.is_empty()).map(|args| {
-        let args: Vec<String> = args.iter().map(ToString::to_string).collect();
+        let args: Vec<String> = print::arguments(launch, args).map(|(_, value)| value).collect();
         ("Arguments", text::sentence(args.join(", ")))
     }));
     facts.extend(launch.recorded_on().map(|device| ("Device", text::name(device))));

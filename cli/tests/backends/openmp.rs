@@ -207,7 +207,7 @@ fn another_geometry_takes_effect_within_what_the_kernel_allows() {
         )
         .unwrap();
         let mut on = |grid| {
-            replay.set_geometry(grid).unwrap();
+            replay.set_geometry(grid)?;
             // SAFETY: the kernel ignores its grid.
             unsafe { replay.repeat(1) }.map(|_| simulator.ask("launches").pop().unwrap())
         };

@@ -2,10 +2,11 @@
 
 use std::thread;
 
-use offload_rr::{Device, DeviceAddr, DevicePtr, Error, Grid};
+use offload_rr::worker::Isolation;
+use offload_rr::{Device, DeviceAddr, DevicePtr, Error, Grid, PlacementStep, Structure};
 use offload_rr_test_support::assert_mentions;
 
-use crate::command::replay;
+use crate::command::{offload_rr, replay};
 use crate::{first_launch, isolated, launch, load, record, recorder};
 
 /// Makes a test of each function for each back end.
@@ -41,7 +42,17 @@ macro_rules! on_every_back_end {
     };
 }
 
-on_every_back_end!(memory, va_map, queues, fills, launches, globals, threads, record_and_replay);
+on_every_back_end!(
+    memory,
+    va_map,
+    queues,
+    fills,
+    launches,
+    globals,
+    threads,
+    record_and_replay,
+    structures
+);
 
 fn memory(device: &Device, _: &[u8]) {
     let buffer = device.alloc::<u32>(3_000_000).unwrap();
@@ -220,4 +231,41 @@ fn record_and_replay(device: &Device, image: &[u8]) {
     patched.write(DevicePtr::<u64>::new(tail.addr()).wrapping_add(1), &[3_u64]).unwrap();
     patched.run().unwrap();
     assert_mentions(&patched.verify().unwrap(), &["allocation `sum`", "expected 42, got 43"]);
+}
+
+fn structures(device: &Device, image: &[u8]) {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    struct Line {
+        x: DevicePtr<f64>,
+        y: DevicePtr<f64>,
+        slope: f64,
+        intercept: f64,
+        count: u64,
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let (program, recorder) = (load(device, image).unwrap(), recorder(device, &directory).unwrap());
+    let (x, y) = (recorder.upload(&[3.0]).unwrap(), recorder.alloc::<f64>(1).unwrap().named("y"));
+    let line = Line { x: x.ptr(), y: y.ptr(), slope: 2.0, intercept: 0.5, count: 1 };
+    record(&recorder, &program, "evaluate", (true, Structure::new(line), true)).unwrap();
+    assert_eq!(y.to_vec().unwrap(), [-5.5]);
+    let too_many = vec![Structure::new([0_u64; 512]); 9];
+    assert_mentions(
+        &record(&recorder, &program, "evaluate", too_many).unwrap_err(),
+        &["36864 bytes", "limit is 32768"],
+    );
+    recorder.finish().unwrap();
+
+    let isolation = Isolation::new().program(offload_rr()).device(device.name());
+    let mut relocated =
+        isolation.require(PlacementStep::Relocate).replay(&first_launch(&directory)).unwrap();
+    relocated.repeat(1).unwrap();
+    assert!(relocated.verify().unwrap().is_match());
+    assert_eq!(relocated.moved_pointers().total(), 2);
+
+    let original: Line = relocated.structure_arg(1).unwrap().get().unwrap();
+    relocated.set_structure_arg(1, Line { slope: 10.0, ..original }).unwrap();
+    relocated.set_arg(0, false).unwrap();
+    relocated.repeat(1).unwrap();
+    assert_eq!(relocated.read::<f64>("y", 1).unwrap(), [30.5]);
 }

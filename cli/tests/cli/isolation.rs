@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use offload_rr::worker::Isolation;
-use offload_rr::{DeviceAddr, Error, Grid, Launch, Recording, Value};
+use offload_rr::{DeviceAddr, Error, Grid, Launch, Recording, Tolerance, Value};
 use offload_rr_test_support::kernels::HOSTILE;
 use offload_rr_test_support::llvm::Fixture;
 use offload_rr_test_support::session::{Session, builder};
@@ -16,12 +16,12 @@ use crate::command::{Finished, OFFLOAD_RR, command};
 use crate::faults::with_a_hostile_launch;
 use crate::replay::three_launches;
 
-fn isolation() -> Isolation {
+pub(crate) fn isolation() -> Isolation {
     Isolation::new().program(OFFLOAD_RR)
 }
 
 /// A worker program that is a shell script, in which `$worker` is the real one.
-fn script(directory: &Path, body: &str) -> PathBuf {
+pub(crate) fn script(directory: &Path, body: &str) -> PathBuf {
     let (source, path) = (directory.join("script.txt"), directory.join("script"));
     fs::write(
         &source,
@@ -86,7 +86,35 @@ fn after_a_fault_the_worker_is_gone() {
     assert!(
         matches!(replay.repeat(1), Err(Error::Fault { signal: 11, addr, .. }) if addr == Some(DeviceAddr::new(0x100)))
     );
-    assert_mentions(&replay.restore().unwrap_err(), &["start another replay"]);
+    assert_mentions(&replay.restore().unwrap_err(), &["call `restart`"]);
+}
+
+#[test]
+fn a_restart_after_a_crash_keeps_the_patches_and_the_tolerances() {
+    let recorded = three_launches();
+    let mut replay = isolation().replay(&recorded.launch(0)).unwrap();
+    let x = replay.args()[1];
+    replay.set_tolerances(&[Tolerance::absolute(1.5), Tolerance::ignore("x")]).unwrap();
+    replay.set_geometry(Grid::new(1, 7)).unwrap();
+    replay.set_arg(0, 3.0_f32).unwrap();
+    replay.set_arg(1, DeviceAddr::new(0x100)).unwrap();
+    replay.restore().unwrap();
+    replay.write("y", &[9.0_f32]).unwrap();
+    assert!(matches!(replay.run(), Err(Error::Fault { .. })));
+
+    replay.restart().unwrap();
+    assert_eq!(replay.args()[1], DeviceAddr::new(0x100).into());
+    replay.set_arg(1, x).unwrap();
+    replay.run().unwrap();
+    assert_eq!(
+        replay.read::<f32>("y", 8).unwrap(),
+        [12.0, 13.0, 13.0, 13.0, 13.0, 13.0, 13.0, 10.0]
+    );
+    let verification = replay.verify().unwrap();
+    assert_eq!(
+        (verification.values_tolerated(), verification.differences()[0].values_differing()),
+        (6, 1)
+    );
 }
 
 #[test]

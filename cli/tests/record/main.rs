@@ -5,6 +5,7 @@ mod command;
 mod failures;
 mod features;
 mod gpu;
+mod images;
 mod mpi;
 mod process;
 mod rebuilding;

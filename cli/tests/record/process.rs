@@ -174,8 +174,9 @@ fn signals_that_are_ignored_stay_so() {
     let ignored = |wrapper: &[&str]| {
         let script = r#"trap '' CHLD PIPE HUP; exec "$@" env --list-signal-handling "$0" 1 1 5"#;
         let finished = Finished::of(
-            Command::new("bash")
-                .args(["-c", script, utf8(program.path())])
+            // A job in the background inherits two more.
+            Command::new("env")
+                .args(["--default-signal", "bash", "-c", script, utf8(program.path())])
                 .args(wrapper)
                 .env("OMP_TARGET_OFFLOAD", "disabled"),
         );

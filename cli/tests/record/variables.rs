@@ -51,7 +51,7 @@ fn the_sizes_cap_a_snapshot() {
         .fails(2, &["recorded 1 launch", "finish", "8200 bytes, and the limit is 8192"]);
     record(&["--memory-size", "1M"], &[("RECORD_MEMSIZE", "8K")]).exits(0);
     record(&[], &[("RR_DEVMEM_SIZE", "1")]).exits(0);
-    record(&[], &[("RR_DEVMEM_SIZE", "0.000001")]).fails(2, &["2 launches", "the limit is 1073"]);
+    record(&[], &[("RR_DEVMEM_SIZE", "0.000001")]).fails(2, &["2 launches", "the limit is 1074"]);
     let refused = record(&[], &[("RR_DEVMEM_SIZE", "four")]);
     assert_eq!(refused.stdout, "");
     refused.fails(2, &["LIBOMPTARGET_RR_DEVMEM_SIZE is `four`"]);

@@ -1,13 +1,14 @@
 //! Calling a C function whose signature is only known at run time.
 
 use std::ffi::c_void;
-use std::{iter, ptr};
+use std::{iter, mem, ptr};
 
-use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
+use libffi::middle::{Cif, Type};
+use libffi::raw::ffi_call;
 
 use crate::backend::KernelCall;
 use crate::error::{Error, Result};
-use crate::model::{Convention, Dim3, ValueType};
+use crate::model::{Convention, Dim3, ParameterType, Parameters, ValueType};
 
 /// `orr_thread` of `include/offload_rr.h`.
 #[repr(C)]
@@ -19,45 +20,97 @@ struct Thread {
     shared: *mut c_void,
 }
 
-/// Runs a whole launch on this thread.
-///
-/// # Safety
-/// The kernel is a loaded function that is sound to call with these arguments by its convention.
-pub(super) unsafe fn run(call: &KernelCall) -> Result<()> {
-    let code = CodePtr(ptr::with_exposed_provenance_mut(*call.kernel.get()));
-    // The target is little-endian, so the address of a slot is that of any narrower value in it.
-    let slots: Vec<u64> = call.args.iter().map(|arg| arg.to_bits()).collect();
-    let mut args: Vec<Arg<'_>> = slots.iter().map(Arg::new).collect();
+/// Up to this size, the registers that carry a structure depend on the types of its fields.
+const MAX_IN_REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
 
-    if call.convention == Convention::OpenMp {
-        let signature = signature(iter::repeat_n(ValueType::Raw, slots.len()))?;
-        // SAFETY: there is a slot for each type of the signature; the caller vouches for the rest.
-        unsafe { signature.call_return_into(code, &args, Ret::void()) };
-        return Ok(());
-    }
-
-    let signature =
-        signature(call.args.iter().map(|arg| arg.value_type()).chain([ValueType::Ptr]))?;
-    let (teams, threads) = (call.grid.teams(), call.grid.threads());
-    let mut shared = vec![0_u128; (call.grid.shared_memory() as usize).div_ceil(size_of::<u128>())];
-    let thread_slot = std::cell::Cell::new(ptr::null::<Thread>());
-    args.push(Arg::new(&thread_slot));
-    for team in teams.indices() {
-        shared.fill(0);
-        let shared = if shared.is_empty() { ptr::null_mut() } else { shared.as_mut_ptr().cast() };
-        for index in threads.indices() {
-            let thread = Thread { index, team, threads, teams, shared };
-            thread_slot.set(&raw const thread);
-            // SAFETY: there is a slot for each type of the signature, and `thread` outlives the
-            // call; the caller vouches for the rest.
-            unsafe { signature.call_return_into(code, &args, Ret::void()) };
+/// The error says which structure cannot be passed as a C compiler would.
+pub(crate) fn check_structures(parameters: &Parameters) -> Result<(), String> {
+    for (index, (kind, bytes)) in parameters.iter().enumerate() {
+        let ParameterType::Structure { align, fields } = kind else { continue };
+        let widest = fields.iter().map(|field| field.size()).max();
+        if *align != widest.unwrap_or((*align).min(8)) {
+            return Err(format!(
+                "argument {index} is a packed or over-aligned structure, which the host cannot pass"
+            ));
+        } else if fields.is_empty() && bytes.len() <= MAX_IN_REGISTERS {
+            return Err(format!(
+                "argument {index} is a structure that the host passes in registers, so it needs `Structure::with_fields`"
+            ));
         }
     }
     Ok(())
 }
 
-fn signature(parameters: impl Iterator<Item = ValueType>) -> Result<Cif> {
-    let types: Vec<Type> = parameters.map(ffi_type).collect();
+/// Runs a whole launch on this thread.
+///
+/// # Safety
+/// The kernel is a loaded function that is sound to call with these arguments by its convention.
+pub(super) unsafe fn run(call: &KernelCall) -> Result<()> {
+    // SAFETY: a kernel's handle is the address of a function. libffi only takes it under this type.
+    let code = unsafe {
+        mem::transmute::<*const (), extern "C" fn()>(ptr::with_exposed_provenance(
+            *call.kernel.get(),
+        ))
+    };
+    // The target is little-endian, so the address of a word is that of any narrower value in it.
+    let mut words: Vec<u64> = call.parameters.words().collect();
+    let place = |next: &mut *mut u64, (_, bytes): (_, &[u8])| {
+        Some(mem::replace(next, next.wrapping_add(bytes.len().div_ceil(8))).cast::<c_void>())
+    };
+    let mut args: Vec<_> = call.parameters.iter().scan(words.as_mut_ptr(), place).collect();
+
+    if call.convention == Convention::OpenMp {
+        let signature = signature(vec![Type::u64(); args.len()])?;
+        // SAFETY: `args` points to a word for each type of the signature; the caller vouches for the kernel.
+        unsafe { ffi_call(signature.as_raw_ptr(), Some(code), ptr::null_mut(), args.as_mut_ptr()) };
+        return Ok(());
+    }
+
+    let types = call.parameters.iter().map(|(kind, bytes)| parameter_type(kind, bytes.len()));
+    let signature = signature(types.chain([Type::pointer()]).collect())?;
+    let (teams, threads) = (call.grid.teams(), call.grid.threads());
+    let mut shared = vec![0_u128; (call.grid.shared_memory() as usize).div_ceil(size_of::<u128>())];
+    let mut fresh_args = Vec::new();
+    for team in teams.indices() {
+        shared.fill(0);
+        let shared = if shared.is_empty() { ptr::null_mut() } else { shared.as_mut_ptr().cast() };
+        for index in threads.indices() {
+            let thread = Thread { index, team, threads, teams, shared };
+            let mut last = &raw const thread;
+            // libffi replaces the entry of a large structure by the address of a copy on its own stack.
+            fresh_args.clone_from(&args);
+            fresh_args.push((&raw mut last).cast());
+            // SAFETY: `fresh_args` points to a value for each type of the signature, and `thread` outlives
+            // the call; the caller vouches for the kernel.
+            unsafe {
+                ffi_call(
+                    signature.as_raw_ptr(),
+                    Some(code),
+                    ptr::null_mut(),
+                    fresh_args.as_mut_ptr(),
+                );
+            };
+        }
+    }
+    Ok(())
+}
+
+fn parameter_type(kind: &ParameterType, size: usize) -> Type {
+    match kind {
+        ParameterType::Scalar(scalar) => ffi_type(*scalar),
+        // It is passed in memory, so any fields will do that give its size and alignment.
+        ParameterType::Structure { align, fields } if fields.is_empty() => {
+            let unit = [ValueType::U8, ValueType::U16, ValueType::U32, ValueType::U64]
+                [align.ilog2() as usize];
+            Type::structure(iter::repeat_n(unit, size / align).map(ffi_type))
+        }
+        ParameterType::Structure { fields, .. } => {
+            Type::structure(fields.iter().copied().map(ffi_type))
+        }
+    }
+}
+
+fn signature(types: Vec<Type>) -> Result<Cif> {
     Cif::try_new(types, Type::void()).map_err(|status| Error::Driver {
         call: "ffi_prep_cif".to_owned(),
         code: None,

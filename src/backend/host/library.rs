@@ -15,7 +15,7 @@ use crate::os::memory_file::MemoryFile;
 use crate::os::pages;
 
 /// A loaded image. Each has its own copy of the globals, however often the same bytes are loaded.
-pub(in crate::backend) struct Library {
+pub(crate) struct Library {
     // Dropped in this order: the file can only tell that it is free once the handle is closed.
     handle: Handle,
     _file: ImageFile,
@@ -26,10 +26,7 @@ impl Library {
     ///
     /// # Safety
     /// The image's initialisers and finalisers are sound to run.
-    pub(in crate::backend) unsafe fn load(
-        image: &[u8],
-        binding: libc::c_int,
-    ) -> Result<(Self, Symbols)> {
+    pub(crate) unsafe fn load(image: &[u8], binding: libc::c_int) -> Result<(Self, Symbols)> {
         let object = SharedObject::parse(image)?;
         let mut rewrite = Rewrite::of(&object);
         rewrite.bind_to_itself();
@@ -53,10 +50,7 @@ impl Library {
 
 /// # Safety
 /// `object` is loaded in this process with this bias, and nothing is using it yet.
-pub(in crate::backend) unsafe fn symbols_of_fresh(
-    object: &SharedObject<'_>,
-    bias: u64,
-) -> Result<Symbols> {
+pub(crate) unsafe fn symbols_of_fresh(object: &SharedObject<'_>, bias: u64) -> Result<Symbols> {
     let mut symbols = object.symbols(bias)?;
     let read = |from: AddrRange, to: &mut [u8]| {
         // SAFETY: the range was checked against the image's segments, and nothing writes it meanwhile.
@@ -95,7 +89,7 @@ impl Drop for ImageFile {
 }
 
 /// Another handle to a library, if it is in this process.
-pub(in crate::backend) fn already_loaded(library: &Path, flags: libc::c_int) -> Option<Handle> {
+pub(crate) fn already_loaded(library: &Path, flags: libc::c_int) -> Option<Handle> {
     // SAFETY: with `RTLD_NOLOAD` nothing is loaded, so no initialiser runs.
     unsafe { Handle::open(Some(library), RTLD_NOW | libc::RTLD_NOLOAD | flags) }.ok()
 }
@@ -116,7 +110,7 @@ fn load_bias(handle: Handle) -> Result<(Handle, u64)> {
     Ok((handle, unsafe { link_map.read() }))
 }
 
-pub(in crate::backend) fn describe(error: &libloading::Error) -> String {
+pub(crate) fn describe(error: &libloading::Error) -> String {
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }
 

@@ -1,7 +1,7 @@
 //! The host device: memory from `mmap`, and kernels that are C functions in shared objects.
 
 mod call;
-pub(super) mod library;
+pub(crate) mod library;
 
 use std::sync::{RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
@@ -14,14 +14,15 @@ use crate::model::{AddrRange, DeviceAddr, Limits};
 use crate::os::pages;
 use crate::support::bytes::to_usize;
 use crate::support::sync;
+pub(crate) use call::check_structures;
 use library::Library;
 
 /// Held, shared, to read device memory, and exclusively to write it or to run a kernel. On a GPU
 /// two unordered accesses give a wrong result; here they would be undefined behaviour.
 static MEMORY: RwLock<()> = RwLock::new(());
 
-/// Gives a kernel that another back end runs on the host all of the host's device memory.
-pub(super) fn lock_memory() -> RwLockWriteGuard<'static, ()> {
+/// Gives a kernel that libomptarget runs on the host all of the host's device memory.
+pub(crate) fn lock_memory() -> RwLockWriteGuard<'static, ()> {
     sync::write(&MEMORY)
 }
 

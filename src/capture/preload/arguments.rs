@@ -7,7 +7,7 @@ use std::{mem, ptr};
 
 use crate::abi::{KernelArgs, Location, Maps, map};
 use crate::guest::Guest;
-use crate::protocol::{Argument, Obstacle, Origin, Span};
+use crate::protocol::{Argument, ArgumentKind, Obstacle, Span};
 
 /// One entry of a launch's `map` clauses.
 pub(crate) struct MapEntry {
@@ -145,7 +145,7 @@ impl<'a> Resolver<'a> {
                     .ok()
                     .and_then(|it| it.checked_sub(1));
                 if let Some(&Some(distance)) = parent.and_then(|parent| distances.get(parent)) {
-                    // SAFETY: the contract is the same.
+                    // SAFETY: the entry is one of the program's own for this launch, so the memory that it describes is live.
                     unsafe { self.patch_capture(&entry, distance) };
                 }
                 continue;
@@ -162,9 +162,9 @@ impl<'a> Resolver<'a> {
             };
             distances[index] = on_device.map(|begin| begin.wrapping_sub(entry.begin));
             let origin = match on_device {
-                Some(begin) => Origin::Mapped { begin },
-                None if entry.has(map::LITERAL) => Origin::Literal,
-                None => Origin::Unmapped,
+                Some(begin) => ArgumentKind::Mapped { begin },
+                None if entry.has(map::LITERAL) => ArgumentKind::Literal,
+                None => ArgumentKind::Unmapped,
             };
             let word = base.wrapping_add(distances[index].unwrap_or(0));
             arguments.push(Argument { word, origin, name: mem::take(&mut entry.name) });

@@ -13,7 +13,7 @@ use crate::gate::Gate;
 use crate::images::Images;
 use crate::memory::Memory;
 use crate::protocol::{Choice, Message, Shape};
-use crate::recorder::{Recorder, Source};
+use crate::recorder::{Readable, Recorder};
 use crate::runtime::Runtime;
 use crate::{loaded, lock, tool};
 
@@ -106,7 +106,7 @@ impl Guest {
 
     pub(crate) fn send_trace(&self) {
         let message = || Message::Traced { trace: self.state().memory.take_trace() };
-        if self.recorder.try_converse(Source::NONE, message) == Some(false) {
+        if self.recorder.try_converse(Readable::NONE, message) == Some(false) {
             self.state().memory.stop_tracing();
         }
     }

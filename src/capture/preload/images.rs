@@ -8,7 +8,7 @@ use crate::abi::{Descriptor, Entry, VersionedEntry};
 use crate::cuda_plugin::Module;
 use crate::guest::Guest;
 use crate::protocol::{HostImage, Image, ImagePlace, Message, Span};
-use crate::recorder::Source;
+use crate::recorder::Readable;
 use crate::runtime::read_host;
 use crate::{loaded, loader};
 
@@ -55,7 +55,7 @@ impl Images {
         });
         let mut library =
             Library { images: images.collect(), kernels: HashMap::new(), globals: Vec::new() };
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller keeps the descriptor, and so its entries, valid.
         for entry in unsafe { entries(descriptor) } {
             if entry.flags & Entry::REQUIRES != 0 {
                 self.needs_unified_memory |= entry.data & Entry::UNIFIED_SHARED_MEMORY != 0;
@@ -165,8 +165,8 @@ impl Guest {
 }
 
 impl Load {
-    fn source(self) -> Source<'static> {
-        Source { copy: &copy_from_host, module: self.module }
+    fn source(self) -> Readable<'static> {
+        Readable { copy: &copy_from_host, module: self.module }
     }
 
     fn message(self) -> Message {

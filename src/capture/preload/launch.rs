@@ -10,7 +10,7 @@ use crate::arguments::{MapEntry, Resolver};
 use crate::gate::{self, Claim};
 use crate::guest::Guest;
 use crate::protocol::{Choice, Launch, Message, Obstacle, Shape};
-use crate::recorder::Source;
+use crate::recorder::Readable;
 use crate::{cuda_plugin, fixed_range, loader, tool};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
@@ -42,7 +42,7 @@ impl Request {
             args.flags &= !flag::NOWAIT;
         }
         if let Some(chosen) = self.choose(guest, args.as_ref()) {
-            // SAFETY: the contract is the same.
+            // SAFETY: the arguments are a copy of those that the program is launching with.
             let recorded = args
                 .ok_or(Obstacle::UnknownVersion { version })
                 .and_then(|args| unsafe { self.record(guest, &chosen, args) });
@@ -57,7 +57,7 @@ impl Request {
     }
 
     unsafe fn launch_with(&self, args: *mut KernelArgs) -> c_int {
-        // SAFETY: the contract is the same.
+        // SAFETY: the call is the program's own, with its arguments or an equivalent copy.
         unsafe {
             (self.launch)(self.location, self.device, self.teams, self.threads, self.key, args)
         }
@@ -102,7 +102,7 @@ impl Request {
         args: KernelArgs,
     ) -> Result<c_int, Obstacle> {
         let (runtime, device) = (&guest.runtime, chosen.device.cast_signed());
-        // SAFETY: the contract is the same.
+        // SAFETY: the arrays of the arguments are the program's, and stay valid during its call.
         let entries = unsafe { MapEntry::list(&args) };
         check_is_understood(guest, &args, &entries)?;
         let claim = guest.gate().claim().ok_or(Obstacle::Contended)?;
@@ -192,7 +192,7 @@ fn between_snapshots(
     let device = launch.device.cast_signed();
     // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
     let copy = |from, to| unsafe { guest.runtime.read(device, from, to) };
-    let source = Source { copy: &copy, module: None };
+    let source = Readable { copy: &copy, module: None };
     let frees = guest.state().memory.frees();
     let before = claim.undisturbed(|| {
         let mut state = guest.state();

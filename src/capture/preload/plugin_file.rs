@@ -11,7 +11,7 @@ use std::process;
 use crate::guest::Guest;
 use crate::loaded::{PLUGIN_FILE_PREFIX, PLUGIN_SUFFIX_LEN};
 use crate::protocol::Message;
-use crate::recorder::Source;
+use crate::recorder::Readable;
 
 /// Whether the plugin is the one to pass this template to `mkstemp`.
 pub(crate) fn is_template(template: &[u8]) -> bool {
@@ -27,7 +27,7 @@ pub(crate) fn create(guest: &Guest, template: &mut [u8]) -> Option<File> {
         .map(|&byte| char::from_digit(u32::from(byte % 36), 36))
         .collect::<Option<_>>()?;
     let path = format!("{PLUGIN_FILE_PREFIX}{suffix}");
-    guest.recorder.try_converse::<bool>(Source::NONE, || Message::Creating { suffix })?;
+    guest.recorder.try_converse::<bool>(Readable::NONE, || Message::Creating { suffix })?;
     let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
     file.ok().inspect(|_| template.copy_from_slice(path.as_bytes()))
 }

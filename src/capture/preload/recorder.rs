@@ -47,13 +47,13 @@ type Copier<'a> = &'a dyn Fn(Span, usize) -> bool;
 
 /// What the recorder may read during one conversation.
 #[derive(Clone, Copy)]
-pub(crate) struct Source<'a> {
+pub(crate) struct Readable<'a> {
     pub(crate) copy: Copier<'a>,
     /// The one that the message is about. It stays loaded meanwhile.
     pub(crate) module: Option<Module>,
 }
 
-impl Source<'_> {
+impl Readable<'_> {
     pub(crate) const NONE: Self = Self { copy: &|_, _| false, module: None };
 
     fn locate(self, variable: &str) -> Option<Span> {
@@ -99,11 +99,11 @@ impl Recorder {
 
     /// Returns `None` if the recorder is gone.
     pub(crate) fn ask<T: Wire>(&self, message: &Message) -> Option<T> {
-        self.converse(Source::NONE, message)
+        self.converse(Readable::NONE, message)
     }
 
     /// Like [`ask`](Self::ask), while the recorder reads memory from `source`.
-    pub(crate) fn converse<T: Wire>(&self, source: Source<'_>, message: &Message) -> Option<T> {
+    pub(crate) fn converse<T: Wire>(&self, source: Readable<'_>, message: &Message) -> Option<T> {
         while self.is_talking.swap(true, Ordering::Acquire) {
             thread::sleep(std::time::Duration::from_micros(100));
         }
@@ -114,7 +114,7 @@ impl Recorder {
     /// conversation may be waiting for those, so this does nothing if there is one.
     pub(crate) fn try_converse<T: Wire>(
         &self,
-        source: Source<'_>,
+        source: Readable<'_>,
         message: impl FnOnce() -> Message,
     ) -> Option<T> {
         if self.is_talking.swap(true, Ordering::Acquire) {
@@ -128,7 +128,7 @@ impl Recorder {
         self.is_talking.store(false, Ordering::Relaxed);
     }
 
-    fn take_turn<T: Wire>(&self, source: Source<'_>, message: &Message) -> Option<T> {
+    fn take_turn<T: Wire>(&self, source: Readable<'_>, message: &Message) -> Option<T> {
         let errno = __errno_location();
         // SAFETY: it is this thread's own. The program must not find an error of ours there.
         let answer = unsafe {
@@ -157,7 +157,7 @@ impl Recorder {
         }
     }
 
-    fn exchange<T: Wire>(&self, source: Source<'_>, message: &Message) -> io::Result<T> {
+    fn exchange<T: Wire>(&self, source: Readable<'_>, message: &Message) -> io::Result<T> {
         let socket = loop {
             match UnixStream::connect_addr(&self.address) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -108,14 +108,14 @@ impl Runtime {
     /// # Safety
     /// `from` is memory of the device, and as much of the host's is at `to`.
     pub(crate) unsafe fn read(&self, device: c_int, from: Span, to: usize) -> bool {
-        // SAFETY: the contract is the same. The host's number follows those of the devices.
+        // SAFETY: the caller gives device memory and as much of the host's. The host's number follows those of the devices.
         unsafe { (self.copy)(to, from.addr, from.len, 0, 0, (self.device_count)(), device) == 0 }
     }
 
     /// # Safety
     /// `from` is memory of the host, and as much of the device's is at `to`.
     pub(crate) unsafe fn write(&self, device: c_int, to: usize, from: Span) -> bool {
-        // SAFETY: as for reading.
+        // SAFETY: the caller gives host memory and as much of the device's.
         unsafe { (self.copy)(to, from.addr, from.len, 0, 0, device, (self.device_count)()) == 0 }
     }
 
@@ -163,7 +163,7 @@ impl Runtime {
 /// # Safety
 /// `from` is memory of the host, and so is as much at `to`, apart from it.
 pub(crate) unsafe fn read_host(from: Span, to: usize) {
-    // SAFETY: the contract is the same.
+    // SAFETY: the caller gives two ranges of host memory that are as long as each other, and apart.
     unsafe {
         ptr::copy_nonoverlapping::<u8>(
             ptr::with_exposed_provenance(from.addr),

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::error::{Error, Result, Setting};
 use crate::image::{GpuImage, ImageKind};
-use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value, pack};
+use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value};
 use crate::openmp::KernelEnvironment;
 use crate::recording::{Content, Launch, Region, Snapshot};
 use crate::support::bytes::for_each_window;
@@ -172,7 +172,7 @@ impl<'a> Export<'a> {
             "ArgOffsets": vec![0; self.slots.len()],
             "ArgPtrs": self.slots.iter().map(|slot| slot.cast_signed()).collect::<Vec<_>>(),
             "BumpAllocVAStart": self.arena.start().get().cast_signed(),
-            "DeviceId": launch.device_index,
+            "DeviceId": launch.device_index(),
             "DeviceMemorySize": self.arena.len(),
             "LoopTripCount": launch.openmp.trip_count.unwrap_or(0),
             "Name": launch.entry(),
@@ -224,7 +224,7 @@ fn inexpressible(launch: &Launch, reason: &str, setting: Option<Setting>) -> Err
 
 fn check_state(launch: &Launch) -> Result<(), &'static str> {
     let name = launch.entry();
-    let points_outside = |arg: &Value| {
+    let points_outside = |(_, _, arg): (_, _, Value)| {
         let addr = DeviceAddr::new(arg.to_bits());
         launch.is_recorded(addr)
             && !launch
@@ -251,7 +251,7 @@ fn check_state(launch: &Launch) -> Result<(), &'static str> {
             "it has several images, and that layout has one; use the native format",
         ),
         (
-            launch.args.iter().any(points_outside),
+            launch.parameters.possible_pointers().any(points_outside),
             "an argument points to a global, whose address that layout does not keep; use the native format",
         ),
     ];
@@ -259,7 +259,7 @@ fn check_state(launch: &Launch) -> Result<(), &'static str> {
 }
 
 fn sizes(launch: &Launch) -> Result<(u32, u32), &'static str> {
-    let (further_axes, shared_memory) = match (launch.geometry, &launch.openmp.captured) {
+    let (further_axes, shared_memory) = match (launch.geometry(), launch.call.request()) {
         (Geometry::Grid(grid), _) => (
             [grid.teams(), grid.threads()].iter().any(|size| (size.y, size.z) != (1, 1)),
             grid.shared_memory(),
@@ -270,7 +270,7 @@ fn sizes(launch: &Launch) -> Result<(u32, u32), &'static str> {
         ),
         _ => (false, 0),
     };
-    let (teams, threads) = launch.geometry.counts();
+    let (teams, threads) = launch.geometry().counts();
     match (further_axes, shared_memory) {
         (true, _) => {
             Err("its grid has a y or z axis, and that layout has only x; use the native format")
@@ -298,20 +298,20 @@ fn arena(launch: &Launch) -> Result<AddrRange, &'static str> {
 }
 
 fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
-    let words = launch.args.iter().map(|arg| arg.to_bits());
-    match launch.convention {
-        Convention::OpenMp if launch.includes_hidden_arg => Ok(words.collect()),
+    let words = launch.parameters.words();
+    match launch.convention() {
+        Convention::OpenMp if launch.includes_hidden_arg() => Ok(words.collect()),
         Convention::OpenMp => match KernelEnvironment::read(image, launch.entry()).ok().flatten() {
             Some(environment) if environment.reduction_size > 0 => Err(
                 "its reduction across teams needs memory of the runtime's, which was not recorded; use the native format",
             ),
-            _ => Ok(launch.is_captured().then_some(u64::MAX).into_iter().chain(words).collect()),
+            _ => Ok(launch.call.request().map(|_| u64::MAX).into_iter().chain(words).collect()),
         },
         Convention::Grid if ImageKind::of(image) == ImageKind::NATIVE => Err(
             "its kernel is called once for each thread on the host, which that layout cannot say; record it on a GPU",
         ),
         // A driver takes the slots as one structure, and checks its size.
-        Convention::Grid => match pack(&launch.args, launch.convention).as_chunks() {
+        Convention::Grid => match launch.parameters.as_bytes().as_chunks() {
             (slots, []) => Ok(slots.iter().copied().map(u64::from_le_bytes).collect()),
             _ => Err(
                 "its arguments do not fill whole 8-byte slots; make the last one a 64-bit value",

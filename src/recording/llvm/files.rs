@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::descriptor::Descriptor;
-use super::globals::Layout;
+use super::globals::GlobalsLayout;
 use crate::error::Result;
 use crate::recording::file;
 
@@ -18,7 +18,7 @@ pub(super) struct Files {
     pub(super) output: PathBuf,
     pub(super) image: PathBuf,
     pub(super) globals: PathBuf,
-    pub(super) globals_layout: Layout,
+    pub(super) globals_layout: GlobalsLayout,
 }
 
 impl Files {
@@ -39,9 +39,9 @@ impl Files {
             image: anchor.with_extension("image"),
             globals: anchor.with_extension("globals"),
             globals_layout: if descriptor.is_rewrite {
-                Layout::Counted
+                GlobalsLayout::Counted
             } else {
-                Layout::Terminated
+                GlobalsLayout::Terminated
             },
         }
     }

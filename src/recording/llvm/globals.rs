@@ -12,7 +12,7 @@ const MAX_NAME_LEN: u64 = 64 * 1024;
 const MAX_GLOBALS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Layout {
+pub(super) enum GlobalsLayout {
     /// LLVM 18 to 22: up to the end of the file, a name, a zero byte, a 32-bit size and the data.
     Terminated,
     /// LLVM 23: a 32-bit count, then for each a 32-bit name length, a 64-bit size, the name with
@@ -28,13 +28,13 @@ pub(super) fn can_hold(globals: &[Global]) -> bool {
 }
 
 /// Lists the globals. Their data stays in the file.
-pub(super) fn read(path: &Path, layout: Layout) -> Result<Vec<Global>> {
+pub(super) fn read(path: &Path, layout: GlobalsLayout) -> Result<Vec<Global>> {
     let content = Content::in_file(path, file::size(path)?);
     let mut cursor =
         Cursor { path, reader: BufReader::new(file::open(path)?), position: 0, content };
     let stated = match layout {
-        Layout::Terminated => None,
-        Layout::Counted => Some(cursor.integer(4)?),
+        GlobalsLayout::Terminated => None,
+        GlobalsLayout::Counted => Some(cursor.integer(4)?),
     };
     let mut globals = Vec::new();
     while cursor.remaining() > 0 {
@@ -62,10 +62,10 @@ struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
-    fn global(&mut self, layout: Layout) -> Result<Global> {
+    fn global(&mut self, layout: GlobalsLayout) -> Result<Global> {
         let (name, size) = match layout {
-            Layout::Terminated => (self.name()?, self.integer(4)?),
-            Layout::Counted => {
+            GlobalsLayout::Terminated => (self.name()?, self.integer(4)?),
+            GlobalsLayout::Counted => {
                 let (name_len, size, name) = (self.integer(4)?, self.integer(8)?, self.name()?);
                 if name_len != name.len() as u64 + 1 {
                     return Err(self

@@ -18,9 +18,9 @@ pub(super) use output_path::replay_output_path;
 pub(crate) use report::{Report, ReportRow};
 pub(crate) use variables::Variables;
 
-use super::{Content, Format, Image, Launch, Origin, Region, Snapshot, file};
+use super::{Call, Content, Format, Image, Launch, Origin, RecordedDevice, Region, Snapshot, file};
 use crate::error::{Error, Missing, Result};
-use crate::model::{AddrRange, Convention, Value};
+use crate::model::{AddrRange, Value};
 use descriptor::Descriptor;
 use files::Files;
 
@@ -77,14 +77,14 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         format,
         kernel: descriptor.name,
         entry: None,
-        convention: Convention::OpenMp,
-        includes_hidden_arg: format != Format::Llvm16,
-        args: slots.into_iter().map(Value::Raw).collect(),
-        geometry: descriptor.geometry,
+        call: Call::OpenMp {
+            geometry: descriptor.geometry,
+            includes_hidden_arg: format != Format::Llvm16,
+        },
+        is_captured: false,
+        parameters: slots.into_iter().map(Value::Raw).collect(),
         openmp: descriptor.openmp,
-        device_index: descriptor.device_index,
-        recorded_on: None,
-        device_description: None,
+        device: RecordedDevice { name: None, index: descriptor.device_index, description: None },
         images: image.into_iter().collect(),
         globals,
         regions: region.into_iter().collect(),

@@ -29,7 +29,7 @@ impl Variables {
     }
 
     pub(crate) fn read(get: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
-        let source = Source(get);
+        let source = Environment(get);
         let size_in = |unit| move |text: &str| parse_size_in(unit, text).filter(|&size| size > 0);
         let file = source.parse(
             "RECORD_REPORT_FILENAME",
@@ -77,9 +77,9 @@ impl Variables {
     }
 }
 
-struct Source<F>(F);
+struct Environment<F>(F);
 
-impl<F: Fn(&str) -> Option<OsString>> Source<F> {
+impl<F: Fn(&str) -> Option<OsString>> Environment<F> {
     fn get(&self, name: &str) -> Option<OsString> {
         self.0(&format!("LIBOMPTARGET_{name}")).filter(|value| !value.is_empty())
     }

@@ -7,9 +7,9 @@ use std::vec;
 use super::schema::{self, Input, Lack, Output};
 use super::{PackReader, Tree};
 use crate::error::Missing;
-use crate::model::{AddrRange, DeviceAddr, MAX_ARGS};
+use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::{
-    Allocation, Content, Format, Global, Image, Launch, Origin, Region, Snapshot,
+    Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Origin, Region, Snapshot,
 };
 
 /// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
@@ -50,9 +50,10 @@ impl Assembler<'_> {
         require(!lacks(Lack::Base) || input.regions.len() == 1, || {
             "it lacks a base address, and has not just one region".to_owned()
         })?;
-        require(input.args.len() <= MAX_ARGS, || {
-            format!("it has {} arguments, and the limit is {MAX_ARGS}", input.args.len())
-        })?;
+
+        let call = input.call().ok_or("its `convention`, `args`, `includes_hidden_arg`, `geometry` and `captured` contradict each other")?;
+        let schema::OpenMp { trip_count, teams_limits, threads_limits, environment, captured } =
+            input.openmp;
 
         let images = input
             .images
@@ -86,14 +87,11 @@ impl Assembler<'_> {
             format: Format::Native,
             kernel: input.kernel,
             entry: None,
-            convention: input.convention,
-            args: input.args,
-            includes_hidden_arg: input.includes_hidden_arg,
-            geometry: input.geometry,
-            openmp: input.openmp,
-            device_index: input.device.index,
-            recorded_on: input.device.name,
-            device_description: input.device.description,
+            call,
+            is_captured: captured.is_some(),
+            parameters: input.args,
+            openmp: OpenMpSettings { trip_count, teams_limits, threads_limits, environment },
+            device: input.device,
             images,
             globals,
             regions,

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use super::schema::{self, Lack};
 use super::{PendingSteps, Tree, Writer};
-use crate::error::{Error, Missing, Result};
-use crate::recording::{Content, Launch, Region};
+use crate::error::{Error, Result};
+use crate::recording::{
+    Content, Draft, GlobalDraft, ImageDraft, Launch, MemorySource, Reading, Region, RegionDraft,
+    Snapshot, Stored,
+};
 
 /// Leaves the directory empty if it fails.
 pub(in crate::recording) fn write_launches(
@@ -29,84 +31,67 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
             "a launch's state holds addresses of its recorded image, so it cannot be stored with another; convert it as it is",
         ));
     }
-    let lacks = launch.missing.iter().map(|missing| match missing {
-        Missing::Image { .. } => Lack::Image,
-        Missing::Base => Lack::Base,
-        Missing::Args { .. } => Lack::Args,
-    });
-    let mut input = schema::Input {
-        launch: writer.next_launch()?,
-        kernel: launch.entry().to_owned(),
-        convention: launch.convention,
-        args: launch.args.clone(),
-        includes_hidden_arg: launch.includes_hidden_arg,
-        geometry: launch.geometry,
-        openmp: launch.openmp.clone(),
-        device: schema::Device {
-            name: launch.recorded_on.clone(),
-            index: launch.device_index,
-            description: launch.device_description.clone(),
-        },
-        images: Vec::new(),
-        globals: Vec::new(),
-        regions: regions(writer, &launch.regions)?,
-        address_space: launch.address_space.iter().copied().map(Into::into).collect(),
-        code_space: launch.code_space.iter().copied().map(Into::into).collect(),
-        lacks: lacks.collect(),
-        notes: launch.notes.clone(),
-        trace: None,
-    };
-    for image in &launch.images {
-        input.images.push(schema::Image {
-            content: store(writer, &image.content)?,
-            loaded_at: image.extent.map(Into::into),
-            data: regions(writer, &image.data)?,
+    let images = launch.images.iter().map(|image| {
+        Ok(ImageDraft {
+            file: writer.store_bytes(&image.content.to_vec()?)?,
+            extent: image.extent,
+            data: regions(&image.data),
             external_pointers: image.external_pointers.clone(),
-        });
-    }
-    for global in &launch.globals {
-        let before = store(writer, &global.snapshot.before)?;
-        input.globals.push(schema::Global {
-            name: global.name.clone(),
-            image: global.image,
-            addr: global.addr,
-            before,
-        });
-    }
-    let begun = writer.publish_input(input)?;
+        })
+    });
+    let globals = launch.globals.iter().map(|global| GlobalDraft {
+        name: global.name.clone(),
+        image: global.image,
+        addr: global.addr,
+        memory: global.snapshot.clone(),
+    });
+    let draft = Draft {
+        kernel: launch.entry().to_owned(),
+        call: launch.call.clone(),
+        parameters: launch.parameters.clone(),
+        openmp: launch.openmp.clone(),
+        device: launch.device.clone(),
+        images: images.collect::<Result<_>>()?,
+        globals: globals.collect(),
+        regions: regions(&launch.regions),
+        address_space: launch.address_space.clone(),
+        code_space: launch.code_space.clone(),
+        missing: launch.missing.clone(),
+        notes: launch.notes.clone(),
+    };
+    let begun =
+        writer.publish_input(draft, &mut SnapshotSide(|snapshot| Some(snapshot.before())))?;
     if !launch.has_output() {
         return Ok(());
     }
-    let data = launch.images.iter().flat_map(|image| &image.data).map(Region::snapshot);
-    let snapshots = data
-        .chain(launch.globals.iter().map(|global| &global.snapshot))
-        .chain(launch.regions.iter().map(Region::snapshot));
-    let after = snapshots
-        .map(|snapshot| snapshot.after().map(|after| store(writer, after)).transpose())
-        .collect::<Result<Vec<_>>>()?;
-    writer.publish_output(begun, launch.time, after)
+    writer.publish_output(&begun, launch.time, &mut SnapshotSide(Snapshot::after))
 }
 
-fn regions(writer: &mut Writer, regions: &[Region]) -> Result<Vec<schema::Region>> {
-    let region = |region: &Region| {
-        let addr = region.addr.unwrap_or_default();
-        let allocations = region.allocations.iter().map(|allocation| schema::Allocation {
-            offset: allocation.addr().get() - addr.get(),
-            length: allocation.len(),
-            name: allocation.name.clone(),
-            element_type: allocation.element_type,
-        });
-        Ok(schema::Region {
-            addr,
-            before: store(writer, &region.snapshot.before)?,
-            allocations: allocations.collect(),
-        })
+fn regions(regions: &[Region]) -> Vec<RegionDraft<Snapshot>> {
+    let draft = |region: &Region| RegionDraft {
+        addr: region.addr.unwrap_or_default(),
+        memory: region.snapshot.clone(),
+        allocations: region.allocations.clone(),
     };
-    regions.iter().map(region).collect()
+    regions.iter().map(draft).collect()
 }
 
-fn store(writer: &mut Writer, content: &Content) -> Result<Tree> {
-    writer.store_changes(Tree::zeros(content.len()), &content.stored_ranges()?, |offset, to| {
-        content.read(offset, to)
-    })
+/// A recording as a source of memory: the side of each snapshot that this function picks.
+struct SnapshotSide(fn(&Snapshot) -> Option<&Content>);
+
+impl MemorySource for SnapshotSide {
+    type Piece = Snapshot;
+
+    fn plan(&mut self, pieces: &[Snapshot]) -> Result<Vec<Reading>> {
+        let reading = |snapshot| {
+            let Some(content) = self.0(snapshot) else { return Ok(Reading::Unknown) };
+            let since = Stored(Tree::zeros(content.len()));
+            Ok(Reading::Changes { since, ranges: content.stored_ranges()? })
+        };
+        pieces.iter().map(reading).collect()
+    }
+
+    fn read(&self, snapshot: &Snapshot, offset: u64, to: &mut [u8]) -> Result<()> {
+        self.0(snapshot).expect("only what the plan lists is read").read(offset, to)
+    }
 }

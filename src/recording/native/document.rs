@@ -10,16 +10,17 @@ use super::canonical::{self, Checksum};
 use crate::error::{Error, Result};
 use crate::recording::file;
 
-const VERSION: u64 = 1;
+/// The newest format that this release reads.
+pub(crate) const VERSION: u64 = 2;
 
 /// Room for a launch with about a million buffers.
 const MAX_SIZE: u64 = 512 << 20;
 
 /// The text of the file at `path` for `body`, and its checksum.
-pub(crate) fn encode(path: &Path, body: &impl Serialize) -> Result<(String, u128)> {
+pub(crate) fn encode(path: &Path, format: u64, body: &impl Serialize) -> Result<(String, u128)> {
     let mut document =
         serde_json::to_value(body).map_err(|error| Error::io("encode", path)(error.into()))?;
-    document["format"] = VERSION.into();
+    document["format"] = format.into();
     // Another crate in the build may have switched `serde_json` to keeping the order of keys.
     document.sort_all_objects();
     let checksum = XxHash3_128::oneshot(document.to_string().as_bytes());

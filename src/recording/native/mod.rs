@@ -6,7 +6,7 @@ mod copy;
 pub(crate) mod document;
 mod pack;
 mod reader;
-pub(crate) mod schema;
+mod schema;
 mod trace;
 mod tree;
 mod writer;
@@ -17,7 +17,7 @@ pub(super) use copy::write_launches;
 pub(super) use pack::PackReader;
 pub(super) use reader::Reader;
 pub(crate) use trace::PendingSteps;
-pub(crate) use tree::Tree;
+pub(super) use tree::Tree;
 pub(crate) use writer::{Writer, remove};
 #[cfg(feature = "capture")]
 pub(crate) use {pack::CHUNK_LEN, writer::Begun};
@@ -27,11 +27,11 @@ const MAX_LAUNCHES: usize = 10_000_000;
 
 /// The names of a store's files.
 #[derive(Clone, Debug)]
-struct Layout {
+struct StorePaths {
     root: PathBuf,
 }
 
-impl Layout {
+impl StorePaths {
     fn header(&self) -> PathBuf {
         self.root.join("recording.json")
     }
@@ -66,18 +66,18 @@ impl Layout {
 
 /// Whether `path` is meant to be a store, whole or not.
 pub(crate) fn is_store(path: &Path) -> bool {
-    let layout = Layout { root: path.to_owned() };
+    let layout = StorePaths { root: path.to_owned() };
     layout.header().exists() || (layout.packs().is_dir() && layout.launches().is_dir())
 }
 
 /// The path of a launch's input, from the store's directory.
 pub(super) fn input_name(launch: usize) -> PathBuf {
-    Layout { root: PathBuf::new() }.input(launch)
+    StorePaths { root: PathBuf::new() }.input(launch)
 }
 
 /// Whether a file of this name can be put in a store's directory without harm.
 pub(super) fn is_free_name(name: &str) -> bool {
-    let layout = Layout { root: PathBuf::new() };
+    let layout = StorePaths { root: PathBuf::new() };
     Path::new(name).file_name() == Some(name.as_ref())
         && ![layout.header(), layout.finished(), layout.packs(), layout.launches()]
             .contains(&name.into())

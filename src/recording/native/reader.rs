@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::assembler::assemble;
 use super::schema::{Finished, Header, Input, Output};
 use super::trace::MAX_STEPS;
-use super::{Layout, MAX_LAUNCHES, PackReader, Tree, document, trace};
+use super::{MAX_LAUNCHES, PackReader, StorePaths, Tree, document, trace};
 use crate::error::{Error, Result};
 use crate::recording::{Content, Launch, Origin, file};
 use crate::strategy::{Step, StepChecker, Trace};
@@ -18,7 +18,7 @@ const MAX_MISSING: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub(in crate::recording) struct Reader {
-    layout: Layout,
+    layout: StorePaths,
     packs: Arc<PackReader>,
     progress: Progress,
 }
@@ -30,7 +30,7 @@ enum Progress {
 }
 
 impl Progress {
-    fn read(layout: &Layout) -> Result<Self> {
+    fn read(layout: &StorePaths) -> Result<Self> {
         let is_starting = !layout.header().exists()
             && !layout.finished().exists()
             && file::list(&layout.launches())?.is_empty();
@@ -52,7 +52,7 @@ impl Progress {
 
 impl Reader {
     pub(in crate::recording) fn open(root: &Path) -> Result<Self> {
-        let layout = Layout { root: root.to_owned() };
+        let layout = StorePaths { root: root.to_owned() };
         let progress = Progress::read(&layout)?;
         Ok(Self { packs: Arc::new(PackReader::new(layout.packs())), layout, progress })
     }
@@ -188,14 +188,14 @@ fn count_steps(pieces: &[TracePiece]) -> u64 {
 }
 
 /// How many launches have a file, and how many there are up to the last of them.
-fn survey(layout: &Layout) -> Result<(usize, usize)> {
+fn survey(layout: &StorePaths) -> Result<(usize, usize)> {
     let files = file::list(&layout.launches())?;
     let launches: BTreeSet<usize> =
         files.iter().filter_map(|path| layout.launch_of(path)).collect();
     Ok((launches.len(), launches.last().map_or(0, |last| last + 1)))
 }
 
-fn check_count(layout: &Layout, claimed: usize) -> Result<()> {
+fn check_count(layout: &StorePaths, claimed: usize) -> Result<()> {
     if claimed > MAX_LAUNCHES {
         let reason = format!("it claims {claimed} launches, and the limit is {MAX_LAUNCHES}");
         return Err(Error::damaged(&layout.finished(), reason));

@@ -2,13 +2,17 @@
 //!
 //! Recordings must keep opening: a new field needs a default, and any other change a new version.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Tree;
+use crate::error::Missing;
 use crate::model::{
-    AddrRange, Convention, DeviceAddr, ExternalPointer, Geometry, Value, ValueType, encoding,
+    AddrRange, Convention, DeviceAddr, ExternalPointer, Geometry, Parameters, ValueType, encoding,
 };
-use crate::recording::OpenMpSettings;
+use crate::openmp::TargetRequest;
+use crate::recording::{Call, Draft, GlobalDraft, OpenMpSettings, RecordedDevice, RegionDraft};
 
 /// `recording.json`
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,36 +35,115 @@ pub(super) struct Finished {
 
 /// `launches/N.input.json`
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Input {
-    pub(crate) launch: usize,
-    pub(crate) kernel: String,
-    pub(crate) convention: Convention,
-    pub(crate) args: Vec<Value>,
-    pub(crate) includes_hidden_arg: bool,
-    pub(crate) geometry: Geometry,
-    pub(crate) openmp: OpenMpSettings,
-    pub(crate) device: Device,
-    pub(crate) images: Vec<Image>,
-    pub(crate) globals: Vec<Global>,
-    pub(crate) regions: Vec<Region>,
+pub(super) struct Input {
+    pub(super) launch: usize,
+    pub(super) kernel: String,
+    pub(super) convention: Convention,
+    pub(super) args: Parameters,
+    pub(super) includes_hidden_arg: bool,
+    pub(super) geometry: Geometry,
+    pub(super) openmp: OpenMp,
+    pub(super) device: RecordedDevice,
+    pub(super) images: Vec<Image>,
+    pub(super) globals: Vec<Global>,
+    pub(super) regions: Vec<Region>,
     /// All addresses that the program could use, recorded or not, as far as the recorder knows them.
-    pub(crate) address_space: Vec<Extent>,
+    pub(super) address_space: Vec<Extent>,
     /// Those of them at which a GPU's code may have been.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) code_space: Vec<Extent>,
+    pub(super) code_space: Vec<Extent>,
     /// What has to be supplied, in a launch that was converted from LLVM's files.
-    pub(crate) lacks: Vec<Lack>,
+    pub(super) lacks: Vec<Lack>,
     /// What the recorder knows to be missing.
-    pub(crate) notes: Vec<String>,
-    /// The allocations and frees since the launch before, or `None` if the trace has ended. The writer
-    /// fills it in.
+    pub(super) notes: Vec<String>,
+    /// The allocations and frees since the launch before, or `None` if the trace has ended.
     #[serde(with = "encoding::nullable")]
-    pub(crate) trace: Option<Tree>,
+    pub(super) trace: Option<Tree>,
+}
+
+impl Input {
+    /// `contents` has what each of the draft's pieces was stored as.
+    pub(super) fn new<P>(
+        launch: usize,
+        draft: Draft<P>,
+        contents: Vec<Tree>,
+        trace: Option<Tree>,
+    ) -> Self {
+        let mut contents = contents.into_iter();
+        let mut next = || contents.next().expect("there is content for each piece");
+        let images = draft.images.into_iter().map(|image| Image {
+            content: image.file.0,
+            loaded_at: image.extent.map(Into::into),
+            data: image.data.into_iter().map(|data| Region::new(data, next())).collect(),
+            external_pointers: image.external_pointers,
+        });
+        let images = images.collect();
+        let globals = draft.globals.into_iter().map(|GlobalDraft { name, image, addr, .. }| {
+            Global { name, image, addr, before: next() }
+        });
+        let globals = globals.collect();
+        let lacks = draft.missing.iter().map(|missing| match missing {
+            Missing::Image { .. } => Lack::Image,
+            Missing::Base => Lack::Base,
+            Missing::Args { .. } => Lack::Args,
+        });
+        let OpenMpSettings { trip_count, teams_limits, threads_limits, environment } = draft.openmp;
+        let captured = draft.call.request().cloned();
+        Self {
+            launch,
+            kernel: draft.kernel,
+            convention: draft.call.convention(),
+            args: draft.parameters,
+            includes_hidden_arg: draft.call.includes_hidden_arg(),
+            geometry: draft.call.geometry(),
+            openmp: OpenMp { trip_count, teams_limits, threads_limits, environment, captured },
+            device: draft.device,
+            images,
+            globals,
+            regions: draft.regions.into_iter().map(|region| Region::new(region, next())).collect(),
+            address_space: draft.address_space.into_iter().map(Into::into).collect(),
+            code_space: draft.code_space.into_iter().map(Into::into).collect(),
+            lacks: lacks.collect(),
+            notes: draft.notes,
+            trace,
+        }
+    }
+
+    /// The lowest format whose readers replay this launch rightly.
+    pub(super) fn format(&self) -> u64 {
+        if self.args.has_structures() { 2 } else { 1 }
+    }
+
+    /// What the four keys on how to call the kernel say, unless they contradict each other.
+    pub(super) fn call(&self) -> Option<Call> {
+        let Self { convention, geometry, includes_hidden_arg, .. } = *self;
+        let call = match (&self.openmp.captured, convention, geometry) {
+            (Some(request), ..) => Call::Libomptarget(request.clone().into()),
+            (None, Convention::Grid, Geometry::Grid(grid)) => Call::Direct(grid),
+            (None, ..) => Call::OpenMp { geometry, includes_hidden_arg },
+        };
+        let agree = (call.convention(), call.geometry(), call.includes_hidden_arg())
+            == (convention, geometry, includes_hidden_arg);
+        (agree && (convention == Convention::Grid || !self.args.has_structures())).then_some(call)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct OpenMp {
+    #[serde(with = "encoding::nullable")]
+    pub(super) trip_count: Option<u64>,
+    #[serde(with = "encoding::nullable")]
+    pub(super) teams_limits: Option<(u32, u32)>,
+    #[serde(with = "encoding::nullable")]
+    pub(super) threads_limits: Option<(u32, u32)>,
+    pub(super) environment: BTreeMap<String, String>,
+    #[serde(with = "encoding::nullable")]
+    pub(super) captured: Option<TargetRequest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Lack {
+pub(super) enum Lack {
     /// There is none.
     Image,
     /// The one region's address is 0.
@@ -82,27 +165,18 @@ pub(super) struct Output {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Device {
+pub(super) struct Image {
+    pub(super) content: Tree,
     #[serde(with = "encoding::nullable")]
-    pub(crate) name: Option<String>,
-    pub(crate) index: u32,
-    #[serde(with = "encoding::nullable")]
-    pub(crate) description: Option<String>,
+    pub(super) loaded_at: Option<Extent>,
+    pub(super) data: Vec<Region>,
+    pub(super) external_pointers: Vec<ExternalPointer>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Image {
-    pub(crate) content: Tree,
-    #[serde(with = "encoding::nullable")]
-    pub(crate) loaded_at: Option<Extent>,
-    pub(crate) data: Vec<Region>,
-    pub(crate) external_pointers: Vec<ExternalPointer>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Extent {
-    pub(crate) addr: DeviceAddr,
-    pub(crate) length: u64,
+pub(super) struct Extent {
+    pub(super) addr: DeviceAddr,
+    pub(super) length: u64,
 }
 
 impl From<AddrRange> for Extent {
@@ -112,27 +186,39 @@ impl From<AddrRange> for Extent {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Global {
-    pub(crate) name: String,
-    pub(crate) image: usize,
+pub(super) struct Global {
+    pub(super) name: String,
+    pub(super) image: usize,
     #[serde(with = "encoding::nullable")]
-    pub(crate) addr: Option<DeviceAddr>,
-    pub(crate) before: Tree,
+    pub(super) addr: Option<DeviceAddr>,
+    pub(super) before: Tree,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Region {
-    pub(crate) addr: DeviceAddr,
-    pub(crate) before: Tree,
-    pub(crate) allocations: Vec<Allocation>,
+pub(super) struct Region {
+    pub(super) addr: DeviceAddr,
+    pub(super) before: Tree,
+    pub(super) allocations: Vec<Allocation>,
+}
+
+impl Region {
+    fn new<P>(RegionDraft { addr, allocations, .. }: RegionDraft<P>, before: Tree) -> Self {
+        let allocations = allocations.into_iter().map(|allocation| Allocation {
+            offset: allocation.addr().get() - addr.get(),
+            length: allocation.len(),
+            name: allocation.name,
+            element_type: allocation.element_type,
+        });
+        Self { addr, before, allocations: allocations.collect() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Allocation {
-    pub(crate) offset: u64,
-    pub(crate) length: u64,
+pub(super) struct Allocation {
+    pub(super) offset: u64,
+    pub(super) length: u64,
     #[serde(with = "encoding::nullable")]
-    pub(crate) name: Option<String>,
+    pub(super) name: Option<String>,
     #[serde(rename = "type")]
-    pub(crate) element_type: ValueType,
+    pub(super) element_type: ValueType,
 }

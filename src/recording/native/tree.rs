@@ -18,8 +18,8 @@ const ENTRY_LEN: usize = 32;
 
 /// Stored content, or a subtree of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tree {
-    pub(crate) length: u64,
+pub(in crate::recording) struct Tree {
+    pub(in crate::recording) length: u64,
     /// `None` stands for all zeros.
     #[serde(with = "encoding::nullable")]
     root: Option<Chunk>,

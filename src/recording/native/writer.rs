@@ -12,13 +12,17 @@ use serde::Serialize;
 
 use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};
-use super::{Layout, MAX_LAUNCHES, PendingSteps, Tree, document};
-use crate::error::{Error, Result};
+use super::{MAX_LAUNCHES, PackReader, PendingSteps, StorePaths, Tree, document};
+use crate::error::{Error, Result, Setting};
+use crate::recording::{Draft, MemorySource, Reading, Stored};
 use crate::support::bytes::to_usize;
 use crate::support::guard::{Guard, Resource};
 
+/// That of the documents which no later format has changed.
+const FIRST_FORMAT: u64 = 1;
+
 pub(crate) struct Writer {
-    layout: Layout,
+    layout: StorePaths,
     packs: PackWriter,
     progress: Finished,
     steps: PendingSteps,
@@ -32,17 +36,18 @@ pub(crate) struct Writer {
 }
 
 /// A launch whose input has been published.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Begun {
-    launch: usize,
+pub(crate) struct Begun<P> {
+    pub(crate) launch: usize,
     checksum: u128,
+    pieces: Vec<P>,
 }
 
 impl Writer {
     /// Creates a store in a new or empty directory, or leaves that as it was. If `durable`, each step
     /// waits for the disk.
     pub(crate) fn create(path: &Path, durable: bool, steps: PendingSteps) -> Result<Guard<Self>> {
-        let layout = Layout { root: std::path::absolute(path).map_err(Error::io("create", path))? };
+        let layout =
+            StorePaths { root: std::path::absolute(path).map_err(Error::io("create", path))? };
         let permissions = claim(&layout).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => Error::AlreadyExists { path: path.to_owned() },
             _ => Error::io("create", path)(error),
@@ -67,72 +72,77 @@ impl Writer {
         self.is_abandoned = true;
     }
 
-    /// The index that the next input has to carry.
-    pub(crate) fn next_launch(&self) -> Result<usize> {
-        match self.progress.launches {
-            MAX_LAUNCHES => Err(Error::invalid(format!(
-                "a recording holds at most {MAX_LAUNCHES} launches; set a limit"
-            ))),
-            next => Ok(next),
-        }
-    }
-
-    /// Stores `length` bytes, which `fill` provides a piece at a time, given its offset.
-    pub(crate) fn store(
-        &mut self,
-        length: u64,
-        fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
-    ) -> Result<Tree> {
-        Tree::write(&mut self.packs, length, fill)
-    }
-
-    /// Stores content that differs from `earlier` only in `changes`: ascending ranges of whole chunks,
-    /// which are all that `fill` provides.
-    pub(crate) fn store_changes(
-        &mut self,
-        earlier: Tree,
-        changes: &[std::ops::Range<u64>],
-        mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
-    ) -> Result<Tree> {
-        earlier.update(
-            (&super::PackReader::new(self.layout.packs()), &mut self.packs),
-            0,
-            changes,
-            &mut fill,
-        )
-    }
-
-    pub(crate) fn store_bytes(&mut self, bytes: &[u8]) -> Result<Tree> {
-        self.store(bytes.len() as u64, |offset, to| {
+    pub(crate) fn store_bytes(&mut self, bytes: &[u8]) -> Result<Stored> {
+        let fill = |offset, to: &mut [u8]| {
             to.copy_from_slice(&bytes[to_usize(offset)..][..to.len()]);
             Ok(())
-        })
+        };
+        Tree::write(&mut self.packs, bytes.len() as u64, fill).map(Stored)
     }
 
-    pub(crate) fn publish_input(&mut self, mut input: Input) -> Result<Begun> {
-        let (launch, steps) = (input.launch, self.steps.encode());
-        input.trace = steps.as_ref().map(|steps| self.store_bytes(steps)).transpose()?;
-        let checksum = self.publish(&self.layout.input(launch), &input)?;
+    /// Stores the draft's memory as `source` has it now, and adds the launch to the recording.
+    pub(crate) fn publish_input<S: MemorySource<Piece: Clone>>(
+        &mut self,
+        draft: Draft<S::Piece>,
+        source: &mut S,
+    ) -> Result<Begun<S::Piece>> {
+        let launch = self.progress.launches;
+        if launch == MAX_LAUNCHES {
+            return Err(Error::invalid_for(
+                Setting::Limit,
+                format!("a recording holds at most {MAX_LAUNCHES} launches; set a limit"),
+            ));
+        }
+        let pieces: Vec<_> = draft.pieces().cloned().collect();
+        let contents = self.store(&pieces, source)?.into_iter().collect::<Option<_>>();
+        let contents = contents.expect("a source has all memory before a launch");
+        let steps = self.steps.encode();
+        let trace = steps.as_ref().map(|steps| self.store_bytes(steps)).transpose()?;
+        let input = Input::new(launch, draft, contents, trace.map(|stored| stored.0));
+        let checksum = self.publish(&self.layout.input(launch), input.format(), &input)?;
         self.steps.discard(steps.map_or(0, |steps| steps.len()));
         self.progress.launches = launch + 1;
         self.progress.without_output.push(launch);
-        Ok(Begun { launch, checksum })
+        Ok(Begun { launch, checksum, pieces })
     }
 
-    pub(crate) fn publish_output(
+    /// Stores the same memory again, as the launch's result.
+    pub(crate) fn publish_output<S: MemorySource>(
         &mut self,
-        begun: Begun,
+        begun: &Begun<S::Piece>,
         time: Option<Duration>,
-        after: impl IntoIterator<Item = impl Into<Option<Tree>>>,
+        source: &mut S,
     ) -> Result<()> {
         let output = Output {
             input_checksum: begun.checksum,
             time_ns: time.and_then(|time| time.as_nanos().try_into().ok()),
-            after: after.into_iter().map(Into::into).collect(),
+            after: self.store(&begun.pieces, source)?,
         };
-        self.publish(&self.layout.output(begun.launch), &output)?;
+        self.publish(&self.layout.output(begun.launch), FIRST_FORMAT, &output)?;
         self.progress.without_output.retain(|&launch| launch != begun.launch);
         Ok(())
+    }
+
+    fn store<S: MemorySource>(
+        &mut self,
+        pieces: &[S::Piece],
+        source: &mut S,
+    ) -> Result<Vec<Option<Tree>>> {
+        let earlier = PackReader::new(self.layout.packs());
+        let mut stored = Vec::new();
+        for (piece, reading) in pieces.iter().zip(source.plan(pieces)?) {
+            let mut fill = |offset, to: &mut [u8]| source.read(piece, offset, to);
+            let tree = match reading {
+                Reading::Whole(len) => Some(Tree::write(&mut self.packs, len, fill)?),
+                Reading::Changes { since, ranges } => {
+                    Some(since.0.update((&earlier, &mut self.packs), 0, &ranges, &mut fill)?)
+                }
+                Reading::Unknown => None,
+            };
+            stored.push(tree.map(Stored));
+        }
+        source.remember(&stored);
+        Ok(stored.into_iter().map(|stored| Some(stored?.0)).collect())
     }
 
     pub(crate) fn launches(&self) -> usize {
@@ -152,13 +162,13 @@ impl Writer {
     fn publish_header(&mut self) -> Result<()> {
         let header =
             Header { written_by: concat!("offload-rr ", env!("CARGO_PKG_VERSION")).to_owned() };
-        self.publish(&self.layout.header(), &header)?;
+        self.publish(&self.layout.header(), FIRST_FORMAT, &header)?;
         self.layout.root.parent().filter(|_| self.durable).map_or(Ok(()), sync_to_disk)
     }
 
     /// The document exists afterwards if and only if this succeeds.
-    fn publish(&mut self, path: &Path, body: &impl Serialize) -> Result<u128> {
-        let (text, checksum) = document::encode(path, body)?;
+    fn publish(&mut self, path: &Path, format: u64, body: &impl Serialize) -> Result<u128> {
+        let (text, checksum) = document::encode(path, format, body)?;
         if self.durable {
             self.flush_packs()?;
         }
@@ -206,9 +216,14 @@ impl Writer {
 
     fn finish(&mut self) -> Result<()> {
         let mut progress = std::mem::take(&mut self.progress);
-        progress.trace = self.steps.encode().map(|steps| self.store_bytes(&steps)).transpose()?;
+        progress.trace = self
+            .steps
+            .encode()
+            .map(|steps| self.store_bytes(&steps))
+            .transpose()?
+            .map(|stored| stored.0);
         progress.packs = self.packs.sizes()?;
-        self.publish(&self.layout.finished(), &progress).map(drop)
+        self.publish(&self.layout.finished(), FIRST_FORMAT, &progress).map(drop)
     }
 }
 
@@ -227,7 +242,7 @@ impl Resource for Writer {
 }
 
 /// Makes the directories of a store, and returns the permissions for its documents.
-fn claim(layout: &Layout) -> io::Result<Permissions> {
+fn claim(layout: &StorePaths) -> io::Result<Permissions> {
     let check_holds_only = |ours: usize| match fs::read_dir(&layout.root)?.nth(ours) {
         Some(_) => Err(io::Error::from(ErrorKind::AlreadyExists)),
         None => Ok(()),
@@ -251,7 +266,7 @@ fn claim(layout: &Layout) -> io::Result<Permissions> {
 
 /// Removes a store that this process has just written, and leaves its directory empty.
 pub(crate) fn remove(root: &Path) -> io::Result<()> {
-    let layout = Layout { root: root.to_owned() };
+    let layout = StorePaths { root: root.to_owned() };
     for document in [layout.finished(), layout.header()] {
         match fs::remove_file(document) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}

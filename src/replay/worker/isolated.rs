@@ -1,210 +1,77 @@
 //! The parent's side: a replay whose steps run in a worker.
 
-use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use bytemuck::Pod;
 use serde::de::DeserializeOwned;
 
-use super::os;
+use super::Isolation;
 use super::process::{Code, Process};
-use super::protocol::{Job, Request};
+use super::protocol::{LaunchRef, Request, Step};
 use crate::error::{Error, Result};
-use crate::model::{Geometry, PlacementStep, Value};
-use crate::os::child;
-use crate::placement::{Placement, Steps};
-use crate::recording::{Launch, OpenMpSettings, Region};
+use crate::model::{Geometry, PlacementStep, Structure, Value};
+use crate::placement::Placement;
+use crate::recording::Launch;
 use crate::replay::MovedPointers;
-use crate::replay::in_process::check_nothing_is_undone;
+use crate::replay::in_process::{Stage, check_nothing_is_undone};
 use crate::support::bytes::{self, to_usize};
-use crate::verify::{Location, Tolerance, Verification};
+use crate::verify::{Location, Resolved, Tolerance, Verification};
 
-/// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
-const MAX_STARTS: u32 = 8;
-
-/// Builds an [`IsolatedReplay`].
-#[derive(Clone, Debug, Default)]
-#[must_use = "a builder does nothing until `replay` is called"]
-pub struct Isolation {
-    device: Option<String>,
-    device_index: Option<u32>,
-    program: Option<PathBuf>,
-    timeout: Option<Duration>,
-    steps: Steps,
-    limits_spinning: bool,
-}
-
-impl Isolation {
-    /// Starts with the defaults: this program as the worker, the device that the launch's image
-    /// calls for, and no time-out.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The name of the device that the worker opens.
-    pub fn device(mut self, name: impl Into<String>) -> Self {
-        self.device = Some(name.into());
-        self
-    }
-
-    /// Which device of the kind that the image calls for, if none is named. By default it is the
-    /// one with the recorded index.
-    pub fn device_index(mut self, index: u32) -> Self {
-        self.device_index = Some(index);
-        self
-    }
-
-    /// Allows only this placement step, whatever was set before, and so makes its failure an error.
-    /// By default each is tried in turn.
-    pub fn require(mut self, step: PlacementStep) -> Self {
-        self.steps.require(step);
-        self
-    }
-
-    /// Never takes this placement step.
-    pub fn forbid(mut self, step: PlacementStep) -> Self {
-        self.steps.forbid(step);
-        self
-    }
-
-    /// The worker program: any that calls [`enter`](super::enter), such as `offload-rr`.
-    pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
-        self.program = Some(path.into());
-        self
-    }
-
-    /// How long loading the image, and each run of the kernel, may take.
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.timeout = Some(limit);
-        self
-    }
-
-    /// Starts a worker, which places the launch's memory and loads its image. If the addresses are
-    /// taken there, it is started again, up to 8 times in all, before memory is relocated.
-    ///
-    /// # Errors
-    /// Those of [`RecordReplay::replay`](crate::RecordReplay::replay) and
-    /// [`Replay::load`](crate::Replay::load), and [`Error::Worker`] if no worker can be started.
-    pub fn replay(&self, launch: &Launch) -> Result<IsolatedReplay> {
-        launch.check_complete()?;
-        let mut process = self.start(launch)?;
-        let foreign = Code::Foreign { timeout: self.timeout };
-        let ((notes, placements), _) = process.call(foreign, &Request::Load, &[])?;
-        Ok(IsolatedReplay {
-            process,
-            foreign,
-            launch: launch.clone(),
-            notes,
-            placements,
-            moved_pointers: MovedPointers::default(),
-            has_unused_patch: false,
-        })
-    }
-
-    /// libomp's idle threads spin for 200 ms, which would slow down a worker that runs next.
-    pub(crate) fn without_idle_spinning(mut self) -> Self {
-        self.limits_spinning = true;
-        self
-    }
-
-    pub(crate) fn device_for(&self, launch: &Launch) -> Result<String> {
-        self.device.clone().map_or_else(|| launch.replay_device_name(self.device_index), Ok)
-    }
-
-    fn start(&self, launch: &Launch) -> Result<Process> {
-        let replacement = launch.images().first().filter(|image| image.is_replacement);
-        let image = replacement.map(|image| image.content().to_vec()).transpose()?;
-        let only_relocates = self.steps.allowed() == [PlacementStep::Relocate];
-        let may_relocate = self.steps.allowed().contains(&PlacementStep::Relocate);
-        let mut job = Job {
-            origin: launch.origin.clone(),
-            device: self.device_for(launch)?,
-            base: launch.regions().first().and_then(Region::addr),
-            args: launch.args.clone(),
-            replaces_image: image.is_some(),
-            steps: self.steps.clone(),
-            insists_on_addresses: true,
-        };
-        let mut starts = 1;
-        loop {
-            job.insists_on_addresses = !(only_relocates || may_relocate && starts == MAX_STARTS);
-            let mut command = Command::new(self.worker_program()?);
-            restore_environment(launch, &mut command);
-            if self.limits_spinning {
-                command.env("KMP_BLOCKTIME", "1");
-            }
-            if starts > 1 {
-                os::randomise_addresses(&mut command);
-            }
-            let mut process = Process::start(command)?;
-            match process.call::<()>(Code::Ours, &job, image.as_deref().unwrap_or_default()) {
-                Err(Error::AddressTaken { .. }) if starts < MAX_STARTS => starts += 1,
-                Err(Error::AddressTaken { addr, len, .. }) => {
-                    return Err(Error::AddressTaken { addr, len, workers_tried: starts });
-                }
-                Err(Error::NoDevice { name, reason }) if self.device.is_none() => {
-                    let reason = format!(
-                        "{reason}. To run the launch on another device, name that, and supply an image for it if need be"
-                    );
-                    return Err(Error::NoDevice { name, reason });
-                }
-                other => return other.map(|_| process),
-            }
-        }
-    }
-
-    fn worker_program(&self) -> Result<PathBuf> {
-        match &self.program {
-            // A worker without the hook has run on into its `main`, and would start itself again.
-            _ if super::is_worker() => Err(Error::worker(
-                "this program was started as a worker; call `offload_rr::worker::enter()` first in `main`",
-            )),
-            Some(program) => Ok(program.clone()),
-            // The link still works when the file has been replaced, but gives the process a poor name.
-            None if super::has_hook() => Ok(std::env::current_exe()
-                .ok()
-                .filter(|path| path.exists())
-                .unwrap_or_else(|| "/proc/self/exe".into())),
-            None => Err(Error::worker(
-                "this program cannot be its own worker; call `offload_rr::worker::enter()` first in `main`, or name a worker with `Isolation::program`",
-            )),
-        }
-    }
-}
-
-/// Gives a worker the OpenMP settings of the recorded process.
-fn restore_environment(launch: &Launch, command: &mut Command) {
-    if let Some(captured) = &launch.openmp.captured {
-        if let Some(thread) = &captured.host_thread {
-            child::raise_stack_limit(command, thread.stack_limit);
-        }
-        for (name, _) in OpenMpSettings::from_env().environment() {
-            command.env_remove(name);
-        }
-        // libomptarget opens any `libomp.so` to look for a tool, and another version would abort.
-        command.env("KMP_DUPLICATE_LIB_OK", "true").env_remove("LIBOMPTARGET_RECORD");
-        // The program has shown them, and each launch would again.
-        command.env("KMP_WARNINGS", "false");
-    }
-    command.envs(launch.openmp().environment());
-}
+const ONLY_FRESH: &str = "This launch went wrong in a worker that had run others, and was repeated in a fresh one, where it \
+     did not. Either an earlier kernel corrupts its process, or this one's result varies.";
 
 /// A [`Replay`](crate::Replay) in a worker process, with its image loaded.
 ///
 /// A kernel that crashes, exits or overruns the time-out gives [`Error::Fault`], [`Error::Exited`]
-/// or [`Error::Timeout`]. The worker is then gone, and later steps give [`Error::Worker`]. Dropping
-/// this ends the worker.
+/// or [`Error::Timeout`]. The worker is then gone, and later steps give [`Error::Worker`] until a
+/// [`restart`](Self::restart). Dropping this ends the worker.
 #[derive(Debug)]
 pub struct IsolatedReplay {
+    isolation: Isolation,
     process: Process,
-    foreign: Code,
+    /// Whether the worker has served earlier launches, any of which may have corrupted it.
+    is_inherited: bool,
+    /// Whether all has gone as recorded in this worker, so that the next launch may have it.
+    is_reusable: bool,
+    current: Current,
+}
+
+/// What is known of the current launch, which includes all that a fresh worker has to be told.
+#[derive(Debug)]
+struct Current {
     /// With the arguments as patched.
     launch: Launch,
+    geometry: Geometry,
+    tolerances: Vec<Tolerance>,
+    /// The patches to the input since the last restore.
+    writes: Vec<(Resolved, Vec<u8>)>,
+    has_unused_patch: bool,
+    stage: Stage,
     notes: Vec<String>,
     placements: Vec<Placement>,
     moved_pointers: MovedPointers,
-    has_unused_patch: bool,
+}
+
+impl Current {
+    fn new(launch: &Launch) -> Self {
+        Self {
+            launch: launch.clone(),
+            geometry: launch.geometry(),
+            tolerances: Vec::new(),
+            writes: Vec::new(),
+            has_unused_patch: false,
+            stage: Stage::Undefined,
+            notes: Vec::new(),
+            placements: Vec::new(),
+            moved_pointers: MovedPointers::default(),
+        }
+    }
+
+    fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
 }
 
 #[expect(
@@ -212,47 +79,143 @@ pub struct IsolatedReplay {
     reason = "they are those of the step that each method links to"
 )]
 impl IsolatedReplay {
+    pub(super) fn new(isolation: Isolation, launch: &Launch) -> Result<Self> {
+        let process = isolation.start(launch)?;
+        let mut replay = Self {
+            isolation,
+            process,
+            is_inherited: false,
+            is_reusable: true,
+            current: Current::new(launch),
+        };
+        replay.load().map(|()| replay)
+    }
+
+    /// Becomes a replay of `launch`, as [`Isolation::replay`] would give, without the patches and
+    /// tolerances of the one before.
+    ///
+    /// It keeps the worker if all has gone as recorded there, and `launch` has the same images, device
+    /// and runtime settings and can have its addresses. Only the memory that differs is then loaded.
+    ///
+    /// An earlier kernel may have corrupted that worker, so nothing but success is reported from it. After an
+    /// error or anything but an exact match, and before a patch or a [`read`](Self::read), the steps so far are
+    /// repeated in a fresh one.
+    ///
+    /// ```no_run
+    /// use offload_rr::{Recording, worker::Isolation};
+    ///
+    /// let recording = Recording::open("run.rr")?;
+    /// let mut replay = Isolation::new().replay(&recording.launch(0)?)?;
+    /// for launch in recording.launches() {
+    ///     replay.move_to(&launch?)?;
+    ///     replay.repeat(1)?;
+    ///     println!("{}", replay.verify()?);
+    /// }
+    /// # Ok::<(), offload_rr::Error>(())
+    /// ```
+    pub fn move_to(&mut self, launch: &Launch) -> Result<()> {
+        let is_as_recorded = launch.missing().is_empty()
+            && !launch.images().iter().any(|image| image.is_replacement);
+        let may_stay = self.is_reusable
+            && is_as_recorded
+            && self.isolation.starts_alike(&self.current.launch, launch);
+        self.current = Current::new(launch);
+        if may_stay {
+            self.is_inherited = true;
+            let moved =
+                self.process.call(self.foreign(), &Request::MoveTo(LaunchRef::to(launch)), &[]);
+            if matches!(moved, Ok((true, _))) && self.load().is_ok() {
+                return Ok(());
+            }
+        }
+        self.restart()
+    }
+
+    /// Starts again in a fresh worker, as is needed after a crash or a time-out.
+    ///
+    /// The arguments, the geometry and the tolerances stay as they were set. If memory had been restored, it
+    /// is again, with what had been [written](Self::write) to the input, so that [`run`](Self::run) can follow.
+    pub fn restart(&mut self) -> Result<()> {
+        // The old worker's memory may leave a GPU no room for the new one's.
+        self.process.kill();
+        (self.is_inherited, self.is_reusable) = (false, false);
+        self.process = self.isolation.start(&self.current.launch)?;
+        let is_patched = self.current.geometry != self.current.launch.geometry()
+            || !self.current.writes.is_empty();
+        self.is_reusable = !is_patched;
+        self.load()?;
+        self.call::<()>(Step::SetGeometry(self.current.geometry), &[])?;
+        self.call::<()>(Step::SetTolerances(self.current.tolerances.clone()), &[])?;
+        if self.current.stage != Stage::Undefined {
+            self.current.moved_pointers = self.call(Step::Restore, &[])?.0;
+            for (at, bytes) in self.current.writes.clone() {
+                self.call::<()>(Step::Write { at }, &bytes)?;
+            }
+            (self.current.stage, self.current.has_unused_patch) =
+                (Stage::Input, !self.current.writes.is_empty());
+        }
+        Ok(())
+    }
+
     /// Sets memory and globals to what they were before the launch, as
     /// [`Replay::restore`](crate::Replay::restore) does.
     pub fn restore(&mut self) -> Result<()> {
-        self.has_unused_patch = false;
-        self.moved_pointers = self.ask(&Request::Restore)?;
+        self.current.writes.clear();
+        (self.current.stage, self.current.has_unused_patch) = (Stage::Undefined, false);
+        self.current.moved_pointers = self.ask(&Step::Restore)?;
+        self.current.stage = Stage::Input;
         Ok(())
     }
 
     /// Runs the kernel once and returns its time, as [`Replay::run`](crate::Replay::run) does.
     pub fn run(&mut self) -> Result<Duration> {
-        let reply = self.process.call(self.foreign, &Request::Run, &[]);
+        let reply = self.ask(&Step::Run);
+        let current = &mut self.current;
         if let Err(Error::Fault { addr: Some(addr), .. }) = reply
-            && self.launch.is_captured()
-            && self.launch.is_lost(addr)
+            && current.launch.is_captured()
+            && current.launch.is_lost(addr)
         {
-            self.notes.push(format!(
+            current.note(format!(
                 "The program had memory at {addr} that OpenMP did not allocate, and so it was not recorded. It may come from \
                  `malloc` in a kernel, through a host pointer that is not mapped, or be an `indirect` function."
             ));
         }
-        let ((time, moved_pointers), _) = reply?;
-        (self.moved_pointers, self.has_unused_patch) = (moved_pointers, false);
+        let (time, moved_pointers) = reply?;
+        (current.stage, current.moved_pointers, current.has_unused_patch) =
+            (Stage::Output, moved_pointers, false);
         Ok(time)
     }
 
     /// Restores and runs `repetitions` times, as [`Replay::repeat`](crate::Replay::repeat) does.
     pub fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
-        check_nothing_is_undone(self.has_unused_patch)?;
+        check_nothing_is_undone(self.current.has_unused_patch)?;
         (0..repetitions).map(|_| self.restore().and_then(|()| self.run())).collect()
     }
 
     /// Compares the result with the recorded one, as [`Replay::verify`](crate::Replay::verify) does.
     pub fn verify(&mut self) -> Result<Verification> {
-        self.ask(&Request::Verify)
+        // This is known without the worker, and so casts no doubt on it.
+        self.current.launch.check_has_output()?;
+        let is_right = |it: &Verification| it.is_match() && it.stray_write().is_none();
+        let mut verification: Verification = self.ask(&Step::Verify)?;
+        if self.is_inherited && !(is_right(&verification) && verification.values_tolerated() == 0) {
+            self.leave_inherited_worker()?;
+            let doubted = std::mem::replace(&mut verification, self.ask(&Step::Verify)?);
+            if is_right(&verification) && !is_right(&doubted) {
+                self.current.note(ONLY_FRESH.to_owned());
+            }
+        }
+        // A kernel that has gone wrong may have written anywhere.
+        self.is_reusable &= is_right(&verification);
+        Ok(verification)
     }
 
     /// Reads `len` elements, as [`Replay::read`](crate::Replay::read) does.
     pub fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
-        let at = at.into().resolve::<T>(&self.launch)?;
+        let at = at.into().resolve::<T>(&self.current.launch, len)?;
         let size = to_usize(bytes::size_of_array::<T>(len)?);
-        let ((), payload) = self.process.call(Code::Ours, &Request::Read { at, len: size }, &[])?;
+        self.claim_worker()?;
+        let ((), payload) = self.call(Step::Read { at, len: size }, &[])?;
         if payload.len() != size {
             return Err(Error::worker(format!(
                 "it sent {} bytes instead of {size}",
@@ -266,59 +229,137 @@ impl IsolatedReplay {
 
     /// Overwrites elements, as [`Replay::write`](crate::Replay::write) does.
     pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
-        let at = at.into().resolve::<T>(&self.launch)?;
-        self.process.call::<()>(
-            Code::Ours,
-            &Request::Write { at },
-            bytemuck::cast_slice(elements),
-        )?;
-        self.has_unused_patch = true;
+        let at = at.into().resolve::<T>(&self.current.launch, elements.len())?;
+        let bytes = bytemuck::cast_slice(elements);
+        self.claim_worker()?;
+        self.call::<()>(Step::Write { at: at.clone() }, bytes)?;
+        if self.current.stage == Stage::Input {
+            self.current.writes.push((at, bytes.to_vec()));
+        }
+        self.current.has_unused_patch = true;
         Ok(())
     }
 
-    /// The arguments that the next run gets.
+    /// The arguments that the next run gets, as [`Launch::args`] shows them.
     pub fn args(&self) -> &[Value] {
-        &self.launch.args
+        self.current.launch.parameters.values()
+    }
+
+    /// See [`Replay::structure_arg`](crate::Replay::structure_arg).
+    pub fn structure_arg(&self, index: usize) -> Option<Structure> {
+        self.current.launch.structure_arg(index)
     }
 
     /// Replaces one argument, as [`Replay::set_arg`](crate::Replay::set_arg) does.
     pub fn set_arg(&mut self, index: usize, value: impl Into<Value>) -> Result<()> {
-        self.launch.args = self.ask(&Request::SetArg { index, value: value.into() })?;
-        Ok(())
+        self.patch_args(|launch| launch.set_arg(index, value.into()))
+    }
+
+    /// Replaces a structure, as [`Replay::set_structure_arg`](crate::Replay::set_structure_arg) does.
+    pub fn set_structure_arg<T: Pod>(&mut self, index: usize, value: T) -> Result<()> {
+        self.patch_args(|launch| launch.set_structure_arg(index, bytemuck::bytes_of(&value)))
     }
 
     /// Replaces the geometry, as [`Replay::set_geometry`](crate::Replay::set_geometry) does.
     pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
-        self.ask(&Request::SetGeometry(geometry.into()))
+        let geometry = geometry.into();
+        if geometry != self.current.geometry {
+            self.claim_worker()?;
+        }
+        self.ask::<()>(&Step::SetGeometry(geometry))?;
+        self.current.geometry = geometry;
+        Ok(())
     }
 
     /// Sets the tolerances, as [`Replay::set_tolerances`](crate::Replay::set_tolerances) does.
     pub fn set_tolerances(&mut self, tolerances: &[Tolerance]) -> Result<()> {
         // JSON could not carry a value that is no number.
-        tolerances.iter().try_for_each(|tolerance| tolerance.check_applies_to(&self.launch))?;
-        self.ask(&Request::SetTolerances(tolerances.to_vec()))
+        tolerances
+            .iter()
+            .try_for_each(|tolerance| tolerance.check_applies_to(&self.current.launch))?;
+        self.ask::<()>(&Step::SetTolerances(tolerances.to_vec()))?;
+        tolerances.clone_into(&mut self.current.tolerances);
+        Ok(())
     }
 
     /// The launch's [notes](Launch::notes), those on what could not be restored, and on a fault.
     pub fn notes(&self) -> &[String] {
-        &self.notes
+        &self.current.notes
     }
 
     /// See [`Replay::moved_pointers`](crate::Replay::moved_pointers).
     pub fn moved_pointers(&self) -> MovedPointers {
-        self.moved_pointers
+        self.current.moved_pointers
     }
 
     /// See [`Replay::placements`](crate::Replay::placements).
     pub fn placements(&self) -> &[Placement] {
-        &self.placements
+        &self.current.placements
     }
 
     pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.foreign = Code::Foreign { timeout };
+        self.isolation.timeout = timeout;
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
-        self.process.call(Code::Ours, request, &[]).map(|(reply, _)| reply)
+    fn load(&mut self) -> Result<()> {
+        let ((notes, placements), _): ((Vec<String>, Vec<Placement>), _) =
+            self.call(Step::Load, &[])?;
+        self.is_reusable &= placements.iter().all(|it| it.step() != PlacementStep::Relocate);
+        self.current.placements = placements;
+        for note in notes {
+            self.current.note(note);
+        }
+        Ok(())
+    }
+
+    fn patch_args(&mut self, patch: impl FnOnce(&mut Launch) -> Result<()>) -> Result<()> {
+        self.claim_worker()?;
+        let mut patched = self.current.launch.clone();
+        patch(&mut patched)?;
+        self.call::<()>(Step::SetParameters(patched.parameters.clone()), &[])?;
+        self.current.launch = patched;
+        Ok(())
+    }
+
+    /// Sees to it that the worker serves no launch but this one, before or after.
+    fn claim_worker(&mut self) -> Result<()> {
+        if self.is_inherited {
+            self.leave_inherited_worker()?;
+        }
+        self.is_reusable = false;
+        Ok(())
+    }
+
+    /// Repeats the steps so far in a fresh worker.
+    fn leave_inherited_worker(&mut self) -> Result<()> {
+        let has_run = self.current.stage == Stage::Output;
+        self.restart()?;
+        if has_run { self.run().map(drop) } else { Ok(()) }
+    }
+
+    /// Takes a step that has no payload. If that fails in an inherited worker, a fresh one has the last word.
+    fn ask<T: DeserializeOwned>(&mut self, step: &Step) -> Result<T> {
+        match self.call(step.clone(), &[]) {
+            Err(_) if self.is_inherited => {
+                self.leave_inherited_worker()?;
+                let (reply, _) = self.call(step.clone(), &[])?;
+                self.current.note(ONLY_FRESH.to_owned());
+                Ok(reply)
+            }
+            reply => reply.map(|(reply, _)| reply),
+        }
+    }
+
+    fn call<T: DeserializeOwned>(&mut self, step: Step, payload: &[u8]) -> Result<(T, Vec<u8>)> {
+        // In a corrupted process, our own code may hang too.
+        let is_foreign = self.is_inherited || matches!(step, Step::Load | Step::Run);
+        let code = if is_foreign { self.foreign() } else { Code::Ours };
+        self.process
+            .call(code, &Request::Step(step), payload)
+            .inspect_err(|_| self.is_reusable = false)
+    }
+
+    fn foreign(&self) -> Code {
+        Code::Foreign { timeout: self.isolation.timeout }
     }
 }

@@ -18,6 +18,8 @@
 //! }
 //! ```
 //!
+//! For many launches, [`IsolatedReplay::move_to`] is much faster than a worker for each.
+//!
 //! What a kernel prints goes to standard error, and a worker ends when its parent does. A worker is
 //! no sandbox: the kernel can do whatever the user can.
 
@@ -25,6 +27,7 @@ mod channel;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod isolated;
+mod isolation;
 mod os;
 mod plugin_files;
 mod process;
@@ -33,14 +36,15 @@ mod serve;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use isolated::{IsolatedReplay, Isolation};
+pub use isolated::IsolatedReplay;
+pub use isolation::Isolation;
 
 /// The only argument that a worker is started with.
 const WORKER_FLAG: &str = "--offload-rr-worker";
 
 static HAS_ENTERED: AtomicBool = AtomicBool::new(false);
 
-/// Serves one replay and exits if this process was started as a worker, and else returns at once.
+/// Serves its parent and exits if this process was started as a worker, and else returns at once.
 ///
 /// Call it first in `main`, before arguments are parsed or threads are started.
 pub fn enter() {

@@ -80,7 +80,7 @@ impl Process {
         payload: &[u8],
     ) -> Result<(T, Vec<u8>)> {
         if self.has_ended {
-            return Err(Error::worker("it ended in an earlier step; start another replay"));
+            return Err(Error::worker("it ended in an earlier step; call `restart`"));
         }
         let timeout = match code {
             Code::Ours => None,
@@ -152,6 +152,12 @@ impl Process {
         self.receive::<IgnoredAny>(Some(10 * plugin_files::GRACE)).ok();
     }
 
+    pub(super) fn kill(&mut self) {
+        if let Err(error) = self.end() {
+            log::error!("ending a worker process failed: {error}");
+        }
+    }
+
     /// A worker that is dying already keeps the status that it dies with.
     fn end(&mut self) -> io::Result<ExitStatus> {
         self.has_ended = true;
@@ -164,8 +170,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let Err(error) = self.end() {
-            log::error!("ending a worker process failed: {error}");
-        }
+        self.kill();
     }
 }

@@ -5,21 +5,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DeviceAddr, Geometry, Value};
+use crate::error::Result;
+use crate::model::{DeviceAddr, Geometry, Parameters};
 use crate::placement::Steps;
-use crate::recording::Origin;
-use crate::verify::{Spot, Tolerance};
+use crate::recording::{Launch, Origin, Recording, Region};
+use crate::verify::{Resolved, Tolerance};
 
 /// The version goes up with any change to these messages or to a type in them.
 pub(super) const GREETING: &str = "offload-rr worker protocol 2";
 
-/// The launch to replay. The worker reads it again, and applies what the user had supplied.
+/// What a worker is started for.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Job {
-    pub(super) origin: Origin,
+    pub(super) launch: LaunchRef,
     pub(super) device: String,
-    pub(super) base: Option<DeviceAddr>,
-    pub(super) args: Vec<Value>,
     /// Whether the payload is an image.
     pub(super) replaces_image: bool,
     pub(super) steps: Steps,
@@ -27,26 +26,59 @@ pub(super) struct Job {
     pub(super) insists_on_addresses: bool,
 }
 
-/// One for each step of a [`Replay`](crate::Replay).
+/// Where a worker can read a launch again, and what it would not learn there.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct LaunchRef {
+    origin: Origin,
+    /// In the recording that the parent has opened, which may be that of a whole job.
+    index: usize,
+    base: Option<DeviceAddr>,
+    parameters: Parameters,
+}
+
+impl LaunchRef {
+    pub(super) fn to(launch: &Launch) -> Self {
+        Self {
+            origin: launch.origin.clone(),
+            index: launch.index(),
+            base: launch.regions().first().and_then(Region::addr),
+            parameters: launch.parameters.clone(),
+        }
+    }
+
+    /// `open` keeps the recording open for the next launch.
+    pub(super) fn read(self, open: &mut Option<Recording>) -> Result<Launch> {
+        let mut launch = Launch { index: self.index, ..self.origin.read(open)? };
+        self.base.map(|base| launch.set_base(base)).transpose()?;
+        launch.set_parameters(self.parameters);
+        Ok(launch)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
+    /// The reply says whether the worker has moved on to this launch. If not, it ends.
+    MoveTo(LaunchRef),
+    Step(Step),
+}
+
+/// One for each step of a [`Replay`](crate::Replay).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Step {
     Load,
     Restore,
     Run,
     Verify,
     /// The bytes are the reply's payload.
     Read {
-        at: Spot,
+        at: Resolved,
         len: usize,
     },
     /// The bytes are the payload.
     Write {
-        at: Spot,
+        at: Resolved,
     },
-    SetArg {
-        index: usize,
-        value: Value,
-    },
+    SetParameters(Parameters),
     SetGeometry(Geometry),
     SetTolerances(Vec<Tolerance>),
 }

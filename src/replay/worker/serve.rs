@@ -6,10 +6,11 @@ use std::io::{self, ErrorKind, Write};
 use serde::de::DeserializeOwned;
 
 use super::channel::{Channel, Frame};
-use super::protocol::{GREETING, Job, Request};
+use super::protocol::{GREETING, Job, Request, Step};
 use super::{os, plugin_files};
 use crate::device::{BackendKind, Device};
 use crate::error::{Error, Result};
+use crate::recording::Recording;
 use crate::replay::{Replay, regions};
 
 pub(super) fn serve_and_exit() -> ! {
@@ -34,7 +35,8 @@ fn serve() -> io::Result<()> {
     let channel = Channel { socket: os::take_socket()?, peer: None };
     channel.send(&GREETING, &[])?;
     let (job, image) = receive(&channel)?;
-    let mut replay = match start(&job, &image) {
+    let mut recording = None;
+    let mut replay = match start(job, &image, &mut recording) {
         Ok(replay) => replay,
         Err(error) => return channel.send(&Err::<(), Error>(error), &[]),
     };
@@ -45,16 +47,22 @@ fn serve() -> io::Result<()> {
     channel.send(&Ok::<(), Error>(()), &[])?;
     loop {
         let (request, payload) = receive(&channel)?;
-        answer(&channel, &mut replay, request, &payload)?;
+        match request {
+            Request::Step(step) => answer(&channel, &mut replay, step, &payload)?,
+            Request::MoveTo(next) => {
+                let moved =
+                    next.read(&mut recording).and_then(|next| replay.move_to(next)).ok().flatten();
+                // After a failure, the parent starts a fresh worker, which reports the cause if it meets it too.
+                channel.send(&Ok::<bool, Error>(moved.is_some()), &[])?;
+                let Some(moved) = moved else { return Ok(()) };
+                replay = moved;
+            }
+        }
     }
 }
 
-fn start(job: &Job, image: &[u8]) -> Result<Replay> {
-    let mut launch = job.origin.read()?;
-    if let Some(base) = job.base {
-        launch.set_base(base)?;
-    }
-    launch.set_args(&job.args)?;
+fn start(job: Job, image: &[u8], recording: &mut Option<Recording>) -> Result<Replay> {
+    let mut launch = job.launch.read(recording)?;
     if job.replaces_image {
         launch.set_image(image)?;
     }
@@ -67,38 +75,32 @@ fn start(job: &Job, image: &[u8]) -> Result<Replay> {
     Replay::new(&Device::open(&job.device)?, launch, &job.steps, reservations)
 }
 
-fn answer(
-    channel: &Channel,
-    replay: &mut Replay,
-    request: Request,
-    payload: &[u8],
-) -> io::Result<()> {
-    match request {
-        Request::Load => {
+fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) -> io::Result<()> {
+    match step {
+        Step::Load => {
             // SAFETY: it is not known to be, which is why this is a process of its own. Nothing here
             // is shared with the parent, and the parent trusts nothing that comes back.
             let loaded = plugin_files::while_loading(|| unsafe { replay.load() });
             channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
-        Request::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
-        Request::Run => {
-            // SAFETY: as for loading.
+        Step::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
+        Step::Run => {
+            // SAFETY: nobody vouches for the kernel either, and whatever it breaks is in this process.
             let time = unsafe { replay.run() };
             channel.send(&time.map(|time| (time, replay.moved_pointers())), &[])
         }
-        Request::Verify => channel.send(&replay.verify(), &[]),
-        Request::Read { at, len } => match replay.read_spot(&at, len) {
+        Step::Verify => channel.send(&replay.verify(), &[]),
+        Step::Read { at, len } => match replay.read_resolved(&at, len) {
             Ok(bytes) => channel.send(&Ok::<(), Error>(()), &bytes),
             Err(error) => channel.send(&Err::<(), Error>(error), &[]),
         },
-        Request::Write { at } => channel.send(&replay.write_spot(&at, payload), &[]),
-        Request::SetArg { index, value } => {
-            channel.send(&replay.set_arg(index, value).map(|()| replay.args()), &[])
+        Step::Write { at } => channel.send(&replay.write_resolved(&at, payload), &[]),
+        Step::SetParameters(parameters) => {
+            replay.set_parameters(parameters);
+            channel.send(&Ok::<(), Error>(()), &[])
         }
-        Request::SetTolerances(tolerances) => {
-            channel.send(&replay.set_tolerances(&tolerances), &[])
-        }
-        Request::SetGeometry(geometry) => channel.send(&replay.set_geometry(geometry), &[]),
+        Step::SetTolerances(tolerances) => channel.send(&replay.set_tolerances(&tolerances), &[]),
+        Step::SetGeometry(geometry) => channel.send(&replay.set_geometry(geometry), &[]),
     }
 }
 

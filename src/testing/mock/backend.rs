@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::memory::Source;
+use super::memory::BlockKind;
 use super::{MockDevice, State};
 use crate::backend::{
     Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols, Variable,
@@ -84,16 +84,21 @@ impl State {
         Some(range)
     }
 
-    fn acquire(&mut self, source: Source, range: Option<AddrRange>, len: u64) -> Result<AddrRange> {
+    fn acquire(
+        &mut self,
+        source: BlockKind,
+        range: Option<AddrRange>,
+        len: u64,
+    ) -> Result<AddrRange> {
         self.require(len > 0, "the size is 0");
         let used: u64 = self
             .memory
             .live()
-            .filter(|&(_, source)| source != Source::Image)
+            .filter(|&(_, source)| source != BlockKind::Image)
             .map(|(range, _)| range.len())
             .sum();
         let range = range
-            .filter(|_| source == Source::Image || used.saturating_add(len) <= self.memory_size);
+            .filter(|_| source == BlockKind::Image || used.saturating_add(len) <= self.memory_size);
         let range = range.ok_or_else(|| Error::OutOfMemory {
             device: "mock".to_owned(),
             requested: len,
@@ -104,7 +109,7 @@ impl State {
     }
 
     #[expect(clippy::unnecessary_wraps, reason = "it is the whole body of several calls")]
-    fn release(&mut self, source: Source, range: AddrRange) -> Result<()> {
+    fn release(&mut self, source: BlockKind, range: AddrRange) -> Result<()> {
         self.require(self.streams.iter().all(VecDeque::is_empty), "work is still queued");
         let was_live = self.memory.remove(range, source);
         self.require(was_live, "the release matches no acquisition");
@@ -129,10 +134,12 @@ impl State {
             }
             Command::Launch(call) => {
                 let (name, body) = &self.kernels[*call.kernel.get::<usize>()];
-                body(&mut self.memory, &call.args).map_err(|error| Error::KernelFailed {
-                    call: name.clone(),
-                    code: None,
-                    message: error.to_string(),
+                body(&mut self.memory, call.parameters.values()).map_err(|error| {
+                    Error::KernelFailed {
+                        call: name.clone(),
+                        code: None,
+                        message: error.to_string(),
+                    }
                 })
             }
         }
@@ -147,12 +154,12 @@ impl Backend for Mock {
     fn allocate(&self, len: u64) -> Result<AddrRange> {
         self.mock.call("allocate", |state| {
             let from = state.landings.pop_front().unwrap_or(FIRST_ADDRESS);
-            state.acquire(Source::Allocation, state.find_room(from, len, ALIGN), len)
+            state.acquire(BlockKind::Allocation, state.find_room(from, len, ALIGN), len)
         })
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
-        self.mock.call("free", |state| state.release(Source::Allocation, range))
+        self.mock.call("free", |state| state.release(BlockKind::Allocation, range))
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
@@ -167,7 +174,7 @@ impl Backend for Mock {
                 state.find_room(hint, len, granularity).filter(|range| range.start() == hint)
             });
             state.acquire(
-                Source::Mapping,
+                BlockKind::Mapping,
                 at_hint.or_else(|| state.find_room(FIRST_ADDRESS, len, granularity)),
                 len,
             )
@@ -175,7 +182,7 @@ impl Backend for Mock {
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
-        self.mock.call("va_unmap", |state| state.release(Source::Mapping, range))
+        self.mock.call("va_unmap", |state| state.release(BlockKind::Mapping, range))
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
@@ -201,7 +208,7 @@ impl Backend for Mock {
             let len = ALIGN
                 + state.globals.iter().map(|(_, size)| size.next_multiple_of(ALIGN)).sum::<u64>();
             let extent =
-                state.acquire(Source::Image, state.find_room(FIRST_IMAGE, len, ALIGN), len)?;
+                state.acquire(BlockKind::Image, state.find_room(FIRST_IMAGE, len, ALIGN), len)?;
             state.memory.zero(extent)?;
             let mut symbols = Symbols {
                 kernels: state.kernels.iter().map(|(name, _)| name.clone()).collect(),
@@ -252,7 +259,7 @@ impl Module for LoadedImage {
     }
 
     unsafe fn unload(self: Box<Self>) -> Result<()> {
-        self.0.call("unload", |state| state.release(Source::Image, self.1))
+        self.0.call("unload", |state| state.release(BlockKind::Image, self.1))
     }
 }
 

@@ -15,7 +15,7 @@ const GARBAGE: u8 = 0xa5;
 
 /// What a block of memory came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum BlockKind {
     Allocation,
     Mapping,
     Image,
@@ -24,7 +24,7 @@ pub(super) enum Source {
 #[derive(Debug)]
 struct Block {
     range: AddrRange,
-    source: Source,
+    source: BlockKind,
     /// What the pages that have never been written hold.
     background: u8,
     /// By offset. An empty one is all zeros.
@@ -106,18 +106,18 @@ impl MockMemory {
         Ok(())
     }
 
-    pub(super) fn add(&mut self, range: AddrRange, source: Source) {
+    pub(super) fn add(&mut self, range: AddrRange, source: BlockKind) {
         let block = Block { range, source, background: GARBAGE, pages: BTreeMap::new() };
         self.blocks.insert(range.start(), block);
     }
 
     /// Removes the block if it is exactly this one.
-    pub(super) fn remove(&mut self, range: AddrRange, source: Source) -> bool {
+    pub(super) fn remove(&mut self, range: AddrRange, source: BlockKind) -> bool {
         self.live().any(|live| live == (range, source))
             && self.blocks.remove(&range.start()).is_some()
     }
 
-    pub(super) fn live(&self) -> impl Iterator<Item = (AddrRange, Source)> {
+    pub(super) fn live(&self) -> impl Iterator<Item = (AddrRange, BlockKind)> {
         self.blocks.values().map(|block| (block.range, block.source))
     }
 

@@ -66,6 +66,11 @@ pub fn format_1(name: &str) -> PathBuf {
     in_repository("tests/fixtures/format-1").join(name)
 }
 
+/// One of the recordings in `tests/fixtures/format-2`.
+pub fn format_2(name: &str) -> PathBuf {
+    in_repository("tests/fixtures/format-2").join(name)
+}
+
 pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }

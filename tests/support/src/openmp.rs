@@ -271,7 +271,7 @@ impl Program {
             let flags = [&flags[..], &["-fPIC", "-shared", "-Wl,-soname,libkernels.so"]].concat();
             program.build_file(&source_of("library"), "libkernels.so", &flags);
         }
-        if name == "linked_library" {
+        if ["linked_library", "namesakes_library"].contains(&name) {
             // The device image is linked with the same files, as one for a GPU never is.
             let directory = program.directory.path();
             let script = format!("INPUT(AS_NEEDED(\"{}/libkernels.so\"))", directory.display());

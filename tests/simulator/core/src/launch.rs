@@ -1,7 +1,7 @@
 //! Launches.
 
 use std::ffi::c_void;
-use std::{iter, slice};
+use std::{iter, mem, slice};
 
 use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
 
@@ -13,6 +13,9 @@ use crate::{Handle, Outcome, device, is_hip, require, state};
 
 /// An OpenMP kernel does not say how many words it takes, and more than that do no harm.
 const OPENMP_WORDS: usize = 32;
+
+/// The size of a parameter with the letter `s`. It is too large to be passed in registers.
+pub(crate) const STRUCTURE_WORDS: usize = 5;
 
 /// The sizes of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -94,7 +97,7 @@ fn check(Shape { teams, threads, shared }: Shape, function: &Function) -> Outcom
     )
 }
 
-/// Each argument in a word of its own.
+/// Each argument in as many words of its own as it needs.
 unsafe fn read_args(function: &Function, extra: *const usize) -> Outcome<Vec<u64>> {
     let (mut buffer, mut size) = (0, 0);
     if !extra.is_null() {
@@ -118,12 +121,11 @@ unsafe fn read_args(function: &Function, extra: *const usize) -> Outcome<Vec<u64
         layout.last().map_or(0, |(offset, size)| offset + size) == size,
         "the arguments have another size than the kernel's parameters",
     )?;
-    let words = layout.iter().map(|&(offset, size)| {
+    let words = layout.iter().flat_map(|&(offset, size)| {
         // SAFETY: the buffer has the size that was checked.
         unsafe { slice::from_raw_parts(pointer(buffer + offset), size) }
-            .iter()
-            .rev()
-            .fold(0, |word, &byte| word << 8 | u64::from(byte))
+            .chunks(8)
+            .map(|bytes| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
     });
     Ok(words.collect())
 }
@@ -152,11 +154,15 @@ fn read_what_is_there(buffer: usize) -> Vec<u64> {
 }
 
 unsafe fn execute(function: &Function, Shape { teams, threads, shared }: Shape, words: &[u64]) {
-    let call = |addr: usize, types: Vec<Type>| {
+    let call = |addr: usize, parameters: Vec<(Type, usize)>| {
+        let (types, lens): (Vec<_>, Vec<_>) = parameters.into_iter().unzip();
         let signature = Cif::new(types, Type::void());
         move |words: &[u64]| {
-            let args: Vec<_> = words.iter().map(Arg::new).collect();
-            // SAFETY: there is a word for each type, and the caller vouches for the kernel.
+            let args: Vec<_> = lens
+                .iter()
+                .scan(0, |next, len| Some(Arg::new(&words[mem::replace(next, *next + len)..])))
+                .collect();
+            // SAFETY: there are enough words for each type, and the caller vouches for the kernel.
             unsafe {
                 signature.call_return_into(CodePtr(pointer(addr).cast()), &args, Ret::void());
             }
@@ -164,15 +170,16 @@ unsafe fn execute(function: &Function, Shape { teams, threads, shared }: Shape, 
     };
     let (addr, letters) = match &function.kernel.body {
         Body::PerThread { addr, parameters } => (*addr, parameters),
-        Body::OpenMp { addr } => return call(*addr, vec![Type::u64(); words.len()])(words),
+        Body::OpenMp { addr } => return call(*addr, vec![(Type::u64(), 1); words.len()])(words),
         Body::Foreign => return,
     };
     let types = letters.iter().map(|letter| match letter {
-        b'f' => Type::f32(),
-        b'd' => Type::f64(),
-        _ => Type::u64(),
+        b'f' => (Type::f32(), 1),
+        b'd' => (Type::f64(), 1),
+        b's' => (Type::structure(vec![Type::u64(); STRUCTURE_WORDS]), STRUCTURE_WORDS),
+        _ => (Type::u64(), 1),
     });
-    let call = call(addr, types.chain([Type::pointer()]).collect());
+    let call = call(addr, types.chain([(Type::pointer(), 1)]).collect());
     let indices = |[x, y, z]: [u32; 3]| {
         (0..z).flat_map(move |k| (0..y).flat_map(move |j| (0..x).map(move |i| [i, j, k])))
     };

@@ -9,6 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::{Body, Kernel, Symbol, Symbols};
+use crate::launch::STRUCTURE_WORDS;
 use crate::memory::pointer;
 use crate::{INVALID_IMAGE, Outcome, is_hip};
 
@@ -58,10 +59,11 @@ fn kernel(addr: usize, letters: Option<usize>) -> Kernel {
         b'b' => 1,
         b'h' => 2,
         b'i' | b'f' => 4,
+        b's' => 8 * STRUCTURE_WORDS,
         _ => 8,
     });
-    let place = |end: &mut usize, size| {
-        *end = end.next_multiple_of(size) + size;
+    let place = |end: &mut usize, size: usize| {
+        *end = end.next_multiple_of(size.min(8)) + size;
         Some((*end - size, size))
     };
     let layout = sizes.scan(0, place).collect();

@@ -7,12 +7,13 @@ use std::path::Path;
 use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::runtime::Runtime;
-use super::{Registered, overrides};
+use super::{Registered, kernels_to_register, overrides};
 use crate::backend::host::library::{Library, already_loaded, symbols_of_fresh};
-use crate::backend::{Module, Recorded, Symbols};
+use crate::backend::{Module, Symbols};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite, SharedObject, check_has_kernel};
 use crate::openmp::loaded;
+use crate::replay::launcher::ImageRole;
 
 /// # Safety
 /// The initialisers of the image and of the libraries that it names are sound to run.
@@ -20,14 +21,14 @@ pub(super) unsafe fn load(
     runtime: &Runtime,
     libraries: &[String],
     image: &[u8],
-    recorded: &Recorded<'_>,
+    role: &ImageRole<'_>,
 ) -> Result<(Box<dyn Module>, Symbols)> {
     let object = SharedObject::parse(image)?;
-    // SAFETY: the contract is the same.
+    // SAFETY: the caller vouches for the initialisers of the image's libraries.
     unsafe { load_dependencies(&object, libraries) }?;
     let mut rewrite = Rewrite::of(&object);
     rewrite.forget_dependencies();
-    if let Some(addr) = recorded.addr {
+    if let Some(addr) = role.addr {
         rewrite.move_to(addr);
     }
     overrides::redirect_forks(&runtime.libomp, &mut rewrite);
@@ -35,13 +36,15 @@ pub(super) unsafe fn load(
     let image = rewrite.finish();
 
     // The runtime has to know only the image that it launches from.
-    let Some(kernel) = recorded.kernel else {
-        // SAFETY: the contract is the same.
+    let Some(kernel) = role.kernel else {
+        // SAFETY: the caller vouches for the image's initialisers.
         return unsafe { Library::load(&image, RTLD_LAZY) }
             .map(|(library, symbols)| (Box::new(library) as _, symbols));
     };
     let object = SharedObject::parse(&image)?;
-    check_has_kernel(&object.symbols(0)?.kernels, kernel)?;
+    let functions = object.symbols(0)?.kernels;
+    check_has_kernel(&functions, kernel)?;
+    let table: Vec<_> = kernels_to_register(kernel, &functions).map(|name| (name, 0)).collect();
     // The runtime ends the process if the loader refuses an image.
     if let Some(symbol) = object.symbols_bound_on_loading().find(|symbol| is_missing(symbol)) {
         return Err(Error::bad_image(format!(
@@ -50,14 +53,15 @@ pub(super) unsafe fn load(
         )));
     }
     // SAFETY: the image has been parsed, and the caller vouches for its code.
-    let keys = unsafe { runtime.register(&image, Architecture::of(&image), &[(kernel, 0)]) }?;
+    let keys = unsafe { runtime.register(&image, Architecture::of(&image), &table) }?;
     if runtime.device_count() == 0 {
         return Err(Error::no_device(
             "host",
             "libomptarget has none; use one that was built with the host plugin, and unset OMP_TARGET_OFFLOAD",
         ));
     }
-    // SAFETY: as above. A library with offload code has registered earlier, so ours is loaded last.
+    // SAFETY: the runtime has a device, and the caller vouches for the image's initialisers.
+    // A library with offload code has registered earlier, so ours is loaded last.
     let ours = unsafe {
         runtime.load_images();
         loaded::take_new_images().pop()
@@ -69,7 +73,7 @@ pub(super) unsafe fn load(
         .bias;
     // SAFETY: the image has just been loaded, and no kernel has run.
     let symbols = unsafe { symbols_of_fresh(&object, bias) }?;
-    Ok((Box::new(Registered { kernel: Some((kernel.to_owned(), keys[0])) }), symbols))
+    Ok((Box::new(Registered(keys)), symbols))
 }
 
 /// Whether a library that is loaded now would not find `symbol` in this process.

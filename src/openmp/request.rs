@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{DeviceAddr, encoding};
 
+/// A call of `__tgt_target_kernel`, and the runtime and the thread that it was made with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Captured {
+pub(crate) struct TargetRequest {
     /// The path that libomptarget had.
     pub(crate) runtime: String,
     /// The paths that the libraries of host images had.
@@ -27,7 +28,7 @@ pub(crate) struct Captured {
 
 pub(crate) const RUNTIME_REMEDY: &str = "a captured launch runs on LLVM's offload runtime, so install that, or name its file in OFFLOAD_RR_LIBOMPTARGET";
 
-impl Captured {
+impl TargetRequest {
     /// The file that the user names, or else the recorded one where it was, or where it may be now.
     pub(crate) fn runtime_candidates(&self) -> Vec<PathBuf> {
         if let Some(path) = env::var_os("OFFLOAD_RR_LIBOMPTARGET").filter(|path| !path.is_empty()) {

@@ -1,12 +1,13 @@
 //! Loading a captured image for a GPU.
 
-use super::Registered;
 use super::runtime::Runtime;
-use crate::backend::{GpuProperties, Module, Properties, Recorded, Symbols};
+use super::{Registered, kernels_to_register};
+use crate::backend::{GpuProperties, Module, Properties, Symbols};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, GpuImage, ImageKind, check_has_kernel};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::openmp::cuda_plugin;
+use crate::replay::launcher::ImageRole;
 
 /// # Safety
 /// The image's constructors are sound to run.
@@ -15,12 +16,13 @@ pub(super) unsafe fn load(
     device: &Properties,
     gpu: GpuProperties,
     image: &[u8],
-    recorded: &Recorded<'_>,
+    role: &ImageRole<'_>,
 ) -> Result<(Box<dyn Module>, Symbols)> {
     let parsed = GpuImage::parse_for(device.image_kind, image)?;
     device.check_architecture_of(image)?;
-    recorded.kernel.map(|kernel| check_has_kernel(&parsed.functions(), kernel)).transpose()?;
-    let table = entry_table(&parsed, recorded)?;
+    let functions = parsed.functions();
+    role.kernel.map(|kernel| check_has_kernel(&functions, kernel)).transpose()?;
+    let table = entry_table(&parsed, &functions, role)?;
     let architecture = gpu.architecture.unwrap_or_else(|| Architecture::of(image));
     // SAFETY: the image has been parsed.
     let keys = unsafe { runtime.register(image, architecture, &table) }?;
@@ -47,8 +49,8 @@ pub(super) unsafe fn load(
     let module = cuda_plugin::Module::take_last_loaded();
     let mut symbols = parsed.symbols(|name| {
         let Some(module) = module else {
-            let entry = table.iter().zip(&keys).find(|((entry, _), _)| *entry == name);
-            return Ok(entry.and_then(|(&(_, size), &key)| runtime.global(key, size)));
+            let entry = keys.get(name).zip(parsed.size_of(name));
+            return Ok(entry.and_then(|(&key, size)| runtime.global(key, size)));
         };
         // SAFETY: the runtime never unloads an image.
         let found = unsafe { module.variable(name) }.map_err(Error::of_cuda_plugin)?;
@@ -61,22 +63,23 @@ pub(super) unsafe fn load(
                 .to_owned(),
         );
     }
-    Ok((
-        Box::new(Registered { kernel: recorded.kernel.map(|kernel| (kernel.to_owned(), keys[0])) }),
-        symbols,
-    ))
+    Ok((Box::new(Registered(keys)), symbols))
 }
 
 /// The names and sizes to register. The runtime ends the process over one that it does not find, and
 /// does not load an image without any.
-fn entry_table<'a>(image: &GpuImage<'a>, recorded: &Recorded<'a>) -> Result<Vec<(&'a str, u64)>> {
+fn entry_table<'a>(
+    image: &GpuImage<'a>,
+    functions: &'a [String],
+    role: &ImageRole<'a>,
+) -> Result<Vec<(&'a str, u64)>> {
     let variables = image.variables().into_iter().filter(|variable| variable.is_exported);
     let (wanted, others): (Vec<_>, Vec<_>) =
-        variables.map(|variable| variable.name).partition(|name| recorded.globals.contains(name));
+        variables.map(|variable| variable.name).partition(|name| role.globals.contains(name));
     let entry = |name| Some((name, image.size_of(name)?));
-    let kernel = recorded.kernel.map(|kernel| (kernel, 0));
+    let kernels = role.kernel.into_iter().flat_map(|first| kernels_to_register(first, functions));
     let mut table: Vec<_> =
-        kernel.into_iter().chain(wanted.into_iter().filter_map(entry)).collect();
+        kernels.map(|kernel| (kernel, 0)).chain(wanted.into_iter().filter_map(entry)).collect();
     if table.is_empty() {
         let any = others.into_iter().find_map(entry);
         table.push(

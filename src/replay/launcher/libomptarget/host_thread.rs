@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::libomp::{Libomp, NOWHERE};
 use super::overrides::{self, Overrides};
 use crate::error::{Error, Result};
-use crate::openmp::{Captured, HostThread};
+use crate::openmp::{HostThread, TargetRequest};
 use crate::support::sync;
 
 type Launch<'a> = &'a mut dyn FnMut() -> Result<Duration>;
@@ -16,18 +16,18 @@ type Launch<'a> = &'a mut dyn FnMut() -> Result<Duration>;
 /// `launch` is sound to call on any thread. Nothing else runs a kernel on the host meanwhile.
 pub(super) unsafe fn run_as_recorded(
     libomp: &Libomp,
-    captured: &Captured,
+    request: &TargetRequest,
     overrides: Overrides,
     launch: Launch<'_>,
 ) -> Result<Duration> {
-    let Some(thread) = &captured.host_thread else {
+    let Some(thread) = &request.host_thread else {
         // It was recorded on a GPU, and has been given an image for the host.
         return overrides::run_with(libomp, overrides, overrides.league([0, 0]), launch);
     };
     let recorded_teams =
-        [captured.teams[0], thread.max_teams, 1].into_iter().find(|&teams| teams > 0);
+        [request.teams[0], thread.max_teams, 1].into_iter().find(|&teams| teams > 0);
     let recorded_teams = recorded_teams.unwrap_or(1).min(thread.league_limit).max(1);
-    let league @ [teams, threads] = overrides.league([recorded_teams, captured.threads[0].max(0)]);
+    let league @ [teams, threads] = overrides.league([recorded_teams, request.threads[0].max(0)]);
     // SAFETY: these only read and change libomp's settings.
     unsafe {
         static PROCESS_LIMIT: OnceLock<c_int> = OnceLock::new();
@@ -58,7 +58,7 @@ pub(super) unsafe fn run_as_recorded(
     }
     let mut launch = || overrides::run_with(libomp, overrides, league, &mut *launch);
     let descent = Descent { libomp, thread, overrides, progress: Mutex::new((&mut launch, None)) };
-    // SAFETY: the contract is the same.
+    // SAFETY: the caller says that `launch` may run on any thread, and that no other kernel runs.
     unsafe { descent.enter(0) };
     sync::into_inner(descent.progress).1.unwrap_or_else(|| {
         Err(Error::invalid("libomp cannot start the parallel region that the launch was made in; raise the limit on threads (ulimit -u)"))
@@ -110,7 +110,7 @@ impl Descent<'_> {
             }
         }
         let Some(&(size, _)) = self.thread.ancestry.get(level) else {
-            // SAFETY: the contract is the same.
+            // SAFETY: `run_as_recorded` may launch on any thread, and only this one has come so far.
             return unsafe { self.launch() };
         };
         // SAFETY: this is what a compiler emits for `parallel num_threads(size)`.

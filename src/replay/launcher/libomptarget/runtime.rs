@@ -1,5 +1,6 @@
 //! libomptarget, loaded into this process for good.
 
+use std::collections::HashMap;
 use std::ffi::{CString, c_int};
 use std::ptr;
 use std::sync::{OnceLock, RwLock};
@@ -15,7 +16,7 @@ use crate::openmp::abi::{
     CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
     Maps, Query, RegisterCall,
 };
-use crate::openmp::{Captured, RUNTIME_REMEDY};
+use crate::openmp::{RUNTIME_REMEDY, TargetRequest};
 use crate::support::bytes::{self, to_usize};
 use crate::support::sync;
 
@@ -44,9 +45,9 @@ pub(super) struct Runtime {
 impl Runtime {
     /// # Safety
     /// The file that the recording or the user names is libomptarget.
-    pub(super) unsafe fn load(captured: &Captured, device: u32) -> Result<Self> {
+    pub(super) unsafe fn load(request: &TargetRequest, device: u32) -> Result<Self> {
         let mut failures = Vec::new();
-        let library = captured.runtime_candidates().into_iter().find_map(|path| {
+        let library = request.runtime_candidates().into_iter().find_map(|path| {
             // SAFETY: the caller vouches for the library.
             let opened = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
             opened.map_err(|error| failures.push(error)).ok()
@@ -79,8 +80,8 @@ impl Runtime {
         }
     }
 
-    /// Registers an image with a table of these names and sizes, 0 for a kernel. Returns what the
-    /// runtime knows each by. It keeps pointers to all of this, so all of it is leaked.
+    /// Registers an image with a table of these names and sizes, 0 for a kernel. Returns the key by
+    /// which the runtime knows each. It keeps pointers to all of this, so all of it is leaked.
     /// `architecture` is that of the device which is to run it.
     ///
     /// # Safety
@@ -90,7 +91,7 @@ impl Runtime {
         image: &[u8],
         architecture: Architecture,
         table: &[(&str, u64)],
-    ) -> Result<Vec<usize>> {
+    ) -> Result<HashMap<String, usize>> {
         if SERVED.get().is_some_and(|served| !served.is_same_model(architecture)) {
             return Err(Error::bad_image(
                 "it is for another architecture than an image that libomptarget has already; replay it in a process of its own",
@@ -114,7 +115,11 @@ impl Runtime {
             })
         });
         let entries = entries.collect::<Result<Vec<_>>>()?.leak();
-        let keys = entries.iter().map(|entry| entry.addr).collect();
+        let keys = table
+            .iter()
+            .zip(&*entries)
+            .map(|(&(name, _), entry)| (name.to_owned(), entry.addr))
+            .collect();
         let (file, entries) = (aligned[..image.len()].as_ptr_range(), entries.as_mut_ptr_range());
         let (entries_start, entries_end) = (entries.start.cast_const(), entries.end.cast_const());
         let images = Box::into_raw(Box::new(DeviceImage {
@@ -172,7 +177,7 @@ impl Runtime {
     /// # Safety
     /// The key is that of a loaded kernel, which is sound to run with these valid arguments.
     pub(super) unsafe fn launch(&self, key: usize, mut args: KernelArgs) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the key is that of a loaded kernel, `args` outlives the call, and the caller vouches for both.
         let status = unsafe {
             (self.launch)(
                 ptr::null(),
@@ -190,7 +195,7 @@ impl Runtime {
     /// As for [`Backend::read`](crate::backend::Backend::read).
     pub(super) unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
         let host = Side::Host(to.as_mut_ptr().expose_provenance());
-        // SAFETY: the contract is the same.
+        // SAFETY: `to` is ours to write, and the caller gives live device memory of its length.
         unsafe { self.transfer(host, Side::Device(from.start()), to.len()) }
     }
 
@@ -198,14 +203,14 @@ impl Runtime {
     /// As for [`Backend::write`](crate::backend::Backend::write).
     pub(super) unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
         let host = Side::Host(from.as_ptr().expose_provenance());
-        // SAFETY: the contract is the same.
+        // SAFETY: `from` is ours to read, and the caller gives live, writable device memory of its length.
         unsafe { self.transfer(Side::Device(to.start()), host, from.len()) }
     }
 
     /// # Safety
     /// Both sides are live device memory, and do not overlap.
     pub(super) unsafe fn copy(&self, to: DeviceAddr, from: AddrRange) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller gives two ranges of live device memory that do not overlap.
         unsafe { self.transfer(Side::Device(to), Side::Device(from.start()), to_usize(from.len())) }
     }
 
@@ -231,7 +236,7 @@ impl Runtime {
             Side::Host(addr) => (addr, self.device_count().cast_signed()),
             Side::Device(addr) => (to_usize(addr.get()), self.device),
         });
-        // SAFETY: the contract is the same, and the copy is done when the call returns.
+        // SAFETY: the caller keeps both sides valid for `len` bytes, and the copy is done when the call returns.
         check("omp_target_memcpy", unsafe {
             (self.copy)(to, from, len, 0, 0, to_device, from_device)
         })

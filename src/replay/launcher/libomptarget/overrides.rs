@@ -11,7 +11,8 @@ use std::time::Duration;
 use super::libomp::{Libomp, NOWHERE};
 use crate::error::{Error, Result};
 use crate::image::Rewrite;
-use crate::model::Grid;
+use crate::model::{Geometry, Grid};
+use crate::replay::launcher::Run;
 use crate::support::sync;
 
 /// The sizes that differ from the recorded request.
@@ -22,9 +23,19 @@ pub(super) struct Overrides {
 }
 
 impl Overrides {
-    pub(super) fn of(grid: Grid) -> Self {
-        let size = |size: u32| (size > 0).then(|| size.try_into().unwrap_or(c_int::MAX));
-        Self { teams: size(grid.teams().x), threads: size(grid.threads().x) }
+    /// Refuses sizes that the device or the kernel cannot have.
+    pub(super) fn of(run: &Run<'_>) -> Result<Self> {
+        if matches!(run.geometry, Geometry::Grid(_)) {
+            return Err(Error::bad_geometry(
+                "the runtime derives the grid of a captured launch; change its own geometry with `with_teams` and `with_threads`",
+            ));
+        }
+        let (recorded, wanted) = (run.launch.geometry().counts(), run.geometry.counts());
+        let teams = wanted.0.filter(|_| wanted.0 != recorded.0);
+        let threads = wanted.1.filter(|_| wanted.1 != recorded.1);
+        run.kernel.check_grid(Grid::new(teams.unwrap_or(1), threads.unwrap_or(1)))?;
+        let to_c = |size: u32| size.try_into().unwrap_or(c_int::MAX);
+        Ok(Self { teams: teams.map(to_c), threads: threads.map(to_c) })
     }
 
     /// The teams and threads of a league that would have had these.
@@ -102,7 +113,7 @@ extern "C" fn before_parallel() -> *const () {
     let Active { libomp, overrides, .. } = active();
     if let Some(threads) = overrides.threads {
         HAS_FORKED_THREADS.store(true, Ordering::Relaxed);
-        // SAFETY: as for teams.
+        // SAFETY: this is what a compiler emits for `num_threads`, and the last such call counts.
         unsafe { (libomp.push_threads)(&NOWHERE, (libomp.this_thread)(&NOWHERE), threads) };
     }
     libomp.fork_parallel as *const ()

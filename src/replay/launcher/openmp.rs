@@ -1,12 +1,16 @@
-//! What LLVM's OpenMP runtime adds to a launch: its sizes, and the hidden argument.
+//! Launching an OpenMP kernel without LLVM's runtime, and so adding what that would: the grid, the
+//! hidden argument and the device environment.
 
+use std::time::Duration;
+
+use super::{Launcher, Run, SetUp, run_on_grid};
 use crate::backend::{GpuProperties, Properties};
-use crate::device::{Buffer, DEVICE_ENVIRONMENT, Device, Kernel, Program};
+use crate::device::{Buffer, DEVICE_ENVIRONMENT, Device, Kernel, Program, Queue};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
-use crate::model::{Convention, DeviceAddr, Geometry, Grid, Value};
+use crate::model::{DeviceAddr, Geometry, Grid, Parameters, Value};
 use crate::openmp::{ExecutionMode, Generation, KernelEnvironment};
-use crate::recording::Launch;
+use crate::recording::{Call, Launch};
 use crate::support::bytes;
 use crate::verify::{Target, Tolerance};
 
@@ -16,27 +20,48 @@ const DEFAULT_TEAMS: u64 = 3200;
 /// The words before a reduction's buffer, which hold the launch environment: zeros and one pointer.
 const HEADER_LEN: usize = 32;
 
-/// The grid that launches `geometry` on `device`.
-pub(super) fn grid(
-    device: &Device,
-    launch: &Launch,
-    kernel: &Kernel,
-    geometry: Geometry,
-) -> Result<Grid> {
-    if launch.is_captured() {
-        return overrides(launch.geometry(), geometry);
+pub(super) struct OpenMp(pub(super) Device);
+
+impl Launcher for OpenMp {
+    fn device(&self) -> &Device {
+        &self.0
     }
-    let (properties, environment) = (device.properties(), kernel.environment());
+
+    fn can_run(&self, next: &Launch) -> bool {
+        matches!(next.call, Call::OpenMp { .. })
+    }
+
+    fn set_up(&self, launch: &Launch, kernel: &Kernel) -> Result<SetUp> {
+        Ok(SetUp {
+            notes: restore_environment(launch, kernel.program())?,
+            ignored: scratch_memory(launch, kernel)?,
+        })
+    }
+
+    fn check_geometry(&self, run: &Run<'_>) -> Result<()> {
+        run.kernel.check_grid(grid(self.0.properties(), run)?)
+    }
+
+    unsafe fn run(
+        &self,
+        queue: &Queue,
+        run: &Run<'_>,
+        mut parameters: Parameters,
+    ) -> Result<Duration> {
+        let grid = grid(self.0.properties(), run)?;
+        let _scratch = add_hidden_arg(&self.0, run, grid, &mut parameters)?;
+        // SAFETY: the caller vouches for the kernel, and what the hidden argument points to outlives the run.
+        unsafe { run_on_grid(queue, run.kernel, grid, parameters) }
+    }
+}
+
+fn grid(properties: &Properties, &Run { launch, kernel, geometry }: &Run<'_>) -> Result<Grid> {
+    let environment = kernel.environment();
     let grid = match (geometry, properties.gpu) {
-        (_, None) if launch.convention() == Convention::OpenMp => {
-            return grid_on_host(launch, geometry);
-        }
+        (_, None) => return grid_on_host(launch, geometry),
         (Geometry::Grid(grid), _) => grid,
         (Geometry::Clauses { .. }, Some(gpu)) => {
             derive(geometry, launch.openmp().trip_count(), environment, properties, gpu)
-        }
-        (Geometry::Clauses { .. }, None) => {
-            return Err(device.unsupported("derive a grid from OpenMP clauses; set the grid"));
         }
     };
     let has_slot_per_team =
@@ -53,19 +78,6 @@ pub(super) fn grid(
     // LLVM 22 does not record the shared memory of a launch, but it does record this.
     let dynamic_memory = recorded_environment(launch)?.map_or(0, |words| (words[1] >> 32) as u32);
     Ok(grid.with_shared_memory(grid.shared_memory().max(dynamic_memory)))
-}
-
-/// libomptarget derives the grid, so it gets only the sizes that differ from the recorded ones.
-fn overrides(recorded: Geometry, wanted: Geometry) -> Result<Grid> {
-    if matches!(wanted, Geometry::Grid(_)) {
-        return Err(Error::bad_geometry(
-            "the runtime derives the grid of a captured launch; change its own geometry with `with_teams` and `with_threads`",
-        ));
-    }
-    let (recorded, wanted) = (recorded.counts(), wanted.counts());
-    let changed =
-        |recorded, wanted: Option<u32>| wanted.filter(|_| wanted != recorded).unwrap_or(0);
-    Ok(Grid::new(changed(recorded.0, wanted.0), changed(recorded.1, wanted.1)))
 }
 
 fn grid_on_host(launch: &Launch, geometry: Geometry) -> Result<Grid> {
@@ -105,18 +117,17 @@ fn derive(
 
 /// Adds the hidden argument if the kernel takes one and the recording has none, as when LLVM 16's is
 /// replayed with a newer image. The buffer has to outlive the launch.
-pub(super) fn add_hidden_arg(
+fn add_hidden_arg(
     device: &Device,
-    launch: &Launch,
-    kernel: &Kernel,
+    run: &Run<'_>,
     grid: Grid,
-    args: &mut Vec<Value>,
+    parameters: &mut Parameters,
 ) -> Result<Option<Buffer<u64>>> {
-    let Some(environment) =
-        kernel.environment().filter(|_| !launch.includes_hidden_arg() && !launch.is_captured())
+    let Some(environment) = run.kernel.environment().filter(|_| !run.launch.includes_hidden_arg())
     else {
         return Ok(None);
     };
+    let mut args = parameters.values().to_vec();
     // The position of the argument, and the word of the launch environment that points to the buffer.
     let (position, buffer_word, slots) = match environment.generation {
         Generation::Clang16 => return Ok(None),
@@ -133,15 +144,17 @@ pub(super) fn add_hidden_arg(
         position,
         Value::Raw(scratch.as_ref().map_or(u64::MAX, |scratch| scratch.addr().get())),
     );
+    *parameters = args.into_iter().collect();
     Ok(scratch)
 }
 
 /// Ignores the launch environment and the buffer of a reduction across teams, if LLVM has recorded them.
 /// What teams leave there depends on their order.
-pub(super) fn scratch_memory(launch: &Launch, kernel: &Kernel) -> Result<Vec<Tolerance>> {
+fn scratch_memory(launch: &Launch, kernel: &Kernel) -> Result<Vec<Tolerance>> {
     let generation = kernel.environment().map(|environment| environment.generation);
     let is_last = generation == Some(Generation::Clang23);
-    let hidden = if is_last { launch.args.last() } else { launch.args.first() };
+    let args = launch.parameters.values();
+    let hidden = if is_last { args.last() } else { args.first() };
     let hidden =
         hidden.filter(|_| launch.includes_hidden_arg() && generation != Some(Generation::Clang16));
     // The content and the number of bytes from an address to the end of memory without allocations.
@@ -181,11 +194,9 @@ pub(super) fn scratch_memory(launch: &Launch, kernel: &Kernel) -> Result<Vec<Tol
 }
 
 /// Gives the image the device numbers and settings that it had, and says what it cannot have.
-pub(super) fn restore_environment(launch: &Launch, program: &Program) -> Result<Vec<String>> {
+fn restore_environment(launch: &Launch, program: &Program) -> Result<Vec<String>> {
     let mut notes = Vec::new();
-    if launch.is_captured() {
-        return Ok(notes);
-    }
+
     if let (Some(recorded), Ok(variable)) =
         (recorded_environment(launch)?, program.global::<u64>(DEVICE_ENVIRONMENT))
     {

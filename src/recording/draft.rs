@@ -1,0 +1,51 @@
+//! A launch that is about to be written.
+
+use super::{Allocation, Call, OpenMpSettings, RecordedDevice, Stored};
+use crate::error::Missing;
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Parameters};
+
+/// All that a recording keeps of a launch, with each piece of memory as the `P` that a
+/// [source](super::MemorySource) knows it by. The fields mean what they do in [`Launch`](super::Launch).
+pub(crate) struct Draft<P> {
+    pub(crate) kernel: String,
+    pub(crate) call: Call,
+    pub(crate) parameters: Parameters,
+    pub(crate) openmp: OpenMpSettings,
+    pub(crate) device: RecordedDevice,
+    pub(crate) images: Vec<ImageDraft<P>>,
+    pub(crate) globals: Vec<GlobalDraft<P>>,
+    pub(crate) regions: Vec<RegionDraft<P>>,
+    pub(crate) address_space: Vec<AddrRange>,
+    pub(crate) code_space: Vec<AddrRange>,
+    pub(crate) missing: Vec<Missing>,
+    pub(crate) notes: Vec<String>,
+}
+
+pub(crate) struct ImageDraft<P> {
+    pub(crate) file: Stored,
+    pub(crate) extent: Option<AddrRange>,
+    pub(crate) data: Vec<RegionDraft<P>>,
+    pub(crate) external_pointers: Vec<ExternalPointer>,
+}
+
+pub(crate) struct GlobalDraft<P> {
+    pub(crate) name: String,
+    pub(crate) image: usize,
+    pub(crate) addr: Option<DeviceAddr>,
+    pub(crate) memory: P,
+}
+
+pub(crate) struct RegionDraft<P> {
+    pub(crate) addr: DeviceAddr,
+    pub(crate) memory: P,
+    pub(crate) allocations: Vec<Allocation>,
+}
+
+impl<P> Draft<P> {
+    /// All memory, in the order in which an output lists it.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &P> {
+        let data = self.images.iter().flat_map(|image| &image.data).map(|region| &region.memory);
+        data.chain(self.globals.iter().map(|global| &global.memory))
+            .chain(self.regions.iter().map(|region| &region.memory))
+    }
+}

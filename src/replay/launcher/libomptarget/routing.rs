@@ -1,0 +1,169 @@
+//! A back end for a device on which libomptarget has loaded images.
+//!
+//! HIP takes an address that it does not know for the host's. So whatever touches a global that the
+//! runtime has loaded on a GPU goes through the runtime, and the rest to the device's own back end.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use super::runtime::Runtime;
+use crate::backend::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr};
+use crate::support::sync;
+
+#[derive(Clone)]
+pub(super) struct Routing {
+    driver: Arc<dyn Backend>,
+    /// Loaded with the first image, since a recording names it and it is foreign code.
+    runtime: Arc<OnceLock<Runtime>>,
+    globals: Arc<Mutex<Vec<AddrRange>>>,
+}
+
+impl Routing {
+    pub(super) fn new(driver: Arc<dyn Backend>) -> Self {
+        Self { driver, runtime: Arc::default(), globals: Arc::default() }
+    }
+
+    pub(super) fn runtime(&self) -> Option<&Runtime> {
+        self.runtime.get()
+    }
+
+    pub(super) fn runtime_or_load(
+        &self,
+        load: impl FnOnce() -> Result<Runtime>,
+    ) -> Result<&Runtime> {
+        self.runtime().map_or_else(|| load().map(|loaded| self.runtime.get_or_init(|| loaded)), Ok)
+    }
+
+    pub(super) fn add_globals(&self, globals: impl Iterator<Item = AddrRange>) {
+        sync::lock(&self.globals).extend(globals);
+    }
+
+    /// The runtime, if it makes all copies that wait. Those begin before an image's globals are listed here.
+    fn copier(&self) -> Option<&Runtime> {
+        self.runtime().filter(|_| self.properties().gpu.is_some())
+    }
+
+    /// The runtime, if one of these addresses is in a global of its own.
+    fn owner_of(&self, addrs: &[DeviceAddr]) -> Option<&Runtime> {
+        let is_in = |global: &AddrRange| {
+            addrs.iter().any(|addr| (global.start()..global.end()).contains(addr))
+        };
+        self.runtime().filter(|_| sync::lock(&self.globals).iter().any(is_in))
+    }
+}
+
+impl Backend for Routing {
+    fn properties(&self) -> &Properties {
+        self.driver.properties()
+    }
+
+    fn allocate(&self, len: u64) -> Result<AddrRange> {
+        self.driver.allocate(len)
+    }
+
+    unsafe fn free(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the driver made each of our allocations, and the caller says that this one is unused.
+        unsafe { self.driver.free(range) }
+    }
+
+    fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
+        self.driver.va_map(hint, len)
+    }
+
+    unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the driver made each of our mappings, and the caller says that this one is unused.
+        unsafe { self.driver.va_unmap(range) }
+    }
+
+    fn reserve(&self, range: AddrRange) -> Result<Option<AddrRange>> {
+        self.driver.reserve(range)
+    }
+
+    fn unreserve(&self, reserved: AddrRange) -> Result<()> {
+        self.driver.unreserve(reserved)
+    }
+
+    unsafe fn zero(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the caller keeps the range live, and it goes to the side that knows it.
+        unsafe {
+            self.owner_of(&[range.start()])
+                .map_or_else(|| self.driver.zero(range), |runtime| runtime.fill(range, &[0]))
+        }
+    }
+
+    unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller gives a live source as long as `to`, and the runtime reaches all of a GPU's memory.
+        unsafe {
+            match self.copier() {
+                Some(runtime) => runtime.read(from, to),
+                None => self.driver.read(from, to),
+            }
+        }
+    }
+
+    unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller gives a writable destination as long as `from`, and the runtime reaches all of a GPU's memory.
+        unsafe {
+            self.copier()
+                .map_or_else(|| self.driver.write(to, from), |runtime| runtime.write(to, from))
+        }
+    }
+
+    unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
+        // SAFETY: the caller vouches for the image's initialisers, and keeps it while it is loaded.
+        unsafe { self.driver.load(image) }
+    }
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(RoutedStream { driver: self.driver.create_stream()?, routing: self.clone() }))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.driver.synchronize()
+    }
+}
+
+/// The runtime has no streams. Before it copies, this one waits for the driver's.
+struct RoutedStream {
+    driver: Box<dyn Stream>,
+    routing: Routing,
+}
+
+impl Stream for RoutedStream {
+    unsafe fn submit(&self, command: Command) -> Result<()> {
+        let owner = match &command {
+            Command::Write { to, .. } | Command::Fill { to, .. } => {
+                self.routing.owner_of(&[to.start()])
+            }
+            Command::Copy { to, from } => self.routing.owner_of(&[*to, from.start()]),
+            Command::Launch(_) => None,
+        };
+        if owner.is_some() {
+            self.wait()?;
+        }
+        // SAFETY: the caller keeps the command's memory live and its destination writable until it has run.
+        unsafe {
+            match (command, owner) {
+                (Command::Write { to, from }, Some(runtime)) => runtime.write(to, (*from).as_ref()),
+                (Command::Fill { to, pattern }, Some(runtime)) => runtime.fill(to, &pattern),
+                (Command::Copy { to, from }, Some(runtime)) => runtime.copy(to, from),
+                (command, _) => self.driver.submit(command),
+            }
+        }
+    }
+
+    unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
+        // SAFETY: the caller vouches for the kernel, which the driver has loaded.
+        unsafe { self.driver.run_timed(call) }
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.driver.wait()
+    }
+
+    fn destroy(self: Box<Self>) -> Result<()> {
+        self.driver.destroy()
+    }
+}

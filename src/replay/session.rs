@@ -1,0 +1,123 @@
+//! What outlives a launch: the device, the placed memory and the loaded images.
+#![expect(unsafe_code, reason = "loading a recorded image runs foreign code")]
+
+use super::launcher::{self, ImageRole, Launcher};
+use super::regions::{self, Regions};
+use crate::device::{Device, Program, Queue};
+use crate::error::{Error, Result};
+use crate::image::{GpuImage, ImageKind};
+use crate::model::PlacementStep;
+use crate::os::pages::Reservation;
+use crate::placement::Steps;
+use crate::recording::{Global, Image, Launch};
+
+pub(super) struct Session {
+    pub(super) queue: Queue,
+    /// One for each of the launch's images, or none before they are loaded.
+    pub(super) programs: Vec<Program>,
+    pub(super) regions: Regions,
+    pub(super) launcher: Box<dyn Launcher>,
+    /// They keep the images' addresses free until those are loaded.
+    image_reservations: Vec<Reservation>,
+    steps: Steps,
+}
+
+impl Session {
+    /// Places the memory of the first launch, and takes over the `reservations` for that and its images.
+    pub(super) fn new(
+        device: &Device,
+        launch: &Launch,
+        steps: &Steps,
+        reservations: Vec<Reservation>,
+    ) -> Result<Self> {
+        let launcher = launcher::choose(device, launch);
+        let (image_reservations, for_regions) = reservations.into_iter().partition(|reservation| {
+            regions::image_extents(launch).any(|extent| extent.overlaps(reservation.range()))
+        });
+        Ok(Self {
+            regions: Regions::place(launcher.device(), launch, steps, for_regions)?,
+            queue: launcher.device().queue()?,
+            programs: Vec::new(),
+            launcher,
+            image_reservations,
+            steps: steps.clone(),
+        })
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        self.launcher.device()
+    }
+
+    /// Loads the launch's images, unless the session has them.
+    ///
+    /// # Safety
+    /// The initialisers of the images, and of any library that the launch names, are sound to run.
+    pub(super) unsafe fn load(&mut self, launch: &Launch) -> Result<()> {
+        if !self.programs.is_empty() {
+            return Ok(());
+        }
+        self.image_reservations.clear();
+        let keeps_addresses = self.steps.allowed().contains(&PlacementStep::VaMap);
+        let programs = launch.images().iter().enumerate().map(|(index, image)| {
+            let globals = launch.globals().iter().filter(|global| global.image_index() == index);
+            let role = ImageRole {
+                addr: image.load_addr().filter(|_| keeps_addresses && !image.is_replacement),
+                kernel: (index == 0).then(|| launch.entry()),
+                globals: globals.map(Global::name).collect(),
+            };
+            let bytes = image.content().to_vec()?;
+            // SAFETY: the caller vouches for the initialisers of each image and of its libraries.
+            unsafe { self.launcher.load(&bytes, &role) }
+                .map_err(|error| self.name_file(error, image, &bytes))
+        });
+        self.programs = programs.collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Whether `next` is made in the same way as the `current` launch, with the same images as they were recorded.
+    pub(super) fn can_move(&self, current: &Launch, next: &Launch) -> Result<bool> {
+        let globals = |launch| {
+            Launch::globals(launch)
+                .iter()
+                .map(|it| (it.name(), it.image_index(), it.addr(), it.snapshot().len()))
+        };
+        if !self.launcher.can_run(next)
+            || current.images().len() != next.images().len()
+            || !globals(current).eq(globals(next))
+        {
+            return Ok(false);
+        }
+        for (ours, theirs) in current.images().iter().zip(next.images()) {
+            if ours.is_replacement
+                || theirs.is_replacement
+                || ours.extent != theirs.extent
+                || !ours.content().equals(theirs.content())?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Places the memory of a launch that the session [can move](Self::can_move) to.
+    pub(super) fn move_to(&mut self, next: &Launch) -> Result<()> {
+        self.regions.move_to(self.launcher.device(), next, &self.steps)
+    }
+
+    /// Adds the file to the error for an image that was refused, if it is one of LLVM's.
+    fn name_file(&self, error: Error, image: &Image, bytes: &[u8]) -> Error {
+        let (Error::BadImage { reason, .. }, Some(file)) = (&error, image.content().file()) else {
+            return error;
+        };
+        // An image that is whole may be refused too: for another device or architecture, or for what it uses.
+        let is_damaged = match ImageKind::of(bytes) {
+            ImageKind::Cuda | ImageKind::AmdGpu => GpuImage::parse(bytes).is_err(),
+            kind => [ImageKind::Unknown, self.device().image_kind()].contains(&kind),
+        };
+        if is_damaged {
+            Error::damaged(file, reason)
+        } else {
+            Error::bad_image(format!("{}: {reason}", file.display()))
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The settings of an isolated replay, and starting a worker with them.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use super::process::{Code, Process};
+use super::protocol::{Job, LaunchRef};
+use super::{IsolatedReplay, os};
+use crate::error::{Error, Result};
+use crate::model::PlacementStep;
+use crate::os::child;
+use crate::placement::Steps;
+use crate::recording::{Launch, OpenMpSettings};
+
+/// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
+const MAX_STARTS: u32 = 8;
+
+/// Builds an [`IsolatedReplay`].
+#[derive(Clone, Debug, Default)]
+#[must_use = "a builder does nothing until `replay` is called"]
+pub struct Isolation {
+    device: Option<String>,
+    device_index: Option<u32>,
+    program: Option<PathBuf>,
+    pub(super) timeout: Option<Duration>,
+    steps: Steps,
+    limits_spinning: bool,
+}
+
+impl Isolation {
+    /// Starts with the defaults: this program as the worker, the device that the launch's image
+    /// calls for, and no time-out.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The name of the device that the worker opens.
+    pub fn device(mut self, name: impl Into<String>) -> Self {
+        self.device = Some(name.into());
+        self
+    }
+
+    /// Which device of the kind that the image calls for, if none is named. By default it is the
+    /// one with the recorded index.
+    pub fn device_index(mut self, index: u32) -> Self {
+        self.device_index = Some(index);
+        self
+    }
+
+    /// Allows only this placement step, whatever was set before, and so makes its failure an error.
+    /// By default each is tried in turn.
+    pub fn require(mut self, step: PlacementStep) -> Self {
+        self.steps.require(step);
+        self
+    }
+
+    /// Never takes this placement step.
+    pub fn forbid(mut self, step: PlacementStep) -> Self {
+        self.steps.forbid(step);
+        self
+    }
+
+    /// The worker program: any that calls [`enter`](super::enter), such as `offload-rr`.
+    pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
+        self.program = Some(path.into());
+        self
+    }
+
+    /// How long loading the image, and each run of the kernel, may take.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
+        self
+    }
+
+    /// Starts a worker, which places the launch's memory and loads its image. If the addresses are
+    /// taken there, it is started again, up to 8 times in all, before memory is relocated.
+    ///
+    /// # Errors
+    /// Those of [`RecordReplay::replay`](crate::RecordReplay::replay) and
+    /// [`Replay::load`](crate::Replay::load), and [`Error::Worker`] if no worker can be started.
+    pub fn replay(&self, launch: &Launch) -> Result<IsolatedReplay> {
+        IsolatedReplay::new(self.clone(), launch)
+    }
+
+    /// libomp's idle threads spin for 200 ms, which would slow down a worker that runs next.
+    pub(crate) fn without_idle_spinning(mut self) -> Self {
+        self.limits_spinning = true;
+        self
+    }
+
+    pub(crate) fn device_for(&self, launch: &Launch) -> Result<String> {
+        self.device.clone().map_or_else(|| launch.replay_device_name(self.device_index), Ok)
+    }
+
+    /// Whether a worker for `next` would be started as one for `current` is.
+    pub(super) fn starts_alike(&self, current: &Launch, next: &Launch) -> bool {
+        self.device_for(current).ok() == self.device_for(next).ok()
+            && current.openmp().environment().eq(next.openmp().environment())
+    }
+
+    /// Starts a worker, which places the launch's memory.
+    pub(super) fn start(&self, launch: &Launch) -> Result<Process> {
+        launch.check_complete()?;
+        let replacement = launch.images().first().filter(|image| image.is_replacement);
+        let image = replacement.map(|image| image.content().to_vec()).transpose()?;
+        let only_relocates = self.steps.allowed() == [PlacementStep::Relocate];
+        let may_relocate = self.steps.allowed().contains(&PlacementStep::Relocate);
+        let mut job = Job {
+            launch: LaunchRef::to(launch),
+            device: self.device_for(launch)?,
+
+            replaces_image: image.is_some(),
+            steps: self.steps.clone(),
+            insists_on_addresses: true,
+        };
+        let mut starts = 1;
+        loop {
+            job.insists_on_addresses = !(only_relocates || may_relocate && starts == MAX_STARTS);
+            let mut command = Command::new(self.worker_program()?);
+            restore_environment(launch, &mut command);
+            if self.limits_spinning {
+                command.env("KMP_BLOCKTIME", "1");
+            }
+            if starts > 1 {
+                os::randomise_addresses(&mut command);
+            }
+            let mut process = Process::start(command)?;
+            match process.call::<()>(Code::Ours, &job, image.as_deref().unwrap_or_default()) {
+                Err(Error::AddressTaken { .. }) if starts < MAX_STARTS => starts += 1,
+                Err(Error::AddressTaken { addr, len, .. }) => {
+                    return Err(Error::AddressTaken { addr, len, workers_tried: starts });
+                }
+                Err(Error::NoDevice { name, reason }) if self.device.is_none() => {
+                    let reason = format!(
+                        "{reason}. To run the launch on another device, name that, and supply an image for it if need be"
+                    );
+                    return Err(Error::NoDevice { name, reason });
+                }
+                other => return other.map(|_| process),
+            }
+        }
+    }
+
+    fn worker_program(&self) -> Result<PathBuf> {
+        match &self.program {
+            // A worker without the hook has run on into its `main`, and would start itself again.
+            _ if super::is_worker() => Err(Error::worker(
+                "this program was started as a worker; call `offload_rr::worker::enter()` first in `main`",
+            )),
+            Some(program) => Ok(program.clone()),
+            // The link still works when the file has been replaced, but gives the process a poor name.
+            None if super::has_hook() => Ok(std::env::current_exe()
+                .ok()
+                .filter(|path| path.exists())
+                .unwrap_or_else(|| "/proc/self/exe".into())),
+            None => Err(Error::worker(
+                "this program cannot be its own worker; call `offload_rr::worker::enter()` first in `main`, or name a worker with `Isolation::program`",
+            )),
+        }
+    }
+}
+
+/// Gives a worker the OpenMP settings of the recorded process.
+fn restore_environment(launch: &Launch, command: &mut Command) {
+    if let Some(request) = launch.call.request() {
+        if let Some(thread) = &request.host_thread {
+            child::raise_stack_limit(command, thread.stack_limit);
+        }
+        for (name, _) in OpenMpSettings::from_env().environment() {
+            command.env_remove(name);
+        }
+        // libomptarget opens any `libomp.so` to look for a tool, and another version would abort.
+        command.env("KMP_DUPLICATE_LIB_OK", "true").env_remove("LIBOMPTARGET_RECORD");
+        // The program has shown them, and each launch would again.
+        command.env("KMP_WARNINGS", "false");
+    }
+    command.envs(launch.openmp().environment());
+}
