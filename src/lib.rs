@@ -74,19 +74,21 @@ pub use device::{
 pub use error::{Error, ErrorKind, Missing, Result, Setting};
 pub use image::ImageKind;
 pub use model::{
-    Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, PlacementStep, Structure, Value,
-    ValueType,
+    Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, Parameter, PlacementStep, Structure,
+    Value, ValueType,
 };
 pub use openmp::TargetRegion;
 pub use placement::Placement;
 pub use record::{RecordReplay, Recorder};
 pub use recording::{
-    Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Rank, Recording, Region,
-    Snapshot,
+    Allocation, ArgOrder, Content, Format, Global, Image, Launch, OpenMpSettings, Rank, Recording,
+    Region, Snapshot,
 };
 pub use replay::{MovedPointers, Replay, worker};
 pub use support::number::parse_size;
-pub use verify::{Diagnosis, Difference, Location, Place, Sample, Target, Tolerance, Verification};
+pub use verify::{
+    Diagnosis, Difference, Location, Overrun, Place, Sample, Target, Tolerance, Verification,
+};
 
 /// The text of `offload_rr.h`, through which a kernel on the host sees its grid. Write it to a
 /// directory on the C compiler's include path.

@@ -78,6 +78,7 @@ install_for_tests() {
     [ -e /usr/lib/llvm-22/bin/llvm-offload-binary ] || need llvm-22
     [ -e /usr/lib/llvm-22/lib/clang/22/include/omp.h ] || need libomp-22-dev
     [ -e /usr/lib/llvm-22/lib/libomptarget.so ] || need liboffload-22-dev
+    [ -e /usr/lib/llvm-22/bin/flang ] || need flang-22
     [ -d target/libomp-19-dev ] || unpack_libomp_19_dev target/libomp-19-dev ||
         echo "Cannot download libomp-19-dev here." >&2
 

@@ -6,7 +6,7 @@ use clap::Args;
 use offload_rr::{Finding, Severity};
 use serde_json::{Value, json};
 
-use crate::choice::{self, Choice, SUPPLEMENTS};
+use crate::choice::{Binding, Choice, SUPPLEMENTS};
 use crate::print::{self, printable};
 use crate::progress::Progress;
 use crate::{Failure, Status, kernel_name, remedy};
@@ -24,17 +24,19 @@ pub(crate) struct Options {
     /// The device image
     #[arg(long, value_name = "FILE", help_heading = SUPPLEMENTS)]
     image: Option<PathBuf>,
+    #[command(flatten)]
+    binding: Binding,
 }
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
-    let image = options.image.as_deref().map(choice::read_image).transpose()?;
+    let image = options.binding.read(options.image.as_deref())?;
     let (mut status, progress) =
         (Status::Success, Progress::new("checking", options.choice.most_launches(&recording)));
     for (index, launch) in options.choice.launches(&recording) {
         let (kernel, findings) = match launch {
             Ok(mut launch) => {
-                options.choice.supplement(&mut launch, image.as_deref())?;
+                options.choice.supplement(&mut launch, image.as_ref())?;
                 let findings = options
                     .device
                     .as_ref()

@@ -2,26 +2,114 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use clap::Args;
-use offload_rr::{DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
+use clap::{Args, ValueEnum};
+use offload_rr::{ArgOrder, DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
 use regex::Regex;
 
-use crate::{Failure, kernel_name, print};
+use crate::{Failure, kernel_name, parse, print};
 
 pub(crate) const SUPPLEMENTS: &str = "What some of LLVM's files lack";
 
+/// Which launches of which recording.
 #[derive(Debug, Args)]
-pub(crate) struct Choice {
+pub(crate) struct Launches {
     /// A native recording, one of LLVM's .json descriptors, or a directory of LLVM's files
     pub(crate) path: PathBuf,
-    /// Only this launch. Launches count from 0
-    #[arg(long, value_name = "N")]
-    launch: Option<usize>,
+    /// Only these launches, such as 3,7-9. Launches count from 0
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::range::<usize>)]
+    launch: Vec<RangeInclusive<usize>>,
     /// Only the kernels whose symbol or FUNCTION:LINE contains a match
-    #[arg(long, value_name = "REGEX")]
+    #[arg(long, value_name = "REGEX", value_parser = kernel_name::pattern)]
     kernel: Option<Regex>,
+}
+
+impl Launches {
+    /// Refuses a choice of launches that the recording does not have.
+    pub(crate) fn check(&self, recording: &Recording) -> Result<(), Failure> {
+        let (path, count) = (self.path.display(), recording.len());
+        if let Some(index) =
+            self.launch.iter().map(|range| *range.end()).find(|&index| index >= count)
+        {
+            return Err(Failure::Usage(format!(
+                "there is no launch {index}: {path} has {count}, counted from 0"
+            )));
+        }
+        match &self.kernel {
+            Some(pattern) if count > 0 && self.read(recording).next().is_none() => {
+                Err(Failure::Usage(format!(
+                    "no chosen launch has a kernel that matches `{}`; `offload-rr inspect` lists them",
+                    pattern.as_str().replace(r"\b", "")
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// In order. One that cannot be read is among them, since it may be a chosen one.
+    pub(crate) fn read(
+        &self,
+        recording: &Recording,
+    ) -> impl Iterator<Item = (usize, offload_rr::Result<Launch>)> {
+        self.indices(recording).map(|index| (index, recording.launch(index))).filter(
+            |(_, launch)| match (&self.kernel, launch) {
+                (Some(pattern), Ok(launch)) => kernel_name::matches(pattern, launch.kernel_name()),
+                _ => true,
+            },
+        )
+    }
+
+    fn indices(&self, recording: &Recording) -> impl Iterator<Item = usize> {
+        (0..recording.len()).filter(|index| {
+            self.launch.is_empty() || self.launch.iter().any(|it| it.contains(index))
+        })
+    }
+}
+
+/// The flag of the commands that take an image.
+#[derive(Debug, Args)]
+pub(crate) struct Binding {
+    /// How a rebuilt OpenMP kernel gets its arguments
+    #[arg(long, value_enum, default_value_t, value_name = "HOW")]
+    arg_order: Order,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum Order {
+    /// By their names, which takes -g in both builds
+    #[default]
+    Names,
+    /// You know that the region first uses the same variables in the same order
+    Same,
+}
+
+impl Binding {
+    pub(crate) fn order(&self) -> ArgOrder {
+        match self.arg_order {
+            Order::Names => ArgOrder::ByName,
+            Order::Same => ArgOrder::Same,
+        }
+    }
+
+    pub(crate) fn read(&self, path: Option<&Path>) -> Result<Option<Image>, Failure> {
+        let file = path.map(read_image).transpose()?;
+        Ok(file.map(|file| Image { file, order: self.order() }))
+    }
+}
+
+/// The content of `--image`.
+#[derive(Debug)]
+pub(crate) struct Image {
+    pub(crate) file: Vec<u8>,
+    pub(crate) order: ArgOrder,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Choice {
+    #[command(flatten)]
+    launches: Launches,
     /// The address that the memory had when it was recorded
     #[arg(long, value_name = "ADDR", allow_hyphen_values = true, help_heading = SUPPLEMENTS)]
     base: Option<DeviceAddr>,
@@ -33,24 +121,19 @@ pub(crate) struct Choice {
 impl Choice {
     /// Opens the recording, and refuses a choice that makes no sense for it.
     pub(crate) fn open(&self) -> Result<Recording, Failure> {
-        let recording = Recording::open(&self.path)?;
+        let recording = Recording::open(&self.launches.path)?;
         if recording.is_unfinished() {
             print::diagnostic(
                 "warning",
                 "the recording is unfinished: its recorder died or is still running",
             );
         }
-        let (path, count) = (self.path.display(), recording.len());
-        if self.launches(&recording).next().is_none() {
-            return Err(Failure::Usage(match (self.launch, &self.kernel) {
-                (Some(index), _) if index >= count => {
-                    format!("there is no launch {index}: {path} has {count}, counted from 0")
-                }
-                (_, Some(pattern)) if count > 0 => format!(
-                    "no chosen launch has a kernel that matches `{pattern}`; `offload-rr inspect` lists them"
-                ),
-                _ => format!("{path} holds no launch; check what its recorder was told to choose"),
-            }));
+        self.launches.check(&recording)?;
+        if recording.is_empty() {
+            return Err(Failure::Usage(format!(
+                "{} holds no launch; check what its recorder was told to choose",
+                self.launches.path.display()
+            )));
         }
         if self.args.is_some() {
             let kernels: BTreeSet<String> = self
@@ -71,28 +154,20 @@ impl Choice {
         &self,
         recording: &Recording,
     ) -> impl Iterator<Item = (usize, offload_rr::Result<Launch>)> {
-        let indices = self.launch.map_or(0..recording.len(), |index| {
-            index..recording.len().min(index.saturating_add(1))
-        });
-        indices.map(|index| (index, recording.launch(index))).filter(|(_, launch)| {
-            match (&self.kernel, launch) {
-                (Some(pattern), Ok(launch)) => kernel_name::matches(pattern, launch.kernel_name()),
-                _ => true,
-            }
-        })
+        self.launches.read(recording)
     }
 
     /// An upper bound for their number, which takes no reading.
     pub(crate) fn most_launches(&self, recording: &Recording) -> usize {
-        self.launch.map_or(recording.len(), |_| 1)
+        self.launches.indices(recording).count()
     }
 
     pub(crate) fn supplement(
         &self,
         launch: &mut Launch,
-        image: Option<&[u8]>,
+        image: Option<&Image>,
     ) -> Result<(), Failure> {
-        image.map(|image| launch.set_image(image)).transpose()?;
+        image.map(|image| launch.set_image_with(&image.file, image.order)).transpose()?;
         self.base.map(|base| launch.set_base(base)).transpose()?;
         let Some(list) = &self.args else { return Ok(()) };
         let recorded = launch.args().unwrap_or_default();

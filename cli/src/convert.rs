@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use offload_rr::{Format, Recording};
 use serde_json::json;
 
-use crate::choice::{self, Choice, SUPPLEMENTS};
+use crate::choice::{Binding, Choice, SUPPLEMENTS};
 use crate::interrupt::Hold;
 use crate::progress::Progress;
 use crate::{Failure, Status, output, print};
@@ -27,6 +27,8 @@ pub(crate) struct Options {
     /// The device image
     #[arg(long, value_name = "FILE", help_heading = SUPPLEMENTS)]
     image: Option<PathBuf>,
+    #[command(flatten)]
+    binding: Binding,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -39,7 +41,7 @@ enum Target {
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
-    let image = options.image.as_deref().map(choice::read_image).transpose()?;
+    let image = options.binding.read(options.image.as_deref())?;
     output::check_outside(&options.destination, &recording)?;
     let format = match options.to {
         Target::Native => Format::Native,
@@ -48,7 +50,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let chosen = || options.choice.launches(&recording);
     // A mistake in the flags shows before anything is written.
     let count = chosen().try_fold(0, |count, (_, launch)| {
-        options.choice.supplement(&mut launch?, image.as_deref()).map(|()| count + 1)
+        options.choice.supplement(&mut launch?, image.as_ref()).map(|()| count + 1)
     })?;
 
     let hold = Hold::unless_repeated();
@@ -64,7 +66,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             });
         }
         let mut launch = launch?;
-        options.choice.supplement(&mut launch, image.as_deref()).map(|()| launch)
+        options.choice.supplement(&mut launch, image.as_ref()).map(|()| launch)
     });
     let notes = Recording::convert(launches, format, &options.destination)?;
     drop((progress, hold));

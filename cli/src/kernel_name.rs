@@ -11,9 +11,24 @@ pub(crate) fn label(symbol: &str) -> String {
     if region.ordinal() == 0 { place } else { format!("{place}#{}", region.ordinal() + 1) }
 }
 
+/// Reads a pattern for [`matches`]. A line in it is a whole number, so that `step:5` does not find `step:59`.
+pub(crate) fn pattern(text: &str) -> Result<Regex, regex::Error> {
+    let line = Regex::new(r":[0-9]+(\||\)|$)")?;
+    Regex::new(&line.replace_all(text, |found: &regex::Captures<'_>| {
+        format!(r"{}\b{}", found[0].trim_end_matches(['|', ')']), &found[1])
+    }))
+}
+
 /// Whether the symbol or its label contains a match.
 pub(crate) fn matches(pattern: &Regex, symbol: &str) -> bool {
     pattern.is_match(symbol) || pattern.is_match(&label(symbol))
+}
+
+/// flang puts a capital before each name on the way to a procedure, and writes those names in lower case.
+fn demangle_fortran(function: &str) -> Option<String> {
+    let names = function.strip_prefix("_Q")?.split(|it: char| it.is_ascii_uppercase());
+    Some(names.filter(|name| !name.is_empty()).collect::<Vec<_>>().join("::"))
+        .filter(|it| !it.is_empty())
 }
 
 fn demangle(function: &str) -> String {
@@ -22,7 +37,7 @@ fn demangle(function: &str) -> String {
     let name = symbol.and_then(|symbol| {
         symbol.demangle(&DemangleOptions::new().no_params().no_return_type()).ok()
     });
-    name.unwrap_or_else(|| function.to_owned())
+    name.or_else(|| demangle_fortran(function)).unwrap_or_else(|| function.to_owned())
 }
 
 #[cfg(test)]
@@ -38,5 +53,21 @@ mod tests {
             "_Z",
         ];
         assert_eq!(symbols.map(label), ["Mesh::step:42", "f:7#2", "saxpy", "_Z"]);
+        assert_eq!(
+            ["_QQmain", "_QFPshaped", "_QMmeshPstep"].map(label),
+            ["main", "shaped", "mesh::step"]
+        );
+    }
+
+    #[test]
+    fn a_line_in_a_pattern_is_a_whole_number() {
+        let chosen = |text| {
+            ["l5", "l59", "l5_1", "l7"].map(|line| {
+                matches(&pattern(text).unwrap(), &format!("__omp_offloading_1_2_step_{line}"))
+            })
+        };
+        assert_eq!(chosen("step:5"), [true, false, true, false]);
+        assert_eq!(chosen("step:5|(:7)"), [true, false, true, true]);
+        assert_eq!(chosen("step:5."), [false, true, true, false]);
     }
 }

@@ -1,6 +1,7 @@
 //! The `offload-rr` command. It uses the library's public API only.
 #![forbid(unsafe_code)]
 
+mod arguments;
 mod check;
 mod choice;
 mod convert;
@@ -59,7 +60,7 @@ enum Command {
     /// Say whether a recording is whole and will replay here, without running any of its code
     #[command(after_help = EXIT_STATUSES)]
     Check(check::Options),
-    /// Run recorded launches again, each in a fresh process. This runs the recording's code
+    /// Run recorded launches again in a worker process. This runs the recording's code
     #[command(after_help = EXIT_STATUSES)]
     Replay(replay::Options),
     /// Find the fastest teams, threads and image that give the right result. This runs the recording's code

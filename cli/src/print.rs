@@ -9,7 +9,6 @@ use std::time::Duration;
 use comfy_table::{Table, presets};
 
 use crate::Failure;
-use offload_rr::Launch;
 
 /// Prints text that may have several lines.
 pub(crate) fn result(text: impl Display) -> Result<(), Failure> {
@@ -83,17 +82,6 @@ pub(crate) fn count(count: u64, one: &str, many: &str) -> String {
 
 pub(crate) fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-/// The type and the value of each of a launch's `args`. A structure's value is its bytes in hex.
-pub(crate) fn arguments(
-    launch: &Launch,
-    args: &[offload_rr::Value],
-) -> impl Iterator<Item = (String, String)> {
-    args.iter().enumerate().map(|(index, arg)| match launch.structure_arg(index) {
-        Some(structure) => ("structure".to_owned(), structure.to_string()),
-        None => (arg.value_type().to_string(), arg.to_string()),
-    })
 }
 
 #[cfg(test)]

@@ -7,10 +7,7 @@ use offload_rr::{Error, Setting};
 /// The error's message, with the flags that carry out its remedy.
 pub(crate) fn explain(error: &Error) -> String {
     match error {
-        Error::BaselineDiffers { tolerances, .. } if tolerances.is_empty() => {
-            format!("{error} (`offload-rr replay --verify`)")
-        }
-        Error::BaselineDiffers { tolerances, .. } => {
+        Error::BaselineDiffers { tolerances, .. } if !tolerances.is_empty() => {
             format!("{error} (--tolerance {})", tolerances.join(" --tolerance "))
         }
         _ => with_flags(error, &error.settings()),
@@ -25,6 +22,7 @@ pub(crate) fn with_flags(message: impl Display, settings: &[Setting]) -> String 
 fn flag(setting: Setting) -> Option<&'static str> {
     Some(match setting {
         Setting::Image => "--image FILE",
+        Setting::ArgOrder => "--arg-order same",
         Setting::Base => "--base ADDR",
         Setting::Args => "--args V,V,...",
         Setting::IgnoreLimits => "--ignore-limits",

@@ -3,7 +3,6 @@
 use crate::device::{Access, Memory};
 use crate::error::Result;
 use crate::model::DeviceAddr;
-use crate::support::bytes::for_each_window;
 
 /// Repeated, it is no likely integer, float or pointer.
 const PAINT: u8 = 0xfd;
@@ -38,11 +37,6 @@ impl RedZones {
     }
 
     fn repaint(&self, access: &Access<'_>) -> Result<()> {
-        self.0.iter().try_for_each(|zone| {
-            for_each_window(zone.len(), |offset, window| {
-                window.fill(PAINT);
-                access.write(zone, offset, window)
-            })
-        })
+        self.0.iter().try_for_each(|zone| access.fill(zone, PAINT))
     }
 }

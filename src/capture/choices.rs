@@ -1,6 +1,6 @@
 //! Counting each kernel's launches, and choosing among them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::protocol::{Choice, LOST_CONTACT, Shape};
@@ -16,13 +16,41 @@ enum Counter {
 
 const COUNTERS_PER_KERNEL: usize = 3;
 
+/// After each idle launch, how many of the kernel's launches later the next one is tried. A
+/// simulation that starts at rest may take many steps to reach a kernel's data.
+const RETRY_GAPS: [u64; 8] = [1, 1, 1, 2, 4, 8, 16, 32];
+
+/// The search for a launch that changes something.
+#[derive(Clone, Copy, Default)]
+struct Search {
+    /// The first idle launch, which stands for all unless a later one is not idle.
+    idle: Option<usize>,
+    retries: usize,
+    state: SearchState,
+}
+
+#[derive(Clone, Copy)]
+enum SearchState {
+    /// The next try is once the kernel has had this many launches.
+    Waiting(u64),
+    /// The launch after this many is being recorded, or could not be.
+    Trying(u64),
+    Done,
+}
+
+impl Default for SearchState {
+    fn default() -> Self {
+        Self::Waiting(0)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Choices {
     /// In the order of their first launches.
     kernels: Vec<KernelSummary>,
     indices: HashMap<String, usize>,
-    /// The kernels and configurations that have been chosen once.
-    taken: HashSet<(usize, Shape)>,
+    /// For each kernel and configuration that has been chosen.
+    searches: HashMap<(usize, Shape), Search>,
     /// Whether any launch was of a wanted kernel, and whether any was chosen.
     pub(super) has_wanted_kernel: bool,
     pub(super) has_chosen: bool,
@@ -54,12 +82,50 @@ impl Choices {
         let window = settings.selection.window();
         let choice = match settings.selection.limit {
             _ if earlier < window.start => Choice { ask_again_at: window.start, ..never_again },
-            None => Choice { record: self.taken.insert((index, shape)), ..never_again },
+            None => {
+                let state = &mut self.searches.entry((index, shape)).or_default().state;
+                match *state {
+                    SearchState::Waiting(next) if earlier < next => {
+                        Choice { ask_again_at: next, ..never_again }
+                    }
+                    SearchState::Waiting(_) => {
+                        *state = SearchState::Trying(earlier);
+                        Choice { record: true, counter, ask_again_at: 0 }
+                    }
+                    // The outcome may never come, so this asks ever more seldom.
+                    SearchState::Trying(since) => Choice {
+                        ask_again_at: earlier.saturating_add(earlier.saturating_sub(since)),
+                        ..never_again
+                    },
+                    SearchState::Done => never_again,
+                }
+            }
             Some(_) if earlier < window.end => Choice { record: true, counter, ask_again_at: 0 },
             Some(_) => never_again,
         };
         self.has_chosen |= choice.record;
         Some(choice)
+    }
+
+    /// Learns how a recorded launch has ended, and returns the launch that is of no use now, if any.
+    pub(super) fn conclude(
+        &mut self,
+        kernel: &str,
+        shape: Shape,
+        launch: usize,
+        is_idle: bool,
+    ) -> Option<usize> {
+        let search = self.searches.get_mut(&(*self.indices.get(kernel)?, shape))?;
+        let SearchState::Trying(since) = search.state else { return None };
+        let gap = RETRY_GAPS.get(search.retries).filter(|_| is_idle);
+        search.state =
+            gap.map_or(SearchState::Done, |&gap| SearchState::Waiting(since.saturating_add(gap)));
+        search.retries += 1;
+        if is_idle {
+            Some(launch).filter(|_| *search.idle.get_or_insert(launch) != launch)
+        } else {
+            search.idle
+        }
     }
 
     pub(super) fn kernel(&mut self, name: &str) -> Option<&mut KernelSummary> {

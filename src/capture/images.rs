@@ -1,12 +1,19 @@
 //! The images that the program's devices have loaded.
 
+use std::collections::HashSet;
+use std::fs::File;
 use std::path::Path;
 
+use object::ReadCache;
+
 use super::conversation::Conversation;
-use super::protocol::{FIXED_RANGE, HostImage, ImagePlace, Span};
+use super::protocol::{FIXED_RANGE, HostImage, Image, ImagePlace, Span};
 use crate::error::Result;
-use crate::image::{GpuImage, ImageKind, PointerScan, SharedObject, Symbols, VariableClass};
+use crate::image::{
+    Declarations, GpuImage, ImageKind, PointerScan, SharedObject, Symbols, VariableClass,
+};
 use crate::model::{AddrRange, DeviceAddr};
+use crate::openmp::TargetRegion;
 use crate::recording::Stored;
 use crate::recording::native::Writer;
 use crate::support::bytes;
@@ -18,6 +25,8 @@ pub(super) struct LoadedImage {
     pub(super) symbols: Symbols,
     /// The paths of the libraries that it is linked against.
     pub(super) libraries: Vec<String>,
+    /// Empty until a launch with this image is recorded.
+    pub(super) declarations: Declarations,
 }
 
 /// An image that no recorded launch needs stays out of the recording.
@@ -60,6 +69,7 @@ impl LoadedImage {
             file: ImageFile::InMemory(content),
             symbols,
             libraries,
+            declarations: Declarations::default(),
         })
     }
 
@@ -70,9 +80,25 @@ impl LoadedImage {
             || external_pointers.iter().any(|pointer| pointer.length.is_none())
     }
 
-    pub(super) fn store(&mut self, writer: &mut Writer) -> Result<Stored> {
+    /// Stores it and reads its declarations, unless that has been done. `image` is what the program says of it.
+    pub(super) fn store(&mut self, writer: &mut Writer, image: &Image) -> Result<Stored> {
         let stored = match &self.file {
-            ImageFile::InMemory(content) => writer.store_bytes(content)?,
+            ImageFile::InMemory(content) => {
+                let variables = self.symbols.variables.iter().map(|it| it.name.as_str());
+                let variables: HashSet<&str> =
+                    variables.chain(image.globals.iter().map(|(name, _)| name.as_str())).collect();
+                let is_wanted = |symbol: &str| {
+                    variables.contains(symbol) || TargetRegion::of_symbol(symbol).is_some()
+                };
+                // The program defines the classes that the image only declares, and a GPU's image has no types.
+                let host_file = image.host_file.as_ref().and_then(|path| File::open(path).ok());
+                let of_host =
+                    host_file.map(|file| Declarations::read(&ReadCache::new(file), &is_wanted));
+                self.declarations = of_host
+                    .filter(Declarations::has_kernels)
+                    .unwrap_or_else(|| Declarations::read(&content[..], &is_wanted));
+                writer.store_bytes(content)?
+            }
             ImageFile::Stored(stored) => *stored,
         };
         self.file = ImageFile::Stored(stored);

@@ -16,9 +16,11 @@
 //! # Ok::<(), offload_rr::Error>(())
 //! ```
 
+mod catalogue;
 mod changes;
 mod choices;
 mod conversation;
+mod declared;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod images;
@@ -49,7 +51,8 @@ use crate::support::selection::Selection;
 /// Says which launches of a program to record, and starts it.
 ///
 /// By default, that is the first launch of each kernel with each configuration: its numbers of teams
-/// and threads, and its dynamic shared memory. A program's child processes count with it.
+/// and threads, and its dynamic shared memory. If that launch changes nothing, a few later ones are tried,
+/// and the first that does takes its place. A program's child processes count with it.
 #[must_use = "a builder does nothing until `spawn` is called"]
 pub struct Capture {
     selection: Selection,

@@ -165,11 +165,36 @@ wire! {
         /// Those on the device, the kernel's first.
         images: Vec<Image>,
         /// By address.
-        allocations: Vec<Span>,
+        allocations: Vec<Allocation>,
         environment: Vec<(String, String)>,
         /// The text of `/proc/self/maps`.
         memory_map: String,
         thread: Option<Caller>,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Allocation {
+        /// It is unique to the process, as in a [`Trace`].
+        number: u64,
+        span: Span,
+        label: Label,
+        /// The ascending parts that nothing can have written.
+        undefined: Vec<Span>,
+    }
+}
+
+wire! {
+    /// What the `map` clause that made an allocation calls it, as the compiler spells that.
+    #[derive(Clone, Debug)]
+    enum Label {
+        None = 0,
+        Whole { name: String } = 1,
+        /// It holds the structure that this is a member of.
+        Member { name: String } = 2,
+        /// It holds Fortran's descriptor of this array.
+        Descriptor { name: String } = 3,
     }
 }
 
@@ -187,7 +212,7 @@ wire! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     enum ArgumentKind {
         Literal = 0,
-        /// It leads to device memory, of which `begin` is the first byte that is mapped.
+        /// It leads to device memory, of which `begin` is the first byte that is mapped, or 0 if that is not known.
         Mapped { begin: usize } = 1,
         /// It is a pointer of the host's, for which the device has nothing.
         Unmapped = 2,
@@ -198,6 +223,8 @@ wire! {
     #[derive(Debug)]
     struct Image {
         number: usize,
+        /// The path of the program or the library that holds it.
+        host_file: Option<String>,
         /// On a GPU, those that the runtime knows. A host image's file tells them all.
         globals: Vec<(String, Span)>,
     }

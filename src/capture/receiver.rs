@@ -10,6 +10,7 @@ use std::{fs, io};
 
 use rustix::process::Pid;
 
+use super::catalogue::Catalogue;
 use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
@@ -48,8 +49,12 @@ struct State {
     /// The launches whose output is wanted, and has not been stored.
     incomplete: BTreeSet<usize>,
     changes: Changes,
+    /// By process and device.
+    catalogues: HashMap<(Pid, u32), Catalogue>,
     /// One for each launch.
     rows: Vec<ReportRow>,
+    /// The idle launches that readers pass over.
+    withdrawn: BTreeSet<usize>,
     problems: Problems,
     has_runtime: bool,
     /// Set once the store cannot be written.
@@ -58,6 +63,7 @@ struct State {
 
 struct Pending {
     begun: Begun<AddrRange>,
+    shape: Shape,
     /// Its process, if it runs on the host.
     host: Option<Pid>,
 }
@@ -76,7 +82,9 @@ impl Receiver {
             running: HashMap::new(),
             incomplete: BTreeSet::new(),
             changes: Changes::default(),
+            catalogues: HashMap::new(),
             rows: Vec::new(),
+            withdrawn: BTreeSet::new(),
             problems: Problems::default(),
             has_runtime: false,
             has_stopped: false,
@@ -97,6 +105,8 @@ impl Receiver {
         match message {
             Message::Hello => {
                 state.has_runtime = true;
+                // After an `exec`, the process numbers its allocations anew.
+                state.catalogues.retain(|&(other, _), _| other != process);
                 conversation.answer(&Welcome {
                     shared_memory: self.shared.path().display().to_string(),
                     libomp_alias: self.libomp_alias.path().display().to_string(),
@@ -146,8 +156,22 @@ impl Receiver {
 
     pub(super) fn finish(self, status: ExitStatus) -> Summary {
         let State {
-            settings, writer, choices, rows, incomplete, mut problems, has_runtime, ..
+            settings,
+            writer,
+            choices,
+            mut rows,
+            incomplete,
+            withdrawn,
+            mut problems,
+            has_runtime,
+            ..
         } = self.state;
+        let as_read = |launch: usize| launch - withdrawn.range(..launch).count();
+        let incomplete = incomplete.into_iter().map(as_read).collect();
+        rows.retain(|row| !withdrawn.contains(&row.launch));
+        for row in &mut rows {
+            row.launch = as_read(row.launch);
+        }
         let (path, counters) = (writer.path().to_owned(), self.shared.counters());
         if !choices.has_chosen {
             problems.add_error(problems::explain_nothing_chosen(
@@ -242,16 +266,19 @@ impl State {
     ) -> Result<Option<usize>> {
         let (kernel, written) = (launch.kernel.clone(), self.writer.bytes_written());
         let host = launch.thread.is_some().then_some(process);
+        let (shape, catalogue) =
+            (launch.shape, self.catalogues.entry((process, launch.device)).or_default());
         let snapshot = LaunchState::plan(launch, &self.images)?;
         if snapshot.allocated_bytes() > self.settings.memory_size {
             self.problems.add_too_large(&kernel, snapshot.allocated_bytes());
             return Ok(None);
         }
-        let draft = snapshot.into_draft(&mut self.writer, &mut self.images)?;
+        let draft =
+            snapshot.into_draft(&mut self.writer, &mut self.images, catalogue, conversation)?;
         let begun =
             self.writer.publish_input(draft, &mut self.changes.source(conversation, host))?;
         let launch = begun.launch;
-        self.running.insert(launch, Pending { begun, host });
+        self.running.insert(launch, Pending { begun, shape, host });
         self.incomplete.extend(self.settings.save_output.then_some(launch));
         if let Some(summary) = self.choices.kernel(&kernel) {
             summary.recorded += u64::from(!self.settings.save_output);
@@ -267,22 +294,36 @@ impl State {
         launch: usize,
         time: Duration,
     ) -> Result<()> {
-        let Some(Pending { begun, host }) = self.running.remove(&launch) else {
+        let Some(Pending { begun, shape, host }) = self.running.remove(&launch) else {
             return Ok(());
         };
         let written = self.writer.bytes_written();
         self.rows[launch].time = time;
+        let mut is_idle = false;
         if self.settings.save_output {
-            self.writer.publish_output(
+            is_idle = !self.writer.publish_output(
                 &begun,
                 Some(time),
                 &mut self.changes.source(conversation, host),
             )?;
             self.incomplete.remove(&launch);
         }
-        if let Some(summary) = self.choices.kernel(&self.rows[launch].kernel) {
-            summary.recorded += u64::from(self.settings.save_output);
-            summary.time = Some(summary.time.unwrap_or_default().saturating_add(time));
+        let kernel = &self.rows[launch].kernel;
+        let useless = self.choices.conclude(kernel, shape, launch, is_idle);
+        if let Some(useless) = useless {
+            self.writer.withdraw(useless);
+            self.withdrawn.insert(useless);
+        }
+        if let Some(summary) = self.choices.kernel(kernel) {
+            summary.recorded += u64::from(self.settings.save_output && useless.is_none());
+            let withdrawn_time = useless.map(|it| self.rows[it].time).unwrap_or_default();
+            summary.time = Some(
+                summary
+                    .time
+                    .unwrap_or_default()
+                    .saturating_add(time)
+                    .saturating_sub(withdrawn_time),
+            );
             summary.bytes_stored += self.writer.bytes_written() - written;
         }
         Ok(())

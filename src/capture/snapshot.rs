@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::catalogue::{Catalogue, variable_of};
+use super::conversation::Conversation;
+use super::declared;
 use super::images::{LoadedImage, parse_code_space, parse_memory_map};
 use super::protocol::{Argument, ArgumentKind, Caller, Launch};
 use crate::error::{Error, Result};
 use crate::image::{ImageKind, VariableClass};
-use crate::model::{AddrRange, DeviceAddr, Value, ValueType};
-use crate::openmp::{HostThread, TargetRequest};
+use crate::model::{AddrRange, DeviceAddr, Layout, Value, ValueType};
+use crate::openmp::{HostThread, MapName, TargetRequest};
 use crate::recording::native::Writer;
 use crate::recording::{
-    Allocation, Call, Draft, GlobalDraft, ImageDraft, OpenMpSettings, RecordedDevice, RegionDraft,
+    Call, Draft, GlobalDraft, ImageDraft, OpenMpSettings, RecordedDevice, RegionDraft,
 };
 
 /// All state of a launch.
@@ -33,6 +36,9 @@ impl LaunchState {
                 || !image.globals.is_empty()
                 || images.get(image.number).is_some_and(LoadedImage::has_state)
         });
+        if launch.images.is_empty() {
+            return Err(Error::invalid("the program named no image for a launch"));
+        }
         let (mut data, mut globals) = (Vec::new(), Vec::new());
         for (index, image) in launch.images.iter().enumerate() {
             let symbols = &images
@@ -55,7 +61,7 @@ impl LaunchState {
             }
         }
         let allocations =
-            launch.allocations.iter().map(|span| span.range()).collect::<Result<_>>()?;
+            launch.allocations.iter().map(|it| it.span.range()).collect::<Result<_>>()?;
         Ok(Self { launch, data, globals, allocations })
     }
 
@@ -68,35 +74,58 @@ impl LaunchState {
         self,
         writer: &mut Writer,
         loaded: &mut [LoadedImage],
+        catalogue: &mut Catalogue,
+        conversation: &mut Conversation<'_>,
     ) -> Result<Draft<AddrRange>> {
         let notes = self.notes(loaded);
-        let Self { launch, data, globals, allocations } = self;
+        let Self { launch, data, globals, .. } = self;
         let region = |range: AddrRange, allocations| RegionDraft {
             addr: range.start(),
             memory: range,
             allocations,
         };
         let (mut images, mut libraries) = (Vec::new(), BTreeSet::new());
-        for (image, data) in launch.images.iter().zip(data) {
-            let image = &mut loaded[image.number];
+        for (named, data) in launch.images.iter().zip(data) {
+            let image = &mut loaded[named.number];
             images.push(ImageDraft {
-                file: image.store(writer)?,
+                file: image.store(writer, named)?,
                 extent: image.symbols.extent,
                 data: data.into_iter().map(|range| region(range, Vec::new())).collect(),
                 external_pointers: image.symbols.external_pointers.clone(),
             });
             libraries.extend(image.libraries.iter().cloned());
         }
-        let globals = globals.into_iter().map(|(image, name, range)| GlobalDraft {
-            name,
-            image,
-            addr: Some(range.start()),
-            memory: range,
-        });
-        let regions = allocations.into_iter().map(|range| {
-            let name = launch.args.iter().find_map(|argument| name_for(range, argument));
-            region(range, vec![Allocation { range, name, element_type: ValueType::Raw }])
-        });
+        let declarations_of = |index: usize| &loaded[launch.images[index].number].declarations;
+        let globals: Vec<_> = globals
+            .into_iter()
+            .map(|(image, name, range)| {
+                let data_type = declarations_of(image)
+                    .variable("", &name)
+                    .filter(|it| it.size() == range.len());
+                GlobalDraft {
+                    layout: data_type.map(Layout::of_variable),
+                    name,
+                    image,
+                    addr: Some(range.start()),
+                    memory: range,
+                }
+            })
+            .collect();
+        let typed: Vec<_> = globals
+            .iter()
+            .filter_map(|it| Some((it.name.as_str(), it.memory, it.layout.clone()?)))
+            .collect();
+        let declaration = declared::declaration(&launch, declarations_of(0));
+        let leads = declared::leads(&launch, &declaration);
+        let allocations = catalogue.describe(
+            &launch.allocations,
+            leads,
+            &typed,
+            declarations_of(0),
+            conversation,
+        )?;
+        let regions =
+            allocations.into_iter().map(|allocation| region(allocation.range, vec![allocation]));
         let kind =
             launch.images.first().map_or(ImageKind::Unknown, |image| loaded[image.number].kind);
         let openmp = OpenMpSettings {
@@ -105,11 +134,12 @@ impl LaunchState {
         };
         Ok(Draft {
             call: Call::Libomptarget(request(&launch, &openmp, Vec::from_iter(libraries)).into()),
+            declaration: Some(declaration),
             parameters: launch.args.iter().map(value_of).collect(),
             openmp,
             device: device(kind, launch.device),
             images,
-            globals: globals.collect(),
+            globals,
             regions: regions.collect(),
             address_space: parse_memory_map(&launch.memory_map),
             code_space: if kind == ImageKind::Cuda {
@@ -133,7 +163,7 @@ impl LaunchState {
         let unmapped = self.launch.args.iter().enumerate().filter_map(|(index, argument)| {
             let addr = DeviceAddr::new(argument.word as u64);
             let is_lost = argument.origin == ArgumentKind::Unmapped && argument.word != 0 && !known.iter().any(|range| range.offset_of(addr).is_some());
-            let name = source_name(argument).map(|name| format!(" (`{name}`)")).unwrap_or_default();
+            let name = MapName::parse(&argument.name).map(|it| format!(" (`{}`)", variable_of(it.expression))).unwrap_or_default();
             is_lost.then(|| format!("Argument {index}{name} points to {addr}, host memory that is not mapped and so not recorded. If the kernel uses it, map it."))
         });
         unmapped.collect()
@@ -146,20 +176,9 @@ fn value_of(argument: &Argument) -> Value {
     Value::from_bits(value_type, argument.word as u64)
 }
 
-/// With debug information, the compiler describes each argument as `;a[0:n];file;line;column;;`.
-fn source_name(argument: &Argument) -> Option<&str> {
-    let name = argument.name.split(';').nth(1)?.split('[').next()?;
-    (!["", "unknown"].contains(&name)).then_some(name)
-}
-
 fn section_of(argument: &Argument) -> Option<DeviceAddr> {
     let ArgumentKind::Mapped { begin } = argument.origin else { return None };
     Some(DeviceAddr::new(begin as u64))
-}
-
-fn name_for(allocation: AddrRange, argument: &Argument) -> Option<String> {
-    allocation.offset_of(section_of(argument)?).filter(|&offset| offset < allocation.len())?;
-    source_name(argument).map(str::to_owned)
 }
 
 fn device(kind: ImageKind, number: u32) -> RecordedDevice {

@@ -115,7 +115,7 @@ fn scan(
     launch: &Launch,
     is_stray: impl Fn(DeviceAddr) -> bool,
 ) -> Result<Option<(u64, u64, DeviceAddr)>> {
-    let is_stray = |addr: DeviceAddr| match part.value_type {
+    let is_stray = |addr: DeviceAddr| match part.value_type() {
         ValueType::Ptr => addr.get() != 0 && !launch.is_recorded(addr),
         other => other.may_hold_pointers() && is_stray(addr),
     };

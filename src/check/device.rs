@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Finding, Severity, libraries};
+use crate::backend::host;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, ImageKind, SharedObject, Variable, VariableClass, check_has_kernel};
@@ -21,6 +22,11 @@ pub(super) fn check(launch: &Launch, device: &Device) -> Result<Vec<Finding>> {
                 .err()
                 .map(|error| Finding::new(Severity::Unavailable, error.to_string())),
         );
+    }
+    if let Some(reason) =
+        host::check_structures(&launch.parameters).err().filter(|_| device.is_host())
+    {
+        findings.push(Finding::new(Severity::Unavailable, reason));
     }
     if !device.is_va_supported() && needed > 0 {
         let message = format!(

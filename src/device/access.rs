@@ -59,6 +59,14 @@ impl Access<'_> {
         unsafe { self.device.backend()?.write(to, from) }
     }
 
+    /// Sets all of `memory` to `byte`, without waiting for queued work.
+    pub(crate) fn fill(&self, memory: &Memory, byte: u8) -> Result<()> {
+        for_each_window(memory.len(), |offset, window| {
+            window.fill(byte);
+            self.write(memory, offset, window)
+        })
+    }
+
     /// The address of the first byte that is not `expected`.
     pub(crate) fn find_other_than(
         &self,

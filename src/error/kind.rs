@@ -40,6 +40,8 @@ impl Error {
             | Self::NoOutput { .. }
             | Self::NotCaptured { .. }
             | Self::BaselineDiffers { .. }
+            | Self::ProvesNothing { .. }
+            | Self::UntypedMemory { .. }
             | Self::AlreadyExists { .. }
             | Self::CallbackPanicked { .. }
             | Self::BadStrategy { .. } => ErrorKind::Usage,

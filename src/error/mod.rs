@@ -282,14 +282,37 @@ pub enum Error {
         setting: Option<Setting>,
     },
 
-    /// A launch cannot be tuned, because it does not give its recorded result even as recorded.
-    #[error("the recorded configuration does not verify, so no candidate can: {reason}")]
+    /// A launch does not give its recorded result even as it was recorded, so it cannot judge another
+    /// image, geometry or patch.
+    #[error(
+        "the launch does not verify even as it was recorded, so there is no verdict on a change: {reason}"
+    )]
     #[non_exhaustive]
     BaselineDiffers {
         /// How it differs, and what to do about it.
         reason: String,
         /// As text, the [tolerances](crate::Tolerance) under which it would verify, if it differs by noise.
         tolerances: Vec<String>,
+    },
+
+    /// A launch cannot be tuned, because wrong code would verify too.
+    #[error("the launch cannot tell right code from wrong: {reason}")]
+    #[non_exhaustive]
+    ProvesNothing {
+        /// Why not, and what to do about it.
+        reason: String,
+    },
+
+    /// A tolerance for the whole launch would let memory pass whose type is not known.
+    #[error(
+        "the type of what differs is not known, so a tolerance without a target might hide integers or other floats: {}; \
+         name those that hold its type, as in NAME=f64:rel:1e-9, or record a program that was built with -g",
+        .places.join(", ")
+    )]
+    #[non_exhaustive]
+    UntypedMemory {
+        /// The allocations and globals that differ, in words.
+        places: Vec<String>,
     },
 
     /// Another process is tuning the same shard of a launch into the same directory.

@@ -13,6 +13,8 @@ use super::{Error, Missing};
 pub enum Setting {
     /// The image that replaces the recorded one: [`Launch::set_image`](crate::Launch::set_image).
     Image,
+    /// How a rebuilt kernel gets its arguments: [`ArgOrder`](crate::ArgOrder).
+    ArgOrder,
     /// The memory's address: [`Launch::set_base`](crate::Launch::set_base).
     Base,
     /// The arguments: [`Launch::set_args`](crate::Launch::set_args).

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::{fixture, fixture_path};
-use crate::image::{Architecture, GpuImage, InitialValue, PointerScan, Rewrite, SharedObject};
+use crate::image::{
+    Architecture, Declarations, GpuImage, InitialValue, PointerScan, Rewrite, SharedObject,
+};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::openmp::KernelEnvironment;
 use crate::recording::{Recording, rebuilt};
@@ -42,7 +44,11 @@ fn write_only(image: &[u8]) -> Vec<u8> {
 }
 
 pub(super) fn run(file: &[u8], _: &Path) {
-    let Ok((image, kernel)) = rebuilt::find_kernel(file, Some(file), KERNEL) else { return };
+    let declarations = Declarations::read(file, &|_| true);
+    let Ok(image) = rebuilt::choose_image(file, Some(file)) else { return };
+    let Ok(kernel) = rebuilt::find_kernel(image, Some(file), KERNEL, None, &declarations) else {
+        return;
+    };
     KernelEnvironment::read(image, &kernel).ok();
     assert!(!Architecture::of(image).to_string().is_empty());
     for value in InitialValue::all_in(image).values() {

@@ -3,6 +3,7 @@
 mod architecture;
 mod binding;
 mod container;
+mod debug_info;
 mod external;
 mod gpu;
 mod gpu_symbols;
@@ -19,6 +20,7 @@ mod tests;
 
 pub(crate) use architecture::Architecture;
 pub(crate) use container::embedded_images;
+pub(crate) use debug_info::Declarations;
 pub(crate) use external::PointerScan;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
 pub(crate) use initial_values::InitialValue;

@@ -12,7 +12,7 @@ use object::{
     LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind,
 };
 
-use super::{Symbols, Variable, VariableClass};
+use super::{Declarations, Symbols, Variable, VariableClass};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr};
@@ -147,6 +147,35 @@ impl<'data> SharedObject<'data> {
             unreachable: Vec::new(),
             caveats: self.segments(elf::PT_TLS).map(|_| caveat.to_owned()).collect(),
         })
+    }
+
+    /// The source file of each static variable, by the name that [`symbols`](Self::symbols) gives it. Link-time
+    /// optimisation leaves that in the debug information only.
+    pub(crate) fn files_of_variables(&self) -> HashMap<String, String> {
+        let (mut by_address, mut file) = (HashMap::new(), None);
+        // A file's local symbols follow its own.
+        for symbol in self.file.symbols().filter(ObjectSymbol::is_local) {
+            if symbol.kind() == SymbolKind::File {
+                file = symbol.name().ok().filter(|name| !["", "ld-temp.o"].contains(name));
+            } else if symbol.kind() == SymbolKind::Data {
+                by_address.extend(file.map(|file| (symbol.address(), file)));
+            }
+        }
+        let declarations = Declarations::read(self.file.data(), &|_| false);
+        let variables =
+            LoadedSegments::new(self, 0).map(|it| self.variables(&it)).unwrap_or_default();
+        let with_file = |Variable { name, range, .. }| {
+            let address = range.start().get();
+            Some((
+                name,
+                by_address
+                    .get(&address)
+                    .copied()
+                    .or_else(|| declarations.unit_of_variable(address))?
+                    .to_owned(),
+            ))
+        };
+        variables.into_iter().filter_map(with_file).collect()
     }
 
     /// Nothing shows that a symbol table is complete, so all of the data sections counts as state.

@@ -1,9 +1,11 @@
 //! The plain values that all other modules speak in. Nothing here can fail or has side effects.
 
 mod addr;
+mod data_type;
 pub(crate) mod encoding;
 mod geometry;
 mod limits;
+mod parameter;
 mod parameters;
 mod placement_step;
 mod ptr;
@@ -12,8 +14,11 @@ mod value;
 
 pub use addr::DeviceAddr;
 pub(crate) use addr::{AddrRange, ExternalPointer};
+pub(crate) use data_type::{DataType, Layout, Leaf, Member};
 pub use geometry::{Convention, Dim3, Geometry, Grid};
 pub(crate) use limits::Limits;
+pub use parameter::Parameter;
+pub(crate) use parameter::Passing;
 pub(crate) use parameters::{MAX_ARGS, ParameterType, Parameters};
 pub use placement_step::PlacementStep;
 pub use ptr::DevicePtr;

@@ -31,6 +31,8 @@ pub(crate) mod map {
     pub(crate) const IMPLICIT: u64 = 0x200;
     pub(crate) const PRESENT: u64 = 0x1000;
     pub(crate) const ATTACH: u64 = 0x4000;
+    /// An entry with any of these stands for no mapped memory of its own.
+    pub(crate) const NOT_MAPPED: u64 = LITERAL | PRIVATE | ATTACH;
     /// From this bit on, the index of the parent plus 1.
     pub(crate) const MEMBER_OF_SHIFT: u32 = 48;
     /// Those above, and from, always, delete, close and hold, which the runtime alone acts on.

@@ -77,6 +77,21 @@ pub(crate) fn objects() -> Vec<Object> {
     objects
 }
 
+/// The path of the one that has `addr` in a segment. It is empty for the program itself.
+pub(crate) fn path_at(addr: usize) -> Option<PathBuf> {
+    let mut found = None;
+    for_each_object(&mut |info| {
+        if info
+            .segments()
+            .iter()
+            .any(|it| addr.wrapping_sub(info.bias.wrapping_add(it.addr)) < it.len)
+        {
+            found = Some(info.path().to_owned());
+        }
+    });
+    found
+}
+
 /// The images that the host plugin has loaded since the last call, in that order. Their files are
 /// removed, which the plugin never does.
 pub(crate) fn take_new_images() -> Vec<Object> {

@@ -12,9 +12,11 @@ mod kernel_environment;
 mod library;
 #[expect(unsafe_code, reason = "the loader's list has no safe interface")]
 pub(crate) mod loaded;
+mod map_name;
 mod region;
 mod request;
 
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
+pub(crate) use map_name::MapName;
 pub use region::TargetRegion;
 pub(crate) use request::{HostThread, RUNTIME_REMEDY, TargetRequest};

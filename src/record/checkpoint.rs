@@ -3,7 +3,7 @@
 use crate::arena::{Arena, LiveBuffer};
 use crate::device::{Access, Kernel, Memory};
 use crate::error::Result;
-use crate::model::{Convention, Grid, Parameters};
+use crate::model::{Convention, Grid, Layout, Parameters};
 use crate::recording::native::Writer;
 use crate::recording::{
     Allocation, Call, Draft, GlobalDraft, ImageDraft, OpenMpSettings, RecordedDevice, RegionDraft,
@@ -39,13 +39,19 @@ pub(super) fn draft(
         name: name.to_owned(),
         image: 0,
         addr: Some(memory.addr()),
+        layout: None,
         memory,
     });
     // Each buffer is a region of its own, so its chunks start where it does, and the rest of the
     // arena is never read.
     let regions = arena.buffers(access).into_iter().map(
         |LiveBuffer { memory, name, element_type, .. }| {
-            let whole = Allocation { range: memory.range(), name, element_type };
+            let whole = Allocation {
+                range: memory.range(),
+                name,
+                layout: Layout::of_values(element_type),
+                undefined: Vec::new(),
+            };
             region(memory, vec![whole])
         },
     );
@@ -53,6 +59,7 @@ pub(super) fn draft(
         kernel: kernel.name().to_owned(),
         call,
         parameters,
+        declaration: None,
         openmp,
         device: RecordedDevice {
             name: Some(device.name.clone()),

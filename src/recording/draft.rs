@@ -1,8 +1,8 @@
 //! A launch that is about to be written.
 
-use super::{Allocation, Call, OpenMpSettings, RecordedDevice, Stored};
+use super::{Allocation, Call, Declaration, OpenMpSettings, RecordedDevice, Stored};
 use crate::error::Missing;
-use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Parameters};
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Layout, Parameters};
 
 /// All that a recording keeps of a launch, with each piece of memory as the `P` that a
 /// [source](super::MemorySource) knows it by. The fields mean what they do in [`Launch`](super::Launch).
@@ -10,6 +10,7 @@ pub(crate) struct Draft<P> {
     pub(crate) kernel: String,
     pub(crate) call: Call,
     pub(crate) parameters: Parameters,
+    pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device: RecordedDevice,
     pub(crate) images: Vec<ImageDraft<P>>,
@@ -32,6 +33,7 @@ pub(crate) struct GlobalDraft<P> {
     pub(crate) name: String,
     pub(crate) image: usize,
     pub(crate) addr: Option<DeviceAddr>,
+    pub(crate) layout: Option<Layout>,
     pub(crate) memory: P,
 }
 

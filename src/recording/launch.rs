@@ -1,18 +1,17 @@
 //! One recorded launch.
 
+use std::mem;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, Call, Content, Format, Global, Image, OpenMpSettings, Region};
+use super::{Allocation, Call, Declaration, Format, Global, Image, OpenMpSettings, Region};
 use crate::error::{Error, Missing, Result, Setting};
 use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
 use crate::model::{
     AddrRange, Convention, DeviceAddr, Geometry, Parameters, Structure, Value, ValueType, encoding,
 };
-use crate::openmp::KernelEnvironment;
-use crate::recording::rebuilt;
 
 /// Where a launch can be read again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +55,14 @@ pub struct Launch {
     pub(crate) is_captured: bool,
     /// Zeros while [`Missing::Args`] is listed.
     pub(crate) parameters: Parameters,
+    /// What they were before they were first replaced.
+    pub(crate) recorded_parameters: Option<Parameters>,
+    /// Whether the supplied image is other code than the recorded one.
+    pub(crate) is_rebuilt: bool,
+    /// For each parameter of a rebuilt kernel, the index of its argument, if those are not in order.
+    pub(crate) arg_order: Option<Vec<usize>>,
+    /// `None` if the recorder has not looked for it.
+    pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device: RecordedDevice,
     pub(crate) images: Vec<Image>,
@@ -187,38 +194,6 @@ impl Launch {
         &self.notes
     }
 
-    /// Supplies the kernel's image, or replaces it with a rebuilt one. `file` is a device image, or a
-    /// program or library that clang has put one in.
-    ///
-    /// An OpenMP kernel's symbol changes with each build. If its function has as many kernels as before,
-    /// it is found by its place among them, and else by the nearest line. Variables are matched by name.
-    ///
-    /// # Errors
-    /// If several images or kernels could be meant, the recorded image cannot be read, or the two
-    /// compilers put OpenMP's hidden argument in different places.
-    pub fn set_image(&mut self, file: &[u8]) -> Result<()> {
-        let recorded = self
-            .images
-            .first()
-            .and_then(Image::recorded_content)
-            .map(Content::to_vec)
-            .transpose()?;
-        let (image, entry) = rebuilt::find_kernel(file, recorded.as_deref(), &self.kernel)?;
-        if let Some(recorded) = recorded.as_deref().filter(|_| self.includes_hidden_arg()) {
-            KernelEnvironment::check_called_alike((recorded, &self.kernel), (image, &entry))?;
-        }
-        let content = Content::in_memory(image.to_vec());
-        if self.images.is_empty() {
-            self.images.push(Image::new(content.clone()));
-        }
-        let first = &mut self.images[0];
-        first.replaced = first.recorded_content().filter(|_| recorded.is_some()).cloned();
-        (first.content, first.is_replacement) = (content, recorded.as_deref() != Some(image));
-        self.entry = Some(entry);
-        self.missing.retain(|missing| !matches!(missing, Missing::Image { .. }));
-        Ok(())
-    }
-
     /// Supplies the address that the memory had when it was recorded.
     ///
     /// # Errors
@@ -263,7 +238,11 @@ impl Launch {
     }
 
     pub(crate) fn set_parameters(&mut self, parameters: Parameters) {
-        self.parameters = parameters;
+        let was_known = self.args().is_some();
+        let earlier = mem::replace(&mut self.parameters, parameters);
+        if was_known && self.recorded_parameters.is_none() {
+            self.recorded_parameters = Some(earlier);
+        }
         self.missing.retain(|missing| !matches!(missing, Missing::Args { .. }));
     }
 
@@ -355,14 +334,17 @@ impl Launch {
     }
 
     pub(crate) fn set_arg(&mut self, index: usize, value: Value) -> Result<()> {
-        set_scalar(&mut self.parameters, index, value)
+        let mut parameters = self.parameters.clone();
+        set_scalar(&mut parameters, index, value).map(|()| self.set_parameters(parameters))
     }
 
     pub(crate) fn set_structure_arg(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
         let scalar = arg_at(&self.parameters, index)?.value_type();
         let reason = match self.structure_arg(index).map(|recorded| recorded.as_bytes().len()) {
             Some(size) if size == bytes.len() => {
-                self.parameters.overwrite(index, bytes);
+                let mut parameters = self.parameters.clone();
+                parameters.overwrite(index, bytes);
+                self.set_parameters(parameters);
                 return Ok(());
             }
             Some(size) => format!(

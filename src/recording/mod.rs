@@ -2,8 +2,10 @@
 //!
 //! Nothing here touches a device or runs code, so any machine can open any recording.
 
+mod arg_order;
 mod call;
 mod content;
+mod declaration;
 mod draft;
 pub(crate) mod file;
 mod launch;
@@ -12,6 +14,7 @@ pub(crate) mod native;
 mod openmp;
 mod rank;
 pub(crate) mod rebuilt;
+mod replacement;
 mod source;
 mod state;
 
@@ -19,14 +22,17 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub use arg_order::ArgOrder;
 pub(crate) use call::Call;
 pub use content::Content;
+pub(crate) use declaration::Declaration;
 pub(crate) use draft::{Draft, GlobalDraft, ImageDraft, RegionDraft};
 pub use launch::Launch;
 pub(crate) use launch::{Origin, RecordedDevice};
 pub use openmp::OpenMpSettings;
 pub use rank::Rank;
 pub(crate) use rank::number_in_environment;
+pub(crate) use replacement::Replacement;
 pub(crate) use source::{MemorySource, Reading, Stored};
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 
@@ -271,8 +277,15 @@ impl Origin {
     /// `open` keeps its recording open for the next call.
     pub(crate) fn read(&self, open: &mut Option<Recording>) -> Result<Launch> {
         let launch = if self.is_native {
-            let kept = open.take().filter(|it| it.path == self.path && self.index < it.len());
-            open.insert(kept.map_or_else(|| Recording::open(&self.path), Ok)?).launch(self.index)?
+            let is_here = |it: &native::Reader| self.index < it.stored_len();
+            let kept = open.take().filter(|it| {
+                it.path == self.path
+                    && matches!(&it.source, Files::Native(reader) if is_here(reader))
+            });
+            match &open.insert(kept.map_or_else(|| Recording::open(&self.path), Ok)?).source {
+                Files::Native(reader) if is_here(reader) => reader.stored_launch(self.index)?,
+                _ => return Err(Error::Changed { path: self.path.clone() }),
+            }
         } else {
             llvm::read_launch(&self.path, self.index)?
         };

@@ -1,15 +1,15 @@
-//! Finding a recorded kernel and its variables again in an image that has been rebuilt.
+//! Finding a recorded kernel again in a program that has been rebuilt.
+
+use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::image::{Architecture, GpuImage, ImageKind, embedded_images, unnamespaced};
+use crate::image::{
+    Architecture, Declarations, GpuImage, ImageKind, embedded_images, unnamespaced,
+};
 use crate::openmp::TargetRegion;
 
-/// The device image in `file`, which is one or holds some, and the kernel's name there.
-pub(crate) fn find_kernel<'a>(
-    file: &'a [u8],
-    recorded: Option<&[u8]>,
-    kernel: &str,
-) -> Result<(&'a [u8], String)> {
+/// The device image in `file`, which is one or holds some.
+pub(crate) fn choose_image<'a>(file: &'a [u8], recorded: Option<&[u8]>) -> Result<&'a [u8]> {
     let mut images = embedded_images(file);
     if images.is_empty() {
         images.push(file);
@@ -32,8 +32,45 @@ pub(crate) fn find_kernel<'a>(
             kinds.join(", ")
         )));
     };
-    let old = recorded.map(functions).unwrap_or_default();
-    Ok((image, counterpart(kernel, &old, &functions(image))?))
+    Ok(image)
+}
+
+/// What `file` or else its `image` declares about the kernels of the function that `kernel` is in.
+pub(super) fn declarations(file: &[u8], image: &[u8], kernel: &str) -> Declarations {
+    let function =
+        |symbol: &str| TargetRegion::of_symbol(symbol).map(|region| region.function().to_owned());
+    let wanted = function(kernel);
+    let read = |file| {
+        Declarations::read(file, &|symbol| {
+            symbol == kernel || wanted.is_some() && function(symbol) == wanted
+        })
+    };
+    Some(read(file))
+        .filter(|it| it.has_kernels() || file.len() == image.len())
+        .unwrap_or_else(|| read(image))
+}
+
+/// The name that `kernel`, which is from `source_file`, has in `image`.
+pub(crate) fn find_kernel(
+    image: &[u8],
+    recorded: Option<&[u8]>,
+    kernel: &str,
+    source_file: Option<&str>,
+    declarations: &Declarations,
+) -> Result<String> {
+    let is_from_its_file =
+        |symbol: &str| Some(is_same_file(source_file?, declarations.file_of(symbol)?));
+    counterpart(
+        kernel,
+        &recorded.map(functions).unwrap_or_default(),
+        &functions(image),
+        is_from_its_file,
+    )
+}
+
+/// A build may be in another directory, so this goes by the name alone.
+pub(crate) fn is_same_file(one: &str, other: &str) -> bool {
+    Path::new(one).file_name() == Path::new(other).file_name()
 }
 
 /// What cannot be parsed has none, and is refused with a better message when it is loaded.
@@ -49,7 +86,12 @@ fn prefer<T>(items: &mut Vec<T>, preferred: impl Fn(&T) -> bool) {
 }
 
 /// An OpenMP kernel's name holds its line and numbers for its source file, all of which change.
-fn counterpart(kernel: &str, old: &[String], new: &[String]) -> Result<String> {
+fn counterpart(
+    kernel: &str,
+    old: &[String],
+    new: &[String],
+    is_from_its_file: impl Fn(&str) -> Option<bool>,
+) -> Result<String> {
     let Some(wanted) = TargetRegion::of_symbol(kernel) else {
         let mut alike = new.iter().filter(|name| unnamespaced(name) == unnamespaced(kernel));
         let only = alike.next().filter(|_| alike.next().is_none());
@@ -59,40 +101,45 @@ fn counterpart(kernel: &str, old: &[String], new: &[String]) -> Result<String> {
     let in_function = |symbols: &[String]| {
         let regions =
             symbols.iter().filter_map(|symbol| Some((TargetRegion::of_symbol(symbol)?, symbol)));
-        let mut found: Vec<_> = regions
-            .filter(|(region, _)| region.function() == wanted.function())
-            .map(|(region, symbol)| (region.line(), region.ordinal(), symbol.clone()))
-            .collect();
-        // Static functions of several files may share a name.
-        prefer(&mut found, |(.., symbol)| file_of(symbol) == file_of(kernel));
-        found.sort();
-        found
+        let mut found: Vec<_> =
+            regions.filter(|(region, _)| region.function() == wanted.function()).collect();
+        found.sort_by_key(|(region, _)| (region.line(), region.ordinal()));
+        found.into_iter().map(|(_, symbol)| symbol.clone()).collect::<Vec<_>>()
     };
-    let (old, mut candidates) = (in_function(old), in_function(new));
-    let is_one_file = candidates.windows(2).all(|pair| file_of(&pair[0].2) == file_of(&pair[1].2));
-    // Lines added above a function move all of its kernels, perhaps one onto another's old line.
-    if let Some(position) = old
-        .iter()
-        .position(|(.., symbol)| symbol == kernel)
-        .filter(|_| is_one_file && old.len() == candidates.len())
-    {
-        return Ok(candidates.swap_remove(position).2);
+    let (mut old, mut candidates) = (in_function(old), in_function(new));
+    // Static functions of several files may share a name. The numbers are a file's inode, which an editor may change.
+    let had_namesakes = old.iter().any(|symbol| file_of(symbol) != file_of(kernel));
+    old.retain(|symbol| file_of(symbol) == file_of(kernel));
+    if had_namesakes {
+        candidates.retain(|symbol| {
+            is_from_its_file(symbol).unwrap_or_else(|| file_of(symbol) == file_of(kernel))
+        });
     }
-    let distance = |&(line, ordinal, _): &(u32, u32, String)| {
-        (line.abs_diff(wanted.line()), ordinal.abs_diff(wanted.ordinal()))
+    prefer(&mut candidates, |symbol| is_from_its_file(symbol) == Some(true));
+    prefer(&mut candidates, |symbol| file_of(symbol) == file_of(kernel));
+    let is_one_file = candidates.iter().all(|symbol| file_of(symbol) == file_of(&candidates[0]));
+
+    let position = match old.iter().position(|symbol| symbol == kernel) {
+        // Lines added above a function move all of its kernels, perhaps one onto another's old line.
+        Some(position) => (old.len() == candidates.len()).then_some(position),
+        // The recording has no image, so this one is the program's own, or a build of the same source.
+        None if candidates.len() == 1 => Some(0),
+        None => {
+            candidates.iter().position(|symbol| TargetRegion::of_symbol(symbol) == Some(wanted))
+        }
     };
-    let nearest = candidates.iter().map(distance).min();
-    candidates.retain(|candidate| Some(distance(candidate)) == nearest);
-    let mut names: Vec<String> = candidates.into_iter().map(|(.., symbol)| symbol).collect();
-    if names.len() > 1 {
-        return Err(Error::bad_image(format!(
-            "several of its kernels are equally near line {} of `{}`: {}; move the others away, or record again",
+    match (position.filter(|_| is_one_file), in_function(new)) {
+        (Some(position), _) => Ok(candidates.swap_remove(position)),
+        // Loading says that there is none, and what there is instead.
+        (None, all) if all.is_empty() => Ok(kernel.to_owned()),
+        (None, all) => Err(Error::bad_image(format!(
+            "nothing tells which of its kernels is the one from line {} of `{}`: {}; give that function as many target regions as it had, \
+             and build with -g if other files have a function of that name, or record the rebuilt program",
             wanted.line(),
             wanted.function(),
-            names.join(", ")
-        )));
+            all.join(", ")
+        ))),
     }
-    Ok(names.pop().unwrap_or_else(|| kernel.to_owned()))
 }
 
 #[cfg(test)]
@@ -106,8 +153,10 @@ mod tests {
         let symbols = |names: &[&str]| {
             names.iter().map(|name| format!("__omp_offloading_0_{name}")).collect::<Vec<_>>()
         };
-        counterpart("__omp_offloading_0_1_f_l12", &symbols(old), &symbols(new))
-            .map(|name| name["__omp_offloading_0_".len()..].to_owned())
+        counterpart("__omp_offloading_0_1_f_l12", &symbols(old), &symbols(new), |symbol| {
+            symbol.contains("_7_").then_some(true)
+        })
+        .map(|name| name["__omp_offloading_0_".len()..].to_owned())
     }
 
     #[test]
@@ -119,11 +168,21 @@ mod tests {
     }
 
     #[test]
-    fn otherwise_the_nearest_line_counts_and_a_tie_is_an_error() {
-        assert_eq!(find(&["1_f_l12"], &["2_f_l5", "2_f_l14", "2_f_l100"]).unwrap(), "2_f_l14");
-        assert_eq!(find(&[], &["1_f_l30", "2_f_l12"]).unwrap(), "1_f_l30");
-        let tie = find(&["1_f_l12"], &["2_f_l10", "2_f_l14"]).unwrap_err().to_string();
-        assert!(tie.contains("2_f_l10, __omp_offloading_0_2_f_l14"), "{tie}");
+    fn otherwise_nothing_is_guessed() {
+        for (old, new) in [
+            (&["1_f_l12"][..], &["2_f_l12", "2_f_l14"][..]),
+            (&["1_f_l10", "1_f_l12"], &["1_f_l12"]),
+            (&["1_f_l12", "2_f_l30"], &["3_f_l12", "4_f_l30"]),
+        ] {
+            let refusal = find(old, new).unwrap_err().to_string();
+            assert!(new.iter().all(|candidate| refusal.contains(candidate)), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn static_functions_of_one_name_go_by_their_files() {
+        assert_eq!(find(&["1_f_l12", "2_f_l30"], &["1_f_l40", "4_f_l12"]).unwrap(), "1_f_l40");
+        assert_eq!(find(&["1_f_l12", "2_f_l30"], &["1_f_l12", "7_f_l40"]).unwrap(), "7_f_l40");
     }
 
     #[test]
@@ -135,7 +194,7 @@ mod tests {
         };
         let chosen = |recorded: &str, built: &[&'static str]| {
             let program: Vec<u8> = built.iter().flat_map(|name| container(name)).collect();
-            let (image, _) = find_kernel(&program, Some(&read(recorded)), "mixed").unwrap();
+            let image = choose_image(&program, Some(&read(recorded))).unwrap();
             *built.iter().find(|name| read(name) == image).unwrap()
         };
         let [sm_80, sm_90, newer, sm_100a] = [
@@ -155,7 +214,7 @@ mod tests {
     fn a_kernel_in_an_anonymous_namespace_is_found_in_a_build_from_another_directory() {
         let image = read("nvcc13-sm_90.cubin");
         let elsewhere = "_ZN42_GLOBAL__N__0123abcd_10_kernels_cu_counter16anonymous_kernelEPi";
-        let (_, kernel) = find_kernel(&image, None, elsewhere).unwrap();
+        let kernel = find_kernel(&image, None, elsewhere, None, &Declarations::default()).unwrap();
         assert!(
             kernel != elsewhere && GpuImage::parse(&image).unwrap().defines(&kernel),
             "{kernel}"

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Content;
 use crate::error::Result;
 use crate::image::ImageKind;
-use crate::model::{AddrRange, DeviceAddr, ExternalPointer, ValueType};
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Layout, ValueType};
 use crate::support::bytes::{for_each_window, to_usize};
 
 /// The content of some memory around a launch.
@@ -146,7 +146,10 @@ impl Region {
 pub struct Allocation {
     pub(crate) range: AddrRange,
     pub(crate) name: Option<String>,
-    pub(crate) element_type: ValueType,
+    /// `None` if the type is not known.
+    pub(crate) layout: Option<Layout>,
+    /// The ascending parts that nothing can have written before the launch. They hold zeros.
+    pub(crate) undefined: Vec<AddrRange>,
 }
 
 impl Allocation {
@@ -161,14 +164,26 @@ impl Allocation {
         self.range.len()
     }
 
-    /// The name given with [`Buffer::named`](crate::Buffer::named).
+    /// The name given with [`Buffer::named`](crate::Buffer::named), or that of the variable that a captured program
+    /// has mapped. If several share that, the later ones end in `#2`, `#3` and so on.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
     /// The type of the elements if they are plain numbers or pointers, and else [`ValueType::Raw`].
     pub fn element_type(&self) -> ValueType {
-        self.element_type
+        self.layout.as_ref().map_or(ValueType::Raw, Layout::value_type)
+    }
+
+    /// The name of the elements' type, if it is known: that of a structure, or a number's as in Rust.
+    pub fn type_name(&self) -> Option<String> {
+        self.layout.as_ref().map(|layout| layout.element.name())
+    }
+
+    /// The ascending ranges of offsets that nothing can have written before the launch, as in a
+    /// fresh `map(from:)`. They hold zeros in the recording, and anything in the program.
+    pub fn undefined(&self) -> impl Iterator<Item = Range<u64>> {
+        self.undefined.iter().map(|&part| self.range.offsets_of(part))
     }
 }
 
@@ -178,6 +193,7 @@ pub struct Global {
     pub(crate) name: String,
     pub(crate) image: usize,
     pub(crate) addr: Option<DeviceAddr>,
+    pub(crate) layout: Option<Layout>,
     pub(crate) snapshot: Snapshot,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::rebuild::{Initialisers, moved_fixtures, moved_literals, take_namesake};
+use super::rebuild::{Builds, moved_fixtures, moved_literals};
 use super::regions::Regions;
 use super::relocation::Relocation;
 use crate::device::{Memory, Program};
@@ -22,6 +22,8 @@ pub(super) struct Bindings {
     /// State that the recording lacks, as the image had it when it was loaded. It is restored too,
     /// or one repetition would start from the result of the last.
     pub(super) unrecorded: Vec<(Memory, Vec<u8>)>,
+    /// The names of the variables among that.
+    unrecorded_names: Vec<String>,
     pub(super) relocation: Relocation,
     pub(super) notes: Vec<String>,
 }
@@ -42,9 +44,9 @@ impl Bindings {
                 .filter(|_| image.is_replacement)
                 .map(Content::to_vec)
                 .transpose()?;
-            let rebuilt = image
-                .is_replacement
-                .then(|| Initialisers::of(replaced.as_deref().unwrap_or_default(), program));
+            let rebuilt = image.is_replacement.then(|| {
+                Builds::of(replaced.as_deref().unwrap_or_default(), globals.clone(), program)
+            });
             let mut globals_now = bindings.add_globals(globals, program, rebuilt.as_ref())?;
             if image.is_replacement {
                 if let Some(replaced) = &replaced {
@@ -71,6 +73,16 @@ impl Bindings {
         let found =
             self.recorded[self.in_regions..].iter().find(|binding| binding.part.place == place);
         found.map(|binding| &binding.memory)
+    }
+
+    /// The variables that kernels can write, and whose results the recording lacks.
+    pub(super) fn unverified_globals(&self) -> Vec<String> {
+        let parts = self.recorded[self.in_regions..].iter().map(|binding| &binding.part);
+        let without_result = parts
+            .filter(|part| part.snapshot.after().is_none())
+            .filter_map(|part| part.place.name());
+        let names = without_result.chain(self.unrecorded_names.iter().map(String::as_str));
+        names.filter(|name| !name.starts_with("__omp_rtl_")).map(str::to_owned).collect()
     }
 
     /// Gives the state that the recording lacks the values that it had when its image was loaded.
@@ -155,20 +167,18 @@ impl Bindings {
         &mut self,
         globals: impl Iterator<Item = &'a Global>,
         program: &Program,
-        rebuilt: Option<&Initialisers>,
+        rebuilt: Option<&Builds>,
     ) -> Result<Vec<(AddrRange, DeviceAddr)>> {
         let mut by_name: BTreeMap<&str, Vec<&Global>> = BTreeMap::new();
         for global in globals {
             by_name.entry(global.name()).or_default().push(global);
         }
         let mut variables: HashMap<&str, Memory> = program.state().collect();
-        let names: BTreeSet<&str> = by_name.keys().copied().collect();
+
         let (mut moved, mut skipped) = (Vec::new(), Vec::new());
         for (name, namesakes) in by_name {
-            let found = match variables.remove_entry(name) {
-                None if rebuilt.is_some() => take_namesake(&mut variables, name, &names)?,
-                found => found,
-            };
+            let counterpart = rebuilt.map_or(Ok(Some(name)), |it| it.counterpart(name))?;
+            let found = counterpart.and_then(|counterpart| variables.remove_entry(counterpart));
             let Some((new_name, memory)) = found else {
                 check_may_be_skipped(namesakes[0])?;
                 // The device runtime's own variables are listed whether or not the image has them.
@@ -198,6 +208,8 @@ impl Bindings {
             let names = skipped.join("`, `");
             self.notes.push(format!("These globals are constant or absent in the image, and are not restored: `{names}`."));
         }
+        self.unrecorded_names.extend(variables.keys().copied().map(str::to_owned));
+        self.unrecorded_names.sort_unstable();
         variables.into_values().try_for_each(|memory| self.add_unrecorded(memory))?;
         Ok(moved)
     }

@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use super::bindings::Bindings;
 use super::explanations;
 use super::launcher::{Run, SetUp};
+use super::probe::{PAINT, POISON, Probe};
 use super::relocation::MovedPointers;
 use super::restore::Restorer;
 use super::session::Session;
@@ -21,7 +22,9 @@ use crate::os::pages::Reservation;
 use crate::placement::{Placement, Steps};
 use crate::recording::{Allocation, Launch};
 use crate::support::bytes;
-use crate::verify::{Comparison, Gap, Location, Prevents, Resolved, Tolerance, Verification};
+use crate::verify::{
+    Comparison, Gap, Location, Overrun, Prevents, Resolved, Tolerance, Verification,
+};
 
 /// A recorded launch with memory at its addresses, in this process.
 ///
@@ -58,6 +61,10 @@ pub struct Replay {
     comparison: OnceLock<Comparison>,
     stage: Stage,
     has_unused_patch: bool,
+    /// Whether memory has been written to since the last restore.
+    has_written: bool,
+    /// What has been applied since the last restore.
+    probe: Probe,
     moved: MovedPointers,
 }
 
@@ -102,6 +109,8 @@ impl Replay {
             comparison: OnceLock::new(),
             stage: Stage::Undefined,
             has_unused_patch: false,
+            has_written: false,
+            probe: Probe::default(),
             moved: MovedPointers::default(),
         }
     }
@@ -168,8 +177,31 @@ impl Replay {
         (self.stage, self.has_unused_patch) = (Stage::Undefined, false);
         let bindings = &self.loaded.as_ref().ok_or_else(not_loaded)?.bindings;
         self.moved = self.restorer.restore(&self.session.queue, &self.session.regions, bindings)?;
+        (self.has_written, self.probe) = (false, Probe::default());
+        if self.is_changed() || self.session.regions.has_margins() {
+            self.session.regions.prepare_margins()?;
+        }
         self.stage = Stage::Input;
         Ok(())
+    }
+
+    pub(super) fn probe(&mut self, probe: Probe) -> Result<()> {
+        self.require(&[Stage::Input], "call `restore` first")?;
+        self.session.regions.prepare_margins()?;
+        self.probe = probe;
+        self.probe.apply(&self.session.regions)
+    }
+
+    pub(super) fn narrow_probe(&self) -> Result<Probe> {
+        self.probe.narrow(&self.launch, &self.session.regions, &self.verify()?)
+    }
+
+    /// Whether what runs is not what was recorded.
+    fn is_changed(&self) -> bool {
+        self.launch.is_rebuilt
+            || self.launch.has_other_args()
+            || self.geometry != self.launch.geometry()
+            || self.has_written
     }
 
     /// Runs the kernel once, on freshly restored memory, and returns its time.
@@ -191,6 +223,10 @@ impl Replay {
                 moved.add((bits != pointer.to_bits()).into(), pointer.value_type());
             })
         })?;
+        let parameters = match &self.launch.arg_order {
+            Some(order) => order.iter().map(|&index| parameters.values()[index]).collect(),
+            None => parameters,
+        };
         let Session { launcher, queue, .. } = &self.session;
         launcher.check_geometry(&run)?;
         // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
@@ -217,10 +253,13 @@ impl Replay {
 
     /// Compares memory and globals with what the recorded launch left.
     ///
+    /// This judges the last run alone. With another image, geometry or patch, any overrun is a mismatch.
+    /// [`IsolatedReplay::verify`](crate::worker::IsolatedReplay::verify) makes further runs, to be sure of such a verdict.
+    ///
     /// # Errors
     /// If the kernel has not run since the last restore, or the recorded result is absent or
     /// damaged. [`Error::Unrecorded`] if no comparison could tell right from wrong, which the
-    /// [notes](Self::notes) say from loading on. A mismatch is not an error.
+    /// [notes](Self::notes) say from loading on, and [`Error::UntypedMemory`]. A mismatch is not an error.
     pub fn verify(&self) -> Result<Verification> {
         self.launch.check_has_output()?;
         self.require(&[Stage::Output], "call `run` before `verify`")?;
@@ -256,7 +295,14 @@ impl Replay {
             },
         )?;
         verification.is_after_relocation = self.session.regions.is_relocated();
-        verification.stray_write = self.session.regions.find_stray_write()?;
+        let written =
+            self.session.regions.find_stray_writes(if self.probe.paints { PAINT } else { 0 })?;
+        verification.overruns = Overrun::all_in(&self.launch, &written, !self.is_changed())?;
+        verification.unverified_globals = bindings.unverified_globals();
+        if self.is_changed() {
+            let filled = if self.probe.poisoned_bytes() > 0 { POISON } else { 0 };
+            explanations::note_unwritten_output(&self.launch, filled, &mut verification);
+        }
         if self.session.device().is_host() {
             explanations::note_foreign_addresses(&self.launch, &mut verification);
             if !verification.is_match() {
@@ -313,7 +359,7 @@ impl Replay {
     pub(super) fn write_resolved(&mut self, at: &Resolved, bytes: &[u8]) -> Result<()> {
         let memory = self.locate(at, bytes.len() as u64)?;
         self.session.device().shared()?.write(&memory, 0, bytes)?;
-        self.has_unused_patch = true;
+        (self.has_unused_patch, self.has_written) = (true, true);
         Ok(())
     }
 

@@ -5,6 +5,7 @@ mod device_memory;
 mod explanations;
 mod in_process;
 mod launcher;
+mod probe;
 mod rebuild;
 mod regions;
 mod relocation;

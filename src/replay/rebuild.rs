@@ -2,21 +2,72 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::device::{Memory, Program};
+use crate::device::Program;
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, InitialValue, SharedObject, stable_name};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 use crate::recording::Global;
+use crate::recording::rebuilt::is_same_file;
 
-/// What the variables start as in the recorded image, and in the one that replaces it.
-pub(super) struct Initialisers {
+/// The variables of the recorded image, and of the one that replaces it.
+pub(super) struct Builds {
     old: HashMap<String, InitialValue>,
     new: HashMap<String, InitialValue>,
+    /// The names of the new image's state, by what is left of them without the parts that change.
+    namesakes: HashMap<String, Vec<String>>,
+    /// The same for the variables that were recorded.
+    recorded_namesakes: HashMap<String, Vec<String>>,
+    /// The source file of each static variable, as far as the old and the new image tell.
+    files: [HashMap<String, String>; 2],
 }
 
-impl Initialisers {
-    pub(super) fn of(recorded: &[u8], program: &Program) -> Self {
-        Self { old: InitialValue::all_in(recorded), new: InitialValue::all_in(program.image()) }
+impl Builds {
+    pub(super) fn of<'a>(
+        recorded: &[u8],
+        globals: impl Iterator<Item = &'a Global>,
+        program: &Program,
+    ) -> Self {
+        let namesakes = by_stable_name(program.state().map(|(name, _)| name));
+        let recorded_namesakes = by_stable_name(globals.map(Global::name));
+        let files = [recorded, program.image()].map(|image| {
+            SharedObject::parse(image).map(|it| it.files_of_variables()).unwrap_or_default()
+        });
+        Self {
+            old: InitialValue::all_in(recorded),
+            new: InitialValue::all_in(program.image()),
+            namesakes,
+            recorded_namesakes,
+            files,
+        }
+    }
+
+    /// The new image's name for the variable `name`, which is one of those that were recorded.
+    ///
+    /// Statics that share a name get numbers by the order of linking, so they go by their files.
+    pub(super) fn counterpart(&self, name: &str) -> Result<Option<&str>> {
+        let stable = stable_name(name);
+        let Some(candidates) = self.namesakes.get(&stable) else { return Ok(None) };
+        let siblings = &self.recorded_namesakes[&stable];
+        if let ([only], [_]) = (&candidates[..], &siblings[..]) {
+            return Ok(Some(only));
+        }
+        let [old_files, new_files] = &self.files;
+        let file = old_files.get(name);
+        let is_in = |files: &HashMap<String, String>, name: &str| match (file, files.get(name)) {
+            (Some(ours), Some(its)) => is_same_file(ours, its),
+            (ours, its) => ours == its,
+        };
+        let ours: Vec<&str> =
+            siblings.iter().map(String::as_str).filter(|it| is_in(old_files, it)).collect();
+        let theirs: Vec<&str> =
+            candidates.iter().map(String::as_str).filter(|it| is_in(new_files, it)).collect();
+        match theirs[..] {
+            [only] if ours.len() == 1 => Ok(Some(only)),
+            _ => Err(Error::bad_image(format!(
+                "the recorded variable `{name}` has namesakes, and cannot be told among `{}`; give them different names, and record again",
+                candidates.join("`, `")
+            ))),
+        }
     }
 
     /// Whether the variable keeps the new image's initial value, because restoring the recorded one would
@@ -36,29 +87,12 @@ impl Initialisers {
     }
 }
 
-/// The variable that a rebuilt image has in place of one whose `name` it lacks.
-pub(super) fn take_namesake<'a>(
-    variables: &mut HashMap<&'a str, Memory>,
-    name: &str,
-    recorded: &BTreeSet<&str>,
-) -> Result<Option<(&'a str, Memory)>> {
-    let stable = stable_name(name);
-    let mut candidates: Vec<&str> = variables
-        .keys()
-        .copied()
-        .filter(|other| !recorded.contains(other) && stable_name(other) == stable)
-        .collect();
-    candidates.sort_unstable();
-    match candidates[..] {
-        [] => Ok(None),
-        [only] if recorded.iter().all(|other| *other == name || stable_name(other) != stable) => {
-            Ok(variables.remove_entry(only))
-        }
-        _ => Err(Error::bad_image(format!(
-            "the recorded variable `{name}` has namesakes, and cannot be told among `{}`; give them different names, and record again",
-            candidates.join("`, `")
-        ))),
+fn by_stable_name<'a>(names: impl Iterator<Item = &'a str>) -> HashMap<String, Vec<String>> {
+    let mut namesakes = HashMap::<_, Vec<_>>::new();
+    for name in names.collect::<BTreeSet<_>>() {
+        namesakes.entry(stable_name(name)).or_default().push(name.to_owned());
     }
+    namesakes
 }
 
 /// Where each function and constant of the recorded image was, and where a rebuilt one has it.

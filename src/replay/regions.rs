@@ -1,18 +1,23 @@
 //! The device memory of a launch's regions.
 
+use std::ops::Range;
 use std::{iter, mem};
 
 use super::relocation::Relocation;
 use crate::backend::RESERVATION_UNITS;
-use crate::device::{Device, Memory};
+use crate::device::{Block, Device, Memory};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 use crate::os::pages::{self, Reservation};
 use crate::placement::{PlacedBlock, Placement, Steps, is_out_of_memory};
 use crate::recording::{Launch, Region};
+use crate::support::bytes::for_each_window;
 
 /// NVIDIA's mapping granularity, and AMD's is less. It stands in where a device's is not known.
 const GPU_GRANULARITY: u64 = 2 << 20;
+
+/// An overrun is expected to reach no further than this.
+const MARGIN: u64 = 4096;
 
 /// The memory of one launch.
 #[derive(Debug, Default)]
@@ -25,6 +30,8 @@ pub(super) struct Regions {
     memory: Vec<(AddrRange, Memory)>,
     /// What lies between and right next to the regions, each part as its block's index, offset and length.
     surroundings: Vec<(usize, u64, u64)>,
+    /// The pages next to the mappings, once they have been asked for, as far as they could be had.
+    margins: Option<Vec<Block>>,
     /// Each relocated range, and where it is now.
     moves: Vec<(AddrRange, DeviceAddr)>,
 }
@@ -190,20 +197,95 @@ impl Regions {
         })
     }
 
-    /// The recorded address of the first byte next to the regions that is no longer zero.
-    pub(super) fn find_stray_write(&self) -> Result<Option<DeviceAddr>> {
-        for &(index, offset, len) in &self.surroundings {
-            let gap = self.blocks[index].block.memory().slice(offset, len)?;
-            if let Some(addr) = gap.device().shared()?.find_other_than(&gap, 0)? {
-                let recorded = i128::from(addr.get()) - self.placements[index].pointer_offset();
-                return Ok(Some(u64::try_from(recorded).map_or(addr, DeviceAddr::new)));
+    /// Maps the pages next to regions that end at or near a page's end, and zeroes them. A small overrun then shows
+    /// as what it is, and not as a crash.
+    pub(super) fn prepare_margins(&mut self) -> Result<()> {
+        if let Some(margins) = &self.margins {
+            return margins.iter().try_for_each(|block| {
+                block
+                    .zeroed_part(&block.memory().device().shared()?, 0, block.memory().len())
+                    .map(drop)
+            });
+        }
+        let mut margins = Vec::new();
+        for PlacedBlock { block, content, .. } in
+            self.blocks.iter().filter(|it| it.report.step() == PlacementStep::VaMap)
+        {
+            let (device, granted) = (content.device(), block.memory().range());
+            let (page, used) =
+                (device.va_granularity().unwrap_or(MARGIN), granted.offsets_of(content.range()));
+            let below = granted
+                .start()
+                .get()
+                .checked_sub(page)
+                .filter(|&it| it > 0 && used.start < MARGIN)
+                .map(DeviceAddr::new);
+            for addr in
+                below.into_iter().chain((granted.len() - used.end < MARGIN).then(|| granted.end()))
+            {
+                match Block::map_exact(device, addr, page) {
+                    Err(Error::AddressTaken { .. } | Error::OutOfMemory { .. }) => {}
+                    mapped => margins.push(mapped?),
+                }
             }
         }
-        Ok(None)
+        self.margins = Some(margins);
+        Ok(())
+    }
+
+    pub(super) fn paint_surroundings(&self, paint: u8) -> Result<()> {
+        self.watched()?
+            .iter()
+            .try_for_each(|(memory, _)| memory.device().shared()?.fill(memory, paint))
+    }
+
+    /// The ascending ranges next to the regions that no longer hold `paint`, at their recorded addresses.
+    pub(super) fn find_stray_writes(&self, paint: u8) -> Result<Vec<AddrRange>> {
+        let mut written = Vec::new();
+        for (memory, pointer_offset) in self.watched()? {
+            let mut runs = Vec::<Range<u64>>::new();
+            for_each_window(memory.len(), |offset, window| {
+                memory.device().shared()?.read(&memory, offset, window)?;
+                if window.iter().fold(0, |any, byte| any | (byte ^ paint)) != 0 {
+                    for (offset, _) in (offset..).zip(&*window).filter(|(_, byte)| **byte != paint)
+                    {
+                        // Some bytes of a value may happen to be the paint.
+                        let joined = runs.pop_if(|last| offset - last.end < 8);
+                        runs.push(joined.map_or(offset, |last| last.start)..offset + 1);
+                    }
+                }
+                Ok(())
+            })?;
+            let recorded = |run: Range<u64>| {
+                let start =
+                    u64::try_from(i128::from(memory.addr().get() + run.start) - pointer_offset)
+                        .unwrap_or(0);
+                AddrRange::new(DeviceAddr::new(start), run.end - run.start)
+            };
+            written.extend(runs.into_iter().filter_map(recorded));
+        }
+        Ok(AddrRange::merge(written))
+    }
+
+    /// All memory next to the regions, each part with how far it is from its recorded address.
+    fn watched(&self) -> Result<Vec<(Memory, i128)>> {
+        let gaps = self.surroundings.iter().map(|&(index, offset, len)| {
+            Ok((
+                self.blocks[index].block.memory().slice(offset, len)?,
+                self.placements[index].pointer_offset(),
+            ))
+        });
+        gaps.chain(self.margins.iter().flatten().map(|block| Ok((block.memory().clone(), 0))))
+            .collect()
+    }
+
+    pub(super) fn has_margins(&self) -> bool {
+        self.margins.is_some()
     }
 
     pub(super) fn release(self) -> Result<()> {
         // Those that follow a failure are released by being dropped.
+        self.margins.into_iter().flatten().try_for_each(Block::release)?;
         self.blocks.into_iter().try_for_each(|placed| placed.block.release())
     }
 }

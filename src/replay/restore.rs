@@ -105,7 +105,7 @@ fn load(regions: &Regions, bindings: &Bindings, scope: Scope<'_>) -> Result<Move
             before.read(window.start, content)?;
         }
         let start = memory.range_at(window.start, 0)?.start();
-        let moved = if part.value_type.may_hold_pointers() {
+        let moved = if part.value_type().may_hold_pointers() {
             bindings.relocation.apply(start, content)?
         } else {
             0
@@ -113,7 +113,7 @@ fn load(regions: &Regions, bindings: &Bindings, scope: Scope<'_>) -> Result<Move
         if !is_in_place || moved > 0 {
             access.write(memory, window.start, content)?;
         }
-        Ok((moved, part.value_type))
+        Ok((moved, part.value_type()))
     })?;
     let mut all = MovedPointers::default();
     for (count, value_type) in moved {

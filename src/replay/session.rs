@@ -1,12 +1,16 @@
 //! What outlives a launch: the device, the placed memory and the loaded images.
 #![expect(unsafe_code, reason = "loading a recorded image runs foreign code")]
 
+use libloading::os::unix::Library;
+
+use super::explanations::STATEFUL;
 use super::launcher::{self, ImageRole, Launcher};
 use super::regions::{self, Regions};
 use crate::device::{Device, Program, Queue};
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, ImageKind};
+use crate::image::{GpuImage, ImageKind, SharedObject};
 use crate::model::PlacementStep;
+use crate::openmp::loaded;
 use crate::os::pages::Reservation;
 use crate::placement::Steps;
 use crate::recording::{Global, Image, Launch};
@@ -20,6 +24,8 @@ pub(super) struct Session {
     /// They keep the images' addresses free until those are loaded.
     image_reservations: Vec<Reservation>,
     steps: Steps,
+    /// Whether a kernel may leave state in a library, on which the next one could depend unnoticed.
+    uses_library_state: bool,
 }
 
 impl Session {
@@ -41,6 +47,7 @@ impl Session {
             launcher,
             image_reservations,
             steps: steps.clone(),
+            uses_library_state: false,
         })
     }
 
@@ -71,6 +78,8 @@ impl Session {
                 .map_err(|error| self.name_file(error, image, &bytes))
         });
         self.programs = programs.collect::<Result<_>>()?;
+        self.uses_library_state =
+            self.programs.iter().any(|program| calls_stateful_library(program.image()));
         Ok(())
     }
 
@@ -82,6 +91,7 @@ impl Session {
                 .map(|it| (it.name(), it.image_index(), it.addr(), it.snapshot().len()))
         };
         if !self.launcher.can_run(next)
+            || self.uses_library_state
             || current.images().len() != next.images().len()
             || !globals(current).eq(globals(next))
         {
@@ -120,4 +130,29 @@ impl Session {
             Error::bad_image(format!("{}: {reason}", file.display()))
         }
     }
+}
+
+/// Whether a loaded host image imports from any library but the language's and OpenMP's, or what keeps state in those.
+fn calls_stateful_library(image: &[u8]) -> bool {
+    const KNOWN: [&str; 9] = [
+        "libc.",
+        "libm.",
+        "libmvec.",
+        "ld-linux",
+        "linux-vdso",
+        "libgcc_s.",
+        "libstdc++.",
+        "libc++",
+        "libomp",
+    ];
+    let is_known = |symbol: &str| {
+        // SAFETY: the symbol is only looked for.
+        let addr =
+            unsafe { Library::this().get::<*const ()>(symbol) }.ok().map(|found| found.addr());
+        let library = addr.and_then(loaded::path_at);
+        let name = library.as_ref().and_then(|path| path.file_name()?.to_str());
+        !STATEFUL.contains(&symbol)
+            && name.is_some_and(|name| KNOWN.iter().any(|known| name.starts_with(known)))
+    };
+    SharedObject::parse(image).is_ok_and(|object| !object.required_symbols().all(is_known))
 }

@@ -1,5 +1,6 @@
 //! The configurations of a sweep.
 
+use std::fs;
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
@@ -13,8 +14,26 @@ use crate::model::{Convention, Geometry, encoding};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct ImageId {
     pub(super) name: String,
+    /// The file that the name stood for, if any, as an absolute path without links.
+    pub(super) file: Option<String>,
     #[serde(with = "encoding::hex")]
     pub(super) hash: u128,
+}
+
+impl ImageId {
+    pub(super) fn new(name: String, hash: u128) -> Self {
+        Self { file: file_of(&name), name, hash }
+    }
+
+    /// Whether both go by the same name, or by two spellings of one file.
+    fn is_namesake_of(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|it| it.file.clone().or_else(|| file_of(&it.name)));
+        self.name == other.name || ours.is_some() && ours == theirs
+    }
+}
+
+fn file_of(name: &str) -> Option<String> {
+    fs::canonicalize(name).ok()?.into_os_string().into_string().ok()
 }
 
 impl PartialEq for ImageId {
@@ -62,7 +81,8 @@ impl Candidate {
     /// Whether its image's name stands for other content among `current`.
     pub(super) fn is_superseded_by(&self, current: &[ImageId]) -> bool {
         self.image.as_ref().is_some_and(|ours| {
-            let mut namesakes = current.iter().filter(|image| image.name == ours.name).peekable();
+            let mut namesakes =
+                current.iter().filter(|image| image.is_namesake_of(ours)).peekable();
             namesakes.peek().is_some() && namesakes.all(|image| image != ours)
         })
     }

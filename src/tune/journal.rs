@@ -14,6 +14,7 @@ use super::candidate::ImageId;
 use super::{Candidate, Entry, Ranking, Shard, Tuning};
 use crate::error::{Error, Result};
 use crate::model::encoding;
+use crate::openmp::abi::NO_TEAMS;
 use crate::os::held_signals::HeldSignals;
 use crate::recording::{Launch, file};
 
@@ -35,6 +36,10 @@ pub(super) struct Journal {
     format: u64,
     pub(super) launch: usize,
     pub(super) kernel: String,
+    pub(super) source_file: Option<String>,
+    /// Whether the kernel is known to have no `teams` construct.
+    #[serde(default)]
+    pub(super) lacks_teams: bool,
     #[serde(with = "encoding::nullable")]
     pub(super) input_checksum: Option<Checksum>,
     /// Stands for all that makes results comparable: the launch, its device and the tolerances.
@@ -162,6 +167,8 @@ impl Open {
             format: VERSION,
             launch: launch.index(),
             kernel: launch.kernel_name().to_owned(),
+            source_file: launch.source_file()?,
+            lacks_teams: launch.call.request().is_some_and(|request| request.teams[0] == NO_TEAMS),
             input_checksum: Checksum::of(launch),
             setup,
             shard,

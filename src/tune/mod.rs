@@ -18,6 +18,7 @@
 //! ```
 
 mod candidate;
+mod confirmation;
 mod journal;
 mod ranking;
 mod runner;
@@ -38,7 +39,7 @@ pub use sweep::Progress;
 pub use timing::Timing;
 
 use crate::error::Result;
-use crate::recording::Launch;
+use crate::recording::{ArgOrder, Launch};
 use crate::replay::worker::Isolation;
 use crate::verify::Tolerance;
 use candidate::ImageId;
@@ -102,15 +103,29 @@ impl Tuning {
     }
 
     /// Adds an image to try besides the recorded one, under a name for the results. One that has been
-    /// added or recorded already is passed over. Earlier results for other content of that name are dropped.
+    /// added or recorded already is passed over. Earlier results for other content of that name are dropped,
+    /// and so are those of the same file if the name is a path.
     ///
     /// # Errors
     /// Those of [`Launch::set_image`].
-    pub fn image(mut self, name: impl Into<String>, file: &[u8]) -> Result<Self> {
+    pub fn image(self, name: impl Into<String>, file: &[u8]) -> Result<Self> {
+        self.image_with(name, file, ArgOrder::ByName)
+    }
+
+    /// Like [`image`](Self::image), with another way to order the arguments.
+    ///
+    /// # Errors
+    /// Those of [`Launch::set_image`].
+    pub fn image_with(
+        mut self,
+        name: impl Into<String>,
+        file: &[u8],
+        order: ArgOrder,
+    ) -> Result<Self> {
         let mut launch = self.launch.clone();
-        launch.set_image(file)?;
+        launch.set_image_with(file, order)?;
         let (content, recorded) = (launch.images()[0].content(), self.launch.images().first());
-        let id = ImageId { name: name.into(), hash: XxHash3_128::oneshot(&content.to_vec()?) };
+        let id = ImageId::new(name.into(), XxHash3_128::oneshot(&content.to_vec()?));
         let is_recorded = recorded
             .map(|recorded| recorded.content().equals(content))
             .transpose()?
@@ -162,7 +177,8 @@ impl Tuning {
     /// Measures what `directory` has no result for yet, and returns all results there for this launch.
     ///
     /// # Errors
-    /// If the recorded configuration does not run, or [differs](crate::Error::BaselineDiffers); if there is
+    /// If the recorded configuration does not run, or [differs](crate::Error::BaselineDiffers); if wrong code
+    /// [would verify too](crate::Error::ProvesNothing); if there is
     /// nothing to try; or if the directory is in use for another launch. A candidate's failure is a result.
     pub fn run(&self, directory: impl AsRef<Path>) -> Result<Ranking> {
         self.run_with(directory, |_| ())

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::confirmation::Confirmation;
 use super::journal::{self, Checksum, Journal};
 use super::{Candidate, Shard, Timing};
 use crate::error::Result;
+use crate::openmp::TargetRegion;
 use crate::recording::Launch;
 
 /// What became of a candidate, from the best to the worst.
@@ -43,6 +45,8 @@ pub struct Entry {
     pub(super) baseline_ns: Vec<u64>,
     /// The runs that it has begun and not ended.
     pub(super) crashes: u32,
+    #[serde(default)]
+    pub(super) confirmation: Confirmation,
     #[serde(skip, default = "whole")]
     pub(super) shard: Shard,
 }
@@ -64,6 +68,7 @@ impl Entry {
             times_ns: Vec::new(),
             baseline_ns: Vec::new(),
             crashes: 0,
+            confirmation: Confirmation::Pending,
             shard,
         }
     }
@@ -102,15 +107,24 @@ impl Entry {
     /// was rejected, or the difference is within the noise.
     pub fn speed_up(&self) -> Option<f64> {
         let (ours, theirs) = (self.timing()?, self.baseline()?);
+        let is_slower = theirs.is_clearly_below(&ours) || ours.is_far_above(&theirs);
         let is_clear = match self.verdict {
-            Verdict::Measured => ours.is_clearly_below(&theirs) || theirs.is_clearly_below(&ours),
-            Verdict::Dropped => ours.times().first() > theirs.times().last(),
+            Verdict::Measured => {
+                is_slower
+                    || ours.is_clearly_below(&theirs) && self.confirmation != Confirmation::Refuted
+            }
+            Verdict::Dropped => is_slower || ours.times().first() > theirs.times().last(),
             _ => false,
         };
         self.ratio().filter(|_| is_clear)
     }
 
-    /// The same, whether or not it is noise.
+    /// Whether it is right, and was faster than the recorded configuration.
+    pub(super) fn is_faster(&self) -> bool {
+        self.verdict == Verdict::Measured && self.speed_up() > Some(1.0)
+    }
+
+    /// The same as [`speed_up`](Self::speed_up), whether or not it is noise.
     pub(super) fn ratio(&self) -> Option<f64> {
         Some(
             self.baseline()?.median().as_secs_f64()
@@ -124,6 +138,8 @@ impl Entry {
 pub struct Ranking {
     launch: usize,
     kernel: String,
+    source_file: Option<String>,
+    lacks_teams: bool,
     input_checksum: Option<Checksum>,
     recorded: Candidate,
     baselines: Vec<(Shard, Timing)>,
@@ -171,6 +187,8 @@ impl Ranking {
         Self {
             launch: latest.launch,
             kernel: latest.kernel.clone(),
+            source_file: latest.source_file.clone(),
+            lacks_teams: latest.lacks_teams,
             input_checksum: latest.input_checksum,
             recorded: latest.recorded.clone(),
             baselines: journals
@@ -190,6 +208,25 @@ impl Ranking {
     /// The kernel's symbol.
     pub fn kernel_name(&self) -> &str {
         &self.kernel
+    }
+
+    /// The path of the kernel's source file, if the launch has [that](Launch::source_file).
+    pub fn source_file(&self) -> Option<&str> {
+        self.source_file.as_deref()
+    }
+
+    /// The OpenMP clauses that ask for a candidate's numbers, as in `num_teams(64) thread_limit(128)`, unless it has the
+    /// recorded ones or the kernel is not OpenMP's.
+    pub fn clauses(&self, candidate: &Candidate) -> Option<String> {
+        let threads = if self.lacks_teams { "num_threads" } else { "thread_limit" };
+        let counts = [("num_teams", candidate.teams()), (threads, candidate.threads())];
+        let clauses: Vec<_> = counts
+            .into_iter()
+            .filter_map(|(clause, count)| Some(format!("{clause}({})", count?)))
+            .collect();
+        let is_recorded = (candidate.teams(), candidate.threads())
+            == (self.recorded.teams(), self.recorded.threads());
+        (!is_recorded && TargetRegion::of_symbol(&self.kernel).is_some()).then(|| clauses.join(" "))
     }
 
     /// Whether it was measured on `launch`, or on a copy of its recording. LLVM's files have no
@@ -214,11 +251,12 @@ impl Ranking {
         &self.entries
     }
 
-    /// The best candidate, if it is right, and faster than the recorded configuration beyond the noise.
+    /// The best candidate that is right, and faster than the recorded configuration beyond the noise: in the
+    /// sweep, and again in new workers.
     pub fn winner(&self) -> Option<&Entry> {
         self.entries
-            .first()
-            .filter(|best| best.verdict == Verdict::Measured && best.speed_up() > Some(1.0))
+            .iter()
+            .find(|entry| entry.is_faster() && entry.confirmation != Confirmation::Pending)
     }
 
     /// Whether every shard has finished.

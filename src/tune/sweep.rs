@@ -1,8 +1,10 @@
 //! Measuring candidates in rounds, each of which also measures the recorded configuration.
 
+use std::cmp::Ordering;
 use std::path::Path;
 use std::time::Duration;
 
+use super::confirmation::{self, Confirmation};
 use super::journal::Open;
 use super::ranking::timing;
 use super::runner::Runner;
@@ -47,7 +49,7 @@ pub(super) fn run(
     for entry in results.iter_mut().filter(|entry| share.contains(&&entry.candidate)) {
         if entry.verdict == Verdict::Measured && entry.times_ns.len() < tuning.repetitions as usize
         {
-            entry.verdict = Verdict::Pending;
+            (entry.verdict, entry.confirmation) = (Verdict::Pending, Confirmation::Pending);
         }
     }
     let mut sweep = Sweep {
@@ -59,7 +61,8 @@ pub(super) fn run(
     };
     if share.iter().any(|&candidate| {
         sweep.entry_of(candidate).is_none_or(|entry| entry.verdict == Verdict::Pending)
-    }) {
+    }) || sweep.unconfirmed_leader().is_some()
+    {
         // Nothing is written unless the recorded configuration works, so other tolerances can be tried.
         sweep.measure_baseline()?;
     }
@@ -72,6 +75,9 @@ pub(super) fn run(
     sweep.measure_image(None)?;
     for (id, launch) in &tuning.images {
         sweep.measure_image(Some((id.hash, launch)))?;
+    }
+    while let Some(index) = sweep.unconfirmed_leader() {
+        sweep.confirm(index)?;
     }
     sweep.file.finish()
 }
@@ -146,8 +152,10 @@ impl<'a> Sweep<'a> {
             let diagnosis = Diagnosis::by_replaying(&verification, || {
                 measure().map(|(_, verification)| verification)
             })?;
-            return Err(baseline_differs(&verification, &diagnosis));
+            let (reason, tolerances) = diagnosis.explain(&verification);
+            return Err(Error::BaselineDiffers { reason, tolerances });
         }
+        check_can_judge(&verification)?;
         self.baseline_time = Some(time);
         Ok(time)
     }
@@ -186,10 +194,8 @@ impl<'a> Sweep<'a> {
                 entry.crashes -= 1;
                 entry.times_ns.push(nanoseconds(time));
                 entry.baseline_ns.push(nanoseconds(baseline));
-                match verification.differences().first() {
-                    Some(difference) => {
-                        (Verdict::Wrong, Some(difference.to_string().replace("\n  ", "; ")))
-                    }
+                match verification.first_fault() {
+                    Some(fault) => (Verdict::Wrong, Some(fault)),
                     _ if entry.times_ns.len() >= self.tuning.repetitions as usize => {
                         (Verdict::Measured, None)
                     }
@@ -197,6 +203,7 @@ impl<'a> Sweep<'a> {
                 }
             }
             Err(error) if error.kind() == ErrorKind::Recording => return Err(error),
+            Err(error @ Error::BaselineDiffers { .. }) => return Err(error),
             Err(error @ Error::Timeout { .. }) => (Verdict::TimedOut, Some(error.to_string())),
             Err(error) if is_crash(&error) && entry.crashes < MAX_CRASHES => {
                 (Verdict::Pending, None)
@@ -205,6 +212,47 @@ impl<'a> Sweep<'a> {
             Err(error) => (Verdict::Refused, Some(error.to_string())),
         };
         Ok(())
+    }
+
+    /// The candidate that would win in this shard, if it has yet to be confirmed and its image is at hand.
+    fn unconfirmed_leader(&self) -> Option<usize> {
+        let results = self.file.journal.results.iter().enumerate();
+        let rivals = results.filter(|(_, entry)| {
+            entry.is_faster()
+                && (entry.confirmation == Confirmation::Confirmed
+                    || self.launch_of(entry).is_some())
+        });
+        let (index, leader) = rivals.min_by(|(_, a), (_, b)| {
+            b.speed_up().partial_cmp(&a.speed_up()).unwrap_or(Ordering::Equal)
+        })?;
+        (leader.confirmation != Confirmation::Confirmed).then_some(index)
+    }
+
+    fn launch_of(&self, entry: &Entry) -> Option<&'a Launch> {
+        let Some(hash) = entry.candidate.image_hash() else { return Some(&self.tuning.launch) };
+        self.tuning.images.iter().find(|(id, _)| id.hash == hash).map(|(_, launch)| launch)
+    }
+
+    fn confirm(&mut self, index: usize) -> Result<()> {
+        self.baseline.stop();
+        let entry = &self.file.journal.results[index];
+        let launch = self.launch_of(entry).expect("a leader's image is at hand");
+        let outcome = confirmation::measure(
+            self.tuning,
+            launch,
+            entry.candidate.geometry(launch.geometry()),
+            self.timeout(),
+        );
+        let entry = &mut self.file.journal.results[index];
+        match outcome {
+            Ok(Ok(confirmation)) => entry.confirmation = confirmation,
+            Ok(Err(fault)) => (entry.verdict, entry.reason) = (Verdict::Wrong, Some(fault)),
+            Err(error) if is_crash(&error) => {
+                (entry.verdict, entry.reason) = (Verdict::Crashed, Some(error.to_string()));
+            }
+            Err(error) => return Err(error),
+        }
+        self.save()
     }
 
     /// One that was dropped comes back if the leader turns out to be wrong.
@@ -253,16 +301,18 @@ fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-fn baseline_differs(verification: &Verification, diagnosis: &Diagnosis) -> Error {
-    if diagnosis.is_noise() {
-        let tolerances: Vec<_> = diagnosis.suggestions().iter().map(ToString::to_string).collect();
-        let list = tolerances.join("`, `");
-        let reason = format!(
-            "the kernel is not deterministic; give the tolerances that its runs support: `{list}`"
-        );
-        return Error::BaselineDiffers { reason, tolerances };
-    }
-    let first = verification.differences().first().map(ToString::to_string).unwrap_or_default();
-    let reason = format!("{}; replay and verify it to find out why", first.replace("\n  ", "; "));
-    Error::BaselineDiffers { reason, tolerances: Vec::new() }
+/// Refuses a launch on which wrong code would verify too, given how it verifies as it was recorded.
+fn check_can_judge(baseline: &Verification) -> Result<()> {
+    let reason = if !baseline.unverified_globals.is_empty() {
+        format!(
+            "its recording lacks the results of globals that a kernel can write, `{}`; capture the program, or make them `const`",
+            baseline.unverified_globals.join("`, `")
+        )
+    } else if baseline.is_idle() {
+        "it is idle, and changes nothing that is compared; record a later launch of its kernel"
+            .to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Error::ProvesNothing { reason })
 }

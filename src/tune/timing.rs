@@ -56,6 +56,12 @@ impl Timing {
         })
     }
 
+    /// Whether even the shortest of these runs takes half as long again as a usual one of the `other`'s. Noise only
+    /// adds time, and hardly that much to each of three runs.
+    pub(super) fn is_far_above(&self, other: &Self) -> bool {
+        self.times.len() >= 3 && self.times[0].div_duration_f64(other.median()) >= 1.5
+    }
+
     fn without_outer(&self, count: usize) -> (Duration, Duration) {
         (self.times[count], self.times[self.times.len() - 1 - count])
     }
@@ -82,5 +88,11 @@ mod tests {
         assert!(!timing([1; 4]).is_clearly_below(&timing([100; 15])));
         assert!(!timing([1, 1, 1, 1, 200]).is_clearly_below(&timing([100; 5])));
         assert!(!timing([100; 15]).is_clearly_below(&timing([102; 15])));
+    }
+
+    #[test]
+    fn an_outlier_of_the_baseline_does_not_hide_a_far_slower_candidate() {
+        assert!(timing([300; 3]).is_far_above(&timing([100, 101, 9000])));
+        assert!(!timing([120, 300, 300]).is_far_above(&timing([100; 3])));
     }
 }

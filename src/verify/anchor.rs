@@ -2,17 +2,19 @@
 //!
 //! Both public ways to name a place, [`Location`](super::Location) and [`Target`](super::Target), resolve here.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Part, Place};
 use crate::error::Result;
-use crate::model::{DeviceAddr, Value};
-use crate::recording::Launch;
+use crate::model::{DeviceAddr, Passing, Value};
+use crate::recording::{Allocation, Global, Launch};
 
 /// What a place in memory is counted from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Anchor {
-    /// The start of each allocation and global of this name.
+    /// The start of each allocation and global of this name, or else what the parameter points to.
     Name(String),
     /// The start of each global of this name, in one image or in any.
     Global { name: String, image_index: Option<usize> },
@@ -22,13 +24,41 @@ pub(super) enum Anchor {
     Argument(usize),
 }
 
+/// What a launch's arguments point to.
+#[derive(Default)]
+pub(super) struct Pointers {
+    values: Vec<Value>,
+    /// The index of each parameter whose name no allocation or global has.
+    aliases: HashMap<String, usize>,
+}
+
+impl Pointers {
+    pub(super) fn of(launch: &Launch) -> Self {
+        let parameters = launch.declaration.iter().flat_map(|it| it.parameters.iter().flatten());
+        let pointers = parameters.enumerate().filter(|(_, it)| it.passing != Passing::Value);
+        let mut aliases: HashMap<_, _> =
+            pointers.map(|(index, it)| (it.name.clone(), index)).collect();
+        if !aliases.is_empty() {
+            for name in launch
+                .allocations()
+                .filter_map(Allocation::name)
+                .chain(launch.globals().iter().map(Global::name))
+            {
+                aliases.remove(name);
+            }
+        }
+        Self { values: launch.args_at_their_data(), aliases }
+    }
+}
+
 impl Anchor {
     /// Its offset in `part`, if it lies there.
-    pub(super) fn offset_in(&self, part: &Part, args: &[Value]) -> Option<u64> {
+    pub(super) fn offset_in(&self, part: &Part, args: &Pointers) -> Option<u64> {
         let offset_of =
             |addr: u64| addr.checked_sub(part.addr?.get()).filter(|&offset| offset < part.len());
         match (self, &part.place) {
-            (Self::Name(name), place) => (place.name() == Some(name)).then_some(0),
+            (Self::Name(name), place) if place.name() == Some(name) => Some(0),
+            (Self::Name(name), _) => offset_of(args.values[*args.aliases.get(name)?].to_bits()),
             (
                 Self::Global { name, image_index },
                 Place::Global { name: its_name, image_index: its_image },
@@ -36,7 +66,7 @@ impl Anchor {
                 .then_some(0),
             (Self::Global { .. }, _) => None,
             (Self::Addr(addr), _) => offset_of(addr.get()),
-            (Self::Argument(index), _) => offset_of(args.get(*index)?.to_bits()),
+            (Self::Argument(index), _) => offset_of(args.values.get(*index)?.to_bits()),
         }
     }
 
@@ -58,7 +88,7 @@ impl Anchor {
                 .collect(),
             Self::Name(_) | Self::Argument(_) => Part::all(launch)?,
         };
-        let args = launch.args_at_their_data();
+        let args = Pointers::of(launch);
         Ok(parts
             .into_iter()
             .filter_map(|part| self.offset_in(&part, &args).map(|offset| (part, offset)))

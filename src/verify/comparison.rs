@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::anchor::Pointers;
 use super::{Part, Segment, Tolerance, Verification};
 use crate::error::Result;
 use crate::recording::{Launch, MemorySource};
@@ -45,7 +46,7 @@ impl Comparison {
         tolerances: &[Tolerance],
     ) -> Result<Self> {
         let (mut segments, mut windows) = (Vec::new(), Vec::new());
-        let args = launch.args_at_their_data();
+        let args = Pointers::of(launch);
         let parts = bindings.iter().map(|binding| &binding.part).enumerate();
         for (binding, part) in parts.filter(|(_, part)| part.snapshot.after().is_some()) {
             for planned in Segment::plan(part, tolerances, &args)? {
@@ -103,16 +104,15 @@ impl Comparison {
             let [expected, actual] =
                 scratch.each_mut().map(|scratch| bytes::fit(scratch, &window.bytes));
             read(window, actual)?.read(offset, expected)?;
-            if part.value_type.may_hold_pointers() {
+            if part.value_type().may_hold_pointers() {
                 excuse(memory, offset, expected, actual);
             }
             verification.compare(part, &self.segments[window.segment], offset, expected, actual);
         }
         verification.bytes_compared = self.windows.iter().map(Window::len).sum();
         verification.bytes_changed = self.windows.iter().map(|window| window.changed).sum();
-        if verification.is_match() && verification.bytes_changed == 0 {
-            verification.notes.push("The launch changed nothing that is compared, so it verifies trivially. Skip it when recording, to get a later one.".to_owned());
-        }
+        verification.check_types_are_known()?;
+        verification.note_if_idle();
         Ok(verification)
     }
 }

@@ -1,31 +1,20 @@
-//! Telling a kernel that is not deterministic from one that is wrong.
+//! Telling rounding from a race, and both from a result that is simply wrong.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::difference::Word;
+use super::difference::FAR_ULP;
 use super::float::{Errors, Float};
 use super::{Difference, Place, Target, Tolerance, Verification};
 use crate::error::Result;
-use crate::model::ValueType;
 
 /// Noise needs a few runs to show its size. More are made only while they are cheap.
 const MIN_RUNS: usize = 4;
 const MAX_RUNS: usize = 24;
 const BUDGET: Duration = Duration::from_secs(2);
 
-/// An error that varies by less than one part in this many is no noise, unless it is below as many ulp.
-const NOISE_RATIO: u16 = 1000;
-
-/// Where Linux puts heaps and mappings. Addresses from one process share their upper half.
-const ADDRESSES: Range<u64> = 1 << 44..1 << 48;
-
 /// The next run's error may be larger than any so far.
 const MARGIN: f64 = 10.0;
-
-/// A larger relative error comes from numbers near zero, for which an absolute one says more.
-const MAX_RELATIVE: f64 = 1e-3;
 
 /// What several runs of a launch say about a mismatch.
 ///
@@ -45,6 +34,7 @@ pub struct Diagnosis {
     runs: usize,
     varies: bool,
     wrong: Vec<Place>,
+    raced: Vec<Place>,
     suggestions: Vec<Tolerance>,
 }
 
@@ -66,8 +56,13 @@ impl Diagnosis {
 
     /// Judges runs that have been made already.
     pub fn of(runs: &[Verification]) -> Self {
-        let mut diagnosis =
-            Self { runs: runs.len(), varies: false, wrong: Vec::new(), suggestions: Vec::new() };
+        let mut diagnosis = Self {
+            runs: runs.len(),
+            varies: false,
+            wrong: Vec::new(),
+            raced: Vec::new(),
+            suggestions: Vec::new(),
+        };
         let mut by_place = BTreeMap::<_, Vec<&Difference>>::new();
         for difference in runs.iter().flat_map(Verification::differences) {
             by_place.entry(difference.place()).or_default().push(difference);
@@ -76,19 +71,48 @@ impl Diagnosis {
             let sometimes_matches = differences.len() < runs.len();
             let varies = sometimes_matches
                 || differences.iter().any(|other| other.digest != differences[0].digest);
-            let floats = as_floats(&differences);
             diagnosis.varies |= varies;
+            let rounding: Option<Vec<_>> =
+                differences.iter().map(|it| it.rounding_errors()).collect();
             if !varies
                 || !sometimes_matches
-                    && (floats.as_ref().is_some_and(|(_, errors)| is_systematic(errors))
-                        || has_steady_error(&differences))
+                    && (is_systematic(&differences) || has_steady_error(&differences))
             {
                 diagnosis.wrong.push(place.clone());
+            } else if let Some(errors) = rounding {
+                diagnosis.suggestions.extend(suggest(place, &errors.concat()));
             } else {
-                diagnosis.suggestions.extend(suggest(place, floats));
+                diagnosis.raced.push(place.clone());
             }
         }
+        diagnosis.suggestions.retain(|_| diagnosis.raced.is_empty());
         diagnosis
+    }
+
+    /// For runs of a launch as it was recorded: why the `first` did not verify, and the tolerances that would help.
+    pub(crate) fn explain(&self, first: &Verification) -> (String, Vec<String>) {
+        let fault = first.first_fault().unwrap_or_default();
+        if self.is_noise() {
+            let tolerances: Vec<_> = self.suggestions.iter().map(ToString::to_string).collect();
+            let reason = format!(
+                "the kernel is not deterministic; give the tolerances that its runs support: `{}`",
+                tolerances.join("`, `")
+            );
+            return (reason, tolerances);
+        }
+        let cause = if self.wrong.is_empty() {
+            "that varies by more than rounding explains, which is probably a race"
+        } else {
+            unrecorded_cause(first.is_after_relocation)
+        };
+        (
+            [format!("{fault}; {cause}")]
+                .into_iter()
+                .chain(first.notes.iter().cloned())
+                .collect::<Vec<_>>()
+                .join(". "),
+            Vec::new(),
+        )
     }
 
     /// How many runs were compared.
@@ -96,9 +120,15 @@ impl Diagnosis {
         self.runs
     }
 
-    /// Whether the kernel is not deterministic, and that accounts for all that differs.
+    /// Whether the result varies from run to run, and rounding accounts for all that differs.
     pub fn is_noise(&self) -> bool {
-        self.varies && self.wrong.is_empty()
+        self.varies && self.wrong.is_empty() && self.raced.is_empty()
+    }
+
+    /// The places that vary from run to run by more than rounding explains: with a NaN, a lost update,
+    /// or other integers. That is probably a race, which no tolerance should hide.
+    pub fn raced_places(&self) -> &[Place] {
+        &self.raced
     }
 
     /// The places with a value that was off in every run, and by the same or nearly so.
@@ -106,92 +136,78 @@ impl Diagnosis {
         &self.wrong
     }
 
-    /// For each place that varies, a tolerance with ten times the largest error seen, or one that
-    /// ignores the place if it does not hold floating-point numbers.
+    /// For each place that varies by rounding, tolerances with ten times the largest errors seen. There are
+    /// none if there is a [race](Self::raced_places), which may have reached any place.
     pub fn suggestions(&self) -> &[Tolerance] {
         &self.suggestions
     }
 }
 
-/// The errors of each run, for the type that explains them all.
-fn as_floats(differences: &[&Difference]) -> Option<(Float, Vec<Errors>)> {
-    let readings = Float::ALL.into_iter().rev().filter_map(|float| {
-        Some((
-            float,
-            differences
-                .iter()
-                .map(|difference| difference.errors_as(float))
-                .collect::<Option<Vec<_>>>()?,
-        ))
-    });
-    let largest =
-        |errors: &[Errors]| errors.iter().map(|errors| errors.relative).fold(0.0, f64::max);
-    readings.min_by(|(_, a), (_, b)| largest(a).total_cmp(&largest(b)))
+/// What may be wrong with a launch that fails as it was recorded.
+pub(crate) fn unrecorded_cause(is_relocated: bool) -> &'static str {
+    if is_relocated {
+        "relocation may have failed, by missing a pointer or changing a number, or the launch reads something that was not recorded"
+    } else {
+        "the launch reads something that was not recorded, such as an uninitialised variable, memory that is not mapped, or the clock"
+    }
 }
 
-fn is_systematic(errors: &[Errors]) -> bool {
+/// Whether the largest error is far off in each run, and nearly the same.
+fn is_systematic(runs: &[&Difference]) -> bool {
+    let errors = runs.iter().map(|run| {
+        let numbers = || run.readings().find(|(_, errors)| errors.are_numbers());
+        run.rounding_errors()
+            .and_then(|it| it.first().copied())
+            .or_else(numbers)
+            .map(|(_, errors)| errors)
+    });
+    let Some(errors) = errors.collect::<Option<Vec<_>>>() else { return false };
     let absolute = errors.iter().map(|errors| errors.absolute);
     let (least, most) = (absolute.clone().fold(f64::MAX, f64::min), absolute.fold(0.0, f64::max));
-    errors.iter().all(|errors| errors.ulp > NOISE_RATIO.into())
-        && least > f64::from(NOISE_RATIO) * (most - least)
+    errors.iter().all(|errors| errors.ulp > FAR_ULP.into())
+        && least > f64::from(FAR_ULP) * (most - least)
 }
 
 /// Whether one value is the same in all runs and far from the recorded one, which noise in its
 /// neighbours must not hide.
-fn has_steady_error(differences: &[&Difference]) -> bool {
-    let value_type = differences[0].value_type();
-
-    let is_near = |float: Float, word: &Word, shift: u32| {
-        let [expected, actual] =
-            [word.expected, word.actual].map(|bits| (bits >> shift).to_le_bytes());
-        let (size, is_guessed) = (float.size(), value_type == ValueType::Raw);
-        let errors = float.distance(is_guessed, &expected[..size], &actual[..size]);
-        (is_guessed || value_type == float.value_type())
-            && errors.is_some_and(|errors| errors.ulp <= NOISE_RATIO.into())
-    };
-    differences[0].words.iter().any(|first| {
-        let in_each_run = differences.iter().map(|Difference { words, .. }| {
-            Some(&words[words.binary_search_by_key(&first.offset, |word| word.offset).ok()?])
-        });
-        let Some(words) = in_each_run.collect::<Option<Vec<_>>>() else { return false };
-        // Without a type, 8 bytes may be two values, each given as its first bit and its bytes.
-        let is_one = match value_type {
-            ValueType::Raw => {
-                [first.expected, first.actual].iter().all(|word| ADDRESSES.contains(word))
-            }
-            known => known.size() == 8,
-        };
-        let values: &[(u32, usize)] = if is_one { &[(0, 8)] } else { &[(0, 4), (32, 4)] };
-        values.iter().any(|&(shift, size)| {
-            let value = |bits: u64| (bits >> shift) & (u64::MAX >> (64 - 8 * size));
-            value(first.actual) != value(first.expected)
-                && words.iter().all(|word| value(word.actual) == value(first.actual))
-                && !is_near(Float::F32, first, shift)
-                && !words.iter().any(|word| is_near(Float::F64, word, 0))
-        })
-    })
+fn has_steady_error(runs: &[&Difference]) -> bool {
+    runs[0]
+        .outliers
+        .iter()
+        .any(|outlier| runs.iter().all(|run| run.outliers.binary_search(outlier).is_ok()))
 }
 
-fn suggest(place: &Place, floats: Option<(Float, Vec<Errors>)>) -> Option<Tolerance> {
+fn suggest(place: &Place, errors: &[(Float, Errors)]) -> Vec<Tolerance> {
     let is_plain = |name: &&str| {
         !name.starts_with("0x")
             && name.chars().all(|it| it.is_ascii_alphanumeric() || "_.".contains(it))
     };
     let target = match (place.name().filter(is_plain), place.addr()) {
         (None, Some(addr)) => addr.into(),
-        _ => Target::from(place.name()?),
+        _ => Target::from(place.name().unwrap_or_default()),
     };
-    let Some((float, errors)) = floats else { return Some(Tolerance::ignore(target)) };
-    let largest = errors.into_iter().fold(Errors::default(), Errors::max);
     let round_up = |error: f64| {
         format!("1e{}", (error * MARGIN).log10().ceil().clamp(-307.0, 308.0))
             .parse()
             .unwrap_or(error)
     };
-    let tolerance = if largest.relative <= MAX_RELATIVE {
-        Tolerance::relative(round_up(largest.relative))
-    } else {
-        Tolerance::absolute(round_up(largest.absolute))
-    };
-    Some(tolerance.of_type(float.value_type()).on(target))
+    let mut tolerances = Vec::new();
+    for float in Float::ALL {
+        let Some(largest) =
+            errors.iter().filter(|(it, _)| *it == float).map(|&(_, it)| it).reduce(Errors::max)
+        else {
+            continue;
+        };
+        let absolute = (largest.other_absolute > 0.0)
+            .then(|| Tolerance::absolute(round_up(largest.other_absolute)));
+        let relative = (largest.rounding_relative > 0.0 || absolute.is_none())
+            .then(|| Tolerance::relative(round_up(largest.rounding_relative)));
+        tolerances.extend(
+            relative
+                .into_iter()
+                .chain(absolute)
+                .map(|it| it.of_type(float.value_type()).on(target.clone())),
+        );
+    }
+    tolerances
 }

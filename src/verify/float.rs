@@ -29,6 +29,23 @@ impl Float {
         self.value_type().size()
     }
 
+    /// The relative error that adding up many numbers in another order may give.
+    fn rounding_limit(self) -> f64 {
+        match self {
+            Self::F32 => 5e-4,
+            Self::F64 => 2e-10,
+        }
+    }
+
+    /// Where terms cancel, the error goes by the terms and not by the result. This is its share of the
+    /// largest number nearby.
+    pub(super) fn cancellation_limit(self) -> f64 {
+        match self {
+            Self::F32 => 4e-6,
+            Self::F64 => 1e-13,
+        }
+    }
+
     /// Returns `None` unless both are finite numbers. If their type `is_guessed`, they must not look
     /// like integers or addresses either: those are tiny or huge as floats, and would pass any tolerance.
     pub(super) fn distance(
@@ -54,10 +71,17 @@ impl Float {
         };
         let ((expected, from), (actual, to)) = (read(expected)?, read(actual)?);
         let absolute = (actual - expected).abs().min(f64::MAX);
-        let relative = if from == to { 0.0 } else { (absolute / expected.abs()).min(f64::MAX) };
+        let relative = if from == to {
+            Some(0.0)
+        } else {
+            (from != 0).then(|| (absolute / expected.abs()).min(f64::MAX))
+        };
+        let rounding = relative.filter(|&it| it <= self.rounding_limit());
         Some(Errors {
             absolute,
             relative,
+            rounding_relative: rounding.unwrap_or(0.0),
+            other_absolute: if rounding.is_some() { 0.0 } else { absolute },
             ulp: from.abs_diff(to).try_into().ok()?,
             has_other_values: false,
         })
@@ -68,8 +92,12 @@ impl Float {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Errors {
     pub(super) absolute: f64,
-    /// To the expected value.
-    pub(super) relative: f64,
+    /// To the expected value. An expected 0 has none.
+    pub(super) relative: Option<f64>,
+    /// The relative error among the values that are off by no more than rounding explains.
+    pub(super) rounding_relative: f64,
+    /// The absolute error among the others.
+    pub(super) other_absolute: f64,
     pub(super) ulp: u64,
     has_other_values: bool,
 }
@@ -80,18 +108,23 @@ impl Errors {
         !self.has_other_values
     }
 
-    pub(super) fn add(&mut self, float: Float, is_guessed: bool, expected: &[u8], actual: &[u8]) {
+    /// Those of the numbers that differ in some bytes.
+    pub(super) fn between(float: Float, is_guessed: bool, expected: &[u8], actual: &[u8]) -> Self {
+        let other = Self { has_other_values: true, ..Self::default() };
         let pairs = expected.chunks(float.size()).zip(actual.chunks(float.size()));
-        for (expected, actual) in pairs.filter(|(expected, actual)| expected != actual) {
-            let other = Self { has_other_values: true, ..Self::default() };
-            *self = self.max(float.distance(is_guessed, expected, actual).unwrap_or(other));
-        }
+        let errors =
+            pairs.filter(|(expected, actual)| expected != actual).map(|(expected, actual)| {
+                float.distance(is_guessed, expected, actual).unwrap_or(other)
+            });
+        errors.fold(Self::default(), Self::max)
     }
 
     pub(super) fn max(self, other: Self) -> Self {
         Self {
             absolute: self.absolute.max(other.absolute),
-            relative: self.relative.max(other.relative),
+            relative: self.relative.into_iter().chain(other.relative).reduce(f64::max),
+            rounding_relative: self.rounding_relative.max(other.rounding_relative),
+            other_absolute: self.other_absolute.max(other.other_absolute),
             ulp: self.ulp.max(other.ulp),
             has_other_values: self.has_other_values || other.has_other_values,
         }
@@ -102,7 +135,7 @@ impl Errors {
 mod tests {
     use super::*;
 
-    fn distance(is_guessed: bool, expected: f32, actual: f32) -> Option<(f64, u64)> {
+    fn distance(is_guessed: bool, expected: f32, actual: f32) -> Option<(Option<f64>, u64)> {
         Float::F32
             .distance(is_guessed, &expected.to_le_bytes(), &actual.to_le_bytes())
             .map(|it| (it.relative, it.ulp))
@@ -111,9 +144,9 @@ mod tests {
     #[test]
     fn steps_are_counted_across_zero() {
         let tiny = f32::from_bits(1);
-        assert_eq!(distance(false, -tiny, tiny), Some((2.0, 2)));
-        assert_eq!(distance(false, -0.0, 0.0), Some((0.0, 0)));
-        assert_eq!(distance(false, 0.0, tiny), Some((f64::MAX, 1)));
+        assert_eq!(distance(false, -tiny, tiny), Some((Some(2.0), 2)));
+        assert_eq!(distance(false, -0.0, 0.0), Some((Some(0.0), 0)));
+        assert_eq!(distance(false, 0.0, tiny), Some((None, 1)));
     }
 
     #[test]

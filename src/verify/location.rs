@@ -78,7 +78,10 @@ impl Location {
         if self.is_confined && offset.saturating_add(len) > part.len() {
             return Err(Error::OutOfBounds { offset, len, size: part.len() });
         }
-        check_type(part, ValueType::of::<T>())?;
+        // The types of a captured launch are inferred, and its user may know better.
+        if !launch.is_captured() {
+            check_type(part, ValueType::of::<T>())?;
+        }
         Ok(Resolved::Memory(DeviceAddr::new(part.addr.unwrap_or_default().get() + offset)))
     }
 
@@ -89,7 +92,7 @@ impl Location {
 
 /// A bare `1.0` is an `f64` and a bare `1` an `i32`, whatever the buffer holds.
 fn check_type(part: &Part, used: ValueType) -> Result<()> {
-    let recorded = part.value_type;
+    let recorded = part.value_type();
     if [used, ValueType::Raw, ValueType::Ptr, ValueType::U8].contains(&recorded)
         || [ValueType::Raw, ValueType::U8].contains(&used)
     {

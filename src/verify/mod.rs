@@ -7,6 +7,7 @@ mod difference;
 mod float;
 mod gaps;
 mod location;
+mod overrun;
 mod place;
 mod segment;
 mod target;
@@ -18,20 +19,24 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use comparison::{Binding, Comparison};
 pub use diagnosis::Diagnosis;
+pub(crate) use diagnosis::unrecorded_cause;
 pub use difference::{Difference, Sample};
 pub(crate) use gaps::{Gap, Prevents};
 pub use location::Location;
 pub(crate) use location::Resolved;
+pub use overrun::Overrun;
 pub(crate) use place::Part;
 pub use place::Place;
 use segment::Segment;
 pub use target::Target;
 pub use tolerance::Tolerance;
 
-use crate::model::DeviceAddr;
+use crate::error::{Error, Result};
+use crate::model::{DeviceAddr, Leaf, ValueType};
+use crate::support::bytes::to_usize;
+use float::Float;
 
-const IF_INTEGERS: &str = "what passed as f64 may be 32-bit integers that lie before other values. If so, name \
-     only the targets that hold f64, or give a range of bytes to say that this one does.";
+const IDLE: &str = "The launch changed nothing that is compared, so it verifies trivially. Skip it when recording, to get a later one.";
 
 /// The outcome of comparing memory and globals with a recording.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,9 +47,14 @@ pub struct Verification {
     tolerated: u64,
     differences: Vec<Difference>,
     #[serde(skip)]
-    words_kept: usize,
+    outliers_kept: usize,
+    /// The places without a type that have only passed by a tolerance without a target.
+    #[serde(skip)]
+    untyped: Vec<Place>,
+    /// The globals that kernels can write, and whose results the recording lacks.
+    pub(crate) unverified_globals: Vec<String>,
     pub(crate) notes: Vec<String>,
-    pub(crate) stray_write: Option<DeviceAddr>,
+    pub(crate) overruns: Vec<Overrun>,
     pub(crate) is_after_relocation: bool,
 }
 
@@ -56,16 +66,24 @@ impl Verification {
             bytes_changed: 0,
             tolerated: 0,
             differences: Vec::new(),
-            words_kept: 0,
+            outliers_kept: 0,
+            untyped: Vec::new(),
+            unverified_globals: Vec::new(),
             notes: Vec::new(),
-            stray_write: None,
+            overruns: Vec::new(),
             is_after_relocation: false,
         }
     }
 
-    /// Whether nothing differs by more than its [tolerance](Tolerance).
+    /// Whether nothing differs by more than its [tolerance](Tolerance), and each [overrun](Self::overruns) is the
+    /// program's own.
     pub fn is_match(&self) -> bool {
-        self.differences.is_empty()
+        self.differences.is_empty() && self.overruns.iter().all(Overrun::is_own)
+    }
+
+    /// Whether the recorded launch changed nothing that is compared, so that a match proves nothing.
+    pub fn is_idle(&self) -> bool {
+        self.bytes_changed == 0
     }
 
     /// How many numbers differ, but within their tolerance.
@@ -78,7 +96,8 @@ impl Verification {
         self.bytes_compared
     }
 
-    /// How many of those the recorded launch changed. If none, a kernel that does nothing matches too.
+    /// How many of those the recorded launch changed. If it only wrote zeros to
+    /// [undefined](crate::Allocation::undefined) bytes, an isolated replay counts those.
     pub fn bytes_changed(&self) -> u64 {
         self.bytes_changed
     }
@@ -93,10 +112,53 @@ impl Verification {
         &self.notes
     }
 
-    /// Where the kernel wrote next to the recorded memory, as one that overruns a buffer does. The
-    /// recording has nothing to compare that with, so it is no mismatch.
+    /// The writes next to the recorded memory, by address.
+    pub fn overruns(&self) -> &[Overrun] {
+        &self.overruns
+    }
+
+    /// The address of the first of those.
     pub fn stray_write(&self) -> Option<DeviceAddr> {
-        self.stray_write
+        self.overruns.first().map(Overrun::addr)
+    }
+
+    /// The first thing that is wrong, in one line.
+    pub(crate) fn first_fault(&self) -> Option<String> {
+        let overrun =
+            self.overruns.iter().find(|it| !it.is_own()).map(|it| format!("it wrote {it}"));
+        overrun.or_else(|| Some(self.differences.first()?.to_string().replace("\n  ", "; ")))
+    }
+
+    /// Whether all that is wrong with it, if anything, is of the size of rounding.
+    pub(crate) fn is_right_but_for_rounding(&self) -> bool {
+        self.overruns.iter().all(Overrun::is_own)
+            && self.differences.iter().all(|it| it.rounding_errors().is_some())
+    }
+
+    /// Accepts the overruns that the recorded kernel makes too.
+    pub(crate) fn excuse(&mut self, own: &[Overrun]) {
+        for overrun in &mut self.overruns {
+            overrun.is_own |= own.iter().any(|own| overrun.is_within(own));
+        }
+    }
+
+    /// For an idle launch that has turned out to write this many undefined bytes.
+    pub(crate) fn add_changes(&mut self, bytes: u64) {
+        self.bytes_changed = self.bytes_changed.saturating_add(bytes).min(self.bytes_compared);
+        self.notes.retain(|note| note != IDLE);
+        self.note_if_idle();
+    }
+
+    fn note_if_idle(&mut self) {
+        self.notes.extend((self.is_match() && self.is_idle()).then(|| IDLE.to_owned()));
+    }
+
+    /// A mismatch is one whatever the types are, but a match may depend on them.
+    fn check_types_are_known(&self) -> Result<()> {
+        if self.untyped.is_empty() || !self.is_match() {
+            return Ok(());
+        }
+        Err(Error::UntypedMemory { places: self.untyped.iter().map(ToString::to_string).collect() })
     }
 
     /// Compares the bytes at `offset` of a part, which lie in `segment` and have to come in order.
@@ -108,29 +170,59 @@ impl Verification {
         expected: &[u8],
         actual: &mut [u8],
     ) {
-        if expected == actual {
-            return;
+        if part.layout.is_none() {
+            let forgiven = segment.forgive(offset, expected, actual);
+            self.tolerated += forgiven;
+            if forgiven > 0 && segment.has_no_target() && self.untyped.last() != Some(&part.place) {
+                self.untyped.push(part.place.clone());
+            }
         }
-        let forgiven = segment.forgive(offset, expected, actual);
-        self.tolerated += forgiven.numbers;
-        if forgiven.may_be_integers() && !self.notes.iter().any(|note| note.ends_with(IF_INTEGERS))
+        let mut difference = self.differences.pop_if(|last| *last.place() == part.place);
+        let (within, mut next) = (offset..offset + expected.len() as u64, 0);
+        while let Some(skipped) =
+            expected[next..].iter().zip(&actual[next..]).position(|(a, b)| a != b)
         {
-            self.notes.push(format!("In {}, {IF_INTEGERS}", part.place));
+            let at = (next + skipped) as u64;
+            let word = || {
+                (
+                    Leaf::Value(ValueType::Raw),
+                    offset + at - at % 8..within.end.min(offset + at - at % 8 + 8),
+                )
+            };
+            let (leaf, bytes) = part
+                .layout
+                .as_ref()
+                .map_or_else(word, |layout| layout.leaf_at(offset + at, &within));
+            next = to_usize(bytes.end - offset);
+            let pair @ [ours, theirs] =
+                [expected, &*actual].map(|all| &all[to_usize(bytes.start - offset)..next]);
+            let value_type = match leaf {
+                Leaf::Byte(mask) if (ours[0] ^ theirs[0]) & mask == 0 => continue,
+                Leaf::Byte(_) => ValueType::U8,
+                Leaf::Value(value_type) => value_type,
+            };
+            if Float::of(value_type).is_some_and(|float| segment.accepts(float, ours, theirs)) {
+                self.tolerated += 1;
+            } else {
+                difference.get_or_insert_with(|| Difference::new(part)).add(
+                    part,
+                    bytes.start,
+                    value_type,
+                    pair,
+                    &mut self.outliers_kept,
+                );
+            }
         }
-        if expected == actual {
-            return;
+        if let Some(mut difference) = difference {
+            difference.add_neighbours(part, offset, expected);
+            self.differences.push(difference);
         }
-        let known = self.differences.pop_if(|last| *last.place() == part.place);
-        let mut difference =
-            known.unwrap_or_else(|| Difference::new(part.place.clone(), part.value_type));
-        difference.add(offset, expected, actual, &mut self.words_kept);
-        self.differences.push(difference);
     }
 }
 
 impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_match() {
+        if self.differences.is_empty() {
             write!(f, "all {} bytes match", self.bytes_compared)?;
             if self.tolerated > 0 {
                 write!(f, ", with {} of their numbers only within tolerance", self.tolerated)?;
@@ -142,8 +234,9 @@ impl fmt::Display for Verification {
                 f.write_str(" (memory was relocated, which may be the cause)")?;
             }
         }
-        if let Some(addr) = self.stray_write {
-            write!(f, ", and the kernel wrote outside its memory, at {addr}")?;
+        for overrun in &self.overruns {
+            let own = if overrun.is_own() { ", as the recorded one does" } else { "" };
+            write!(f, "\nthe kernel wrote {overrun}{own}")?;
         }
         self.differences.iter().try_for_each(|difference| write!(f, "\n{difference}"))?;
         self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))

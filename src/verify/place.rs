@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::model::{AddrRange, DeviceAddr, ValueType};
+use crate::model::{AddrRange, DeviceAddr, Layout, ValueType};
 use crate::recording::{Global, Image, Launch, Region, Snapshot};
 
 /// A part of a launch's state. Addresses are the recorded ones.
@@ -60,7 +60,7 @@ impl fmt::Display for Place {
 }
 
 impl Place {
-    pub(super) fn name(&self) -> Option<&str> {
+    pub(crate) fn name(&self) -> Option<&str> {
         match self {
             Self::Allocation { name, .. } => name.as_deref(),
             Self::Global { name, .. } => Some(name),
@@ -68,7 +68,7 @@ impl Place {
         }
     }
 
-    pub(super) fn addr(&self) -> Option<DeviceAddr> {
+    pub(crate) fn addr(&self) -> Option<DeviceAddr> {
         match self {
             Self::Allocation { addr, .. } | Self::Memory { addr } | Self::StaticData { addr } => {
                 Some(*addr)
@@ -82,7 +82,8 @@ impl Place {
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
     pub(crate) place: Place,
-    pub(crate) value_type: ValueType,
+    /// `None` if the type is not known.
+    pub(crate) layout: Option<Layout>,
     /// Where it was, if that is known.
     pub(crate) addr: Option<DeviceAddr>,
     pub(crate) snapshot: Snapshot,
@@ -107,7 +108,7 @@ impl Part {
             let place = Place::Memory { addr: DeviceAddr::default() };
             return Ok(vec![Self {
                 place,
-                value_type: ValueType::Raw,
+                layout: None,
                 addr: None,
                 snapshot: region.snapshot().clone(),
             }]);
@@ -115,15 +116,14 @@ impl Part {
         let allocations = region.allocations().iter().map(|allocation| {
             let place =
                 Place::Allocation { addr: allocation.addr(), name: allocation.name.clone() };
-            (allocation.range, place, allocation.element_type())
+            (allocation.range, place, allocation.layout.clone())
         });
         let gaps = whole.without(region.allocations().iter().map(|allocation| allocation.range));
-        let gaps =
-            gaps.into_iter().map(|gap| (gap, Place::Memory { addr: gap.start() }, ValueType::Raw));
-        let part = |(range, place, value_type): (AddrRange, _, _)| {
+        let gaps = gaps.into_iter().map(|gap| (gap, Place::Memory { addr: gap.start() }, None));
+        let part = |(range, place, layout): (AddrRange, _, _)| {
             let snapshot =
                 region.snapshot().slice(range.start().get() - whole.start().get(), range.len())?;
-            Ok(Self { place, value_type, addr: Some(range.start()), snapshot })
+            Ok(Self { place, layout, addr: Some(range.start()), snapshot })
         };
         allocations.chain(gaps).map(part).collect()
     }
@@ -133,7 +133,7 @@ impl Part {
             Place::Global { name: global.name().to_owned(), image_index: global.image_index() };
         Self {
             place,
-            value_type: ValueType::Raw,
+            layout: global.layout.clone(),
             addr: global.addr(),
             snapshot: global.snapshot().clone(),
         }
@@ -141,12 +141,12 @@ impl Part {
 
     pub(crate) fn of_image_data(data: &Region) -> Self {
         let place = Place::StaticData { addr: data.addr().unwrap_or_default() };
-        Self {
-            place,
-            value_type: ValueType::Raw,
-            addr: data.addr(),
-            snapshot: data.snapshot().clone(),
-        }
+        Self { place, layout: None, addr: data.addr(), snapshot: data.snapshot().clone() }
+    }
+
+    /// The type of all of its values, or [`ValueType::Raw`] for a structure and for what is not known.
+    pub(crate) fn value_type(&self) -> ValueType {
+        self.layout.as_ref().map_or(ValueType::Raw, Layout::value_type)
     }
 
     pub(crate) fn len(&self) -> u64 {

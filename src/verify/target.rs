@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Part;
 use super::anchor::Anchor;
+use super::anchor::Pointers;
 use crate::error::{Error, Result};
-use crate::model::{DeviceAddr, Value};
+use crate::model::DeviceAddr;
 use crate::support::number::parse_size;
 
 /// An allocation or a global, or some of its bytes. A name or an address converts to it.
@@ -51,7 +52,7 @@ impl Target {
     }
 
     /// The bytes of `part` that are meant, if any.
-    pub(super) fn locate(&self, part: &Part, args: &[Value]) -> Result<Option<Range<u64>>> {
+    pub(super) fn locate(&self, part: &Part, args: &Pointers) -> Result<Option<Range<u64>>> {
         let Some(start) = self.anchor.offset_in(part, args) else { return Ok(None) };
         let len = part.len() - start;
         let bytes = self.bytes.clone().unwrap_or(0..len);

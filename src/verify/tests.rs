@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::ValueType;
+use crate::model::Layout;
 use crate::recording::{Content, Snapshot};
 
 /// Compares one place named `x`, in windows of 16 bytes.
@@ -15,13 +15,13 @@ fn compare<T: bytemuck::Pod>(
     let snapshot = Snapshot { before: Content::in_memory(expected.to_vec()), after: None };
     let part = Part {
         place: Place::Allocation { addr, name: Some("x".to_owned()) },
-        value_type,
+        layout: Layout::of_values(value_type),
         addr: Some(addr),
         snapshot,
     };
     let tolerances: Vec<Tolerance> = tolerances.iter().map(|text| text.parse().unwrap()).collect();
     let mut verification = Verification::of_nothing();
-    for segment in Segment::plan(&part, &tolerances, &[]).unwrap() {
+    for segment in Segment::plan(&part, &tolerances, &anchor::Pointers::default()).unwrap() {
         for start in segment.bytes.clone().step_by(16) {
             let window = usize::try_from(start).unwrap()
                 ..usize::try_from(segment.bytes.end.min(start + 16)).unwrap();
@@ -46,8 +46,8 @@ fn the_windows_of_a_place_add_up_to_one_difference() {
         compare(ValueType::U16, &[], &[0; 12], &actual).to_string(),
         "3 of 24 bytes differ\n\
          allocation `x` at 0x1000 differs in 2 u16 values (3 bytes)\n  \
-         offset 2: expected 0, got 1\n  \
-         offset 22: expected 0, got 257"
+         x[1]: expected 0, got 1\n  \
+         x[11]: expected 0, got 257"
     );
 }
 
@@ -115,7 +115,6 @@ fn noise_is_told_from_a_wrong_result_even_if_that_is_noisy_too() {
         "x=f64:rel:1e-13"
     );
     assert_eq!(suggestion(diagnose(&[[1.0, 3e-20], [1.0, 0.0]])).unwrap(), "x=f64:abs:1e-18");
-    assert_eq!(suggestion(diagnose(&[[f64::NAN, 0.0], [1.0, 0.0]])).unwrap(), "x=ignore");
     assert_eq!(suggestion(diagnose(&[[1.0 + 2e-15, 0.0]; 2])), None);
     assert_eq!(suggestion(diagnose(&[[1.5 + 2e-15, 0.0], [1.5 - 4e-15, 0.0]])), None);
 }
@@ -153,12 +152,43 @@ fn memory_without_a_type_shows_each_reading_that_fits() {
 }
 
 #[test]
-fn integers_that_pass_as_the_low_bits_of_a_double_are_pointed_out() {
+fn what_rounding_does_not_explain_is_a_race_and_gets_no_tolerance() {
+    for value_type in [ValueType::F64, ValueType::Raw] {
+        for odd in
+            [[f64::NAN, 0.0], [1e6, 0.0], [2e6 - 1.0, 0.0], [2e6, 1e-3], [f64::INFINITY, 0.0]]
+        {
+            let runs = [odd, [2e6, 0.0], [2e6 + 1e-9, 0.0]]
+                .map(|run| compare(value_type, &[], &[2e6, 0.0], &run));
+            let diagnosis = Diagnosis::of(&runs);
+            assert_eq!(
+                (diagnosis.is_noise(), diagnosis.raced_places().len(), diagnosis.suggestions()),
+                (false, 1, &[][..]),
+                "{odd:?}"
+            );
+        }
+    }
+    let counts = [7, 8].map(|run| compare(ValueType::I32, &[], &[8], &[run]));
+    assert_eq!(Diagnosis::of(&counts).raced_places().len(), 1);
+}
+
+#[test]
+fn an_expected_zero_has_no_relative_error() {
+    let verification = compare(ValueType::F64, &["rel:1.7e308"], &[0.0], &[1e-300]);
+    assert!(
+        !verification.is_match() && !verification.to_string().contains("relative"),
+        "{verification}"
+    );
+}
+
+#[test]
+fn without_a_type_only_a_tolerance_with_a_target_gives_a_match() {
     let x = 1.5_f32.to_bits();
-    let notes = |tolerance| {
-        compare(ValueType::Raw, &[tolerance], &[1, x, 2, x], &[2, x, 3, x]).notes().len()
+    let checked = |tolerance, last| {
+        compare(ValueType::Raw, &[tolerance], &[1, x, 0, 0], &[2, x, 0, last])
+            .check_types_are_known()
     };
-    assert_eq!([notes("f64:rel:1e-9"), notes("x[0..]=f64:rel:1e-9")], [1, 0]);
-    let doubles = compare(ValueType::Raw, &["f64:rel:1e-9"], &[0.1], &[0.1 + 1e-16]);
-    assert_eq!((doubles.values_tolerated(), doubles.notes().len()), (1, 0));
+    assert!(
+        matches!(checked("f64:rel:1e-9", 0), Err(Error::UntypedMemory { places }) if places == ["allocation `x` at 0x1000"])
+    );
+    assert!(checked("x=f64:rel:1e-9", 0).is_ok() && checked("f64:rel:1e-9", 1).is_ok());
 }

@@ -6,10 +6,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::anchor::Pointers;
 use super::float::{Errors, Float};
 use super::{Part, Target};
 use crate::error::{Error, Result};
-use crate::model::{Value, ValueType};
+use crate::model::{DataType, ValueType};
 use crate::recording::Launch;
 
 /// Lets floating-point numbers differ from the recorded ones, or some memory hold anything.
@@ -23,7 +24,7 @@ use crate::recording::Launch;
 /// ```
 /// use offload_rr::{Target, Tolerance, ValueType};
 ///
-/// // Buffers of `f32` or `f64` bring their type along. Other memory has to be given one.
+/// // Memory brings its type along if that is known. Other memory has to be named, and given one.
 /// let typed = Tolerance::ulp(4);
 /// let part = Tolerance::relative(1e-9).of_type(ValueType::F64).on(Target::from("cells").bytes(0..4096));
 /// assert_eq!((typed, part), ("ulp:4".parse()?, "cells[0..4096]=f64:rel:1e-9".parse()?));
@@ -49,11 +50,19 @@ impl Bound {
     pub(super) fn accepts(self, errors: Errors) -> bool {
         match self {
             Self::Absolute(limit) => errors.absolute <= limit,
-            Self::Relative(limit) => errors.relative <= limit,
+            Self::Relative(limit) => errors.relative.is_some_and(|relative| relative <= limit),
             Self::Ulp(limit) => errors.ulp <= limit,
             Self::Anything => true,
         }
     }
+}
+
+/// How narrowly a tolerance is aimed. Where rules overlap, the highest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Launch,
+    Target,
+    Bytes,
 }
 
 /// A tolerance as it applies to one place.
@@ -61,12 +70,9 @@ impl Bound {
 pub(super) struct Rule {
     /// Its numbers start at the start of this.
     pub(super) bytes: Range<u64>,
-    /// The higher of two rules counts.
-    pub(super) rank: u8,
+    pub(super) rank: Rank,
     /// `None` ignores the bytes.
     pub(super) float: Option<Float>,
-    /// Whether nobody has said that these very bytes are of that type.
-    pub(super) is_guessed: bool,
     pub(super) bound: Bound,
 }
 
@@ -91,8 +97,8 @@ impl Tolerance {
         Self::new(Bound::Anything).on(target)
     }
 
-    /// Applies only to `f32` or only to `f64`, and takes memory without a type for that. There, values
-    /// that look like integers or addresses stay exact, unless the target names their very bytes.
+    /// Applies only to `f32` or only to `f64`, and takes a [target](Self::on) without a type for that. There,
+    /// values that look like integers or addresses stay exact, unless the target names their very bytes.
     pub fn of_type(self, value_type: ValueType) -> Self {
         Self { value_type: Some(value_type), ..self }
     }
@@ -108,9 +114,9 @@ impl Tolerance {
     /// If this is not valid, or does not fit its target in that launch.
     pub fn applies_to(&self, launch: &Launch) -> Result<bool> {
         self.check()?;
-        let (mut applies, args) = (false, launch.args_at_their_data());
+        let (mut applies, args) = (false, Pointers::of(launch));
         for part in Part::all(launch)? {
-            applies |= self.rule_for(&part, &args)?.is_some();
+            applies |= !self.rules_for(&part, &args)?.is_empty();
         }
         Ok(applies)
     }
@@ -145,35 +151,36 @@ impl Tolerance {
         Err(Error::invalid(format!("`{self}` is no tolerance: {fault}")))
     }
 
-    pub(super) fn rule_for(&self, part: &Part, args: &[Value]) -> Result<Option<Rule>> {
+    /// One for each type of `part` that this applies to.
+    pub(super) fn rules_for(&self, part: &Part, args: &Pointers) -> Result<Vec<Rule>> {
         let (bytes, rank) = match &self.target {
-            None => (0..part.len(), 0),
+            None => (0..part.len(), Rank::Launch),
             Some(target) => match target.locate(part, args)? {
-                Some(bytes) => (bytes, 1 + u8::from(target.has_range())),
-                None => return Ok(None),
+                Some(bytes) => (bytes, if target.has_range() { Rank::Bytes } else { Rank::Target }),
+                None => return Ok(Vec::new()),
             },
         };
-        let rule = Rule {
-            bytes,
-            rank,
-            float: None,
-            is_guessed: part.value_type == ValueType::Raw && rank < 2,
-            bound: self.bound,
-        };
+        let rule = |float| Rule { bytes: bytes.clone(), rank, float, bound: self.bound };
         if self.bound == Bound::Anything {
-            return Ok(Some(rule));
+            return Ok(vec![rule(None)]);
         }
-        let value_type = self.value_type.unwrap_or(part.value_type);
-        match Float::of(value_type)
-            .filter(|_| [value_type, ValueType::Raw].contains(&part.value_type))
-        {
-            Some(float) => Ok(Some(Rule { float: Some(float), ..rule })),
-            None if self.target.is_none() => Ok(None),
-            None => Err(Error::invalid(format!(
-                "the tolerance `{self}` does not fit {}, whose type is {}; a tolerance is for f32 or f64, and has to name one if that is raw",
-                part.place, part.value_type
-            ))),
+        let applies = |&float: &Float| match &part.layout {
+            Some(layout) => {
+                self.value_type.is_none_or(|it| it == float.value_type())
+                    && layout.element.contains(&|it| *it == DataType::Number(float.value_type()))
+            }
+            None => self.value_type == Some(float.value_type()),
+        };
+        let rules: Vec<_> = Float::ALL.into_iter().filter(applies).map(Some).map(rule).collect();
+        if rules.is_empty() && self.target.is_some() {
+            let type_name =
+                part.layout.as_ref().map_or_else(|| "not known".to_owned(), |it| it.element.name());
+            return Err(Error::invalid(format!(
+                "the tolerance `{self}` does not fit {}, whose type is {type_name}; a tolerance is for the f32 or f64 in its target, and has to name one if that has no type",
+                part.place
+            )));
         }
+        Ok(rules)
     }
 }
 

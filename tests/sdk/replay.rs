@@ -109,7 +109,7 @@ fn a_smaller_grid_leaves_work_undone() {
     assert_eq!((difference.values_differing(), verification.stray_write()), (3, None));
     assert_mentions(
         difference,
-        &["allocation `y`", "3 f32 values", "offset 20: expected 12.0, got 10.0"],
+        &["allocation `y`", "3 f32 values", "y[5]: expected 12.0, got 10.0"],
     );
 }
 

@@ -209,14 +209,10 @@ fn sequence(scratch: &Path) {
     const LAUNCHES: usize = 2000;
     let (program, recording) = (many_launches(), scratch.join("recording"));
     time(record(&program, &recording, &["--limit", "all"]).args([&LAUNCHES.to_string(), "0"]));
-    // Arguments that are supplied get a worker for each launch, even if they are the recorded ones.
-    let first = Recording::open(&recording).and_then(|it| it.launch(0)).expect("it is whole");
-    let args: Vec<String> =
-        first.args().expect("it has them").iter().map(ToString::to_string).collect();
     let [shared, fresh] = interleaved(
         SLOW_ROUNDS,
         [&mut || time(&mut replay_all(&program, &recording)), &mut || {
-            time(replay_all(&program, &recording).args(["--args", &args.join(",")]))
+            time(replay_all(&program, &recording).arg("--fresh-workers"))
         }],
     );
     println!(

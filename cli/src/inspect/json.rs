@@ -1,5 +1,6 @@
 //! A recording as JSON. Addresses and values are text: JSON's numbers cannot hold them all.
 
+use crate::arguments::{self, Argument};
 use offload_rr::{Geometry, Image, ImageKind, Launch, Recording, Region, Result};
 use serde_json::{Value, json};
 
@@ -22,9 +23,12 @@ pub(super) fn recording(
 }
 
 fn launch(launch: &Launch) -> Value {
-    let args = launch.args().map(|args| {
-        let args = print::arguments(launch, args);
-        args.map(|(kind, value)| json!({ "type": kind, "value": value })).collect::<Value>()
+    let args = arguments::of(launch).map(|args| {
+        let args = args.into_iter().map(|Argument { kind, value, declared }| {
+            let declared = declared.map(|(it, value)| json!({ "name": it.name(), "type": it.type_name(), "value": value.to_string() }));
+            json!({ "type": kind, "value": value, "declared": declared })
+        });
+        args.collect::<Value>()
     });
     let globals = launch.globals().iter().map(|global| {
         json!({
@@ -41,6 +45,7 @@ fn launch(launch: &Launch) -> Value {
         "format": launch.format().to_string(),
         "kernel": launch.kernel_name(),
         "label": kernel_name::label(launch.kernel_name()),
+        "source_file": launch.source_file().ok().flatten(),
         "rank": launch.rank(),
         "captured": launch.is_captured(),
         "convention": launch.convention().to_string(),
@@ -107,6 +112,8 @@ fn region(region: &Region) -> Value {
             "addr": allocation.addr().to_string(),
             "bytes": allocation.len(),
             "type": allocation.element_type().to_string(),
+            "type_name": allocation.type_name(),
+            "undefined_bytes": allocation.undefined().map(|it| it.end - it.start).sum::<u64>(),
         })
     });
     json!({

@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
-use offload_rr::{DeviceAddr, Image, Launch, Missing, Recording, Region, ValueType};
+use offload_rr::{Allocation, DeviceAddr, Image, Launch, Missing, Recording, Region};
 
 use super::memory_size;
 use crate::print::{self, printable};
-use crate::{Failure, kernel_name, remedy};
+use crate::{Failure, arguments, kernel_name, remedy};
 
 pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
     let count = print::count(recording.len() as u64, "launch", "launches");
@@ -59,7 +59,7 @@ pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
                 allocation.name(),
                 Some(allocation.addr()),
                 allocation.len(),
-                Some(allocation.element_type()),
+                Some(describe_type(allocation)),
             )
         }));
     }
@@ -84,9 +84,9 @@ fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
     ];
     facts.extend(launch.rank().map(|rank| ("rank", rank.to_string())));
     facts.extend(launch.recorded_on().map(|name| ("recorded on", name.to_owned())));
-    if let Some(args) = launch.args() {
-        let list: Vec<String> =
-            print::arguments(launch, args).map(|(kind, value)| format!("{kind} {value}")).collect();
+    facts.extend(launch.source_file().ok().flatten().map(|file| ("source", file)));
+    if let Some(args) = arguments::of(launch) {
+        let list: Vec<String> = args.iter().map(ToString::to_string).collect();
         let hidden = if launch.includes_hidden_arg() { " (the hidden one included)" } else { "" };
         facts.push((
             "arguments",
@@ -132,12 +132,21 @@ fn state(launch: &Launch) -> String {
     }
 }
 
+fn describe_type(allocation: &Allocation) -> String {
+    let name = allocation.type_name().unwrap_or_else(|| allocation.element_type().to_string());
+    match allocation.undefined().map(|it| it.end - it.start).sum::<u64>() {
+        0 => name,
+        all if all == allocation.len() => format!("{name}, undefined"),
+        some => format!("{name}, {some} bytes undefined"),
+    }
+}
+
 fn row(
     what: &str,
     name: Option<&str>,
     addr: Option<DeviceAddr>,
     bytes: u64,
-    element_type: Option<ValueType>,
+    element_type: Option<String>,
 ) -> [String; 5] {
     [what.to_owned(), or_dash(name), or_dash(addr), bytes.to_string(), or_dash(element_type)]
 }

@@ -10,7 +10,7 @@ use clap::builder::BoolishValueParser;
 use offload_rr::Rank;
 use regex::Regex;
 
-use crate::{Failure, parse};
+use crate::{Failure, kernel_name, parse};
 
 const CHOOSING: &str = "Choosing launches";
 
@@ -40,19 +40,19 @@ pub(crate) struct Options {
     pub(super) json: bool,
 
     /// Record only kernels whose symbol or FUNCTION:LINE contains a match; may be repeated
-    #[arg(long, value_name = "REGEX", help_heading = CHOOSING)]
+    #[arg(long, value_name = "REGEX", value_parser = kernel_name::pattern, help_heading = CHOOSING)]
     pub(super) kernel: Vec<Regex>,
     /// Leave out the first N launches of each kernel
     #[arg(long, value_name = "N", default_value = "0", help_heading = CHOOSING)]
     pub(super) skip: u64,
-    /// Record this many launches of each kernel [default: the first with each configuration]
+    /// Record this many launches of each kernel [default: for each configuration, the first that changes something]
     #[arg(long, value_name = "N|all", value_parser = limit, help_heading = CHOOSING)]
     pub(super) limit: Option<u64>,
     /// Record only on the device with this OpenMP number [default: all]
     #[arg(long, value_name = "N", help_heading = CHOOSING)]
     pub(super) device_id: Option<u32>,
     /// Under mpirun or srun, record only these ranks, such as 0,4-7 [default: all]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ranks, help_heading = CHOOSING)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::range::<u32>, help_heading = CHOOSING)]
     ranks: Vec<RangeInclusive<u32>>,
 
     /// The program, or a script that starts it
@@ -81,11 +81,4 @@ impl Options {
 fn limit(text: &str) -> Result<u64, &'static str> {
     let limit = if text.eq_ignore_ascii_case("all") { Some(u64::MAX) } else { text.parse().ok() };
     limit.filter(|&limit| limit > 0).ok_or("give a number of launches from 1, or `all`")
-}
-
-fn ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let range =
-        first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
-    range.filter(|range| !range.is_empty()).ok_or("give ranks and ranges of them, such as 0,4-7")
 }

@@ -4,6 +4,7 @@ pub(crate) mod llvm_flags;
 mod options;
 mod outcome;
 mod save;
+mod totals;
 
 use offload_rr::worker::IsolatedReplay;
 use offload_rr::{Diagnosis, ImageKind, Launch, Severity, Verification};
@@ -11,8 +12,9 @@ use offload_rr::{Diagnosis, ImageKind, Launch, Severity, Verification};
 pub(crate) use options::Options;
 
 use crate::progress::Progress;
-use crate::{Failure, Status, choice};
+use crate::{Failure, Status, choice, print};
 use outcome::Outcome;
+use totals::Totals;
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     if options.load_bitcode {
@@ -22,20 +24,28 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         ));
     }
     let recording = options.choice.open()?;
-    let image = options.image.as_deref().map(choice::read_image).transpose()?;
+    let image = options.binding.read(options.image.as_deref())?;
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
 
-    let (mut status, mut worker) = (Status::Success, None);
+    let (mut status, mut worker, mut totals) = (Status::Success, None, Totals::default());
     let progress = Progress::new("replaying", options.choice.most_launches(&recording));
     for (index, launch) in options.choice.launches(&recording) {
         let mut outcome = Outcome::new(index);
         let replayed = launch.map_err(Failure::from).and_then(|launch| {
-            replay(options, image.as_deref(), launch, &mut worker, &progress, &mut outcome)
+            replay(options, image.as_ref(), launch, &mut worker, &progress, &mut outcome)
         });
         outcome.failure = replayed.err();
         progress.suspend(|| outcome.print(options.json))?;
         progress.set(index + 1);
         status = status.max(outcome.status());
+        totals.add(&outcome);
+    }
+    if !options.json {
+        progress.suspend(|| print::result(&totals))?;
+    }
+    if totals.are_all_idle_under_an_image() {
+        progress.suspend(|| print::diagnostic("error", "every chosen launch is idle, and changes nothing that is compared, so any image would match; choose or record another"));
+        return Ok(Status::BadInput);
     }
     Ok(status)
 }
@@ -44,14 +54,18 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
 /// was learnt before a failure stays in `outcome`.
 fn replay(
     options: &Options,
-    image: Option<&[u8]>,
+    image: Option<&choice::Image>,
     mut launch: Launch,
     worker: &mut Option<IsolatedReplay>,
     progress: &Progress,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
     (outcome.kernel, outcome.rank) = (Some(launch.kernel_name().to_owned()), launch.rank());
+    let kind = |launch: &Launch| launch.images().first()?.kind().ok();
+    let recorded_kind = kind(&launch);
     options.choice.supplement(&mut launch, image)?;
+    // One that the files lack, or one for another device, only makes the launch run here.
+    outcome.judges_image = image.is_some() && recorded_kind == kind(&launch);
     outcome.device = options.running.device_name(&launch);
     let geometry = options.geometry(&launch);
     if !options.running.ignore_limits {
@@ -61,7 +75,7 @@ fn replay(
         options.save_output.then(|| save::destination(&launch, geometry)).transpose()?;
     let tolerances = choice::applicable(&options.running.tolerance, &launch)?;
 
-    let replay = match worker.take().filter(|_| options.choice.args.is_none()) {
+    let replay = match worker.take().filter(|_| options.shares_workers()) {
         Some(mut earlier) => earlier.move_to(&launch).map(|()| earlier),
         None => options.isolation().replay(&launch),
     };
@@ -81,13 +95,12 @@ fn replay(
             conclude(options, replay, outcome)
         });
     (outcome.placements, outcome.notes) = (replay.placements().to_vec(), replay.notes().to_vec());
-    let is_as_recorded =
-        image.is_none() && options.choice.args.is_none() && geometry == launch.geometry();
+    outcome.is_as_recorded = replay.is_as_recorded();
     let has_failed = match &ran {
         Ok(()) => outcome.status() == Status::Mismatch,
         Err(failure) => failure.is_of_kernel(),
     };
-    if has_failed && is_as_recorded && launch.is_captured() && launch.has_output() {
+    if has_failed && outcome.is_as_recorded && launch.is_captured() && launch.has_output() {
         explain(&launch, &mut outcome.notes);
     }
     ran
@@ -128,7 +141,7 @@ fn conclude(
     match &outcome.verification {
         // The launch has run as asked. This fails, and says why there is nothing to compare with.
         None if options.verify => outcome.verification = Some(replay.verify()?),
-        Some(first) if !first.is_match() => {
+        Some(first) if !first.differences().is_empty() => {
             outcome.diagnosis = Some(Diagnosis::by_replaying(first, || {
                 replay.repeat(1).and_then(|_| replay.verify())
             })?);

@@ -9,7 +9,7 @@ use clap::builder::ArgPredicate;
 use offload_rr::worker::Isolation;
 use offload_rr::{Geometry, Launch};
 
-use crate::choice::Choice;
+use crate::choice::{Binding, Choice};
 use crate::parse;
 use crate::running::Running;
 
@@ -22,6 +22,8 @@ pub(crate) struct Options {
     /// A rebuilt device image or program to take the kernel from, or the image that LLVM 16's files lack
     #[arg(long, value_name = "FILE")]
     pub(super) image: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) binding: Binding,
     /// The number of teams along x; 0 for the recorded one
     #[arg(long, value_name = "N", value_parser = parse::count)]
     num_teams: Option<u32>,
@@ -37,6 +39,9 @@ pub(crate) struct Options {
     /// Kill a kernel that runs longer than this; 0 for no limit
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = parse::seconds)]
     timeout: Duration,
+    /// Give each launch a worker process of its own, which is slower
+    #[arg(long)]
+    fresh_workers: bool,
     /// Print one JSON object per line, for each launch
     #[arg(long)]
     pub(super) json: bool,
@@ -49,6 +54,11 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// Only a launch's first run could be in a shared worker.
+    pub(super) fn shares_workers(&self) -> bool {
+        !self.fresh_workers && self.repetitions.get() == 1 && self.choice.args.is_none()
+    }
+
     pub(super) fn isolation(&self) -> Isolation {
         let isolation = self.running.isolation();
         if self.timeout.is_zero() { isolation } else { isolation.timeout(self.timeout) }

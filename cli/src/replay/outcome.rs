@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use offload_rr::tune::Timing;
 use offload_rr::{
-    DeviceAddr, Diagnosis, Difference, Error, ErrorKind, MovedPointers, Place, Placement,
+    DeviceAddr, Diagnosis, Difference, Error, ErrorKind, MovedPointers, Overrun, Place, Placement,
     PlacementStep, Verification,
 };
 use serde_json::{Value, json};
@@ -31,6 +31,8 @@ pub(super) struct Outcome {
     notes_printed: usize,
     pub(super) saved_output: Option<PathBuf>,
     pub(super) failure: Option<Failure>,
+    pub(super) is_as_recorded: bool,
+    pub(super) judges_image: bool,
 }
 
 impl Outcome {
@@ -40,8 +42,16 @@ impl Outcome {
 
     pub(super) fn status(&self) -> Status {
         match &self.failure {
+            // Unless the kernel is only noisy, the recording is of no use for judging a change.
+            Some(Failure::Library(Error::BaselineDiffers { tolerances, .. }))
+                if tolerances.is_empty() =>
+            {
+                Status::BadInput
+            }
             Some(failure) => failure.status(),
-            None if self.differences().is_empty() => Status::Success,
+            None if self.verification.as_ref().is_none_or(Verification::is_match) => {
+                Status::Success
+            }
             None => Status::Mismatch,
         }
     }
@@ -58,10 +68,12 @@ impl Outcome {
         if as_json { print::json(&self.to_json()) } else { print::result(self.to_text()) }?;
         self.print_new_notes();
         let launch = self.launch;
-        if let Some(addr) = self.stray_write() {
+        for overrun in self.overruns().iter().filter(|it| it.is_own()).take(MAX_DIFFERENCES_SHOWN) {
             print::diagnostic(
                 "warning",
-                format_args!("launch {launch}: the kernel wrote outside its memory, at {addr}"),
+                format_args!(
+                    "launch {launch}: the kernel wrote {overrun}, as it does in the recorded program"
+                ),
             );
         }
         // Without an earlier failure, relocation is what was asked for.
@@ -101,12 +113,48 @@ impl Outcome {
             .map(String::as_str)
     }
 
-    fn suggestions(&self) -> impl Iterator<Item = String> {
+    fn suggestions(&self) -> Vec<String> {
+        if let Some(Failure::Library(Error::BaselineDiffers { tolerances, .. })) = &self.failure {
+            return tolerances.clone();
+        }
+        let noise = self.diagnosis.iter().filter(|it| it.is_noise());
+        noise.flat_map(Diagnosis::suggestions).map(ToString::to_string).collect()
+    }
+
+    fn is_probable_race(&self) -> bool {
         self.diagnosis
-            .iter()
-            .filter(|it| it.is_noise())
-            .flat_map(Diagnosis::suggestions)
-            .map(ToString::to_string)
+            .as_ref()
+            .is_some_and(|it| !it.raced_places().is_empty() && it.wrong_places().is_empty())
+    }
+
+    /// What the runs after a mismatch say.
+    fn conclusion(&self, diagnosis: &Diagnosis) -> String {
+        let runs = diagnosis.runs();
+        if diagnosis.is_noise() {
+            let flags: Vec<String> = self
+                .suggestions()
+                .iter()
+                .map(|it| format!("--tolerance {}", printable(it)))
+                .collect();
+            return format!(
+                "The result varies among {runs} replays, which support: {}",
+                flags.join(" ")
+            );
+        } else if self.is_probable_race() {
+            return format!(
+                "The result varies among {runs} replays by more than rounding explains. That is a probable race, which no tolerance should hide."
+            );
+        }
+        let cause = match (self.is_as_recorded, self.relocations().next()) {
+            (false, _) => "",
+            (true, None) => {
+                " The code is the recorded one, so it reads something that was not recorded, such as an uninitialised variable or memory that is not mapped."
+            }
+            (true, Some(_)) => {
+                " The code is the recorded one, so relocation has failed, or it reads something that was not recorded."
+            }
+        };
+        format!("In all {runs} replays, some values are off by the same or nearly so.{cause}")
     }
 
     fn verdict(&self) -> &'static str {
@@ -114,7 +162,7 @@ impl Outcome {
             (Some(Failure::Library(Error::Timeout { .. })), _) => "timeout",
             (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Kernel => "fault",
             (Some(Failure::Library(error)), _) if error.kind() == ErrorKind::Recording => "damaged",
-            _ if self.diagnosis.as_ref().is_some_and(Diagnosis::is_noise) => "nondeterministic",
+            _ if self.is_probable_race() || !self.suggestions().is_empty() => "nondeterministic",
             (_, Some(verification)) if !verification.is_match() => "mismatch",
             // Saving comes after the last comparison.
             (None | Some(Failure::File { .. }), Some(verification)) => {
@@ -130,6 +178,10 @@ impl Outcome {
 
     fn differences(&self) -> &[Difference] {
         self.verification.as_ref().map_or(&[], Verification::differences)
+    }
+
+    fn overruns(&self) -> &[Overrun] {
+        self.verification.as_ref().map_or(&[], Verification::overruns)
     }
 
     fn stray_write(&self) -> Option<DeviceAddr> {
@@ -155,6 +207,8 @@ impl Outcome {
         facts.extend(self.saved_output.as_ref().map(|path| format!("saved as {}", path.display())));
 
         let mut lines = vec![format!("launch {}{kernel}{rank}: {}", self.launch, facts.join(", "))];
+        let overruns = self.overruns().iter().filter(|it| !it.is_own()).take(MAX_DIFFERENCES_SHOWN);
+        lines.extend(overruns.map(|overrun| format!("  the kernel wrote {overrun}")));
         let shown = self.differences().iter().take(MAX_DIFFERENCES_SHOWN);
         lines.extend(
             shown.map(|difference| format!("  {}", difference.to_string().replace('\n', "\n  "))),
@@ -162,23 +216,7 @@ impl Outcome {
         if let Some(more @ 1..) = self.differences().len().checked_sub(MAX_DIFFERENCES_SHOWN) {
             lines.push(format!("  and {more} more places, which --json lists"));
         }
-        lines.extend(self.diagnosis.as_ref().map(|diagnosis| {
-            let runs = diagnosis.runs();
-            if diagnosis.is_noise() {
-                let flags: Vec<String> = self
-                    .suggestions()
-                    .map(|it| format!("--tolerance {}", printable(&it)))
-                    .collect();
-                format!(
-                    "  The result varies among {runs} replays, which support: {}",
-                    flags.join(" ")
-                )
-            } else {
-                format!(
-                    "  In all {runs} replays, some values are off by the same or nearly so, which is not noise."
-                )
-            }
-        }));
+        lines.extend(self.diagnosis.as_ref().map(|it| format!("  {}", self.conclusion(it))));
         lines.join("\n")
     }
 
@@ -201,7 +239,10 @@ impl Outcome {
             "bytes_compared": self.verification.as_ref().map(Verification::bytes_compared),
             "bytes_changed": self.verification.as_ref().map(Verification::bytes_changed),
             "values_tolerated": self.verification.as_ref().map(Verification::values_tolerated),
-            "suggested_tolerances": self.suggestions().collect::<Value>(),
+            "suggested_tolerances": self.suggestions(),
+            "probable_race": self.is_probable_race(),
+            "idle": self.verification.as_ref().map(Verification::is_idle),
+            "overruns": self.overruns().iter().map(overrun_json).collect::<Value>(),
             "differences": self.differences().iter().map(difference_json).collect::<Value>(),
             "stray_write": self.stray_write().map(|addr| addr.to_string()),
             "notes": self.all_notes().collect::<Value>(),
@@ -211,6 +252,10 @@ impl Outcome {
             "fault_addr": fault_addr.map(|addr| addr.to_string()),
         })
     }
+}
+
+fn overrun_json(overrun: &Overrun) -> Value {
+    json!({ "addr": overrun.addr().to_string(), "extent": overrun.to_string(), "own": overrun.is_own() })
 }
 
 fn placement_json(placement: &Placement) -> Value {
@@ -252,7 +297,7 @@ fn difference_json(difference: &Difference) -> Value {
         _ => ("other", None, None),
     };
     let samples = difference.samples().iter().map(|sample| {
-        json!({ "offset": sample.offset(), "expected": sample.expected().to_string(), "actual": sample.actual().to_string() })
+        json!({ "offset": sample.offset(), "path": difference.path_of(*sample), "expected": sample.expected().to_string(), "actual": sample.actual().to_string() })
     });
     json!({
         "kind": kind,

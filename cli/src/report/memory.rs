@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::print;
+use crate::arguments;
 use maud::{Markup, html};
 use offload_rr::{Image, Launch, Recording};
 
@@ -217,8 +217,11 @@ fn facts(launch: &Launch) -> Vec<(&'static str, String)> {
         ("Geometry", launch.geometry().to_string()),
         ("Memory", memory),
     ];
-    facts.extend(launch.args().filter(|args| !args.is_empty()).map(|args| {
-        let args: Vec<String> = print::arguments(launch, args).map(|(_, value)| value).collect();
+    facts.extend(arguments::of(launch).filter(|args| !args.is_empty()).map(|args| {
+        let args: Vec<String> = args
+            .iter()
+            .map(|it| if it.declared.is_some() { it.to_string() } else { it.value.clone() })
+            .collect();
         ("Arguments", text::sentence(args.join(", ")))
     }));
     facts.extend(launch.recorded_on().map(|device| ("Device", text::name(device))));

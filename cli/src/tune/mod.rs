@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use offload_rr::tune::{Ranking, Shard, Tuning, Verdict};
-use offload_rr::{Launch, Recording};
+use offload_rr::{Error, Launch, Recording};
 
-use crate::choice::{self, Choice};
+use crate::choice::{self, Binding, Choice, Image};
 use crate::progress::Progress;
 use crate::running::Running;
 use crate::{Failure, Status, output, parse, print};
@@ -29,6 +29,8 @@ pub(crate) struct Options {
     /// A rebuilt device image or program to try; may be repeated
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
+    #[command(flatten)]
+    binding: Binding,
     /// The directory for the results, from which a sweep resumes [default: NAME.tune for NAME.rr]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -57,21 +59,28 @@ pub(crate) fn default_directory(recording: &Recording) -> PathBuf {
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
-    let images = options
-        .image
-        .iter()
-        .map(|path| Ok((path.display().to_string(), choice::read_image(path)?)));
+    let images = options.image.iter().map(|path| {
+        Ok((
+            path.display().to_string(),
+            Image { file: choice::read_image(path)?, order: options.binding.order() },
+        ))
+    });
     let images = images.collect::<Result<Vec<_>, Failure>>()?;
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
     let directory = options.output.clone().unwrap_or_else(|| default_directory(&recording));
     output::check_outside(&directory, &recording)?;
     let shard = options.shard.map_or_else(Shard::from_env, Ok)?;
 
-    let mut status = Status::Success;
+    let (mut status, mut are_all_skipped) = (Status::Success, true);
     for (index, launch) in options.choice.launches(&recording) {
         let ranking = launch
             .map_err(Failure::from)
             .and_then(|launch| tune(options, &images, launch, shard, &directory));
+        if let Err(Failure::Library(error @ Error::ProvesNothing { .. })) = &ranking {
+            print::diagnostic("note", format_args!("launch {index} is skipped, as {error}"));
+            continue;
+        }
+        are_all_skipped = false;
         status = status.max(match ranking {
             // The ranks of a job share one terminal, and the last of them prints the ranking.
             Ok(ranking) if !ranking.is_complete() && options.shard.is_none() => {
@@ -88,19 +97,22 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             }
         });
     }
+    if are_all_skipped {
+        return Err(Failure::Usage("no chosen launch can tell right code from wrong, so nothing was tuned; choose or record another".to_owned()));
+    }
     Ok(status)
 }
 
 fn tune(
     options: &Options,
-    images: &[(String, Vec<u8>)],
+    images: &[(String, Image)],
     mut launch: Launch,
     shard: Shard,
     directory: &Path,
 ) -> Result<Ranking, Failure> {
     // For files that lack an image, the first one stands in as the recorded one.
     let missing_image = images.first().filter(|_| launch.images().is_empty());
-    options.choice.supplement(&mut launch, missing_image.map(|(_, file)| &file[..]))?;
+    options.choice.supplement(&mut launch, missing_image.map(|(_, image)| image))?;
     let mut tuning = Tuning::new(&launch)
         .teams(options.num_teams.iter().copied())
         .threads(options.num_threads.iter().copied())
@@ -112,8 +124,8 @@ fn tune(
     if let Some(limit) = options.timeout {
         tuning = tuning.timeout(if limit.is_zero() { Duration::MAX } else { limit });
     }
-    for (name, file) in &images[usize::from(missing_image.is_some())..] {
-        tuning = tuning.image(name, file)?;
+    for (name, image) in &images[usize::from(missing_image.is_some())..] {
+        tuning = tuning.image_with(name, &image.file, image.order)?;
     }
 
     // The sweep puts off Ctrl-C while it saves, which any other thread would take.

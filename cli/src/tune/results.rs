@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
+use offload_rr::TargetRegion;
 use offload_rr::tune::{Candidate, Entry, Ranking, Timing, Verdict};
 use rustix::fs::{FlockOperation, flock};
 use serde_json::{Value, json};
@@ -98,7 +99,27 @@ pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> 
     print::result(printable(&format!(
         "{conclusion}{so_far}; results are in {}",
         directory.display()
-    )))
+    )))?;
+    let Some(winner) = ranking.winner() else { return Ok(()) };
+    match (source(ranking), ranking.clauses(winner.candidate())) {
+        (Some(source), Some(clauses)) => {
+            print::result(printable(&format!("at {source}, write: {clauses}")))
+        }
+        (None, Some(clauses)) => {
+            print::result(format_args!("in the kernel's directive, write: {clauses}"))
+        }
+        (Some(source), None) => print::result(printable(&format!("the kernel is at {source}"))),
+        (None, None) => Ok(()),
+    }
+}
+
+/// The kernel's file and line.
+fn source(ranking: &Ranking) -> Option<String> {
+    Some(format!(
+        "{}:{}",
+        ranking.source_file()?,
+        TargetRegion::of_symbol(ranking.kernel_name())?.line()
+    ))
 }
 
 pub(super) fn to_json(ranking: &Ranking) -> Value {
@@ -108,6 +129,8 @@ pub(super) fn to_json(ranking: &Ranking) -> Value {
     json!({
         "launch": ranking.launch_index(),
         "kernel": ranking.kernel_name(),
+        "source": source(ranking),
+        "clauses": ranking.winner().and_then(|it| ranking.clauses(it.candidate())),
         "complete": ranking.is_complete(),
         "recorded": { "teams": ranking.recorded().teams(), "threads": ranking.recorded().threads() },
         "baselines": baselines.collect::<Value>(),

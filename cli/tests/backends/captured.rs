@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::{env, thread};
 
-use offload_rr::{Device, Launch, RecordReplay, Recording, Result};
+use offload_rr::{ArgOrder, Device, Launch, RecordReplay, Recording, Result};
 use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::openmp::{Clang, Processor, Program, SIMULATOR_SETTINGS};
 use offload_rr_test_support::simulated::Rig;
@@ -56,7 +56,7 @@ fn on_a_gpu_the_runtime_alone_touches_its_globals_and_serves_one_architecture() 
             (&Device::host(), for_host, "replay it in a process of its own"),
         ] {
             let mut other = first_launch(&recording);
-            other.set_image(&image).unwrap();
+            other.set_image_with(&image, ArgOrder::Same).unwrap();
             assert_mentions(&matches_in_three_runs(device, &other).unwrap_err(), &[reason]);
         }
         assert!(matches_in_three_runs(&gpu, &launch).unwrap());
@@ -77,7 +77,9 @@ fn on_the_host_threads_load_at_once_and_an_image_that_cannot_be_bound_is_refused
         return;
     };
     let mut unbound = first_launch(&path);
-    unbound.set_image(&image_for(&unbound, "extern int nowhere; nowhere++;")).unwrap();
+    unbound
+        .set_image_with(&image_for(&unbound, "extern int nowhere; nowhere++;"), ArgOrder::Same)
+        .unwrap();
     assert_mentions(
         &matches_in_three_runs(&Device::host(), &unbound).unwrap_err(),
         &["needs `nowhere`", "declare target"],

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use offload_rr::{DeviceAddr, Grid, Launch, RecordReplay, Replay, Result};
+use offload_rr::{ArgOrder, DeviceAddr, Grid, Launch, RecordReplay, Replay, Result};
 use offload_rr_test_support::kernels::{OPENMP_SOURCE, compile};
 use offload_rr_test_support::llvm::{BASE, Fixture, LLVM16_BASE, PROGRAMS, can_run_fixtures};
 use offload_rr_test_support::simulated::{Rig, Simulator};
@@ -240,8 +240,12 @@ fn an_image_that_would_read_the_recorded_arguments_shifted_is_refused() {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("kernel.globals"), []).unwrap();
         let mut launch = recording_of(simulator, directory.path(), &[], &final_sizes());
-        let mut replace =
-            |flag| launch.set_image(&simulator.rig.relabel(&compile(OPENMP_SOURCE, &[flag])));
+        let mut replace = |flag| {
+            launch.set_image_with(
+                &simulator.rig.relabel(&compile(OPENMP_SOURCE, &[flag])),
+                ArgOrder::Same,
+            )
+        };
         assert_mentions(
             &replace("-DCLANG=16").unwrap_err(),
             &["from clang 16 or 17", "with clang 18 to 22"],

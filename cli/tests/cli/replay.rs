@@ -81,7 +81,7 @@ fn a_mismatch_names_the_place_the_count_and_the_values() {
     let text = replay(&recorded.path, &fewer_threads).exits(1).stdout;
     assert_mentions(
         &text,
-        &["mismatch", "allocation `y` at 0x", "2 f32 values", "offset 24: expected 12.0, got 10.0"],
+        &["mismatch", "allocation `y` at 0x", "2 f32 values", "y[6]: expected 12.0, got 10.0"],
     );
 
     let finished = replay(&recorded.path, &[&fewer_threads[..], &["--json"]].concat()).exits(1);
@@ -92,7 +92,7 @@ fn a_mismatch_names_the_place_the_count_and_the_values() {
     );
     assert_eq!(
         difference["samples"][1],
-        json!({ "offset": 28, "expected": "12.0", "actual": "10.0" })
+        json!({ "offset": 28, "path": "y[7]", "expected": "12.0", "actual": "10.0" })
     );
 }
 
@@ -143,7 +143,7 @@ fn pointers_to_the_image_to_libraries_and_to_a_constructors_memory_are_relocated
 }
 
 #[test]
-fn a_write_past_a_buffer_is_a_warning_and_is_undone() {
+fn a_write_past_a_buffer_is_a_mismatch() {
     let recorded = three_launches();
     let image = recorded.scratch.path().join("overrun.so");
     fs::write(&image, compile("void increment(int *x) { *x += ++x[2]; }", &[])).unwrap();
@@ -164,10 +164,13 @@ fn a_write_past_a_buffer_is_a_warning_and_is_undone() {
         recorded.launch(1).regions()[0].addr().unwrap().checked_add(8).unwrap().to_string();
     assert_eq!(
         json!([finished.each("verdict"), finished.each("stray_write")]),
-        json!([["match"], [past_the_end]])
+        json!([["mismatch"], [past_the_end]])
     );
-    finished
-        .fails(0, &["warning: launch 1: the kernel wrote outside its memory", "not restored: `g`"]);
+    assert_mentions(
+        &finished.each("overruns")[0],
+        &["2 elements past the end of the allocation at"],
+    );
+    finished.fails(1, &["not restored: `g`"]);
 }
 
 #[test]

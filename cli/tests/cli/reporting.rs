@@ -43,6 +43,28 @@ fn inspect_gives_an_overview_and_the_details_of_one_launch() {
 }
 
 #[test]
+fn launches_are_chosen_by_lists_and_ranges() {
+    let recorded = three_launches();
+    assert_eq!(
+        replay(&recorded.path, &["--json", "--launch", "2,0-1,2"]).exits(0).each("launch"),
+        [0, 1, 2]
+    );
+    assert_eq!(
+        replay(&recorded.path, &["--json", "--launch", "1-2", "--kernel", "global"])
+            .exits(0)
+            .each("launch"),
+        [2]
+    );
+    replay(&recorded.path, &["--launch", "1-3"]).fails(2, &["there is no launch 3"]);
+    replay(&recorded.path, &["--launch", "2-1"]).fails(2, &["such as 0,4-7"]);
+    assert!(
+        replay(&recorded.path, &["--verify"])
+            .stdout
+            .ends_with("\n3 matched, 0 idle, 0 different, 0 failed\n")
+    );
+}
+
+#[test]
 fn inspect_as_json_has_every_launch_in_full() {
     let recorded = three_launches();
     fs::remove_file(recorded.path.join("launches/000001.output.json")).unwrap();
@@ -51,7 +73,7 @@ fn inspect_as_json_has_every_launch_in_full() {
         launches[0]["geometry"],
         json!({ "teams": [2, 1, 1], "threads": [4, 1, 1], "shared_memory": 0 })
     );
-    assert_eq!(launches[0]["args"][0], json!({ "type": "f32", "value": "2.0" }));
+    assert_eq!(launches[0]["args"][0], json!({ "type": "f32", "value": "2.0", "declared": null }));
     assert_eq!(launches[0]["regions"][1]["allocations"][0]["name"], "y");
     assert_mentions(&launches[1]["error"], &["000001.output.json", "missing"]);
     assert_eq!(launches[2]["kernel"], "increment_global");

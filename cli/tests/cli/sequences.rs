@@ -39,9 +39,13 @@ fn one_worker_follows_memory_that_comes_goes_and_is_changed_by_the_host() {
             session.launch("behave", (session.recorder.upload(&vec![round; len]).unwrap(),));
         }
     });
-    for flags in [&[][..], &["--repetitions", "3"]] {
+    for (flags, wanted) in [(&[][..], 1), (&["--repetitions", "3"], 10), (&["--fresh-workers"], 10)]
+    {
         let (finished, workers) = verify(&recorded.path, flags, &[]);
-        assert_eq!((finished.exits(0).each("verdict"), workers), (vec!["match".into(); 10], 1));
+        assert_eq!(
+            (finished.exits(0).each("verdict"), workers),
+            (vec!["match".into(); 10], wanted)
+        );
     }
 }
 
@@ -78,12 +82,14 @@ fn other_images_patches_and_relocation_get_a_worker_for_each_launch() {
     for flags in
         [["--image", utf8(&image)], ["--args", &x], ["--num-teams", "2"], ["--relocate", "always"]]
     {
-        assert_eq!(verify(&recorded.path, &flags, &[]).1, 3, "{flags:?}");
+        // More teams give another result, which takes a control and a restart each time.
+        let wanted = if flags[0] == "--num-teams" { 9 } else { 3 };
+        assert_eq!(verify(&recorded.path, &flags, &[]).1, wanted, "{flags:?}");
     }
 }
 
 #[test]
-fn the_library_shares_a_worker_only_while_nothing_is_read_or_patched() {
+fn the_library_shares_a_worker_for_one_plain_run_of_each_launch() {
     let recorded = sequence(&["behave"; 4]);
     let counting = script(recorded.scratch.path(), r#"echo >> starts; exec "$worker" "$@""#);
     let workers = || fs::read(recorded.scratch.path().join("starts")).unwrap().len();
@@ -91,6 +97,8 @@ fn the_library_shares_a_worker_only_while_nothing_is_read_or_patched() {
     replay.move_to(&recorded.launch(2)).unwrap();
     replay.repeat(1).unwrap();
     assert_eq!((replay.verify().unwrap().is_match(), workers()), (true, 1));
+    assert_eq!((replay.read::<i32>("x", 1).unwrap(), workers()), (vec![3], 1));
+    replay.repeat(1).unwrap();
     assert_eq!((replay.read::<i32>("x", 1).unwrap(), workers()), (vec![3], 2));
 
     replay.move_to(&recorded.launch(1)).unwrap();
@@ -107,6 +115,22 @@ fn the_library_shares_a_worker_only_while_nothing_is_read_or_patched() {
     replay.move_to(&other.launch(0)).unwrap();
     replay.repeat(1).unwrap();
     assert_eq!((replay.verify().unwrap().is_match(), workers()), (true, 6));
+}
+
+#[test]
+fn a_launch_cannot_borrow_the_state_that_its_predecessor_left_in_a_library() {
+    let image = compile(
+        "#include <stdlib.h>\nvoid seed(int *x) { srand(++*x); } void draw(int *x) { *x = rand(); }",
+        &[],
+    );
+    let recorded = record(&image, |session| {
+        let x = session.recorder.upload(&[41_i32]).unwrap();
+        for kernel in ["seed", "draw"] {
+            session.launch(kernel, (&x,));
+        }
+    });
+    let finished = verify(&recorded.path, &[], &[]).0.exits(1);
+    assert_mentions(&finished.each("notes")[1], &["calls `rand`"]);
 }
 
 #[test]

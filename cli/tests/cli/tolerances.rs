@@ -55,9 +55,7 @@ fn a_tolerance_asks_for_verification() {
 fn in_one_allocation_float_noise_passes_and_an_integer_off_by_one_does_not() {
     let recorded = recorded();
     assert_eq!(verify(&recorded, [NOISY, "i", "1.5f"], &[]).exits(1).each("verdict"), ["mismatch"]);
-    for tolerance in
-        ["cells[0..32]=f64:rel:1e-12", "arg:0=f64:abs:1e-9", "cells=f64:ulp:100", "f64:abs:10"]
-    {
+    for tolerance in ["cells[0..32]=f64:rel:1e-12", "arg:0=f64:abs:1e-9", "cells=f64:ulp:100"] {
         assert_eq!(verify(&recorded, EXACT, &[tolerance]).exits(0).each("verdict"), ["match"]);
         let passed = verify(&recorded, [NOISY, "i", "1.5f"], &[tolerance]).exits(0);
         assert_eq!(
@@ -67,6 +65,8 @@ fn in_one_allocation_float_noise_passes_and_an_integer_off_by_one_does_not() {
         let failed = verify(&recorded, [NOISY, "i + (i == 2)", "1.5f"], &[tolerance]).exits(1);
         assert_eq!(failed.json()[0]["differences"][0]["samples"][0]["offset"], 48, "{tolerance}");
     }
+    verify(&recorded, [NOISY, "i", "1.5f"], &["f64:abs:10"])
+        .fails(2, &["is not known", "allocation `cells`"]);
     verify(&recorded, [NOISY, "i", "1.5f"], &["f64:rel:1e-16"]).exits(1);
     verify(&recorded, [EXACT[0], "9", "1.5f"], &["cells[32..]=ignore"]).exits(0);
 }

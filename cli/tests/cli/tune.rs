@@ -172,8 +172,10 @@ fn the_ranks_of_a_job_measure_each_candidate_once_and_give_one_ranking() {
         (ranking["baselines"].as_array().unwrap().len(), &ranking["complete"]),
         (2, &true.into())
     );
-    // Each timed run has its warm-up.
-    assert_eq!((tally(&recorded, "RUNS_WITH_2_TEAMS"), tally(&recorded, "CRASHES")), (10, 2));
+    // Each timed run has its warm-up. A probe adds two runs, and a winner has 24 more that are timed.
+    let runs = tally(&recorded, "RUNS_WITH_2_TEAMS");
+    assert!(if ranking["winner"].is_null() { runs >= 12 } else { runs == 60 }, "{runs}");
+    assert_eq!(tally(&recorded, "CRASHES"), 2);
 }
 
 #[test]

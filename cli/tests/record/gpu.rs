@@ -127,12 +127,12 @@ fn times_are_those_between_the_devices_events() {
 #[test]
 fn a_static_of_a_rebuilt_program_is_restored_and_a_wrong_one_is_noticed() {
     for clang in Clang::installed() {
-        let program = clang.build_for(Processor::SimulatedGpu, "statics", &[]);
+        let program = clang.build_for(Processor::SimulatedGpu, "statics", &["-g"]);
         let machine = Machine(&program, "");
         let output = machine.record(&[], &[]);
         let verify = |from: &str, to: &str| {
             let edit = |source: String| source.replace(from, to);
-            let edited = clang.build_edited_for(Processor::SimulatedGpu, "statics", edit, &[]);
+            let edited = clang.build_edited_for(Processor::SimulatedGpu, "statics", edit, &["-g"]);
             machine.run("replay", &output, &["--verify", "--json", "--image", utf8(edited.path())])
         };
         assert_eq!(verify("++ticket", "ticket += 1").exits(0).each("verdict"), ["match"; 3]);
@@ -214,17 +214,20 @@ fn literals_follow_into_a_rebuilt_program_unless_they_are_edited_or_can_be_writt
     if !can_build_for_gpu() {
         return;
     }
-    let program = Clang::V19.build_for(SM_90, "literals", &[]);
+    let program = Clang::V19.build_for(SM_90, "literals", &["-g"]);
     let machine = Machine(&program, "");
     let output = machine.record(&[], &[]);
     assert_eq!(globals(&output), ["_$_compoundliteral", "counts", "names"]);
     let verify = |from: &str, to: &str| {
-        let edited = Clang::V19.build_edited_for(SM_90, "literals", |it| it.replace(from, to), &[]);
+        let edited =
+            Clang::V19.build_edited_for(SM_90, "literals", |it| it.replace(from, to), &["-g"]);
         machine.run("replay", &output, &["--verify", "--json", "--image", utf8(edited.path())])
     };
     // Another literal comes first, and takes the number of one of them.
-    let renumbered = verify("const char *names", "const char *other = \"other\", *names").exits(0);
+    let renumbered = verify("const char *names", "const char *other = \"other\", *names");
+    // A real cubin's kernel does nothing here, which is no ground for status 0.
     assert_eq!(renumbered.each("moved_pointers"), [3]);
+    renumbered.fails(2, &["idle"]);
     verify(r#""first", "second""#, r#""second", "first""#)
         .fails(2, &["`names` starts with another value"]);
 }

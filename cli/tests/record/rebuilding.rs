@@ -11,7 +11,10 @@ use crate::command::{Finished, command, replay, utf8};
 use crate::run::{Output, record_unchanged};
 
 fn verify_with(output: &Output, program: &Program) -> Finished {
-    replay(output.path(), &["--verify", "--json", "--image", utf8(program.path())])
+    replay(
+        output.path(),
+        &["--verify", "--json", "--arg-order", "same", "--image", utf8(program.path())],
+    )
 }
 
 #[test]
@@ -19,7 +22,8 @@ fn a_program_rebuilt_elsewhere_with_other_lines_verifies_and_is_found_faster() {
     for clang in Clang::installed() {
         let output = record_unchanged(&clang.build("rebuilt", &["-O0", "-g"]), &[]);
         // The first kernel lands on the old line of the second.
-        let optimised = clang.build_edited("rebuilt", |source| format!("\n\n{source}"), &["-O3"]);
+        let optimised =
+            clang.build_edited("rebuilt", |source| format!("\n\n{source}"), &["-O3", "-g"]);
         let replayed = verify_with(&output, &optimised).exits(0);
         assert_eq!(replayed.each("verdict"), ["match"; 2]);
         assert_mentions(&replayed.json()[1]["notes"], &["at line 37"]);
@@ -31,9 +35,10 @@ fn a_program_rebuilt_elsewhere_with_other_lines_verifies_and_is_found_faster() {
         );
         let ranking = Finished::of(tune.current_dir(output.scratch())).exits(0).json().remove(0);
         assert_eq!(ranking["winner"]["image"], utf8(optimised.path()), "{ranking}");
+        assert_mentions(&ranking["source"], &["rebuilt.c:35"]);
 
         let changed =
-            clang.build_edited("rebuilt", |source| source.replace("+ 7", "+ 8"), &["-O3"]);
+            clang.build_edited("rebuilt", |source| source.replace("+ 7", "+ 8"), &["-O3", "-g"]);
         let replayed = verify_with(&output, &changed).exits(1);
         assert_eq!(replayed.each("verdict"), ["match", "mismatch"]);
         let difference = &replayed.json()[1]["differences"][0];
@@ -50,7 +55,9 @@ fn a_program_rebuilt_elsewhere_with_other_lines_verifies_and_is_found_faster() {
 
         // The files of earlier shards are not rewritten, and must not bring their builds back.
         fs::copy(
-            clang.build_edited("rebuilt", |source| source.replace("+ 7", "+ 9"), &["-O3"]).path(),
+            clang
+                .build_edited("rebuilt", |source| source.replace("+ 7", "+ 9"), &["-O3", "-g"])
+                .path(),
             optimised.path(),
         )
         .unwrap();
@@ -92,9 +99,12 @@ fn an_argument_as_a_target_means_its_array_section() {
         let output = record_unchanged(&clang.build("sections", &[]), &[]);
         let wrong = clang.build_edited("sections", |source| source.replace("00;", "01;"), &[]);
         assert_eq!(verify_with(&output, &wrong).exits(1).each("verdict"), ["mismatch"; 4]);
-        let flags = ["--verify", "--image", utf8(wrong.path()), "--tolerance", "arg:0=ignore"];
+        let flags =
+            ["--arg-order", "same", "--image", utf8(wrong.path()), "--tolerance", "arg:0=ignore"];
         for launch in ["0", "1", "2"] {
-            replay(output.path(), &[&flags[..], &["--launch", launch]].concat()).exits(0);
+            let ignored =
+                replay(output.path(), &[&flags[..], &["--json", "--launch", launch]].concat());
+            assert_eq!(ignored.each("verdict"), ["match"]);
         }
     }
 }
@@ -113,7 +123,7 @@ fn a_kernel_that_is_ambiguous_or_gone_is_an_error_that_lists_the_candidates() {
             )
         };
         verify_with(&output, &clang.build_edited("rebuilt", three, &[]))
-            .fails(2, &["equally near line 35", "main_l34", "main_l36"]);
+            .fails(2, &["nothing tells", "line 35", "main_l34", "main_l36"]);
         let renamed = |source: String| {
             source.replace("int main(void)", "int other(void)") + "int main(void) { other(); }"
         };

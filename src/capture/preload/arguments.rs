@@ -5,25 +5,26 @@
 use std::ffi::{CStr, c_int};
 use std::{mem, ptr};
 
-use crate::abi::{KernelArgs, Location, Maps, map};
+use crate::abi::{Location, Maps, map};
 use crate::guest::Guest;
+use crate::mapping::Purpose;
 use crate::protocol::{Argument, ArgumentKind, Obstacle, Span};
 
 /// One entry of a launch's `map` clauses.
 pub(crate) struct MapEntry {
     base: usize,
-    begin: usize,
-    size: usize,
-    bits: u64,
-    has_mapper: bool,
-    name: String,
+    pub(crate) begin: usize,
+    pub(crate) size: usize,
+    pub(crate) bits: u64,
+    pub(crate) has_mapper: bool,
+    pub(crate) name: String,
 }
 
 impl MapEntry {
     /// # Safety
-    /// The arrays of `args` are valid.
-    pub(crate) unsafe fn list(args: &KernelArgs) -> Vec<Self> {
-        let Maps { bases, begins, sizes, types, names, mappers } = args.maps;
+    /// The arrays have `count` entries.
+    pub(crate) unsafe fn list(maps: Maps, count: u32) -> Vec<Self> {
+        let Maps { bases, begins, sizes, types, names, mappers } = maps;
         // SAFETY: each array has `count` entries, and a name is null or a C string.
         let read = |index| unsafe {
             let name = if names.is_null() { ptr::null() } else { *names.add(index) };
@@ -40,7 +41,7 @@ impl MapEntry {
                 },
             }
         };
-        (0..args.count as usize).map(read).collect()
+        (0..count as usize).map(read).collect()
     }
 
     /// The bits whose meaning is not known, or not mirrored here.
@@ -49,7 +50,12 @@ impl MapEntry {
         self.bits & !map::KNOWN | if self.has(PRIVATE_POINTER) { PRIVATE_POINTER } else { 0 }
     }
 
-    fn has(&self, bits: u64) -> bool {
+    /// The index of the entry for the structure that this is a member of.
+    pub(crate) fn parent(&self) -> Option<usize> {
+        usize::try_from(self.bits >> map::MEMBER_OF_SHIFT).ok()?.checked_sub(1)
+    }
+
+    pub(crate) fn has(&self, bits: u64) -> bool {
         self.bits & bits == bits
     }
 }
@@ -72,7 +78,6 @@ impl<'a> Resolver<'a> {
     /// Whether the runtime will end the program over data that is not `present`, or that reaches beyond
     /// what is mapped. It should then do so in its own words, which differ for a launch.
     pub(crate) fn will_be_refused(&self, entries: &[MapEntry]) -> bool {
-        const NOT_LOOKED_UP: u64 = map::LITERAL | map::PRIVATE | map::ATTACH;
         let distance = |addr: usize| {
             // SAFETY: this only looks the address up. It would complain about null.
             let mapped = (addr != 0)
@@ -82,7 +87,7 @@ impl<'a> Resolver<'a> {
         let mut explicit = entries
             .iter()
             .enumerate()
-            .filter(|(_, entry)| entry.bits & NOT_LOOKED_UP == 0 && !entry.has_mapper);
+            .filter(|(_, entry)| entry.bits & map::NOT_MAPPED == 0 && !entry.has_mapper);
         explicit.any(|(index, entry)| {
             let is_mapped_earlier = || {
                 entries[..index]
@@ -141,10 +146,9 @@ impl<'a> Resolver<'a> {
         let mut arguments = Vec::new();
         for (index, mut entry) in entries.into_iter().enumerate() {
             if !entry.has(map::TARGET_PARAM) {
-                let parent = usize::try_from(entry.bits >> map::MEMBER_OF_SHIFT)
-                    .ok()
-                    .and_then(|it| it.checked_sub(1));
-                if let Some(&Some(distance)) = parent.and_then(|parent| distances.get(parent)) {
+                if let Some(&Some(distance)) =
+                    entry.parent().and_then(|parent| distances.get(parent))
+                {
                     // SAFETY: the entry is one of the program's own for this launch, so the memory that it describes is live.
                     unsafe { self.patch_capture(&entry, distance) };
                 }
@@ -162,7 +166,7 @@ impl<'a> Resolver<'a> {
             };
             distances[index] = on_device.map(|begin| begin.wrapping_sub(entry.begin));
             let origin = match on_device {
-                Some(begin) => ArgumentKind::Mapped { begin },
+                Some(begin) => ArgumentKind::Mapped { begin: self.first_mapped(&entry, begin) },
                 None if entry.has(map::LITERAL) => ArgumentKind::Literal,
                 None => ArgumentKind::Unmapped,
             };
@@ -170,6 +174,31 @@ impl<'a> Resolver<'a> {
             arguments.push(Argument { word, origin, name: mem::take(&mut entry.name) });
         }
         arguments
+    }
+
+    /// Where the device has the first byte of `entry` that it has at all. If only a later section or member is
+    /// there, the entry's own `begin` on the device lies before that, and perhaps in another allocation.
+    fn first_mapped(&self, entry: &MapEntry, begin: usize) -> usize {
+        // SAFETY: this only looks the address up.
+        let is_mapped =
+            || unsafe { (self.guest.runtime.mapped_addr)(entry.begin, self.device) } == begin;
+        if entry.has(map::PRIVATE) || is_mapped() && self.is_own(begin, entry) {
+            return begin;
+        }
+        self.guest
+            .state()
+            .memory
+            .next_at_distance((self.device, begin), begin.wrapping_sub(entry.begin))
+            .unwrap_or(0)
+    }
+
+    /// Whether `begin` lies in no allocation that stands for other memory of the host.
+    fn is_own(&self, begin: usize, entry: &MapEntry) -> bool {
+        self.guest
+            .state()
+            .memory
+            .distance_at((self.device, begin))
+            .is_none_or(|it| it == begin.wrapping_sub(entry.begin))
     }
 
     /// Points the device's copy of a closure at the device's copy of what it has captured.
@@ -204,13 +233,13 @@ impl<'a> Resolver<'a> {
         };
         let allocations = self.guest.state().memory.allocations();
         // SAFETY: without `to` or `from`, no memory is touched. The second call undoes the first.
-        let found = unsafe {
+        let found = Purpose::Unseen.during(|| unsafe {
             maps.apply(runtime.data_begin, self.location, self.device.into(), 1);
             let found = maps.bases.replace(begin);
             maps.types.write(map::IMPLICIT);
             maps.apply(runtime.data_end, self.location, self.device.into(), 1);
             found
-        };
+        });
         // For a miss, the runtime allocates, or gives null or the host's address.
         (self.guest.state().memory.allocations() == allocations && found != 0 && found != begin)
             .then_some(found)

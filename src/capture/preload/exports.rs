@@ -8,7 +8,9 @@ use std::os::fd::IntoRawFd;
 use std::slice;
 use std::sync::OnceLock;
 
-use crate::abi::{DataCall, Descriptor, KernelArgs, KernelCall, Location, RegisterCall};
+use crate::abi::{
+    DataCall, Descriptor, KernelArgs, KernelCall, Location, MappedAddrCall, Maps, RegisterCall,
+};
 use crate::guest::Guest;
 use crate::launch::Request;
 use crate::library::Library;
@@ -93,6 +95,16 @@ extern "C" fn __tgt_set_info_flag(level: u32) {
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn omp_get_mapped_ptr(addr: usize, device: c_int) -> usize {
+    if let Some(guest) = Guest::get() {
+        guest.state().memory.define_all();
+    }
+    let look_up = hidden!(omp_get_mapped_ptr: MappedAddrCall);
+    // SAFETY: the call is the program's own.
+    unsafe { look_up(addr, device) }
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn mkstemp(template: *mut c_char) -> c_int {
     // SAFETY: the template is a C string that may be written to.
     let bytes = unsafe {
@@ -124,11 +136,11 @@ macro_rules! gated {
 /// Both wait, for work that outlived the call would escape the gate. The second is called from a task,
 /// so the program still goes on meanwhile.
 macro_rules! data_functions {
-    ($($name:ident, $nowait:ident;)*) => {$(
-        data_functions!(@define $name, $name);
-        data_functions!(@define $nowait, $name);
+    ($($name:ident, $nowait:ident, maps: $maps:literal;)*) => {$(
+        data_functions!(@define $name, $name, $maps);
+        data_functions!(@define $nowait, $name, $maps);
     )*};
-    (@define $name:ident, $hidden:ident) => {
+    (@define $name:ident, $hidden:ident, $maps:literal) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             location: Location, device: i64, count: u32, bases: *mut usize, begins: *mut usize,
@@ -137,15 +149,21 @@ macro_rules! data_functions {
             let _pass = Guest::get().map(|guest| guest.gate().pass());
             let function = hidden!($hidden: DataCall);
             // SAFETY: the call is the program's own.
-            unsafe { function(location, device, count, bases, begins, sizes, types, names, mappers) }
+            let call = || unsafe { function(location, device, count, bases, begins, sizes, types, names, mappers) };
+            let maps = Maps { bases, begins, sizes, types, names, mappers };
+            match Guest::get().filter(|_| $maps) {
+                // SAFETY: the program's arrays have that many entries.
+                Some(guest) => unsafe { guest.follow_mapping(device, maps, count, call) },
+                None => call(),
+            }
         }
     };
 }
 
 data_functions! {
-    __tgt_target_data_begin_mapper, __tgt_target_data_begin_nowait_mapper;
-    __tgt_target_data_end_mapper, __tgt_target_data_end_nowait_mapper;
-    __tgt_target_data_update_mapper, __tgt_target_data_update_nowait_mapper;
+    __tgt_target_data_begin_mapper, __tgt_target_data_begin_nowait_mapper, maps: true;
+    __tgt_target_data_end_mapper, __tgt_target_data_end_nowait_mapper, maps: false;
+    __tgt_target_data_update_mapper, __tgt_target_data_update_nowait_mapper, maps: false;
 }
 
 // OMPT tells of these too, but on a GPU only of their being queued.

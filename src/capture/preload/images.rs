@@ -76,6 +76,11 @@ impl Images {
         self.loads.retain(|load| load.descriptor != descriptor);
     }
 
+    /// Whether the device's memory is known to be this process's own.
+    pub(crate) fn is_host(&self, device: c_int) -> bool {
+        self.loads.iter().any(|load| load.device == device && load.host_bias.is_some())
+    }
+
     pub(crate) fn kernel_name(&self, key: usize) -> Option<&String> {
         self.libraries.values().find_map(|library| library.kernels.get(&key))
     }
@@ -150,7 +155,8 @@ impl Guest {
                 span.addr = unsafe { (self.runtime.mapped_addr)(span.addr, device) };
             }
             globals.retain(|(_, span)| span.addr != 0);
-            Some(Image { number: number?, globals })
+            let host_file = loader::file_at(load.bytes.addr);
+            Some(Image { number: number?, host_file, globals })
         });
         Some((images.collect::<Option<_>>()?, is_host))
     }

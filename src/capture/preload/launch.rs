@@ -9,6 +9,7 @@ use crate::abi::{KERNEL_ARGS_VERSION, KernelArgs, KernelCall, Literals, Location
 use crate::arguments::{MapEntry, Resolver};
 use crate::gate::{self, Claim};
 use crate::guest::Guest;
+use crate::mapping::Purpose;
 use crate::protocol::{Choice, Launch, Message, Obstacle, Shape};
 use crate::recorder::Readable;
 use crate::{cuda_plugin, fixed_range, loader, tool};
@@ -52,8 +53,11 @@ impl Request {
             }
         }
         let _pass = guest.gate().pass();
+        let args = args.as_mut().map_or(self.args, std::ptr::from_mut);
         // SAFETY: the call is the program's own.
-        unsafe { self.launch_with(args.as_mut().map_or(self.args, std::ptr::from_mut)) }
+        let status = Purpose::Unseen.during(|| unsafe { self.launch_with(args) });
+        guest.state().memory.define_all();
+        status
     }
 
     unsafe fn launch_with(&self, args: *mut KernelArgs) -> c_int {
@@ -103,7 +107,7 @@ impl Request {
     ) -> Result<c_int, Obstacle> {
         let (runtime, device) = (&guest.runtime, chosen.device.cast_signed());
         // SAFETY: the arrays of the arguments are the program's, and stay valid during its call.
-        let entries = unsafe { MapEntry::list(&args) };
+        let entries = unsafe { MapEntry::list(args.maps, args.count) };
         check_is_understood(guest, &args, &entries)?;
         let claim = guest.gate().claim().ok_or(Obstacle::Contended)?;
         // SAFETY: there are no entries. This makes the device load its images.
@@ -123,7 +127,9 @@ impl Request {
         // SAFETY: these are the runtime's own steps, with the program's own arrays.
         let arguments = unsafe {
             resolver.copy_private(&entries)?;
-            args.maps.apply(runtime.data_begin, self.location, device.into(), args.count);
+            let begin =
+                || args.maps.apply(runtime.data_begin, self.location, device.into(), args.count);
+            guest.follow_mapping(device.into(), args.maps, args.count, begin);
             resolver.resolve(entries)
         };
         let mut literals = Literals::new(arguments.iter().map(|argument| argument.word).collect());
@@ -144,6 +150,7 @@ impl Request {
         // SAFETY: the kernel gets the words that it would have got.
         let run = || unsafe { self.launch_with(&mut literals.replace_args_of(args)) };
         let (status, obstacle) = between_snapshots(guest, &claim, launch, run);
+        guest.state().memory.define_all();
         if let Some(obstacle) = obstacle.or(resolver.obstacle) {
             chosen.report(guest, obstacle);
         }

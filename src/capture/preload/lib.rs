@@ -32,6 +32,7 @@ mod guest;
 mod images;
 mod launch;
 mod loader;
+mod mapping;
 mod memory;
 mod plugin_file;
 mod recorder;

@@ -44,3 +44,11 @@ pub(crate) fn path_of(addr: *const c_void) -> Option<String> {
 pub(crate) fn memory_map() -> String {
     String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default()).into_owned()
 }
+
+/// A path at which another process can open the program or the library that has `addr` in a segment.
+pub(crate) fn file_at(addr: usize) -> Option<String> {
+    // The loader has no path for the program itself.
+    let path = std::path::absolute(loaded::path_at(addr)?)
+        .unwrap_or_else(|_| format!("/proc/{}/exe", std::process::id()).into());
+    path.into_os_string().into_string().ok()
+}

@@ -4,25 +4,44 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::{mem, process};
 
-use crate::protocol::{Span, Trace};
+use crate::protocol::{Allocation, Label, Span, Trace};
 
 /// The recorder is sent the steps once there are this many.
 const TRACE_BATCH: usize = 16 * 1024;
 
+/// An allocation that has been written in more pieces than this counts as written all over.
+const MAX_UNDEFINED_PARTS: usize = 256;
+
+/// A device and an address there.
+type Key = (c_int, usize);
+
 #[derive(Default)]
 pub(crate) struct Memory {
-    /// The number and the size of each allocation, by device and address.
-    live: BTreeMap<(c_int, usize), (u64, usize)>,
+    live: BTreeMap<Key, Live>,
+    /// The ascending parts of live allocations that nothing can have written.
+    undefined: BTreeMap<Key, Vec<Span>>,
     allocations: u64,
     frees: u64,
     steps: Vec<(u64, usize)>,
     has_stopped_tracing: bool,
 }
 
+struct Live {
+    number: u64,
+    len: usize,
+    label: Label,
+    /// How far it is from the host's memory that it stands for, if that is known.
+    distance: Option<usize>,
+}
+
 impl Memory {
-    pub(crate) fn add(&mut self, device: c_int, span: Span) {
+    pub(crate) fn add(&mut self, device: c_int, span: Span, is_undefined: bool) {
         self.allocations += 1;
-        self.live.insert((device, span.addr), (self.allocations, span.len));
+        self.live.insert(
+            (device, span.addr),
+            Live { number: self.allocations, len: span.len, label: Label::None, distance: None },
+        );
+        self.undefined.extend(is_undefined.then(|| ((device, span.addr), vec![span])));
         self.trace(self.allocations, span.len);
     }
 
@@ -32,16 +51,79 @@ impl Memory {
             let key = *self.live.keys().find(|key| key.1 == addr)?;
             self.live.remove(&key)
         });
-        if let Some((number, _)) = removed {
+        self.undefined.remove(&(device, addr));
+        if let Some(Live { number, .. }) = removed {
             self.frees += 1;
             self.trace(number, 0);
         }
     }
 
+    /// Says that the host's `original` is mapped to `addr`, if the allocation there is later than number `since`.
+    pub(crate) fn describe(
+        &mut self,
+        (device, addr): Key,
+        since: u64,
+        original: usize,
+        label: Label,
+    ) {
+        let below = self.live.range_mut((device, 0)..=(device, addr)).next_back();
+        if let Some((_, live)) =
+            below.filter(|((_, start), live)| addr - start < live.len && live.number > since)
+        {
+            live.distance = Some(addr.wrapping_sub(original));
+            if matches!((&live.label, &label), (Label::None, _) | (_, Label::Descriptor { .. })) {
+                live.label = label;
+            }
+        }
+    }
+
+    /// The start of the first allocation above `addr` that is at this `distance` from its original.
+    pub(crate) fn next_at_distance(&self, (device, addr): Key, distance: usize) -> Option<usize> {
+        let mut above = self.live.range((device, addr)..=(device, usize::MAX));
+        above.find(|(_, live)| live.distance == Some(distance)).map(|(&(_, start), _)| start)
+    }
+
+    /// How far the allocation that holds `addr` is from its original, if that is known.
+    pub(crate) fn distance_at(&self, (device, addr): Key) -> Option<usize> {
+        let ((_, start), live) = self.live.range((device, 0)..=(device, addr)).next_back()?;
+        live.distance.filter(|_| addr - start < live.len)
+    }
+
+    /// A copy has written to these bytes.
+    pub(crate) fn define(&mut self, device: c_int, written: Span) {
+        let Some((_, parts)) =
+            self.undefined.range_mut((device, 0)..=(device, written.addr)).next_back()
+        else {
+            return;
+        };
+        let rests = parts.iter().flat_map(|&Span { addr, len }| {
+            let end = addr + len;
+            [addr..end.min(written.addr), addr.max(written.addr.saturating_add(written.len))..end]
+        });
+        *parts = rests
+            .filter(|rest| !rest.is_empty())
+            .map(|rest| Span { addr: rest.start, len: rest.len() })
+            .collect();
+        if parts.len() > MAX_UNDEFINED_PARTS {
+            parts.clear();
+        }
+    }
+
+    /// A kernel has run, or the program has learnt a device's address. Either may write anywhere unseen.
+    pub(crate) fn define_all(&mut self) {
+        self.undefined.clear();
+    }
+
     /// By address.
-    pub(crate) fn of_device(&self, device: c_int) -> Vec<Span> {
+    pub(crate) fn of_device(&self, device: c_int) -> Vec<Allocation> {
         let live = self.live.range((device, 0)..=(device, usize::MAX));
-        live.map(|(&(_, addr), &(_, len))| Span { addr, len }).collect()
+        live.map(|(key, live)| Allocation {
+            number: live.number,
+            span: Span { addr: key.1, len: live.len },
+            label: live.label.clone(),
+            undefined: self.undefined.get(key).cloned().unwrap_or_default(),
+        })
+        .collect()
     }
 
     pub(crate) fn allocations(&self) -> u64 {

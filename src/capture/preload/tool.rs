@@ -10,6 +10,7 @@ use crate::gate::Pass;
 use crate::guest::Guest;
 use crate::library::Library;
 use crate::loader;
+use crate::mapping::Purpose;
 use crate::protocol::{Obstacle, Span};
 
 const DEVICE_LOAD: c_int = 14;
@@ -117,7 +118,9 @@ extern "C" fn on_data_operation(
     destination_device: c_int,
     len: usize,
 ) {
-    let Some(guest) = Guest::get() else { return };
+    let purpose = Purpose::current();
+    let Some(guest) = Guest::get().filter(|_| purpose != Purpose::Zeroing) else { return };
+    let span = Span { addr: destination, len };
     if endpoint == BEGIN {
         if let Some(pass) = guest.gate().pass() {
             PASS.set(Some(ManuallyDrop::new(pass)));
@@ -125,12 +128,18 @@ extern "C" fn on_data_operation(
         // Afterwards, another thread may have been given the address already.
         if operation == DELETE {
             guest.state().memory.remove(source_device, source);
+        } else if operation != ALLOCATE {
+            guest.state().memory.define(destination_device, span);
         }
         return;
     }
     if operation == ALLOCATE && destination != 0 && len > 0 {
+        // A runtime that prints its steps would print ours, and nothing is recorded then.
+        let wants_zeros = purpose != Purpose::Unseen && !guest.state().is_logging;
+        // SAFETY: the runtime has just allocated this, and has not handed it out yet.
+        let is_zero = wants_zeros && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
-        state.memory.add(destination_device, Span { addr: destination, len });
+        state.memory.add(destination_device, span, is_zero && purpose == Purpose::Map);
         if state.memory.has_long_trace() {
             drop(state);
             guest.send_trace();

@@ -102,6 +102,7 @@ struct Export<'a> {
 impl<'a> Export<'a> {
     fn plan(launch: &'a Launch) -> Result<Self> {
         launch.check_complete()?;
+        launch.check_args_are_in_order()?;
         let image = launch.images[0].content.to_vec()?;
         let planned = check_state(launch).and_then(|()| {
             let (teams, threads) = sizes(launch)?;

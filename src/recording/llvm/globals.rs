@@ -82,7 +82,13 @@ impl Cursor<'_> {
         })?;
         self.reader.seek_relative(size.cast_signed()).map_err(Error::io("read", self.path))?;
         self.position += size;
-        Ok(Global { name, image: 0, addr: None, snapshot: Snapshot { before, after: None } })
+        Ok(Global {
+            name,
+            image: 0,
+            addr: None,
+            layout: None,
+            snapshot: Snapshot { before, after: None },
+        })
     }
 
     fn integer(&mut self, len: u64) -> Result<u64> {

@@ -21,6 +21,7 @@ pub(crate) use variables::Variables;
 use super::{Call, Content, Format, Image, Launch, Origin, RecordedDevice, Region, Snapshot, file};
 use crate::error::{Error, Missing, Result};
 use crate::model::{AddrRange, Value};
+use crate::recording::Declaration;
 use descriptor::Descriptor;
 use files::Files;
 
@@ -77,6 +78,10 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         format,
         kernel: descriptor.name,
         entry: None,
+        declaration: Some(Declaration::default()),
+        is_rebuilt: false,
+        arg_order: None,
+        recorded_parameters: None,
         call: Call::OpenMp {
             geometry: descriptor.geometry,
             includes_hidden_arg: format != Format::Llvm16,

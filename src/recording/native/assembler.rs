@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 use std::time::Duration;
-use std::vec;
+use std::{mem, vec};
 
 use super::schema::{self, Input, Lack, Output};
 use super::{PackReader, Tree};
 use crate::error::Missing;
-use crate::model::{AddrRange, DeviceAddr};
+use crate::model::{AddrRange, DataType, DeviceAddr, Layout};
 use crate::recording::{
     Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Origin, Region, Snapshot,
 };
@@ -20,16 +20,21 @@ const MAX_MEMORY: u64 = 64 << 40;
 pub(super) fn assemble(
     packs: &Arc<PackReader>,
     origin: Origin,
-    input: Input,
+    mut input: Input,
     output: Option<Output>,
 ) -> Result<Launch, String> {
     let time = output.as_ref().and_then(|output| output.time_ns).map(Duration::from_nanos);
     let after = output.map(|output| output.after.into_iter());
-    Assembler { packs, after, memory: 0 }.launch(origin, input, time)
+    let types = mem::take(&mut input.types);
+    require(types.iter().all(|it| it.is_valid()), || {
+        "one of its `types` has no size, or members that do not fit".to_owned()
+    })?;
+    Assembler { packs, types, after, memory: 0 }.launch(origin, input, time)
 }
 
 struct Assembler<'a> {
     packs: &'a Arc<PackReader>,
+    types: Vec<Arc<DataType>>,
     after: Option<vec::IntoIter<Option<Tree>>>,
     /// The bytes in all snapshots so far.
     memory: u64,
@@ -52,6 +57,10 @@ impl Assembler<'_> {
         })?;
 
         let call = input.call().ok_or("its `convention`, `args`, `includes_hidden_arg`, `geometry` and `captured` contradict each other")?;
+        let declared = input.declaration.as_ref().and_then(|it| it.parameters.as_deref());
+        require(declared.is_none_or(|it| it.len() == input.args.len()), || {
+            "its `declaration` does not have one parameter for each argument".to_owned()
+        })?;
         let schema::OpenMp { trip_count, teams_limits, threads_limits, environment, captured } =
             input.openmp;
 
@@ -87,6 +96,10 @@ impl Assembler<'_> {
             format: Format::Native,
             kernel: input.kernel,
             entry: None,
+            declaration: input.declaration,
+            is_rebuilt: false,
+            arg_order: None,
+            recorded_parameters: None,
             call,
             is_captured: captured.is_some(),
             parameters: input.args,
@@ -126,12 +139,30 @@ impl Assembler<'_> {
     }
 
     fn global(&mut self, global: schema::Global, images: usize) -> Result<Global, String> {
-        let schema::Global { name, image, addr, before } = global;
+        let schema::Global { name, image, addr, layout, before } = global;
         require(image < images, || {
             format!("the global `{name}` belongs to image {image} of {images}")
         })?;
         addr.map(|addr| range(addr, before.length)).transpose()?;
-        Ok(Global { name, image, addr, snapshot: self.snapshot(before)? })
+        Ok(Global {
+            name,
+            image,
+            addr,
+            layout: self.layout(layout)?,
+            snapshot: self.snapshot(before)?,
+        })
+    }
+
+    fn layout(&self, stored: Option<schema::StoredLayout>) -> Result<Option<Layout>, String> {
+        let layout = |schema::StoredLayout { element, start, is_array }| {
+            let element = self.types.get(element).filter(|_| start <= MAX_MEMORY).cloned();
+            Ok(Layout {
+                element: element.ok_or("a layout has no type, or an absurd start")?,
+                start,
+                is_array,
+            })
+        };
+        stored.map(layout).transpose()
     }
 
     fn regions(&mut self, regions: Vec<schema::Region>) -> Result<Vec<Region>, String> {
@@ -144,11 +175,17 @@ impl Assembler<'_> {
     fn region(&mut self, region: schema::Region) -> Result<Region, String> {
         let whole = range(region.addr, region.before.length)?;
         let allocations = region.allocations.into_iter().map(
-            |schema::Allocation { offset, length, name, element_type }| {
+            |schema::Allocation { offset, length, name, element_type, layout, undefined }| {
                 let range = whole
                     .slice(offset, length)
                     .ok_or_else(|| format!("an allocation runs out of the region {whole}"))?;
-                Ok(Allocation { range, name, element_type })
+                let undefined: Option<Vec<_>> =
+                    undefined.into_iter().map(|(offset, len)| range.slice(offset, len)).collect();
+                let undefined = undefined
+                    .ok_or_else(|| format!("undefined bytes run out of the allocation {range}"))?;
+                require_ascending("undefined bytes", undefined.iter().copied())?;
+                let layout = self.layout(layout)?.or_else(|| Layout::of_values(element_type));
+                Ok(Allocation { range, name, layout, undefined })
             },
         );
         let allocations = allocations.collect::<Result<Vec<_>, String>>()?;

@@ -31,6 +31,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
             "a launch's state holds addresses of its recorded image, so it cannot be stored with another; convert it as it is",
         ));
     }
+    launch.check_args_are_in_order()?;
     let images = launch.images.iter().map(|image| {
         Ok(ImageDraft {
             file: writer.store_bytes(&image.content.to_vec()?)?,
@@ -43,11 +44,13 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         name: global.name.clone(),
         image: global.image,
         addr: global.addr,
+        layout: global.layout.clone(),
         memory: global.snapshot.clone(),
     });
     let draft = Draft {
         kernel: launch.entry().to_owned(),
         call: launch.call.clone(),
+        declaration: launch.declaration.clone(),
         parameters: launch.parameters.clone(),
         openmp: launch.openmp.clone(),
         device: launch.device.clone(),
@@ -64,7 +67,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
     if !launch.has_output() {
         return Ok(());
     }
-    writer.publish_output(&begun, launch.time, &mut SnapshotSide(Snapshot::after))
+    writer.publish_output(&begun, launch.time, &mut SnapshotSide(Snapshot::after)).map(drop)
 }
 
 fn regions(regions: &[Region]) -> Vec<RegionDraft<Snapshot>> {

@@ -41,6 +41,13 @@ impl Progress {
         if file::size_if_present(&layout.finished())?.is_some() {
             let (finished, _) = document::read::<Finished>(&layout.finished())?;
             check_count(layout, finished.launches)?;
+            let bounds = finished.withdrawn.iter().chain([&finished.launches]);
+            if !bounds.is_sorted_by(|lower, higher| lower < higher) {
+                return Err(Error::damaged(
+                    &layout.finished(),
+                    "its `withdrawn` are no ascending launches",
+                ));
+            }
             Ok(Self::Finished(finished))
         } else {
             let (files, launches) = survey(layout)?;
@@ -58,6 +65,18 @@ impl Reader {
     }
 
     pub(in crate::recording) fn len(&self) -> usize {
+        self.stored_len() - self.withdrawn().len()
+    }
+
+    fn withdrawn(&self) -> &[usize] {
+        match &self.progress {
+            Progress::Finished(finished) => &finished.withdrawn,
+            Progress::Unfinished { .. } => &[],
+        }
+    }
+
+    /// With those that are withdrawn.
+    pub(in crate::recording) fn stored_len(&self) -> usize {
         match self.progress {
             Progress::Finished(Finished { launches, .. }) | Progress::Unfinished { launches } => {
                 launches
@@ -70,6 +89,15 @@ impl Reader {
     }
 
     pub(in crate::recording) fn launch(&self, index: usize) -> Result<Launch> {
+        let stored = self
+            .withdrawn()
+            .iter()
+            .fold(index, |stored, &withdrawn| stored + usize::from(withdrawn <= stored));
+        Ok(Launch { index, ..self.stored_launch(stored)? })
+    }
+
+    /// The launch with this number in its files' names.
+    pub(in crate::recording) fn stored_launch(&self, index: usize) -> Result<Launch> {
         let path = self.layout.input(index);
         let (input, checksum) = document::read::<Input>(&path)?;
         let output = self.output(index, checksum)?;
@@ -107,7 +135,7 @@ impl Reader {
 
     fn trace_pieces(&self) -> Result<Vec<TracePiece>> {
         let mut pieces = Vec::new();
-        for index in 0..self.len() {
+        for index in 0..self.stored_len() {
             match document::read::<Input>(&self.layout.input(index))?.0.trace {
                 Some(tree) => pieces.push((Some(index), tree)),
                 None if index == 0 => {
@@ -151,7 +179,10 @@ impl Reader {
                     || self.damaged_trace(launch, "its trace ends inside an entry".to_owned());
                 trace::decode(window).ok_or_else(ends_inside)?.try_for_each(&mut accept)
             })?;
-            launch.map(|_| accept(Step::Launch)).transpose()?;
+            launch
+                .filter(|it| self.withdrawn().binary_search(it).is_err())
+                .map(|_| accept(Step::Launch))
+                .transpose()?;
         }
         Ok(())
     }

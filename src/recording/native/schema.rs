@@ -3,16 +3,20 @@
 //! Recordings must keep opening: a new field needs a default, and any other change a new version.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Tree;
 use crate::error::Missing;
 use crate::model::{
-    AddrRange, Convention, DeviceAddr, ExternalPointer, Geometry, Parameters, ValueType, encoding,
+    AddrRange, Convention, DataType, DeviceAddr, ExternalPointer, Geometry, Layout, Parameters,
+    ValueType, encoding,
 };
 use crate::openmp::TargetRequest;
-use crate::recording::{Call, Draft, GlobalDraft, OpenMpSettings, RecordedDevice, RegionDraft};
+use crate::recording::{
+    Call, Declaration, Draft, GlobalDraft, OpenMpSettings, RecordedDevice, RegionDraft,
+};
 
 /// `recording.json`
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +35,9 @@ pub(super) struct Finished {
     /// The allocations and frees after the last launch.
     #[serde(with = "encoding::nullable")]
     pub(super) trace: Option<Tree>,
+    /// The launches that readers pass over, ascending: idle ones, of which another stands for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) withdrawn: Vec<usize>,
 }
 
 /// `launches/N.input.json`
@@ -40,6 +47,11 @@ pub(super) struct Input {
     pub(super) kernel: String,
     pub(super) convention: Convention,
     pub(super) args: Parameters,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) declaration: Option<Declaration>,
+    /// Those that layouts refer to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) types: Vec<Arc<DataType>>,
     pub(super) includes_hidden_arg: bool,
     pub(super) geometry: Geometry,
     pub(super) openmp: OpenMp,
@@ -71,16 +83,26 @@ impl Input {
     ) -> Self {
         let mut contents = contents.into_iter();
         let mut next = || contents.next().expect("there is content for each piece");
+        let mut types = TypeTable::default();
         let images = draft.images.into_iter().map(|image| Image {
             content: image.file.0,
             loaded_at: image.extent.map(Into::into),
-            data: image.data.into_iter().map(|data| Region::new(data, next())).collect(),
+            data: image
+                .data
+                .into_iter()
+                .map(|data| Region::new(data, next(), &mut types))
+                .collect(),
             external_pointers: image.external_pointers,
         });
         let images = images.collect();
-        let globals = draft.globals.into_iter().map(|GlobalDraft { name, image, addr, .. }| {
-            Global { name, image, addr, before: next() }
-        });
+        let globals =
+            draft.globals.into_iter().map(|GlobalDraft { name, image, addr, layout, .. }| Global {
+                name,
+                image,
+                addr,
+                layout: layout.map(|it| types.store(it)),
+                before: next(),
+            });
         let globals = globals.collect();
         let lacks = draft.missing.iter().map(|missing| match missing {
             Missing::Image { .. } => Lack::Image,
@@ -100,7 +122,13 @@ impl Input {
             device: draft.device,
             images,
             globals,
-            regions: draft.regions.into_iter().map(|region| Region::new(region, next())).collect(),
+            regions: draft
+                .regions
+                .into_iter()
+                .map(|region| Region::new(region, next(), &mut types))
+                .collect(),
+            types: types.0,
+            declaration: draft.declaration,
             address_space: draft.address_space.into_iter().map(Into::into).collect(),
             code_space: draft.code_space.into_iter().map(Into::into).collect(),
             lacks: lacks.collect(),
@@ -111,7 +139,12 @@ impl Input {
 
     /// The lowest format whose readers replay this launch rightly.
     pub(super) fn format(&self) -> u64 {
-        if self.args.has_structures() { 2 } else { 1 }
+        let mut allocations = self.regions.iter().flat_map(|region| &region.allocations);
+        if self.args.has_structures() || allocations.any(|it| !it.undefined.is_empty()) {
+            2
+        } else {
+            1
+        }
     }
 
     /// What the four keys on how to call the kernel say, unless they contradict each other.
@@ -191,6 +224,8 @@ pub(super) struct Global {
     pub(super) image: usize,
     #[serde(with = "encoding::nullable")]
     pub(super) addr: Option<DeviceAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) layout: Option<StoredLayout>,
     pub(super) before: Tree,
 }
 
@@ -202,12 +237,22 @@ pub(super) struct Region {
 }
 
 impl Region {
-    fn new<P>(RegionDraft { addr, allocations, .. }: RegionDraft<P>, before: Tree) -> Self {
+    fn new<P>(
+        RegionDraft { addr, allocations, .. }: RegionDraft<P>,
+        before: Tree,
+        types: &mut TypeTable,
+    ) -> Self {
         let allocations = allocations.into_iter().map(|allocation| Allocation {
             offset: allocation.addr().get() - addr.get(),
             length: allocation.len(),
+            element_type: allocation.element_type(),
+            undefined: allocation.undefined().map(|it| (it.start, it.end - it.start)).collect(),
+            // An array of numbers is told by its `type` alone.
+            layout: allocation
+                .layout
+                .filter(|it| Some(it) != Layout::of_values(it.value_type()).as_ref())
+                .map(|it| types.store(it)),
             name: allocation.name,
-            element_type: allocation.element_type,
         });
         Self { addr, before, allocations: allocations.collect() }
     }
@@ -221,4 +266,31 @@ pub(super) struct Allocation {
     pub(super) name: Option<String>,
     #[serde(rename = "type")]
     pub(super) element_type: ValueType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) layout: Option<StoredLayout>,
+    /// Each as an offset and a length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) undefined: Vec<(u64, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct StoredLayout {
+    /// An index into the input's `types`.
+    pub(super) element: usize,
+    pub(super) start: u64,
+    pub(super) is_array: bool,
+}
+
+/// Each type once, as thousands of allocations may have the same.
+#[derive(Default)]
+struct TypeTable(Vec<Arc<DataType>>);
+
+impl TypeTable {
+    fn store(&mut self, Layout { element, start, is_array }: Layout) -> StoredLayout {
+        let index = self.0.iter().position(|known| *known == element).unwrap_or_else(|| {
+            self.0.push(element);
+            self.0.len() - 1
+        });
+        StoredLayout { element: index, start, is_array }
+    }
 }

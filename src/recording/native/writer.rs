@@ -18,7 +18,7 @@ use crate::recording::{Draft, MemorySource, Reading, Stored};
 use crate::support::bytes::to_usize;
 use crate::support::guard::{Guard, Resource};
 
-/// That of the documents which no later format has changed.
+/// The format of every document but an input, which may need a later one.
 const FIRST_FORMAT: u64 = 1;
 
 pub(crate) struct Writer {
@@ -40,6 +40,7 @@ pub(crate) struct Begun<P> {
     pub(crate) launch: usize,
     checksum: u128,
     pieces: Vec<P>,
+    before: Vec<Tree>,
 }
 
 impl Writer {
@@ -95,24 +96,24 @@ impl Writer {
         }
         let pieces: Vec<_> = draft.pieces().cloned().collect();
         let contents = self.store(&pieces, source)?.into_iter().collect::<Option<_>>();
-        let contents = contents.expect("a source has all memory before a launch");
+        let contents: Vec<_> = contents.expect("a source has all memory before a launch");
         let steps = self.steps.encode();
         let trace = steps.as_ref().map(|steps| self.store_bytes(steps)).transpose()?;
-        let input = Input::new(launch, draft, contents, trace.map(|stored| stored.0));
+        let input = Input::new(launch, draft, contents.clone(), trace.map(|stored| stored.0));
         let checksum = self.publish(&self.layout.input(launch), input.format(), &input)?;
         self.steps.discard(steps.map_or(0, |steps| steps.len()));
         self.progress.launches = launch + 1;
         self.progress.without_output.push(launch);
-        Ok(Begun { launch, checksum, pieces })
+        Ok(Begun { launch, checksum, pieces, before: contents })
     }
 
-    /// Stores the same memory again, as the launch's result.
+    /// Stores the same memory again, as the launch's result. Returns whether any of it has changed.
     pub(crate) fn publish_output<S: MemorySource>(
         &mut self,
         begun: &Begun<S::Piece>,
         time: Option<Duration>,
         source: &mut S,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let output = Output {
             input_checksum: begun.checksum,
             time_ns: time.and_then(|time| time.as_nanos().try_into().ok()),
@@ -120,7 +121,18 @@ impl Writer {
         };
         self.publish(&self.layout.output(begun.launch), FIRST_FORMAT, &output)?;
         self.progress.without_output.retain(|&launch| launch != begun.launch);
-        Ok(())
+        Ok(output
+            .after
+            .iter()
+            .zip(&begun.before)
+            .any(|(after, before)| after.as_ref() != Some(before)))
+    }
+
+    /// Makes readers pass over a launch, once the recording is finished.
+    #[cfg(feature = "capture")]
+    pub(crate) fn withdraw(&mut self, launch: usize) {
+        let withdrawn = &mut self.progress.withdrawn;
+        withdrawn.insert(withdrawn.partition_point(|&other| other < launch), launch);
     }
 
     fn store<S: MemorySource>(

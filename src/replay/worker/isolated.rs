@@ -1,11 +1,12 @@
 //! The parent's side: a replay whose steps run in a worker.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use serde::de::DeserializeOwned;
 
 use super::Isolation;
+use super::judge::Findings;
 use super::process::{Code, Process};
 use super::protocol::{LaunchRef, Request, Step};
 use crate::error::{Error, Result};
@@ -17,6 +18,13 @@ use crate::replay::in_process::{Stage, check_nothing_is_undone};
 use crate::support::bytes::{self, to_usize};
 use crate::verify::{Location, Resolved, Tolerance, Verification};
 
+/// How often a launch that was wrong in an inherited worker has to be right in a fresh one, while that is cheap.
+const RETRIALS: u32 = 50;
+const RETRIAL_BUDGET: Duration = Duration::from_secs(2);
+
+/// In a corrupted process, our own code may hang too. It has this long, besides the kernel's time-out.
+const OWN_STEP_LIMIT: Duration = Duration::from_secs(120);
+
 const ONLY_FRESH: &str = "This launch went wrong in a worker that had run others, and was repeated in a fresh one, where it \
      did not. Either an earlier kernel corrupts its process, or this one's result varies.";
 
@@ -27,26 +35,29 @@ const ONLY_FRESH: &str = "This launch went wrong in a worker that had run others
 /// [`restart`](Self::restart). Dropping this ends the worker.
 #[derive(Debug)]
 pub struct IsolatedReplay {
-    isolation: Isolation,
-    process: Process,
+    pub(super) isolation: Isolation,
+    pub(super) process: Process,
     /// Whether the worker has served earlier launches, any of which may have corrupted it.
     is_inherited: bool,
     /// Whether all has gone as recorded in this worker, so that the next launch may have it.
     is_reusable: bool,
-    current: Current,
+    pub(super) current: Current,
 }
 
 /// What is known of the current launch, which includes all that a fresh worker has to be told.
 #[derive(Debug)]
-struct Current {
+pub(super) struct Current {
     /// With the arguments as patched.
-    launch: Launch,
-    geometry: Geometry,
-    tolerances: Vec<Tolerance>,
+    pub(super) launch: Launch,
+    pub(super) geometry: Geometry,
+    pub(super) tolerances: Vec<Tolerance>,
+    pub(super) findings: Findings,
     /// The patches to the input since the last restore.
-    writes: Vec<(Resolved, Vec<u8>)>,
+    pub(super) writes: Vec<(Resolved, Vec<u8>)>,
     has_unused_patch: bool,
     stage: Stage,
+    /// Whether the last run has given exactly the recorded result.
+    is_exact: bool,
     notes: Vec<String>,
     placements: Vec<Placement>,
     moved_pointers: MovedPointers,
@@ -59,15 +70,26 @@ impl Current {
             geometry: launch.geometry(),
             tolerances: Vec::new(),
             writes: Vec::new(),
+            findings: Findings::default(),
+            is_exact: false,
             has_unused_patch: false,
             stage: Stage::Undefined,
-            notes: Vec::new(),
+            notes: launch.notes().to_vec(),
             placements: Vec::new(),
             moved_pointers: MovedPointers::default(),
         }
     }
 
-    fn note(&mut self, note: String) {
+    /// Whether what runs is not what was recorded.
+    pub(super) fn is_changed(&self) -> bool {
+        self.has_other_code() || self.launch.has_other_args() || !self.writes.is_empty()
+    }
+
+    pub(super) fn has_other_code(&self) -> bool {
+        self.launch.is_rebuilt || self.geometry != self.launch.geometry()
+    }
+
+    pub(super) fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
@@ -85,7 +107,7 @@ impl IsolatedReplay {
             isolation,
             process,
             is_inherited: false,
-            is_reusable: true,
+            is_reusable: !launch.has_other_args(),
             current: Current::new(launch),
         };
         replay.load().map(|()| replay)
@@ -97,9 +119,9 @@ impl IsolatedReplay {
     /// It keeps the worker if all has gone as recorded there, and `launch` has the same images, device
     /// and runtime settings and can have its addresses. Only the memory that differs is then loaded.
     ///
-    /// An earlier kernel may have corrupted that worker, so nothing but success is reported from it. After an
-    /// error or anything but an exact match, and before a patch or a [`read`](Self::read), the steps so far are
-    /// repeated in a fresh one.
+    /// An earlier kernel may have corrupted that worker, so nothing but one successful run is reported from it. After an
+    /// error or anything but an exact match, and before a patch, a second run or a [`read`](Self::read) of what is not
+    /// verified, the steps so far are repeated in a fresh one.
     ///
     /// ```no_run
     /// use offload_rr::{Recording, worker::Isolation};
@@ -115,6 +137,7 @@ impl IsolatedReplay {
     /// ```
     pub fn move_to(&mut self, launch: &Launch) -> Result<()> {
         let is_as_recorded = launch.missing().is_empty()
+            && !launch.has_other_args()
             && !launch.images().iter().any(|image| image.is_replacement);
         let may_stay = self.is_reusable
             && is_as_recorded
@@ -123,7 +146,7 @@ impl IsolatedReplay {
         if may_stay {
             self.is_inherited = true;
             let moved =
-                self.process.call(self.foreign(), &Request::MoveTo(LaunchRef::to(launch)), &[]);
+                self.process.call(self.code_of(None), &Request::MoveTo(LaunchRef::to(launch)), &[]);
             if matches!(moved, Ok((true, _))) && self.load().is_ok() {
                 return Ok(());
             }
@@ -140,26 +163,22 @@ impl IsolatedReplay {
         self.process.kill();
         (self.is_inherited, self.is_reusable) = (false, false);
         self.process = self.isolation.start(&self.current.launch)?;
-        let is_patched = self.current.geometry != self.current.launch.geometry()
-            || !self.current.writes.is_empty();
-        self.is_reusable = !is_patched;
+        self.is_reusable = !self.current.is_changed();
         self.load()?;
-        self.call::<()>(Step::SetGeometry(self.current.geometry), &[])?;
-        self.call::<()>(Step::SetTolerances(self.current.tolerances.clone()), &[])?;
-        if self.current.stage != Stage::Undefined {
-            self.current.moved_pointers = self.call(Step::Restore, &[])?.0;
-            for (at, bytes) in self.current.writes.clone() {
-                self.call::<()>(Step::Write { at }, &bytes)?;
-            }
-            (self.current.stage, self.current.has_unused_patch) =
-                (Stage::Input, !self.current.writes.is_empty());
+        // The recorded geometry may be one that this device refuses.
+        if self.current.geometry != self.current.launch.geometry() {
+            self.call::<()>(Step::SetGeometry(self.current.geometry), &[])?;
         }
-        Ok(())
+        self.call::<()>(Step::SetTolerances(self.current.tolerances.clone()), &[])?;
+        if self.current.stage == Stage::Undefined { Ok(()) } else { self.restore_with_writes() }
     }
 
     /// Sets memory and globals to what they were before the launch, as
     /// [`Replay::restore`](crate::Replay::restore) does.
     pub fn restore(&mut self) -> Result<()> {
+        if self.is_inherited && self.current.stage == Stage::Output {
+            self.leave_inherited_worker()?;
+        }
         self.current.writes.clear();
         (self.current.stage, self.current.has_unused_patch) = (Stage::Undefined, false);
         self.current.moved_pointers = self.ask(&Step::Restore)?;
@@ -168,7 +187,15 @@ impl IsolatedReplay {
     }
 
     /// Runs the kernel once and returns its time, as [`Replay::run`](crate::Replay::run) does.
+    ///
+    /// If another image, geometry or patch crashes, and the recorded launch does not verify either, the error
+    /// is [`Error::BaselineDiffers`].
     pub fn run(&mut self) -> Result<Duration> {
+        self.run_alone().or_else(|error| self.blame(error))
+    }
+
+    pub(super) fn run_alone(&mut self) -> Result<Duration> {
+        self.current.is_exact = false;
         let reply = self.ask(&Step::Run);
         let current = &mut self.current;
         if let Err(Error::Fault { addr: Some(addr), .. }) = reply
@@ -192,21 +219,47 @@ impl IsolatedReplay {
         (0..repetitions).map(|_| self.restore().and_then(|()| self.run())).collect()
     }
 
-    /// Compares the result with the recorded one, as [`Replay::verify`](crate::Replay::verify) does.
+    /// Compares the result with the recorded one, as [`Replay::verify`](crate::Replay::verify) does, and makes sure of the
+    /// verdict on another image, geometry or patch. That may run the kernel again, in this worker or in others.
+    ///
+    /// Other code has to match with its [undefined](crate::Allocation::undefined) input poisoned too, and must write nothing
+    /// next to its memory, as far as the recorded kernel passes the same test. Before anything is called wrong, the launch is replayed as it
+    /// was recorded. If that does not verify either, the error is [`Error::BaselineDiffers`].
     pub fn verify(&mut self) -> Result<Verification> {
-        // This is known without the worker, and so casts no doubt on it.
+        let verification = self.verify_alone()?;
+        self.judge(verification)
+    }
+
+    /// Judges the last run and no other, unless that was in an inherited worker.
+    pub(crate) fn verify_alone(&mut self) -> Result<Verification> {
+        // Checked here, so that a missing output does not cause a restart.
         self.current.launch.check_has_output()?;
         let is_right = |it: &Verification| it.is_match() && it.stray_write().is_none();
         let mut verification: Verification = self.ask(&Step::Verify)?;
         if self.is_inherited && !(is_right(&verification) && verification.values_tolerated() == 0) {
             self.leave_inherited_worker()?;
             let doubted = std::mem::replace(&mut verification, self.ask(&Step::Verify)?);
+            // A kernel that is wrong only now and then must not get away with a second try.
+            let start = Instant::now();
+            for _ in 0..RETRIALS {
+                if is_right(&doubted)
+                    || !is_right(&verification)
+                    || start.elapsed() > RETRIAL_BUDGET
+                {
+                    break;
+                }
+                verification = self
+                    .restore()
+                    .and_then(|()| self.run_alone())
+                    .and_then(|_| self.ask(&Step::Verify))?;
+            }
             if is_right(&verification) && !is_right(&doubted) {
                 self.current.note(ONLY_FRESH.to_owned());
             }
         }
         // A kernel that has gone wrong may have written anywhere.
         self.is_reusable &= is_right(&verification);
+        self.current.is_exact = is_right(&verification) && verification.values_tolerated() == 0;
         Ok(verification)
     }
 
@@ -214,7 +267,9 @@ impl IsolatedReplay {
     pub fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
         let at = at.into().resolve::<T>(&self.current.launch, len)?;
         let size = to_usize(bytes::size_of_array::<T>(len)?);
-        self.claim_worker()?;
+        if !self.current.is_exact {
+            self.claim_worker()?;
+        }
         let ((), payload) = self.call(Step::Read { at, len: size }, &[])?;
         if payload.len() != size {
             return Err(Error::worker(format!(
@@ -279,7 +334,13 @@ impl IsolatedReplay {
             .try_for_each(|tolerance| tolerance.check_applies_to(&self.current.launch))?;
         self.ask::<()>(&Step::SetTolerances(tolerances.to_vec()))?;
         tolerances.clone_into(&mut self.current.tolerances);
+        self.current.findings = Findings::default();
         Ok(())
+    }
+
+    /// Whether the image, the geometry, the arguments and the input are all the recorded ones.
+    pub fn is_as_recorded(&self) -> bool {
+        !self.current.is_changed()
     }
 
     /// The launch's [notes](Launch::notes), those on what could not be restored, and on a fault.
@@ -312,17 +373,28 @@ impl IsolatedReplay {
         Ok(())
     }
 
+    pub(super) fn restore_with_writes(&mut self) -> Result<()> {
+        self.current.moved_pointers = self.call(Step::Restore, &[])?.0;
+        for (at, bytes) in self.current.writes.clone() {
+            self.call::<()>(Step::Write { at }, &bytes)?;
+        }
+        (self.current.stage, self.current.has_unused_patch) =
+            (Stage::Input, !self.current.writes.is_empty());
+        Ok(())
+    }
+
     fn patch_args(&mut self, patch: impl FnOnce(&mut Launch) -> Result<()>) -> Result<()> {
         self.claim_worker()?;
         let mut patched = self.current.launch.clone();
         patch(&mut patched)?;
         self.call::<()>(Step::SetParameters(patched.parameters.clone()), &[])?;
         self.current.launch = patched;
+        self.current.findings.forget_probes();
         Ok(())
     }
 
     /// Sees to it that the worker serves no launch but this one, before or after.
-    fn claim_worker(&mut self) -> Result<()> {
+    pub(super) fn claim_worker(&mut self) -> Result<()> {
         if self.is_inherited {
             self.leave_inherited_worker()?;
         }
@@ -334,7 +406,7 @@ impl IsolatedReplay {
     fn leave_inherited_worker(&mut self) -> Result<()> {
         let has_run = self.current.stage == Stage::Output;
         self.restart()?;
-        if has_run { self.run().map(drop) } else { Ok(()) }
+        if has_run { self.run_alone().map(drop) } else { Ok(()) }
     }
 
     /// Takes a step that has no payload. If that fails in an inherited worker, a fresh one has the last word.
@@ -350,16 +422,25 @@ impl IsolatedReplay {
         }
     }
 
-    fn call<T: DeserializeOwned>(&mut self, step: Step, payload: &[u8]) -> Result<(T, Vec<u8>)> {
-        // In a corrupted process, our own code may hang too.
-        let is_foreign = self.is_inherited || matches!(step, Step::Load | Step::Run);
-        let code = if is_foreign { self.foreign() } else { Code::Ours };
+    pub(super) fn call<T: DeserializeOwned>(
+        &mut self,
+        step: Step,
+        payload: &[u8],
+    ) -> Result<(T, Vec<u8>)> {
+        let code = self.code_of(Some(&step));
         self.process
             .call(code, &Request::Step(step), payload)
             .inspect_err(|_| self.is_reusable = false)
     }
 
-    fn foreign(&self) -> Code {
-        Code::Foreign { timeout: self.isolation.timeout }
+    fn code_of(&self, step: Option<&Step>) -> Code {
+        let timeout = self.isolation.timeout;
+        match step {
+            Some(Step::Load | Step::Run) => Code::Foreign { timeout },
+            _ if self.is_inherited => {
+                Code::Foreign { timeout: timeout.map(|it| it.saturating_add(OWN_STEP_LIMIT)) }
+            }
+            _ => Code::Ours,
+        }
     }
 }

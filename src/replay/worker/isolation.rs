@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::model::PlacementStep;
 use crate::os::child;
 use crate::placement::Steps;
-use crate::recording::{Launch, OpenMpSettings};
+use crate::recording::{Content, Launch, OpenMpSettings};
 
 /// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
 const MAX_STARTS: u32 = 8;
@@ -102,15 +102,15 @@ impl Isolation {
     /// Starts a worker, which places the launch's memory.
     pub(super) fn start(&self, launch: &Launch) -> Result<Process> {
         launch.check_complete()?;
-        let replacement = launch.images().first().filter(|image| image.is_replacement);
-        let image = replacement.map(|image| image.content().to_vec()).transpose()?;
+        let (image, replacement) = launch.replacement().unzip();
+        let image = image.map(Content::to_vec).transpose()?;
         let only_relocates = self.steps.allowed() == [PlacementStep::Relocate];
         let may_relocate = self.steps.allowed().contains(&PlacementStep::Relocate);
         let mut job = Job {
             launch: LaunchRef::to(launch),
             device: self.device_for(launch)?,
 
-            replaces_image: image.is_some(),
+            replacement,
             steps: self.steps.clone(),
             insists_on_addresses: true,
         };

@@ -28,6 +28,7 @@ mod channel;
 pub(crate) mod fuzz;
 mod isolated;
 mod isolation;
+mod judge;
 mod os;
 mod plugin_files;
 mod process;

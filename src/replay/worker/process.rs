@@ -152,6 +152,10 @@ impl Process {
         self.receive::<IgnoredAny>(Some(10 * plugin_files::GRACE)).ok();
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
     pub(super) fn kill(&mut self) {
         if let Err(error) = self.end() {
             log::error!("ending a worker process failed: {error}");

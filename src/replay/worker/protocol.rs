@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::model::{DeviceAddr, Geometry, Parameters};
 use crate::placement::Steps;
-use crate::recording::{Launch, Origin, Recording, Region};
+use crate::recording::{Launch, Origin, Recording, Region, Replacement};
+use crate::replay::probe::Probe;
 use crate::verify::{Resolved, Tolerance};
 
 /// The version goes up with any change to these messages or to a type in them.
@@ -19,14 +20,14 @@ pub(super) const GREETING: &str = "offload-rr worker protocol 2";
 pub(super) struct Job {
     pub(super) launch: LaunchRef,
     pub(super) device: String,
-    /// Whether the payload is an image.
-    pub(super) replaces_image: bool,
+    /// If there is one, the payload is its image.
+    pub(super) replacement: Option<Replacement>,
     pub(super) steps: Steps,
     /// Whether a worker in which the addresses are taken should say so, for another to be started.
     pub(super) insists_on_addresses: bool,
 }
 
-/// Where a worker can read a launch again, and what it would not learn there.
+/// Where a worker can read a launch again, with the base address and the arguments that the user has supplied.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct LaunchRef {
     origin: Origin,
@@ -67,6 +68,10 @@ pub(super) enum Request {
 pub(super) enum Step {
     Load,
     Restore,
+    /// Follows a restore.
+    Probe(Probe),
+    /// The reply is the part of that probe which the last run has shown to be harmless.
+    NarrowProbe,
     Run,
     Verify,
     /// The bytes are the reply's payload.

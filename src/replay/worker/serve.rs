@@ -63,9 +63,7 @@ fn serve() -> io::Result<()> {
 
 fn start(job: Job, image: &[u8], recording: &mut Option<Recording>) -> Result<Replay> {
     let mut launch = job.launch.read(recording)?;
-    if job.replaces_image {
-        launch.set_image(image)?;
-    }
+    job.replacement.map(|replacement| launch.replace_image(image, replacement)).transpose()?;
     // Before a driver or a runtime is loaded.
     let reservations = match regions::reserve(&launch, job.device != BackendKind::Host.to_string())
     {
@@ -84,6 +82,8 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
         Step::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
+        Step::Probe(probe) => channel.send(&replay.probe(probe), &[]),
+        Step::NarrowProbe => channel.send(&replay.narrow_probe(), &[]),
         Step::Run => {
             // SAFETY: nobody vouches for the kernel either, and whatever it breaks is in this process.
             let time = unsafe { replay.run() };

@@ -56,14 +56,16 @@ fn main() {
 
 /// Leaves `program` in the folder `to`, with its library if it has one.
 fn build(processor: Processor, name: &str, edit: Option<(&str, &str)>, to: &Path) {
+    // A rebuilt kernel gets its arguments by their names.
+    let flags: &[&str] = if name == "rebuilt" { &["-g"] } else { &[] };
     let program = match edit {
-        None => Clang::V19.build_for(processor, name, &[]),
+        None => Clang::V19.build_for(processor, name, flags),
         Some((old, new)) => {
             let edit = |source: String| {
                 assert!(source.contains(old), "`{old}` is not in {name}");
                 source.replace(old, new)
             };
-            Clang::V19.build_edited_for(processor, name, edit, &[])
+            Clang::V19.build_edited_for(processor, name, edit, flags)
         }
     };
     fs::create_dir_all(to).unwrap();

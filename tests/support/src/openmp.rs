@@ -1,7 +1,8 @@
 //! The OpenMP offload programs in `tests/programs`, built with Debian's clang.
 //!
 //! Those in `features` print the same on every run and every device, and each of their kernels
-//! changes device memory. Those in `traps` are what a recorder can get wrong, or has to refuse.
+//! changes device memory. Those in `traps` are what a recorder can get wrong, or has to refuse. Those in
+//! `verdicts` are edited through their macros, rightly and wrongly.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -152,6 +153,55 @@ impl Clang {
         Program::build(self, device, &env::temp_dir(), &source_of(name), flags)
     }
 
+    /// Builds a program for the host from several `copies` of one source, each with its file name and one flag.
+    pub fn build_from_copies(self, name: &str, copies: &[(&str, &str)]) -> Program {
+        let (program, source) =
+            (Program::empty(self, Processor::Host, &env::temp_dir(), name), source_of(name));
+        let mut link = self.driver(Processor::Host, &source);
+        for (copy, flag) in copies {
+            fs::copy(&source, program.directory.path().join(copy)).unwrap();
+            program.run_tool(self.driver(Processor::Host, &source).args(["-g", "-c", copy, flag]));
+            link.arg(Path::new(copy).with_extension("o"));
+        }
+        program.run_tool(self.add_libraries(link.args(["-o", name])));
+        program
+    }
+
+    /// Builds a Fortran program for the host with this release's flang. Without that, the calling test is skipped.
+    pub fn build_fortran(self, name: &str) -> Option<Program> {
+        /// flang calls the runtime of a GPU even for the host. With these, a plain `target` region runs.
+        const STUBS: &str =
+            "int __kmpc_target_init(void) { return -1; } void __kmpc_target_deinit(void) {}";
+        let flang = self.root().join("bin/flang");
+        if !flang.exists() {
+            skip("flang is missing (tests/run installs it)");
+        }
+        let program = (flang.exists() && self.can_build())
+            .then(|| Program::empty(self, Processor::Host, &env::temp_dir(), name))?;
+        fs::write(program.directory.path().join("stubs.c"), STUBS).unwrap();
+        program.run_tool(Command::new("cc").args(["-c", "-fPIC", "stubs.c"]));
+        let mut compile = Command::new(flang);
+        compile.args([
+            "-O1",
+            "-g",
+            "-fopenmp",
+            "-fopenmp-targets=x86_64-pc-linux-gnu",
+            "-Xoffload-linker",
+            "stubs.o",
+            "-o",
+            name,
+        ]);
+        program.run_tool(self.add_libraries(compile.arg(source_of(name))));
+        Some(program)
+    }
+
+    fn add_libraries(self, link: &mut Command) -> &mut Command {
+        link.arg("-L")
+            .arg(self.development_root().join("lib"))
+            .arg("-rpath")
+            .arg(self.root().join("lib"))
+    }
+
     fn root(self) -> PathBuf {
         format!("/usr/lib/llvm-{}", self as u32).into()
     }
@@ -260,8 +310,7 @@ impl Program {
         flags: &[&str],
     ) -> Self {
         let name = source.file_stem().unwrap().to_str().unwrap();
-        let directory = tempfile::tempdir_in(parent).unwrap();
-        let program = Self { clang, device, path: directory.path().join(name), directory };
+        let program = Self::empty(clang, device, parent, name);
         if device != Processor::Host {
             Rig::Cuda.link_driver(program.directory.path());
         }
@@ -286,6 +335,11 @@ impl Program {
         program
     }
 
+    fn empty(clang: Clang, device: Processor, parent: &Path, name: &str) -> Self {
+        let directory = tempfile::tempdir_in(parent).unwrap();
+        Self { clang, device, path: directory.path().join(name), directory }
+    }
+
     /// Builds the executable or its library.
     fn build_file(&self, source: &Path, output: &str, flags: &[&str]) {
         let (clang, directory) = (self.clang, self.directory.path());
@@ -295,8 +349,7 @@ impl Program {
 
         let mut link = clang.driver(self.device, source);
         link.args(["main.o", "-o", output, "-lm", "-L."]).args(flags);
-        link.arg("-L").arg(clang.development_root().join("lib"));
-        link.arg("-rpath").arg(clang.root().join("lib")).arg("-rpath").arg(directory);
+        clang.add_libraries(&mut link).arg("-rpath").arg(directory);
         match self.device {
             Processor::Host | Processor::Gpu(_) => self.run_tool(&mut link),
             Processor::SimulatedGpu => {

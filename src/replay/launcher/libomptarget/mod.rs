@@ -32,7 +32,7 @@ pub(super) struct Libomptarget {
     /// The device with `routing` as its back end.
     device: Device,
     routing: Routing,
-    /// That of the first launch, which the runtime and the libraries are loaded for.
+    /// The first launch's request, which names the runtime and the libraries that are loaded.
     first_request: TargetRequest,
 }
 

@@ -40,7 +40,8 @@ impl Routing {
         sync::lock(&self.globals).extend(globals);
     }
 
-    /// The runtime, if it makes all copies that wait. Those begin before an image's globals are listed here.
+    /// On a GPU, all synchronous copies go through the runtime. They cannot go by address, since loading an
+    /// image already reads variables that are not listed in `globals`.
     fn copier(&self) -> Option<&Runtime> {
         self.runtime().filter(|_| self.properties().gpu.is_some())
     }

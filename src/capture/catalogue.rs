@@ -1,0 +1,292 @@
+//! Giving each allocation a name and a type, which it keeps from launch to launch.
+//!
+//! The name is that of the `map` clause that made it, or else of the first pointer that is seen to lead there. The
+//! type comes from the kernel's parameters and the globals, and from the pointers in what those lead to.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use super::conversation::Conversation;
+use super::protocol::{self, Label};
+use crate::error::Result;
+use crate::image::Declarations;
+use crate::model::{AddrRange, DataType, DeviceAddr, Layout, Passing};
+use crate::openmp::MapName;
+use crate::recording::Allocation;
+use crate::support::bytes::{self, to_usize};
+
+/// How much of an allocation is searched for pointers.
+const MAX_SEARCHED: u64 = 1 << 20;
+
+/// The nodes of a list would get ever longer names. Beyond this, the last member's will do.
+const MAX_NAME_LEN: usize = 48;
+
+/// What is known of one process's live allocations, by their numbers.
+#[derive(Default)]
+pub(super) struct Catalogue(HashMap<u64, Known>);
+
+#[derive(Default)]
+struct Known {
+    name: Option<String>,
+    layout: Option<Layout>,
+    /// Pointers of different types lead into it, as into a pool.
+    is_mixed: bool,
+}
+
+/// A variable or a member that leads to device memory.
+pub(super) struct Lead {
+    pub(super) name: String,
+    /// Its value, which for a section lies before the data.
+    pub(super) origin: DeviceAddr,
+    /// An address in the allocation.
+    pub(super) inside: DeviceAddr,
+    /// Whether it was found in memory, so that `inside` is only a guess.
+    pub(super) is_stored: bool,
+    pub(super) passing: Passing,
+    pub(super) data_type: Option<Arc<DataType>>,
+}
+
+impl Lead {
+    /// The layout that this gives `allocation`, if it accounts for all of that.
+    fn layout_of(&self, allocation: AddrRange) -> Option<Layout> {
+        let data_type = self.data_type.as_ref()?;
+        let (size, is_pointer) = (data_type.size(), self.passing == Passing::Pointer);
+        // Programs keep any type in an array of bytes.
+        if data_type.value_type().is_some_and(|it| it.size() == 1)
+            || matches!(**data_type, DataType::Bytes(_))
+        {
+            return None;
+        }
+        let array = |start| Layout { element: Arc::clone(data_type), start, is_array: true };
+        let Some(start) =
+            allocation.start().get().checked_sub(self.origin.get()).filter(|&it| it < 1 << 46)
+        else {
+            // A pointer into the middle of an array of numbers, as to the inside of a halo.
+            let is_aligned = allocation.offset_of(self.origin)?.is_multiple_of(size)
+                && allocation.len().is_multiple_of(size);
+            return (is_pointer && is_aligned && data_type.value_type().is_some())
+                .then(|| array(0));
+        };
+        // A pointer to a class with virtual functions, like `this`, may lead to a larger class.
+        let is_one_object = !is_pointer || self.name == "this" || has_virtual_table(data_type);
+        match (start + allocation.len() <= size, is_one_object) {
+            (true, true) => Some(Layout { start, ..Layout::of_variable(data_type) }),
+            (true, false) => {
+                Some(Layout { is_array: data_type.value_type().is_some(), ..array(start) })
+            }
+            (false, false)
+                if start.is_multiple_of(size) && allocation.len().is_multiple_of(size) =>
+            {
+                Some(array(start))
+            }
+            (false, _) => None,
+        }
+    }
+
+    /// Whether it takes the bytes that it leads to for something else than `layout` does.
+    fn contradicts(&self, layout: &Layout, allocation: AddrRange) -> bool {
+        let (Some(data_type), Some(offset)) = (&self.data_type, allocation.offset_of(self.origin))
+        else {
+            return false;
+        };
+        let own = Layout::of_variable(data_type);
+        let [ours, theirs] = [own.part_at(0), layout.part_at(offset)]
+            .map(|it| it.map(|(part, inner)| (part.value_type(), inner)));
+        ours.is_some_and(|(it, _)| it.is_some_and(|it| it.size() > 1)) && ours != theirs
+    }
+}
+
+fn has_virtual_table(class: &DataType) -> bool {
+    matches!(class, DataType::Structure { members, .. } if members.first().is_some_and(|it| it.name.starts_with("_vptr")))
+}
+
+impl Catalogue {
+    /// Describes the `live` allocations, which ascend. `leads` are the kernel's parameters, and `globals` the
+    /// variables whose types are known.
+    pub(super) fn describe(
+        &mut self,
+        live: &[protocol::Allocation],
+        leads: Vec<Lead>,
+        globals: &[(&str, AddrRange, Layout)],
+        declarations: &Declarations,
+        conversation: &mut Conversation<'_>,
+    ) -> Result<Vec<Allocation>> {
+        let ranges = live.iter().map(|it| it.span.range()).collect::<Result<Vec<_>>>()?;
+        let mut known: Vec<Known> =
+            live.iter().map(|it| self.0.remove(&it.number).unwrap_or_default()).collect();
+        let mut names = Names {
+            taken: known.iter().filter_map(|it| it.name.clone()).collect(),
+            uses: HashMap::new(),
+        };
+        let mut by_age: Vec<usize> = (0..live.len()).collect();
+        by_age.sort_by_key(|&index| live[index].number);
+        for index in by_age {
+            let is_descriptor = || {
+                leads.iter().any(|it| {
+                    it.inside == ranges[index].start()
+                        && it.data_type.as_ref().is_some_and(|it| it.is_descriptor())
+                })
+            };
+            let name = || match (&live[index].label, name_of(&live[index].label)?) {
+                (Label::Whole { .. }, name) if is_descriptor() => Some(name + DESCRIPTOR),
+                (_, name) => Some(name),
+            };
+            known[index].name = known[index].name.take().or_else(|| Some(names.unique(&name()?)));
+        }
+
+        let mut search = |name: &str, range, layout: &Layout| {
+            pointers_in(name, range, layout, declarations, conversation)
+        };
+        let mut leads = VecDeque::from(leads);
+        for (name, range, layout) in globals {
+            leads.extend(search(name, *range, layout)?);
+        }
+        let (mut searched, mut followed) = (HashSet::new(), Vec::new());
+        while let Some(lead) = leads.pop_front() {
+            let index = ranges.partition_point(|range| range.end() <= lead.inside);
+            let Some(&range) = ranges.get(index).filter(|range| range.start() <= lead.inside)
+            else {
+                continue;
+            };
+            // A stored pointer to a section lies before its own data, and so in any other allocation.
+            if lead.is_stored && lead.origin != range.start() {
+                followed.push((index, lead));
+                continue;
+            }
+            let entry = &mut known[index];
+            if entry.name.is_none() && !lead.name.is_empty() {
+                entry.name = Some(names.unique(&lead.name));
+            }
+            entry.layout = entry.layout.take().or_else(|| lead.layout_of(range));
+            if let Some(layout) = entry.layout.as_ref().filter(|_| searched.insert(index)) {
+                let name = entry.name.as_deref().unwrap_or_default();
+                leads.extend(search(name.strip_suffix(DESCRIPTOR).unwrap_or(name), range, layout)?);
+            }
+            followed.push((index, lead));
+        }
+        for (index, lead) in followed {
+            let entry = &mut known[index];
+            entry.is_mixed |=
+                entry.layout.as_ref().is_some_and(|layout| lead.contradicts(layout, ranges[index]));
+        }
+
+        let allocations = live.iter().zip(ranges).zip(known).map(|((live, range), known)| {
+            let undefined =
+                live.undefined.iter().map(|span| span.range()).collect::<Result<Vec<_>>>()?;
+            let allocation = Allocation {
+                range,
+                name: known.name.clone(),
+                layout: known.layout.clone().filter(|_| !known.is_mixed),
+                undefined: range.parts_in(&AddrRange::merge(undefined)).collect(),
+            };
+            Ok((allocation, (live.number, known)))
+        });
+        let described;
+        (described, self.0) = allocations.collect::<Result<(Vec<_>, HashMap<_, _>)>>()?;
+        Ok(described)
+    }
+}
+
+const DESCRIPTOR: &str = ".descriptor";
+
+fn name_of(label: &Label) -> Option<String> {
+    let variable = |name| MapName::parse(name).map(|it| variable_of(it.expression));
+    match label {
+        Label::None => None,
+        Label::Whole { name } => variable(name),
+        Label::Descriptor { name } => Some(variable(name)? + DESCRIPTOR),
+        Label::Member { name } if name.starts_with(";this->") && !variable(name)?.contains('.') => {
+            Some("this".to_owned())
+        }
+        Label::Member { name } => {
+            variable(name).map(|it| it.rsplit_once('.').map_or(&*it, |(whole, _)| whole).to_owned())
+        }
+    }
+}
+
+/// Hands out names that no live allocation has.
+struct Names {
+    taken: HashSet<String>,
+    uses: HashMap<String, usize>,
+}
+
+impl Names {
+    fn unique(&mut self, wanted: &str) -> String {
+        let uses = self.uses.entry(wanted.to_owned()).or_default();
+        loop {
+            *uses += 1;
+            let name = if *uses == 1 { wanted.to_owned() } else { format!("{wanted}#{uses}") };
+            if self.taken.insert(name.clone()) {
+                return name;
+            }
+        }
+    }
+}
+
+/// The pointers in the device's memory at `range`, which is called `name`.
+fn pointers_in(
+    name: &str,
+    range: AddrRange,
+    layout: &Layout,
+    declarations: &Declarations,
+    conversation: &mut Conversation<'_>,
+) -> Result<Vec<Lead>> {
+    if !layout.element.contains(&|part| matches!(part, DataType::Pointer(_))) {
+        return Ok(Vec::new());
+    }
+    let searched = range.try_slice(0, range.len().min(MAX_SEARCHED))?;
+    let mut content = bytes::zeroed_vec(to_usize(searched.len()))?;
+    conversation.request([searched]);
+    conversation.read(&mut content)?;
+    let first = layout.start.wrapping_neg() % 8;
+    let words = content.get(to_usize(first)..).unwrap_or_default().as_chunks::<8>().0;
+    let lead = |(offset, word): (u64, &[u8; 8])| {
+        let (DataType::Pointer(pointee), 0) = layout.part_at(offset)? else { return None };
+        let origin = Some(DeviceAddr::new(u64::from_le_bytes(*word))).filter(|it| it.get() != 0)?;
+        let path = variable_of(&layout.path(name.split('#').next()?, offset));
+        let name =
+            if path.len() > MAX_NAME_LEN { path.rsplit('.').next()?.to_owned() } else { path };
+        Some(Lead {
+            name,
+            origin,
+            inside: origin,
+            is_stored: true,
+            passing: Passing::Pointer,
+            data_type: declarations.pointee(pointee).cloned(),
+        })
+    };
+    Ok((first..).step_by(8).zip(words).filter_map(lead).collect())
+}
+
+/// The variable without indices and sections, and with dots alone: `m.rho` for `m->rho[0:n]`.
+pub(super) fn variable_of(expression: &str) -> String {
+    let mut depth = 0_u32;
+    let is_outside = |&letter: &char| {
+        depth += u32::from(letter == '[');
+        let is_outside = depth == 0 && !"*() ".contains(letter);
+        depth = depth.saturating_sub((letter == ']').into());
+        is_outside
+    };
+    let path = expression.chars().filter(is_outside).collect::<String>().replace("->", ".");
+    path.strip_prefix("this.").unwrap_or(&path).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_compilers_names_give_their_variables() {
+        let names = [
+            ";m->rho[k[0]:n / 2];a.c;6;15;;",
+            ";this->e[:this->n];a.cpp;1;1;;",
+            ";src/axpy.f90;x;4;14;;",
+            ";axpy.f90;unknown;9;38;;",
+            ";unknown;unknown;0;0;;",
+            "",
+        ];
+        let variables =
+            names.map(|name| name_of(&Label::Whole { name: name.to_owned() }).unwrap_or_default());
+        assert_eq!(variables, ["m.rho", "e", "x", "", "", ""]);
+    }
+}

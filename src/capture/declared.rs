@@ -1,0 +1,84 @@
+//! Joining a launch's arguments with what the program's debug information declares.
+
+use super::catalogue::{Lead, variable_of};
+use super::protocol::{Argument, ArgumentKind, Label, Launch};
+use crate::image::Declarations;
+use crate::model::{DataType, DeviceAddr, Parameter, Passing};
+use crate::openmp::{MapName, TargetRegion};
+use crate::recording::Declaration;
+
+pub(super) fn declaration(launch: &Launch, declarations: &Declarations) -> Declaration {
+    let mut declaration = Declaration::of(&launch.kernel, declarations);
+    let names = launch.args.iter().map(|argument| MapName::parse(&argument.name));
+    if let Some(parameters) =
+        declaration.parameters.as_mut().filter(|it| it.len() == launch.args.len())
+    {
+        for (parameter, name) in
+            parameters.iter_mut().zip(names).filter(|(it, _)| it.name == Parameter::CLAUSE)
+        {
+            parameter.position = name.map(|it| it.position);
+        }
+    } else if launch.args.iter().any(|argument| !name_of(argument, launch).is_empty()) {
+        declaration.parameters =
+            Some(launch.args.iter().map(|it| by_map_name(it, launch, declarations)).collect());
+    } else {
+        declaration.parameters = None;
+    }
+    declaration
+}
+
+/// For Fortran, and for a build with line tables only.
+fn by_map_name(argument: &Argument, launch: &Launch, declarations: &Declarations) -> Parameter {
+    let (name, kernel) = (name_of(argument, launch), launch.kernel.as_str());
+    let scopes = [kernel, TargetRegion::of_symbol(kernel).map_or("", TargetRegion::function), ""];
+    let definition =
+        scopes.into_iter().find_map(|scope| declarations.variable(scope, &name)).cloned();
+    let passing =
+        if argument.origin == ArgumentKind::Literal { Passing::Value } else { Passing::Reference };
+    Parameter {
+        name,
+        passing,
+        base_name: definition.as_deref().map(DataType::name),
+        definition,
+        position: None,
+    }
+}
+
+/// flang names no entry for what is on the device already, but the clause that put it there did.
+fn name_of(argument: &Argument, launch: &Launch) -> String {
+    let of_allocation = || {
+        let allocation = launch.allocations.iter().find(|it| it.span.addr == argument.word)?;
+        let (Label::Whole { name } | Label::Descriptor { name }) = &allocation.label else {
+            return None;
+        };
+        MapName::parse(name)
+    };
+    MapName::parse(&argument.name)
+        .or_else(of_allocation)
+        .map(|it| variable_of(it.expression))
+        .unwrap_or_default()
+}
+
+/// The arguments that lead to device memory.
+pub(super) fn leads(launch: &Launch, declaration: &Declaration) -> Vec<Lead> {
+    let lead = |(argument, parameter): (&Argument, &Parameter)| {
+        let inside = match (argument.origin, parameter.passing) {
+            (ArgumentKind::Mapped { begin }, _) => begin,
+            // `is_device_ptr` and `has_device_addr` pass an address as it is.
+            (
+                ArgumentKind::Literal | ArgumentKind::Unmapped,
+                Passing::Pointer | Passing::Reference,
+            ) => argument.word,
+            (_, Passing::Value) => return None,
+        };
+        Some(Lead {
+            name: parameter.name.clone(),
+            origin: DeviceAddr::new(argument.word as u64),
+            inside: DeviceAddr::new(inside as u64),
+            is_stored: false,
+            passing: parameter.passing,
+            data_type: parameter.definition.clone(),
+        })
+    };
+    launch.args.iter().zip(declaration.parameters.iter().flatten()).filter_map(lead).collect()
+}

@@ -1,0 +1,147 @@
+//! Following the program's `map` clauses: what each allocation is called, and what it starts with.
+//!
+//! New memory holds whatever was there before: the last launch's answer, or the freed heap. So it is zeroed
+//! as it is allocated. Any later, another thread might have written to it.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_long, c_void};
+use std::ptr;
+
+use crate::abi::{Maps, map};
+use crate::arguments::MapEntry;
+use crate::guest::Guest;
+use crate::protocol::{Label, Span};
+
+/// Why this thread allocates, if it does now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The program gets the address, and may write there unseen.
+    Program,
+    /// For `map` clauses, which may leave some of it as it is.
+    Map,
+    /// It is all overwritten at once, or is gone before any launch is recorded.
+    Unseen,
+    /// It does not allocate, but zeroes what it has allocated.
+    Zeroing,
+}
+
+thread_local! {
+    static PURPOSE: Cell<Purpose> = const { Cell::new(Purpose::Program) };
+}
+
+impl Purpose {
+    pub(crate) fn current() -> Self {
+        PURPOSE.get()
+    }
+
+    pub(crate) fn during<T>(self, work: impl FnOnce() -> T) -> T {
+        let outer = PURPOSE.replace(self);
+        let result = work();
+        PURPOSE.set(outer);
+        result
+    }
+}
+
+impl Guest {
+    /// Calls `begin`, which maps the first `count` entries of `maps` to `device`.
+    ///
+    /// # Safety
+    /// The arrays have that many entries.
+    pub(crate) unsafe fn follow_mapping(
+        &self,
+        device: i64,
+        maps: Maps,
+        count: u32,
+        begin: impl FnOnce(),
+    ) {
+        // SAFETY: the caller vouches for the arrays.
+        let entries = unsafe { MapEntry::list(maps, count) };
+        let is_copied = |it: &MapEntry| {
+            it.size == 0 || it.has(map::TO) && !it.has_mapper && it.parent().is_none()
+        };
+        let since = self.state().memory.allocations();
+        if entries.iter().all(is_copied) { Purpose::Unseen } else { Purpose::Map }.during(begin);
+
+        if entries.iter().any(|entry| entry.has(map::RETURN_PARAM)) {
+            self.state().memory.define_all();
+        }
+        if self.state().memory.allocations() == since {
+            return;
+        }
+        let Ok(device) = self.runtime.resolve_device(device).try_into() else { return };
+        let describe = |entry: &MapEntry, label| {
+            // SAFETY: this only looks the address up.
+            let addr = unsafe { (self.runtime.mapped_addr)(entry.begin, device) };
+            self.state().memory.describe((device, addr), since, entry.begin, label);
+        };
+        let is_named =
+            |entry: &MapEntry| !entry.name.is_empty() && !entry.name.contains(";unknown;");
+        for entry in entries
+            .iter()
+            .filter(|it| it.size > 0 && it.begin != 0 && it.bits & map::NOT_MAPPED == 0)
+        {
+            let (name, parent) =
+                (entry.name.clone(), entry.parent().and_then(|index| entries.get(index)));
+            match (is_named(entry), parent, entry.has(map::PTR_AND_OBJ)) {
+                (true, Some(_), false) => describe(entry, Label::Member { name }),
+                (true, ..) => describe(entry, Label::Whole { name }),
+                // flang names an array's descriptor, and not its data.
+                (false, Some(parent), true) if is_named(parent) => {
+                    describe(entry, Label::Whole { name: parent.name.clone() });
+                    describe(parent, Label::Descriptor { name: parent.name.clone() });
+                }
+                (false, ..) => describe(entry, Label::None),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The device has just allocated `span`, and nothing else knows of it yet.
+    pub(crate) unsafe fn zero_allocation(&self, device: c_int, span: Span) -> bool {
+        const PIECE: usize = 16 << 20;
+        if self.state().images.is_host(device) {
+            // SAFETY: the host plugin's memory is from `malloc`, and the caller says that it is unused.
+            unsafe { zero_on_host(span) };
+            return true;
+        }
+        let zeros = vec![0_u8; span.len.min(PIECE)];
+        Purpose::Zeroing.during(|| {
+            (0..span.len).step_by(PIECE).all(|offset| {
+                let from = Span {
+                    addr: zeros.as_ptr().expose_provenance(),
+                    len: PIECE.min(span.len - offset),
+                };
+                // SAFETY: the copy is from the vector to a part of the allocation.
+                unsafe { self.runtime.write(device, span.addr + offset, from) }
+            })
+        })
+    }
+}
+
+/// Whole pages are given back to the system instead of written, so that they take no memory until they are used.
+///
+/// # Safety
+/// `span` is private, anonymous memory that nothing uses.
+unsafe fn zero_on_host(Span { addr, len }: Span) {
+    const SC_PAGESIZE: c_int = 30;
+    const MADV_DONTNEED: c_int = 4;
+    /// Less is written sooner than its pages are faulted in again.
+    const MIN_DISCARDED: usize = 64 << 10;
+    unsafe extern "C" {
+        safe fn sysconf(name: c_int) -> c_long;
+        fn madvise(addr: *mut c_void, len: usize, advice: c_int) -> c_int;
+    }
+    let (page, end) = (usize::try_from(sysconf(SC_PAGESIZE)).unwrap_or(MIN_DISCARDED), addr + len);
+    let pages = addr.next_multiple_of(page)..end - end % page;
+    // SAFETY: the pages and the bytes around them lie in the span, which the caller lets us overwrite.
+    unsafe {
+        let is_discarded = pages.len() >= MIN_DISCARDED
+            && madvise(ptr::with_exposed_provenance_mut(pages.start), pages.len(), MADV_DONTNEED)
+                == 0;
+        for part in
+            if is_discarded { [addr..pages.start, pages.end..end] } else { [addr..end, end..end] }
+        {
+            ptr::with_exposed_provenance_mut::<u8>(part.start).write_bytes(0, part.len());
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! The names and types of OpenMP kernels' parameters and of variables, from DWARF.
+//!
+//! clang describes each kernel twice. Only the twin whose name ends in `_debug__` has the types of the
+//! source, and for a GPU only the host's program has that twin.
+
+mod types;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::path::Path;
+use std::sync::Arc;
+
+use gimli::{AttributeValue, EndianSlice, LittleEndian, UnitOffset, constants as dw};
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSection, ReadRef};
+
+use crate::model::{DataType, Parameter, Passing};
+use types::Types;
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+
+const KERNEL_PREFIX: &str = "__omp_offloading_";
+const TWIN_SUFFIX: &str = "_debug__";
+
+/// What one file's debug information declares. It is empty if there is none, or if that is
+/// compressed, split off or damaged.
+#[derive(Debug, Default)]
+pub(crate) struct Declarations {
+    kernels: HashMap<String, KernelDeclaration>,
+    /// By the symbols of their function and their own. A name that has several types has `None`.
+    variables: HashMap<(String, String), Option<Arc<DataType>>>,
+    /// What the pointers in all of those lead to, by name, in the same way.
+    pointees: HashMap<String, Option<Arc<DataType>>>,
+    /// The source file of each variable that has an address.
+    variable_files: HashMap<u64, String>,
+}
+
+#[derive(Debug, Default)]
+struct KernelDeclaration {
+    file: Option<String>,
+    /// Each with its line. flang leaves some out, so a Fortran kernel has `None`.
+    parameters: Option<Vec<(Parameter, u32)>>,
+}
+
+impl Declarations {
+    /// Reads the kernels and the globals whose symbols `is_wanted` accepts.
+    pub(crate) fn read<'a>(file: impl ReadRef<'a>, is_wanted: &dyn Fn(&str) -> bool) -> Self {
+        let read = |elf: ElfFile64<'a, object::LittleEndian, _>| {
+            let dwarf = gimli::Dwarf::load(|section| {
+                let data =
+                    elf.section_by_name(section.name()).and_then(|it| it.uncompressed_data().ok());
+                let data = if let Some(Cow::Borrowed(data)) = data { data } else { &[] };
+                Ok::<_, gimli::Error>(EndianSlice::new(data, LittleEndian))
+            });
+            Units::new(dwarf.ok()?).ok()?.declarations(is_wanted).ok()
+        };
+        ElfFile64::parse(file).ok().and_then(read).unwrap_or_default()
+    }
+
+    pub(crate) fn has_kernels(&self) -> bool {
+        !self.kernels.is_empty()
+    }
+
+    /// The path of the kernel's source file.
+    pub(crate) fn file_of(&self, kernel: &str) -> Option<&str> {
+        self.kernels.get(kernel)?.file.as_deref()
+    }
+
+    /// The kernel's parameters without the hidden one, each with the line that it is declared in.
+    pub(crate) fn parameters_of(&self, kernel: &str) -> Option<&[(Parameter, u32)]> {
+        self.kernels.get(kernel)?.parameters.as_deref()
+    }
+
+    /// The type of a global if `function` is empty, and else of a variable of that Fortran procedure.
+    pub(crate) fn variable(&self, function: &str, name: &str) -> Option<&Arc<DataType>> {
+        self.variables.get(&(function.to_owned(), name.to_owned()))?.as_ref()
+    }
+
+    /// The type that a [`DataType::Pointer`] names.
+    pub(crate) fn pointee(&self, name: &str) -> Option<&Arc<DataType>> {
+        self.pointees.get(name)?.as_ref()
+    }
+
+    /// The source file whose translation unit defines the variable at this address of the file.
+    pub(crate) fn unit_of_variable(&self, address: u64) -> Option<&str> {
+        self.variable_files.get(&address).map(String::as_str)
+    }
+}
+
+/// Keeps `value` for `key`, unless that has another.
+fn insert_unless_contradicted<K: Eq + Hash, V: PartialEq>(
+    map: &mut HashMap<K, Option<V>>,
+    key: K,
+    value: Option<V>,
+) {
+    let known = map.remove(&key);
+    map.insert(key, value.filter(|value| known.is_none_or(|known| known.as_ref() == Some(value))));
+}
+
+/// Where an entry is: the index of its unit, and its offset there.
+type Place = (usize, UnitOffset);
+
+struct Units<'a> {
+    dwarf: gimli::Dwarf<Slice<'a>>,
+    units: Vec<gimli::Unit<Slice<'a>>>,
+}
+
+/// The entries of interest, from one pass over all.
+#[derive(Default)]
+struct Index {
+    /// With their symbols, and whether they are the twins that have the source's types.
+    kernels: Vec<(String, bool, Place)>,
+    variables: Vec<((String, String), Place)>,
+    variable_files: HashMap<u64, String>,
+    /// The size and the place of each class. A unit that only declares one has to look here.
+    classes: HashMap<String, Option<(u64, Place)>>,
+}
+
+impl<'a> Units<'a> {
+    fn new(dwarf: gimli::Dwarf<Slice<'a>>) -> gimli::Result<Self> {
+        let (mut units, mut headers) = (Vec::new(), dwarf.units());
+        while let Some(header) = headers.next()? {
+            units.push(dwarf.unit(header)?);
+        }
+        Ok(Self { dwarf, units })
+    }
+
+    fn declarations(&self, is_wanted: &dyn Fn(&str) -> bool) -> gimli::Result<Declarations> {
+        let mut index = Index::default();
+        (0..self.units.len()).try_for_each(|unit| self.scan(unit, is_wanted, &mut index))?;
+        let mut types = Types::new(self, &index.classes);
+        let mut found =
+            Declarations { variable_files: index.variable_files, ..Declarations::default() };
+        for (symbol, is_twin, place) in index.kernels {
+            let kernel = found.kernels.entry(symbol).or_default();
+            kernel.file = kernel.file.take().or_else(|| self.declared_in(place));
+            if is_twin && kernel.parameters.is_none() {
+                kernel.parameters = self.parameters(place, &mut types);
+            }
+        }
+        for (key, (unit, offset)) in index.variables {
+            let data_type = self
+                .entry((unit, offset))
+                .and_then(|entry| types.define(self.type_of(unit, &entry)?));
+            insert_unless_contradicted(&mut found.variables, key, data_type);
+        }
+        found.pointees = types.into_pointees();
+        Ok(found)
+    }
+
+    fn scan(
+        &self,
+        unit: usize,
+        is_wanted: &dyn Fn(&str) -> bool,
+        index: &mut Index,
+    ) -> gimli::Result<()> {
+        // The enclosing functions, each with its depth.
+        let (mut functions, is_fortran) = (Vec::<(isize, String)>::new(), self.is_fortran(unit));
+        let mut entries = self.units[unit].entries();
+        while let Some(entry) = entries.next_dfs()? {
+            functions.truncate(functions.partition_point(|(depth, _)| *depth < entry.depth()));
+            let (place, function) =
+                ((unit, entry.offset()), functions.last().map(|(_, symbol)| symbol));
+            let name = || self.text(unit, entry, dw::DW_AT_name);
+            let linked_name = || self.text(unit, entry, dw::DW_AT_linkage_name);
+            match entry.tag() {
+                dw::DW_TAG_subprogram => {
+                    let symbol = linked_name().or_else(name).unwrap_or_default();
+                    let kernel = symbol.strip_suffix(TWIN_SUFFIX).unwrap_or(&symbol);
+                    if kernel.starts_with(KERNEL_PREFIX) && is_wanted(kernel) {
+                        index.kernels.push((kernel.to_owned(), kernel != symbol, place));
+                    }
+                    functions.push((entry.depth(), symbol));
+                }
+                dw::DW_TAG_variable | dw::DW_TAG_formal_parameter => {
+                    if let Some(name) = is_fortran.then(name).flatten() {
+                        index
+                            .variables
+                            .push(((function.cloned().unwrap_or_default(), name), place));
+                    }
+                    let Some(address) = self.address_of(unit, entry) else { continue };
+                    index.variable_files.extend(
+                        self.units[unit]
+                            .name
+                            .map(|it| (address, it.to_string_lossy().into_owned())),
+                    );
+                    // clang gives a C function's static variable the symbol `function.variable`.
+                    let symbol = linked_name().or_else(|| {
+                        Some(
+                            function
+                                .into_iter()
+                                .cloned()
+                                .chain([name()?])
+                                .collect::<Vec<_>>()
+                                .join("."),
+                        )
+                    });
+                    index.variables.extend(
+                        symbol
+                            .filter(|it| is_wanted(it))
+                            .map(|symbol| ((String::new(), symbol), place)),
+                    );
+                }
+                dw::DW_TAG_structure_type | dw::DW_TAG_class_type => {
+                    let Some((size, name)) = number(entry, dw::DW_AT_byte_size).zip(name()) else {
+                        continue;
+                    };
+                    index
+                        .classes
+                        .entry(name)
+                        .or_insert(Some((size, place)))
+                        .take_if(|(known, _)| *known != size);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn parameters(
+        &self,
+        kernel: Place,
+        types: &mut Types<'_, 'a>,
+    ) -> Option<Vec<(Parameter, u32)>> {
+        let mut parameters = Vec::<(Parameter, u32)>::new();
+        for entry in
+            self.children(kernel)?.iter().filter(|it| it.tag() == dw::DW_TAG_formal_parameter)
+        {
+            let name = self.text(kernel.0, entry, dw::DW_AT_name)?;
+            if name == "dyn_ptr" && entry.has_attr(dw::DW_AT_artificial) {
+                continue;
+            }
+            let (mut passing, base) = types.split_indirection(self.type_of(kernel.0, entry)?)?;
+            // A variable-length array shows as a reference to its first element, after its sizes.
+            if passing == Passing::Reference
+                && parameters.last().is_some_and(|(it, _)| it.name == Parameter::ARRAY_SIZE)
+            {
+                passing = Passing::Pointer;
+            }
+            let (base_name, definition) =
+                (Some(types.name(base)), base.and_then(|base| types.define(base)));
+            let line = number(entry, dw::DW_AT_decl_line).and_then(|line| line.try_into().ok());
+            parameters.push((
+                Parameter { name, passing, base_name, definition, position: None },
+                line.unwrap_or(0),
+            ));
+        }
+        Some(parameters)
+    }
+
+    fn is_fortran(&self, unit: usize) -> bool {
+        let root = self.entry((unit, self.units[unit].header.root_offset()));
+        let language = root.and_then(|root| root.attr_value(dw::DW_AT_language));
+        matches!(language, Some(AttributeValue::Language(it)) if it.static_string().is_some_and(|it| it.contains("Fortran")))
+    }
+
+    fn entry(&self, (unit, offset): Place) -> Option<Entry<'a>> {
+        self.units[unit].entry(offset).ok()
+    }
+
+    fn children(&self, (unit, offset): Place) -> Option<Vec<Entry<'a>>> {
+        let mut tree = self.units[unit].entries_tree(Some(offset)).ok()?;
+        let (mut children, mut found) = (tree.root().ok()?.children(), Vec::new());
+        while let Some(child) = children.next().ok()? {
+            found.push(child.entry().clone());
+        }
+        Some(found)
+    }
+
+    /// `None` stands for `void`.
+    fn type_of(&self, unit: usize, entry: &Entry<'a>) -> Option<Place> {
+        match entry.attr_value(dw::DW_AT_type)? {
+            AttributeValue::UnitRef(offset) => Some((unit, offset)),
+            AttributeValue::DebugInfoRef(offset) => self
+                .units
+                .iter()
+                .enumerate()
+                .find_map(|(index, unit)| Some((index, offset.to_unit_offset(&unit.header)?))),
+            _ => None,
+        }
+    }
+
+    fn text(&self, unit: usize, entry: &Entry<'a>, attribute: gimli::DwAt) -> Option<String> {
+        self.string(unit, entry.attr_value(attribute)?)
+    }
+
+    fn string(&self, unit: usize, value: AttributeValue<Slice<'a>>) -> Option<String> {
+        Some(self.dwarf.attr_string(&self.units[unit], value).ok()?.to_string_lossy().into_owned())
+    }
+
+    fn address_of(&self, unit: usize, variable: &Entry<'a>) -> Option<u64> {
+        let (location, unit) =
+            (variable.attr_value(dw::DW_AT_location)?.exprloc_value()?, &self.units[unit]);
+        match location.operations(unit.encoding()).next().ok()?? {
+            gimli::Operation::Address { address } => Some(address),
+            gimli::Operation::AddressIndex { index } => self.dwarf.address(unit, index).ok(),
+            _ => None,
+        }
+    }
+
+    /// The file that an entry is declared in, or else that of its unit.
+    fn declared_in(&self, place: Place) -> Option<String> {
+        let unit = &self.units[place.0];
+        let of_entry = || {
+            let AttributeValue::FileIndex(index) =
+                self.entry(place)?.attr_value(dw::DW_AT_decl_file)?
+            else {
+                return None;
+            };
+            let header = unit.line_program.as_ref()?.header();
+            let file = header.file(index)?;
+            // Directory 0 is the compiler's own, which the command line left out too.
+            let directory = file.directory(header).filter(|_| file.directory_index() != 0);
+            let directory = directory.and_then(|it| self.string(place.0, it)).unwrap_or_default();
+            Some(
+                Path::new(&directory)
+                    .join(self.string(place.0, file.path_name())?)
+                    .display()
+                    .to_string(),
+            )
+        };
+        of_entry().or_else(|| Some(unit.name?.to_string_lossy().into_owned()))
+    }
+}
+
+fn number(entry: &Entry<'_>, attribute: gimli::DwAt) -> Option<u64> {
+    entry.attr(attribute)?.udata_value()
+}

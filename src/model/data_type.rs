@@ -1,0 +1,275 @@
+//! The types of a program's data, as far as comparing and naming its values needs them.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::ValueType;
+
+/// A type without its qualifiers and aliases. `docs/format.md` specifies how it is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DataType {
+    Number(ValueType),
+    /// A pointer or a reference to the type of this name.
+    Pointer(String),
+    /// This many bytes that have no one type, such as a union's.
+    Bytes(u64),
+    /// One byte, of which bit-fields use the bits in this mask.
+    Bits(u8),
+    Array {
+        element: Arc<DataType>,
+        count: u64,
+    },
+    /// The members ascend and do not overlap. What they leave is padding.
+    Structure {
+        name: String,
+        size: u64,
+        members: Vec<Member>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Member {
+    /// Empty for a base class and an anonymous member.
+    pub(crate) name: String,
+    pub(crate) offset: u64,
+    #[serde(rename = "type")]
+    pub(crate) data_type: Arc<DataType>,
+}
+
+/// The smallest part of a type that is compared on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Leaf {
+    Value(ValueType),
+    /// One byte, of which only the bits in this mask count. Padding has none.
+    Byte(u8),
+}
+
+impl DataType {
+    /// The name of Fortran's descriptor of an array. No class can have it.
+    pub(crate) const DESCRIPTOR: &str = "array descriptor";
+
+    #[cfg(feature = "capture")]
+    pub(crate) fn is_descriptor(&self) -> bool {
+        matches!(self, Self::Structure { name, .. } if name == Self::DESCRIPTOR)
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        match self {
+            Self::Number(number) => number.size() as u64,
+            Self::Pointer(_) => 8,
+            Self::Bits(_) => 1,
+            Self::Bytes(size) | Self::Structure { size, .. } => *size,
+            Self::Array { element, count } => element.size().saturating_mul(*count),
+        }
+    }
+
+    /// Whether every part has a size and lies where it can. The other methods rely on that.
+    pub(crate) fn is_valid(&self) -> bool {
+        let are_parts_valid = match self {
+            Self::Array { element, .. } => element.is_valid(),
+            Self::Structure { size, members, .. } => {
+                let end_of = |end: u64, member: &Member| {
+                    member
+                        .offset
+                        .checked_add(member.data_type.size())
+                        .filter(|_| end <= member.offset && member.data_type.is_valid())
+                };
+                members.iter().try_fold(0, end_of).is_some_and(|end| end <= *size)
+            }
+            _ => true,
+        };
+        are_parts_valid && (1..1 << 48).contains(&self.size())
+    }
+
+    /// The type of all of its values, if it is one value or an array of them.
+    pub(crate) fn value_type(&self) -> Option<ValueType> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Pointer(_) => Some(ValueType::Ptr),
+            Self::Array { element, .. } => element.value_type(),
+            _ => None,
+        }
+    }
+
+    /// Whether it is or has a part for which `matches` is true.
+    pub(crate) fn contains(&self, matches: &impl Fn(&Self) -> bool) -> bool {
+        matches(self)
+            || match self {
+                Self::Array { element, .. } => element.contains(matches),
+                Self::Structure { members, .. } => {
+                    members.iter().any(|it| it.data_type.contains(matches))
+                }
+                _ => false,
+            }
+    }
+
+    /// As people know it, with numbers by their Rust names.
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Pointer(pointee) => format!("{pointee}*"),
+            Self::Bytes(_) | Self::Bits(_) => "bytes".to_owned(),
+            Self::Array { element, count } => {
+                let inner = element.name();
+                let (base, dimensions) = inner.split_at(
+                    inner.find('[').filter(|_| inner.ends_with(']')).unwrap_or(inner.len()),
+                );
+                format!("{base}[{count}]{dimensions}")
+            }
+            Self::Structure { name, .. } => name.clone(),
+        }
+    }
+
+    /// Goes down to the part that has no parts and holds the byte at `offset`, and tells `step` each index or
+    /// member on the way. Returns that part and the byte's offset in it, or `None` in padding.
+    fn descend(
+        &self,
+        offset: u64,
+        step: &mut impl FnMut(Result<u64, &str>),
+    ) -> Option<(&Self, u64)> {
+        match self {
+            Self::Array { element, .. } => {
+                step(Ok(offset / element.size()));
+                element.descend(offset % element.size(), step)
+            }
+            Self::Structure { members, .. } => {
+                let member = members[..members.partition_point(|it| it.offset <= offset)].last()?;
+                let inner = Some(offset - member.offset)
+                    .filter(|&inner| inner < member.data_type.size())?;
+                step(Err(&member.name));
+                member.data_type.descend(inner, step)
+            }
+            _ => Some((self, offset)),
+        }
+    }
+}
+
+/// How the bytes of an allocation or a global are made up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    /// It is [valid](DataType::is_valid).
+    pub(crate) element: Arc<DataType>,
+    /// How far the first byte is from the variable's start, if only a section or some members are there.
+    pub(crate) start: u64,
+    /// Whether the program counts the elements, so that `x[0]` is the first and not `x`.
+    pub(crate) is_array: bool,
+}
+
+impl Layout {
+    /// An array of numbers or pointers, unless their type is not known.
+    pub(crate) fn of_values(value_type: ValueType) -> Option<Self> {
+        (value_type != ValueType::Raw).then(|| Self {
+            element: DataType::Number(value_type).into(),
+            start: 0,
+            is_array: true,
+        })
+    }
+
+    /// That of a whole variable.
+    pub(crate) fn of_variable(data_type: &Arc<DataType>) -> Self {
+        match &**data_type {
+            DataType::Array { element, .. } => {
+                Self { element: Arc::clone(element), start: 0, is_array: true }
+            }
+            _ => Self { element: Arc::clone(data_type), start: 0, is_array: false },
+        }
+    }
+
+    /// The type of all values, or [`ValueType::Raw`] for a structure.
+    pub(crate) fn value_type(&self) -> ValueType {
+        self.element.value_type().unwrap_or(ValueType::Raw)
+    }
+
+    /// The part without parts that holds the byte at `offset`, and the byte's offset in that. `None` is padding.
+    pub(crate) fn part_at(&self, offset: u64) -> Option<(&DataType, u64)> {
+        self.element.descend((self.start + offset) % self.element.size(), &mut |_| ())
+    }
+
+    /// What the byte at `offset` belongs to, and the offsets of all of that. A value that does not lie
+    /// `within` some offsets counts byte by byte.
+    pub(crate) fn leaf_at(&self, offset: u64, within: &Range<u64>) -> (Leaf, Range<u64>) {
+        let mask = match self.part_at(offset) {
+            None => 0,
+            Some((DataType::Bits(mask), _)) => *mask,
+            Some((part, inner)) => {
+                let bytes = offset.checked_sub(inner).map(|start| start..start + part.size());
+                match part
+                    .value_type()
+                    .zip(bytes.filter(|it| within.start <= it.start && it.end <= within.end))
+                {
+                    Some((value_type, bytes)) => return (Leaf::Value(value_type), bytes),
+                    None => u8::MAX,
+                }
+            }
+        };
+        (Leaf::Byte(mask), offset..offset + 1)
+    }
+
+    /// The program's expression for the value at `offset` of the variable `name`, as in `p[17].mass`.
+    pub(crate) fn path(&self, name: &str, offset: u64) -> String {
+        let (size, mut path) = (self.element.size(), name.to_owned());
+        let mut step = |step: Result<u64, &str>| match step {
+            Ok(index) => write!(path, "[{index}]").expect("a string takes any text"),
+            // An allocation that holds one member only is named after that.
+            Err(member)
+                if member.is_empty() || path == name && name.ends_with(&format!(".{member}")) => {}
+            Err(member) => path.extend([".", member]),
+        };
+        if self.is_array {
+            step(Ok((self.start + offset) / size));
+        }
+        self.element.descend((self.start + offset) % size, &mut step);
+        path
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn particle(mass_at: u64) -> DataType {
+        let member = |name: &str, offset, data_type: DataType| Member {
+            name: name.to_owned(),
+            offset,
+            data_type: data_type.into(),
+        };
+        let speed = DataType::Array { element: DataType::Number(ValueType::F32).into(), count: 3 };
+        let members = vec![
+            member("flags", 0, DataType::Bits(7)),
+            member("mass", mass_at, DataType::Number(ValueType::F64)),
+            member("v", 16, speed),
+        ];
+        DataType::Structure { name: "particle".to_owned(), size: 32, members }
+    }
+
+    #[test]
+    fn a_section_counts_its_elements_as_the_program_does() {
+        let layout = Layout { element: particle(8).into(), start: 10 * 32, is_array: true };
+        assert_eq!(
+            [7 * 32 + 9, 24].map(|offset| layout.path("p", offset)),
+            ["p[17].mass", "p[10].v[2]"]
+        );
+        let leaves = [0, 1, 9, 30, 41].map(|offset| layout.leaf_at(offset, &(0..44)));
+        let expected = [
+            (Leaf::Byte(7), 0..1),
+            (Leaf::Byte(0), 1..2),
+            (Leaf::Value(ValueType::F64), 8..16),
+            (Leaf::Byte(0), 30..31),
+            (Leaf::Byte(255), 41..42),
+        ];
+        assert_eq!(leaves, expected);
+    }
+
+    #[test]
+    fn members_that_overlap_or_stick_out_are_not_valid() {
+        assert_eq!(
+            [8, 0, 12, u64::MAX].map(|offset| particle(offset).is_valid()),
+            [true, false, false, false]
+        );
+        assert!(!DataType::Bytes(0).is_valid());
+    }
+}

@@ -1,0 +1,61 @@
+//! What the source says about a launch's kernel.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::Launch;
+use crate::error::Result;
+use crate::image::Declarations;
+use crate::model::Parameter;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Declaration {
+    /// The source file, as the compiler was given it.
+    pub(crate) file: Option<String>,
+    /// One for each argument.
+    pub(crate) parameters: Option<Vec<Parameter>>,
+}
+
+impl Declaration {
+    /// Its parameters are without the hidden one.
+    pub(crate) fn of(kernel: &str, declarations: &Declarations) -> Self {
+        Self {
+            file: declarations.file_of(kernel).map(str::to_owned),
+            parameters: declarations
+                .parameters_of(kernel)
+                .map(|all| all.iter().map(|(it, _)| it.clone()).collect()),
+        }
+    }
+}
+
+impl Launch {
+    /// The name and the type of each argument, if the launch was captured from a program with debug information.
+    ///
+    /// # Errors
+    /// If they have to be taken from the recorded image, as in recordings of release 0.1, and that is damaged.
+    pub fn parameters(&self) -> Result<Option<Vec<Parameter>>> {
+        Ok(self.declaration()?.parameters.clone())
+    }
+
+    /// The path of the kernel's source file, on the same condition. [`TargetRegion`](crate::TargetRegion) has the line.
+    ///
+    /// # Errors
+    /// As for [`parameters`](Self::parameters).
+    pub fn source_file(&self) -> Result<Option<String>> {
+        Ok(self.declaration()?.file.clone())
+    }
+
+    pub(crate) fn declaration(&self) -> Result<Cow<'_, Declaration>> {
+        if let Some(stored) = &self.declaration {
+            return Ok(Cow::Borrowed(stored));
+        }
+        let image = if self.is_captured { self.recorded_image()? } else { None };
+        let declarations = Declarations::read(image.as_deref().unwrap_or_default(), &|symbol| {
+            symbol == self.kernel
+        });
+        let mut declaration = Declaration::of(&self.kernel, &declarations);
+        declaration.parameters.take_if(|parameters| parameters.len() != self.parameters.len());
+        Ok(Cow::Owned(declaration))
+    }
+}
