@@ -108,7 +108,7 @@ fn parameters_that_cannot_be_paired_are_refused_by_name() {
         .fails(2, &["takes `other`, which the recorded one did not"]);
     case.edited(0, &["-DSCALE=float"])
         .fails(2, &["`scale` has the type `f32`, and was recorded as `i32`"]);
-    case.edited(1, &["-DCLAUSES=num_teams(argc)", "-DCELL=wide[i][1]+tall[i][1]"])
+    case.edited(1, &["-DONE_CLAUSE", "-DCELL=wide[i][1]+tall[i][1]"])
         .fails(2, &["`.capture_expr.`", "which is which"]);
     case.edited(0, &["-DWEIGHT=5", "-O2"]).fails(0, &["The constant `weights` has another value"]);
 

@@ -7,9 +7,6 @@
 #ifndef SCALE
 #define SCALE int
 #endif
-#ifndef CLAUSES
-#define CLAUSES num_teams(argc) thread_limit(argc + 3)
-#endif
 #ifndef WEIGHT
 #define WEIGHT 2
 #endif
@@ -33,7 +30,11 @@ int main(int argc, char **argv) {
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < columns; j++)
             wide[i][j] = 10 * i + j, tall[j][i] = 100 * j + i;
-#pragma omp target teams distribute parallel for map(c) CLAUSES
+#ifdef ONE_CLAUSE
+#pragma omp target teams distribute parallel for map(c) num_teams(argc)
+#else
+#pragma omp target teams distribute parallel for map(c) num_teams(argc) thread_limit(argc + 3)
+#endif
     for (int i = 0; i < 4; i++)
         c[i] = CELL;
     printf("%g %g\n", c[3], c[5]);
