@@ -48,7 +48,7 @@ pub(super) struct Lead {
 
 impl Lead {
     /// The layout that this gives `allocation`, if it accounts for all of that.
-    fn layout_of(&self, allocation: AddrRange) -> Option<Layout> {
+    fn layout_of(&self, allocation: AddrRange, declarations: &Declarations) -> Option<Layout> {
         let data_type = self.data_type.as_ref()?;
         let (size, is_pointer) = (data_type.size(), self.passing == Passing::Pointer);
         // Programs keep any type in an array of bytes.
@@ -70,6 +70,9 @@ impl Lead {
         // A pointer to a class with virtual functions, like `this`, may lead to a larger class.
         let is_one_object = !is_pointer || self.name == "this" || has_virtual_table(data_type);
         match (start + allocation.len() <= size, is_one_object) {
+            (true, _) if declarations.is_base(&data_type.name()) => {
+                Some(Layout { element: data_type.with_used_tail().into(), start, is_array: false })
+            }
             (true, true) => Some(Layout { start, ..Layout::of_variable(data_type) }),
             (true, false) => {
                 Some(Layout { is_array: data_type.value_type().is_some(), ..array(start) })
@@ -157,7 +160,7 @@ impl Catalogue {
             if entry.name.is_none() && !lead.name.is_empty() {
                 entry.name = Some(names.unique(&lead.name));
             }
-            entry.layout = entry.layout.take().or_else(|| lead.layout_of(range));
+            entry.layout = entry.layout.take().or_else(|| lead.layout_of(range, declarations));
             if let Some(layout) = entry.layout.as_ref().filter(|_| searched.insert(index)) {
                 let name = entry.name.as_deref().unwrap_or_default();
                 leads.extend(search(name.strip_suffix(DESCRIPTOR).unwrap_or(name), range, layout)?);

@@ -167,6 +167,21 @@ impl Program {
             .map(|&range| Memory::new(&self.0.device, range, true, &self.0.lease))
     }
 
+    /// The parts of that which only keep variables aligned.
+    pub(crate) fn padding(&self) -> impl Iterator<Item = Memory> {
+        self.symbols()
+            .padding
+            .iter()
+            .map(|&range| Memory::new(&self.0.device, range, true, &self.0.lease))
+    }
+
+    /// Writable bytes after all of its data, which nothing uses.
+    pub(crate) fn rest_of_last_page(&self) -> Option<Memory> {
+        self.symbols()
+            .rest_of_last_page
+            .map(|range| Memory::new(&self.0.device, range, true, &self.0.lease))
+    }
+
     /// All of the image's addresses, if the device tells.
     pub(crate) fn extent(&self) -> Option<AddrRange> {
         self.symbols().extent

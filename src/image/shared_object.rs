@@ -127,6 +127,7 @@ impl<'data> SharedObject<'data> {
 
     /// What the file tells, at the addresses that it has once `bias` is added.
     pub(crate) fn symbols(&self, bias: u64) -> Result<Symbols> {
+        const MAX_PADDING: u64 = 63;
         let layout = LoadedSegments::new(self, bias)?;
         let functions = self
             .file
@@ -138,10 +139,21 @@ impl<'data> SharedObject<'data> {
         let variables = self.variables(&layout);
         let caveat =
             "The image has thread-local variables, which are neither restored nor verified.";
+        let unnamed_data = self.unnamed_data(&layout, &variables);
+        // In a stripped image, any of it may be a static variable.
+        let has_statics =
+            self.file.symbols().any(|it| it.is_local() && it.kind() == SymbolKind::Data);
+        let padding = unnamed_data
+            .iter()
+            .copied()
+            .filter(|it| has_statics && it.len() <= MAX_PADDING)
+            .collect();
         Ok(Symbols {
             kernels,
-            unnamed_data: self.unnamed_data(&layout, &variables),
+            unnamed_data,
+            padding,
             variables,
+            rest_of_last_page: layout.rest_of_last_page(),
             extent: layout.extent(),
             external_pointers: Vec::new(),
             unreachable: Vec::new(),
@@ -276,6 +288,14 @@ impl LoadedSegments {
         let start = self.readable.iter().map(|range| range.start()).min()?;
         let end = self.readable.iter().map(|range| range.end()).max()?;
         AddrRange::new(start, end.get() - start.get())
+    }
+
+    /// No system has smaller pages than this takes them to be.
+    fn rest_of_last_page(&self) -> Option<AddrRange> {
+        const PAGE: u64 = 4096;
+        let end = self.extent()?.end();
+        let is_data = self.writable.iter().any(|it| it.end() == end);
+        AddrRange::new(end, end.get().wrapping_neg() % PAGE).filter(|it| is_data && !it.is_empty())
     }
 
     fn is_writable(&self, range: AddrRange) -> bool {

@@ -22,6 +22,10 @@ pub(crate) struct Symbols {
     pub(crate) variables: Vec<Variable>,
     /// Writable data that no variable accounts for: padding, and whatever has lost its symbol.
     pub(crate) unnamed_data: Vec<AddrRange>,
+    /// The parts of that which are known to be padding.
+    pub(crate) padding: Vec<AddrRange>,
+    /// The bytes after the image's data that are mapped with it, on the host.
+    pub(crate) rest_of_last_page: Option<AddrRange>,
     /// All of the image's addresses, if the device tells.
     pub(crate) extent: Option<AddrRange>,
     /// By address.

@@ -48,6 +48,13 @@ pub(crate) enum Leaf {
     Byte(u8),
 }
 
+/// One step from a value to a part of it.
+#[derive(Clone, Copy)]
+enum Access<'a> {
+    Index(u64),
+    Member(&'a str),
+}
+
 impl DataType {
     /// The name of Fortran's descriptor of an array. No class can have it.
     pub(crate) const DESCRIPTOR: &str = "array descriptor";
@@ -107,6 +114,20 @@ impl DataType {
             }
     }
 
+    /// This class with the padding at its end counted as data, as a class that derives from it may have members there.
+    pub(crate) fn with_used_tail(&self) -> Self {
+        let mut class = self.clone();
+        if let Self::Structure { size, members, .. } = &mut class {
+            let offset = members.last().map_or(0, |last| last.offset + last.data_type.size());
+            members.extend((offset < *size).then(|| Member {
+                name: "(derived)".to_owned(),
+                offset,
+                data_type: Self::Bytes(*size - offset).into(),
+            }));
+        }
+        class
+    }
+
     /// As people know it, with numbers by their Rust names.
     pub(crate) fn name(&self) -> String {
         match self {
@@ -124,23 +145,19 @@ impl DataType {
         }
     }
 
-    /// Goes down to the part that has no parts and holds the byte at `offset`, and tells `step` each index or
+    /// Goes down to the innermost part that holds the byte at `offset`, and tells `step` each index or
     /// member on the way. Returns that part and the byte's offset in it, or `None` in padding.
-    fn descend(
-        &self,
-        offset: u64,
-        step: &mut impl FnMut(Result<u64, &str>),
-    ) -> Option<(&Self, u64)> {
+    fn descend(&self, offset: u64, step: &mut impl FnMut(Access<'_>)) -> Option<(&Self, u64)> {
         match self {
             Self::Array { element, .. } => {
-                step(Ok(offset / element.size()));
+                step(Access::Index(offset / element.size()));
                 element.descend(offset % element.size(), step)
             }
             Self::Structure { members, .. } => {
                 let member = members[..members.partition_point(|it| it.offset <= offset)].last()?;
                 let inner = Some(offset - member.offset)
                     .filter(|&inner| inner < member.data_type.size())?;
-                step(Err(&member.name));
+                step(Access::Member(&member.name));
                 member.data_type.descend(inner, step)
             }
             _ => Some((self, offset)),
@@ -184,7 +201,7 @@ impl Layout {
         self.element.value_type().unwrap_or(ValueType::Raw)
     }
 
-    /// The part without parts that holds the byte at `offset`, and the byte's offset in that. `None` is padding.
+    /// The innermost part that holds the byte at `offset`, and the byte's offset in that. `None` is padding.
     pub(crate) fn part_at(&self, offset: u64) -> Option<(&DataType, u64)> {
         self.element.descend((self.start + offset) % self.element.size(), &mut |_| ())
     }
@@ -212,18 +229,21 @@ impl Layout {
     /// The program's expression for the value at `offset` of the variable `name`, as in `p[17].mass`.
     pub(crate) fn path(&self, name: &str, offset: u64) -> String {
         let (size, mut path) = (self.element.size(), name.to_owned());
-        let mut step = |step: Result<u64, &str>| match step {
-            Ok(index) => write!(path, "[{index}]").expect("a string takes any text"),
+        let mut step = |step: Access<'_>| match step {
+            Access::Index(index) => write!(path, "[{index}]").expect("a string takes any text"),
             // An allocation that holds one member only is named after that.
-            Err(member)
+            Access::Member(member)
                 if member.is_empty() || path == name && name.ends_with(&format!(".{member}")) => {}
-            Err(member) => path.extend([".", member]),
+            Access::Member(member) => path.extend([".", member]),
         };
         if self.is_array {
-            step(Ok((self.start + offset) / size));
+            step(Access::Index((self.start + offset) / size));
         }
-        self.element.descend((self.start + offset) % size, &mut step);
-        path
+        match self.element.descend((self.start + offset) % size, &mut step) {
+            Some((DataType::Bytes(_), byte)) => format!("byte {byte} of {path}"),
+            Some((DataType::Bits(_), _)) => format!("the bits of {path}"),
+            _ => path,
+        }
     }
 }
 

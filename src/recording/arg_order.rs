@@ -3,8 +3,16 @@
 //! clang orders a kernel's parameters by their first use in the region, so `a - b` edited to `b - a`
 //! swaps them too. By position, that edit would get the recorded result.
 
+use std::collections::BTreeSet;
+
+use super::rebuilt;
 use crate::error::{Error, Result, Setting};
+use crate::image::Declarations;
 use crate::model::{Parameter, Passing, Value};
+use crate::openmp::MapName;
+
+const CLAUSES_DIFFER: &str = "the host passes the values of clauses without their names (`.capture_expr.`), and those of this \
+    directive are not where they were, so nothing tells which is which";
 
 /// How a rebuilt OpenMP kernel gets the recorded arguments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -72,16 +80,19 @@ fn by_name(
             identity.as_ref().and_then(|_| old_identities.iter().position(|old| old == identity));
         let index = match (identified, &namesakes[..]) {
             (Some(index), _) => index,
+            (None, []) if name == Parameter::CLAUSE => return Err(CLAUSES_DIFFER.to_owned()),
             (None, []) => {
                 return Err(format!("its kernel takes `{name}`, which the recorded one did not"));
             }
             // Among equal values, the order does not matter.
             (None, [first, rest @ ..])
-                if rebuilt.iter().filter(|it| it.name == *name).count() == namesakes.len()
+                if !rest.is_empty()
+                    && rebuilt.iter().filter(|it| it.name == *name).count() == namesakes.len()
                     && rest.iter().all(|&other| value(other) == value(*first)) =>
             {
                 *first
             }
+            (None, _) if name == Parameter::CLAUSE => return Err(CLAUSES_DIFFER.to_owned()),
             (None, _) => {
                 return Err(format!(
                     "the compiler has given several parameters the name `{name}`, and nothing tells which is which"
@@ -92,7 +103,11 @@ fn by_name(
             return Ok(index);
         }
         let [old, new] = [&recorded[index], parameter].map(|it| it.type_name().unwrap_or_default());
-        Err(if old == new {
+        Err(if old == new && new.starts_with("unnamed") {
+            format!(
+                "the members of `{name}` are not as they were; a lambda's captures follow their first use, unless they are listed"
+            )
+        } else if old == new {
             format!(
                 "the type of the parameter `{name}`, `{new}`, has other members than when it was recorded"
             )
@@ -142,11 +157,12 @@ fn identities(parameters: &[Parameter]) -> Vec<Option<String>> {
 }
 
 /// The lines and columns from each clause's expression to the next, which moving the directive leaves alone.
+/// A single one has only its column to go by.
 fn spacing_of_clauses(parameters: &[Parameter]) -> Option<Vec<(u32, u32)>> {
     let positions: Vec<_> =
         parameters.iter().filter(|it| it.name == Parameter::CLAUSE).map(|it| it.position).collect();
-    if positions.len() == 1 {
-        return Some(Vec::new());
+    if let [only] = positions[..] {
+        return Some(vec![(0, only?.1)]);
     }
     let mut positions: Vec<(u32, u32)> = positions.into_iter().collect::<Option<_>>()?;
     positions.sort_unstable();
@@ -158,4 +174,42 @@ fn spacing_of_clauses(parameters: &[Parameter]) -> Option<Vec<(u32, u32)>> {
         }
     };
     Some(positions.windows(2).map(step).collect())
+}
+
+/// Those of `kernel`, with the positions of clauses. DWARF has only the line of a clause. The program's names for its `map` entries have the column too.
+pub(super) fn rebuilt_parameters(
+    program: &[u8],
+    declarations: &Declarations,
+    kernel: &str,
+) -> Option<Vec<Parameter>> {
+    let declared = declarations.parameters_of(kernel)?;
+    let lines: Vec<u32> = declared
+        .iter()
+        .filter(|(it, _)| it.name == Parameter::CLAUSE)
+        .map(|&(_, line)| line)
+        .collect();
+    let mut positions = BTreeSet::new();
+    if !lines.is_empty() {
+        let strings = program
+            .split(|&byte| byte == 0)
+            .filter_map(|it| MapName::parse(str::from_utf8(it).ok()?));
+        let is_in_file = |it: &MapName<'_>| {
+            declarations.file_of(kernel).is_some_and(|file| rebuilt::is_same_file(file, it.file))
+        };
+        positions.extend(
+            strings
+                .filter(|it| {
+                    it.expression == Parameter::CLAUSE
+                        && lines.contains(&it.position.0)
+                        && is_in_file(it)
+                })
+                .map(|it| it.position),
+        );
+    }
+    let mut positions = (positions.len() == lines.len()).then_some(positions).into_iter().flatten();
+    let with_position = |(parameter, _): &(Parameter, u32)| Parameter {
+        position: (parameter.name == Parameter::CLAUSE).then(|| positions.next()).flatten(),
+        ..parameter.clone()
+    };
+    Some(declared.iter().map(with_position).collect())
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, Call, Declaration, Format, Global, Image, OpenMpSettings, Region};
+use super::{
+    Allocation, Call, Declaration, Format, Global, Image, OpenMpSettings, Region, Replacement,
+};
 use crate::error::{Error, Missing, Result, Setting};
 use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
 use crate::model::{
@@ -61,6 +63,8 @@ pub struct Launch {
     pub(crate) is_rebuilt: bool,
     /// For each parameter of a rebuilt kernel, the index of its argument, if those are not in order.
     pub(crate) arg_order: Option<Vec<usize>>,
+    /// The other kernels of a rebuilt image that could be meant.
+    pub(crate) rivals: Vec<Replacement>,
     /// `None` if the recorder has not looked for it.
     pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,

@@ -14,6 +14,7 @@ pub(crate) mod native;
 mod openmp;
 mod rank;
 pub(crate) mod rebuilt;
+mod recorded_inputs;
 mod replacement;
 mod source;
 mod state;

@@ -1,10 +1,12 @@
 //! Finding a recorded kernel again in a program that has been rebuilt.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::image::{
-    Architecture, Declarations, GpuImage, ImageKind, embedded_images, unnamespaced,
+    Architecture, Declarations, GpuImage, ImageKind, check_has_kernel, embedded_images,
+    unnamespaced,
 };
 use crate::openmp::TargetRegion;
 
@@ -35,16 +37,18 @@ pub(crate) fn choose_image<'a>(file: &'a [u8], recorded: Option<&[u8]>) -> Resul
     Ok(image)
 }
 
-/// What `file` or else its `image` declares about the kernels of the function that `kernel` is in.
-pub(super) fn declarations(file: &[u8], image: &[u8], kernel: &str) -> Declarations {
-    let function =
-        |symbol: &str| TargetRegion::of_symbol(symbol).map(|region| region.function().to_owned());
-    let wanted = function(kernel);
-    let read = |file| {
-        Declarations::read(file, &|symbol| {
-            symbol == kernel || wanted.is_some() && function(symbol) == wanted
-        })
+/// What `file` or else its `image` declares about some `globals`, and the kernels that `kernel` may have become.
+pub(super) fn declarations(
+    file: &[u8],
+    image: &[u8],
+    kernel: &str,
+    globals: &HashSet<&str>,
+) -> Declarations {
+    let wanted = family(kernel);
+    let is_wanted = |symbol: &str| {
+        symbol == kernel || globals.contains(symbol) || wanted.is_some() && family(symbol) == wanted
     };
+    let read = |file| Declarations::read(file, &is_wanted);
     Some(read(file))
         .filter(|it| it.has_kernels() || file.len() == image.len())
         .unwrap_or_else(|| read(image))
@@ -66,6 +70,81 @@ pub(crate) fn find_kernel(
         &functions(image),
         is_from_its_file,
     )
+}
+
+/// The other kernels of `image` that are in the same function as `kernel`, or in one that differs by a lambda's number.
+///
+/// # Errors
+/// If `image` lacks `kernel` itself.
+pub(super) fn similar_kernels(image: &[u8], kernel: &str) -> Result<Vec<String>> {
+    let mut kernels = functions(image);
+    kernels.retain(|symbol| TargetRegion::of_symbol(symbol).is_some() || symbol == kernel);
+    if !kernels.is_empty() {
+        check_has_kernel(&kernels, kernel)?;
+    }
+    let function = |symbol: &str| {
+        TargetRegion::of_symbol(symbol).map(|it| without_lambda_numbers(it.function()))
+    };
+    kernels.retain(|symbol| symbol != kernel && function(symbol) == function(kernel));
+    Ok(kernels)
+}
+
+/// What the symbol of a kernel's function keeps when C++'s mangling changes with its signature, or with a lambda's number.
+fn family(kernel: &str) -> Option<String> {
+    let function = TargetRegion::of_symbol(kernel)?.function();
+    Some(
+        without_signature(function).map_or_else(|| without_lambda_numbers(function), str::to_owned),
+    )
+}
+
+/// The mangled scopes and name of a C++ function, unless it is a template or the like.
+fn without_signature(function: &str) -> Option<&str> {
+    let names = function.strip_prefix("_Z")?.trim_start_matches(['N', 'K', 'L']);
+    let mut rest = names;
+    loop {
+        let name = rest.trim_start_matches(|it: char| it.is_ascii_digit());
+        rest = name.get(rest[..rest.len() - name.len()].parse().ok()?..)?;
+        // In a nested name, an `E` ends the scopes. An `I` begins a template's arguments.
+        if rest.starts_with(if function.starts_with("_ZN") {
+            |it| it == 'E'
+        } else {
+            |it| it != 'I'
+        }) {
+            return Some(&names[..names.len() - rest.len()]);
+        }
+    }
+}
+
+/// clang numbers the lambdas of a function in their order, as `$_0` or as `Ul…E0_`.
+fn without_lambda_numbers(function: &str) -> String {
+    let has_lambda =
+        function.starts_with("_Z") && (function.contains("$_") || function.contains("Ul"));
+    function.replace(|it: char| has_lambda && it.is_ascii_digit(), "")
+}
+
+/// The symbol that `function`, which has kernels among the `old`, has among the `new`.
+fn follow_function<'a>(function: &'a str, old: &'a [String], new: &'a [String]) -> Result<&'a str> {
+    let [before, now] = [old, new].map(|kernels| {
+        kernels
+            .iter()
+            .filter_map(|it| Some(TargetRegion::of_symbol(it)?.function()))
+            .collect::<BTreeSet<_>>()
+    });
+    let is_renumbered =
+        |other: &&str| without_lambda_numbers(other) == without_lambda_numbers(function);
+    let has_lambda = without_lambda_numbers(function) != function;
+    if has_lambda && !old.is_empty() && before.symmetric_difference(&now).any(is_renumbered) {
+        return Err(Error::bad_image(format!(
+            "its lambdas have other numbers than when `{function}` was recorded, so nothing tells which is which; \
+             add or remove no lambda before it, or record the rebuilt program"
+        )));
+    }
+    let name = without_signature(function).filter(|_| !now.contains(function));
+    let added: Vec<_> = now
+        .difference(&before)
+        .filter(|it| name.is_some() && without_signature(it) == name)
+        .collect();
+    Ok(if let [only] = added[..] { only } else { function })
 }
 
 /// A build may be in another directory, so this goes by the name alone.
@@ -98,15 +177,17 @@ fn counterpart(
         return Ok(only.map_or(kernel, String::as_str).to_owned());
     };
     let file_of = |symbol: &'_ str| symbol.splitn(7, '_').skip(4).take(2).collect::<String>();
-    let in_function = |symbols: &[String]| {
+    let function_now = follow_function(wanted.function(), old, new)?;
+    let in_function = |symbols: &[String], function: &str| {
         let regions =
             symbols.iter().filter_map(|symbol| Some((TargetRegion::of_symbol(symbol)?, symbol)));
         let mut found: Vec<_> =
-            regions.filter(|(region, _)| region.function() == wanted.function()).collect();
+            regions.filter(|(region, _)| region.function() == function).collect();
         found.sort_by_key(|(region, _)| (region.line(), region.ordinal()));
         found.into_iter().map(|(_, symbol)| symbol.clone()).collect::<Vec<_>>()
     };
-    let (mut old, mut candidates) = (in_function(old), in_function(new));
+    let (mut old, mut candidates) =
+        (in_function(old, wanted.function()), in_function(new, function_now));
     // Static functions of several files may share a name. The numbers are a file's inode, which an editor may change.
     let had_namesakes = old.iter().any(|symbol| file_of(symbol) != file_of(kernel));
     old.retain(|symbol| file_of(symbol) == file_of(kernel));
@@ -128,7 +209,7 @@ fn counterpart(
             candidates.iter().position(|symbol| TargetRegion::of_symbol(symbol) == Some(wanted))
         }
     };
-    match (position.filter(|_| is_one_file), in_function(new)) {
+    match (position.filter(|_| is_one_file), in_function(new, function_now)) {
         (Some(position), _) => Ok(candidates.swap_remove(position)),
         // Loading says that there is none, and what there is instead.
         (None, all) if all.is_empty() => Ok(kernel.to_owned()),
@@ -177,6 +258,29 @@ mod tests {
             let refusal = find(old, new).unwrap_err().to_string();
             assert!(new.iter().all(|candidate| refusal.contains(candidate)), "{refusal}");
         }
+    }
+
+    #[test]
+    fn a_function_may_get_another_signature_but_a_lambda_no_other_number() {
+        let follow = |old: &[&str], new: &[&str]| {
+            let [before, now] = [old, new].map(|all| {
+                all.iter().map(|it| format!("__omp_offloading_0_1_{it}_l9")).collect::<Vec<_>>()
+            });
+            follow_function(old[0], &before, &now).map(str::to_owned).ok()
+        };
+        assert_eq!(
+            follow(&["_Z4axpyPd", "_Z4axpyPf"], &["_Z4axpyPKd", "_Z4axpyPf"]).unwrap(),
+            "_Z4axpyPKd"
+        );
+        assert_eq!(
+            follow(&["_ZN4Mesh4stepEv"], &["_ZNK4Mesh4stepEi", "_ZN4Mesh4stopEv"]).unwrap(),
+            "_ZNK4Mesh4stepEi"
+        );
+        assert_eq!(follow(&["_Z1fIdEvT_"], &["_Z1fIfEvT_"]).unwrap(), "_Z1fIdEvT_");
+        let [first, second, third] =
+            [0, 1, 2].map(|number| format!("_Z6forallIZ4mainE3$_{number}EviT_"));
+        assert_eq!(follow(&[&second, &first], &[&first, &second]).unwrap(), second);
+        assert_eq!(follow(&[&second, &first], &[&second, &third]), None);
     }
 
     #[test]

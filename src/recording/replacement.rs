@@ -1,22 +1,18 @@
 //! Giving a launch another image than the recorded one, and taking that back.
 
-use std::collections::BTreeSet;
-
-use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind};
 use serde::{Deserialize, Serialize};
 
-use super::{ArgOrder, Content, Declaration, Image, Launch, arg_order, rebuilt};
+use super::{ArgOrder, Content, Declaration, Global, Image, Launch, arg_order, rebuilt};
 use crate::error::{Error, Missing, Result};
 use crate::image::Declarations;
-use crate::model::{Convention, Parameter};
-use crate::openmp::{KernelEnvironment, MapName};
+use crate::model::{Convention, DataType, Layout, Parameter};
+use crate::openmp::KernelEnvironment;
 
 /// The bytes that say what an ELF file runs on, and little else.
 const ELF_HEADER_LEN: usize = 64;
 
 /// How the launch fits a supplied image.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Replacement {
     entry: String,
     /// Whether it is other code than the recording has, and not just the same with another header.
@@ -49,9 +45,10 @@ impl Launch {
         let is_rebuilt = recorded
             .as_ref()
             .is_some_and(|it| it.get(ELF_HEADER_LEN..) != image.get(ELF_HEADER_LEN..));
-        let is_openmp = is_rebuilt && self.convention() == Convention::OpenMp;
-        let declarations = if is_openmp {
-            rebuilt::declarations(file, image, &self.kernel)
+        let is_openmp = self.convention() == Convention::OpenMp;
+        let declarations = if is_openmp && is_rebuilt {
+            let globals = self.globals.iter().map(Global::name).collect();
+            rebuilt::declarations(file, image, &self.kernel, &globals)
         } else {
             Declarations::default()
         };
@@ -64,18 +61,71 @@ impl Launch {
             &declarations,
         )?;
 
-        let mut arg_order = None;
-        if let Some(recorded) = recorded.filter(|_| is_openmp) {
-            if self.includes_hidden_arg() {
-                KernelEnvironment::check_called_alike((&recorded, &self.kernel), (image, &entry))?;
-            }
-            let parameters = rebuilt_parameters(file, &declarations, &entry);
-            arg_order = self.order_args(&recorded, parameters.as_deref(), order)?;
-            let notes = self.note_recorded_inputs(file)?;
+        let (mut replacement, mut rivals) =
+            (Replacement { entry, is_rebuilt, arg_order: None }, Vec::new());
+        if let Some(recorded) = recorded.filter(|_| is_openmp && is_rebuilt) {
+            let fit = |entry: String| {
+                if self.includes_hidden_arg() {
+                    KernelEnvironment::check_called_alike(
+                        (&recorded, &self.kernel),
+                        (image, &entry),
+                    )?;
+                }
+                let parameters = arg_order::rebuilt_parameters(file, &declarations, &entry);
+                let arg_order = self.order_args(&recorded, parameters.as_deref(), order)?;
+                Ok::<_, Error>(Replacement { entry, is_rebuilt, arg_order })
+            };
+            let similar = rebuilt::similar_kernels(image, &replacement.entry)?;
+            replacement = fit(replacement.entry)?;
+            self.check_types_are_as_recorded(&declarations)?;
+            let is_declared = |entry: &String| declarations.parameters_of(entry).is_some();
+            rivals.extend(
+                similar.into_iter().filter(is_declared).filter_map(|entry| fit(entry).ok()),
+            );
+        }
+        if is_openmp && (is_rebuilt || self.is_captured) {
+            let mut notes = self.note_recorded_inputs(file)?;
+            notes.extend((!is_rebuilt).then(|| "The image's code is the recorded one.".to_owned()));
             self.notes.retain(|note| !notes.contains(note));
             self.notes.extend(notes);
         }
-        self.replace_image(image, Replacement { entry, is_rebuilt, arg_order })
+        self.replace_image(image, replacement).map(|()| self.rivals = rivals)
+    }
+
+    /// This launch with each other kernel of the supplied image that could be meant.
+    pub(crate) fn with_rivals(&self) -> Vec<Self> {
+        let with = |Replacement { entry, arg_order, .. }| Self {
+            entry: Some(entry),
+            arg_order,
+            rivals: Vec::new(),
+            ..self.clone()
+        };
+        self.rivals.iter().cloned().map(with).collect()
+    }
+
+    /// Memory keeps its recorded bytes, so a rebuilt kernel must not take them for something else.
+    fn check_types_are_as_recorded(&self, rebuilt: &Declarations) -> Result<()> {
+        let refuse = |what: String| {
+            Err(Error::bad_image(format!(
+                "{what} than when it was recorded; record the rebuilt program"
+            )))
+        };
+        for Global { name, layout, .. } in self.globals.iter().filter(|it| it.image == 0) {
+            let declared = rebuilt.variable("", name).map(Layout::of_variable);
+            if layout.as_ref().zip(declared).is_some_and(|(old, new)| old.element != new.element) {
+                return refuse(format!("the global `{name}` has another type, or other members,"));
+            }
+        }
+        for Layout { element, .. } in self.allocations().filter_map(|it| it.layout.as_ref()) {
+            let DataType::Structure { name, .. } = &**element else { continue };
+            if rebuilt
+                .pointee(name)
+                .is_some_and(|new| new != element && new.with_used_tail() != **element)
+            {
+                return refuse(format!("the type `{name}` has other members"));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn replace_image(
@@ -116,7 +166,7 @@ impl Launch {
             .is_some_and(|it| it.as_bytes() != self.parameters.as_bytes())
     }
 
-    /// The launch with what has been supplied, and without what has been replaced.
+    /// The launch with its recorded image and arguments. What its files lack stays as it was supplied.
     pub(crate) fn as_recorded(&self) -> Self {
         let mut launch = self.clone();
         launch.parameters = launch.recorded_parameters.take().unwrap_or(launch.parameters);
@@ -125,11 +175,12 @@ impl Launch {
         {
             (first.content, first.is_replacement) = (recorded, false);
             (launch.entry, launch.is_rebuilt, launch.arg_order) = (None, false, None);
+            launch.rivals.clear();
         }
         launch
     }
 
-    /// No format says that a kernel takes its arguments in another order.
+    /// No format can store the order in which a rebuilt kernel takes the arguments.
     pub(crate) fn check_args_are_in_order(&self) -> Result<()> {
         self.arg_order.as_ref().map_or(Ok(()), |_| {
             Err(Error::invalid("the rebuilt kernel takes other parameters, so the launch cannot be stored with it; convert it as it is"))
@@ -159,7 +210,7 @@ impl Launch {
                 "only a captured launch has the names of its parameters, and an edit may change their order; capture the program",
             ));
         }
-        // The recorded image may still show that the caller is mistaken. Its names go with the last arguments.
+        // The recorded image may still show that the caller is mistaken. It does not declare the hidden argument.
         let declarations = Declarations::read(recorded_image, &|symbol| symbol == self.kernel);
         let recorded = Declaration::of(&self.kernel, &declarations).parameters;
         let Some((hidden @ (0 | 1), recorded)) =
@@ -172,91 +223,4 @@ impl Launch {
             (0..hidden).chain(indices.into_iter().map(|index| index + hidden)).collect()
         }))
     }
-
-    /// What the host computes is part of the recording, so an edit to that has no effect.
-    fn note_recorded_inputs(&self, program: &[u8]) -> Result<Vec<String>> {
-        let declaration = self.declaration()?;
-        let names = declaration.parameters.iter().flatten().map(Parameter::name);
-        let names: Vec<_> = names
-            .filter(|name| ![Parameter::ARRAY_SIZE, Parameter::CLAUSE].contains(name))
-            .collect();
-        let inputs = if names.is_empty() {
-            "The arguments and all memory".to_owned()
-        } else {
-            format!("The inputs `{}`", names.join("`, `"))
-        };
-        let mut notes =
-            vec![format!("{inputs} are the recording's, whatever the rebuilt program would pass.")];
-
-        let Ok(program) = ElfFile64::<LittleEndian>::parse(program) else { return Ok(notes) };
-        for region in &self.regions {
-            let [allocation] = region.allocations() else { continue };
-            let Some(name) = allocation.name().filter(|name| names.contains(name)) else {
-                continue;
-            };
-            let constants = program.symbols().filter(|it| {
-                it.size() == allocation.len() && it.name().is_ok_and(|it| is_symbol_of(it, name))
-            });
-            let values: Vec<&[u8]> = constants
-                .filter_map(|symbol| {
-                    let section = program
-                        .section_by_index(symbol.section_index()?)
-                        .ok()
-                        .filter(|it| it.kind() == SectionKind::ReadOnlyData)?;
-                    section.data_range(symbol.address(), symbol.size()).ok()?
-                })
-                .collect();
-            if let [value] = values[..]
-                && !region.snapshot().before().matches(0, value)?
-            {
-                notes.push(format!("The constant `{name}` has another value in the rebuilt program, and the kernel gets the recorded one."));
-            }
-        }
-        Ok(notes)
-    }
-}
-
-/// Whether this is the symbol of a file's or a function's static variable `name`, in C or in C++.
-fn is_symbol_of(symbol: &str, name: &str) -> bool {
-    symbol.rsplit('.').next() == Some(name)
-        || symbol.starts_with("_Z")
-            && symbol.trim_end_matches('E').ends_with(&format!("{}{name}", name.len()))
-}
-
-/// DWARF has only the line of a clause. The program's names for its `map` entries have the column too.
-fn rebuilt_parameters(
-    program: &[u8],
-    declarations: &Declarations,
-    kernel: &str,
-) -> Option<Vec<Parameter>> {
-    let declared = declarations.parameters_of(kernel)?;
-    let lines: Vec<u32> = declared
-        .iter()
-        .filter(|(it, _)| it.name == Parameter::CLAUSE)
-        .map(|&(_, line)| line)
-        .collect();
-    let mut positions = BTreeSet::new();
-    if lines.len() > 1 {
-        let strings = program
-            .split(|&byte| byte == 0)
-            .filter_map(|it| MapName::parse(str::from_utf8(it).ok()?));
-        let is_in_file = |it: &MapName<'_>| {
-            declarations.file_of(kernel).is_some_and(|file| rebuilt::is_same_file(file, it.file))
-        };
-        positions.extend(
-            strings
-                .filter(|it| {
-                    it.expression == Parameter::CLAUSE
-                        && lines.contains(&it.position.0)
-                        && is_in_file(it)
-                })
-                .map(|it| it.position),
-        );
-    }
-    let mut positions = (positions.len() == lines.len()).then_some(positions).into_iter().flatten();
-    let with_position = |(parameter, _): &(Parameter, u32)| Parameter {
-        position: (parameter.name == Parameter::CLAUSE).then(|| positions.next()).flatten(),
-        ..parameter.clone()
-    };
-    Some(declared.iter().map(with_position).collect())
 }

@@ -32,6 +32,12 @@ impl Snapshot {
         Ok(self.changed_bytes()? > 0)
     }
 
+    /// A cheaper guess, which reads none of the content.
+    pub(crate) fn may_have_changed(&self) -> Result<bool> {
+        let ranges = self.after.as_ref().map(|after| self.before.ranges_that_may_differ(after));
+        Ok(ranges.transpose()?.is_none_or(|ranges| !ranges.is_empty()))
+    }
+
     /// How many bytes the kernel changed, or 0 if that was not recorded. Only the parts of a native
     /// recording that differ are read.
     ///

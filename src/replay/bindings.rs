@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::global_margins::GlobalMargins;
 use super::rebuild::{Builds, moved_fixtures, moved_literals};
 use super::regions::Regions;
 use super::relocation::Relocation;
@@ -24,6 +25,7 @@ pub(super) struct Bindings {
     pub(super) unrecorded: Vec<(Memory, Vec<u8>)>,
     /// The names of the variables among that.
     unrecorded_names: Vec<String>,
+    pub(super) margins: GlobalMargins,
     pub(super) relocation: Relocation,
     pub(super) notes: Vec<String>,
 }
@@ -47,7 +49,9 @@ impl Bindings {
             let rebuilt = image.is_replacement.then(|| {
                 Builds::of(replaced.as_deref().unwrap_or_default(), globals.clone(), program)
             });
+            let first = bindings.recorded.len();
             let mut globals_now = bindings.add_globals(globals, program, rebuilt.as_ref())?;
+            bindings.margins.add(&bindings.recorded[first..], program, image.is_replacement)?;
             if image.is_replacement {
                 if let Some(replaced) = &replaced {
                     globals_now.extend(moved_fixtures(replaced, image.extent, program)?);
@@ -195,7 +199,7 @@ impl Bindings {
             let mut part = Part::of_global(global);
             if rebuilt.map_or(Ok(false), |values| values.supersede(global, new_name))? {
                 self.notes.push(format!(
-                    "`{name}` has another initial value in this image, and keeps that."
+                    "`{name}` has another initial value in this image, and keeps that, as it still had the old one at the launch."
                 ));
                 // The recorded kernel left it alone, and so must this one.
                 let before = Content::in_memory(read_all(&memory)?);

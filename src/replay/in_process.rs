@@ -10,7 +10,8 @@ use bytemuck::Pod;
 use super::bindings::Bindings;
 use super::explanations;
 use super::launcher::{Run, SetUp};
-use super::probe::{PAINT, POISON, Probe};
+use super::paint::Paint;
+use super::probe::Probe;
 use super::relocation::MovedPointers;
 use super::restore::Restorer;
 use super::session::Session;
@@ -65,6 +66,8 @@ pub struct Replay {
     has_written: bool,
     /// What has been applied since the last restore.
     probe: Probe,
+    /// What that has set undefined bytes to.
+    poison: u8,
     moved: MovedPointers,
 }
 
@@ -111,6 +114,7 @@ impl Replay {
             has_unused_patch: false,
             has_written: false,
             probe: Probe::default(),
+            poison: 0,
             moved: MovedPointers::default(),
         }
     }
@@ -177,7 +181,8 @@ impl Replay {
         (self.stage, self.has_unused_patch) = (Stage::Undefined, false);
         let bindings = &self.loaded.as_ref().ok_or_else(not_loaded)?.bindings;
         self.moved = self.restorer.restore(&self.session.queue, &self.session.regions, bindings)?;
-        (self.has_written, self.probe) = (false, Probe::default());
+        bindings.margins.paint(Paint::Zeros)?;
+        (self.has_written, self.probe, self.poison) = (false, Probe::default(), 0);
         if self.is_changed() || self.session.regions.has_margins() {
             self.session.regions.prepare_margins()?;
         }
@@ -185,15 +190,16 @@ impl Replay {
         Ok(())
     }
 
-    pub(super) fn probe(&mut self, probe: Probe) -> Result<()> {
+    pub(super) fn probe(&mut self, probe: Probe, poison: u8) -> Result<()> {
         self.require(&[Stage::Input], "call `restore` first")?;
         self.session.regions.prepare_margins()?;
-        self.probe = probe;
-        self.probe.apply(&self.session.regions)
+        self.loaded()?.bindings.margins.paint(probe.paint())?;
+        (self.poison, self.probe) = (if probe.has_poison() { poison } else { 0 }, probe);
+        self.probe.apply(&self.session.regions, poison)
     }
 
     pub(super) fn narrow_probe(&self) -> Result<Probe> {
-        self.probe.narrow(&self.launch, &self.session.regions, &self.verify()?)
+        self.probe.narrow(&self.launch, &self.session.regions, self.poison, &self.verify()?)
     }
 
     /// Whether what runs is not what was recorded.
@@ -295,13 +301,17 @@ impl Replay {
             },
         )?;
         verification.is_after_relocation = self.session.regions.is_relocated();
-        let written =
-            self.session.regions.find_stray_writes(if self.probe.paints { PAINT } else { 0 })?;
-        verification.overruns = Overrun::all_in(&self.launch, &written, !self.is_changed())?;
+        let (paint, is_own) = (self.probe.paint(), !self.is_changed());
+        let written = self.session.regions.find_stray_writes(paint)?;
+        verification.overruns = Overrun::all_in(&self.launch, &written, is_own)?;
+        verification.overruns.extend(bindings.margins.find_overruns(paint, is_own)?);
+        if self.probe.has_poison() {
+            verification.bytes_poisoned =
+                self.probe.poisoned_bytes_in(&comparison.ranges(&bindings.recorded));
+        }
         verification.unverified_globals = bindings.unverified_globals();
         if self.is_changed() {
-            let filled = if self.probe.poisoned_bytes() > 0 { POISON } else { 0 };
-            explanations::note_unwritten_output(&self.launch, filled, &mut verification);
+            explanations::note_unwritten_output(&self.launch, self.poison, &mut verification);
         }
         if self.session.device().is_host() {
             explanations::note_foreign_addresses(&self.launch, &mut verification);

@@ -3,8 +3,10 @@
 mod bindings;
 mod device_memory;
 mod explanations;
+mod global_margins;
 mod in_process;
 mod launcher;
+mod paint;
 mod probe;
 mod rebuild;
 mod regions;

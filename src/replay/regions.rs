@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::{iter, mem};
 
+use super::paint::Paint;
 use super::relocation::Relocation;
 use crate::backend::RESERVATION_UNITS;
 use crate::device::{Block, Device, Memory};
@@ -11,13 +12,10 @@ use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 use crate::os::pages::{self, Reservation};
 use crate::placement::{PlacedBlock, Placement, Steps, is_out_of_memory};
 use crate::recording::{Launch, Region};
-use crate::support::bytes::for_each_window;
+use crate::verify::Overrun;
 
 /// NVIDIA's mapping granularity, and AMD's is less. It stands in where a device's is not known.
 const GPU_GRANULARITY: u64 = 2 << 20;
-
-/// An overrun is expected to reach no further than this.
-const MARGIN: u64 = 4096;
 
 /// The memory of one launch.
 #[derive(Debug, Default)]
@@ -197,7 +195,7 @@ impl Regions {
         })
     }
 
-    /// Maps the pages next to regions that end at or near a page's end, and zeroes them. A small overrun then shows
+    /// Maps the pages within an overrun's reach of the regions, and zeroes them. An overrun then shows
     /// as what it is, and not as a crash.
     pub(super) fn prepare_margins(&mut self) -> Result<()> {
         if let Some(margins) = &self.margins {
@@ -212,20 +210,25 @@ impl Regions {
             self.blocks.iter().filter(|it| it.report.step() == PlacementStep::VaMap)
         {
             let (device, granted) = (content.device(), block.memory().range());
-            let (page, used) =
-                (device.va_granularity().unwrap_or(MARGIN), granted.offsets_of(content.range()));
-            let below = granted
-                .start()
-                .get()
-                .checked_sub(page)
-                .filter(|&it| it > 0 && used.start < MARGIN)
-                .map(DeviceAddr::new);
-            for addr in
-                below.into_iter().chain((granted.len() - used.end < MARGIN).then(|| granted.end()))
-            {
-                match Block::map_exact(device, addr, page) {
-                    Err(Error::AddressTaken { .. } | Error::OutOfMemory { .. }) => {}
-                    mapped => margins.push(mapped?),
+            let Some(page) = device.va_granularity() else { continue };
+            let used = granted.offsets_of(content.range());
+            for (is_below, spare) in [(true, used.start), (false, granted.len() - used.end)] {
+                let mut len = Overrun::REACH.saturating_sub(spare).next_multiple_of(page);
+                // Other memory may be nearer than that.
+                while len > 0 {
+                    let below = granted.start().get().checked_sub(len).filter(|&it| it > 0);
+                    let addr =
+                        if is_below { below.map(DeviceAddr::new) } else { Some(granted.end()) };
+                    match addr.map(|addr| Block::map_exact(device, addr, len)) {
+                        None
+                        | Some(Err(Error::AddressTaken { .. } | Error::OutOfMemory { .. })) => {
+                            len = len / page / 2 * page;
+                        }
+                        Some(mapped) => {
+                            margins.push(mapped?);
+                            break;
+                        }
+                    }
                 }
             }
         }
@@ -233,29 +236,15 @@ impl Regions {
         Ok(())
     }
 
-    pub(super) fn paint_surroundings(&self, paint: u8) -> Result<()> {
-        self.watched()?
-            .iter()
-            .try_for_each(|(memory, _)| memory.device().shared()?.fill(memory, paint))
+    pub(super) fn paint_surroundings(&self, paint: Paint) -> Result<()> {
+        self.watched()?.iter().try_for_each(|(memory, _)| paint.apply(memory))
     }
 
     /// The ascending ranges next to the regions that no longer hold `paint`, at their recorded addresses.
-    pub(super) fn find_stray_writes(&self, paint: u8) -> Result<Vec<AddrRange>> {
+    pub(super) fn find_stray_writes(&self, paint: Paint) -> Result<Vec<AddrRange>> {
         let mut written = Vec::new();
         for (memory, pointer_offset) in self.watched()? {
-            let mut runs = Vec::<Range<u64>>::new();
-            for_each_window(memory.len(), |offset, window| {
-                memory.device().shared()?.read(&memory, offset, window)?;
-                if window.iter().fold(0, |any, byte| any | (byte ^ paint)) != 0 {
-                    for (offset, _) in (offset..).zip(&*window).filter(|(_, byte)| **byte != paint)
-                    {
-                        // Some bytes of a value may happen to be the paint.
-                        let joined = runs.pop_if(|last| offset - last.end < 8);
-                        runs.push(joined.map_or(offset, |last| last.start)..offset + 1);
-                    }
-                }
-                Ok(())
-            })?;
+            let runs = paint.find_writes(&memory)?;
             let recorded = |run: Range<u64>| {
                 let start =
                     u64::try_from(i128::from(memory.addr().get() + run.start) - pointer_offset)

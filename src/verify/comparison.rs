@@ -3,10 +3,13 @@
 use std::ops::Range;
 
 use super::anchor::Pointers;
-use super::{Part, Segment, Tolerance, Verification};
+use super::float::Float;
+use super::{Difference, Part, Segment, Tolerance, Verification};
 use crate::error::Result;
+use crate::model::{AddrRange, Leaf, ValueType};
 use crate::recording::{Launch, MemorySource};
-use crate::support::{bytes, parallel};
+use crate::support::bytes::{self, to_usize};
+use crate::support::parallel;
 
 /// Recorded state, and the memory that stands for it now.
 #[derive(Debug)]
@@ -66,6 +69,16 @@ impl Comparison {
         Ok(Self { segments, windows })
     }
 
+    /// The recorded addresses of all that is compared, ascending.
+    pub(crate) fn ranges<M>(&self, bindings: &[Binding<M>]) -> Vec<AddrRange> {
+        AddrRange::merge(self.windows.iter().filter_map(|window| {
+            AddrRange::new(
+                bindings[window.binding].part.addr?.checked_add(window.bytes.start)?,
+                window.len(),
+            )
+        }))
+    }
+
     /// Compares what `source` has for the `bindings` that this was planned with.
     ///
     /// Bytes for which `holds_input` is true are known to be as they were before the launch. `excuse` gets
@@ -114,5 +127,65 @@ impl Comparison {
         verification.check_types_are_known()?;
         verification.note_if_idle();
         Ok(verification)
+    }
+}
+
+impl Verification {
+    /// Compares the bytes at `offset` of a part, which lie in `segment` and have to come in order.
+    pub(super) fn compare(
+        &mut self,
+        part: &Part,
+        segment: &Segment,
+        offset: u64,
+        expected: &[u8],
+        actual: &mut [u8],
+    ) {
+        if part.layout.is_none() {
+            let forgiven = segment.forgive(offset, expected, actual);
+            self.tolerated += forgiven;
+            if forgiven > 0 && segment.has_no_target() && self.untyped.last() != Some(&part.place) {
+                self.untyped.push(part.place.clone());
+            }
+        }
+        let mut difference = self.differences.pop_if(|last| *last.place() == part.place);
+        let (within, mut next) = (offset..offset + expected.len() as u64, 0);
+        while let Some(skipped) =
+            expected[next..].iter().zip(&actual[next..]).position(|(a, b)| a != b)
+        {
+            let at = (next + skipped) as u64;
+            let word = || {
+                (
+                    Leaf::Value(ValueType::Raw),
+                    offset + at - at % 8..within.end.min(offset + at - at % 8 + 8),
+                )
+            };
+            let (leaf, bytes) = part
+                .layout
+                .as_ref()
+                .map_or_else(word, |layout| layout.leaf_at(offset + at, &within));
+            next = to_usize(bytes.end - offset);
+            let pair @ [ours, theirs] =
+                [expected, &*actual].map(|all| &all[to_usize(bytes.start - offset)..next]);
+            let value_type = match leaf {
+                Leaf::Byte(mask) if (ours[0] ^ theirs[0]) & mask == 0 => continue,
+                Leaf::Byte(_) => ValueType::U8,
+                Leaf::Value(value_type) => value_type,
+            };
+            if Float::of(value_type).is_some_and(|float| segment.accepts(float, ours, theirs)) {
+                self.tolerated += 1;
+            } else {
+                difference.get_or_insert_with(|| Difference::new(part)).add(
+                    part,
+                    bytes.start,
+                    value_type,
+                    pair,
+                    &mut self.outliers_kept,
+                );
+            }
+        }
+        if let Some(mut difference) = difference {
+            difference.add_neighbours(part, offset, expected);
+            self.differences.push(difference);
+        }
     }
 }

@@ -36,6 +36,8 @@ pub struct Diagnosis {
     wrong: Vec<Place>,
     raced: Vec<Place>,
     suggestions: Vec<Tolerance>,
+    /// The tolerances for the places in `wrong`, unless rounding does not explain one of them.
+    steady_rounding: Option<Vec<Tolerance>>,
 }
 
 impl Diagnosis {
@@ -62,6 +64,7 @@ impl Diagnosis {
             wrong: Vec::new(),
             raced: Vec::new(),
             suggestions: Vec::new(),
+            steady_rounding: Some(Vec::new()),
         };
         let mut by_place = BTreeMap::<_, Vec<&Difference>>::new();
         for difference in runs.iter().flat_map(Verification::differences) {
@@ -79,6 +82,9 @@ impl Diagnosis {
                     && (is_systematic(&differences) || has_steady_error(&differences))
             {
                 diagnosis.wrong.push(place.clone());
+                let both = diagnosis.steady_rounding.take().zip(rounding);
+                diagnosis.steady_rounding =
+                    both.map(|(known, errors)| [known, suggest(place, &errors.concat())].concat());
             } else if let Some(errors) = rounding {
                 diagnosis.suggestions.extend(suggest(place, &errors.concat()));
             } else {
@@ -140,6 +146,13 @@ impl Diagnosis {
     /// none if there is a [race](Self::raced_places), which may have reached any place.
     pub fn suggestions(&self) -> &[Tolerance] {
         &self.suggestions
+    }
+
+    /// Tolerances for all that differs, if rounding explains it, even where each run is off by the same. Other code
+    /// may add up in another order, and whether that will do is for its author to say.
+    pub fn rounding_tolerances(&self) -> Option<Vec<Tolerance>> {
+        let steady = self.steady_rounding.as_deref().filter(|_| self.raced.is_empty())?;
+        Some([steady, &self.suggestions].concat())
     }
 }
 

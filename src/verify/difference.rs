@@ -34,8 +34,10 @@ pub struct Difference {
     errors: [Option<Errors>; 2],
     /// The largest expected number of each type near those that differ, where their errors call for that.
     scales: [f64; 2],
-    /// With a type, whether anything differs that is no float. Without, whether a word that does has a lower half.
-    has_other_bits: bool,
+    /// Whether a value differs whose type is known, and no float.
+    has_other_types: bool,
+    /// Whether a value that differs has any of its lower 32 bits set.
+    has_low_bits: bool,
     /// Tells two runs that differ from each other.
     pub(super) digest: u64,
     /// The offsets and the actual bits of the first values that are far off, ascending.
@@ -54,7 +56,8 @@ impl Difference {
             paths: Vec::new(),
             errors: [None; 2],
             scales: [0.0; 2],
-            has_other_bits: false,
+            has_other_types: false,
+            has_low_bits: false,
             digest: 0,
             outliers: Vec::new(),
         }
@@ -101,12 +104,12 @@ impl Difference {
                 && errors.other_absolute <= float.cancellation_limit() * self.scales[float as usize]
         };
         if self.is_typed {
-            return (!self.has_other_bits && self.readings().all(|it| is_rounding(&it)))
+            return (!self.has_other_types && self.readings().all(|it| is_rounding(&it)))
                 .then(|| self.readings().collect());
         }
         // Round doubles that are far apart, such as two counts, differ like `f32` in their upper halves.
-        let may_be_doubles = !self.has_other_bits
-            && self.errors[Float::F64 as usize].is_some_and(Errors::are_numbers);
+        let may_be_doubles =
+            !self.has_low_bits && self.errors[Float::F64 as usize].is_some_and(Errors::are_numbers);
         self.readings()
             .filter(|&(float, _)| float == Float::F64 || !may_be_doubles)
             .find(is_rounding)
@@ -140,11 +143,9 @@ impl Difference {
                     .map(|it| it.path(part.place.name().unwrap_or_default(), offset)),
             );
         }
-        self.has_other_bits |= if self.is_typed {
-            Float::of(value_type).is_none()
-        } else {
-            [expected, actual].iter().any(|word| bytes::word(word) & u64::from(u32::MAX) != 0)
-        };
+        self.has_other_types |= self.is_typed && Float::of(value_type).is_none();
+        self.has_low_bits |=
+            [expected, actual].iter().any(|word| bytes::word(word) & u64::from(u32::MAX) != 0);
         let mut is_far = true;
         for float in
             Float::ALL.into_iter().filter(|it| !self.is_typed || it.value_type() == value_type)

@@ -32,9 +32,7 @@ pub use target::Target;
 pub use tolerance::Tolerance;
 
 use crate::error::{Error, Result};
-use crate::model::{DeviceAddr, Leaf, ValueType};
-use crate::support::bytes::to_usize;
-use float::Float;
+use crate::model::DeviceAddr;
 
 const IDLE: &str = "The launch changed nothing that is compared, so it verifies trivially. Skip it when recording, to get a later one.";
 
@@ -44,6 +42,8 @@ const IDLE: &str = "The launch changed nothing that is compared, so it verifies 
 pub struct Verification {
     pub(crate) bytes_compared: u64,
     pub(crate) bytes_changed: u64,
+    /// How many of the compared bytes were undefined, and poisoned before the run.
+    pub(crate) bytes_poisoned: u64,
     tolerated: u64,
     differences: Vec<Difference>,
     #[serde(skip)]
@@ -64,6 +64,7 @@ impl Verification {
         Self {
             bytes_compared: 0,
             bytes_changed: 0,
+            bytes_poisoned: 0,
             tolerated: 0,
             differences: Vec::new(),
             outliers_kept: 0,
@@ -131,8 +132,12 @@ impl Verification {
 
     /// Whether all that is wrong with it, if anything, is of the size of rounding.
     pub(crate) fn is_right_but_for_rounding(&self) -> bool {
-        self.overruns.iter().all(Overrun::is_own)
-            && self.differences.iter().all(|it| it.rounding_errors().is_some())
+        self.overruns.iter().all(Overrun::is_own) && !self.has_wrong_values()
+    }
+
+    /// Whether a value differs by more than rounding explains.
+    pub(crate) fn has_wrong_values(&self) -> bool {
+        self.differences.iter().any(|it| it.rounding_errors().is_none())
     }
 
     /// Accepts the overruns that the recorded kernel makes too.
@@ -159,64 +164,6 @@ impl Verification {
             return Ok(());
         }
         Err(Error::UntypedMemory { places: self.untyped.iter().map(ToString::to_string).collect() })
-    }
-
-    /// Compares the bytes at `offset` of a part, which lie in `segment` and have to come in order.
-    fn compare(
-        &mut self,
-        part: &Part,
-        segment: &Segment,
-        offset: u64,
-        expected: &[u8],
-        actual: &mut [u8],
-    ) {
-        if part.layout.is_none() {
-            let forgiven = segment.forgive(offset, expected, actual);
-            self.tolerated += forgiven;
-            if forgiven > 0 && segment.has_no_target() && self.untyped.last() != Some(&part.place) {
-                self.untyped.push(part.place.clone());
-            }
-        }
-        let mut difference = self.differences.pop_if(|last| *last.place() == part.place);
-        let (within, mut next) = (offset..offset + expected.len() as u64, 0);
-        while let Some(skipped) =
-            expected[next..].iter().zip(&actual[next..]).position(|(a, b)| a != b)
-        {
-            let at = (next + skipped) as u64;
-            let word = || {
-                (
-                    Leaf::Value(ValueType::Raw),
-                    offset + at - at % 8..within.end.min(offset + at - at % 8 + 8),
-                )
-            };
-            let (leaf, bytes) = part
-                .layout
-                .as_ref()
-                .map_or_else(word, |layout| layout.leaf_at(offset + at, &within));
-            next = to_usize(bytes.end - offset);
-            let pair @ [ours, theirs] =
-                [expected, &*actual].map(|all| &all[to_usize(bytes.start - offset)..next]);
-            let value_type = match leaf {
-                Leaf::Byte(mask) if (ours[0] ^ theirs[0]) & mask == 0 => continue,
-                Leaf::Byte(_) => ValueType::U8,
-                Leaf::Value(value_type) => value_type,
-            };
-            if Float::of(value_type).is_some_and(|float| segment.accepts(float, ours, theirs)) {
-                self.tolerated += 1;
-            } else {
-                difference.get_or_insert_with(|| Difference::new(part)).add(
-                    part,
-                    bytes.start,
-                    value_type,
-                    pair,
-                    &mut self.outliers_kept,
-                );
-            }
-        }
-        if let Some(mut difference) = difference {
-            difference.add_neighbours(part, offset, expected);
-            self.differences.push(difference);
-        }
     }
 }
 

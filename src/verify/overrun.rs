@@ -1,6 +1,7 @@
 //! Writes next to the recorded memory.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::Launch;
 
-/// A write past the end of an allocation, or before its start.
+/// A write past the end of an allocation or a global, or before an allocation's start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overrun {
     place: Place,
@@ -22,56 +23,80 @@ pub struct Overrun {
 }
 
 impl Overrun {
-    /// Attributes each of some ascending, `written` ranges between the launch's regions to the nearest.
+    /// How far from an allocation a replay looks for them.
+    pub(crate) const REACH: u64 = 64 << 10;
+
+    /// Attributes each of some ascending, `written` ranges between the launch's regions to one of those.
     pub(crate) fn all_in(
         launch: &Launch,
         written: &[AddrRange],
         is_own: bool,
     ) -> Result<Vec<Self>> {
-        let (regions, mut overruns) = (launch.regions(), Vec::<Self>::new());
-        for range in written {
-            let next = regions.partition_point(|region| region.addr() < Some(range.start()));
-            let below = regions[..next].last().and_then(|it| {
-                Some((range.start().get().checked_sub(it.range()?.end().get())?, false, it))
-            });
-            let above = regions
-                .get(next)
-                .and_then(|it| Some((it.addr()?.get().checked_sub(range.end().get())?, true, it)));
-            let Some((distance, is_before, region)) = below
-                .into_iter()
-                .chain(above)
-                .min_by_key(|&(distance, is_before, _)| (distance, is_before))
-            else {
-                continue;
-            };
-            let parts = Part::in_region(region)?.into_iter();
-            let Some(part) = (if is_before {
-                parts.min_by_key(|it| it.addr)
-            } else {
-                parts.max_by_key(|it| it.addr)
-            }) else {
-                continue;
-            };
-            let reach = distance + range.len();
-            match overruns
-                .last_mut()
-                .filter(|last| last.place == part.place && last.is_past_end != is_before)
-            {
-                Some(last) => last.reach = last.reach.max(reach),
-                None => overruns.push(Self {
-                    element_size: part.layout.map(|it| it.element.size()),
-                    place: part.place,
-                    addr: range.start(),
-                    is_past_end: !is_before,
-                    reach,
-                    is_own,
-                }),
+        let mut overruns = Vec::<Self>::new();
+        for &range in written {
+            let Some(overrun) = Self::at(launch, range, is_own)? else { continue };
+            match overruns.last_mut().filter(|last| {
+                (&last.place, last.is_past_end) == (&overrun.place, overrun.is_past_end)
+            }) {
+                Some(last) => last.reach = last.reach.max(overrun.reach),
+                None => overruns.push(overrun),
             }
         }
         Ok(overruns)
     }
 
-    /// The allocation, or the memory, that it is nearest to.
+    /// Takes `range` for an overrun of the region that it is next to, or else of the nearest that the launch writes to.
+    pub(crate) fn at(launch: &Launch, range: AddrRange, is_own: bool) -> Result<Option<Self>> {
+        const NEXT_TO: u64 = 64;
+        const MAX_CANDIDATES: usize = 16;
+        let regions = launch.regions();
+        let (below, above) =
+            regions.split_at(regions.partition_point(|it| it.addr() < Some(range.start())));
+        let below = below.iter().rev().take(MAX_CANDIDATES).filter_map(|it| {
+            Some((range.start().get().checked_sub(it.range()?.end().get())?, false, it))
+        });
+        let above = above
+            .iter()
+            .take(MAX_CANDIDATES)
+            .filter_map(|it| Some((it.addr()?.get().checked_sub(range.end().get())?, true, it)));
+        let mut candidates: Vec<_> = below.chain(above).collect();
+        candidates.sort_by_key(|&(distance, is_before, _)| (distance, is_before));
+        let mut chosen = candidates.first();
+        for candidate @ (distance, _, region) in
+            candidates.iter().take_while(|it| it.0 <= Self::REACH)
+        {
+            if *distance < NEXT_TO || region.snapshot().may_have_changed()? {
+                chosen = Some(candidate);
+                break;
+            }
+        }
+        let Some(&(distance, is_before, region)) = chosen else { return Ok(None) };
+        let parts = Part::in_region(region)?.into_iter();
+        let part =
+            if is_before { parts.min_by_key(|it| it.addr) } else { parts.max_by_key(|it| it.addr) };
+        Ok(part.map(|part| Self {
+            addr: range.start(),
+            is_past_end: !is_before,
+            ..Self::past_end_of(&part, distance..distance + range.len(), is_own)
+        }))
+    }
+
+    /// `written` counts from the end of `part`.
+    pub(crate) fn past_end_of(part: &Part, written: Range<u64>, is_own: bool) -> Self {
+        Self {
+            place: part.place.clone(),
+            addr: part
+                .addr
+                .and_then(|addr| addr.checked_add(part.len() + written.start))
+                .unwrap_or_default(),
+            is_past_end: true,
+            reach: written.end,
+            element_size: part.layout.as_ref().map(|it| it.element.size()),
+            is_own,
+        }
+    }
+
+    /// The allocation, global or other memory that it is taken to belong to.
     pub fn place(&self) -> &Place {
         &self.place
     }

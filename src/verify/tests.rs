@@ -1,5 +1,6 @@
 use super::*;
 use crate::model::Layout;
+use crate::model::ValueType;
 use crate::recording::{Content, Snapshot};
 
 /// Compares one place named `x`, in windows of 16 bytes.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use offload_rr::tune::Timing;
 use offload_rr::{
     DeviceAddr, Diagnosis, Difference, Error, ErrorKind, MovedPointers, Overrun, Place, Placement,
-    PlacementStep, Verification,
+    PlacementStep, Tolerance, Verification,
 };
 use serde_json::{Value, json};
 
@@ -130,15 +130,22 @@ impl Outcome {
     /// What the runs after a mismatch say.
     fn conclusion(&self, diagnosis: &Diagnosis) -> String {
         let runs = diagnosis.runs();
+        let flags = |tolerances: &[Tolerance]| {
+            let flags =
+                tolerances.iter().map(|it| format!("--tolerance {}", printable(&it.to_string())));
+            flags.collect::<Vec<_>>().join(" ")
+        };
         if diagnosis.is_noise() {
-            let flags: Vec<String> = self
-                .suggestions()
-                .iter()
-                .map(|it| format!("--tolerance {}", printable(it)))
-                .collect();
             return format!(
                 "The result varies among {runs} replays, which support: {}",
-                flags.join(" ")
+                flags(diagnosis.suggestions())
+            );
+        } else if let Some(tolerances) =
+            diagnosis.rounding_tolerances().filter(|_| !self.is_as_recorded)
+        {
+            return format!(
+                "In all {runs} replays, it differs by no more than rounding explains, as when a sum is reordered. If that will do, give: {}",
+                flags(&tolerances)
             );
         } else if self.is_probable_race() {
             return format!(

@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use crate::print::{self, nanoseconds, printable};
 use crate::{Failure, kernel_name, output};
 
+/// A clause that is left would still cap the numbers.
+const REPLACED: &str = "and remove any other num_teams, thread_limit or num_threads clause there";
+
 const COLUMNS: [&str; 13] = [
     "launch",
     "kernel",
@@ -103,10 +106,10 @@ pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> 
     let Some(winner) = ranking.winner() else { return Ok(()) };
     match (source(ranking), ranking.clauses(winner.candidate())) {
         (Some(source), Some(clauses)) => {
-            print::result(printable(&format!("at {source}, write: {clauses}")))
+            print::result(format_args!("at {}, write: {clauses}\n{REPLACED}", printable(&source)))
         }
         (None, Some(clauses)) => {
-            print::result(format_args!("in the kernel's directive, write: {clauses}"))
+            print::result(format_args!("in the kernel's directive, write: {clauses}\n{REPLACED}"))
         }
         (Some(source), None) => print::result(printable(&format!("the kernel is at {source}"))),
         (None, None) => Ok(()),

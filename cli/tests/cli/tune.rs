@@ -172,9 +172,12 @@ fn the_ranks_of_a_job_measure_each_candidate_once_and_give_one_ranking() {
         (ranking["baselines"].as_array().unwrap().len(), &ranking["complete"]),
         (2, &true.into())
     );
-    // Each timed run has its warm-up. A probe adds two runs, and a winner has 24 more that are timed.
+    // Each timed run has its warm-up. Judging adds 3 to 18 runs, and a winner has 24 more that are timed.
     let runs = tally(&recorded, "RUNS_WITH_2_TEAMS");
-    assert!(if ranking["winner"].is_null() { runs >= 12 } else { runs == 60 }, "{runs}");
+    assert!(
+        if ranking["winner"].is_null() { runs >= 13 } else { (61..=76).contains(&runs) },
+        "{runs}"
+    );
     assert_eq!(tally(&recorded, "CRASHES"), 2);
 }
 

@@ -110,6 +110,8 @@ fn parameters_that_cannot_be_paired_are_refused_by_name() {
         .fails(2, &["`scale` has the type `f32`, and was recorded as `i32`"]);
     case.edited(1, &["-DONE_CLAUSE", "-DCELL=wide[i][1]+tall[i][1]"])
         .fails(2, &["`.capture_expr.`", "which is which"]);
+    case.edited(1, &["-O0"]).fails(0, &["keeps its recorded value, 4"]);
+    case.edited(0, &[]).fails(0, &["are the recording's"]);
     case.edited(0, &["-DWEIGHT=5", "-O2"]).fails(0, &["The constant `weights` has another value"]);
 
     let (same, swapped) =
@@ -121,6 +123,38 @@ fn parameters_that_cannot_be_paired_are_refused_by_name() {
     case.run("replay", &bare, &same).exits(0);
     case.run("tune", &bare, &["--launch", "0", "--arg-order", "same", "--repetitions", "1"])
         .exits(0);
+}
+
+#[test]
+fn faults_that_zeros_or_one_poison_would_hide_are_found() {
+    let Some(case) = Case::on_host("hidden", &["-g"]) else { return };
+    case.run("replay", &case.build(&["-O0"]), &["--verify"]).exits(0);
+    for (launch, edit, shown) in [
+        (0, "READ_PAST", "sum: expected"),
+        (0, "REORDERED_SUM", "If that will do, give: --tolerance sum=f64:rel:1e-1"),
+        (1, "COPY_PAST", "wrote 1 element past the end of `y`"),
+        (1, "FAR_PAST", "wrote 2001 elements past the end of `y`"),
+        (1, "NO_RESET", "y[0]: expected 1.0"),
+        (2, "PAST_GLOBAL", "wrote 1 element past the end of `table`"),
+        (3, "FEW_MEMBERS", "records[0].zeroed"),
+        (5, "DERIVED", "expected 6, got 14"),
+    ] {
+        assert_mentions(
+            &case.edited(launch, &[&format!("-DEDIT={edit}")]).exits(1).stdout,
+            &[shown],
+        );
+    }
+    // With its only output ignored, the launch proves nothing.
+    let ignoring = ["--launch", "1", "--tolerance", "y=ignore"];
+    case.run("replay", &case.build(&["-O0"]), &ignoring).fails(2, &["idle"]);
+}
+
+#[test]
+fn other_types_in_memory_and_regions_that_have_moved_are_refused() {
+    let Some(case) = Case::on_host("hidden", &["-g"]) else { return };
+    case.edited(4, &["-DOTHER_MEMBERS"]).fails(2, &["the type `Pair` has other members"]);
+    case.edited(2, &["-DCELL=long"]).fails(2, &["the global `table` has another type"]);
+    case.edited(6, &["-DSWAPPED"]).fails(2, &["keep the regions in their order"]);
 }
 
 #[test]
@@ -184,8 +218,11 @@ fn only_what_nothing_can_have_written_is_undefined() {
         );
         assert_eq!(
             [undefined(4, "earlier"), undefined(4, "partly"), undefined(5, "escaped")],
-            [vec![], vec![(0, 64), (128, 4096)], vec![]]
+            [vec![(0, 4096)], vec![(0, 64), (128, 4096)], vec![]]
         );
+        // A launch has named the one, and a pointer on the device leads to the other.
+        assert_eq!([undefined(6, "named"), undefined(6, "holder.data")], [[(0, 4096)]; 2]);
+        assert_eq!([undefined(7, "named"), undefined(7, "holder.data")], [[]; 2]);
 
         // The recorded kernel leaves two elements unwritten itself, and the second half of its result is zeros.
         case.edited(1, &["-DSTORE=out[i] = 1 * in[i]", "-O0"]).exits(0);

@@ -3,6 +3,7 @@
 //! A mistake here changes the program, so each step mirrors what the runtime does before a launch.
 
 use std::ffi::{CStr, c_int};
+use std::ops::RangeInclusive;
 use std::{mem, ptr};
 
 use crate::abi::{Location, Maps, map};
@@ -12,7 +13,7 @@ use crate::protocol::{Argument, ArgumentKind, Obstacle, Span};
 
 /// One entry of a launch's `map` clauses.
 pub(crate) struct MapEntry {
-    base: usize,
+    pub(crate) base: usize,
     pub(crate) begin: usize,
     pub(crate) size: usize,
     pub(crate) bits: u64,
@@ -42,6 +43,15 @@ impl MapEntry {
             }
         };
         (0..count as usize).map(read).collect()
+    }
+
+    /// The host's addresses that the runtime takes to mean its data. For a section, they start at the array's.
+    pub(crate) fn host_range(&self) -> RangeInclusive<usize> {
+        // The base of the others is the place of a pointer.
+        let is_plain = self.bits & (map::PTR_AND_OBJ | map::ATTACH) == 0;
+        let len = if self.has(map::ATTACH) { 0 } else { self.size.saturating_sub(1) };
+        (if is_plain { self.base.min(self.begin) } else { self.begin })
+            ..=self.begin.saturating_add(len)
     }
 
     /// The bits whose meaning is not known, or not mirrored here.

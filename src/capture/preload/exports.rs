@@ -97,7 +97,7 @@ extern "C" fn __tgt_set_info_flag(level: u32) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn omp_get_mapped_ptr(addr: usize, device: c_int) -> usize {
     if let Some(guest) = Guest::get() {
-        guest.state().memory.define_all();
+        guest.state().memory.undefined.define_all();
     }
     let look_up = hidden!(omp_get_mapped_ptr: MappedAddrCall);
     // SAFETY: the call is the program's own.

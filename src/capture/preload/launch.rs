@@ -53,11 +53,14 @@ impl Request {
             }
         }
         let _pass = guest.gate().pass();
-        let args = args.as_mut().map_or(self.args, std::ptr::from_mut);
+        let mut copy = args;
+        let passed = copy.as_mut().map_or(self.args, std::ptr::from_mut);
         // SAFETY: the call is the program's own.
-        let status = Purpose::Unseen.during(|| unsafe { self.launch_with(args) });
-        guest.state().memory.define_all();
-        status
+        unsafe {
+            let status = Purpose::Unseen.during(|| self.launch_with(passed));
+            guest.follow_launch(args.as_ref());
+            status
+        }
     }
 
     unsafe fn launch_with(&self, args: *mut KernelArgs) -> c_int {
@@ -150,7 +153,8 @@ impl Request {
         // SAFETY: the kernel gets the words that it would have got.
         let run = || unsafe { self.launch_with(&mut literals.replace_args_of(args)) };
         let (status, obstacle) = between_snapshots(guest, &claim, launch, run);
-        guest.state().memory.define_all();
+        // SAFETY: the arguments are the program's own, and this is its call.
+        unsafe { guest.follow_launch(Some(&args)) };
         if let Some(obstacle) = obstacle.or(resolver.obstacle) {
             chosen.report(guest, obstacle);
         }

@@ -38,6 +38,7 @@ mod plugin_file;
 mod recorder;
 mod runtime;
 mod tool;
+mod undefined;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -5,9 +5,10 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_long, c_void};
+use std::ops::RangeInclusive;
 use std::ptr;
 
-use crate::abi::{Maps, map};
+use crate::abi::{KernelArgs, Maps, map};
 use crate::arguments::MapEntry;
 use crate::guest::Guest;
 use crate::protocol::{Label, Span};
@@ -62,17 +63,52 @@ impl Guest {
         let since = self.state().memory.allocations();
         if entries.iter().all(is_copied) { Purpose::Unseen } else { Purpose::Map }.during(begin);
 
-        if entries.iter().any(|entry| entry.has(map::RETURN_PARAM)) {
-            self.state().memory.define_all();
-        }
-        if self.state().memory.allocations() == since {
-            return;
-        }
         let Ok(device) = self.runtime.resolve_device(device).try_into() else { return };
+        if self.state().memory.allocations() != since {
+            self.name_allocations(device, &entries, since);
+        }
+        if entries.iter().any(|entry| entry.has(map::RETURN_PARAM)) {
+            self.state().memory.undefined.define_all();
+        } else if !self.state().memory.undefined.is_empty() {
+            // clang 22 asks to attach every pointer, and the runtime does so for those that are on the device.
+            // SAFETY: this only looks the address up.
+            let is_on_device =
+                |addr| addr != 0 && unsafe { (self.runtime.mapped_addr)(addr, device) } != 0;
+            let attached = entries.iter().filter(|it| {
+                it.has_mapper
+                    || it.has(map::PTR_AND_OBJ)
+                    || it.has(map::ATTACH) && is_on_device(it.base)
+            });
+            let ranges: Vec<_> = attached.map(reach_of).collect();
+            self.state().memory.undefined.expose(&ranges);
+        }
+    }
+
+    /// Takes note that a kernel has run with `args`, or with arguments of an unknown layout.
+    ///
+    /// # Safety
+    /// They are the program's own, and its call has not returned.
+    pub(crate) unsafe fn follow_launch(&self, args: Option<&KernelArgs>) {
+        let undefined = &mut self.state().memory.undefined;
+        match args {
+            _ if undefined.is_empty() => {}
+            Some(args) => {
+                // SAFETY: the arrays have as many entries as the arguments say.
+                let entries = unsafe {
+                    MapEntry::list(Maps { names: ptr::null_mut(), ..args.maps }, args.count)
+                };
+                undefined.define_reachable(&entries.iter().map(reach_of).collect::<Vec<_>>());
+            }
+            None => undefined.define_all(),
+        }
+    }
+
+    /// For the allocations after number `since`, which `entries` have made.
+    fn name_allocations(&self, device: c_int, entries: &[MapEntry], since: u64) {
         let describe = |entry: &MapEntry, label| {
             // SAFETY: this only looks the address up.
             let addr = unsafe { (self.runtime.mapped_addr)(entry.begin, device) };
-            self.state().memory.describe((device, addr), since, entry.begin, label);
+            self.state().memory.describe((device, addr), since, entry, label);
         };
         let is_named =
             |entry: &MapEntry| !entry.name.is_empty() && !entry.name.contains(";unknown;");
@@ -116,6 +152,11 @@ impl Guest {
             })
         })
     }
+}
+
+/// A mapper may map anything.
+fn reach_of(entry: &MapEntry) -> RangeInclusive<usize> {
+    if entry.has_mapper { 0..=usize::MAX } else { entry.host_range() }
 }
 
 /// Whole pages are given back to the system instead of written, so that they take no memory until they are used.

@@ -4,22 +4,17 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::{mem, process};
 
+use crate::arguments::MapEntry;
 use crate::protocol::{Allocation, Label, Span, Trace};
+use crate::undefined::{Key, Undefined};
 
 /// The recorder is sent the steps once there are this many.
 const TRACE_BATCH: usize = 16 * 1024;
 
-/// An allocation that has been written in more pieces than this counts as written all over.
-const MAX_UNDEFINED_PARTS: usize = 256;
-
-/// A device and an address there.
-type Key = (c_int, usize);
-
 #[derive(Default)]
 pub(crate) struct Memory {
     live: BTreeMap<Key, Live>,
-    /// The ascending parts of live allocations that nothing can have written.
-    undefined: BTreeMap<Key, Vec<Span>>,
+    pub(crate) undefined: Undefined,
     allocations: u64,
     frees: u64,
     steps: Vec<(u64, usize)>,
@@ -41,7 +36,9 @@ impl Memory {
             (device, span.addr),
             Live { number: self.allocations, len: span.len, label: Label::None, distance: None },
         );
-        self.undefined.extend(is_undefined.then(|| ((device, span.addr), vec![span])));
+        if is_undefined {
+            self.undefined.add(device, span);
+        }
         self.trace(self.allocations, span.len);
     }
 
@@ -51,26 +48,27 @@ impl Memory {
             let key = *self.live.keys().find(|key| key.1 == addr)?;
             self.live.remove(&key)
         });
-        self.undefined.remove(&(device, addr));
+        self.undefined.remove((device, addr));
         if let Some(Live { number, .. }) = removed {
             self.frees += 1;
             self.trace(number, 0);
         }
     }
 
-    /// Says that the host's `original` is mapped to `addr`, if the allocation there is later than number `since`.
+    /// Says that `entry` is mapped to `addr`, if the allocation there is later than number `since`.
     pub(crate) fn describe(
         &mut self,
         (device, addr): Key,
         since: u64,
-        original: usize,
+        entry: &MapEntry,
         label: Label,
     ) {
         let below = self.live.range_mut((device, 0)..=(device, addr)).next_back();
-        if let Some((_, live)) =
+        if let Some((&allocation, live)) =
             below.filter(|((_, start), live)| addr - start < live.len && live.number > since)
         {
-            live.distance = Some(addr.wrapping_sub(original));
+            live.distance = Some(addr.wrapping_sub(entry.begin));
+            self.undefined.add_original(allocation, entry.host_range());
             if matches!((&live.label, &label), (Label::None, _) | (_, Label::Descriptor { .. })) {
                 live.label = label;
             }
@@ -89,31 +87,6 @@ impl Memory {
         live.distance.filter(|_| addr - start < live.len)
     }
 
-    /// A copy has written to these bytes.
-    pub(crate) fn define(&mut self, device: c_int, written: Span) {
-        let Some((_, parts)) =
-            self.undefined.range_mut((device, 0)..=(device, written.addr)).next_back()
-        else {
-            return;
-        };
-        let rests = parts.iter().flat_map(|&Span { addr, len }| {
-            let end = addr + len;
-            [addr..end.min(written.addr), addr.max(written.addr.saturating_add(written.len))..end]
-        });
-        *parts = rests
-            .filter(|rest| !rest.is_empty())
-            .map(|rest| Span { addr: rest.start, len: rest.len() })
-            .collect();
-        if parts.len() > MAX_UNDEFINED_PARTS {
-            parts.clear();
-        }
-    }
-
-    /// A kernel has run, or the program has learnt a device's address. Either may write anywhere unseen.
-    pub(crate) fn define_all(&mut self) {
-        self.undefined.clear();
-    }
-
     /// By address.
     pub(crate) fn of_device(&self, device: c_int) -> Vec<Allocation> {
         let live = self.live.range((device, 0)..=(device, usize::MAX));
@@ -121,7 +94,7 @@ impl Memory {
             number: live.number,
             span: Span { addr: key.1, len: live.len },
             label: live.label.clone(),
-            undefined: self.undefined.get(key).cloned().unwrap_or_default(),
+            undefined: self.undefined.parts_of(*key),
         })
         .collect()
     }

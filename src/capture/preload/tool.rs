@@ -129,7 +129,7 @@ extern "C" fn on_data_operation(
         if operation == DELETE {
             guest.state().memory.remove(source_device, source);
         } else if operation != ALLOCATE {
-            guest.state().memory.define(destination_device, span);
+            guest.state().memory.undefined.define(destination_device, span);
         }
         return;
     }

@@ -6,7 +6,7 @@
 mod types;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::path::Path;
 use std::sync::Arc;
@@ -31,10 +31,12 @@ pub(crate) struct Declarations {
     kernels: HashMap<String, KernelDeclaration>,
     /// By the symbols of their function and their own. A name that has several types has `None`.
     variables: HashMap<(String, String), Option<Arc<DataType>>>,
-    /// What the pointers in all of those lead to, by name, in the same way.
+    /// The types that pointers lead to, by name. A name that several types share has `None`.
     pointees: HashMap<String, Option<Arc<DataType>>>,
     /// The source file of each variable that has an address.
     variable_files: HashMap<u64, String>,
+    /// The names of the classes that others derive from.
+    bases: HashSet<String>,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +85,12 @@ impl Declarations {
         self.pointees.get(name)?.as_ref()
     }
 
+    /// Whether another class derives from the one of this name.
+    #[cfg(feature = "capture")]
+    pub(crate) fn is_base(&self, class: &str) -> bool {
+        self.bases.contains(class)
+    }
+
     /// The source file whose translation unit defines the variable at this address of the file.
     pub(crate) fn unit_of_variable(&self, address: u64) -> Option<&str> {
         self.variable_files.get(&address).map(String::as_str)
@@ -114,6 +122,7 @@ struct Index {
     kernels: Vec<(String, bool, Place)>,
     variables: Vec<((String, String), Place)>,
     variable_files: HashMap<u64, String>,
+    bases: Vec<Place>,
     /// The size and the place of each class. A unit that only declares one has to look here.
     classes: HashMap<String, Option<(u64, Place)>>,
 }
@@ -146,6 +155,7 @@ impl<'a> Units<'a> {
                 .and_then(|entry| types.define(self.type_of(unit, &entry)?));
             insert_unless_contradicted(&mut found.variables, key, data_type);
         }
+        found.bases = index.bases.into_iter().map(|base| types.name(Some(base))).collect();
         found.pointees = types.into_pointees();
         Ok(found)
     }
@@ -203,6 +213,7 @@ impl<'a> Units<'a> {
                             .map(|symbol| ((String::new(), symbol), place)),
                     );
                 }
+                dw::DW_TAG_inheritance => index.bases.extend(self.type_of(unit, entry)),
                 dw::DW_TAG_structure_type | dw::DW_TAG_class_type => {
                     let Some((size, name)) = number(entry, dw::DW_AT_byte_size).zip(name()) else {
                         continue;

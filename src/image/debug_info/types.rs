@@ -211,7 +211,7 @@ impl<'u, 'a> Types<'u, 'a> {
 
     /// In order. A flexible array or a virtual base leaves a class's size open, and so gives `None`.
     fn members(&mut self, class: Place) -> Option<Vec<(String, u64, Defined)>> {
-        let (mut members, mut bit_fields) = (Vec::new(), BTreeMap::<u64, (String, u8)>::new());
+        let (mut members, mut bit_fields) = (Vec::new(), BTreeMap::<u64, (Vec<String>, u8)>::new());
         for entry in self.units.children(class)? {
             let is_base = entry.tag() == dw::DW_TAG_inheritance;
             if !(is_base || entry.tag() == dw::DW_TAG_member)
@@ -223,8 +223,11 @@ impl<'u, 'a> Types<'u, 'a> {
             if let Some(bits) = number(&entry, dw::DW_AT_bit_size) {
                 let first = first_bit(&entry, bits)?;
                 for bit in first..first.checked_add(bits.min(128))? {
-                    bit_fields.entry(bit / 8).or_insert_with(|| (name.clone(), 0)).1 |=
-                        1 << (bit % 8);
+                    let (names, mask) = bit_fields.entry(bit / 8).or_default();
+                    if bit == first || bit % 8 == 0 {
+                        names.push(name.clone());
+                    }
+                    *mask |= 1 << (bit % 8);
                 }
                 continue;
             }
@@ -246,9 +249,9 @@ impl<'u, 'a> Types<'u, 'a> {
             }
         }
         members.extend(
-            bit_fields
-                .into_iter()
-                .map(|(offset, (name, mask))| (name, offset, leaf(DataType::Bits(mask)))),
+            bit_fields.into_iter().map(|(offset, (names, mask))| {
+                (names.join("|"), offset, leaf(DataType::Bits(mask)))
+            }),
         );
         members.sort_by_key(|&(_, offset, _)| offset);
         Some(members)

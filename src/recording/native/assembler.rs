@@ -99,6 +99,7 @@ impl Assembler<'_> {
             declaration: input.declaration,
             is_rebuilt: false,
             arg_order: None,
+            rivals: Vec::new(),
             recorded_parameters: None,
             call,
             is_captured: captured.is_some(),

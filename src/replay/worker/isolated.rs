@@ -200,6 +200,7 @@ impl IsolatedReplay {
         let current = &mut self.current;
         if let Err(Error::Fault { addr: Some(addr), .. }) = reply
             && current.launch.is_captured()
+            && !current.has_other_code()
             && current.launch.is_lost(addr)
         {
             current.note(format!(

@@ -4,19 +4,24 @@
 //! control does better: the launch as it was recorded, under the same conditions. There is one worker at a
 //! time, since a GPU may have room for no more.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::IgnoredAny;
 
 use super::IsolatedReplay;
 use super::protocol::Step;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Geometry, PlacementStep};
-use crate::replay::probe::Probe;
+use crate::model::{AddrRange, Geometry, PlacementStep};
+use crate::openmp::TargetRegion;
+use crate::replay::probe::{POISONS, Probe};
 use crate::verify::{Diagnosis, Overrun, Verification, unrecorded_cause};
 
 /// How often a probe is narrowed before its poison is given up.
 const MAX_NARROWINGS: usize = 3;
+
+/// A race may spare some runs, so other code that matches is run up to this often again, while that is cheap.
+const RETRIALS: usize = 16;
+const RETRIAL_BUDGET: Duration = Duration::from_millis(200);
 
 const FAILS_PROBE: &str = "This kernel is right only as long as undefined memory, and the bytes next to its allocations, hold zeros. \
      The recorded one does not depend on that.";
@@ -25,8 +30,12 @@ const FAILS_PROBE: &str = "This kernel is right only as long as undefined memory
 #[derive(Debug, Default)]
 pub(super) struct Findings {
     control: Option<Control>,
-    /// For each geometry that has been probed: the result, and the number of undefined bytes that it has to write.
-    probed: Vec<(Geometry, Option<Verification>, u64)>,
+    /// The geometries that have been run again and again.
+    retried: Vec<Geometry>,
+    /// The result under a probe, for each geometry that has had one.
+    probed: Vec<(Geometry, Option<Verification>)>,
+    /// Whether the image's similar kernels have been seen not to give the recorded result.
+    has_tried_rivals: bool,
 }
 
 impl Findings {
@@ -51,10 +60,12 @@ impl IsolatedReplay {
     /// Turns the `verification` of the last run into a verdict. Memory holds the result of such a run afterwards.
     pub(super) fn judge(&mut self, mut verification: Verification) -> Result<Verification> {
         let (is_changed, launch) = (self.current.is_changed(), &self.current.launch);
-        let may_write_zeros =
-            verification.is_idle() && Probe::of(launch, false).poisoned_bytes() > 0;
-        let needs_probe =
-            (self.current.has_other_code() || may_write_zeros) && self.current.writes.is_empty();
+        let may_write_zeros = verification.is_idle() && Probe::of(launch, false).has_poison();
+        let (has_other_code, is_patched) =
+            (self.current.has_other_code(), !self.current.writes.is_empty());
+        if has_other_code && !is_patched && !verification.has_wrong_values() {
+            verification = self.look_for_race()?.unwrap_or(verification);
+        }
         let mut has_other_runs = false;
         if is_changed && !verification.is_match() {
             has_other_runs = self.current.findings.control.is_none();
@@ -64,36 +75,77 @@ impl IsolatedReplay {
             } else if let Err(error) = control.check() {
                 return self.run_again_if(has_other_runs).and(Err(error));
             }
+            if verification.has_wrong_values() && !self.current.findings.has_tried_rivals {
+                has_other_runs |= !self.current.launch.rivals.is_empty();
+                self.try_rivals()?;
+            }
         }
-        if needs_probe && verification.is_match() {
+        if (has_other_code || may_write_zeros) && !is_patched && verification.is_match() {
             let geometry = self.current.geometry;
-            let known =
-                self.current.findings.probed.iter().position(|(probed, ..)| *probed == geometry);
-            if known.is_none() {
+            let known = self.current.findings.probed.iter().find(|(probed, _)| *probed == geometry);
+            let result = if let Some((_, result)) = known {
+                result.clone()
+            } else {
                 has_other_runs = true;
-                let (result, written) = if is_changed {
-                    self.probe_change()?
-                } else {
-                    (None, self.calibrate()?.0.poisoned_bytes())
-                };
-                self.current.findings.probed.push((geometry, result, written));
-            }
-            let probed = &self.current.findings.probed;
-            let (_, result, written) = &probed[known.unwrap_or(probed.len() - 1)];
-            match result {
-                Some(failed) if !failed.is_right_but_for_rounding() => {
-                    verification = failed.clone();
+                let result = if is_changed { self.probe_change()? } else { self.calibrate()?.1 };
+                self.current.findings.probed.push((geometry, result.clone()));
+                result
+            };
+            if let Some(result) = result {
+                let written = result.bytes_poisoned;
+                if !result.is_right_but_for_rounding() {
+                    verification = result;
+                } else if !result.overruns.is_empty() {
+                    verification.overruns = result.overruns;
                 }
-                Some(passed) if !passed.overruns.is_empty() => {
-                    verification.overruns.clone_from(&passed.overruns);
+                if may_write_zeros {
+                    verification.add_changes(written);
                 }
-                _ => {}
-            }
-            if may_write_zeros {
-                verification.add_changes(*written);
             }
         }
         self.run_again_if(has_other_runs).map(|()| verification)
+    }
+
+    /// The first of some further runs that is wrong, if any is. This is done once for each geometry.
+    fn look_for_race(&mut self) -> Result<Option<Verification>> {
+        if self.current.findings.retried.contains(&self.current.geometry) {
+            return Ok(None);
+        }
+        self.current.findings.retried.push(self.current.geometry);
+        let start = Instant::now();
+        for _ in (0..RETRIALS).take_while(|_| start.elapsed() < RETRIAL_BUDGET) {
+            self.restore_or_restart()?;
+            let result = self.run().and_then(|_| self.verify_alone())?;
+            if result.has_wrong_values() {
+                return Ok(Some(result));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A kernel is found by its place in its function, so it may be the wrong one if regions have been moved. Refuses
+    /// the image if another that could be meant gives the recorded result.
+    fn try_rivals(&mut self) -> Result<()> {
+        for rival in self.current.launch.with_rivals() {
+            self.process.kill();
+            let result = self.isolation.replay(&rival).and_then(|mut replay| {
+                replay.set_tolerances(&self.current.tolerances)?;
+                replay
+                    .restore()
+                    .and_then(|()| replay.run_alone())
+                    .and_then(|_| replay.verify_alone())
+            });
+            if result.is_ok_and(|it| it.is_match() && !it.is_idle()) {
+                let [taken, other] = [&self.current.launch, &rival]
+                    .map(|it| TargetRegion::of_symbol(it.entry()).map_or(0, TargetRegion::line));
+                return Err(Error::bad_image(format!(
+                    "the kernel at line {taken} is in the recorded one's place and gives another result, but another at line {other} gives the \
+                     recorded result; keep the regions in their order, or record the rebuilt program"
+                )));
+            }
+        }
+        self.current.findings.has_tried_rivals = true;
+        Ok(())
     }
 
     /// Passes on the `error` of a run, unless that is not the change's fault.
@@ -103,26 +155,34 @@ impl IsolatedReplay {
             && self.current.launch.has_output()
         {
             self.control().check()?;
+            if let Error::Fault { addr: Some(addr), .. } = error
+                && let Some(byte) = AddrRange::new(addr, 1).filter(|_| addr.is_plausible())
+                && let Some(overrun) = Overrun::at(&self.current.launch, byte, false)?
+            {
+                self.current.note(format!(
+                    "The recorded kernel does not crash. This one has reached {overrun}."
+                ));
+            }
         }
         Err(error)
     }
 
-    /// The result of the changed kernel under the strongest probe that the recorded one passes, and how many bytes that poisons.
-    fn probe_change(&mut self) -> Result<(Option<Verification>, u64)> {
+    /// The result of the changed kernel under the strongest probe that the recorded one passes.
+    fn probe_change(&mut self) -> Result<Option<Verification>> {
         let mut tried = None;
         // Most kernels pass the whole probe, and then the control is not needed.
         if self.current.findings.control.is_none() {
             let whole = Probe::of(&self.current.launch, true);
             match self.run_probe(&whole) {
                 Ok(result) if result.is_right_but_for_rounding() => {
-                    return Ok((None, whole.poisoned_bytes()));
+                    return Ok(Some(result));
                 }
                 result => tried = Some((whole, result)),
             }
         }
         let control = self.control();
         let Control::Verifies(probe, own) = &control else {
-            return control.check().map(|()| (None, 0));
+            return control.check().map(|()| None);
         };
         let result = tried
             .filter(|(whole, _)| whole == probe)
@@ -130,35 +190,47 @@ impl IsolatedReplay {
         let mut result = result.inspect_err(|_| self.current.note(FAILS_PROBE.to_owned()))?;
         result.excuse(own);
         result.notes.extend((!result.differences().is_empty()).then(|| FAILS_PROBE.to_owned()));
-        Ok((Some(result), probe.poisoned_bytes()))
+        Ok(Some(result))
     }
 
-    /// For a replay as it was recorded: the strongest probe under which it verifies, and its overruns there.
-    fn calibrate(&mut self) -> Result<(Probe, Vec<Overrun>)> {
+    /// For a replay as it was recorded: the strongest probe under which it verifies, and its result there.
+    fn calibrate(&mut self) -> Result<(Probe, Option<Verification>)> {
         for paints in [true, false] {
             let mut probe = Probe::of(&self.current.launch, paints);
             for round in 0.. {
                 let narrower = match self.run_probe(&probe) {
                     Ok(result) if result.is_right_but_for_rounding() => {
-                        return Ok((probe, result.overruns));
+                        return Ok((probe, Some(result)));
                     }
                     Ok(_) if round < MAX_NARROWINGS => self.call(Step::NarrowProbe, &[])?.0,
                     Err(error) if error.kind() == ErrorKind::Recording => return Err(error),
                     _ => probe.without_poison(),
                 };
-                if probe.poisoned_bytes() == 0 {
+                if !probe.has_poison() {
                     break;
                 }
                 probe = if narrower == probe { probe.without_poison() } else { narrower };
             }
         }
-        Ok((Probe::default(), Vec::new()))
+        Ok((Probe::default(), None))
     }
 
+    /// Runs with each poison in turn, and returns the first result that has wrong values, or else the last.
     fn run_probe(&mut self, probe: &Probe) -> Result<Verification> {
+        let [first, others @ ..] = POISONS;
+        let mut result = self.run_poisoned(probe, first)?;
+        for poison in others.into_iter().filter(|_| probe.has_poison()) {
+            if !result.has_wrong_values() {
+                result = self.run_poisoned(probe, poison)?;
+            }
+        }
+        Ok(result)
+    }
+
+    fn run_poisoned(&mut self, probe: &Probe, poison: u8) -> Result<Verification> {
         self.claim_worker()?;
         self.restore_or_restart()?;
-        self.call::<()>(Step::Probe(probe.clone()), &[])?;
+        self.call::<()>(Step::Probe(probe.clone(), poison), &[])?;
         let result = self
             .call::<IgnoredAny>(Step::Run, &[])
             .and_then(|_| self.call::<Verification>(Step::Verify, &[]));
@@ -178,7 +250,7 @@ impl IsolatedReplay {
         }
     }
 
-    /// The first call ends the worker.
+    /// How the launch does as it was recorded. The first call finds out, and ends this replay's worker to make room.
     fn control(&mut self) -> Control {
         if let Some(known) = &self.current.findings.control {
             return known.clone();
@@ -206,9 +278,9 @@ impl IsolatedReplay {
         let mut run = || control.repeat(1).and_then(|_| control.verify_alone());
         let mut first = run()?;
         if first.is_match() {
-            let (probe, mut own) = control.calibrate()?;
-            own.append(&mut first.overruns);
-            return Ok(Control::Verifies(probe, own));
+            let (probe, result) = control.calibrate()?;
+            first.overruns.extend(result.into_iter().flat_map(|it| it.overruns));
+            return Ok(Control::Verifies(probe, first.overruns));
         }
         let diagnosis = Diagnosis::by_replaying(&first, run)?;
         let (reason, tolerances) = diagnosis.explain(&first);

@@ -68,8 +68,8 @@ pub(super) enum Request {
 pub(super) enum Step {
     Load,
     Restore,
-    /// Follows a restore.
-    Probe(Probe),
+    /// Follows a restore. The byte is the poison.
+    Probe(Probe, u8),
     /// The reply is the part of that probe which the last run has shown to be harmless.
     NarrowProbe,
     Run,

@@ -82,7 +82,7 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
         Step::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
-        Step::Probe(probe) => channel.send(&replay.probe(probe), &[]),
+        Step::Probe(probe, poison) => channel.send(&replay.probe(probe, poison), &[]),
         Step::NarrowProbe => channel.send(&replay.narrow_probe(), &[]),
         Step::Run => {
             // SAFETY: nobody vouches for the kernel either, and whatever it breaks is in this process.

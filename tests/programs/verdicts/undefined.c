@@ -42,5 +42,11 @@ int main(void) {
 #pragma omp target enter data map(alloc : escaped)
     omp_get_mapped_ptr(escaped, omp_get_default_device());
     observe();
+    static double named[N], attached[N];
+    struct { double *data; } holder = {attached};
+#pragma omp target enter data map(alloc : named, holder, holder.data[0 : N])
+#pragma omp target map(out)
+    out[1] += named[0] = 1;
+    observe();
     printf("%g\n", out[0]);
 }
