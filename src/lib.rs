@@ -67,7 +67,7 @@ mod verify;
 
 /// Buffers hold types that are `bytemuck::Pod`. To derive that, also depend on it, with its feature `derive`.
 pub use bytemuck;
-pub use check::{Finding, Severity};
+pub use check::{Checker, Finding, Severity};
 pub use device::{
     BackendKind, Buffer, Device, Kernel, KernelArg, KernelArgs, Program, Queue, VaMapping,
 };
@@ -81,8 +81,8 @@ pub use openmp::TargetRegion;
 pub use placement::Placement;
 pub use record::{RecordReplay, Recorder};
 pub use recording::{
-    Allocation, ArgOrder, Content, Format, Global, Image, Launch, OpenMpSettings, Rank, Recording,
-    Region, Snapshot,
+    Allocation, ArgOrder, Content, Format, Global, Image, KernelId, Launch, OpenMpSettings, Rank,
+    RankProblem, Recording, Region, Snapshot,
 };
 pub use replay::{MovedPointers, Replay, worker};
 pub use support::number::parse_size;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use offload_rr::{Launch, Parameter, Value};
 
+use crate::print;
+
 pub(crate) struct Argument {
     /// What the recording knows it as, and its value in that type. A structure's is its bytes in hex.
     pub(crate) kind: String,
@@ -32,7 +34,7 @@ impl fmt::Display for Argument {
             Some((parameter, value)) => write!(
                 f,
                 "{} {} = {value}",
-                parameter.type_name().as_ref().unwrap_or(&self.kind),
+                print::name(parameter.type_name().as_ref().unwrap_or(&self.kind)),
                 parameter.name()
             ),
             None => write!(f, "{} {}", self.kind, self.value),

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use offload_rr::{Finding, Severity};
+use offload_rr::{Checker, Finding, Severity};
 use serde_json::{Value, json};
 
 use crate::choice::{Binding, Choice, SUPPLEMENTS};
-use crate::print::{self, printable};
 use crate::progress::Progress;
-use crate::{Failure, Status, kernel_name, remedy};
+use crate::{Failure, Status, kernel_name, print, remedy};
 
 #[derive(Debug, Args)]
 pub(crate) struct Options {
@@ -33,14 +32,12 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let image = options.binding.read(options.image.as_deref())?;
     let (mut status, progress) =
         (Status::Success, Progress::new("checking", options.choice.most_launches(&recording)));
+    let mut checker = options.device.as_deref().map_or_else(Checker::new, Checker::on);
     for (index, launch) in options.choice.launches(&recording) {
         let (kernel, findings) = match launch {
             Ok(mut launch) => {
                 options.choice.supplement(&mut launch, image.as_ref())?;
-                let findings = options
-                    .device
-                    .as_ref()
-                    .map_or_else(|| launch.check(), |name| launch.check_on(name));
+                let findings = checker.check(&launch);
                 (Some(launch.kernel_name().to_owned()), findings)
             }
             Err(error) => (None, vec![error.into()]),
@@ -92,16 +89,15 @@ fn report(
             &json!({ "launch": index, "kernel": kernel, "verdict": verdict, "findings": findings.collect::<Value>() }),
         );
     }
-    let label = kernel
-        .map(|kernel| format!(" {}", printable(&kernel_name::label(kernel))))
-        .unwrap_or_default();
+    let label =
+        kernel.map(|kernel| format!(" {}", kernel_name::short_label(kernel))).unwrap_or_default();
     let subject =
         index.map_or_else(|| "the recording".to_owned(), |index| format!("launch {index}{label}"));
     print::result(format_args!("{subject}: {in_words}"))?;
     findings.iter().try_for_each(|finding| {
         print::result(format_args!(
             "  {}",
-            printable(&remedy::with_flags(finding, finding.settings()))
+            print::sentence(&remedy::with_flags(finding, finding.settings()))
         ))
     })
 }

@@ -1,6 +1,6 @@
 //! The flags that several commands share: which launches, and what their files lack.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::fs;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use offload_rr::{ArgOrder, DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
 use regex::Regex;
 
-use crate::{Failure, kernel_name, parse, print};
+use crate::{Failure, kernel_name, parse, print, ranks};
 
 pub(crate) const SUPPLEMENTS: &str = "What some of LLVM's files lack";
 
@@ -128,6 +128,7 @@ impl Choice {
                 "the recording is unfinished: its recorder died or is still running",
             );
         }
+        ranks::report(&recording)?;
         self.launches.check(&recording)?;
         if recording.is_empty() {
             return Err(Failure::Usage(format!(
@@ -136,9 +137,9 @@ impl Choice {
             )));
         }
         if self.args.is_some() {
-            let kernels: BTreeSet<String> = self
+            let kernels: HashSet<_> = self
                 .launches(&recording)
-                .filter_map(|(_, launch)| Some(launch.ok()?.kernel_name().to_owned()))
+                .filter_map(|(_, launch)| launch.ok()?.kernel_id().ok())
                 .collect();
             if let count @ 2.. = kernels.len() {
                 return Err(Failure::Usage(format!(
@@ -155,6 +156,11 @@ impl Choice {
         recording: &Recording,
     ) -> impl Iterator<Item = (usize, offload_rr::Result<Launch>)> {
         self.launches.read(recording)
+    }
+
+    /// Whether a flag narrows them down.
+    pub(crate) fn is_narrowed(&self) -> bool {
+        !self.launches.launch.is_empty() || self.launches.kernel.is_some()
     }
 
     /// An upper bound for their number, which takes no reading.

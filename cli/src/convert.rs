@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use offload_rr::{Format, Recording};
-use serde_json::json;
+use offload_rr::{Allocation, Format, Recording};
+use serde_json::{Value, json};
 
 use crate::choice::{Binding, Choice, SUPPLEMENTS};
 use crate::interrupt::Hold;
@@ -21,6 +21,9 @@ pub(crate) struct Options {
     /// The format to write
     #[arg(long, value_enum, value_name = "FORMAT")]
     to: Target,
+    /// With --launch or --kernel, also keep the memory that a launch cannot reach
+    #[arg(long)]
+    all_memory: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -55,6 +58,8 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
 
     let hold = Hold::unless_repeated();
     let progress = Progress::new("converting", count);
+    let (is_extract, mut left_out, mut keeps_all) =
+        (options.choice.is_narrowed() && !options.all_memory, Vec::new(), false);
     let launches = chosen().enumerate().map(|(done, (_, launch))| {
         progress.set(done);
         // Any error makes the library remove what it has written.
@@ -66,9 +71,17 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             });
         }
         let mut launch = launch?;
-        options.choice.supplement(&mut launch, image.as_ref()).map(|()| launch)
+        options.choice.supplement(&mut launch, image.as_ref())?;
+        if is_extract {
+            keeps_all |= launch.allocations().next().is_none() && !launch.regions().is_empty();
+            left_out.push((launch.index(), launch.drop_unreachable_memory()?));
+        }
+        Ok(launch)
     });
-    let notes = Recording::convert(launches, format, &options.destination)?;
+    let mut notes = Recording::convert(launches, format, &options.destination)?;
+    notes.extend(keeps_all.then(|| {
+        "LLVM's files list no allocations, so all of the device's memory is kept.".to_owned()
+    }));
     drop((progress, hold));
 
     for note in &notes {
@@ -76,10 +89,17 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     }
     let path = options.destination.to_string_lossy();
     if options.json {
+        let described = left_out.iter().flat_map(|(launch, all)| all.iter().map(move |it| json!({ "launch": launch, "name": it.name(), "addr": it.addr().to_string(), "bytes": it.len() })));
         print::json(
-            &json!({ "path": path, "format": format.to_string(), "launches": count, "notes": notes }),
+            &json!({ "path": path, "left_out": described.collect::<Value>(), "format": format.to_string(), "launches": count, "notes": notes }),
         )?;
     } else {
+        for (launch, allocations) in left_out.iter().filter(|(_, all)| !all.is_empty()) {
+            print::result(format_args!(
+                "launch {launch} cannot reach, and is without: {}",
+                list(allocations)
+            ))?;
+        }
         print::result(format_args!(
             "wrote {} to {}",
             print::count(count as u64, "launch", "launches"),
@@ -87,4 +107,21 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         ))?;
     }
     Ok(Status::Success)
+}
+
+fn list(allocations: &[Allocation]) -> String {
+    const MAX_NAMED: usize = 20;
+    let describe = |it: &Allocation| {
+        format!(
+            "{} ({})",
+            it.name().map_or_else(|| it.addr().to_string(), print::name),
+            print::size(it.len())
+        )
+    };
+    let mut named: Vec<_> = allocations.iter().take(MAX_NAMED).map(describe).collect();
+    named.extend(
+        (allocations.len() > MAX_NAMED)
+            .then(|| format!("and {} more, which --json lists", allocations.len() - MAX_NAMED)),
+    );
+    named.join(", ")
 }

@@ -4,11 +4,18 @@ use cpp_demangle::{DemangleOptions, Symbol};
 use offload_rr::TargetRegion;
 use regex::Regex;
 
+use crate::print;
+
 /// The function and the line of an OpenMP kernel, as in `Mesh::step:42`, and else the function.
 pub(crate) fn label(symbol: &str) -> String {
     let Some(region) = TargetRegion::of_symbol(symbol) else { return demangle(symbol) };
     let place = format!("{}:{}", demangle(region.function()), region.line());
     if region.ordinal() == 0 { place } else { format!("{place}#{}", region.ordinal() + 1) }
+}
+
+/// The same for people to read: printable, and without its middle if it is long.
+pub(crate) fn short_label(symbol: &str) -> String {
+    print::name(&label(symbol))
 }
 
 /// Reads a pattern for [`matches`]. A line in it is a whole number, so that `step:5` does not find `step:59`.
@@ -56,6 +63,15 @@ mod tests {
         assert_eq!(
             ["_QQmain", "_QFPshaped", "_QMmeshPstep"].map(label),
             ["main", "shaped", "mesh::step"]
+        );
+    }
+
+    #[test]
+    fn a_long_label_keeps_its_start_and_its_line() {
+        let label = short_label(&format!("__omp_offloading_1_2_scale{}_l42", "é".repeat(13_000)));
+        assert!(
+            label.starts_with("scaleé") && label.ends_with("é:42") && label.chars().count() == 101,
+            "{label}"
         );
     }
 

@@ -14,6 +14,7 @@ mod output;
 mod parse;
 mod print;
 mod progress;
+mod ranks;
 mod record;
 mod remedy;
 mod replay;
@@ -37,8 +38,7 @@ Exit status (over several launches, the highest):
   2  bad usage or a bad recording
   3  the device or the kernel failed";
 
-const RECORD_STATUS: &str =
-    "Exit status: the program's own, or 2 or 3 if that is 0 and the recording failed";
+const RECORD_STATUS: &str = "Exit status: the program's own, or 2 or 3 if that is 0 and the recording failed. A rank of a job always has the program's";
 
 /// Record the kernels of OpenMP programs, then replay and verify them
 #[derive(Debug, Parser)]

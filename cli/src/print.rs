@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
+use offload_rr::Launch;
 
 use crate::Failure;
 
@@ -22,7 +23,7 @@ pub(crate) fn json(value: &serde_json::Value) -> Result<(), Failure> {
 }
 
 pub(crate) fn diagnostic(label: &str, message: impl Display) {
-    aside(format!("{label}: {}", printable(&message.to_string())));
+    aside(format!("{label}: {}", sentence(&message.to_string())));
 }
 
 /// Prints text that is printable already on standard error, in one piece.
@@ -61,6 +62,31 @@ pub(crate) fn printable(text: &str) -> String {
         }
         safe
     })
+}
+
+/// A name from a program, which may be as long as a page.
+pub(crate) fn name(name: &str) -> String {
+    shorten(name, 100)
+}
+
+/// Printable text that may have symbols in it. A word that is longer than any usual path is taken for one.
+pub(crate) fn sentence(text: &str) -> String {
+    text.split(' ').map(|word| shorten(word, 400)).collect::<Vec<_>>().join(" ")
+}
+
+/// Cuts out the middle, since a kernel's line and an error's remedy are at the end.
+pub(crate) fn shorten(text: &str, most: usize) -> String {
+    let starts = || text.char_indices().map(|(start, _)| start);
+    match (starts().nth(most), starts().nth(most / 2), starts().nth_back(most / 2 - 1)) {
+        (Some(_), Some(head), Some(tail)) => {
+            format!("{}…{}", printable(&text[..head]), printable(&text[tail..]))
+        }
+        _ => printable(text),
+    }
+}
+
+pub(crate) fn geometry(launch: &Launch) -> String {
+    launch.requested_grid().map_or_else(|| launch.geometry().to_string(), |grid| grid.to_string())
 }
 
 pub(crate) fn size(bytes: u64) -> String {

@@ -27,6 +27,7 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::Args => "--args V,V,...",
         Setting::IgnoreLimits => "--ignore-limits",
         Setting::Launch => "--launch",
+        Setting::AllMemory => "--all-memory",
         Setting::Output => "-o DIR",
         Setting::Shard => "--shard I/N",
         Setting::Kernel => "--kernel",

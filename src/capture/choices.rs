@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::protocol::{Choice, LOST_CONTACT, Shape};
+use super::protocol::{Choice, Kernel, Shape, UNSEEN_RUNTIMES};
 use super::{Capture, KernelSummary};
 
 /// The counters of each kernel. Only launches on a chosen device count for `skip` and `limit`.
@@ -48,7 +48,7 @@ impl Default for SearchState {
 pub(super) struct Choices {
     /// In the order of their first launches.
     kernels: Vec<KernelSummary>,
-    indices: HashMap<String, usize>,
+    indices: HashMap<Kernel, usize>,
     /// For each kernel and configuration that has been chosen.
     searches: HashMap<(usize, Shape), Search>,
     /// Whether any launch was of a wanted kernel, and whether any was chosen.
@@ -62,7 +62,7 @@ impl Choices {
         &mut self,
         settings: &Capture,
         counters: &[AtomicU64],
-        kernel: &str,
+        kernel: &Kernel,
         device: Option<u32>,
         shape: Shape,
     ) -> Option<Choice> {
@@ -75,7 +75,7 @@ impl Choices {
         let counter = index * COUNTERS_PER_KERNEL + kind as usize;
         let earlier = counters[counter].fetch_add(1, Ordering::Relaxed);
         let never_again = Choice { record: false, counter, ask_again_at: u64::MAX };
-        if !matches!(kind, Counter::Eligible) || !settings.selection.wants_kernel(kernel) {
+        if !matches!(kind, Counter::Eligible) || !settings.selection.wants_kernel(&kernel.symbol) {
             return Some(never_again);
         }
         self.has_wanted_kernel = true;
@@ -110,7 +110,7 @@ impl Choices {
     /// Learns how a recorded launch has ended, and returns the launch that is of no use now, if any.
     pub(super) fn conclude(
         &mut self,
-        kernel: &str,
+        kernel: &Kernel,
         shape: Shape,
         launch: usize,
         is_idle: bool,
@@ -128,8 +128,8 @@ impl Choices {
         }
     }
 
-    pub(super) fn kernel(&mut self, name: &str) -> Option<&mut KernelSummary> {
-        self.kernels.get_mut(*self.indices.get(name)?)
+    pub(super) fn kernel(&mut self, kernel: &Kernel) -> Option<&mut KernelSummary> {
+        self.kernels.get_mut(*self.indices.get(kernel)?)
     }
 
     /// The launches of all kernels on a chosen device, on another, and on the host instead of one.
@@ -149,12 +149,12 @@ impl Choices {
         self.kernels
     }
 
-    fn index_of(&mut self, kernel: &str) -> Option<usize> {
+    fn index_of(&mut self, kernel: &Kernel) -> Option<usize> {
         if !self.indices.contains_key(kernel)
-            && self.kernels.len() < LOST_CONTACT / COUNTERS_PER_KERNEL
+            && self.kernels.len() < UNSEEN_RUNTIMES / COUNTERS_PER_KERNEL
         {
-            self.indices.insert(kernel.to_owned(), self.kernels.len());
-            self.kernels.push(KernelSummary::new(kernel));
+            self.indices.insert(kernel.clone(), self.kernels.len());
+            self.kernels.push(KernelSummary::new(&kernel.symbol));
         }
         self.indices.get(kernel).copied()
     }

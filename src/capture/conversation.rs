@@ -94,7 +94,13 @@ impl<'a> Conversation<'a> {
         <Option<Span> as Wire>::take(&mut self.socket).map_err(broken)?.map(Span::range).transpose()
     }
 
-    /// A pointer in one of those variables, or null if it cannot be read.
+    /// The text of the program's `/proc/self/maps`. No memory may be under way.
+    pub(super) fn list_mappings(&mut self) -> Result<String> {
+        self.send(&Order::ListMappings.to_bytes())?;
+        String::take(&mut self.socket).map_err(broken)
+    }
+
+    /// A pointer in one of a module's variables, or null if it cannot be read.
     pub(super) fn read_pointer(&mut self, at: DeviceAddr) -> Result<DeviceAddr> {
         self.send(&Order::ReadWord { addr: to_usize(at.get()) }.to_bytes())?;
         let word = <Option<u64> as Wire>::take(&mut self.socket).map_err(broken)?;
@@ -136,7 +142,7 @@ impl<'a> Conversation<'a> {
             call: "omp_target_memcpy".to_owned(),
             code: None,
             message:
-                "the program could not read its device's memory; the runtime's own message says why"
+                "the program could not read its device's memory; see any message of the runtime's, and disassociate memory before freeing it"
                     .to_owned(),
         })
     }

@@ -8,7 +8,7 @@ use crate::openmp::{MapName, TargetRegion};
 use crate::recording::Declaration;
 
 pub(super) fn declaration(launch: &Launch, declarations: &Declarations) -> Declaration {
-    let mut declaration = Declaration::of(&launch.kernel, declarations);
+    let mut declaration = Declaration::of(&launch.kernel.symbol, declarations);
     let names = launch.args.iter().map(|argument| MapName::parse(&argument.name));
     if let Some(parameters) =
         declaration.parameters.as_mut().filter(|it| it.len() == launch.args.len())
@@ -29,7 +29,7 @@ pub(super) fn declaration(launch: &Launch, declarations: &Declarations) -> Decla
 
 /// For Fortran, and for a build with line tables only.
 fn by_map_name(argument: &Argument, launch: &Launch, declarations: &Declarations) -> Parameter {
-    let (name, kernel) = (name_of(argument, launch), launch.kernel.as_str());
+    let (name, kernel) = (name_of(argument, launch), launch.kernel.symbol.as_str());
     let scopes = [kernel, TargetRegion::of_symbol(kernel).map_or("", TargetRegion::function), ""];
     let definition =
         scopes.into_iter().find_map(|scope| declarations.variable(scope, &name)).cloned();

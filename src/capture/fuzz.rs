@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::images::parse_memory_map;
+use super::mappings::parse_memory_map;
 use super::protocol::{Message, Order};
 use super::wire::Wire;
 

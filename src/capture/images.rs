@@ -7,12 +7,13 @@ use std::path::Path;
 use object::ReadCache;
 
 use super::conversation::Conversation;
-use super::protocol::{FIXED_RANGE, HostImage, Image, ImagePlace, Span};
+use super::mappings::parse_memory_map;
+use super::protocol::{HostImage, Image, ImagePlace, Span};
 use crate::error::Result;
 use crate::image::{
     Declarations, GpuImage, ImageKind, PointerScan, SharedObject, Symbols, VariableClass,
 };
-use crate::model::{AddrRange, DeviceAddr};
+use crate::model::AddrRange;
 use crate::openmp::TargetRegion;
 use crate::recording::Stored;
 use crate::recording::native::Writer;
@@ -120,60 +121,9 @@ fn read_symbols(
     Ok(symbols)
 }
 
-/// The addresses that start the lines of `/proc/self/maps`, merged.
-pub(super) fn parse_memory_map(text: &str) -> Vec<AddrRange> {
-    ranges_of(text.lines())
-}
-
-/// Those of them at which a GPU's code may be: all but the host's data and files, and the fixed range. A
-/// driver keeps the addresses of device memory to itself by mappings that cannot be accessed, or that
-/// are of its device's files.
-pub(super) fn parse_code_space(text: &str) -> Vec<AddrRange> {
-    let candidates = ranges_of(text.lines().filter(|line| {
-        let rights = line.split(' ').nth(1).unwrap_or_default();
-        let is_data = rights.starts_with('r') && !rights.contains('x');
-        let is_file = line.contains(" /") && !line.ends_with(" (deleted)");
-        !(is_data || is_file) || line.contains(" /dev/nvidia")
-    }));
-    let fixed = Span { addr: FIXED_RANGE.start, len: FIXED_RANGE.len() }.range().ok();
-    candidates.into_iter().flat_map(|range| range.without(fixed)).collect()
-}
-
-fn ranges_of<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<AddrRange> {
-    AddrRange::merge(lines.filter_map(|line| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        let (start, end) =
-            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-        AddrRange::new(DeviceAddr::new(start), end.checked_sub(start)?)
-    }))
-}
-
 fn find_libraries(object: &SharedObject<'_>, loaded: &[String]) -> Vec<String> {
     let path_of = |name: &Path| {
         loaded.iter().find(|path| Path::new(path).file_name() == name.file_name()).cloned()
     };
     object.dependencies().into_iter().filter_map(path_of).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gpus_code_is_not_looked_for_in_the_hosts_data_or_files() {
-        let map = "\
-            200400000-200600000 rw-s 00000000 00:05 9 /dev/nvidia0\n\
-            2fff00000000-310000000000 ---p 00000000 00:00 0\n\
-            55d0c000-55d0e000 r-xp 00000000 fe:00 12 /bin/app\n\
-            55d1c000-55d1e000 rw-p 00000000 00:00 0 [heap]\n\
-            7f0000000000-7f0002000000 ---p 00000000 00:00 0\n";
-        assert_eq!(
-            parse_code_space(map).iter().map(ToString::to_string).collect::<Vec<_>>(),
-            [
-                "0x200400000..0x200600000",
-                "0x2fff00000000..0x300000000000",
-                "0x7f0000000000..0x7f0002000000"
-            ]
-        );
-    }
 }

@@ -24,6 +24,7 @@ mod declared;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod images;
+mod mappings;
 mod plugin_files;
 mod problems;
 mod protocol;
@@ -161,7 +162,7 @@ impl Capture {
         self
     }
 
-    /// Records into this rank's [place](Rank::path_in) under the path.
+    /// Records into this rank's [place](Rank::path_in) under the path, and leaves its [problems](crate::Recording::rank_problems) next to that.
     pub fn rank(mut self, rank: Rank) -> Self {
         self.rank = Some(rank);
         self

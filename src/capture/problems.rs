@@ -1,10 +1,12 @@
 //! Saying why launches were not recorded, and what to do about it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Capture;
 use super::choices::Choices;
-use super::protocol::Obstacle;
+use super::protocol::{LOST_CONTACT, Obstacle, UNSEEN_LAUNCHES, UNSEEN_RUNTIMES};
 use crate::error::{Error, Setting};
 use crate::openmp::TargetRegion;
 use crate::recording::llvm::ReportRow;
@@ -90,11 +92,37 @@ pub(super) fn explain_incomplete(launches: &BTreeSet<usize>, rows: &[ReportRow])
     Some(Error::not_captured(reason))
 }
 
+/// For the launches of which the recorder was never told.
+pub(super) fn explain_missed(counters: &[AtomicU64]) -> Vec<Error> {
+    const WENT_ROUND: &str =
+        "the preloaded library; open no library that has kernels with RTLD_DEEPBIND";
+    let [code, launches, runtimes] = [LOST_CONTACT, UNSEEN_LAUNCHES, UNSEEN_RUNTIMES]
+        .map(|index| counters[index].load(Ordering::Relaxed));
+    let mut reasons = Vec::new();
+    if let Ok(code @ 1..) = code.try_into() {
+        reasons.push(format!(
+            "launches may be missing, as the program could not always reach the recorder: {}; leave it a free descriptor (ulimit -n), and let it keep its user",
+            io::Error::from_raw_os_error(code)
+        ));
+    }
+    reasons.extend(match launches {
+        0 => None,
+        1 => Some(format!("a launch was not recorded: it went round {WENT_ROUND}")),
+        _ => Some(format!("{launches} launches were not recorded: they went round {WENT_ROUND}")),
+    });
+    reasons.extend((runtimes > 0).then(|| format!("launches may be missing, as a process loaded the offload runtime, and all its calls went round {WENT_ROUND}")));
+    reasons.into_iter().map(Error::not_captured).collect()
+}
+
 fn explain(obstacle: Obstacle, settings: &Capture) -> String {
     const KNOWN_COMPILERS: &str = "so it ran untouched; build the program with clang 19 to 22";
     match obstacle {
         Obstacle::UnifiedMemory => "the program requires unified shared memory, so its kernels may use any memory of the host; \
             build it without `requires unified_shared_memory` and -fopenmp-force-usm, and map the data".to_owned(),
+        Obstacle::ZeroCopy => "the runtime gives kernels the host's own memory (zero-copy), so they may use any of it, as with unified shared \
+            memory; set HSA_XNACK=0, and unset OMPX_APU_MAPS".to_owned(),
+        Obstacle::ToolEnded => "the OpenMP runtime had been shut down, as by a hard pause, and no longer tells of allocations; \
+            choose an earlier launch, or use `omp_pause_soft`".to_owned(),
         Obstacle::NoTool => "the runtime made no OMPT connection, through which allocations become known; \
             unset OMP_TOOL, and use a libomp and a libomptarget that were built with OMPT".to_owned(),
         Obstacle::OtherTool => "the program has an OMPT tool of its own, and a process can have only one; \

@@ -16,6 +16,10 @@ pub(super) const SOCKET_VARIABLE: &str = "OFFLOAD_RR_CAPTURE";
 pub(super) const COUNTERS: usize = 1 << 20;
 /// The last of them holds the system's error code, if a conversation could not be held.
 pub(super) const LOST_CONTACT: usize = COUNTERS - 1;
+/// The one before it counts the launches that did not come through the preload library.
+pub(super) const UNSEEN_LAUNCHES: usize = COUNTERS - 2;
+/// And the one before that, the processes in which nothing did. Those below are the kernels'.
+pub(super) const UNSEEN_RUNTIMES: usize = COUNTERS - 3;
 /// The ring follows. Its slots are small enough to stay in the cache between the two processes.
 pub(super) const SLOTS: usize = 8;
 pub(super) const SLOT_LEN: usize = 256 * 1024;
@@ -35,7 +39,7 @@ wire! {
         /// A process has loaded the runtime. The answer is a [`Welcome`].
         Hello = 0,
         /// Counts a launch. `device` is `None` if it falls back to the host. The answer is a [`Choice`].
-        Choose { kernel: String, device: Option<u32>, shape: Shape } = 1,
+        Choose { kernel: Kernel, device: Option<u32>, shape: Shape } = 1,
         /// A launch that was chosen cannot be recorded, or not to its end. The answer is `true`.
         Failed { kernel: String, obstacle: Obstacle } = 2,
         /// A device has loaded an image. The answer is the image's number, if it can be used.
@@ -64,6 +68,18 @@ wire! {
         Locate { variable: String } = 3,
         /// Replies with 8 bytes of one of its variables, if they can be read.
         ReadWord { addr: usize } = 4,
+        /// Replies with the text of `/proc/self/maps`.
+        ListMappings = 5,
+    }
+}
+
+wire! {
+    /// Two libraries may build one header's region differently, and give both kernels the same symbol.
+    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    struct Kernel {
+        symbol: String,
+        /// A hash of the images that were registered with it.
+        images: u64,
     }
 }
 
@@ -108,6 +124,10 @@ wire! {
         Logging = 10,
         BadMapping = 11,
         NoFixedAddresses = 12,
+        /// The runtime has ended the OMPT connection, as it does in a hard pause.
+        ToolEnded = 13,
+        /// The runtime maps data to the host's own addresses.
+        ZeroCopy = 14,
     }
 }
 
@@ -155,7 +175,7 @@ wire! {
 wire! {
     #[derive(Debug)]
     struct Launch {
-        kernel: String,
+        kernel: Kernel,
         runtime: String,
         device: u32,
         shape: Shape,
@@ -167,8 +187,6 @@ wire! {
         /// By address.
         allocations: Vec<Allocation>,
         environment: Vec<(String, String)>,
-        /// The text of `/proc/self/maps`.
-        memory_map: String,
         thread: Option<Caller>,
     }
 }
@@ -182,6 +200,10 @@ wire! {
         label: Label,
         /// The ascending parts that nothing can have written.
         undefined: Vec<Span>,
+        /// The addresses before it that stand for it, as the base of a section like `a[40:10]` does.
+        bases: Vec<usize>,
+        /// Whether the program got it elsewhere, and gave it to `omp_target_associate_ptr`.
+        is_foreign: bool,
     }
 }
 
@@ -202,6 +224,8 @@ wire! {
     #[derive(Debug)]
     struct Argument {
         word: usize,
+        /// A mask of the bits that hold its value.
+        used_bits: usize,
         origin: ArgumentKind,
         /// What the compiler calls it, between semicolons, or nothing.
         name: String,

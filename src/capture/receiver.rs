@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitStatus;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
-use std::{fs, io};
+use std::{fs, slice};
 
 use rustix::process::Pid;
 
@@ -15,9 +14,10 @@ use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
 use super::images::LoadedImage;
+use super::mappings::MappingLists;
 use super::plugin_files::PluginFiles;
 use super::problems::{self, Cause, Problems};
-use super::protocol::{Choice, LOST_CONTACT, Launch, Message, Shape, Welcome};
+use super::protocol::{Choice, Kernel, Launch, Message, Shape, Welcome};
 use super::shared_memory::SharedMemory;
 use super::snapshot::LaunchState;
 use super::trace::Tracer;
@@ -49,6 +49,7 @@ struct State {
     /// The launches whose output is wanted, and has not been stored.
     incomplete: BTreeSet<usize>,
     changes: Changes,
+    mappings: MappingLists,
     /// By process and device.
     catalogues: HashMap<(Pid, u32), Catalogue>,
     /// One for each launch.
@@ -63,8 +64,9 @@ struct State {
 
 struct Pending {
     begun: Begun<AddrRange>,
+    kernel: Kernel,
     shape: Shape,
-    /// Its process, if it runs on the host.
+    /// Its process, if its pages can be watched.
     host: Option<Pid>,
 }
 
@@ -82,6 +84,7 @@ impl Receiver {
             running: HashMap::new(),
             incomplete: BTreeSet::new(),
             changes: Changes::default(),
+            mappings: MappingLists::default(),
             catalogues: HashMap::new(),
             rows: Vec::new(),
             withdrawn: BTreeSet::new(),
@@ -106,6 +109,7 @@ impl Receiver {
             Message::Hello => {
                 state.has_runtime = true;
                 // After an `exec`, the process numbers its allocations anew.
+                state.mappings.forget(process);
                 state.catalogues.retain(|&(other, _), _| other != process);
                 conversation.answer(&Welcome {
                     shared_memory: self.shared.path().display().to_string(),
@@ -123,6 +127,7 @@ impl Receiver {
             }
             Message::Loaded { bytes, place } => {
                 self.plugin_files.forget_removed(process);
+                state.mappings.forget(process);
                 let image = LoadedImage::receive(&mut conversation, bytes, &place);
                 let number = state.keep_going(image).map(|image| {
                     state.images.push(image);
@@ -149,6 +154,10 @@ impl Receiver {
         }
     }
 
+    pub(super) fn add_problem(&mut self, error: Error) {
+        self.state.problems.add_error(error);
+    }
+
     /// For a program that did not start.
     pub(super) fn abandon(self) {
         close(self.state.writer).ok();
@@ -173,22 +182,25 @@ impl Receiver {
             row.launch = as_read(row.launch);
         }
         let (path, counters) = (writer.path().to_owned(), self.shared.counters());
-        if !choices.has_chosen {
+        let totals @ [.., fell_back] = choices.totals(counters);
+        let missed = problems::explain_missed(counters);
+        if !choices.has_chosen && missed.is_empty() {
             problems.add_error(problems::explain_nothing_chosen(
                 &settings,
                 has_runtime,
                 &choices,
-                choices.totals(counters),
+                totals,
             ));
         }
-        if let Ok(code @ 1..) = counters[LOST_CONTACT].load(Ordering::Relaxed).try_into() {
-            problems.add_error(Error::not_captured(format!(
-   "launches may be missing, as the program could not always reach the recorder: {}; leave it a free descriptor (ulimit -n), and let it keep its user",
-   io::Error::from_raw_os_error(code))));
+        let is_idle = !choices.has_chosen && fell_back == 0 && missed.is_empty();
+        for error in missed {
+            problems.add_error(error);
         }
         let kernels = choices.into_summaries(counters);
-        let seen: HashMap<_, _> =
-            kernels.iter().map(|kernel| (kernel.name(), kernel.seen)).collect();
+        let mut seen = HashMap::<_, u64>::new();
+        for kernel in &kernels {
+            *seen.entry(kernel.name()).or_default() += kernel.seen;
+        }
         let report = settings.variables.report.as_ref().filter(|_| !rows.is_empty());
         let reported = || {
             report.map_or(Ok(()), |report| {
@@ -204,6 +216,11 @@ impl Receiver {
             let reason = "nothing was recorded: the program ended while the data of a chosen launch was being mapped; see its own messages";
             problems.push(Error::not_captured(reason));
         }
+        if let Some((rank, job)) = settings.rank.zip(path.parent()).filter(|_| !problems.is_empty())
+        {
+            let is_failure = !(is_idle && problems.len() == 1);
+            problems.extend(rank.leave_problems(job, &problems, is_failure).err());
+        }
         Summary { status, path, kernels, problems }
     }
 }
@@ -214,8 +231,14 @@ fn open(settings: &Capture, path: &Path, tracer: &Tracer) -> Result<Guard<Writer
     // A rank's directory would hide in another recording, which may also start at the same moment.
     let (of_rank, is_taken) = (rank.path_in(path), || native::is_store(path));
     if !is_taken() {
-        let writer = create(&of_rank)?;
+        let writer = create(&of_rank).inspect_err(|error| {
+            // A directory that exists is another run's, whose ranks have not failed.
+            if !matches!(error, Error::AlreadyExists { .. }) {
+                rank.leave_problems(path, slice::from_ref(error), true).ok();
+            }
+        })?;
         if !is_taken() {
+            rank.clear_problems(path);
             return Ok(writer);
         }
         close(writer)?;
@@ -236,7 +259,7 @@ impl State {
     fn choose(
         &mut self,
         shared: &SharedMemory,
-        kernel: &str,
+        kernel: &Kernel,
         device: Option<u32>,
         shape: Shape,
     ) -> Result<Choice> {
@@ -265,26 +288,35 @@ impl State {
         process: Pid,
     ) -> Result<Option<usize>> {
         let (kernel, written) = (launch.kernel.clone(), self.writer.bytes_written());
-        let host = launch.thread.is_some().then_some(process);
+        // Foreign memory may be shared, and so be written through other mappings.
+        let is_private = launch.allocations.iter().all(|it| !it.is_foreign);
+        let host = (launch.thread.is_some() && is_private).then_some(process);
         let (shape, catalogue) =
             (launch.shape, self.catalogues.entry((process, launch.device)).or_default());
         let snapshot = LaunchState::plan(launch, &self.images)?;
         if snapshot.allocated_bytes() > self.settings.memory_size {
-            self.problems.add_too_large(&kernel, snapshot.allocated_bytes());
+            self.problems.add_too_large(&kernel.symbol, snapshot.allocated_bytes());
             return Ok(None);
         }
-        let draft =
-            snapshot.into_draft(&mut self.writer, &mut self.images, catalogue, conversation)?;
+        let mappings = self.mappings.for_launch(process, &kernel, conversation)?;
+        let draft = snapshot.into_draft(
+            &mut self.writer,
+            &mut self.images,
+            catalogue,
+            mappings,
+            conversation,
+        )?;
         let begun =
             self.writer.publish_input(draft, &mut self.changes.source(conversation, host))?;
         let launch = begun.launch;
-        self.running.insert(launch, Pending { begun, shape, host });
+
         self.incomplete.extend(self.settings.save_output.then_some(launch));
         if let Some(summary) = self.choices.kernel(&kernel) {
             summary.recorded += u64::from(!self.settings.save_output);
             summary.bytes_stored += self.writer.bytes_written() - written;
         }
-        self.rows.push(ReportRow { launch, kernel, time: Duration::ZERO });
+        self.rows.push(ReportRow { launch, kernel: kernel.symbol.clone(), time: Duration::ZERO });
+        self.running.insert(launch, Pending { begun, kernel, shape, host });
         Ok(Some(launch))
     }
 
@@ -294,7 +326,7 @@ impl State {
         launch: usize,
         time: Duration,
     ) -> Result<()> {
-        let Some(Pending { begun, shape, host }) = self.running.remove(&launch) else {
+        let Some(Pending { begun, kernel, shape, host }) = self.running.remove(&launch) else {
             return Ok(());
         };
         let written = self.writer.bytes_written();
@@ -308,13 +340,13 @@ impl State {
             )?;
             self.incomplete.remove(&launch);
         }
-        let kernel = &self.rows[launch].kernel;
-        let useless = self.choices.conclude(kernel, shape, launch, is_idle);
+
+        let useless = self.choices.conclude(&kernel, shape, launch, is_idle);
         if let Some(useless) = useless {
             self.writer.withdraw(useless);
             self.withdrawn.insert(useless);
         }
-        if let Some(summary) = self.choices.kernel(kernel) {
+        if let Some(summary) = self.choices.kernel(&kernel) {
             summary.recorded += u64::from(self.settings.save_output && useless.is_none());
             let withdrawn_time = useless.map(|it| self.rows[it].time).unwrap_or_default();
             summary.time = Some(

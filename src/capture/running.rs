@@ -107,14 +107,19 @@ impl Running {
     /// Only if the system cannot wait for the program. Whatever went wrong with the recording is among
     /// the summary's [problems](Summary::problems).
     pub fn wait(mut self) -> Result<Summary> {
+        if let Err(error) = self.serve() {
+            self.receiver.add_problem(error);
+        }
+        // Without this, a program that is still running would wait for an answer.
+        drop(self.listener);
+        let status = self.child.wait().map_err(Error::system("waiting for the program"))?;
+        Ok(self.receiver.finish(status))
+    }
+
+    fn serve(&mut self) -> Result<()> {
         let ending =
             rustix::process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
-        loop {
-            if let Some(status) =
-                self.child.try_wait().map_err(Error::system("waiting for the program"))?
-            {
-                return Ok(self.receiver.finish(status));
-            }
+        while self.child.try_wait().map_err(Error::system("waiting for the program"))?.is_none() {
             match self.listener.accept() {
                 Ok((socket, _)) => {
                     let peer = rustix::net::sockopt::socket_peercred(&socket);
@@ -140,6 +145,7 @@ impl Running {
                 }
             }
         }
+        Ok(())
     }
 }
 

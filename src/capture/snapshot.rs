@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::catalogue::{Catalogue, variable_of};
 use super::conversation::Conversation;
 use super::declared;
-use super::images::{LoadedImage, parse_code_space, parse_memory_map};
-use super::protocol::{Argument, ArgumentKind, Caller, Launch};
+use super::images::LoadedImage;
+use super::mappings::Mappings;
+use super::protocol::{Allocation, Argument, ArgumentKind, Caller, Launch, Span};
 use crate::error::{Error, Result};
 use crate::image::{ImageKind, VariableClass};
 use crate::model::{AddrRange, DeviceAddr, Layout, Value, ValueType};
@@ -60,6 +61,12 @@ impl LaunchState {
                 globals.push((index, name, span.range()?));
             }
         }
+        // A global's own address may have been associated with other memory of the host.
+        let is_in_global = |span: Span| {
+            span.range()
+                .is_ok_and(|range| globals.iter().any(|(.., global)| global.overlaps(range)))
+        };
+        launch.allocations.retain(|it| !(it.is_foreign && is_in_global(it.span)));
         let allocations =
             launch.allocations.iter().map(|it| it.span.range()).collect::<Result<_>>()?;
         Ok(Self { launch, data, globals, allocations })
@@ -75,6 +82,7 @@ impl LaunchState {
         writer: &mut Writer,
         loaded: &mut [LoadedImage],
         catalogue: &mut Catalogue,
+        mappings: Mappings,
         conversation: &mut Conversation<'_>,
     ) -> Result<Draft<AddrRange>> {
         let notes = self.notes(loaded);
@@ -141,15 +149,12 @@ impl LaunchState {
             images,
             globals,
             regions: regions.collect(),
-            address_space: parse_memory_map(&launch.memory_map),
-            code_space: if kind == ImageKind::Cuda {
-                parse_code_space(&launch.memory_map)
-            } else {
-                Vec::new()
-            },
+            address_space: mappings.address_space,
+            code_space: if kind == ImageKind::Cuda { mappings.code_space } else { Vec::new() },
             missing: Vec::new(),
             notes,
-            kernel: launch.kernel,
+            buffer_args: Vec::new(),
+            kernel: launch.kernel.symbol,
         })
     }
 
@@ -173,12 +178,17 @@ impl LaunchState {
 fn value_of(argument: &Argument) -> Value {
     let value_type =
         if argument.origin == ArgumentKind::Literal { ValueType::Raw } else { ValueType::Ptr };
-    Value::from_bits(value_type, argument.word as u64)
+    Value::from_bits(value_type, (argument.word & argument.used_bits) as u64)
 }
 
 fn section_of(argument: &Argument) -> Option<DeviceAddr> {
     let ArgumentKind::Mapped { begin } = argument.origin else { return None };
     Some(DeviceAddr::new(begin as u64))
+}
+
+fn bases_of(allocation: &Allocation) -> impl Iterator<Item = (DeviceAddr, DeviceAddr)> {
+    let addr = |addr: usize| DeviceAddr::new(addr as u64);
+    allocation.bases.iter().map(move |&base| (addr(base), addr(allocation.span.addr)))
 }
 
 fn device(kind: ImageKind, number: u32) -> RecordedDevice {
@@ -204,6 +214,7 @@ fn request(launch: &Launch, settings: &OpenMpSettings, libraries: Vec<String>) -
         dynamic_memory: launch.shape.dynamic_memory,
         flags: launch.flags,
         sections: launch.args.iter().map(section_of).collect(),
+        bases: Some(launch.allocations.iter().flat_map(bases_of).collect()),
         host_thread: launch.thread.as_ref().map(|thread| host_thread(thread, settings)),
     }
 }

@@ -1,11 +1,13 @@
 //! Looking through a launch's content for damage and for pointers that lead nowhere.
 
+use std::collections::HashSet;
+
 use super::{Finding, Severity};
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr, Value, ValueType};
-use crate::recording::{Image, Launch, Region};
+use crate::recording::{Launch, Region};
 use crate::support::bytes::{for_each_window, to_usize};
-use crate::verify::{Gap, Part, Prevents};
+use crate::verify::{Gap, KnownUses, Part, Prevents};
 
 /// LLVM's files do not say what memory the program had, so anything this near to theirs counts.
 const NEIGHBOURHOOD: u64 = 1 << 36;
@@ -13,7 +15,7 @@ const NEIGHBOURHOOD: u64 = 1 << 36;
 /// More places with such pointers are only counted.
 const MAX_PLACES: usize = 8;
 
-pub(super) fn check(launch: &Launch) -> Vec<Finding> {
+pub(super) fn check(launch: &Launch, uses: &mut KnownUses) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         launch.check_complete().err().map(Finding::from).into_iter().collect();
     findings.extend(
@@ -22,25 +24,25 @@ pub(super) fn check(launch: &Launch) -> Vec<Finding> {
             .err()
             .map(|error| Finding::new(Severity::Doubt, error.to_string())),
     );
-    let images = launch.images().iter().map(Image::content);
-    findings.extend(
-        images.filter_map(|image| image.for_each_stored(|_, _| Ok(())).err()).map(Finding::from),
-    );
-
-    let gaps = Gap::all_in(launch).map_err(|error| findings.push(error.into()));
+    let gaps = Gap::all_in(launch, uses).map_err(|error| findings.push(error.into()));
     findings.extend(gaps.unwrap_or_default().iter().map(|gap| {
         let can_run = gap.prevents != Prevents::Running;
         Finding::new(if can_run { Severity::Doubt } else { Severity::Incomplete }, gap.sentence())
     }));
 
     let is_stray = stray_test(launch);
+    let unexplained = launch.unexplained_pointer_args();
     for (index, offset, arg) in launch.parameters.possible_pointers() {
         let addr = DeviceAddr::new(arg.to_bits());
-        // The argument for an array section points to where the whole array would start.
         let is_stray = match arg {
-            Value::Ptr(_) if launch.call.request().is_some() => false,
-            Value::Ptr(_) => addr.get() != 0 && !launch.is_recorded(addr),
-            _ => is_stray(addr),
+            // Capturing has noted those that the program did not map.
+            Value::Ptr(_)
+                if launch.call.request().is_some() && launch.section_of(index).is_none() =>
+            {
+                false
+            }
+            Value::Ptr(_) => unexplained.contains(&(index, addr)),
+            _ => unexplained.contains(&(index, addr)) || is_stray(addr),
         };
         let field = if offset > 0 { format!(" at offset {offset}") } else { String::new() };
         findings.extend(
@@ -102,8 +104,13 @@ fn stray_test(launch: &Launch) -> impl Fn(DeviceAddr) -> bool {
         )
     });
     let near = if launch.address_space.is_empty() { AddrRange::merge(near) } else { Vec::new() };
+    // A pointer to an array section leads to where the whole array would start.
+    let bases = launch.call.request().into_iter().flat_map(|it| it.bases.iter().flatten());
+    let bases: HashSet<DeviceAddr> =
+        bases.filter(|&&(_, data)| launch.is_recorded(data)).map(|&(base, _)| base).collect();
     move |addr| {
         addr.is_plausible()
+            && !bases.contains(&addr)
             && (launch.is_lost(addr)
                 || AddrRange::find(&near, addr).is_some() && !launch.is_recorded(addr))
     }

@@ -8,13 +8,11 @@ use std::{env, fs};
 
 use super::{Finding, Severity};
 use crate::image::SharedObject;
-use crate::openmp::RUNTIME_REMEDY;
-use crate::recording::Launch;
+use crate::openmp::{RUNTIME_REMEDY, TargetRequest};
 
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
-pub(super) fn check_runtime(launch: &Launch) -> Option<Finding> {
-    let captured = launch.call.request()?;
+pub(super) fn check_runtime(captured: &TargetRequest) -> Option<Finding> {
     let candidates = captured.runtime_candidates();
     candidates.iter().all(|path| find(path, &[]).is_none()).then(|| {
         let message = format!("{} is missing; {}", candidates[0].display(), RUNTIME_REMEDY);
@@ -22,8 +20,10 @@ pub(super) fn check_runtime(launch: &Launch) -> Option<Finding> {
     })
 }
 
-pub(super) fn check_dependencies(launch: &Launch, object: &SharedObject<'_>) -> Option<Finding> {
-    let captured = launch.call.request();
+pub(super) fn check_dependencies(
+    captured: Option<&TargetRequest>,
+    object: &SharedObject<'_>,
+) -> Option<Finding> {
     let mut directories = object.run_path();
     let known = captured
         .into_iter()

@@ -1,14 +1,17 @@
 //! Telling whether a launch is whole and will replay here, without running any of its code.
 
+mod checker;
 mod content;
 mod device;
+mod image;
 mod libraries;
 
 use std::fmt;
 
-use crate::device::Device;
-use crate::error::{Error, ErrorKind, Result, Setting};
-use crate::recording::{Launch, Recording};
+pub use checker::Checker;
+
+use crate::error::{Error, ErrorKind, Setting};
+use crate::recording::{Launch, RankProblem, Recording};
 
 /// What stands in the way of a replay, or may.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,9 +71,19 @@ impl fmt::Display for Finding {
 
 impl Recording {
     /// Checks what no [launch's check](Launch::check) covers: the sizes of the files that launches
-    /// share, and the allocation trace.
+    /// share, the allocation trace, and what [ranks could not record](Self::rank_problems).
     pub fn check(&self) -> Vec<Finding> {
-        self.find_damage().into_iter().map(Finding::from).collect()
+        let mut findings: Vec<_> = self.find_damage().into_iter().map(Finding::from).collect();
+        let of_rank = |problem: &RankProblem| {
+            let severity =
+                if problem.is_failure() { Severity::Incomplete } else { Severity::Doubt };
+            Finding::new(severity, format!("rank {}: {problem}", problem.rank()))
+        };
+        match self.rank_problems() {
+            Ok(problems) => findings.extend(problems.iter().map(of_rank)),
+            Err(error) => findings.push(error.into()),
+        }
+        findings
     }
 }
 
@@ -78,30 +91,19 @@ impl Launch {
     /// Reads all of the launch, and looks for its device, its libraries and room for its memory. The
     /// device is the one that the image calls for. The worst finding comes first.
     ///
-    /// This loads the device's driver, but none of the recording's code or libraries.
+    /// This loads the device's driver, but none of the recording's code or libraries. For many launches, a [`Checker`] is faster.
     pub fn check(&self) -> Vec<Finding> {
-        self.check_for(self.replay_device_name(None))
+        Checker::new().check(self)
     }
 
     /// Like [`check`](Self::check), for the device of this name.
     pub fn check_on(&self, device: &str) -> Vec<Finding> {
-        self.check_for(Ok(device.to_owned()))
-    }
-
-    fn check_for(&self, device: Result<String>) -> Vec<Finding> {
-        let mut findings = self.check_content();
-        if !self.images().is_empty() {
-            let on_device = device.and_then(|name| device::check(self, &Device::open(&name)?));
-            findings.extend(on_device.unwrap_or_else(|error| vec![error.into()]));
-        }
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        findings.dedup();
-        findings
+        Checker::on(device).check(self)
     }
 
     /// The part of [`check`](Self::check) that is the same on any machine: damage, what has to be
     /// supplied, and arguments or stored words that look like pointers to memory that was not recorded.
     pub fn check_content(&self) -> Vec<Finding> {
-        content::check(self)
+        Checker::new().check_content(self)
     }
 }

@@ -3,7 +3,9 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use twox_hash::XxHash3_128;
 
 use bytemuck::Pod;
 
@@ -63,6 +65,7 @@ impl Device {
         let program = Program(Arc::new(Guard::new(Loaded {
             device: self.clone(),
             image,
+            image_hash: OnceLock::new(),
             module,
             symbols,
             lease: Lease::default(),
@@ -92,6 +95,7 @@ pub struct Program(Arc<Guard<Loaded>>);
 struct Loaded {
     device: Device,
     image: Box<[u8]>,
+    image_hash: OnceLock<u128>,
     module: Box<dyn Module>,
     symbols: Symbols,
     lease: Lease,
@@ -157,6 +161,11 @@ impl Program {
         self.variables()
             .filter(|(_, class, _)| *class == VariableClass::State)
             .map(|(name, _, memory)| (name, memory))
+    }
+
+    /// Equal for programs of the same image.
+    pub(crate) fn image_hash(&self) -> u128 {
+        *self.0.image_hash.get_or_init(|| XxHash3_128::oneshot(self.image()))
     }
 
     /// The state that has no name.

@@ -23,6 +23,8 @@ pub enum Setting {
     IgnoreLimits,
     /// Which launches of a recording are used.
     Launch,
+    /// Whether a launch keeps the memory that it [cannot reach](crate::Launch::drop_unreachable_memory).
+    AllMemory,
     /// The directory that is written to.
     Output,
     /// Which [share](crate::tune::Shard) of a sweep this process takes.

@@ -60,7 +60,7 @@ pub(super) fn run(file: &[u8], _: &Path) {
             let _ = (image.size_of(variable.name), image.value_of(variable.name));
         }
         for function in image.functions() {
-            image.reach_of(&function);
+            image.reaches()(&function);
         }
         let mut symbols = image.symbols(|_| Ok(AddrRange::new(START, 8))).unwrap();
         image.add_loader_pointers(&mut symbols, |_| Ok(START)).unwrap();

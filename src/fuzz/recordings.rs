@@ -157,8 +157,9 @@ fn use_launch(launch: &Launch, scratch: &Path) {
                 again.expect("what was written can be read").kernel_name(),
                 launch.kernel_name()
             );
+            fs::remove_dir_all(&copy).unwrap();
         }
-        fs::remove_dir_all(copy).unwrap();
+        assert!(!copy.exists());
     }
 }
 

@@ -5,12 +5,12 @@
 //! kernels share, and its function pointers are the same in any process. A code object tells nothing.
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolIndex};
 
 use super::GpuImage;
 use super::loader_pointers::LoaderPointers;
-use crate::model::ExternalPointer;
 
 /// OpenMP passes functions with these in their names to its runtime, which keeps none beyond a launch.
 const OUTLINED: [&str; 4] = ["_omp_outlined", "_omp_reduction_", ".omp_", "_ZN4ompx"];
@@ -19,7 +19,7 @@ const OUTLINED: [&str; 4] = ["_omp_outlined", "_omp_reduction_", ".omp_", "_ZN4o
 pub(crate) struct Reach<'data> {
     symbols: BTreeSet<&'data str>,
     /// The variables that some kernel uses, without the image saying which. `None` stands for all.
-    shared: Option<BTreeSet<&'data str>>,
+    shared: Option<Rc<BTreeSet<&'data str>>>,
     /// The program's functions whose addresses the kernel takes.
     pub(crate) taken: BTreeSet<&'data str>,
     /// Those that it may call through a pointer.
@@ -47,7 +47,8 @@ struct CallGraph<'data> {
 }
 
 impl<'data> GpuImage<'data> {
-    pub(crate) fn reach_of(&self, kernel: &str) -> Reach<'data> {
+    /// A function that gives each kernel's reach. Making it takes most of the work.
+    pub(crate) fn reaches(&self) -> impl Fn(&str) -> Reach<'data> {
         let (pointers, graph) = (LoaderPointers::of(&self.0), self.call_graph());
         let mut references = HashMap::<&str, Vec<&str>>::new();
         for symbol in self.0.symbols().filter(|_| pointers.covers_code()) {
@@ -57,33 +58,37 @@ impl<'data> GpuImage<'data> {
         }
         let banks = self.0.sections().filter(|it| it.name() == Ok(".nv.constant4"));
         let shared = banks.flat_map(|bank| pointers.in_section(bank.index().0));
-        let mut reach =
-            Reach { shared: pointers.covers_code().then(|| shared.collect()), ..Reach::default() };
-
-        let names = self.0.symbols().filter_map(|symbol| symbol.name().ok());
-        let mut pending: Vec<&str> = names.filter(|&name| name == kernel).collect();
-        while let Some(name) = pending.pop() {
-            if !reach.symbols.insert(name) {
-                continue;
+        let shared = pointers.covers_code().then(|| Rc::new(shared.collect()));
+        let names: BTreeSet<&str> =
+            self.0.symbols().filter_map(|symbol| symbol.name().ok()).collect();
+        move |kernel| {
+            let mut reach = Reach { shared: shared.clone(), ..Reach::default() };
+            let mut pending = Vec::from_iter(names.get(kernel).copied());
+            while let Some(name) = pending.pop() {
+                if !reach.symbols.insert(name) {
+                    continue;
+                }
+                let prototypes = graph.indirect_calls.get(name).into_iter().flatten();
+                let called = prototypes.filter_map(|it| graph.pointed_to.get(it)).flatten();
+                reach.called.extend(called.clone());
+                reach.taken.extend(graph.addresses_taken.get(name).into_iter().flatten());
+                // What OpenMP's runtime calls, the kernel has named itself.
+                pending.extend(called.filter(|name| !is_outlined(name)));
+                pending.extend(references.get(name).into_iter().flatten());
             }
-            let prototypes = graph.indirect_calls.get(name).into_iter().flatten();
-            let called = prototypes.filter_map(|it| graph.pointed_to.get(it)).flatten();
-            reach.called.extend(called.clone());
-            reach.taken.extend(graph.addresses_taken.get(name).into_iter().flatten());
-            // What OpenMP's runtime calls, the kernel has named itself.
-            pending.extend(called.filter(|name| !is_outlined(name)));
-            pending.extend(references.get(name).into_iter().flatten());
+            reach.taken.retain(|name| !is_outlined(name));
+            reach.called.retain(|name| !is_outlined(name));
+            reach
         }
-        reach.taken.retain(|name| !is_outlined(name));
-        reach.called.retain(|name| !is_outlined(name));
-        reach
     }
 
-    /// The functions whose addresses are among these pointers of the loaded image.
-    pub(crate) fn functions_among(&self, pointers: &[ExternalPointer]) -> BTreeSet<&'data str> {
-        let sources: BTreeSet<&str> = pointers.iter().map(|it| it.source.as_str()).collect();
-        let words = self.filled_words().into_iter();
-        words.filter(|word| sources.contains(&*word.source())).flat_map(|it| it.targets).collect()
+    /// The functions whose addresses the loader stores, each after the source of its external pointer.
+    pub(crate) fn stored_functions(&self) -> Vec<(String, &'data str)> {
+        let words = self.filled_words();
+        words
+            .iter()
+            .flat_map(|word| word.targets.iter().map(|&target| (word.source(), target)))
+            .collect()
     }
 
     /// The section holds pairs of 32-bit numbers. One of 0 and a negative number starts each list.

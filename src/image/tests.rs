@@ -108,7 +108,12 @@ fn the_functions_of_a_virtual_table_are_found_through_it() {
     assert!(matches!(read[..], [only] if only.source == "_ZTV5Shape+16"), "{read:?}");
     assert_eq!(Some(read[0].addr), start.checked_add(24));
     assert!(
-        image.functions_among(&symbols.external_pointers).into_iter().eq(["_ZNK5Shape4areaEv"])
+        image
+            .stored_functions()
+            .into_iter()
+            .filter(|(source, _)| symbols.external_pointers.iter().any(|it| it.source == *source))
+            .map(|(_, function)| function)
+            .eq(["_ZNK5Shape4areaEv"])
     );
 }
 
@@ -117,7 +122,7 @@ fn a_linked_cubin_tells_what_each_kernel_can_reach() {
     for name in FROM_CLANG {
         let bytes = read(name);
         let image = GpuImage::parse(&bytes).unwrap();
-        let reach = |function| image.reach_of(&openmp_kernel(&bytes, function));
+        let reach = |function| image.reaches()(&openmp_kernel(&bytes, function));
         let uses = |function| ["factor", "_ZL5total"].map(|it| reach(function).uses(it).unwrap());
         assert_eq!([uses("sums"), uses("uses_statics")], [[true, false], [false, true]], "{name}");
         assert_eq!(reach("uses_statics").uses("_ZZL11next_ticketvE6ticket"), Some(true));
@@ -138,7 +143,7 @@ fn other_images_do_not_tell_which_kernel_uses_a_variable() {
     for name in FROM_NVCC.into_iter().chain([FOR_AMD]) {
         let bytes = read(name);
         assert_eq!(
-            GpuImage::parse(&bytes).unwrap().reach_of("mixed").uses("zeroed"),
+            GpuImage::parse(&bytes).unwrap().reaches()("mixed").uses("zeroed"),
             None,
             "{name}"
         );

@@ -21,6 +21,9 @@ pub(crate) struct TargetRequest {
     pub(crate) flags: u64,
     /// Where the mapped data of each argument begins. For a section like `a[20:50]`, it points before that.
     pub(crate) sections: Vec<Option<DeviceAddr>>,
+    /// The values that pointers to sections have, in memory too, each with the allocation that it stands for. Release 0.1 did not list them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) bases: Option<Vec<(DeviceAddr, DeviceAddr)>>,
     /// `None` on a GPU.
     #[serde(with = "encoding::nullable")]
     pub(crate) host_thread: Option<HostThread>,

@@ -1,9 +1,9 @@
 //! Describing a launch that is about to run on a device, for the store.
 
 use crate::arena::{Arena, LiveBuffer};
-use crate::device::{Access, Kernel, Memory};
+use crate::device::{Access, Arguments, Kernel, Memory};
 use crate::error::Result;
-use crate::model::{Convention, Grid, Layout, Parameters};
+use crate::model::{Convention, Grid, Layout};
 use crate::recording::native::Writer;
 use crate::recording::{
     Allocation, Call, Draft, GlobalDraft, ImageDraft, OpenMpSettings, RecordedDevice, RegionDraft,
@@ -16,7 +16,7 @@ pub(super) fn draft(
     arena: &Arena,
     kernel: &Kernel,
     grid: Grid,
-    parameters: Parameters,
+    Arguments { parameters, buffers, .. }: Arguments,
 ) -> Result<Draft<Memory>> {
     let (program, device) = (kernel.program(), access.device().properties());
     let (call, openmp) = match kernel.convention() {
@@ -59,6 +59,11 @@ pub(super) fn draft(
         kernel: kernel.name().to_owned(),
         call,
         parameters,
+        buffer_args: buffers
+            .iter()
+            .filter(|(_, memory)| memory.len() > 0)
+            .map(|&(index, _)| index)
+            .collect(),
         declaration: None,
         openmp,
         device: RecordedDevice {

@@ -29,8 +29,8 @@ pub struct Recorder {
     queue: Queue,
     arena: Arena,
     selection: Selection,
-    /// How often each wanted kernel has been launched.
-    launches: Mutex<HashMap<String, u64>>,
+    /// How often each wanted kernel has been launched, by its name and then by its image.
+    launches: Mutex<HashMap<String, HashMap<u128, u64>>>,
     save_output: bool,
     report: Option<(Report, Mutex<Vec<ReportRow>>)>,
     writer: Mutex<Guard<Writer>>,
@@ -138,14 +138,7 @@ impl Recorder {
         let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
         device.synchronize()?;
         self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
-        let draft = checkpoint::draft(
-            &mut writer,
-            &access,
-            &self.arena,
-            kernel,
-            grid,
-            arguments.parameters,
-        )?;
+        let draft = checkpoint::draft(&mut writer, &access, &self.arena, kernel, grid, arguments)?;
         let begun = writer.publish_input(draft, &mut &access)?;
         let launch = begun.launch;
         // SAFETY: the caller vouches for the kernel.
@@ -175,7 +168,9 @@ impl Recorder {
         let occurrences = sync::into_inner(self.launches);
         let finished = writer.release().and_then(|()| {
             self.report.map_or(Ok(()), |(report, rows)| {
-                report.write(&path, &sync::into_inner(rows), |kernel| occurrences[kernel])
+                report.write(&path, &sync::into_inner(rows), |kernel| {
+                    occurrences[kernel].values().sum()
+                })
             })
         });
         self.arena.release().and(finished).and(checked).map(|()| launches)
@@ -184,7 +179,11 @@ impl Recorder {
     /// Returns how many launches of the kernel came before this one.
     fn count_launch(&self, kernel: &Kernel) -> u64 {
         let mut launches = sync::lock(&self.launches);
-        let count = launches.entry(kernel.name().to_owned()).or_default();
+        let count = launches
+            .entry(kernel.name().to_owned())
+            .or_default()
+            .entry(kernel.program().image_hash())
+            .or_default();
         *count += 1;
         *count - 1
     }

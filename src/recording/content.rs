@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use twox_hash::XxHash3_128;
+
 use super::file;
-use super::native::{PackReader, Tree};
+use super::native::{CHUNK_LEN, PackReader, Tree, hash_of};
 use crate::error::{Error, Result};
 use crate::support::bytes::{self, to_usize};
 
@@ -86,6 +88,19 @@ impl Content {
             Storage::File(path) => Some(path),
             Storage::Memory(_) | Storage::Store(..) => None,
         }
+    }
+
+    /// A hash of all bytes. A store has it from the hashes of its chunks, without reading those.
+    pub(crate) fn digest(&self) -> Result<u128> {
+        let mut hashes = Vec::new();
+        match &self.source {
+            Storage::Store(packs, tree) if tree.length == self.len => {
+                tree.list_hashes(packs, &mut hashes)?;
+            }
+            _ => hashes
+                .extend(self.to_vec()?.chunks(CHUNK_LEN).map(|chunk| hash_of(chunk).unwrap_or(0))),
+        }
+        Ok(XxHash3_128::oneshot_with_seed(self.len, bytemuck::cast_slice(&hashes)))
     }
 
     pub(crate) fn is_zero(&self) -> Result<bool> {

@@ -10,6 +10,7 @@ pub(crate) struct Draft<P> {
     pub(crate) kernel: String,
     pub(crate) call: Call,
     pub(crate) parameters: Parameters,
+    pub(crate) buffer_args: Vec<usize>,
     pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device: RecordedDevice,

@@ -12,7 +12,8 @@ use super::{
 use crate::error::{Error, Missing, Result, Setting};
 use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
 use crate::model::{
-    AddrRange, Convention, DeviceAddr, Geometry, Parameters, Structure, Value, ValueType, encoding,
+    AddrRange, Convention, DeviceAddr, Geometry, Grid, Parameters, Structure, Value, ValueType,
+    encoding,
 };
 
 /// Where a launch can be read again.
@@ -57,6 +58,8 @@ pub struct Launch {
     pub(crate) is_captured: bool,
     /// Zeros while [`Missing::Args`] is listed.
     pub(crate) parameters: Parameters,
+    /// The indices of those that were given as buffers, and so point into theirs and not past the one before.
+    pub(crate) buffer_args: Vec<usize>,
     /// What they were before they were first replaced.
     pub(crate) recorded_parameters: Option<Parameters>,
     /// Whether the supplied image is other code than the recorded one.
@@ -141,6 +144,17 @@ impl Launch {
     /// The shape of the launch.
     pub fn geometry(&self) -> Geometry {
         self.call.geometry()
+    }
+
+    /// The teams and threads that a captured launch asked for, if it did so in more than one dimension. Its
+    /// [`geometry`](Self::geometry) has only the first of each.
+    pub fn requested_grid(&self) -> Option<Grid> {
+        let request = self.call.request()?;
+        let [teams, threads] = [request.teams, request.threads]
+            .map(|sizes| sizes.map(|size| size.max(1).unsigned_abs()));
+        let is_flat = teams[1..] == [1, 1] && threads[1..] == [1, 1];
+        (!is_flat)
+            .then(|| Grid::new(<(u32, u32, u32)>::from(teams), <(u32, u32, u32)>::from(threads)))
     }
 
     /// The OpenMP settings.

@@ -7,32 +7,38 @@ mod call;
 mod content;
 mod declaration;
 mod draft;
+mod extract;
 pub(crate) mod file;
+mod job_variables;
+mod kernel_id;
 mod launch;
 pub(crate) mod llvm;
 pub(crate) mod native;
 mod openmp;
 mod rank;
+mod rank_problem;
 pub(crate) mod rebuilt;
 mod recorded_inputs;
 mod replacement;
 mod source;
 mod state;
 
-use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 pub use arg_order::ArgOrder;
 pub(crate) use call::Call;
 pub use content::Content;
 pub(crate) use declaration::Declaration;
 pub(crate) use draft::{Draft, GlobalDraft, ImageDraft, RegionDraft};
+pub(crate) use job_variables::JobVariables;
+pub use kernel_id::KernelId;
 pub use launch::Launch;
 pub(crate) use launch::{Origin, RecordedDevice};
 pub use openmp::OpenMpSettings;
 pub use rank::Rank;
-pub(crate) use rank::number_in_environment;
+pub use rank_problem::RankProblem;
 pub(crate) use replacement::Replacement;
 pub(crate) use source::{MemorySource, Reading, Stored};
 pub use state::{Allocation, Global, Image, Region, Snapshot};
@@ -113,7 +119,7 @@ impl Recording {
         let ranks = if is_directory && !is_store { rank::find(&path)? } else { Vec::new() };
         let source = if is_store {
             Files::Native(native::Reader::open(&path)?)
-        } else if !ranks.is_empty() {
+        } else if !ranks.is_empty() || !rank_problem::find(&path)?.is_empty() {
             let mut launches = 0;
             let stores = ranks.iter().map(|(rank, path)| {
                 let reader = native::Reader::open(path)?;
@@ -151,19 +157,26 @@ impl Recording {
     /// ```no_run
     /// use offload_rr::{Format, Recording};
     ///
-    /// // One launch, with only the content that it needs.
-    /// Recording::convert([Recording::open("run.rr")?.launch(41)], Format::Native, "bug.rr")?;
+    /// // One launch, with only the memory that it can reach.
+    /// let mut launch = Recording::open("run.rr")?.launch(41)?;
+    /// launch.drop_unreachable_memory()?;
+    /// Recording::convert([Ok::<_, offload_rr::Error>(launch)], Format::Native, "bug.rr")?;
     /// # Ok::<(), offload_rr::Error>(())
     /// ```
     ///
     /// # Errors
     /// For any other format, and if a launch is damaged or cannot be expressed. An error among
-    /// `launches` is returned as it is, which is also the way to cancel. The directory is then empty.
+    /// `launches` is returned as it is, which is also the way to cancel. The directory is then empty, or gone if it was new.
     pub fn convert<E: From<Error>>(
         launches: impl IntoIterator<Item = Result<Launch, E>>,
         format: Format,
         path: impl AsRef<Path>,
     ) -> Result<Vec<String>, E> {
+        let path = path.as_ref();
+        let new: Vec<_> = path
+            .ancestors()
+            .take_while(|it| !it.as_os_str().is_empty() && it.symlink_metadata().is_err())
+            .collect();
         let mut given = None;
         let launches = launches.into_iter().map(|launch| {
             launch.map_err(|error| {
@@ -172,13 +185,21 @@ impl Recording {
             })
         });
         let written = match format {
-            Format::Native => native::write_launches(launches, path.as_ref()).map(|()| Vec::new()),
-            Format::Llvm18 => llvm::write_launches(launches, path.as_ref()),
+            Format::Native => native::write_launches(launches, path).map(|()| Vec::new()),
+            Format::Llvm18 => llvm::write_launches(launches, path),
             _ => Err(Error::invalid(format!(
                 "{format} can only be read; convert to native or llvm18"
             ))),
         };
-        written.map_err(|error| given.unwrap_or_else(|| error.into()))
+        written.map_err(|error| {
+            // This removes only empty ones. One that is taken is another writer's.
+            for directory in
+                new.into_iter().filter(|_| !matches!(error, Error::AlreadyExists { .. }))
+            {
+                fs::remove_dir(directory).ok();
+            }
+            given.unwrap_or_else(|| error.into())
+        })
     }
 
     /// The path that was opened, made absolute.

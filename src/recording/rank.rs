@@ -1,20 +1,9 @@
 //! The processes of a parallel job, each of which has a recording of its own.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
-use super::{file, native};
-use crate::error::{Error, Result};
-
-/// The variables for a process's rank and for the number of ranks. A launcher's own come first, since
-/// `mpirun` inside a Slurm allocation passes on Slurm's, which then describe something else.
-const VARIABLES: [(&str, &str); 5] = [
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("PMIX_RANK", "SLURM_NTASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-];
+use super::{JobVariables, file, native};
+use crate::error::Result;
 
 /// This process's place in a job of `mpirun` or `srun`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,17 +13,17 @@ pub struct Rank {
 }
 
 impl Rank {
-    /// Reads the variables of Open MPI, MVAPICH, MPICH and Slurm. Returns `None` outside a job.
+    /// Reads the variables of Open MPI, MVAPICH, MPICH and `srun`. Returns `None` unless one of those has started
+    /// this process: a batch script and an interactive shell are no ranks.
     ///
     /// # Errors
     /// If one of them is not a number.
     pub fn from_env() -> Result<Option<Self>> {
-        for (index, count) in VARIABLES {
-            if let Some(index) = number_in_environment(index)? {
-                return Ok(Some(Self { index, count: number_in_environment(count)? }));
-            }
-        }
-        Ok(None)
+        Self::from_variables(&JobVariables::of_this_process())
+    }
+
+    pub(crate) fn from_variables(variables: &JobVariables) -> Result<Option<Self>> {
+        Ok(variables.rank_and_count()?.map(|(index, count)| Self { index, count }))
     }
 
     /// The rank, counted from 0.
@@ -52,16 +41,6 @@ impl Rank {
     pub fn path_in(self, directory: impl AsRef<Path>) -> PathBuf {
         path_of(self.index, directory.as_ref())
     }
-}
-
-pub(crate) fn number_in_environment(name: &str) -> Result<Option<u32>> {
-    let parsed = env::var_os(name).filter(|value| !value.is_empty()).map(|value| {
-        value.to_str().and_then(|text| text.trim().parse().ok()).ok_or_else(|| Error::BadVariable {
-            name: name.to_owned(),
-            reason: format!("is `{}`; set it to a number from 0, or unset it", value.display()),
-        })
-    });
-    parsed.transpose()
 }
 
 fn path_of(rank: u32, directory: &Path) -> PathBuf {

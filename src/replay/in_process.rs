@@ -24,7 +24,7 @@ use crate::placement::{Placement, Steps};
 use crate::recording::{Allocation, Launch};
 use crate::support::bytes;
 use crate::verify::{
-    Comparison, Gap, Location, Overrun, Prevents, Resolved, Tolerance, Verification,
+    Comparison, Gap, KnownUses, Location, Overrun, Prevents, Resolved, Tolerance, Verification,
 };
 
 /// A recorded launch with memory at its addresses, in this process.
@@ -145,7 +145,7 @@ impl Replay {
         if self.loaded.is_some() {
             return Ok(());
         }
-        let gaps = Gap::all_in(&self.launch)?;
+        let gaps = Gap::all_in(&self.launch, &mut KnownUses::default())?;
         Gap::check(&gaps, Prevents::Running)?;
         // SAFETY: the caller vouches for the images and their libraries.
         unsafe { self.session.load(&self.launch) }?;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, Setting};
-use crate::recording::{Rank, number_in_environment};
+use crate::recording::{JobVariables, Rank};
 
 /// One of several shares of the candidates. As text it is `I/N`, with I from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,13 +52,17 @@ impl Shard {
     /// # Errors
     /// If their variables make no sense, or the array's indices are not evenly spaced.
     pub fn from_env() -> Result<Self> {
-        let ranks = match Rank::from_env()? {
+        Self::from_variables(&JobVariables::of_this_process())
+    }
+
+    fn from_variables(variables: &JobVariables) -> Result<Self> {
+        let ranks = match Rank::from_variables(variables)? {
             Some(rank) => Self::new(rank.index(), rank.count().ok_or_else(|| {
                 Error::invalid_for(Setting::Shard, "the launcher tells this process's rank, but not how many there are; name its shard")
             })?)?,
             None => Self::WHOLE,
         };
-        let array = |name| number_in_environment(&format!("SLURM_ARRAY_TASK_{name}"));
+        let array = |name| variables.number(&format!("SLURM_ARRAY_TASK_{name}"));
         let Some(id) = array("ID")? else { return Ok(ranks) };
         let tasks = Self::in_array(
             id,
@@ -127,7 +131,35 @@ impl fmt::Display for Shard {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
+    use offload_rr_test_support::files;
+
     use super::*;
+
+    /// Each paragraph of the file is a line with a situation, a rank and a shard, and then what its launcher set.
+    #[test]
+    fn real_launchers_give_their_ranks_and_shards() {
+        let text =
+            fs::read_to_string(files::in_repository("tests/fixtures/launchers.txt")).unwrap();
+        let paragraphs: Vec<_> = text.split("\n\n").filter(|it| !it.starts_with('#')).collect();
+        assert!(paragraphs.len() > 40);
+        for paragraph in paragraphs {
+            let (heading, variables) = paragraph.split_once('\n').unwrap();
+            let pairs = variables.split_whitespace().map(|it| it.split_once('=').unwrap());
+            let variables =
+                pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+            let rank = Rank::from_variables(&variables)
+                .unwrap()
+                .map_or_else(|| "none".to_owned(), |it| it.index().to_string());
+            let shard = Shard::from_variables(&variables)
+                .map_or_else(|_| "refused".to_owned(), |it| it.to_string());
+            assert!(
+                heading.ends_with(&format!(": rank {rank}, shard {shard}")),
+                "{heading}, not rank {rank}, shard {shard}"
+            );
+        }
+    }
 
     #[test]
     fn an_array_may_start_anywhere_but_has_to_be_even() {

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::Part;
+use super::{KnownUses, Part};
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, ImageKind};
+use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::{Content, Global, Image, Launch};
 use crate::support::bytes::{for_each_window, to_usize, word};
@@ -32,23 +32,24 @@ pub(crate) enum Prevents {
 
 impl Gap {
     /// This goes by the recorded image, even if another replaces it.
-    pub(crate) fn all_in(launch: &Launch) -> Result<Vec<Self>> {
+    pub(crate) fn all_in(launch: &Launch, known: &mut KnownUses) -> Result<Vec<Self>> {
         let Some(recorded) = launch.images().first() else { return Ok(Vec::new()) };
         let Some(content) = recorded.recorded_content() else { return Ok(Vec::new()) };
         if ![ImageKind::Cuda, ImageKind::AmdGpu].contains(&Image::kind_of(content)?) {
             return Ok(Vec::new());
         }
-        let bytes = content.to_vec()?;
-        // Loading a damaged image says what is wrong with it.
-        let Ok(image) = GpuImage::parse(&bytes) else { return Ok(Vec::new()) };
-        let reach = image.reach_of(launch.kernel_name());
+        let image = known.of(content, launch.kernel_name())?;
+        let kernel = &image.kernels[launch.kernel_name()];
 
         let own = launch.globals().iter().filter(|global| global.image_index() == 0);
         let saved: BTreeSet<&str> = own.map(Global::name).collect();
-        let mut lost = image.variables();
-        lost.retain(|it| it.is_kernels_state && (it.has_namesake || !saved.contains(it.name)));
         let used = |answer| -> Vec<&str> {
-            lost.iter().map(|it| it.name).filter(|name| reach.uses(name) == answer).collect()
+            let variables =
+                image.state.iter().zip(&kernel.state).filter(|(_, is_used)| **is_used == answer);
+            let lost = variables.filter(|((name, has_namesake), _)| {
+                *has_namesake || !saved.contains(name.as_str())
+            });
+            lost.map(|((name, _), _)| name.as_str()).collect()
         };
         let mut gaps = Vec::new();
         // LLVM's recorder never saves a `static` variable, and its files verify without.
@@ -56,10 +57,17 @@ impl Gap {
         gaps.extend(Self::of_variables(&used(Some(true)), "uses", if_used));
         gaps.extend(Self::of_variables(&used(None), "may use", Prevents::Nothing));
 
-        let tracked = image.functions_among(&recorded.external_pointers);
-        let [called, taken] =
-            [&reach.called, &reach.taken].map(|it| it.difference(&tracked).next());
-        gaps.extend(Self::of_functions(launch, called.copied(), taken.copied())?);
+        let sources: BTreeSet<&String> =
+            recorded.external_pointers.iter().map(|it| &it.source).collect();
+        let tracked: BTreeSet<&String> = image
+            .stored_functions
+            .iter()
+            .filter(|(source, _)| sources.contains(source))
+            .map(|(_, it)| it)
+            .collect();
+        let [called, taken] = [&kernel.called, &kernel.taken]
+            .map(|all| all.iter().find(|it| !tracked.contains(it)).map(String::as_str));
+        gaps.extend(Self::of_functions(launch, called, taken)?);
         // What the recorded image may use says little about another.
         gaps.retain(|gap| gap.prevents != Prevents::Nothing || !recorded.is_replacement);
         Ok(gaps)

@@ -12,6 +12,7 @@ mod place;
 mod segment;
 mod target;
 mod tolerance;
+mod uses;
 
 use std::fmt;
 
@@ -30,6 +31,7 @@ pub use place::Place;
 use segment::Segment;
 pub use target::Target;
 pub use tolerance::Tolerance;
+pub(crate) use uses::KnownUses;
 
 use crate::error::{Error, Result};
 use crate::model::DeviceAddr;

@@ -31,11 +31,16 @@ void behave(int32_t *x) { *x += 1; }
 /* A size that malloc keeps a list of its own for, and that nothing else in a worker is likely to ask for. */
 enum { RARE_SIZE = 1016 };
 
+/* More blocks of one size than glibc keeps for a thread, so that taking them empties that list. */
+enum { CACHED_BLOCKS = 16 };
+
 /* Gives the right result, and leaves the process so that `misbehave` does what SABOTAGE says. */
 void sabotage(int32_t *x) {
     const char *how = getenv("SABOTAGE");
     if (how && strcmp(how, "heap") == 0) {
-        char *volatile blocks[] = {malloc(RARE_SIZE), malloc(RARE_SIZE)};
+        char *volatile blocks[CACHED_BLOCKS];
+        for (int i = 0; i < CACHED_BLOCKS; i++)
+            blocks[i] = malloc(RARE_SIZE);
         free(blocks[0]);
         free(blocks[1]);
         *(volatile uint64_t *)blocks[1] = 0x4141414141414141;
@@ -46,9 +51,11 @@ void sabotage(int32_t *x) {
 }
 
 void misbehave(int32_t *x) {
-    void *volatile blocks[] = {malloc(RARE_SIZE), malloc(RARE_SIZE)};
-    free(blocks[0]);
-    free(blocks[1]);
+    void *volatile blocks[CACHED_BLOCKS];
+    for (int i = 0; i < CACHED_BLOCKS; i++)
+        blocks[i] = malloc(RARE_SIZE);
+    for (int i = 0; i < CACHED_BLOCKS; i++)
+        free(blocks[i]);
     if (asked_to("segfault")) {
         printf("last words");
         *(volatile int32_t *)0x12340 = 1;

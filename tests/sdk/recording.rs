@@ -6,8 +6,8 @@ use offload_rr::{
     Convention, Device, Error, Format, Geometry, Grid, Launch, Recording, Value, ValueType,
 };
 use offload_rr_test_support::assert_mentions;
-use offload_rr_test_support::kernels::BASIC;
-use offload_rr_test_support::session::{Session, builder, record, record_with, verify};
+use offload_rr_test_support::kernels::{BASIC, compile};
+use offload_rr_test_support::session::{Session, builder, load, record, record_with, verify};
 
 fn buffer_names(launch: &Launch) -> Vec<&str> {
     launch
@@ -224,4 +224,30 @@ fn a_failed_write_loses_only_its_own_step() {
     let recording = Recording::open(&directory).unwrap();
     assert!(!recording.launch(0).unwrap().has_output());
     assert!(verify(&recording.launch(1).unwrap()).unwrap().is_match());
+}
+
+#[test]
+fn kernels_of_one_name_in_two_images_are_counted_apart() {
+    let images = [1, 2]
+        .map(|step| compile(&format!("int total; void add(void) {{ total += {step}; }}"), &[]));
+    record_with(builder().limit(1), &BASIC, |session| {
+        let launch = |image: usize| {
+            session.try_launch(&load(&images[image]).unwrap(), "add", Grid::new(1, 1), ()).unwrap()
+        };
+        assert_eq!([0, 1, 0].map(launch), [Some(0), Some(1), None]);
+    });
+}
+
+#[test]
+fn a_buffer_among_the_arguments_does_not_reach_the_one_that_ends_at_it() {
+    let recorded = record(&BASIC, |session| {
+        let [before, used] = ["before", "used"]
+            .map(|name| session.recorder.upload(&[7_i32; 64]).unwrap().named(name));
+        assert_eq!(before.addr().checked_add(256), Some(used.addr()));
+        session.launch("increment", (&used,));
+        session.launch("increment", (used.ptr(),));
+    });
+    let dropped =
+        [0, 1].map(|index| recorded.launch(index).drop_unreachable_memory().unwrap().len());
+    assert_eq!(dropped, [1, 0]);
 }

@@ -1,9 +1,10 @@
 //! offload-rr against the real LLVM tools and against this machine's limits, side by side.
 //!
-//! Arguments choose among `limits`, `large`, `small`, `sizes`, `counts` and `sequence`; without any, all run. It needs
+//! Arguments choose among `limits`, `large`, `small`, `sizes`, `counts`, `sequence`, `readers` and `threads`; without any, all run. It needs
 //! what `tests/run` installs, 25 GB in the temporary directory, and 16 GiB of memory.
 #![expect(clippy::cast_precision_loss, reason = "a few digits are printed")]
 
+mod growth;
 mod measure;
 mod workload;
 
@@ -38,6 +39,8 @@ fn main() {
         ("sizes", sizes),
         ("counts", counts),
         ("sequence", sequence),
+        ("readers", growth::readers),
+        ("threads", growth::threads),
     ] {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             println!("\n{name}");

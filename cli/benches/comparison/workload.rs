@@ -7,7 +7,7 @@ use std::process::Command;
 use offload_rr_test_support::files;
 use offload_rr_test_support::openmp::{Clang, Processor, Program};
 
-const OFFLOAD_RR: &str = env!("CARGO_BIN_EXE_offload-rr");
+pub(crate) const OFFLOAD_RR: &str = env!("CARGO_BIN_EXE_offload-rr");
 
 /// Where the simulated driver puts LLVM's arena.
 const BASE: u64 = 0x2000_0000_0000;

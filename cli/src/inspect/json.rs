@@ -1,25 +1,39 @@
 //! A recording as JSON. Addresses and values are text: JSON's numbers cannot hold them all.
 
-use crate::arguments::{self, Argument};
-use offload_rr::{Geometry, Image, ImageKind, Launch, Recording, Region, Result};
+use std::io::{self, BufWriter, Write};
+
+use offload_rr::{
+    Geometry, Grid, Image, ImageKind, Launch, RankProblem, Recording, Region, Result,
+};
 use serde_json::{Value, json};
 
 use super::memory_size;
+use crate::arguments::{self, Argument};
 use crate::{kernel_name, print, remedy};
 
-pub(super) fn recording(
+/// Prints one line. A launch at a time is in memory, as there may be thousands with thousands of allocations.
+pub(super) fn print(
     recording: &Recording,
+    problems: &[RankProblem],
     launches: impl Iterator<Item = (usize, Result<Launch>)>,
-) -> Value {
-    let launches = launches.map(|(index, read)| match read {
-        Ok(read) => launch(&read),
-        Err(error) => json!({ "launch": index, "error": error.to_string() }),
-    });
-    json!({
-        "path": recording.path().to_string_lossy(),
-        "unfinished": recording.is_unfinished(),
-        "launches": launches.collect::<Value>(),
-    })
+) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write!(out, r#"{{"launches":["#)?;
+    for (position, (index, read)) in launches.enumerate() {
+        let described = read.map_or_else(
+            |error| json!({ "launch": index, "error": error.to_string() }),
+            |read| launch(&read),
+        );
+        write!(out, "{}{described}", if position == 0 { "" } else { "," })?;
+    }
+    let path = json!(recording.path().to_string_lossy());
+    let problems: Value = problems.iter().map(|it| json!({ "rank": it.rank(), "message": it.to_string(), "failure": it.is_failure() })).collect();
+    writeln!(
+        out,
+        r#"],"path":{path},"rank_problems":{problems},"unfinished":{}}}"#,
+        recording.is_unfinished()
+    )?;
+    out.flush()
 }
 
 fn launch(launch: &Launch) -> Value {
@@ -51,7 +65,7 @@ fn launch(launch: &Launch) -> Value {
         "convention": launch.convention().to_string(),
         "recorded_on": launch.recorded_on(),
         "device_index": launch.device_index(),
-        "geometry": geometry(launch.geometry()),
+        "geometry": geometry(launch),
         "args": args,
         "includes_hidden_arg": launch.includes_hidden_arg(),
         "openmp": {
@@ -71,17 +85,20 @@ fn launch(launch: &Launch) -> Value {
     })
 }
 
-fn geometry(geometry: Geometry) -> Value {
-    match geometry {
-        Geometry::Grid(grid) => {
-            let [teams, threads] =
-                [grid.teams(), grid.threads()].map(|size| [size.x, size.y, size.z]);
+fn geometry(launch: &Launch) -> Value {
+    let sizes = |grid: Grid| [grid.teams(), grid.threads()].map(|size| [size.x, size.y, size.z]);
+    match (launch.geometry(), launch.requested_grid().map(sizes)) {
+        (Geometry::Grid(grid), _) => {
+            let [teams, threads] = sizes(grid);
             json!({ "teams": teams, "threads": threads, "shared_memory": grid.shared_memory() })
         }
-        Geometry::Clauses { num_teams, thread_limit, .. } => {
+        (Geometry::Clauses { num_teams, thread_limit, .. }, None) => {
             json!({ "num_teams": num_teams, "thread_limit": thread_limit })
         }
-        other => other.to_string().into(),
+        (Geometry::Clauses { num_teams, thread_limit, .. }, Some([teams, threads])) => {
+            json!({ "num_teams": num_teams, "thread_limit": thread_limit, "teams": teams, "threads": threads })
+        }
+        (other, _) => other.to_string().into(),
     }
 }
 

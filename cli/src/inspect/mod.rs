@@ -7,7 +7,7 @@ use clap::Args;
 use offload_rr::{Launch, Recording, Region};
 
 use crate::choice::Launches;
-use crate::{Failure, Status, print};
+use crate::{Failure, Status, print, ranks};
 
 #[derive(Debug, Args)]
 pub(crate) struct Options {
@@ -21,6 +21,7 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = Recording::open(&options.launches.path)?;
     options.launches.check(&recording)?;
+    let problems = ranks::report(&recording)?;
     let mut launches = options.launches.read(&recording);
     let first_two: Vec<_> = launches.by_ref().take(2).collect();
     let (mut status, is_single) = (Status::Success, first_two.len() == 1);
@@ -33,7 +34,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     });
 
     if options.json {
-        print::json(&json::recording(&recording, launches))?;
+        json::print(&recording, &problems, launches).map_err(Failure::Output)?;
     } else if is_single {
         text::heading(&recording)?;
         launches

@@ -26,9 +26,9 @@ pub(super) fn overview(
             launch
                 .rank()
                 .map_or_else(|| index.to_string(), |rank| format!("{index} (rank {rank})")),
-            kernel_name::label(launch.kernel_name()),
+            kernel_name::short_label(launch.kernel_name()),
             launch.format().to_string(),
-            launch.geometry().to_string(),
+            print::geometry(&launch),
             print::size(memory_size(&launch)),
             or_dash(launch.time().map(|time| format!("{time:.1?}"))),
             state(&launch),
@@ -42,7 +42,7 @@ pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
     print::result(format_args!(
         "\nlaunch {}: {}",
         launch.index(),
-        printable(&kernel_name::label(launch.kernel_name()))
+        kernel_name::short_label(launch.kernel_name())
     ))?;
     for (label, text) in facts(launch)? {
         print::result(format_args!("  {label:<12}{}", printable(&text)))?;
@@ -77,10 +77,10 @@ pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
 
 fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
     let mut facts = vec![
-        ("symbol", launch.kernel_name().to_owned()),
+        ("symbol", print::sentence(launch.kernel_name())),
         ("format", launch.format().to_string()),
         ("convention", launch.convention().to_string()),
-        ("geometry", launch.geometry().to_string()),
+        ("geometry", print::geometry(launch)),
     ];
     facts.extend(launch.rank().map(|rank| ("rank", rank.to_string())));
     facts.extend(launch.recorded_on().map(|name| ("recorded on", name.to_owned())));
@@ -133,7 +133,9 @@ fn state(launch: &Launch) -> String {
 }
 
 fn describe_type(allocation: &Allocation) -> String {
-    let name = allocation.type_name().unwrap_or_else(|| allocation.element_type().to_string());
+    let name = allocation
+        .type_name()
+        .map_or_else(|| allocation.element_type().to_string(), |it| print::name(&it));
     match allocation.undefined().map(|it| it.end - it.start).sum::<u64>() {
         0 => name,
         all if all == allocation.len() => format!("{name}, undefined"),
@@ -148,7 +150,13 @@ fn row(
     bytes: u64,
     element_type: Option<String>,
 ) -> [String; 5] {
-    [what.to_owned(), or_dash(name), or_dash(addr), bytes.to_string(), or_dash(element_type)]
+    [
+        what.to_owned(),
+        or_dash(name.map(print::name)),
+        or_dash(addr),
+        bytes.to_string(),
+        or_dash(element_type),
+    ]
 }
 
 fn or_dash(value: Option<impl Display>) -> String {

@@ -19,11 +19,8 @@ use crate::{Failure, Status, kernel_name, print, remedy};
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let (capture, rank) = (configure(options)?, Rank::from_env()?);
-    let mut command = Command::new(&options.program);
-    command.args(&options.args);
     if !options.is_chosen(rank)? {
-        let cause = command.env_remove("LIBOMPTARGET_RECORD").exec();
-        return Err(Failure::File { action: "start", path: options.program.clone().into(), cause });
+        return Err(become_program(options));
     }
 
     // An absolute path wins over LLVM's variable, and an empty one leaves it to that.
@@ -35,7 +32,18 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
         })
     })?;
     let caught = signals::Caught::new();
-    let running = rank.into_iter().fold(capture, Capture::rank).spawn(&mut command, path)?;
+    let started = rank.into_iter().fold(capture, Capture::rank).spawn(&mut program(options), path);
+    // A launcher ends the whole job when one rank fails, so a rank does as its program does.
+    let running = match (started, rank) {
+        (Err(error), Some(rank)) => {
+            print::diagnostic(
+                "error",
+                format_args!("rank {} runs unrecorded: {}", rank.index(), remedy::explain(&error)),
+            );
+            return Err(become_program(options));
+        }
+        (started, _) => started?,
+    };
     let forwarding = caught.forward_to(running.id());
     let summary = running.wait();
     drop(forwarding);
@@ -52,7 +60,19 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let ours = summary.problems().iter().map(Status::of).max().unwrap_or(Status::Success);
     let theirs =
         summary.status().code().and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX);
-    Ok(if theirs == 0 { ours.into() } else { theirs.into() })
+    Ok(if theirs == 0 && rank.is_none() { ours.into() } else { theirs.into() })
+}
+
+fn program(options: &Options) -> Command {
+    let mut command = Command::new(&options.program);
+    command.args(&options.args);
+    command
+}
+
+/// Returns only if the program cannot be started.
+fn become_program(options: &Options) -> Failure {
+    let cause = program(options).env_remove("LIBOMPTARGET_RECORD").exec();
+    Failure::File { action: "start", path: options.program.clone().into(), cause }
 }
 
 fn configure(options: &Options) -> Result<Capture, Failure> {
@@ -72,7 +92,7 @@ fn configure(options: &Options) -> Result<Capture, Failure> {
 fn print_text(summary: &Summary, rank: Option<Rank>) {
     let rows = summary.kernels().iter().map(|kernel| {
         [
-            kernel_name::label(kernel.name()),
+            kernel_name::short_label(kernel.name()),
             kernel.seen().to_string(),
             kernel.recorded().to_string(),
             kernel.time().map_or_else(|| "-".to_owned(), |time| format!("{time:.1?}")),
@@ -93,9 +113,10 @@ fn print_text(summary: &Summary, rank: Option<Rank>) {
         ));
     }
     lines.extend(
-        summary.problems().iter().map(|problem| {
-            format!("error: {whose}{}", print::printable(&remedy::explain(problem)))
-        }),
+        summary
+            .problems()
+            .iter()
+            .map(|problem| format!("error: {whose}{}", print::sentence(&remedy::explain(problem)))),
     );
     // All at once, so that the ranks of a job do not mix their lines.
     print::aside(lines.join("\n"));

@@ -7,7 +7,7 @@ mod save;
 mod totals;
 
 use offload_rr::worker::IsolatedReplay;
-use offload_rr::{Diagnosis, ImageKind, Launch, Severity, Verification};
+use offload_rr::{Diagnosis, ImageKind, Launch, RankProblem, Severity, Verification};
 
 pub(crate) use options::Options;
 
@@ -46,6 +46,13 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     if totals.are_all_idle_under_an_image() {
         progress.suspend(|| print::diagnostic("error", "every chosen launch is idle, and changes nothing that is compared, so any image would match; choose or record another"));
         return Ok(Status::BadInput);
+    }
+    // No rank could say this by its own status.
+    let lacks_launches = !options.choice.is_narrowed()
+        && recording.rank_problems()?.iter().any(RankProblem::is_failure);
+    if lacks_launches {
+        progress.suspend(|| print::diagnostic("error", "the job has launches that a rank could not record; choose those that are there with --launch or --kernel"));
+        status = status.max(Status::BadInput);
     }
     Ok(status)
 }

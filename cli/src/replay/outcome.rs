@@ -199,7 +199,7 @@ impl Outcome {
         let kernel = self
             .kernel
             .as_deref()
-            .map(|kernel| format!(" {}", printable(&kernel_name::label(kernel))))
+            .map(|kernel| format!(" {}", kernel_name::short_label(kernel)))
             .unwrap_or_default();
         let rank = self.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
         let mut facts = vec![self.verdict().replace('_', " ")];

@@ -214,7 +214,7 @@ fn facts(launch: &Launch) -> Vec<(&'static str, String)> {
     };
     let mut facts = vec![
         ("Symbol", text::name(launch.kernel_name())),
-        ("Geometry", launch.geometry().to_string()),
+        ("Geometry", crate::print::geometry(launch)),
         ("Memory", memory),
     ];
     facts.extend(arguments::of(launch).filter(|args| !args.is_empty()).map(|args| {

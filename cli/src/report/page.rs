@@ -91,6 +91,9 @@ impl Page<'_> {
             @if self.recording.is_unfinished() {
                 p.note { "The recording is unfinished: its recorder died or is still running." }
             }
+            @for problem in self.recording.rank_problems().unwrap_or_default() {
+                p.note { "Rank " (problem.rank()) ": " (text::sentence(&problem)) }
+            }
             @if chosen < all {
                 p.note { "This report is on " (chosen) " of the recording's " (all) " launches." }
             }

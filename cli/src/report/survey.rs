@@ -54,8 +54,10 @@ impl Survey {
             match launch {
                 Ok(mut launch) => {
                     choice.supplement(&mut launch, None)?;
-                    let place =
-                        *places.entry(launch.kernel_name().to_owned()).or_insert_with(|| {
+                    // A damaged image shows where the launch's memory is read.
+                    let place = *places
+                        .entry(launch.kernel_id().map_err(|_| launch.kernel_name().to_owned()))
+                        .or_insert_with(|| {
                             let label = text::kernel(launch.kernel_name());
                             survey.kernels.push(Kernel { label, ..Kernel::default() });
                             survey.kernels.len() - 1

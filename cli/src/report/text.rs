@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use crate::kernel_name;
-use crate::print::{self, printable};
+use crate::print::{self, shorten};
 
 const MAX_NAME: usize = 160;
 const MAX_SENTENCE: usize = 480;
@@ -20,17 +20,6 @@ pub(super) fn kernel(symbol: &str) -> String {
 
 pub(super) fn sentence(sentence: impl Display) -> String {
     shorten(&sentence.to_string(), MAX_SENTENCE)
-}
-
-/// Cuts out the middle, since a kernel's line and an error's remedy are at the end.
-fn shorten(text: &str, most: usize) -> String {
-    let starts = || text.char_indices().map(|(start, _)| start);
-    match (starts().nth(most), starts().nth(most / 2), starts().nth_back(most / 2 - 1)) {
-        (Some(_), Some(head), Some(tail)) => {
-            format!("{}…{}", printable(&text[..head]), printable(&text[tail..]))
-        }
-        _ => printable(text),
-    }
 }
 
 pub(super) fn time(time: Duration) -> String {

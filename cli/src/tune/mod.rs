@@ -1,5 +1,6 @@
 //! `offload-rr tune`
 
+mod export;
 pub(crate) mod results;
 
 use std::num::NonZeroU32;
@@ -7,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use offload_rr::tune::{Ranking, Shard, Tuning, Verdict};
-use offload_rr::{Error, Launch, Recording};
+use offload_rr::tune::{Entry, Ranking, Shard, Tuning, Verdict};
+use offload_rr::{Error, Launch, Rank, Recording};
 
 use crate::choice::{self, Binding, Choice, Image};
 use crate::progress::Progress;
@@ -69,6 +70,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
     let directory = options.output.clone().unwrap_or_else(|| default_directory(&recording));
     output::check_outside(&directory, &recording)?;
+    export::check_tables_are_ours(&directory)?;
     let shard = options.shard.map_or_else(Shard::from_env, Ok)?;
 
     let (mut status, mut are_all_skipped) = (Status::Success, true);
@@ -88,9 +90,21 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
                     "note",
                     format_args!("launch {index}: shard {shard} is done, and others are not"),
                 );
-                Status::Success
+                // A rank that fails would end the others, so the last of them judges the whole sweep.
+                if Rank::from_env()?.is_some() {
+                    Status::Success
+                } else {
+                    judge(&ranking, Some(shard))
+                }
             }
-            Ok(ranking) => report(options, &ranking, &directory)?,
+            Ok(ranking) => {
+                if options.json {
+                    print::json(&results::to_json(&ranking))
+                } else {
+                    results::print(&ranking, &directory)
+                }?;
+                judge(&ranking, (!ranking.is_complete()).then_some(shard))
+            }
             Err(failure) => {
                 print::diagnostic("error", format_args!("launch {index}: {failure}"));
                 failure.status()
@@ -135,30 +149,29 @@ fn tune(
         progress.set(sweep.done());
         if exported.is_none_or(|last| last.elapsed() >= EXPORT_INTERVAL) {
             // The last export reports a failure.
-            results::export(directory).ok();
+            export::write(directory).ok();
             exported = Some(Instant::now());
         }
     })?;
-    results::export(directory).map(|()| ranking)
+    export::write(directory).map(|()| ranking)
 }
 
-fn report(options: &Options, ranking: &Ranking, directory: &Path) -> Result<Status, Failure> {
-    if options.json {
-        print::json(&results::to_json(ranking))
-    } else {
-        results::print(ranking, directory)
-    }?;
-    let entries = ranking.entries();
-    if ranking.is_complete() && entries.iter().all(|entry| entry.verdict() == Verdict::Refused) {
-        let reason = entries.first().and_then(|entry| entry.reason()).unwrap_or_default();
+/// Fails if the sweep, or else this shard of it, has candidates and none of them ran to its end.
+fn judge(ranking: &Ranking, shard: Option<Shard>) -> Status {
+    let status_of = |entry: &Entry| match entry.verdict() {
+        Verdict::Measured | Verdict::Dropped | Verdict::Pending | Verdict::Wrong => Status::Success,
+        Verdict::Crashed | Verdict::TimedOut => Status::Failed,
+        _ => Status::BadInput,
+    };
+    let entries =
+        ranking.entries().iter().filter(|entry| shard.is_none_or(|shard| entry.shard() == shard));
+    let Some(best) = entries.min_by_key(|entry| status_of(entry)) else { return Status::Success };
+    if status_of(best) != Status::Success {
+        let (launch, reason) = (ranking.launch_index(), best.reason().unwrap_or_default());
         print::diagnostic(
             "error",
-            format_args!(
-                "launch {}: no candidate could be tried: {reason}",
-                ranking.launch_index()
-            ),
+            format_args!("launch {launch}: no candidate could be measured: {reason}"),
         );
-        return Ok(Status::BadInput);
     }
-    Ok(Status::Success)
+    status_of(best)
 }

@@ -1,34 +1,16 @@
-//! A ranking as a table, as JSON and as CSV.
+//! A ranking as a table and as JSON.
 
-use std::fs::File;
 use std::path::Path;
 
 use offload_rr::TargetRegion;
 use offload_rr::tune::{Candidate, Entry, Ranking, Timing, Verdict};
-use rustix::fs::{FlockOperation, flock};
 use serde_json::{Value, json};
 
 use crate::print::{self, nanoseconds, printable};
-use crate::{Failure, kernel_name, output};
+use crate::{Failure, kernel_name};
 
 /// A clause that is left would still cap the numbers.
 const REPLACED: &str = "and remove any other num_teams, thread_limit or num_threads clause there";
-
-const COLUMNS: [&str; 13] = [
-    "launch",
-    "kernel",
-    "image",
-    "teams",
-    "threads",
-    "verdict",
-    "runs",
-    "median_ns",
-    "spread_ns",
-    "baseline_ns",
-    "speed_up",
-    "shard",
-    "reason",
-];
 
 pub(crate) fn verdict_name(verdict: Verdict) -> &'static str {
     match verdict {
@@ -56,7 +38,7 @@ pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> 
     print::result(format_args!(
         "launch {} {}",
         ranking.launch_index(),
-        printable(&kernel_name::label(ranking.kernel_name()))
+        kernel_name::short_label(ranking.kernel_name())
     ))?;
     let row = |candidate, timing: Option<Timing>, speed_up: String, result: String| {
         let [image, teams, threads] = describe(candidate);
@@ -80,7 +62,10 @@ pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> 
             |it| format!("{it:.2}x"),
         );
         let result = verdict_name(entry.verdict()).replace('_', " ")
-            + &entry.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
+            + &entry
+                .reason()
+                .map(|reason| format!(": {}", print::sentence(reason)))
+                .unwrap_or_default();
         row(entry.candidate(), entry.timing(), speed_up, result)
     });
     print::table(
@@ -157,39 +142,4 @@ fn entry_json(entry: &Entry) -> Value {
         "shard": entry.shard().to_string(),
         "reason": entry.reason(),
     })
-}
-
-/// Writes all launches and shards of a directory into `results.json` and `results.csv` there.
-pub(super) fn export(directory: &Path) -> Result<(), Failure> {
-    // Shards take turns, so that an older view cannot replace a newer one. Not every file system has locks.
-    let _turn = File::open(directory).inspect(|turn| {
-        flock(turn, FlockOperation::LockExclusive).ok();
-    });
-    let rankings: Vec<Value> = Ranking::read_all(directory)?.iter().map(to_json).collect();
-    let mut lines = vec![COLUMNS.join(",")];
-    for ranking in &rankings {
-        for entry in ranking["candidates"].as_array().into_iter().flatten() {
-            lines.push(
-                COLUMNS
-                    .map(|column| csv_field(entry.get(column).unwrap_or(&ranking[column])))
-                    .join(","),
-            );
-        }
-    }
-    output::write(&directory.join("results.csv"), (lines.join("\n") + "\n").as_bytes())?;
-    output::write(
-        &directory.join("results.json"),
-        format!("{:#}\n", Value::from(rankings)).as_bytes(),
-    )
-}
-
-fn csv_field(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) if text.contains([',', '"', '\n', '\r']) => {
-            format!("\"{}\"", text.replace('"', "\"\""))
-        }
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
 }

@@ -4,7 +4,7 @@ use std::thread;
 
 use offload_rr::worker::Isolation;
 use offload_rr::{Device, DeviceAddr, DevicePtr, Error, Grid, PlacementStep, Structure};
-use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::{assert_mentions, files};
 
 use crate::command::{offload_rr, replay};
 use crate::{first_launch, isolated, launch, load, record, recorder};
@@ -51,6 +51,7 @@ on_every_back_end!(
     globals,
     threads,
     record_and_replay,
+    freed_memory_is_not_recorded,
     structures
 );
 
@@ -194,6 +195,17 @@ fn threads(device: &Device, image: &[u8]) {
             scope.spawn(|| (0..5).for_each(|_| round()));
         }
     });
+}
+
+fn freed_memory_is_not_recorded(device: &Device, image: &[u8]) {
+    let (directory, marker) = (tempfile::tempdir().unwrap(), "hunter2!".repeat(20_000));
+    drop((std::hint::black_box(marker.clone()), device.upload(marker.as_bytes()).unwrap()));
+    let (program, recorder) = (load(device, image).unwrap(), recorder(device, &directory).unwrap());
+    drop(recorder.upload(marker.as_bytes()).unwrap());
+    let buffers = [3, 30_000].map(|len| recorder.alloc::<i32>(len).unwrap());
+    record(&recorder, &program, "increment", (&buffers[0],)).unwrap();
+    assert_eq!(recorder.finish().unwrap(), 1);
+    assert!(!files::any_holds(directory.path(), &marker[..8]));
 }
 
 fn record_and_replay(device: &Device, image: &[u8]) {

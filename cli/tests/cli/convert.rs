@@ -95,7 +95,7 @@ fn one_launch_becomes_a_small_recording_of_its_own() {
     files::edit(&recorded.path.join("packs/000000.pack"), |pack| pack[1_000_000] ^= 1);
     let partial = recorded.scratch.path().join("partial");
     convert(&recorded.path, &partial, "native", &[]).fails(2, &["does not match its hash"]);
-    assert_eq!(fs::read_dir(partial).unwrap().count(), 0);
+    assert!(!partial.exists());
 }
 
 #[test]

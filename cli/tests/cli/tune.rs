@@ -208,3 +208,52 @@ fn what_makes_no_sense_is_refused() {
     Finished::of(&mut tune(&recorded, &[]))
         .fails(2, &["launch-0.shard-0-of-1.json holds no tuning results"]);
 }
+
+#[test]
+fn a_sweep_in_which_nothing_could_be_measured_fails() {
+    let recorded = recorded();
+    let sweep = |flags: &[&str]| Finished::of(tune(&recorded, flags).args(["--repetitions", "1"]));
+    sweep(&["--num-teams", "3", "-o", "crashed"]).fails(3, &["no candidate could be measured"]);
+    sweep(&["--num-teams", "1,3", "-o", "wrong"]).exits(0);
+    sweep(&["--num-teams", "2,3", "--shard", "1/3"]).exits(3);
+    sweep(&["--num-teams", "2,3", "--shard", "2/3"]).exits(0);
+    // A rank leaves that to the last one, as a launcher would end the others.
+    let rank = |index| {
+        Finished::of(
+            tune(&recorded, &["--num-teams", "3", "--num-threads", "1,2", "-o", "job"])
+                .env("PMI_RANK", index)
+                .env("PMI_SIZE", "2"),
+        )
+    };
+    rank("0").exits(0);
+    rank("1").exits(3);
+}
+
+#[test]
+fn files_of_the_user_are_not_replaced() {
+    let recorded = recorded();
+    let sweep = |directory| {
+        Finished::of(&mut tune(
+            &recorded,
+            &["--num-teams", "2", "--repetitions", "1", "-o", directory],
+        ))
+    };
+    sweep("ours").exits(0);
+    sweep("ours").exits(0);
+    for name in ["results.csv", "results.json"] {
+        let (ours, theirs) = (
+            recorded.scratch.path().join("ours").join(name),
+            recorded.scratch.path().join("theirs").join(name),
+        );
+        fs::create_dir_all(theirs.parent().unwrap()).unwrap();
+        for content in [b"my measurements\n".to_vec(), fs::read(&ours).unwrap()] {
+            fs::write(&theirs, &content).unwrap();
+            sweep("theirs").fails(2, &[name, "would be replaced"]);
+            assert_eq!(
+                (fs::read(&theirs).unwrap(), files::walk(theirs.parent().unwrap()).len()),
+                (content, 1)
+            );
+        }
+        fs::remove_file(theirs).unwrap();
+    }
+}

@@ -82,7 +82,10 @@ fn a_rank_and_a_plain_recorder_never_share_a_directory() {
         let first = stopped_at(call, scratch.path(), &mut first);
         job::run(&mut second).exits(0);
         first.signal(Signal::CONT);
-        assert_mentions(&first.wait().exits(2).stderr, &["exists already"]);
+        assert_mentions(
+            &first.wait().exits(if is_rank_first { 0 } else { 2 }).stderr,
+            &["exists already"],
+        );
         let has = |name| scratch.path().join("run.rr").join(name).exists();
         assert_eq!([has("packs"), has("rank-0")], [is_rank_first, !is_rank_first]);
         assert_eq!(Recording::open(scratch.path().join("run.rr")).unwrap().len(), 2);

@@ -1,10 +1,13 @@
 //! One recording for each rank of a job.
 
+use std::fs;
+use std::process::{Command, Stdio};
+
 use offload_rr::Recording;
 use offload_rr_test_support::{assert_mentions, mpirun};
 
-use crate::command::{Finished, command, replay};
-use crate::run::{Output, repeats};
+use crate::command::{Finished, command, replay, utf8};
+use crate::run::{Output, repeats, summary};
 
 #[test]
 fn mpirun_gives_one_recording_for_each_chosen_rank() {
@@ -46,7 +49,7 @@ fn slurm_s_variables_do_the_same() {
                 .command(flags, program.path())
                 .args(["1", "1", "0"])
                 .env("SLURM_PROCID", rank)
-                .env("SLURM_NTASKS", "12"),
+                .env("SLURM_STEP_NUM_TASKS", "12"),
         )
     };
     for rank in ["10", "9"] {
@@ -56,7 +59,75 @@ fn slurm_s_variables_do_the_same() {
         output.verify().iter().map(|launch| launch["rank"].clone()).collect::<Vec<_>>(),
         [9, 10]
     );
-    task("9", &[]).fails(2, &["rank-9 exists already"]);
+    let again = task("9", &[]);
+    assert_eq!(again.stdout, "1.5\n");
+    again.fails(0, &["rank 9 runs unrecorded", "rank-9 exists already"]);
+    assert_eq!(Recording::open(output.path()).unwrap().rank_problems().unwrap(), []);
     task("1", &["--ranks", "12"]).fails(2, &["rank 12, and the job has 12"]);
     task("first", &[]).fails(2, &["SLURM_PROCID is `first`"]);
+}
+
+#[test]
+fn a_rank_that_records_nothing_does_not_end_the_job() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    // Rank 1 launches no kernel, and rank 2 more memory than it may record. Rank 0 outlasts both.
+    let script = r#"case $OMPI_COMM_WORLD_RANK in 0) "$0" 1 1 0; sleep 2; echo done;; 2) "$0" 1 999 0;; esac"#;
+    let mut record = output.command(&["--memory-size", "1K"], "sh");
+    let Some(mut job) = mpirun(3, record.args(["-c", script]).arg(program.path())) else { return };
+    let recorded = Finished::of(&mut job).exits(0);
+    assert_mentions(&recorded.stdout, &["done"]);
+    let stories = ["rank 1: nothing was recorded", "rank 2: 2 launches, the first of step"];
+    assert_mentions(&recorded.stderr, &stories);
+
+    let run = |subcommand, flags| Finished::of(&mut command(subcommand, output.path(), flags));
+    let listed = run("inspect", &["--json"]).exits(0).json().remove(0);
+    assert_eq!(
+        [0, 1].map(|index| listed["rank_problems"][index]["failure"].as_bool()),
+        [Some(false), Some(true)]
+    );
+    run("inspect", &[]).fails(0, &stories);
+    assert_mentions(&run("check", &[]).exits(2).stdout, &stories);
+    run("replay", &["--verify"]).fails(2, &stories);
+    run("replay", &["--verify", "--launch", "0-1"]).fails(0, &stories);
+    replay(output.path().join("rank-2"), &[]).fails(2, &stories[1..]);
+
+    // Once the other rank has been recorded again, an idle one is no failure.
+    Finished::of(output.command(&[], program.path()).args(["1", "999", "0"]).env("PMI_RANK", "2"))
+        .exits(0);
+    run("replay", &["--verify"]).fails(0, &stories[..1]);
+    run("check", &[]).exits(0);
+}
+
+#[test]
+fn a_rank_that_cannot_start_recording_runs_its_program() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    fs::write(output.path(), "no directory").unwrap();
+    let ended = Finished::of(
+        output.command(&[], program.path()).args(["1", "1", "7"]).env("PMI_RANK", "0"),
+    );
+    assert_eq!(ended.stdout, "1.5\n");
+    ended.fails(7, &["rank 0 runs unrecorded"]);
+}
+
+#[test]
+fn a_batch_script_and_an_interactive_shell_are_no_ranks() {
+    let Some(program) = repeats() else { return };
+    let mut shell = Command::new("sh").stdin(Stdio::piped()).spawn().unwrap();
+    let shell_id = shell.id().to_string();
+    let under_terminal = [
+        ("SLURM_STEP_ID", "0"),
+        ("SLURM_STEP_NUM_TASKS", "8"),
+        ("SLURM_PTY_PORT", "1"),
+        ("SLURM_TASK_PID", &shell_id),
+    ];
+    for more in [&[][..], &under_terminal] {
+        let output = Output::new();
+        let mut record = output.command(&["--json"], program.path());
+        record
+            .args(["1", "1", "0"])
+            .envs([("SLURM_PROCID", "0"), ("SLURM_NTASKS", "8")])
+            .envs(more.iter().copied());
+        assert_eq!(summary(&Finished::of(&mut record).exits(0))["path"], utf8(&output.path()));
+    }
+    shell.wait().unwrap();
 }

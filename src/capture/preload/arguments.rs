@@ -181,7 +181,11 @@ impl<'a> Resolver<'a> {
                 None => ArgumentKind::Unmapped,
             };
             let word = base.wrapping_add(distances[index].unwrap_or(0));
-            arguments.push(Argument { word, origin, name: mem::take(&mut entry.name) });
+            // The rest of a small value's word is whatever the program's stack held.
+            let is_small =
+                origin == ArgumentKind::Literal && (1..size_of::<usize>()).contains(&entry.size);
+            let used_bits = if is_small { (1 << (8 * entry.size)) - 1 } else { usize::MAX };
+            arguments.push(Argument { word, used_bits, origin, name: mem::take(&mut entry.name) });
         }
         arguments
     }
@@ -231,24 +235,13 @@ impl<'a> Resolver<'a> {
     /// Where the device has these bytes of the host. `omp_get_mapped_ptr` would only ask for the first,
     /// and miss an array or a structure of which a later part is mapped.
     fn look_up(&self, begin: usize, size: usize) -> Option<usize> {
-        let runtime = &self.guest.runtime;
-        let (mut base, mut bits) = (begin, map::IMPLICIT | map::RETURN_PARAM);
-        let (mut start, mut len) = (begin, size);
-        let maps = Maps {
-            bases: &raw mut base,
-            begins: &raw mut start,
-            sizes: &raw mut len,
-            types: &raw mut bits,
-            ..Maps::NONE
-        };
         let allocations = self.guest.state().memory.allocations();
-        // SAFETY: without `to` or `from`, no memory is touched. The second call undoes the first.
-        let found = Purpose::Unseen.during(|| unsafe {
-            maps.apply(runtime.data_begin, self.location, self.device.into(), 1);
-            let found = maps.bases.replace(begin);
-            maps.types.write(map::IMPLICIT);
-            maps.apply(runtime.data_end, self.location, self.device.into(), 1);
-            found
+        let found = Purpose::Unseen.during(|| {
+            self.guest.runtime.map_briefly(
+                self.location,
+                self.device,
+                Span { addr: begin, len: size },
+            )
         });
         // For a miss, the runtime allocates, or gives null or the host's address.
         (self.guest.state().memory.allocations() == allocations && found != 0 && found != begin)

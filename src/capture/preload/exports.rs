@@ -11,10 +11,12 @@ use std::sync::OnceLock;
 use crate::abi::{
     DataCall, Descriptor, KernelArgs, KernelCall, Location, MappedAddrCall, Maps, RegisterCall,
 };
+use crate::arguments::MapEntry;
 use crate::guest::Guest;
 use crate::launch::Request;
 use crate::library::Library;
-use crate::{cuda_plugin, fixed_range, plugin_file};
+use crate::protocol::Span;
+use crate::{cuda_plugin, fixed_range, mapping, plugin_file};
 
 /// The function that this one hides.
 macro_rules! hidden {
@@ -102,6 +104,62 @@ unsafe extern "C" fn omp_get_mapped_ptr(addr: usize, device: c_int) -> usize {
     let look_up = hidden!(omp_get_mapped_ptr: MappedAddrCall);
     // SAFETY: the call is the program's own.
     unsafe { look_up(addr, device) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_associate_ptr(
+    original: usize,
+    addr: usize,
+    len: usize,
+    offset: usize,
+    device: c_int,
+) -> c_int {
+    let _pass = Guest::get().map(|guest| guest.gate().pass());
+    let associate = hidden!(omp_target_associate_ptr: unsafe extern "C" fn(usize, usize, usize, usize, c_int) -> c_int);
+    // SAFETY: the call is the program's own.
+    let status = unsafe { associate(original, addr, len, offset, device) };
+    if let Some(guest) = Guest::get().filter(|_| status == 0) {
+        guest
+            .state()
+            .memory
+            .associate((device, original), Span { addr: addr.wrapping_add(offset), len });
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_disassociate_ptr(original: usize, device: c_int) -> c_int {
+    let _pass = Guest::get().map(|guest| guest.gate().pass());
+    let disassociate =
+        hidden!(omp_target_disassociate_ptr: unsafe extern "C" fn(usize, c_int) -> c_int);
+    // SAFETY: the call is the program's own.
+    let status = unsafe { disassociate(original, device) };
+    if let Some(guest) = Guest::get().filter(|_| status == 0) {
+        guest.state().memory.associations.remove((device, original));
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_push_mapper_component(
+    handle: usize,
+    base: usize,
+    begin: usize,
+    size: usize,
+    bits: u64,
+    name: usize,
+) {
+    mapping::note_component(&MapEntry {
+        base,
+        begin,
+        size,
+        bits,
+        has_mapper: false,
+        name: String::new(),
+    });
+    let push = hidden!(__tgt_push_mapper_component: unsafe extern "C" fn(usize, usize, usize, usize, u64, usize));
+    // SAFETY: the call is that of the program's own mapper.
+    unsafe { push(handle, base, begin, size, bits, name) };
 }
 
 #[unsafe(no_mangle)]

@@ -21,6 +21,8 @@ pub(crate) fn is_inside() -> bool {
 pub(crate) struct Gate {
     state: Mutex<State>,
     changed: Condvar,
+    /// Held while waiting for a claim to end, so that each change wakes one thread and not hundreds.
+    queue: Mutex<()>,
     patience: Duration,
 }
 
@@ -37,7 +39,7 @@ struct State {
 
 impl Gate {
     pub(crate) fn new(patience: Duration) -> Self {
-        Self { state: Mutex::default(), changed: Condvar::new(), patience }
+        Self { state: Mutex::default(), changed: Condvar::new(), queue: Mutex::default(), patience }
     }
 
     /// A gate like this one, which no thread is inside.
@@ -71,6 +73,12 @@ impl Gate {
     }
 
     fn wait_out_claims(&self) -> MutexGuard<'_, State> {
+        let state = lock(&self.state);
+        if state.claim.is_none() {
+            return state;
+        }
+        drop(state);
+        let _first_in_line = lock(&self.queue);
         let mut state = lock(&self.state);
         while state.claim.is_some() {
             if has_passed(state.expiry) {

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::env;
 use std::ffi::{c_char, c_int};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
+use crate::fork_local::ForkLocal;
 use crate::gate::Gate;
 use crate::images::Images;
 use crate::memory::Memory;
@@ -32,8 +32,7 @@ pub(crate) struct Guest {
     pub(crate) runtime: Runtime,
     pub(crate) recorder: Recorder,
     pub(crate) fixed_addresses: Option<bool>,
-    /// Leaked, and replaced in the child of a `fork`.
-    gate: AtomicPtr<Gate>,
+    gate: ForkLocal<Gate>,
     state: Mutex<State>,
 }
 
@@ -58,6 +57,10 @@ impl Guest {
         GUEST.get_or_init(Self::new).as_ref()
     }
 
+    pub(crate) fn has_tried_to_start() -> bool {
+        GUEST.get().is_some()
+    }
+
     fn new() -> Option<Self> {
         let runtime = Runtime::find()?;
         let (recorder, welcome) = Recorder::greet()?;
@@ -68,7 +71,7 @@ impl Guest {
             unsafe { unsetenv(c"LIBOMPTARGET_RECORD".as_ptr()) };
         }
         pthread_atfork(before_fork, after_fork, in_child);
-        let gate = Box::new(Gate::new(Duration::from_millis(welcome.patience_ms)));
+        let gate = ForkLocal::new(Gate::new(Duration::from_millis(welcome.patience_ms)));
         let is_logging =
             env::var("LIBOMPTARGET_INFO").is_ok_and(|level| !["", "0"].contains(&level.trim()));
         let state = State { is_logging, ..State::default() };
@@ -76,14 +79,13 @@ impl Guest {
             runtime,
             recorder,
             fixed_addresses: welcome.fixed_addresses,
-            gate: Box::into_raw(gate).into(),
+            gate,
             state: state.into(),
         })
     }
 
-    pub(crate) fn gate(&self) -> &'static Gate {
-        // SAFETY: no gate is ever freed.
-        unsafe { &*self.gate.load(Ordering::Acquire) }
+    pub(crate) fn gate(&self) -> &Gate {
+        self.gate.get()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -128,7 +130,7 @@ extern "C" fn after_fork() {
 extern "C" fn in_child() {
     after_fork();
     if let Some(guest) = Guest::get() {
-        guest.gate.store(Box::into_raw(Box::new(guest.gate().fresh())), Ordering::Release);
+        guest.gate.replace(guest.gate().fresh());
         guest.recorder.forget_other_threads();
         // The parent reports these steps.
         guest.state().memory.take_trace();

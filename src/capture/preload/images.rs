@@ -1,21 +1,22 @@
 //! What the program and its libraries have registered, and which device has loaded what.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CStr, c_int};
+use std::hash::{DefaultHasher, Hasher};
 use std::{ptr, slice};
 
 use crate::abi::{Descriptor, Entry, VersionedEntry};
 use crate::cuda_plugin::Module;
 use crate::guest::Guest;
-use crate::protocol::{HostImage, Image, ImagePlace, Message, Span};
+use crate::protocol::{HostImage, Image, ImagePlace, Kernel, Message, Span};
 use crate::recorder::Readable;
 use crate::runtime::read_host;
 use crate::{loaded, loader};
 
 #[derive(Default)]
 pub(crate) struct Images {
-    /// By the address of their descriptors.
-    libraries: HashMap<usize, Library>,
+    /// By the address of their descriptors. If several have a kernel's key, the runtime takes the lowest.
+    libraries: BTreeMap<usize, Library>,
     loads: Vec<Load>,
     /// The runtime never takes this back.
     pub(crate) needs_unified_memory: bool,
@@ -23,6 +24,8 @@ pub(crate) struct Images {
 
 struct Library {
     images: Vec<Span>,
+    /// Of those, once it has been asked for.
+    hash: Option<u64>,
     /// By what the host knows them by.
     kernels: HashMap<usize, String>,
     /// With the host's memory for each.
@@ -53,8 +56,12 @@ impl Images {
             addr: image.start.expose_provenance(),
             len: image.end.addr() - image.start.addr(),
         });
-        let mut library =
-            Library { images: images.collect(), kernels: HashMap::new(), globals: Vec::new() };
+        let mut library = Library {
+            images: images.collect(),
+            hash: None,
+            kernels: HashMap::new(),
+            globals: Vec::new(),
+        };
         // SAFETY: the caller keeps the descriptor, and so its entries, valid.
         for entry in unsafe { entries(descriptor) } {
             if entry.flags & Entry::REQUIRES != 0 {
@@ -81,8 +88,18 @@ impl Images {
         self.loads.iter().any(|load| load.device == device && load.host_bias.is_some())
     }
 
-    pub(crate) fn kernel_name(&self, key: usize) -> Option<&String> {
-        self.libraries.values().find_map(|library| library.kernels.get(&key))
+    pub(crate) fn kernel(&mut self, key: usize) -> Option<Kernel> {
+        let Library { images, hash, kernels, .. } =
+            self.libraries.values_mut().find(|it| it.kernels.contains_key(&key))?;
+        let hash = hash.get_or_insert_with(|| {
+            let mut hasher = DefaultHasher::new();
+            for &image in &*images {
+                // SAFETY: the library is registered.
+                hasher.write(unsafe { content_of(image) });
+            }
+            hasher.finish()
+        });
+        Some(Kernel { symbol: kernels[&key].clone(), images: *hash })
     }
 
     /// Notes that a device has loaded `content`, which may be the runtime's copy of what was registered.
@@ -102,13 +119,8 @@ impl Images {
                 library.images.iter().map(move |&bytes| (descriptor, bytes))
             })
         };
-        let has_content = |&(_, bytes): &(usize, Span)| {
-            // SAFETY: a registered image is readable.
-            content
-                == unsafe {
-                    slice::from_raw_parts(ptr::with_exposed_provenance(bytes.addr), bytes.len)
-                }
-        };
+        // SAFETY: the image is registered.
+        let has_content = |&(_, bytes): &(usize, Span)| content == unsafe { content_of(bytes) };
         let registered = candidates().find(|(_, bytes)| bytes.addr == content.as_ptr().addr());
         let (descriptor, bytes) = registered.or_else(|| candidates().find(has_content))?;
         self.loads.push(Load { descriptor, device, bytes, host_bias, module, number: None });
@@ -144,7 +156,9 @@ impl Guest {
                 })
                 .collect()
         };
-        loads.sort_by_key(|&(has_kernel, ..)| !has_kernel);
+        loads.sort_by_key(
+            |&(has_kernel, load, _)| if has_kernel { load.descriptor } else { usize::MAX },
+        );
         let is_host = loads.first().filter(|(has_kernel, ..)| *has_kernel)?.1.host_bias.is_some();
         let images = loads.into_iter().map(|(_, load, mut globals)| {
             let number =
@@ -195,10 +209,16 @@ impl Load {
     }
 }
 
+/// # Safety
+/// The image stays registered while the result is used.
+unsafe fn content_of<'a>(image: Span) -> &'a [u8] {
+    // SAFETY: a registered image is readable, and nothing writes to it.
+    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(image.addr), image.len) }
+}
+
 fn copy_from_host(from: Span, to: usize) -> bool {
     // SAFETY: the recorder asks for the image's file and its segments, and `to` is in the ring.
-    unsafe { read_host(from, to) };
-    true
+    unsafe { read_host(from, to) }
 }
 
 /// OpenMP's entries, from a table in either layout.

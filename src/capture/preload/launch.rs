@@ -5,14 +5,16 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use crate::abi::{KERNEL_ARGS_VERSION, KernelArgs, KernelCall, Literals, Location, Maps, flag};
+use crate::abi::{
+    KERNEL_ARGS_VERSION, KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag,
+};
 use crate::arguments::{MapEntry, Resolver};
 use crate::gate::{self, Claim};
 use crate::guest::Guest;
 use crate::mapping::Purpose;
-use crate::protocol::{Choice, Launch, Message, Obstacle, Shape};
+use crate::protocol::{Choice, Kernel, Launch, Message, Obstacle, Shape};
 use crate::recorder::Readable;
-use crate::{cuda_plugin, fixed_range, loader, tool};
+use crate::{cuda_plugin, fixed_range, runtime, tool};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
 pub(crate) struct Request {
@@ -27,7 +29,7 @@ pub(crate) struct Request {
 
 /// A launch that the recorder wants.
 struct Chosen {
-    kernel: String,
+    kernel: Kernel,
     device: u32,
     shape: Shape,
 }
@@ -77,10 +79,13 @@ impl Request {
             threads: args.threads,
             dynamic_memory: args.dynamic_memory,
         });
-        (shape.teams[0], shape.threads[0]) = (self.teams, self.threads);
+        // The runtime takes the sizes from the arguments. The call's own may be their products.
+        if args.is_none() || self.teams == NO_TEAMS {
+            shape.teams[0] = self.teams;
+        }
         let key = (self.key, guest.runtime.resolve_device(self.device), shape);
 
-        let state = guest.state();
+        let mut state = guest.state();
         let is_counted = state.choices.get(&key).is_some_and(|choice| {
             let counter = &guest.recorder.counters()[choice.counter];
             counter
@@ -92,9 +97,13 @@ impl Request {
         if is_counted {
             return None;
         }
-        let kernel = state.images.kernel_name(self.key)?.clone();
+        let kernel = state.images.kernel(self.key);
         drop(state);
         let device = guest.runtime.offloads_to(key.1);
+        if kernel.is_none() && device.is_some() {
+            guest.count_unseen_launch();
+        }
+        let kernel = kernel?;
         let choice: Choice =
             guest.recorder.ask(&Message::Choose { kernel: kernel.clone(), device, shape })?;
         guest.state().choices.insert(key, choice);
@@ -123,6 +132,10 @@ impl Request {
             return Err(Obstacle::NoFixedAddresses);
         }
 
+        if guest.is_zero_copy(self.location, device) {
+            return Err(Obstacle::ZeroCopy);
+        }
+
         let mut resolver = Resolver::new(guest, self.location, device);
         if resolver.will_be_refused(&entries) {
             return Err(Obstacle::BadMapping);
@@ -147,7 +160,7 @@ impl Request {
             images,
             allocations: Vec::new(),
             environment: settings(),
-            memory_map: loader::memory_map(),
+
             thread: is_host.then(|| runtime.this_thread()),
         };
         // SAFETY: the kernel gets the words that it would have got.
@@ -168,7 +181,9 @@ impl Request {
 
 impl Chosen {
     fn report(&self, guest: &Guest, obstacle: Obstacle) {
-        guest.recorder.ask::<bool>(&Message::Failed { kernel: self.kernel.clone(), obstacle });
+        guest
+            .recorder
+            .ask::<bool>(&Message::Failed { kernel: self.kernel.symbol.clone(), obstacle });
     }
 }
 
@@ -182,6 +197,7 @@ fn check_is_understood(
     let state = guest.state();
     let obstacles = [
         (state.images.needs_unified_memory, Obstacle::UnifiedMemory),
+        (tool::has_ended(), Obstacle::ToolEnded),
         (flags != 0, Obstacle::UnknownFlags { flags }),
         (bits != 0, Obstacle::UnknownMapType { bits }),
         (state.is_logging, Obstacle::Logging),
@@ -200,9 +216,11 @@ fn between_snapshots(
     mut launch: Launch,
     run: impl FnOnce() -> c_int,
 ) -> (c_int, Option<Obstacle>) {
-    let device = launch.device.cast_signed();
+    let (device, is_host) = (launch.device.cast_signed(), launch.thread.is_some());
     // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
-    let copy = |from, to| unsafe { guest.runtime.read(device, from, to) };
+    let copy = |from, to| unsafe {
+        if is_host { runtime::read_host(from, to) } else { guest.runtime.read(device, from, to) }
+    };
     let source = Readable { copy: &copy, module: None };
     let frees = guest.state().memory.frees();
     let before = claim.undisturbed(|| {

@@ -8,7 +8,6 @@
 //! `build.rs` compiles this without Cargo, so it uses nothing but `std`.
 #![expect(unsafe_code, reason = "all that comes in and goes out is C")]
 
-#[expect(dead_code, reason = "a replay uses the rest")]
 #[path = "../../openmp/abi.rs"]
 mod abi;
 #[expect(dead_code, reason = "a replay uses the rest")]
@@ -23,10 +22,13 @@ mod protocol;
 #[path = "../wire.rs"]
 mod wire;
 
+mod allocator;
 mod arguments;
+mod associations;
 mod blocks;
 mod exports;
 mod fixed_range;
+mod fork_local;
 mod gate;
 mod guest;
 mod images;
@@ -39,6 +41,7 @@ mod recorder;
 mod runtime;
 mod tool;
 mod undefined;
+mod unseen;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -5,13 +5,15 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_long, c_void};
+use std::mem::ManuallyDrop;
 use std::ops::RangeInclusive;
 use std::ptr;
 
-use crate::abi::{KernelArgs, Maps, map};
+use crate::abi::{KernelArgs, Location, Maps, map};
 use crate::arguments::MapEntry;
 use crate::guest::Guest;
 use crate::protocol::{Label, Span};
+use crate::runtime::read_host;
 
 /// Why this thread allocates, if it does now.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,12 +24,45 @@ pub(crate) enum Purpose {
     Map,
     /// It is all overwritten at once, or is gone before any launch is recorded.
     Unseen,
-    /// It does not allocate, but zeroes what it has allocated.
-    Zeroing,
+    /// It is this library's own doing, and not followed.
+    Ours,
 }
 
 thread_local! {
     static PURPOSE: Cell<Purpose> = const { Cell::new(Purpose::Program) };
+    /// The sections that user-defined mappers have added to the construct that is being followed, if one is.
+    static SECTIONS: Cell<Option<ManuallyDrop<Vec<Section>>>> = const { Cell::new(None) };
+}
+
+/// Mapped data that does not begin where the pointer to it points.
+struct Section {
+    base: usize,
+    begin: usize,
+}
+
+impl Section {
+    fn of(entry: &MapEntry) -> Option<Self> {
+        if entry.begin == 0 || entry.bits & (map::LITERAL | map::PRIVATE) != 0 {
+            return None;
+        }
+        let base = if entry.bits & (map::PTR_AND_OBJ | map::ATTACH) == 0 {
+            entry.base
+        } else {
+            let mut pointer = 0_usize;
+            let from = Span { addr: entry.base, len: size_of_val(&pointer) };
+            // SAFETY: the base of such an entry is the address of a pointer, which the runtime reads too.
+            unsafe { read_host(from, (&raw mut pointer).expose_provenance()) }.then_some(pointer)?
+        };
+        (base != 0 && base < entry.begin).then_some(Self { base, begin: entry.begin })
+    }
+}
+
+/// A user-defined mapper has added `entry` to the construct that this thread is in.
+pub(crate) fn note_component(entry: &MapEntry) {
+    if let Some(mut sections) = SECTIONS.take() {
+        sections.extend(Section::of(entry));
+        SECTIONS.set(Some(sections));
+    }
 }
 
 impl Purpose {
@@ -61,9 +96,17 @@ impl Guest {
             it.size == 0 || it.has(map::TO) && !it.has_mapper && it.parent().is_none()
         };
         let since = self.state().memory.allocations();
+        let outer = SECTIONS
+            .replace(Some(ManuallyDrop::new(entries.iter().filter_map(Section::of).collect())));
         if entries.iter().all(is_copied) { Purpose::Unseen } else { Purpose::Map }.during(begin);
+        let sections = SECTIONS.replace(outer).map(ManuallyDrop::into_inner).unwrap_or_default();
 
         let Ok(device) = self.runtime.resolve_device(device).try_into() else { return };
+        for Section { base, begin } in sections {
+            // SAFETY: this only looks the address up.
+            let addr = unsafe { (self.runtime.mapped_addr)(begin, device) };
+            self.state().memory.add_base((device, addr), addr.wrapping_sub(begin - base));
+        }
         if self.state().memory.allocations() != since {
             self.name_allocations(device, &entries, since);
         }
@@ -131,6 +174,15 @@ impl Guest {
         }
     }
 
+    /// Whether the runtime gives kernels the host's own memory in place of copies, as it may on AMD's APUs.
+    pub(crate) fn is_zero_copy(&self, location: Location, device: c_int) -> bool {
+        static UNMAPPED: u64 = 0;
+        let addr = (&raw const UNMAPPED).expose_provenance();
+        Purpose::Ours.during(|| {
+            self.runtime.map_briefly(location, device, Span { addr, len: size_of_val(&UNMAPPED) })
+        }) == addr
+    }
+
     /// # Safety
     /// The device has just allocated `span`, and nothing else knows of it yet.
     pub(crate) unsafe fn zero_allocation(&self, device: c_int, span: Span) -> bool {
@@ -140,8 +192,12 @@ impl Guest {
             unsafe { zero_on_host(span) };
             return true;
         }
+        // A runtime that prints its steps would print ours. A GPU's memory holds nothing of the host's.
+        if self.state().is_logging {
+            return false;
+        }
         let zeros = vec![0_u8; span.len.min(PIECE)];
-        Purpose::Zeroing.during(|| {
+        Purpose::Ours.during(|| {
             (0..span.len).step_by(PIECE).all(|offset| {
                 let from = Span {
                     addr: zeros.as_ptr().expose_provenance(),

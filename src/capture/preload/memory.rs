@@ -5,16 +5,21 @@ use std::ffi::c_int;
 use std::{mem, process};
 
 use crate::arguments::MapEntry;
+use crate::associations::Associations;
 use crate::protocol::{Allocation, Label, Span, Trace};
 use crate::undefined::{Key, Undefined};
 
 /// The recorder is sent the steps once there are this many.
 const TRACE_BATCH: usize = 16 * 1024;
 
+/// A program that moves a window over an array has ever new bases. The latest of them are kept.
+const MAX_BASES: usize = 64;
+
 #[derive(Default)]
 pub(crate) struct Memory {
     live: BTreeMap<Key, Live>,
     pub(crate) undefined: Undefined,
+    pub(crate) associations: Associations,
     allocations: u64,
     frees: u64,
     steps: Vec<(u64, usize)>,
@@ -27,6 +32,8 @@ struct Live {
     label: Label,
     /// How far it is from the host's memory that it stands for, if that is known.
     distance: Option<usize>,
+    /// See [`Allocation::bases`].
+    bases: Vec<usize>,
 }
 
 impl Memory {
@@ -34,7 +41,13 @@ impl Memory {
         self.allocations += 1;
         self.live.insert(
             (device, span.addr),
-            Live { number: self.allocations, len: span.len, label: Label::None, distance: None },
+            Live {
+                number: self.allocations,
+                len: span.len,
+                label: Label::None,
+                distance: None,
+                bases: Vec::new(),
+            },
         );
         if is_undefined {
             self.undefined.add(device, span);
@@ -75,6 +88,32 @@ impl Memory {
         }
     }
 
+    /// The host's `original` now stands for `on_device`, which is not followed if it is OpenMP's own memory.
+    pub(crate) fn associate(&mut self, original: Key, on_device: Span) {
+        if on_device.len > 0 && !self.overlaps_live(original.0, on_device) {
+            self.allocations += 1;
+            self.associations.add(original, self.allocations, on_device);
+        }
+    }
+
+    fn overlaps_live(&self, device: c_int, span: Span) -> bool {
+        let below =
+            self.live.range((device, 0)..(device, span.addr.saturating_add(span.len))).next_back();
+        below.is_some_and(|((_, start), live)| start + live.len > span.addr)
+    }
+
+    /// Says that a pointer with the value `base` stands for the allocation that holds `addr`.
+    pub(crate) fn add_base(&mut self, (device, addr): Key, base: usize) {
+        let below = self.live.range_mut((device, 0)..=(device, addr)).next_back();
+        if let Some((_, live)) =
+            below.filter(|((_, start), live)| addr - start < live.len && base < *start)
+        {
+            live.bases.retain(|&known| known != base);
+            live.bases.insert(0, base);
+            live.bases.truncate(MAX_BASES);
+        }
+    }
+
     /// The start of the first allocation above `addr` that is at this `distance` from its original.
     pub(crate) fn next_at_distance(&self, (device, addr): Key, distance: usize) -> Option<usize> {
         let mut above = self.live.range((device, addr)..=(device, usize::MAX));
@@ -90,13 +129,23 @@ impl Memory {
     /// By address.
     pub(crate) fn of_device(&self, device: c_int) -> Vec<Allocation> {
         let live = self.live.range((device, 0)..=(device, usize::MAX));
-        live.map(|(key, live)| Allocation {
+        let live = live.map(|(key, live)| Allocation {
             number: live.number,
             span: Span { addr: key.1, len: live.len },
             label: live.label.clone(),
             undefined: self.undefined.parts_of(*key),
-        })
-        .collect()
+            bases: live.bases.clone(),
+            is_foreign: false,
+        });
+        // The program may have freed such memory and left it associated.
+        let foreign = self
+            .associations
+            .of_device(device)
+            .into_iter()
+            .filter(|it| !self.overlaps_live(device, it.span));
+        let mut all: Vec<_> = live.chain(foreign).collect();
+        all.sort_by_key(|it| it.span.addr);
+        all
     }
 
     pub(crate) fn allocations(&self) -> u64 {

@@ -7,14 +7,17 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::{env, ptr, slice, thread};
+use std::sync::{Mutex, MutexGuard};
+use std::{env, ptr, slice};
 
 use crate::cuda_plugin::Module;
+use crate::fork_local::ForkLocal;
 use crate::protocol::{
     COUNTERS, LOST_CONTACT, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE, Span,
     Welcome, slot_offset,
 };
 use crate::wire::Wire;
+use crate::{loader, lock};
 
 const PROT_READ_WRITE: c_int = 3;
 const MAP_SHARED: c_int = 1;
@@ -72,16 +75,20 @@ pub(crate) struct Recorder {
     address: SocketAddr,
     /// The address of the shared memory, which is never unmapped.
     shared: usize,
-    /// Whether a thread of this process is in a conversation.
-    is_talking: AtomicBool,
+    /// Held by the thread that is in a conversation.
+    turn: ForkLocal<Mutex<()>>,
     is_gone: AtomicBool,
 }
 
 impl Recorder {
     pub(crate) fn greet() -> Option<(Self, Welcome)> {
         let address = SocketAddr::from_abstract_name(env::var(SOCKET_VARIABLE).ok()?).ok()?;
-        let mut recorder =
-            Self { address, shared: 0, is_talking: false.into(), is_gone: false.into() };
+        let mut recorder = Self {
+            address,
+            shared: 0,
+            turn: ForkLocal::new(Mutex::default()),
+            is_gone: false.into(),
+        };
         let welcome: Welcome = recorder.ask(&Message::Hello)?;
         let file = File::options().read(true).write(true).open(&welcome.shared_memory).ok()?;
         // SAFETY: a new mapping replaces nothing, and the recorder has sealed the file at this length.
@@ -104,10 +111,7 @@ impl Recorder {
 
     /// Like [`ask`](Self::ask), while the recorder reads memory from `source`.
     pub(crate) fn converse<T: Wire>(&self, source: Readable<'_>, message: &Message) -> Option<T> {
-        while self.is_talking.swap(true, Ordering::Acquire) {
-            thread::sleep(std::time::Duration::from_micros(100));
-        }
-        self.take_turn(source, message)
+        self.take_turn(lock(self.turn.get()), source, message)
     }
 
     /// Like [`converse`](Self::converse), for a caller that holds the runtime's locks: another
@@ -117,21 +121,23 @@ impl Recorder {
         source: Readable<'_>,
         message: impl FnOnce() -> Message,
     ) -> Option<T> {
-        if self.is_talking.swap(true, Ordering::Acquire) {
-            return None;
-        }
-        self.take_turn(source, &message())
+        self.take_turn(self.turn.get().try_lock().ok()?, source, &message())
     }
 
     /// For the child of a `fork`, which has only one thread.
     pub(crate) fn forget_other_threads(&self) {
-        self.is_talking.store(false, Ordering::Relaxed);
+        self.turn.replace(Mutex::default());
     }
 
-    fn take_turn<T: Wire>(&self, source: Readable<'_>, message: &Message) -> Option<T> {
+    fn take_turn<T: Wire>(
+        &self,
+        _turn: MutexGuard<'_, ()>,
+        source: Readable<'_>,
+        message: &Message,
+    ) -> Option<T> {
         let errno = __errno_location();
         // SAFETY: it is this thread's own. The program must not find an error of ours there.
-        let answer = unsafe {
+        unsafe {
             let saved = *errno;
             let answer = if self.is_gone.load(Ordering::Relaxed) {
                 None
@@ -140,9 +146,7 @@ impl Recorder {
             };
             *errno = saved;
             answer
-        };
-        self.is_talking.store(false, Ordering::Release);
-        answer
+        }
     }
 
     /// Unless the recorder is gone, it has to learn that it has missed something.
@@ -178,6 +182,7 @@ impl Recorder {
                     .as_ref()
                     .map(OwnedFd::as_raw_fd)
                     .to_bytes(),
+                Order::ListMappings => loader::memory_map().to_bytes(),
                 Order::Finish => return T::take(&mut orders),
             };
             send_all(&socket, &reply)?;

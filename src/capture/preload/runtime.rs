@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, c_int, c_long, c_void};
 use std::path::Path;
-use std::ptr;
+use std::{io, process, ptr};
 
-use crate::abi::{CopyCall, DEFAULT_DEVICE, DataCall, MappedAddrCall, Query};
+use crate::abi::{CopyCall, DEFAULT_DEVICE, DataCall, Location, MappedAddrCall, Maps, Query, map};
 use crate::library::Library;
 use crate::loader;
 use crate::protocol::{Caller, Span};
@@ -119,6 +119,31 @@ impl Runtime {
         unsafe { (self.copy)(to, from.addr, from.len, 0, 0, device, (self.device_count)()) == 0 }
     }
 
+    /// Maps memory of the host without copying it, and unmaps it again. Returns the address that the runtime gave.
+    pub(crate) fn map_briefly(
+        &self,
+        location: Location,
+        device: c_int,
+        Span { mut addr, mut len }: Span,
+    ) -> usize {
+        let (original, mut base, mut bits) = (addr, addr, map::IMPLICIT | map::RETURN_PARAM);
+        let maps = Maps {
+            bases: &raw mut base,
+            begins: &raw mut addr,
+            sizes: &raw mut len,
+            types: &raw mut bits,
+            ..Maps::NONE
+        };
+        // SAFETY: without `to` or `from`, no memory is touched. The second call undoes the first.
+        unsafe {
+            maps.apply(self.data_begin, location, device.into(), 1);
+            let found = maps.bases.replace(original);
+            maps.types.write(map::IMPLICIT);
+            maps.apply(self.data_end, location, device.into(), 1);
+            found
+        }
+    }
+
     /// What a kernel on the host would take from the calling thread.
     pub(crate) fn this_thread(&self) -> Caller {
         let (mut schedule, mut floating_point_mode, mut stack_limits) = ((0, 0), 0, [0; 2]);
@@ -160,15 +185,38 @@ impl Runtime {
     }
 }
 
+/// Copies memory of the host, and says whether it was all there. The system does it, so that memory which is gone
+/// gives an error and no signal.
+///
 /// # Safety
-/// `from` is memory of the host, and so is as much at `to`, apart from it.
-pub(crate) unsafe fn read_host(from: Span, to: usize) {
-    // SAFETY: the caller gives two ranges of host memory that are as long as each other, and apart.
+/// As much as `from` has may be written at `to`. Where the system forbids this call, `from` has to be readable.
+pub(crate) unsafe fn read_host(from: Span, to: usize) -> bool {
+    const EPERM: i32 = 1;
+    const ENOSYS: i32 = 38;
+    unsafe extern "C" {
+        fn process_vm_readv(
+            process: u32,
+            to: &[usize; 2],
+            to_count: usize,
+            from: &[usize; 2],
+            from_count: usize,
+            flags: usize,
+        ) -> isize;
+    }
+    // SAFETY: each array is an `iovec`, and the caller lets us write to the first.
+    let copied = unsafe {
+        process_vm_readv(process::id(), &[to, from.len], 1, &[from.addr, from.len], 1, 0)
+    };
+    if copied >= 0 || !matches!(io::Error::last_os_error().raw_os_error(), Some(EPERM | ENOSYS)) {
+        return copied.cast_unsigned() == from.len;
+    }
+    // SAFETY: the caller vouches for both ranges in this case.
     unsafe {
-        ptr::copy_nonoverlapping::<u8>(
+        ptr::copy::<u8>(
             ptr::with_exposed_provenance(from.addr),
             ptr::with_exposed_provenance_mut(to),
             from.len,
         );
     };
+    true
 }

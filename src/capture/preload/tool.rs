@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, mem, ptr, slice};
 
-use crate::gate::Pass;
+use crate::gate::{self, Pass};
 use crate::guest::Guest;
 use crate::library::Library;
 use crate::loader;
@@ -15,6 +15,7 @@ use crate::protocol::{Obstacle, Span};
 
 const DEVICE_LOAD: c_int = 14;
 const DATA_OPERATION: c_int = 34;
+const SUBMIT: c_int = 35;
 const BEGIN: c_int = 1;
 const ALLOCATE: c_int = 1;
 const DELETE: c_int = 4;
@@ -31,11 +32,17 @@ struct Tool {
 }
 
 static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 static HAS_YIELDED: AtomicBool = AtomicBool::new(false);
 
 /// Whether any image has been seen to load.
 pub(crate) fn is_connected() -> bool {
     IS_CONNECTED.load(Ordering::Relaxed)
+}
+
+/// Whether the callbacks have stopped, so that what is known of memory is out of date. They never come back.
+pub(crate) fn has_ended() -> bool {
+    HAS_ENDED.load(Ordering::Relaxed)
 }
 
 /// Why there are no callbacks, if there are none.
@@ -80,11 +87,20 @@ unsafe extern "C" fn initialize(lookup: Lookup, _host: c_int, _data: *mut c_void
         let Some(set) = set else { return 0 };
         set(DEVICE_LOAD, on_load as *const c_void);
         set(DATA_OPERATION, on_data_operation as *const c_void);
+        set(SUBMIT, on_submit as *const c_void);
     }
     1
 }
 
-extern "C" fn finalize(_data: *mut c_void) {}
+extern "C" fn finalize(_data: *mut c_void) {
+    HAS_ENDED.store(true, Ordering::Relaxed);
+}
+
+extern "C" fn on_submit(endpoint: c_int) {
+    if let Some(guest) = Guest::get().filter(|_| endpoint == BEGIN && !gate::is_inside()) {
+        guest.count_unseen_launch();
+    }
+}
 
 unsafe extern "C" fn on_load(
     device: c_int,
@@ -119,7 +135,7 @@ extern "C" fn on_data_operation(
     len: usize,
 ) {
     let purpose = Purpose::current();
-    let Some(guest) = Guest::get().filter(|_| purpose != Purpose::Zeroing) else { return };
+    let Some(guest) = Guest::get().filter(|_| purpose != Purpose::Ours) else { return };
     let span = Span { addr: destination, len };
     if endpoint == BEGIN {
         if let Some(pass) = guest.gate().pass() {
@@ -134,10 +150,9 @@ extern "C" fn on_data_operation(
         return;
     }
     if operation == ALLOCATE && destination != 0 && len > 0 {
-        // A runtime that prints its steps would print ours, and nothing is recorded then.
-        let wants_zeros = purpose != Purpose::Unseen && !guest.state().is_logging;
         // SAFETY: the runtime has just allocated this, and has not handed it out yet.
-        let is_zero = wants_zeros && unsafe { guest.zero_allocation(destination_device, span) };
+        let is_zero = purpose != Purpose::Unseen
+            && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
         state.memory.add(destination_device, span, is_zero && purpose == Purpose::Map);
         if state.memory.has_long_trace() {

@@ -52,6 +52,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         call: launch.call.clone(),
         declaration: launch.declaration.clone(),
         parameters: launch.parameters.clone(),
+        buffer_args: launch.buffer_args.clone(),
         openmp: launch.openmp.clone(),
         device: launch.device.clone(),
         images: images.collect::<Result<_>>()?,

@@ -36,7 +36,7 @@ pub(crate) fn encode(path: &Path, format: u64, body: &impl Serialize) -> Result<
 }
 
 /// The body of a file, and its checksum.
-pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, u128)> {
+pub(in crate::recording) fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, u128)> {
     let text = file::read_text(path, MAX_SIZE)?;
     // A later version may have another kind of checksum, and is not damaged for that.
     let checksum = check_seal(path, &text)

@@ -14,13 +14,14 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub(super) use copy::write_launches;
-pub(super) use pack::PackReader;
+pub(crate) use pack::CHUNK_LEN;
+pub(super) use pack::{PackReader, hash_of};
 pub(super) use reader::Reader;
 pub(crate) use trace::PendingSteps;
 pub(super) use tree::Tree;
-pub(crate) use writer::{Writer, remove};
 #[cfg(feature = "capture")]
-pub(crate) use {pack::CHUNK_LEN, writer::Begun};
+pub(crate) use writer::Begun;
+pub(crate) use writer::{Writer, remove};
 
 /// Keeps a wrong count from sending a reader on an endless search.
 const MAX_LAUNCHES: usize = 10_000_000;

@@ -34,7 +34,7 @@ pub(super) struct Chunk {
 }
 
 /// `None` for a chunk of zeros.
-pub(super) fn hash_of(chunk: &[u8]) -> Option<u128> {
+pub(in crate::recording) fn hash_of(chunk: &[u8]) -> Option<u128> {
     static ZEROS: [u8; CHUNK_LEN] = [0; CHUNK_LEN];
     (chunk != &ZEROS[..chunk.len()]).then(|| XxHash3_128::oneshot(chunk))
 }

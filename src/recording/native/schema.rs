@@ -47,6 +47,8 @@ pub(super) struct Input {
     pub(super) kernel: String,
     pub(super) convention: Convention,
     pub(super) args: Parameters,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) buffer_args: Vec<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) declaration: Option<Declaration>,
     /// Those that layouts refer to.
@@ -116,6 +118,7 @@ impl Input {
             kernel: draft.kernel,
             convention: draft.call.convention(),
             args: draft.parameters,
+            buffer_args: draft.buffer_args,
             includes_hidden_arg: draft.call.includes_hidden_arg(),
             geometry: draft.call.geometry(),
             openmp: OpenMp { trip_count, teams_limits, threads_limits, environment, captured },

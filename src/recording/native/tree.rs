@@ -73,6 +73,19 @@ impl Tree {
         Ok(())
     }
 
+    /// Appends the hash of each leaf, or 0 for one of zeros.
+    pub(in crate::recording) fn list_hashes(
+        &self,
+        packs: &PackReader,
+        hashes: &mut Vec<u128>,
+    ) -> Result<()> {
+        let Some(span) = child_span(self.length) else {
+            hashes.push(self.root.map_or(0, |chunk| chunk.hash));
+            return Ok(());
+        };
+        self.children(packs, span)?.iter().try_for_each(|child| child.list_hashes(packs, hashes))
+    }
+
     /// Adds the parts of `within` whose chunks differ in `other`, which is as long. This subtree starts
     /// at `start`. Only lists are read.
     pub(in crate::recording) fn find_differences(

@@ -71,7 +71,8 @@ pub fn format_2(name: &str) -> PathBuf {
     in_repository("tests/fixtures/format-2").join(name)
 }
 
-pub(crate) fn in_repository(path: &str) -> PathBuf {
+/// A path from the root of the repository.
+pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }
 
@@ -82,4 +83,11 @@ pub fn copy(from: &Path, to: &Path) {
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
         fs::write(copy, fs::read(file).unwrap()).unwrap();
     }
+}
+
+/// Whether any file below `directory` has these bytes.
+pub fn any_holds(directory: &Path, text: &str) -> bool {
+    walk(directory)
+        .iter()
+        .any(|path| fs::read(path).unwrap().windows(text.len()).any(|it| it == text.as_bytes()))
 }

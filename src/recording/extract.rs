@@ -1,0 +1,186 @@
+//! Leaving out the memory that a launch has nothing to do with, before it is shown to others.
+
+use std::mem;
+
+use super::{Allocation, Content, Image, Launch, Region};
+use crate::error::{Error, Result, Setting};
+use crate::model::{AddrRange, DeviceAddr, Passing, Value};
+use crate::support::bytes::{self, to_usize};
+
+const POINTER_LEN: u64 = 8;
+
+impl Launch {
+    /// Drops the allocations that the launch has not changed, and that no chain of pointers leads to from its
+    /// arguments, its globals or what it has changed. Returns them. This changes this value only, for [`Recording::convert`](super::Recording::convert).
+    ///
+    /// Any 8 bytes, aligned or not, count as a pointer if they lead into an allocation or just past it. Images and
+    /// globals always stay, and so does all memory of LLVM's files, which list no allocations.
+    ///
+    /// # Errors
+    /// If a pointer among the arguments leads to no allocation, so that nothing tells what the kernel uses, or the recording is damaged.
+    pub fn drop_unreachable_memory(&mut self) -> Result<Vec<Allocation>> {
+        if self.allocations().next().is_none() {
+            return Ok(Vec::new());
+        }
+        if let Some(&(index, addr)) = self.unexplained_pointer_args().first() {
+            return Err(cannot_tell(&format!("argument {index}, {addr}, leads to no allocation")));
+        }
+        let is_reached = Search::new(self).run()?;
+        let (kept, dropped): (Vec<_>, Vec<_>) = mem::take(&mut self.regions)
+            .into_iter()
+            .zip(is_reached)
+            .partition(|&(_, is_reached)| is_reached);
+        self.regions = kept.into_iter().map(|(region, _)| region).collect();
+        Ok(dropped.into_iter().flat_map(|(region, _)| region.allocations).collect())
+    }
+
+    /// The arguments that are known to be pointers, and stand for no recorded memory, each with its index.
+    pub(crate) fn unexplained_pointer_args(&self) -> Vec<(usize, DeviceAddr)> {
+        let declared =
+            self.declaration.as_ref().and_then(|it| it.parameters.as_deref()).unwrap_or_default();
+        let unexplained = |(index, offset, arg): (usize, usize, Value)| {
+            let addr = DeviceAddr::new(arg.to_bits());
+            let is_pointer = matches!(arg, Value::Ptr(_))
+                || declared.get(index).is_some_and(|it| it.passing != Passing::Value);
+            let data =
+                self.section_of(index).filter(|it| offset == 0 && it.get() != 0).unwrap_or(addr);
+            (is_pointer && addr.get() != 0 && !self.is_recorded(data)).then_some((index, addr))
+        };
+        self.parameters.possible_pointers().filter_map(unexplained).collect()
+    }
+
+    /// Where the data of a captured launch's argument begins.
+    pub(crate) fn section_of(&self, index: usize) -> Option<DeviceAddr> {
+        *self.call.request()?.sections.get(index)?
+    }
+}
+
+fn cannot_tell(reason: &str) -> Error {
+    Error::invalid_for(
+        Setting::AllMemory,
+        format!("{reason}, so nothing tells which memory the launch uses; keep all of it"),
+    )
+}
+
+/// Following pointers from region to region.
+struct Search<'a> {
+    launch: &'a Launch,
+    ranges: Vec<AddrRange>,
+    /// The value that a pointer to a section has, and where that section is. They ascend.
+    bases: Vec<(DeviceAddr, DeviceAddr)>,
+    is_reached: Vec<bool>,
+    /// The regions that have been reached and not searched.
+    pending: Vec<usize>,
+    /// A word that points to no allocation's start, as one to a section would.
+    possible_base: Option<DeviceAddr>,
+}
+
+impl<'a> Search<'a> {
+    fn new(launch: &'a Launch) -> Self {
+        let mut bases = launch.call.request().and_then(|it| it.bases.clone()).unwrap_or_default();
+        bases.sort_unstable();
+        Self {
+            launch,
+            ranges: launch.regions.iter().map(|it| it.range().unwrap_or_default()).collect(),
+            bases,
+            is_reached: vec![false; launch.regions.len()],
+            pending: Vec::new(),
+            possible_base: None,
+        }
+    }
+
+    fn run(mut self) -> Result<Vec<bool>> {
+        let launch = self.launch;
+        let has_recorded_args = !launch.has_other_args();
+        for (index, (_, bytes)) in launch.parameters.iter().enumerate() {
+            let as_buffer =
+                launch.buffer_args.contains(&index).then(|| DeviceAddr::new(bytes::word(bytes)));
+            let data = launch.section_of(index).or(as_buffer).and_then(|addr| self.holding(addr));
+            data.inspect(|&index| self.reach(index));
+            if data.is_none() || !has_recorded_args {
+                self.follow_all(bytes);
+            }
+        }
+        for (index, region) in launch.regions.iter().enumerate() {
+            if region.snapshot.has_changed()? {
+                self.reach(index);
+            }
+        }
+        let data = launch.images.iter().flat_map(Image::data).map(Region::snapshot);
+        for snapshot in launch.globals.iter().map(|it| &it.snapshot).chain(data) {
+            self.search(snapshot.before())?;
+        }
+        while let Some(index) = self.pending.pop() {
+            self.search(launch.regions[index].snapshot.before())?;
+        }
+        let lacks_bases = launch.call.request().is_some_and(|it| it.bases.is_none());
+        match self.possible_base.filter(|_| lacks_bases && self.is_reached.contains(&false)) {
+            Some(addr) => Err(cannot_tell(&format!(
+                "its memory holds {addr}, and a recording of release 0.1 does not say which array section that may stand for"
+            ))),
+            None => Ok(self.is_reached),
+        }
+    }
+
+    fn search(&mut self, content: &Content) -> Result<()> {
+        let mut bytes = Vec::new();
+        // A pointer may have bytes in a chunk of zeros, and in two windows.
+        for window in content.stored_ranges()?.into_iter().flat_map(bytes::windows) {
+            let start = window.start.saturating_sub(POINTER_LEN - 1);
+            bytes.resize(to_usize((window.end + POINTER_LEN - 1).min(content.len()) - start), 0);
+            content.read(start, &mut bytes)?;
+            self.follow_all(&bytes);
+        }
+        Ok(())
+    }
+
+    fn follow_all(&mut self, bytes: &[u8]) {
+        let lowest = self
+            .ranges
+            .first()
+            .map(|it| it.start())
+            .into_iter()
+            .chain(self.bases.first().map(|it| it.0))
+            .min();
+        let near =
+            lowest.unwrap_or_default()..=self.ranges.last().map(|it| it.end()).unwrap_or_default();
+        for word in bytes.windows(to_usize(POINTER_LEN)) {
+            let addr = DeviceAddr::new(bytes::word(word));
+            if near.contains(&addr) || addr.is_plausible() {
+                self.follow(addr);
+            }
+        }
+    }
+
+    fn follow(&mut self, addr: DeviceAddr) {
+        let holder = self.holding(addr);
+        let ending_here =
+            addr.get().checked_sub(1).and_then(|last| self.holding(DeviceAddr::new(last)));
+        // A pointer that is derived from a section's base lies between that and the data.
+        let bases = &self.bases[..self.bases.partition_point(|&(base, _)| base <= addr)];
+        let sections = bases
+            .iter()
+            .rev()
+            .take_while(|&&(base, _)| base == addr || holder.is_none())
+            .filter(|&&(_, data)| addr < data);
+        let sections: Vec<_> = sections.filter_map(|&(_, data)| self.holding(data)).collect();
+        for index in holder.into_iter().chain(ending_here).chain(sections) {
+            self.reach(index);
+        }
+        let is_start = holder.is_some_and(|index| self.ranges[index].start() == addr);
+        if !is_start && (holder.is_some() || self.launch.is_lost(addr)) {
+            self.possible_base.get_or_insert(addr);
+        }
+    }
+
+    fn holding(&self, addr: DeviceAddr) -> Option<usize> {
+        let index = self.ranges.partition_point(|range| range.end() <= addr);
+        self.ranges.get(index).filter(|range| range.start() <= addr).map(|_| index)
+    }
+
+    fn reach(&mut self, index: usize) {
+        if !mem::replace(&mut self.is_reached[index], true) {
+            self.pending.push(index);
+        }
+    }
+}
