@@ -121,6 +121,22 @@ fn one_symbol_in_two_images_is_two_kernels() {
 }
 
 #[test]
+fn regions_of_two_libraries_that_share_their_key_count_apart() {
+    if Clang::V22.can_build() {
+        let (program, output) = (
+            Clang::V22.build(
+                "shared_header_library",
+                &["-rdynamic", "-Wno-unused-command-line-argument"],
+            ),
+            Output::new(),
+        );
+        let recorded = output.record(&["--json"], &program, &[]).exits(0);
+        assert_eq!(counts(&recorded), ["scale_in_library 1 of 1"; 2]);
+        output.verify();
+    }
+}
+
+#[test]
 fn a_grid_keeps_its_three_sizes_and_a_small_argument_only_its_own_bytes() {
     if !Clang::V22.can_build() {
         return;

@@ -41,8 +41,8 @@ pub(crate) struct Guest {
 pub(crate) struct State {
     pub(crate) images: Images,
     pub(crate) memory: Memory,
-    /// The recorder's last word on each kernel, device and shape.
-    pub(crate) choices: HashMap<(usize, i64, Shape), Choice>,
+    /// The recorder's last word on each kernel, source location, device and shape.
+    pub(crate) choices: HashMap<(usize, usize, i64, Shape), Choice>,
     pub(crate) is_logging: bool,
 }
 

@@ -88,9 +88,12 @@ impl Images {
         self.loads.iter().any(|load| load.device == device && load.host_bias.is_some())
     }
 
-    pub(crate) fn kernel(&mut self, key: usize) -> Option<Kernel> {
-        let Library { images, hash, kernels, .. } =
-            self.libraries.values_mut().find(|it| it.kernels.contains_key(&key))?;
+    /// The loader may give the regions of two libraries one key. They count apart, by the file that has the launch's `location`.
+    pub(crate) fn kernel(&mut self, key: usize, location: usize) -> Option<Kernel> {
+        let owners = self.libraries.iter_mut().filter(|(_, it)| it.kernels.contains_key(&key));
+        let caller = loaded::path_at(location);
+        let (_, Library { images, hash, kernels, .. }) =
+            owners.min_by_key(|&(&descriptor, _)| loaded::path_at(descriptor) != caller)?;
         let hash = hash.get_or_insert_with(|| {
             let mut hasher = DefaultHasher::new();
             for &image in &*images {

@@ -83,7 +83,8 @@ impl Request {
         if args.is_none() || self.teams == NO_TEAMS {
             shape.teams[0] = self.teams;
         }
-        let key = (self.key, guest.runtime.resolve_device(self.device), shape);
+        let (location, device) = (self.location.addr(), guest.runtime.resolve_device(self.device));
+        let key = (self.key, location, device, shape);
 
         let mut state = guest.state();
         let is_counted = state.choices.get(&key).is_some_and(|choice| {
@@ -97,9 +98,9 @@ impl Request {
         if is_counted {
             return None;
         }
-        let kernel = state.images.kernel(self.key);
+        let kernel = state.images.kernel(self.key, location);
         drop(state);
-        let device = guest.runtime.offloads_to(key.1);
+        let device = guest.runtime.offloads_to(device);
         if kernel.is_none() && device.is_some() {
             guest.count_unseen_launch();
         }
