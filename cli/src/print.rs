@@ -69,9 +69,13 @@ pub(crate) fn name(name: &str) -> String {
     shorten(name, 100)
 }
 
-/// Printable text that may have symbols in it. A word that is longer than any usual path is taken for one.
+/// Printable text that may have symbols in it. A word that is longer than any usual path is taken for one too.
 pub(crate) fn sentence(text: &str) -> String {
-    text.split(' ').map(|word| shorten(word, 400)).collect::<Vec<_>>().join(" ")
+    let is_symbol = |word: &str| word.trim_start_matches('`').starts_with('_');
+    text.split(' ')
+        .map(|word| if is_symbol(word) { name(word) } else { shorten(word, 400) })
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Cuts out the middle, since a kernel's line and an error's remedy are at the end.

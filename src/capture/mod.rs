@@ -36,17 +36,18 @@ mod summary;
 mod trace;
 mod wire;
 
-use std::fmt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+use std::{fmt, slice};
 
 pub use running::Running;
 pub use summary::{KernelSummary, Summary};
 
 use crate::error::Result;
-use crate::recording::Rank;
+use crate::os::child;
 use crate::recording::llvm::Variables;
+use crate::recording::{Rank, native};
 use crate::support::selection::Selection;
 
 /// Says which launches of a program to record, and starts it.
@@ -175,7 +176,23 @@ impl Capture {
     /// If `path` is in use or not writable, or the program cannot be started. Nothing has run then.
     pub fn spawn(self, command: &mut Command, path: impl AsRef<Path>) -> Result<Running> {
         let path = self.variables.locate(path.as_ref())?;
-        Running::start(self, command, &path)
+        let rank = self.rank;
+        Running::start(self, command, &path).inspect_err(|error| {
+            // A recording that exists is another run's, whose ranks have not failed.
+            let is_taken =
+                |rank: &Rank| native::is_store(&path) || native::is_store(&rank.path_in(&path));
+            if let Some(rank) = rank.filter(|rank| !is_taken(rank)) {
+                // The caller gets the error either way.
+                rank.leave_problems(&path, slice::from_ref(error), true).ok();
+            }
+        })
+    }
+
+    /// Prepares `command` to run unrecorded in place of this process, as a rank that is not chosen does: it ignores
+    /// the signals that this process was started ignoring, and LLVM's own recorder stays off.
+    pub fn bypass(command: &mut Command) -> &mut Command {
+        child::pass_on_ignored_signals(command);
+        command.env_remove("LIBOMPTARGET_RECORD")
     }
 }
 

@@ -79,7 +79,7 @@ wire! {
     struct Kernel {
         symbol: String,
         /// A hash of the images that were registered with it.
-        images: u64,
+        images_hash: u64,
     }
 }
 

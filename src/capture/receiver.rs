@@ -1,11 +1,11 @@
 //! Answering the program's messages.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
-use std::{fs, slice};
 
 use rustix::process::Pid;
 
@@ -192,7 +192,8 @@ impl Receiver {
                 totals,
             ));
         }
-        let is_idle = !choices.has_chosen && fell_back == 0 && missed.is_empty();
+        // Without a word from a runtime, nothing says that there was no launch.
+        let is_idle = has_runtime && !choices.has_chosen && fell_back == 0 && missed.is_empty();
         for error in missed {
             problems.add_error(error);
         }
@@ -231,12 +232,7 @@ fn open(settings: &Capture, path: &Path, tracer: &Tracer) -> Result<Guard<Writer
     // A rank's directory would hide in another recording, which may also start at the same moment.
     let (of_rank, is_taken) = (rank.path_in(path), || native::is_store(path));
     if !is_taken() {
-        let writer = create(&of_rank).inspect_err(|error| {
-            // A directory that exists is another run's, whose ranks have not failed.
-            if !matches!(error, Error::AlreadyExists { .. }) {
-                rank.leave_problems(path, slice::from_ref(error), true).ok();
-            }
-        })?;
+        let writer = create(&of_rank)?;
         if !is_taken() {
             rank.clear_problems(path);
             return Ok(writer);

@@ -13,7 +13,7 @@ impl Launch {
     /// Drops the allocations that the launch has not changed, and that no chain of pointers leads to from its
     /// arguments, its globals or what it has changed. Returns them. This changes this value only, for [`Recording::convert`](super::Recording::convert).
     ///
-    /// Any 8 bytes, aligned or not, count as a pointer if they lead into an allocation or just past it. Images and
+    /// Any 8 bytes, aligned or not, count as a pointer if they lead into an allocation, just before or just past it. Images and
     /// globals always stay, and so does all memory of LLVM's files, which list no allocations.
     ///
     /// # Errors
@@ -156,15 +156,15 @@ impl<'a> Search<'a> {
         let holder = self.holding(addr);
         let ending_here =
             addr.get().checked_sub(1).and_then(|last| self.holding(DeviceAddr::new(last)));
-        // A pointer that is derived from a section's base lies between that and the data.
-        let bases = &self.bases[..self.bases.partition_point(|&(base, _)| base <= addr)];
-        let sections = bases
-            .iter()
-            .rev()
-            .take_while(|&&(base, _)| base == addr || holder.is_none())
-            .filter(|&&(_, data)| addr < data);
+        // This is `a - 1`, for an array that counts from 1. Any further back may be in a neighbour on the host's heap.
+        let starting_next = addr
+            .checked_add(POINTER_LEN)
+            .filter(|_| holder.is_none())
+            .and_then(|next| self.holding(next));
+        let bases = &self.bases[self.bases.partition_point(|&(base, _)| base < addr)..];
+        let sections = bases.iter().take_while(|&&(base, _)| base == addr);
         let sections: Vec<_> = sections.filter_map(|&(_, data)| self.holding(data)).collect();
-        for index in holder.into_iter().chain(ending_here).chain(sections) {
+        for index in [holder, ending_here, starting_next].into_iter().flatten().chain(sections) {
             self.reach(index);
         }
         let is_start = holder.is_some_and(|index| self.ranges[index].start() == addr);

@@ -1,11 +1,13 @@
-//! What the variables of a job's launchers say. Each passes on those of the others, which then describe something else.
+//! What the variables of a job's launchers say. A launcher that runs inside another hands the outer one's variables
+//! on to its ranks, where they no longer give the rank.
 
 use std::collections::HashMap;
 use std::{env, fs};
 
 use crate::error::{Error, Result};
 
-/// For the rank and for the number of ranks, innermost first. Open MPI may run inside `srun`, and MPICH runs that itself.
+/// For the rank and for the number of ranks, innermost first. All come before Slurm's, since `mpirun` may be started
+/// by `srun`, and may use `srun` to start its helpers.
 const OF_MPI: [(&str, &str); 3] = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
@@ -69,7 +71,8 @@ impl JobVariables {
             && !self.is_under_terminal_shell()
     }
 
-    /// Of the tasks of `srun --pty bash`, only the first gets what the user types.
+    /// Whether the task is an interactive shell, as with `srun --pty bash`. What the user types there runs once, and
+    /// not in every task, so it is no rank.
     fn is_under_terminal_shell(&self) -> bool {
         let task = self.text("SLURM_PTY_PORT").and(self.text("SLURM_TASK_PID"));
         let command = task

@@ -77,12 +77,13 @@ impl super::Rank {
             (self.problems_in(job), problems.iter().map(ToString::to_string).collect());
         let (text, _) = document::encode(&path, 1, &Problems { messages, is_failure })?;
         let draft = path.with_extension("tmp");
-        std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, &path)).map_err(
-            |cause| {
+        std::fs::create_dir_all(job)
+            .and_then(|()| std::fs::write(&draft, text))
+            .and_then(|()| std::fs::rename(&draft, &path))
+            .map_err(|cause| {
                 std::fs::remove_file(&draft).ok();
                 crate::error::Error::io("write", &path)(cause)
-            },
-        )
+            })
     }
 
     /// Removes those of an earlier try, if there are any.

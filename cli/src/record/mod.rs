@@ -71,7 +71,7 @@ fn program(options: &Options) -> Command {
 
 /// Returns only if the program cannot be started.
 fn become_program(options: &Options) -> Failure {
-    let cause = program(options).env_remove("LIBOMPTARGET_RECORD").exec();
+    let cause = Capture::bypass(&mut program(options)).exec();
     Failure::File { action: "start", path: options.program.clone().into(), cause }
 }
 

@@ -70,23 +70,21 @@ fn launches_that_go_round_the_preloaded_library_are_counted() {
             record_in_part(&program, &[], 2, &["a launch was not recorded", "RTLD_DEEPBIND"]);
         assert_eq!(output.verify().len(), 1);
 
-        // Here the library brings the runtime along, while another process is recorded.
-        let (host, source) = (
-            output.scratch().join("host"),
-            files::in_repository("tests/programs/traps/deeply_bound_library.c"),
-        );
-        Finished::of(Command::new("cc").arg(source).arg("-o").arg(&host)).exits(0);
-        let (Some(other), second) = (repeats(), Output::new()) else { return };
-        let library = program.path().with_file_name("libkernels.so");
-        let mut record = second.command(&[], "sh");
-        record.args([
-            "-c",
-            r#""$0" "$1" && "$2" 1 1 0"#,
-            utf8(&host),
-            utf8(&library),
-            utf8(other.path()),
-        ]);
-        Finished::of(&mut record).fails(2, &["recorded 2 launches", "all its calls went round"]);
+        // Here the only kernels of a process are the library's, while another process is recorded.
+        let source = files::in_repository("tests/programs/traps/deeply_bound_library.c");
+        let (host, library) =
+            (output.scratch().join("host"), program.path().with_file_name("libkernels.so"));
+        let runtime = clang.libomptarget();
+        for links_runtime in [&[][..], &["-Wl,--no-as-needed", utf8(&runtime)]] {
+            Finished::of(Command::new("cc").arg(&source).arg("-o").arg(&host).args(links_runtime))
+                .exits(0);
+            let (Some(other), second) = (repeats(), Output::new()) else { return };
+            let mut record = second.command(&[], "sh");
+            let script = r#"LD_LIBRARY_PATH=${3%/*} "$0" "$1" && "$2" 1 1 0"#;
+            record.args(["-c", script]).args([&host, &library, other.path(), &runtime]);
+            Finished::of(&mut record)
+                .fails(2, &["recorded 2 launches", "all its calls went round"]);
+        }
     }
 }
 

@@ -70,13 +70,13 @@ fn slurm_s_variables_do_the_same() {
 #[test]
 fn a_rank_that_records_nothing_does_not_end_the_job() {
     let (Some(program), output) = (repeats(), Output::new()) else { return };
-    // Rank 1 launches no kernel, and rank 2 more memory than it may record. Rank 0 outlasts both.
-    let script = r#"case $OMPI_COMM_WORLD_RANK in 0) "$0" 1 1 0; sleep 2; echo done;; 2) "$0" 1 999 0;; esac"#;
-    let mut record = output.command(&["--memory-size", "1K"], "sh");
+    // Rank 1 launches no wanted kernel, and rank 2 more memory than it may record. Rank 0 outlasts both.
+    let script = r#"case $OMPI_COMM_WORLD_RANK in 0) "$0" 1 1 0; sleep 2; echo done;; 1) "$0" 0 1 0;; 2) "$0" 1 999 0;; esac"#;
+    let mut record = output.command(&["--memory-size", "1K", "--kernel", "step"], "sh");
     let Some(mut job) = mpirun(3, record.args(["-c", script]).arg(program.path())) else { return };
     let recorded = Finished::of(&mut job).exits(0);
     assert_mentions(&recorded.stdout, &["done"]);
-    let stories = ["rank 1: nothing was recorded", "rank 2: 2 launches, the first of step"];
+    let stories = ["rank 1: nothing was recorded", "rank 2: a launch of step"];
     assert_mentions(&recorded.stderr, &stories);
 
     let run = |subcommand, flags| Finished::of(&mut command(subcommand, output.path(), flags));
@@ -88,7 +88,7 @@ fn a_rank_that_records_nothing_does_not_end_the_job() {
     run("inspect", &[]).fails(0, &stories);
     assert_mentions(&run("check", &[]).exits(2).stdout, &stories);
     run("replay", &["--verify"]).fails(2, &stories);
-    run("replay", &["--verify", "--launch", "0-1"]).fails(0, &stories);
+    run("replay", &["--verify", "--launch", "0"]).fails(0, &stories);
     replay(output.path().join("rank-2"), &[]).fails(2, &stories[1..]);
 
     // Once the other rank has been recorded again, an idle one is no failure.
@@ -130,4 +130,37 @@ fn a_batch_script_and_an_interactive_shell_are_no_ranks() {
         assert_eq!(summary(&Finished::of(&mut record).exits(0))["path"], utf8(&output.path()));
     }
     shell.wait().unwrap();
+}
+
+#[test]
+fn a_rank_that_may_have_missed_its_launches_fails_the_check() {
+    let Some(program) = repeats() else { return };
+    for wrapper in [
+        r#"ulimit -f 200; exec "$0" record -o "$1" -- "$2" 1 1 0"#,
+        r#""$0" record -o "$1" -- env -u LD_PRELOAD "$2" 1 1 0"#,
+    ] {
+        let output = Output::new();
+        let mut rank = Command::new("sh");
+        rank.args(["-c", wrapper, env!("CARGO_BIN_EXE_offload-rr")])
+            .arg(output.path())
+            .arg(program.path());
+        assert_eq!(Finished::of(rank.env("PMI_RANK", "1")).exits(0).stdout, "1.5\n");
+        Finished::of(
+            output.command(&[], program.path()).args(["1", "1", "0"]).env("PMI_RANK", "0"),
+        )
+        .exits(0);
+        assert_mentions(
+            &Finished::of(&mut command("check", output.path(), &[])).exits(2).stdout,
+            &["rank 1"],
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_is_not_chosen_keeps_ignoring_sigpipe() {
+    let script =
+        r#"trap '' PIPE; "$0" record -o unused --ranks 1 -- sh -c 'kill -PIPE $$; echo alive'"#;
+    let mut rank = Command::new("sh");
+    rank.args(["-c", script, env!("CARGO_BIN_EXE_offload-rr")]).env("PMI_RANK", "0");
+    assert_eq!(Finished::of(&mut rank).exits(0).stdout, "alive\n");
 }

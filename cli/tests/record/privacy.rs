@@ -99,3 +99,15 @@ fn a_recording_that_does_not_list_its_sections_is_not_cut_down_by_guessing() {
     });
     convert().fails(2, &["release 0.1", "--all-memory"]);
 }
+
+#[test]
+fn only_the_base_itself_stands_for_a_section() {
+    for clang in Clang::installed() {
+        let output = record(&clang.build("far_sections", &["-g"]));
+        let extract = output.scratch().join("extract");
+        let flags = [utf8(&extract), "--to", "native", "--launch", "0"];
+        Finished::of(&mut command("convert", output.path(), &flags)).exits(0);
+        assert!(files::any_holds(&output.path(), SECRET) && !files::any_holds(&extract, SECRET));
+        replay(&extract, &["--verify"]).exits(0);
+    }
+}

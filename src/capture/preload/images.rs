@@ -24,7 +24,7 @@ pub(crate) struct Images {
 
 struct Library {
     images: Vec<Span>,
-    /// Of those, once it has been asked for.
+    /// The hash of those images, which is computed when a kernel first needs it.
     hash: Option<u64>,
     /// By what the host knows them by.
     kernels: HashMap<usize, String>,
@@ -102,7 +102,7 @@ impl Images {
             }
             hasher.finish()
         });
-        Some(Kernel { symbol: kernels[&key].clone(), images: *hash })
+        Some(Kernel { symbol: kernels[&key].clone(), images_hash: *hash })
     }
 
     /// Notes that a device has loaded `content`, which may be the runtime's copy of what was registered.

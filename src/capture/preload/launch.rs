@@ -161,7 +161,6 @@ impl Request {
             images,
             allocations: Vec::new(),
             environment: settings(),
-
             thread: is_host.then(|| runtime.this_thread()),
         };
         // SAFETY: the kernel gets the words that it would have got.

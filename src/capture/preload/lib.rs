@@ -25,6 +25,7 @@ mod wire;
 mod allocator;
 mod arguments;
 mod associations;
+mod bases;
 mod blocks;
 mod exports;
 mod fixed_range;

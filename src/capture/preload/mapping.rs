@@ -53,7 +53,7 @@ impl Section {
             // SAFETY: the base of such an entry is the address of a pointer, which the runtime reads too.
             unsafe { read_host(from, (&raw mut pointer).expose_provenance()) }.then_some(pointer)?
         };
-        (base != 0 && base < entry.begin).then_some(Self { base, begin: entry.begin })
+        (base != 0 && base != entry.begin).then_some(Self { base, begin: entry.begin })
     }
 }
 
@@ -105,7 +105,9 @@ impl Guest {
         for Section { base, begin } in sections {
             // SAFETY: this only looks the address up.
             let addr = unsafe { (self.runtime.mapped_addr)(begin, device) };
-            self.state().memory.add_base((device, addr), addr.wrapping_sub(begin - base));
+            self.state()
+                .memory
+                .add_base((device, addr), addr.wrapping_sub(begin).wrapping_add(base));
         }
         if self.state().memory.allocations() != since {
             self.name_allocations(device, &entries, since);

@@ -6,14 +6,12 @@ use std::{mem, process};
 
 use crate::arguments::MapEntry;
 use crate::associations::Associations;
+use crate::bases::Bases;
 use crate::protocol::{Allocation, Label, Span, Trace};
 use crate::undefined::{Key, Undefined};
 
 /// The recorder is sent the steps once there are this many.
 const TRACE_BATCH: usize = 16 * 1024;
-
-/// A program that moves a window over an array has ever new bases. The latest of them are kept.
-const MAX_BASES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Memory {
@@ -32,8 +30,7 @@ struct Live {
     label: Label,
     /// How far it is from the host's memory that it stands for, if that is known.
     distance: Option<usize>,
-    /// See [`Allocation::bases`].
-    bases: Vec<usize>,
+    bases: Bases,
 }
 
 impl Memory {
@@ -46,7 +43,7 @@ impl Memory {
                 len: span.len,
                 label: Label::None,
                 distance: None,
-                bases: Vec::new(),
+                bases: Bases::default(),
             },
         );
         if is_undefined {
@@ -105,13 +102,10 @@ impl Memory {
     /// Says that a pointer with the value `base` stands for the allocation that holds `addr`.
     pub(crate) fn add_base(&mut self, (device, addr): Key, base: usize) {
         let below = self.live.range_mut((device, 0)..=(device, addr)).next_back();
-        if let Some((_, live)) =
-            below.filter(|((_, start), live)| addr - start < live.len && base < *start)
-        {
-            live.bases.retain(|&known| known != base);
-            live.bases.insert(0, base);
-            live.bases.truncate(MAX_BASES);
+        if let Some((&(_, start), live)) = below {
+            live.bases.add(Span { addr: start, len: live.len }, addr, base);
         }
+        self.associations.add_base((device, addr), base);
     }
 
     /// The start of the first allocation above `addr` that is at this `distance` from its original.
@@ -134,7 +128,7 @@ impl Memory {
             span: Span { addr: key.1, len: live.len },
             label: live.label.clone(),
             undefined: self.undefined.parts_of(*key),
-            bases: live.bases.clone(),
+            bases: live.bases.to_vec(),
             is_foreign: false,
         });
         // The program may have freed such memory and left it associated.

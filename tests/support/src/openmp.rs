@@ -89,7 +89,7 @@ impl Clang {
 
     /// Whether this release can build programs here. If not, the calling test is skipped.
     pub fn can_build(self) -> bool {
-        let (root, development) = (self.root(), self.development_root());
+        let root = self.root();
         let packager = match self {
             Self::V19 => "bin/clang-offload-packager",
             Self::V22 => "bin/llvm-offload-binary",
@@ -97,7 +97,7 @@ impl Clang {
         let needed = [
             root.join("bin/clang-linker-wrapper"),
             root.join(packager),
-            development.join("lib/libomptarget.so"),
+            self.libomptarget(),
             self.headers().join("omp.h"),
         ];
         let obstacle = if cfg!(target_arch = "x86_64") {
@@ -107,6 +107,11 @@ impl Clang {
             Some("the OpenMP programs are built for x86-64".to_owned())
         };
         obstacle.as_deref().map(skip).is_none()
+    }
+
+    /// This release's offload runtime.
+    pub fn libomptarget(self) -> PathBuf {
+        self.development_root().join("lib/libomptarget.so")
     }
 
     /// This release's `llvm-omp-kernel-replay`.
