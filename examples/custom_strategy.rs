@@ -1,17 +1,18 @@
 //! Writes an allocation strategy, tests it, and compares it with the shipped ones on a trace.
 //!
-//! Name a recording to use its trace: `cargo run --example custom_strategy -- run.rr`.
+//! Name a recording, a CSV file or a PyTorch snapshot in JSON to use its trace:
+//! `cargo run --example custom_strategy -- run.rr`.
 
 use std::collections::HashMap;
 use std::env;
 use std::error::Error;
+use std::fs::File;
+use std::path::Path;
 use std::process::ExitCode;
 
 use offload_rr::Recording;
 use offload_rr::strategy::{Bump, FreeList, Guarded, Step, Strategy, Trace};
 use offload_rr::testing::Conformance;
-
-const CAPACITY: u64 = 1 << 30;
 
 /// Rounds sizes up to powers of two, and keeps the freed blocks of each size for that size.
 #[derive(Default)]
@@ -60,7 +61,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     println!("SizeClasses keeps the contract");
 
     let trace = match env::args_os().nth(1) {
-        Some(path) => Recording::open(path)?.trace()?,
+        Some(path) => read_trace(Path::new(&path))?,
         None => trace_of_growing_buffers()?,
     };
     let strategies: [(&str, &mut dyn Strategy); 4] = [
@@ -70,12 +71,18 @@ fn run() -> Result<(), Box<dyn Error>> {
         ("Guarded", &mut Guarded::new(FreeList::new())),
     ];
     for (name, strategy) in strategies {
-        match trace.run(strategy, CAPACITY) {
-            Ok(usage) => println!("{name:12} {usage}"),
-            Err(error) => println!("{name:12} {error}"),
-        }
+        let capacity = trace.smallest_capacity(&mut *strategy)?;
+        println!("{name:12} needs {capacity} bytes; {}", trace.run(strategy, capacity)?);
     }
     Ok(())
+}
+
+fn read_trace(path: &Path) -> Result<Trace, Box<dyn Error>> {
+    Ok(match path.extension() {
+        Some(it) if it.eq_ignore_ascii_case("csv") => Trace::read_csv(File::open(path)?)?,
+        Some(it) if it.eq_ignore_ascii_case("json") => Trace::read_pytorch(File::open(path)?, 0)?,
+        _ => Recording::open(path)?.trace()?,
+    })
 }
 
 /// Stands in for a program that replaces the older of two buffers with a larger one before each launch.

@@ -3,6 +3,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | allocate, map at an address, load and launch | [`Device`] |
+//! | write an allocator over memory at an address | [`Device::place`] |
 //! | record launches | [`RecordReplay`], [`Recorder`] |
 //! | record an unmodified OpenMP program | `capture`, with the feature of that name |
 //! | open a recording, ours or LLVM's, on any machine | [`Recording`], [`Launch`] |
@@ -12,6 +13,7 @@
 //! | find the fastest configuration | [`tune`] |
 //! | use LLVM's liboffload by itself | [`ol`] |
 //! | decide where buffers go, and test that | [`strategy`], [`testing`] |
+//! | keep a recording as a `#[test]` | [`testing::assert_replays`] |
 //!
 //! Loading and running foreign code in this process is the only `unsafe` that a user writes. There
 //! is no reference into device memory, queued work owns its data, and releasing memory waits for
@@ -78,13 +80,13 @@ pub use model::{
     Value, ValueType,
 };
 pub use openmp::TargetRegion;
-pub use placement::Placement;
+pub use placement::{PlacedMemory, Placement};
 pub use record::{RecordReplay, Recorder};
 pub use recording::{
-    Allocation, ArgOrder, Content, Format, Global, Image, KernelId, Launch, OpenMpSettings, Rank,
-    RankProblem, Recording, Region, Snapshot,
+    Allocation, ArgOrder, Content, ContentReader, Format, Global, Image, KernelId, Launch,
+    OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
 };
-pub use replay::{MovedPointers, Replay, worker};
+pub use replay::{MovedPointers, Replay, Replayer, TrustedReplay, worker};
 pub use support::number::parse_size;
 pub use verify::{
     Diagnosis, Difference, Location, Overrun, Place, Sample, Target, Tolerance, Verification,
@@ -100,4 +102,8 @@ pub const HOST_KERNEL_HEADER: &str = include_str!("../include/offload_rr.h");
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/placement.md")]
+#[doc = include_str!("../docs/replay.md")]
+#[doc = include_str!("../docs/strategies.md")]
+#[doc = include_str!("../docs/testing.md")]
+struct Manual;

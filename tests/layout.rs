@@ -17,7 +17,6 @@ const LAYERS: [&str; 21] = [
     "device",
     "placement",
     "arena",
-    "testing",
     "recording",
     "verify",
     "capture",
@@ -25,11 +24,12 @@ const LAYERS: [&str; 21] = [
     "record",
     "check",
     "tune",
+    "testing",
     "fuzz",
 ];
 
 /// Any machine can open and compare recordings, so the data wing uses nothing of the device wing.
-const DEVICE_WING: [&str; 6] = ["ol", "backend", "device", "placement", "arena", "testing"];
+const DEVICE_WING: [&str; 5] = ["ol", "backend", "device", "placement", "arena"];
 const DATA_WING: [&str; 3] = ["recording", "verify", "capture"];
 
 /// What is wrong with each path in `source`, the file at `path` under `src`.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
-use crate::device::{Access, Block, Buffer, Device, Memory, Owner};
+use crate::device::{Access, Block, Buffer, Device, Lease, Memory, Owner};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, ValueType};
 use crate::placement::{PlacedBlock, Placement, Steps};
@@ -133,7 +133,9 @@ impl Arena {
                 red_zones,
             },
         );
-        let slot = LedgerEntry { device: device.clone(), ledger: Arc::clone(&self.ledger), offset };
+        let (memory, lease) = memory.sublet();
+        let slot =
+            LedgerEntry { lease, device: device.clone(), ledger: Arc::clone(&self.ledger), offset };
         Ok(Buffer::new(memory, Some(Box::new(Guard::new(slot)))))
     }
 
@@ -189,6 +191,8 @@ impl Ledger {
 
 /// A buffer's place in the ledger.
 struct LedgerEntry {
+    /// It keeps a slice of the buffer from reaching the next one in its place.
+    lease: Lease,
     device: Device,
     ledger: Arc<Mutex<Ledger>>,
     offset: u64,
@@ -198,6 +202,7 @@ impl Resource for LedgerEntry {
     const NAME: &str = "a recorder's buffer";
 
     fn release(self) -> Result<()> {
+        self.lease.end();
         let mut put_off = PutOff::default();
         // A launch that is being recorded has listed this buffer, and may yet use it.
         let access = self.device.shared()?;

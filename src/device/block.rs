@@ -39,7 +39,11 @@ impl Block {
         let granularity = device.require_va()?;
         check_size(device, len)?;
         let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
-        let len = len.next_multiple_of(granularity);
+        let len = len.checked_next_multiple_of(granularity).ok_or_else(|| Error::OutOfMemory {
+            device: device.name().to_owned(),
+            requested: len,
+            total: device.total_memory(),
+        })?;
         let hint = hint.filter(|hint| hint.checked_add(len).is_some());
         Self::zeroed(device, device.backend()?.va_map(hint, len)?, Release::Unmap)
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
 
@@ -74,7 +75,7 @@ impl Device {
 
 /// An array of `T` in device memory: an allocation, a part of a mapping, or a global.
 ///
-/// Kernels change device memory behind Rust's back, so there is no slice view, not even on the
+/// Kernels change device memory behind Rust's back, so there is no `&[T]` of it, not even on the
 /// host. Reads and writes copy, after waiting for all earlier work on the device. Dropping an
 /// allocation waits likewise, since any kernel may reach it through a stored pointer.
 ///
@@ -95,6 +96,19 @@ impl<T: Pod> Buffer<T> {
     pub(crate) fn new(memory: Memory, owner: Option<Box<dyn Owner>>) -> Self {
         const { bytes::assert_is_element::<T>() };
         Self { memory, owner, elements: PhantomData }
+    }
+
+    /// A buffer that does not own its part of `memory`.
+    pub(crate) fn view(memory: &Memory, byte_offset: u64, len: usize) -> Result<Self> {
+        let (part, align) =
+            (memory.slice(byte_offset, bytes::size_of_array::<T>(len)?)?, align_of::<T>() as u64);
+        if !part.addr().get().is_multiple_of(align) {
+            return Err(Error::invalid(format!(
+                "offset {byte_offset}, at {}, is not aligned for the element type; use an address that is a multiple of {align}",
+                part.addr()
+            )));
+        }
+        Ok(Self::new(part, None))
     }
 
     pub(crate) fn holding(self, data: &[T]) -> Result<Self> {
@@ -134,6 +148,51 @@ impl<T: Pod> Buffer<T> {
     /// A pointer to the first element, to store in device memory.
     pub fn ptr(&self) -> DevicePtr<T> {
         DevicePtr::new(self.addr())
+    }
+
+    /// Views some of the elements as a buffer, which a kernel can be given too.
+    ///
+    /// The view does not keep the memory: once that is gone, using it gives [`Error::Released`].
+    ///
+    /// ```
+    /// let words = offload_rr::Device::host().upload(&[1_u32, 2, 3])?;
+    /// assert_eq!(words.slice(1..)?.to_vec()?, [2, 3]);
+    /// assert_eq!(words.slice(..1)?.cast::<u8>()?.to_vec()?, [1, 0, 0, 0]);
+    /// # Ok::<(), offload_rr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the range is out of bounds, or ends before it starts.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len().max(start),
+        };
+        let len = end.checked_sub(start).ok_or_else(|| {
+            Error::invalid(format!("the range {start}..{end} ends before it starts; swap its ends"))
+        })?;
+        Self::view(&self.memory, bytes::size_of_array::<T>(start)?, len)
+    }
+
+    /// Views the same bytes as elements of another type. Like a [slice](Self::slice), that does not keep the memory.
+    ///
+    /// # Errors
+    /// If they are no whole number of those elements, or are not aligned for them.
+    pub fn cast<U: Pod>(&self) -> Result<Buffer<U>> {
+        const { bytes::assert_is_element::<U>() };
+        let (len, size) = (bytes::to_usize(self.memory.len()), size_of::<U>());
+        if !len.is_multiple_of(size) {
+            return Err(Error::invalid(format!(
+                "{len} bytes are no whole number of elements of {size}; cast a slice that is"
+            )));
+        }
+        Buffer::view(&self.memory, 0, len / size)
     }
 
     /// Fills `to` with the elements from index `start` on.

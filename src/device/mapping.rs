@@ -5,9 +5,8 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::{Block, Buffer, Device};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
-use crate::support::bytes;
 
 impl Device {
     /// Whether [`va_map`](Self::va_map) works on this device.
@@ -48,7 +47,7 @@ impl Device {
     /// Like [`va_map`](Self::va_map), but fails instead of choosing another address.
     ///
     /// # Errors
-    /// Also [`Error::AddressTaken`], and an error if `addr` is no multiple of the granularity.
+    /// Also [`Error::AddressTaken`](crate::Error::AddressTaken), and an error if `addr` is no multiple of the granularity.
     pub fn va_map_exact(&self, addr: DeviceAddr, len: u64) -> Result<VaMapping> {
         Block::map_exact(self, addr, len).map(VaMapping)
     }
@@ -92,19 +91,12 @@ impl VaMapping {
 
     /// Views `len` elements, from `byte_offset` on, as a buffer.
     ///
-    /// The buffer does not keep the mapping: once that is gone, using it gives [`Error::Released`].
+    /// The buffer does not keep the mapping: once that is gone, using it gives [`Error::Released`](crate::Error::Released).
     ///
     /// # Errors
     /// If the elements do not fit in the mapping, or are not aligned for `T`.
     pub fn buffer<T: Pod>(&self, byte_offset: u64, len: usize) -> Result<Buffer<T>> {
-        let memory = self.0.memory().slice(byte_offset, bytes::size_of_array::<T>(len)?)?;
-        let align = align_of::<T>() as u64;
-        if !byte_offset.is_multiple_of(align) {
-            return Err(Error::invalid(format!(
-                "offset {byte_offset} is not aligned for the element type; use a multiple of {align}"
-            )));
-        }
-        Ok(Buffer::new(memory, None))
+        Buffer::view(self.0.memory(), byte_offset, len)
     }
 
     /// Waits for all earlier work on the device, then unmaps the memory.

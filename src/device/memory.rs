@@ -12,7 +12,14 @@ use crate::support::guard;
 ///
 /// The device's gate orders all accesses to the flag, so they are relaxed.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Lease(Arc<AtomicBool>);
+pub(crate) struct Lease(Arc<LeaseState>);
+
+#[derive(Debug, Default)]
+struct LeaseState {
+    is_revoked: AtomicBool,
+    /// That of the block which this is for a part of.
+    outer: Option<Lease>,
+}
 
 impl Lease {
     /// Refuses all later use, waits for the work that may still touch the memory, and then calls
@@ -24,13 +31,19 @@ impl Lease {
     ) -> Result<()> {
         {
             let _nobody_is_submitting = device.exclusive()?;
-            self.0.store(true, Ordering::Relaxed);
+            self.end();
         }
         guard::release_after(|| device.synchronize(), release)
     }
 
+    /// Only refuses later use. That is enough for a part of a block that stays.
+    pub(crate) fn end(&self) {
+        self.0.is_revoked.store(true, Ordering::Relaxed);
+    }
+
     fn is_revoked(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.0.is_revoked.load(Ordering::Relaxed)
+            || self.0.outer.as_ref().is_some_and(Self::is_revoked)
     }
 }
 
@@ -77,6 +90,15 @@ impl Memory {
 
     pub(crate) fn slice(&self, offset: u64, len: u64) -> Result<Self> {
         Ok(Self { range: self.range_at(offset, len)?, ..self.clone() })
+    }
+
+    /// The same memory with a lease of its own, which can end before the block's.
+    pub(crate) fn sublet(&self) -> (Self, Lease) {
+        let lease = Lease(Arc::new(LeaseState {
+            is_revoked: false.into(),
+            outer: Some(self.lease.clone()),
+        }));
+        (Self { lease: lease.clone(), ..self.clone() }, lease)
     }
 
     pub(crate) fn range_at(&self, offset: u64, len: u64) -> Result<AddrRange> {

@@ -21,7 +21,7 @@ pub(crate) use block::Block;
 pub use buffer::Buffer;
 pub(crate) use buffer::Owner;
 pub use mapping::VaMapping;
-pub(crate) use memory::Memory;
+pub(crate) use memory::{Lease, Memory};
 pub use open::BackendKind;
 pub use program::{Kernel, Program};
 pub use queue::Queue;

@@ -17,7 +17,9 @@ pub use kind::ErrorKind;
 pub use missing::Missing;
 pub use setting::Setting;
 pub(crate) use wording::describe_signal;
-use wording::{address_remedy, io_remedy, list_alternatives, memory_remedy, placement_remedy};
+use wording::{
+    address_remedy, in_step, io_remedy, list_alternatives, memory_remedy, placement_remedy,
+};
 
 use crate::model::{DeviceAddr, PlacementStep, encoding};
 
@@ -377,7 +379,8 @@ pub enum Error {
 
     /// A recorder's arena has no room for a buffer.
     #[error(
-        "no room for {requested} bytes in an arena of {capacity} with {in_use} in use; free buffers, or raise `memory_size`"
+        "{}no room for {requested} bytes in an arena of {capacity} with {in_use} in use; {}",
+in_step(*.step), if .step.is_some() { "raise the capacity" } else { "free buffers, or raise `memory_size`" }
     )]
     #[non_exhaustive]
     ArenaFull {
@@ -387,11 +390,13 @@ pub enum Error {
         in_use: u64,
         /// The arena's size in bytes.
         capacity: u64,
+        /// The index of the step, if this is for a [`Trace`](crate::strategy::Trace).
+        step: Option<usize>,
     },
 
     /// A [`Strategy`](crate::strategy::Strategy) returned a block that breaks its contract.
     #[error(
-        "the allocation strategy put {size} bytes at offset {offset}, {reason}; fix the strategy"
+        "{}the allocation strategy put {size} bytes at offset {offset}, {reason}; fix the strategy", in_step(*.step)
     )]
     #[non_exhaustive]
     BadStrategy {
@@ -401,6 +406,8 @@ pub enum Error {
         size: u64,
         /// The rule that this breaks.
         reason: String,
+        /// The index of the step, if this is for a [`Trace`](crate::strategy::Trace).
+        step: Option<usize>,
     },
 
     /// Memory could not be mapped at the address that it must have.

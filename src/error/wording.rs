@@ -54,3 +54,7 @@ pub(crate) fn describe_signal(signal: i32) -> String {
     signal_hook::low_level::signal_name(signal)
         .map_or_else(|| format!("signal {signal}"), |name| format!("{name} (signal {signal})"))
 }
+
+pub(super) fn in_step(step: Option<usize>) -> String {
+    step.map(|step| format!("step {step} of the trace: ")).unwrap_or_default()
+}

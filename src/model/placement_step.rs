@@ -1,10 +1,10 @@
-//! The ways in which a replay obtains memory.
+//! The ways to obtain memory at an address.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A way of getting memory for recorded addresses. They are tried in this order.
+/// A way of getting memory for a range of addresses. A replay tries them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum PlacementStep {

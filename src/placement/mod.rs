@@ -2,8 +2,10 @@
 //!
 //! A [`Block`] releases itself in the way that it was obtained, so a step that gives up leaks nothing.
 
+mod guard;
 mod report;
 
+pub use guard::PlacedMemory;
 pub use report::Placement;
 pub(crate) use report::Steps;
 

@@ -11,6 +11,10 @@ use crate::model::{DeviceAddr, PlacementStep};
 pub(crate) struct Steps(Vec<PlacementStep>);
 
 impl Steps {
+    pub(super) fn only(steps: &[PlacementStep]) -> Self {
+        Self(steps.to_vec())
+    }
+
     pub(crate) fn require(&mut self, step: PlacementStep) {
         self.0 = vec![step];
     }

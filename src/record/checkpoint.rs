@@ -5,9 +5,8 @@ use crate::device::{Access, Arguments, Kernel, Memory};
 use crate::error::Result;
 use crate::model::{Convention, Grid, Layout};
 use crate::recording::native::Writer;
-use crate::recording::{
-    Allocation, Call, Draft, GlobalDraft, ImageDraft, OpenMpSettings, RecordedDevice, RegionDraft,
-};
+use crate::recording::{Allocation, Call, Draft, OpenMpSettings, RecordedDevice, RegionDraft};
+use crate::replay::draft_program;
 
 /// The launch with all memory that it may use. Only its image is stored yet.
 pub(super) fn draft(
@@ -27,21 +26,7 @@ pub(super) fn draft(
             OpenMpSettings::from_env(),
         ),
     };
-    let region =
-        |memory: Memory, allocations| RegionDraft { addr: memory.addr(), memory, allocations };
-    let image = ImageDraft {
-        file: writer.store_bytes(program.image())?,
-        extent: program.extent(),
-        data: program.unnamed_data().map(|memory| region(memory, Vec::new())).collect(),
-        external_pointers: program.external_pointers().to_vec(),
-    };
-    let globals = program.state().map(|(name, memory)| GlobalDraft {
-        name: name.to_owned(),
-        image: 0,
-        addr: Some(memory.addr()),
-        layout: None,
-        memory,
-    });
+    let (image, globals) = draft_program(writer, program, program.image(), 0)?;
     // Each buffer is a region of its own, so its chunks start where it does, and the rest of the
     // arena is never read.
     let regions = arena.buffers(access).into_iter().map(
@@ -52,7 +37,7 @@ pub(super) fn draft(
                 layout: Layout::of_values(element_type),
                 undefined: Vec::new(),
             };
-            region(memory, vec![whole])
+            RegionDraft { addr: memory.addr(), memory, allocations: vec![whole] }
         },
     );
     Ok(Draft {
@@ -72,7 +57,7 @@ pub(super) fn draft(
             description: Some(device.description.clone()),
         },
         images: vec![image],
-        globals: globals.collect(),
+        globals,
         regions: regions.collect(),
         address_space: vec![arena.memory().range()],
         code_space: Vec::new(),

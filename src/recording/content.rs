@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use twox_hash::XxHash3_128;
 
-use super::file;
 use super::native::{CHUNK_LEN, PackReader, Tree, hash_of};
+use super::{ContentReader, file};
 use crate::error::{Error, Result};
 use crate::support::bytes::{self, to_usize};
 
@@ -76,6 +77,27 @@ impl Content {
         let mut all = bytes::zeroed_vec(to_usize(self.len))?;
         self.read(0, &mut all)?;
         Ok(all)
+    }
+
+    /// Reads all of it as values of `T`, whatever it was recorded as.
+    ///
+    /// # Errors
+    /// As for [`to_vec`](Self::to_vec), and if it is no whole number of those.
+    pub fn values<T: Pod>(&self) -> Result<Vec<T>> {
+        const { bytes::assert_is_element::<T>() };
+        let (len, size) = (to_usize(self.len), size_of::<T>());
+        if !len.is_multiple_of(size) {
+            return Err(Error::invalid(format!(
+                "{len} bytes are no whole number of values of {size}; use another type"
+            )));
+        }
+        let mut all = bytes::zeroed_vec(len / size)?;
+        self.read(0, bytemuck::cast_slice_mut(&mut all)).map(|()| all)
+    }
+
+    /// A stream of the bytes, which has a buffer of its own.
+    pub fn reader(&self) -> ContentReader {
+        ContentReader::new(self.clone())
     }
 
     pub(crate) fn slice(&self, offset: u64, len: u64) -> Result<Self> {

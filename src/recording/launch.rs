@@ -192,6 +192,25 @@ impl Launch {
         self.regions.iter().flat_map(Region::allocations)
     }
 
+    /// The allocation that the argument at `index` points into or just past, and the offset in bytes. That is
+    /// negative for the base of a captured array section, such as `a[40:10]`.
+    pub fn target_of_arg(&self, index: usize) -> Option<(&Allocation, i64)> {
+        let arg = self
+            .args()?
+            .get(index)
+            .filter(|it| matches!(it, Value::Ptr(_) | Value::Raw(_)))?
+            .to_bits();
+        let is_recorded =
+            self.recorded_parameters.as_ref().is_none_or(|it| it.values()[index].to_bits() == arg);
+        let data = self.section_of(index).filter(|_| is_recorded).unwrap_or(DeviceAddr::new(arg));
+        let allocation = self
+            .region_at(data)?
+            .allocations()
+            .iter()
+            .rfind(|it| it.range.offset_of(data).is_some())?;
+        Some((allocation, arg.wrapping_sub(allocation.addr().get()).cast_signed()))
+    }
+
     /// How long the kernel ran when it was recorded, if that is known.
     pub fn time(&self) -> Option<Duration> {
         self.time

@@ -5,6 +5,7 @@
 mod arg_order;
 mod call;
 mod content;
+mod content_reader;
 mod declaration;
 mod draft;
 mod extract;
@@ -30,6 +31,7 @@ use std::{fmt, fs};
 pub use arg_order::ArgOrder;
 pub(crate) use call::Call;
 pub use content::Content;
+pub use content_reader::ContentReader;
 pub(crate) use declaration::Declaration;
 pub(crate) use draft::{Draft, GlobalDraft, ImageDraft, RegionDraft};
 pub(crate) use job_variables::JobVariables;

@@ -1,8 +1,9 @@
 //! A device as the source of what is stored in a recording, or compared with one.
 
-use crate::device::{Access, Memory};
+use crate::device::{Access, Memory, Program};
 use crate::error::Result;
-use crate::recording::{MemorySource, Reading};
+use crate::recording::native::Writer;
+use crate::recording::{GlobalDraft, ImageDraft, MemorySource, Reading, RegionDraft};
 
 impl MemorySource for &Access<'_> {
     type Piece = Memory;
@@ -14,4 +15,30 @@ impl MemorySource for &Access<'_> {
     fn read(&self, memory: &Memory, offset: u64, to: &mut [u8]) -> Result<()> {
         Access::read(self, memory, offset, to)
     }
+}
+
+/// Stores `file`, from which `program` was loaded, and describes that as the launch's image with this `index`, and its globals.
+pub(crate) fn draft_program(
+    writer: &mut Writer,
+    program: &Program,
+    file: &[u8],
+    index: usize,
+) -> Result<(ImageDraft<Memory>, Vec<GlobalDraft<Memory>>)> {
+    let image = ImageDraft {
+        file: writer.store_bytes(file)?,
+        extent: program.extent(),
+        data: program
+            .unnamed_data()
+            .map(|memory| RegionDraft { addr: memory.addr(), memory, allocations: Vec::new() })
+            .collect(),
+        external_pointers: program.external_pointers().to_vec(),
+    };
+    let globals = program.state().map(|(name, memory)| GlobalDraft {
+        name: name.to_owned(),
+        image: index,
+        addr: Some(memory.addr()),
+        layout: None,
+        memory,
+    });
+    Ok((image, globals.collect()))
 }

@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
 
 use std::fmt;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::paint::Paint;
 use super::probe::Probe;
 use super::relocation::MovedPointers;
 use super::restore::Restorer;
+use super::saving::NextRun;
 use super::session::Session;
 use crate::device::{Device, Kernel, Memory, Program};
 use crate::error::{Error, Result};
@@ -21,10 +23,12 @@ use crate::model::{DeviceAddr, Geometry, Parameters, Structure, Value};
 use crate::openmp::TargetRegion;
 use crate::os::pages::Reservation;
 use crate::placement::{Placement, Steps};
+use crate::recording::native::{PendingSteps, Writer};
 use crate::recording::{Allocation, Launch};
 use crate::support::bytes;
 use crate::verify::{
-    Comparison, Gap, KnownUses, Location, Overrun, Prevents, Resolved, Tolerance, Verification,
+    Comparison, Gap, KnownUses, Location, Overrun, Patches, Prevents, Resolved, Tolerance,
+    Verification,
 };
 
 /// A recorded launch with memory at its addresses, in this process.
@@ -64,6 +68,8 @@ pub struct Replay {
     has_unused_patch: bool,
     /// Whether memory has been written to since the last restore.
     has_written: bool,
+    /// What has been written to the input since then.
+    patches: Patches,
     /// What has been applied since the last restore.
     probe: Probe,
     /// What that has set undefined bytes to.
@@ -113,6 +119,7 @@ impl Replay {
             stage: Stage::Undefined,
             has_unused_patch: false,
             has_written: false,
+            patches: Patches::default(),
             probe: Probe::default(),
             poison: 0,
             moved: MovedPointers::default(),
@@ -182,6 +189,7 @@ impl Replay {
         let bindings = &self.loaded.as_ref().ok_or_else(not_loaded)?.bindings;
         self.moved = self.restorer.restore(&self.session.queue, &self.session.regions, bindings)?;
         bindings.margins.paint(Paint::Zeros)?;
+        self.patches = Patches::default();
         (self.has_written, self.probe, self.poison) = (false, Probe::default(), 0);
         if self.is_changed() || self.session.regions.has_margins() {
             self.session.regions.prepare_margins()?;
@@ -220,19 +228,7 @@ impl Replay {
     /// If memory has not been restored since the last run, or the launch fails.
     pub unsafe fn run(&mut self) -> Result<Duration> {
         self.require(&[Stage::Input], "call `restore` before each `run`")?;
-        let (run, relocation) =
-            (self.run_with(self.geometry)?, &self.loaded()?.bindings.relocation);
-        let mut moved = self.moved;
-        let parameters = self.launch.parameters.map_pointers(|pointer| {
-            let bits = relocation.translate(pointer.to_bits());
-            bits.inspect(|&bits| {
-                moved.add((bits != pointer.to_bits()).into(), pointer.value_type());
-            })
-        })?;
-        let parameters = match &self.launch.arg_order {
-            Some(order) => order.iter().map(|&index| parameters.values()[index]).collect(),
-            None => parameters,
-        };
+        let (run, (parameters, moved)) = (self.run_with(self.geometry)?, self.parameters_now()?);
         let Session { launcher, queue, .. } = &self.session;
         launcher.check_geometry(&run)?;
         // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
@@ -240,6 +236,44 @@ impl Replay {
         self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
         (self.moved, self.has_unused_patch) = (moved, false);
         outcome
+    }
+
+    /// Runs the kernel once, and saves that as a new recording of one launch in `path`, a directory that is new or empty.
+    ///
+    /// Its image, arguments, geometry and input are as they have been patched, and its result is this run's. So
+    /// this is also how a new result is accepted.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    ///
+    /// # Errors
+    /// As for `run`, and if the recording cannot be written. Memory must not have been relocated, and a
+    /// captured launch has to have its own geometry.
+    pub unsafe fn run_and_save(&mut self, path: impl AsRef<Path>) -> Result<Duration> {
+        self.require(&[Stage::Input], "call `restore` before each `run`")?;
+        let next = NextRun {
+            launch: &self.launch,
+            session: &self.session,
+            bindings: &self.loaded()?.bindings,
+            geometry: self.geometry,
+            parameters: self.parameters_now()?.0,
+            is_patched: !self.patches.is_empty(),
+        };
+        next.check_can_be_saved()?;
+        let (mut writer, device) = (
+            Writer::create(path.as_ref(), false, PendingSteps::ended())?,
+            self.session.device().clone(),
+        );
+        let begun = next
+            .draft(&mut writer)
+            .and_then(|draft| writer.publish_input(draft, &mut &device.shared()?));
+        let time = begun.and_then(|begun| {
+            // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
+            let time = unsafe { self.run() }?;
+            writer.publish_output(&begun, Some(time), &mut &device.shared()?).map(|_| time)
+        });
+        let time = time.inspect_err(|_| writer.abandon())?;
+        writer.release().map(|()| time)
     }
 
     /// Loads if need be, then restores and runs `repetitions` times. Returns the time of each run.
@@ -285,6 +319,7 @@ impl Replay {
         let mut verification = comparison.run(
             &&self.session.device().shared()?,
             &bindings.recorded,
+            |memory| self.patches.within(memory.range()),
             |memory, bytes| {
                 let range = memory.range().slice(bytes.start, bytes.end - bytes.start);
                 touched
@@ -355,7 +390,7 @@ impl Replay {
     }
 
     /// Overwrites elements until the next [`restore`](Self::restore). Pointers among them are not moved, so
-    /// take those from [`read`](Self::read).
+    /// take those from [`read`](Self::read). Where the recorded kernel left its input alone, [`verify`](Self::verify) expects the patch.
     ///
     /// # Errors
     /// As for [`read`](Self::read).
@@ -370,6 +405,9 @@ impl Replay {
         let memory = self.locate(at, bytes.len() as u64)?;
         self.session.device().shared()?.write(&memory, 0, bytes)?;
         (self.has_unused_patch, self.has_written) = (true, true);
+        if self.stage == Stage::Input {
+            self.patches.add(memory.range(), bytes);
+        }
         Ok(())
     }
 
@@ -444,6 +482,22 @@ impl Replay {
     pub fn finish(self) -> Result<()> {
         let copy = self.restorer.release();
         self.session.regions.release().and(copy)
+    }
+
+    /// The arguments as the kernel gets them, and all pointers that have been moved with those.
+    fn parameters_now(&self) -> Result<(Parameters, MovedPointers)> {
+        let (relocation, mut moved) = (&self.loaded()?.bindings.relocation, self.moved);
+        let parameters = self.launch.parameters.map_pointers(|pointer| {
+            let bits = relocation.translate(pointer.to_bits());
+            bits.inspect(|&bits| {
+                moved.add((bits != pointer.to_bits()).into(), pointer.value_type());
+            })
+        })?;
+        let parameters = match &self.launch.arg_order {
+            Some(order) => order.iter().map(|&index| parameters.values()[index]).collect(),
+            None => parameters,
+        };
+        Ok((parameters, moved))
     }
 
     fn run_with(&self, geometry: Geometry) -> Result<Run<'_>> {

@@ -11,10 +11,14 @@ mod probe;
 mod rebuild;
 mod regions;
 mod relocation;
+mod replayer;
 mod restore;
+mod saving;
 mod session;
 mod shadow;
 pub mod worker;
 
+pub(crate) use device_memory::draft_program;
 pub use in_process::Replay;
 pub use relocation::MovedPointers;
+pub use replayer::{Replayer, TrustedReplay};

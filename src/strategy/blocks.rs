@@ -27,11 +27,13 @@ impl Blocks {
             requested: size,
             in_use: self.in_use,
             capacity: self.capacity,
+            step: None,
         })?;
         self.check(offset, size, align).map_err(|reason| Error::BadStrategy {
             offset,
             size,
             reason,
+            step: None,
         })?;
         self.live.insert(offset, size);
         self.in_use += size;

@@ -58,6 +58,10 @@ impl<S: Strategy> Strategy for Guarded<S> {
         self.inner.reuses_memory()
     }
 
+    fn recovers_memory(&self) -> bool {
+        self.inner.recovers_memory()
+    }
+
     fn red_zone(&self) -> u64 {
         self.red_zone
     }

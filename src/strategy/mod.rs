@@ -5,17 +5,20 @@
 
 mod blocks;
 mod bump;
+mod files;
 mod free_list;
 mod guarded;
 mod holes;
 mod trace;
+mod usage;
 
 pub(crate) use blocks::Blocks;
 pub use bump::Bump;
 pub use free_list::FreeList;
 pub use guarded::Guarded;
 pub(crate) use trace::StepChecker;
-pub use trace::{Step, Trace, Usage};
+pub use trace::{Step, Trace};
+pub use usage::Usage;
 
 /// Chooses the offset of each buffer in an arena.
 ///
@@ -56,11 +59,17 @@ pub trait Strategy: Send {
     /// Takes back the block that [`allocate`](Self::allocate) put at `offset` for this `size`.
     fn free(&mut self, offset: u64, size: u64);
 
-    /// Whether a block that has just been freed can always be allocated again, and so can any earlier
+    /// Whether blocks that have just been freed can always be allocated again, and so can any earlier
     /// one once nothing is live. The
     /// [conformance check](crate::testing::Conformance) holds a strategy to this claim. By default it makes none.
     fn reuses_memory(&self) -> bool {
         false
+    }
+
+    /// The weaker claim that nothing leaks: once nothing is live, any earlier block can be allocated again. It suits a strategy
+    /// like TLSF, which may pass over a hole that fits exactly. By default it is what [`reuses_memory`](Self::reuses_memory) says.
+    fn recovers_memory(&self) -> bool {
+        self.reuses_memory()
     }
 
     /// The bytes on each side of every block that belong to it too, and that the recorder watches
@@ -87,6 +96,10 @@ macro_rules! forward_strategy {
 
             fn reuses_memory(&self) -> bool {
                 (**self).reuses_memory()
+            }
+
+            fn recovers_memory(&self) -> bool {
+                (**self).recovers_memory()
             }
 
             fn red_zone(&self) -> u64 {

@@ -1,8 +1,5 @@
-//! A program's allocations and frees, and what they cost under a strategy.
+//! A program's allocations and frees.
 
-use std::fmt;
-
-use super::{Blocks, Strategy};
 use crate::error::{Error, Result};
 use crate::support::bytes;
 
@@ -25,19 +22,22 @@ pub enum Step {
 
 /// The allocations, frees and recorded launches of a program, in order.
 ///
-/// [`Recording::trace`](crate::Recording::trace) gives that of a real program.
+/// [`Recording::trace`](crate::Recording::trace) gives that of a real program, and so do [`read_csv`](Self::read_csv) and [`read_pytorch`](Self::read_pytorch).
 ///
 /// ```
 /// use offload_rr::strategy::{Bump, FreeList, Step, Trace};
 ///
 /// let buffer = Step::Allocate { size: 1024, align: 16 };
 /// let trace = Trace::new([buffer, Step::Free(0), buffer, Step::Launch])?;
-/// assert_eq!(trace.run(FreeList::new(), 4096)?.peak_use(), 1024);
-/// assert_eq!(trace.run(Bump::new(), 4096)?.peak_use(), 2048);
+/// assert_eq!(trace.smallest_capacity(FreeList::new())?, 1024);
+/// assert_eq!(trace.run(Bump::new(), 4096)?.pages_touched(512), 4);
 /// # Ok::<(), offload_rr::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trace(Vec<Step>);
+pub struct Trace {
+    steps: Vec<Step>,
+    pub(super) unmatched_frees: usize,
+}
 
 impl Trace {
     /// A trace of these steps.
@@ -48,46 +48,22 @@ impl Trace {
         let steps = Vec::from_iter(steps);
         let mut checker = StepChecker::for_at_most(steps.len())?;
         steps.iter().try_for_each(|&step| checker.check(step)).map_err(Error::invalid)?;
-        Ok(Self(steps))
+        Ok(Self::of_checked(steps))
     }
 
     /// Steps that have passed a [`StepChecker`].
     pub(crate) fn of_checked(steps: Vec<Step>) -> Self {
-        Self(steps)
+        Self { steps, unmatched_frees: 0 }
     }
 
     /// The steps.
     pub fn steps(&self) -> &[Step] {
-        &self.0
+        &self.steps
     }
 
-    /// Plays the trace on `strategy`, in an arena of `capacity` bytes. No memory is allocated.
-    ///
-    /// # Errors
-    /// [`Error::ArenaFull`] or [`Error::BadStrategy`], as a recorder would give.
-    pub fn run(&self, mut strategy: impl Strategy, capacity: u64) -> Result<Usage> {
-        let mut blocks = Blocks::new(&mut strategy, capacity);
-        let (mut placed, mut usage) = (Vec::new(), Usage::default());
-        let (mut lowest, mut highest) = (u64::MAX, 0);
-        for &step in &self.0 {
-            match step {
-                Step::Allocate { size, align } => {
-                    let offset = blocks.add(strategy.allocate(size, align), size, align)?;
-                    placed.push((offset, size));
-                    lowest = lowest.min(offset - blocks.red_zone());
-                    highest = highest.max(offset + size + blocks.red_zone());
-                    usage.peak_use = highest - lowest;
-                    usage.peak_live = usage.peak_live.max(blocks.in_use());
-                }
-                Step::Free(number) => {
-                    let (offset, size) = placed[number];
-                    blocks.remove(offset);
-                    strategy.free(offset, size);
-                }
-                Step::Launch => usage.snapshot_size = usage.snapshot_size.max(blocks.extent()),
-            }
-        }
-        Ok(usage)
+    /// How many frees the file had for blocks of unknown size that were allocated before its start. They are no steps.
+    pub fn unmatched_frees(&self) -> usize {
+        self.unmatched_frees
     }
 }
 
@@ -128,47 +104,5 @@ impl StepChecker {
         }
         self.count += 1;
         Ok(())
-    }
-}
-
-/// What a [`Trace`] costs under one strategy. Sizes are in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    peak_live: u64,
-    peak_use: u64,
-    snapshot_size: u64,
-}
-
-impl Usage {
-    /// The most that the program held at once. No strategy can do with less.
-    pub fn peak_live(&self) -> u64 {
-        self.peak_live
-    }
-
-    /// The part of the arena that was used, from the lowest byte ever handed out to the highest.
-    pub fn peak_use(&self) -> u64 {
-        self.peak_use
-    }
-
-    /// The share of [`peak_use`](Self::peak_use) that a perfect strategy would save, from 0 to 1.
-    #[expect(clippy::cast_precision_loss, reason = "a ratio needs no more")]
-    pub fn fragmentation(&self) -> f64 {
-        (self.peak_use - self.peak_live) as f64 / self.peak_use.max(1) as f64
-    }
-
-    /// The largest range that covered all live buffers at a launch. A snapshot of one range, which is
-    /// what LLVM takes, has at least this size. Ours leave out the gaps.
-    pub fn snapshot_size(&self) -> u64 {
-        self.snapshot_size
-    }
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self { peak_use, snapshot_size, .. }, percent) = (self, 100.0 * self.fragmentation());
-        write!(
-            f,
-            "peak use {peak_use} bytes, fragmentation {percent:.1}%, snapshot {snapshot_size} bytes"
-        )
     }
 }

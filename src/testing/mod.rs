@@ -1,9 +1,11 @@
-//! Testing your own strategies and tools, with no GPU and no LLVM.
+//! Testing your own strategies, tools and kernels, with no GPU and no LLVM.
 //!
 //! To compare strategies on a real program's allocations, see [`Trace`](crate::strategy::Trace).
 
 mod conformance;
 mod mock;
+mod replays;
 
 pub use conformance::{Conformance, Counterexample, assert_conforms};
-pub use mock::{MockDevice, MockMemory};
+pub use mock::{CallKind, MockCall, MockDevice, MockLaunch, MockMemory};
+pub use replays::{ReplayTest, assert_replays};

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::anchor::Pointers;
 use super::float::Float;
+use super::patches::{self, Patch};
 use super::{Difference, Part, Segment, Tolerance, Verification};
 use crate::error::Result;
 use crate::model::{AddrRange, Leaf, ValueType};
@@ -83,10 +84,11 @@ impl Comparison {
     ///
     /// Bytes for which `holds_input` is true are known to be as they were before the launch. `excuse` gets
     /// an offset with the expected and the actual bytes there, and equates the pointers that have only moved.
-    pub(crate) fn run<S: MemorySource<Piece: Sync> + Sync>(
+    pub(crate) fn run<'a, S: MemorySource<Piece: Sync> + Sync>(
         &self,
         source: &S,
         bindings: &[Binding<S::Piece>],
+        patches_of: impl Fn(&S::Piece) -> Vec<Patch<'a>>,
         holds_input: impl Fn(&S::Piece, &Range<u64>) -> bool,
         excuse: impl Fn(&S::Piece, u64, &mut [u8], &[u8]),
     ) -> Result<Verification> {
@@ -119,6 +121,10 @@ impl Comparison {
             read(window, actual)?.read(offset, expected)?;
             if part.value_type().may_hold_pointers() {
                 excuse(memory, offset, expected, actual);
+            }
+            let patches = patches_of(memory);
+            if !patches.is_empty() {
+                patches::expect(&patches, part, &window.bytes, expected, actual)?;
             }
             verification.compare(part, &self.segments[window.segment], offset, expected, actual);
         }

@@ -9,14 +9,14 @@ use crate::model::{DeviceAddr, DevicePtr, ValueType};
 use crate::recording::{Allocation, Global, Launch};
 use crate::support::bytes;
 
-/// Where a replay is read or patched. A recorded address, a pointer, an [`Allocation`] and a [`Global`] convert
+/// Where a launch or a replay is read or patched. A recorded address, a pointer, an [`Allocation`] and a [`Global`] convert
 /// to it, and so does the name of an allocation or a global.
 ///
 /// An access stays inside the allocation or the global that it names, and one by address inside its region or global.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
-    anchor: Anchor,
-    offset: u64,
+    pub(super) anchor: Anchor,
+    pub(super) offset: u64,
     /// Whether the anchor stands for an allocation or a global, which an access may not leave.
     is_confined: bool,
 }
@@ -50,22 +50,14 @@ impl Location {
 
     /// For an access to `count` elements of the type `T`.
     pub(crate) fn resolve<T: 'static>(self, launch: &Launch, count: usize) -> Result<Resolved> {
-        let mut found = self.anchor.find_in(launch)?;
-        // LLVM lists the globals of all images together, as those of one.
-        found.dedup_by(|(part, _), (earlier, _)| part.place == earlier.place);
-        let (part, start) = match (&found[..], self.anchor) {
-            ([(first, _), (second, _), ..], Anchor::Name(name) | Anchor::Global { name, .. }) => {
-                return Err(Error::invalid(format!(
-                    "`{name}` names both the {} and the {}; use an address, or the launch's own `Allocation` or `Global`",
-                    first.place, second.place
-                )));
-            }
-            ([first, ..], _) => first,
-            ([], Anchor::Name(name) | Anchor::Global { name, .. }) => {
+        let found = self.find_in(launch)?;
+        let (part, start) = match (&found, self.anchor) {
+            (Some(found), _) => found,
+            (None, Anchor::Name(name) | Anchor::Global { name, .. }) => {
                 return Ok(Resolved::Global { name, image_index: None, offset: self.offset });
             }
-            ([], Anchor::Addr(addr)) => return Ok(Resolved::Memory(addr)),
-            ([], Anchor::Argument(_)) => unreachable!("no location is made from an argument"),
+            (None, Anchor::Addr(addr)) => return Ok(Resolved::Memory(addr)),
+            (None, Anchor::Argument(_)) => unreachable!("no location is made from an argument"),
         };
         let (offset, len) = (start.saturating_add(self.offset), bytes::size_of_array::<T>(count)?);
         if let Place::Global { name, image_index } = &part.place {
@@ -85,13 +77,29 @@ impl Location {
         Ok(Resolved::Memory(DeviceAddr::new(part.addr.unwrap_or_default().get() + offset)))
     }
 
+    /// The one part that its anchor lies in, with the offset there, unless the recording has none.
+    pub(super) fn find_in(&self, launch: &Launch) -> Result<Option<(Part, u64)>> {
+        let mut found = self.anchor.find_in(launch)?;
+        // LLVM lists the globals of all images together, as those of one.
+        found.dedup_by(|(part, _), (earlier, _)| part.place == earlier.place);
+        if let ([(first, _), (second, _), ..], Anchor::Name(name) | Anchor::Global { name, .. }) =
+            (&found[..], &self.anchor)
+        {
+            return Err(Error::invalid(format!(
+                "`{name}` names both the {} and the {}; use an address, or the launch's own `Allocation` or `Global`",
+                first.place, second.place
+            )));
+        }
+        Ok(found.into_iter().next())
+    }
+
     fn start_of(anchor: Anchor) -> Self {
         Self { anchor, offset: 0, is_confined: true }
     }
 }
 
 /// A bare `1.0` is an `f64` and a bare `1` an `i32`, whatever the buffer holds.
-fn check_type(part: &Part, used: ValueType) -> Result<()> {
+pub(super) fn check_type(part: &Part, used: ValueType) -> Result<()> {
     let recorded = part.value_type();
     if [used, ValueType::Raw, ValueType::Ptr, ValueType::U8].contains(&recorded)
         || [ValueType::Raw, ValueType::U8].contains(&used)

@@ -4,6 +4,7 @@ use std::thread;
 
 use offload_rr::{Buffer, Device, Error, Grid};
 use offload_rr_test_support::kernels::BASIC;
+use offload_rr_test_support::session::record;
 use offload_rr_test_support::{assert_mentions, session};
 
 #[test]
@@ -116,4 +117,33 @@ fn unmapping_under_a_busy_writer_ends_it_with_an_error() {
         let ended: offload_rr::Result<()> = writer.join().unwrap();
         assert!(matches!(ended, Err(Error::Released { .. })));
     }
+}
+
+#[test]
+fn slices_and_casts_share_their_buffers_memory_and_stay_inside_it() {
+    let words = Device::host().upload(&[1_u32, 2, 3, 4]).unwrap();
+    let middle = words.slice(1..=2).unwrap();
+    middle.cast::<f32>().unwrap().write(0, &[1.0; 2]).unwrap();
+    assert_eq!(words.to_vec().unwrap(), [1, 0x3f80_0000, 0x3f80_0000, 4]);
+    assert!(words.slice(4..).unwrap().is_empty());
+    for outside in [middle.slice(..3), middle.slice(3..), middle.slice(..=usize::MAX)] {
+        outside.unwrap_err();
+    }
+    assert_mentions(&middle.cast::<u64>().unwrap_err(), &["not aligned"]);
+    assert_mentions(&words.cast::<[u32; 3]>().unwrap_err(), &["no whole number"]);
+    drop(words);
+    assert!(matches!(middle.to_vec(), Err(Error::Released { .. })));
+}
+
+#[test]
+fn a_slice_of_a_recorders_buffer_ends_with_the_buffer() {
+    let recorded = record(&BASIC, |session| {
+        let pair = session.recorder.upload(&[1_i32, 2]).unwrap();
+        let second = pair.slice(1..).unwrap();
+        session.launch("increment", (&second,));
+        assert_eq!(pair.to_vec().unwrap(), [1, 3]);
+        drop(pair);
+        assert!(matches!(second.to_vec(), Err(Error::Released { .. })));
+    });
+    recorded.assert_verifies(1);
 }

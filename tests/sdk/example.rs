@@ -40,7 +40,7 @@ fn record_replay_keeps_a_recording_that_the_others_can_use() {
     let directory = tempfile::tempdir().unwrap();
     assert_mentions(
         &run("record_replay", &[directory.path()]),
-        &["bytes match", "allocation `nodes`", "global `scale`"],
+        &["bytes match", "allocation `nodes`"],
     );
     assert_eq!(
         Recording::open(&directory).unwrap().launch(0).unwrap().kernel_name(),
@@ -56,7 +56,7 @@ fn record_replay_keeps_a_recording_that_the_others_can_use() {
     // That is 6400 nodes of 24 bytes, and 64 pointers.
     assert_mentions(
         &run("custom_strategy", &[directory.path()]),
-        &["Bump         peak use 154112 bytes, fragmentation 0.0%, snapshot 154112"],
+        &["Bump         needs 154112 bytes; pages touched: 38 of 4 KiB or 1 of 2 MiB"],
     );
 }
 
@@ -64,11 +64,14 @@ fn record_replay_keeps_a_recording_that_the_others_can_use() {
 fn custom_strategy_conforms_and_is_compared_with_the_shipped_ones() {
     assert_mentions(
         &run("custom_strategy", &[]),
-        &[
-            "keeps the contract",
-            "SizeClasses  peak use",
-            "FreeList     peak use",
-            "Guarded      peak use",
-        ],
+        &["keeps the contract", "SizeClasses  needs", "FreeList     needs", "Guarded      needs"],
+    );
+}
+
+#[test]
+fn custom_allocator_gets_its_addresses_on_the_host() {
+    assert_mentions(
+        &run("custom_allocator", &[]),
+        &["by VA map", "[1.0, 2.0, 3.0] at 0x2000000000"],
     );
 }

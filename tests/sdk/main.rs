@@ -1,6 +1,7 @@
 //! The library on the host device, through its public API.
 
 mod arena;
+mod as_tests;
 mod buffers;
 mod damage;
 mod example;
@@ -10,7 +11,9 @@ mod llvm_damage;
 mod llvm_reading;
 mod locations;
 mod mapping;
+mod mock;
 mod placement;
+mod planted;
 mod programs;
 mod recording;
 mod replay;
@@ -18,4 +21,6 @@ mod restoring;
 mod store;
 mod strategies;
 mod structures;
+mod tools;
+mod trace_files;
 mod traces;

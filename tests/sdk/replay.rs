@@ -183,10 +183,11 @@ fn what_occupies_the_recorded_addresses_is_left_alone() {
 }
 
 #[test]
-fn a_program_without_the_hook_is_not_started_as_a_worker() {
+fn a_program_without_the_hook_is_its_own_worker_too() {
     let recorded = saxpy();
-    let error = worker::Isolation::new().replay(&recorded.launch(0)).unwrap_err();
-    assert_mentions(&error, &["worker::enter()", "Isolation::program"]);
+    let mut replay = worker::Isolation::new().replay(&recorded.launch(0)).unwrap();
+    replay.repeat(1).unwrap();
+    assert!(replay.verify().unwrap().is_match());
 }
 
 #[test]

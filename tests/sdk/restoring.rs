@@ -63,7 +63,7 @@ fn whatever_a_run_or_a_patch_has_written_is_noticed_and_undone() {
                 replay.write(addr.checked_add(8 * index).unwrap(), &[0_u64]).unwrap();
             }
             run(replay).unwrap();
-            assert_eq!(replay.verify().unwrap().is_match(), (step, patch) == (50_000, None));
+            assert_eq!(replay.verify().unwrap().is_match(), step == 50_000);
         }
     });
 }

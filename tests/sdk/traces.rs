@@ -50,8 +50,11 @@ fn each_strategy_is_measured_on_the_same_trace() {
     assert_eq!(measure(&mut Bump::new()), [1536, 1792, 768]);
     assert_eq!(measure(&mut FreeList::new()), [1536, 1536, 1536]);
     assert_eq!(measure(&mut Guarded::new(Bump::new())), [1536, 3328, 1792]);
-    assert_mentions(&trace.run(Bump::new(), 1 << 20).unwrap(), &["fragmentation 14.3%"]);
-    assert!(matches!(trace.run(Bump::new(), 1536), Err(Error::ArenaFull { requested: 256, .. })));
+    assert_mentions(&trace.run(Bump::new(), 1 << 20).unwrap(), &["1 of 4 KiB", "1536 live bytes"]);
+    assert!(matches!(
+        trace.run(Bump::new(), 1536),
+        Err(Error::ArenaFull { requested: 256, step: Some(3), .. })
+    ));
 }
 
 #[test]
@@ -70,4 +73,43 @@ fn steps_that_no_program_could_take_are_refused() {
 fn llvms_files_have_no_trace() {
     let recording = Recording::open(Fixture::new(22, "saxpy").directory).unwrap();
     assert_mentions(&recording.trace().unwrap_err(), &["keep no allocations"]);
+}
+
+#[test]
+fn pages_touched_do_not_depend_on_the_capacity() {
+    /// Takes turns between the two ends of its arena.
+    #[derive(Default)]
+    struct BothEnds {
+        free: std::ops::Range<u64>,
+        is_at_top: bool,
+    }
+
+    impl Strategy for BothEnds {
+        fn reset(&mut self, capacity: u64) {
+            *self = Self { free: 0..capacity, is_at_top: false };
+        }
+
+        fn allocate(&mut self, size: u64, _align: u64) -> Option<u64> {
+            self.is_at_top = !self.is_at_top;
+            let (start, end) = (self.free.start, self.free.end);
+            self.free = if self.is_at_top { start..end - size } else { start + size..end };
+            Some(if self.is_at_top { end - size } else { start })
+        }
+
+        fn free(&mut self, _offset: u64, _size: u64) {}
+    }
+
+    let trace = Trace::new([allocate(5008), allocate(16), allocate(16)]).unwrap();
+    for capacity in [4 << 20, 1 << 40] {
+        let usage = trace.run(BothEnds::default(), capacity).unwrap();
+        assert_eq!([1, 4096, 2 << 20].map(|it| usage.pages_touched(it)), [5040, 3, 2]);
+    }
+}
+
+#[test]
+fn the_smallest_capacity_serves_the_trace_and_one_byte_less_does_not() {
+    let trace = Trace::new([allocate(1000), allocate(512), Step::Free(0), allocate(300)]).unwrap();
+    assert_eq!(trace.smallest_capacity(Bump::new()).unwrap(), 1008 + 512 + 300);
+    assert_eq!(trace.smallest_capacity(FreeList::new()).unwrap(), 1024 + 512);
+    assert_mentions(&trace.run(FreeList::new(), 1535).unwrap_err(), &["step 1"]);
 }

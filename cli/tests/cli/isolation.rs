@@ -55,7 +55,11 @@ fn every_step_and_patch_works_across_the_processes() {
         (replay.read::<i32>("g", 1).unwrap(), replay.args()[0]),
         (vec![77], Value::F32(3.0))
     );
-    assert_eq!(replay.verify().unwrap().differences().len(), 3);
+    assert_eq!(
+        replay.verify().unwrap().differences().len(),
+        1,
+        "only `y`: the patches were left alone"
+    );
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs;
 
 use offload_rr::Recording;
 use offload_rr::strategy::Step;
+use offload_rr::testing::{ReplayTest, assert_replays};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::openmp::{Clang, Processor, Program};
 use serde_json::json;
@@ -385,4 +386,18 @@ fn an_image_is_the_same_file_however_it_is_spelt() {
             [verdict]
         );
     }
+}
+
+#[test]
+fn the_result_of_an_edit_is_accepted_by_saving_it() {
+    let Some(case) = Case::on_host("operands", &["-g"]) else { return };
+    // This takes its parameters in another order, so the saved launch has to as well.
+    let (edited, accepted) = (case.build(&["-DRESULT=b[i]-a[i]"]), Output::new());
+    ReplayTest::new(case.output.path()).image(edited.path()).save_as(accepted.path()).unwrap();
+    let launch = Recording::open(accepted.path()).unwrap().launch(0).unwrap();
+    assert_eq!(launch.values_after::<f64>("c").unwrap()[..2], [-200.0, -300.0]);
+    assert_replays(accepted.path());
+    let case = Case { output: accepted, ..case };
+    case.edited(0, &["-DRESULT=-a[i]+b[i]"]).exits(0);
+    case.edited(0, &[]).exits(1);
 }

@@ -36,7 +36,7 @@ struct Pending {
 
 impl PendingSteps {
     /// For a recording without a trace.
-    pub(super) fn ended() -> Self {
+    pub(crate) fn ended() -> Self {
         Self(Arc::new(Mutex::new(Pending { has_ended: true, ..Pending::default() })))
     }
 

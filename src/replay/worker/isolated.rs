@@ -1,5 +1,6 @@
 //! The parent's side: a replay whose steps run in a worker.
 
+use std::path::{self, Path};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
@@ -194,9 +195,20 @@ impl IsolatedReplay {
         self.run_alone().or_else(|error| self.blame(error))
     }
 
+    /// Runs the kernel once and saves that as a new recording, as [`Replay::run_and_save`](crate::Replay::run_and_save) does.
+    pub fn run_and_save(&mut self, path: impl AsRef<Path>) -> Result<Duration> {
+        let path = path::absolute(&path).map_err(Error::io("create", path.as_ref()))?;
+        self.claim_worker()?;
+        self.run_by(&Step::RunAndSave(path))
+    }
+
     pub(super) fn run_alone(&mut self) -> Result<Duration> {
+        self.run_by(&Step::Run)
+    }
+
+    fn run_by(&mut self, step: &Step) -> Result<Duration> {
         self.current.is_exact = false;
-        let reply = self.ask(&Step::Run);
+        let reply = self.ask(step);
         let current = &mut self.current;
         if let Err(Error::Fault { addr: Some(addr), .. }) = reply
             && current.launch.is_captured()
@@ -438,7 +450,7 @@ impl IsolatedReplay {
         let timeout = self.isolation.timeout;
         match step {
             Some(Step::Load | Step::Run) => Code::Foreign { timeout },
-            _ if self.is_inherited => {
+            _ if self.is_inherited || matches!(step, Some(Step::RunAndSave(_))) => {
                 Code::Foreign { timeout: timeout.map(|it| it.saturating_add(OWN_STEP_LIMIT)) }
             }
             _ => Code::Ours,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::process::{Code, Process};
 use super::protocol::{Job, LaunchRef};
-use super::{IsolatedReplay, os};
+use super::{IsolatedReplay, WORKER_FLAG, before_main, os};
 use crate::error::{Error, Result};
 use crate::model::PlacementStep;
 use crate::os::child;
@@ -117,7 +117,7 @@ impl Isolation {
         let mut starts = 1;
         loop {
             job.insists_on_addresses = !(only_relocates || may_relocate && starts == MAX_STARTS);
-            let mut command = Command::new(self.worker_program()?);
+            let mut command = self.worker_command()?;
             restore_environment(launch, &mut command);
             if self.limits_spinning {
                 command.env("KMP_BLOCKTIME", "1");
@@ -142,22 +142,33 @@ impl Isolation {
         }
     }
 
-    fn worker_program(&self) -> Result<PathBuf> {
-        match &self.program {
-            // A worker without the hook has run on into its `main`, and would start itself again.
-            _ if super::is_worker() => Err(Error::worker(
-                "this program was started as a worker; call `offload_rr::worker::enter()` first in `main`",
-            )),
-            Some(program) => Ok(program.clone()),
-            // The link still works when the file has been replaced, but gives the process a poor name.
-            None if super::has_hook() => Ok(std::env::current_exe()
+    fn worker_command(&self) -> Result<Command> {
+        // The link still works when the file has been replaced, but gives the process a poor name.
+        let this_program = || {
+            std::env::current_exe()
                 .ok()
                 .filter(|path| path.exists())
-                .unwrap_or_else(|| "/proc/self/exe".into())),
-            None => Err(Error::worker(
-                "this program cannot be its own worker; call `offload_rr::worker::enter()` first in `main`, or name a worker with `Isolation::program`",
-            )),
-        }
+                .unwrap_or_else(|| "/proc/self/exe".into())
+        };
+        let (program, flag) = match &self.program {
+            // A worker without the hook has run on into its `main`, and would start itself again.
+            _ if super::is_worker() => {
+                return Err(Error::worker(
+                    "this program was started as a worker; call `offload_rr::worker::enter()` first in `main`",
+                ));
+            }
+            Some(program) => (program.clone(), WORKER_FLAG),
+            None if super::has_hook() => (this_program(), WORKER_FLAG),
+            None if before_main::is_in_program() => (this_program(), before_main::FLAG),
+            None => {
+                return Err(Error::worker(
+                    "this program cannot be its own worker, as offload-rr is in a library of it; name a worker with `Isolation::program`",
+                ));
+            }
+        };
+        let mut command = Command::new(program);
+        command.arg(flag);
+        Ok(command)
     }
 }
 

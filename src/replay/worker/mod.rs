@@ -1,7 +1,7 @@
 //! Replaying in a process of its own, so that a kernel that crashes or hangs is only an error.
 //!
-//! The worker is this program, started again. It has to call [`enter`] first in `main`; a program
-//! that cannot, such as a test, names another with [`Isolation::program`].
+//! The worker is this program, started again. It turns into one where it calls [`enter`]. A program that
+//! has not called that, such as a test, does so before its `main`.
 //!
 //! ```no_run
 //! use offload_rr::{Recording, worker};
@@ -23,6 +23,7 @@
 //! What a kernel prints goes to standard error, and a worker ends when its parent does. A worker is
 //! no sandbox: the kernel can do whatever the user can.
 
+mod before_main;
 mod channel;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -40,7 +41,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use isolated::IsolatedReplay;
 pub use isolation::Isolation;
 
-/// The only argument that a worker is started with.
+/// The only argument of a worker that calls [`enter`].
 const WORKER_FLAG: &str = "--offload-rr-worker";
 
 static HAS_ENTERED: AtomicBool = AtomicBool::new(false);

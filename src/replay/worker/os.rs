@@ -66,7 +66,7 @@ pub(super) fn report_faults(socket: &UnixStream) -> io::Result<()> {
     // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
     let mut action: libc::sigaction = unsafe { mem::zeroed() };
     action.sa_sigaction = on_fault as *const () as libc::sighandler_t;
-    // The standard library gives the main thread a second stack, which outlasts an overflow.
+    add_signal_stack()?;
     action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESETHAND;
     for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
         // SAFETY: the handler has the signature that `SA_SIGINFO` calls for, and is signal-safe.
@@ -75,6 +75,19 @@ pub(super) fn report_faults(socket: &UnixStream) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Gives this thread a second stack, which outlasts an overflow. Before `main`, the standard library has not.
+fn add_signal_stack() -> io::Result<()> {
+    let memory = vec![0_u8; 64 << 10].leak();
+    let stack =
+        libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: memory.len() };
+    // SAFETY: the memory is never freed or used for anything else.
+    if unsafe { libc::sigaltstack(&raw const stack, ptr::null_mut()) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {

@@ -13,8 +13,8 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::channel::{Channel, Frame};
+use super::plugin_files;
 use super::protocol::GREETING;
-use super::{WORKER_FLAG, plugin_files};
 use crate::error::{Error, Result, describe_signal};
 use crate::model::DeviceAddr;
 use crate::os::child;
@@ -50,7 +50,6 @@ impl Process {
         let cannot_start = |error| Error::worker(format!("cannot start {program}: {error}"));
         let (ours, theirs) = UnixStream::pair().map_err(cannot_start)?;
         let child = command
-            .arg(WORKER_FLAG)
             .stdin(OwnedFd::from(theirs))
             .stdout(io::stderr())
             .spawn()

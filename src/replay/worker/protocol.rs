@@ -3,10 +3,12 @@
 //! The worker opens with [`GREETING`]. The parent sends a [`Job`] and then [`Request`]s, and each
 //! gets one `Result` in reply.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::model::{DeviceAddr, Geometry, Parameters};
+use crate::model::{DeviceAddr, Geometry, Parameters, encoding};
 use crate::placement::Steps;
 use crate::recording::{Launch, Origin, Recording, Region, Replacement};
 use crate::replay::probe::Probe;
@@ -73,6 +75,8 @@ pub(super) enum Step {
     /// The reply is the part of that probe which the last run has shown to be harmless.
     NarrowProbe,
     Run,
+    /// Like `Run`.
+    RunAndSave(#[serde(with = "encoding::path")] PathBuf),
     Verify,
     /// The bytes are the reply's payload.
     Read {

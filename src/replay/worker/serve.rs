@@ -89,6 +89,11 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             let time = unsafe { replay.run() };
             channel.send(&time.map(|time| (time, replay.moved_pointers())), &[])
         }
+        Step::RunAndSave(path) => {
+            // SAFETY: nobody vouches for the kernel, and whatever it breaks is in this process.
+            let time = unsafe { replay.run_and_save(path) };
+            channel.send(&time.map(|time| (time, replay.moved_pointers())), &[])
+        }
         Step::Verify => channel.send(&replay.verify(), &[]),
         Step::Read { at, len } => match replay.read_resolved(&at, len) {
             Ok(bytes) => channel.send(&Ok::<(), Error>(()), &bytes),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::memory::BlockKind;
-use super::{MockDevice, State};
+use super::{MockCall, MockDevice, MockLaunch, State};
 use crate::backend::{
     Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols, Variable,
     VariableClass,
@@ -13,7 +13,6 @@ use crate::backend::{
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr, Limits};
-use crate::support::bytes::{self, to_usize};
 
 const FIRST_ADDRESS: DeviceAddr = DeviceAddr::new(1 << 32);
 /// Images stay clear of where allocations land.
@@ -42,21 +41,59 @@ impl Mock {
 }
 
 impl MockDevice {
+    /// For a call that the log leaves out.
     fn call<T>(&self, name: &'static str, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let mut state = self.state();
-        state.calls.push(name);
-        if state.failing_calls.contains(&(state.calls.len() - 1)) {
+        state.count(name, false).and_then(|()| body(&mut state))
+    }
+
+    /// `describe` gives the entry for the log, first without and then with the call's result.
+    fn logged<T>(
+        &self,
+        name: &'static str,
+        describe: impl Fn(Option<&T>) -> MockCall,
+        body: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
+        let mut state = self.state();
+        let kind = describe(None).kind();
+        let scripted = state
+            .failing_kinds
+            .iter()
+            .position(|&it| it == kind)
+            .map(|index| state.failing_kinds.remove(index));
+        let result = state.count(name, scripted.is_some()).and_then(|()| body(&mut state));
+        state.log.push(describe(result.as_ref().ok()));
+        result
+    }
+}
+
+impl State {
+    fn count(&mut self, name: &'static str, has_to_fail: bool) -> Result<()> {
+        self.calls.push(name);
+        if has_to_fail || self.failing_calls.contains(&(self.calls.len() - 1)) {
             return Err(Error::Driver {
                 call: name.to_owned(),
                 code: Some(999),
                 message: "as scripted".to_owned(),
             });
         }
-        body(&mut state)
+        Ok(())
     }
-}
 
-impl State {
+    fn describe(&self, command: &Command) -> MockCall {
+        match command {
+            Command::Write { to, .. } => MockCall::Write { addr: to.start(), len: to.len() },
+            Command::Fill { to, .. } => MockCall::Fill { addr: to.start(), len: to.len() },
+            Command::Copy { to, from } => {
+                MockCall::Copy { from: from.start(), to: *to, len: from.len() }
+            }
+            Command::Launch(call) => MockCall::Launch {
+                kernel: self.kernels[*call.kernel.get::<usize>()].0.clone(),
+                grid: call.grid,
+            },
+        }
+    }
+
     fn require(&mut self, holds: bool, breach: &str) {
         if !holds {
             self.breaches.push(format!(
@@ -123,24 +160,17 @@ impl State {
 
     fn execute(&mut self, command: Command) -> Result<()> {
         match command {
-            Command::Write { to, from } => self.memory.write_bytes(to.start(), (*from).as_ref()),
-            Command::Fill { to, pattern } => self
-                .memory
-                .write_bytes(to.start(), &pattern.repeat(to_usize(to.len()) / pattern.len())),
-            Command::Copy { to, from } => {
-                let mut bytes = bytes::zeroed_vec(to_usize(from.len()))?;
-                self.memory.read_bytes(from.start(), &mut bytes)?;
-                self.memory.write_bytes(to, &bytes)
-            }
+            Command::Write { to, from } => self.memory.fill(to, (*from).as_ref()),
+            Command::Fill { to, pattern } => self.memory.fill(to, &pattern),
+            Command::Copy { to, from } => self.memory.copy(from, to),
             Command::Launch(call) => {
                 let (name, body) = &self.kernels[*call.kernel.get::<usize>()];
-                body(&mut self.memory, call.parameters.values()).map_err(|error| {
-                    Error::KernelFailed {
+                body(&mut self.memory, &MockLaunch { grid: call.grid, parameters: call.parameters })
+                    .map_err(|error| Error::KernelFailed {
                         call: name.clone(),
                         code: None,
                         message: error.to_string(),
-                    }
-                })
+                    })
             }
         }
     }
@@ -152,80 +182,115 @@ impl Backend for Mock {
     }
 
     fn allocate(&self, len: u64) -> Result<AddrRange> {
-        self.mock.call("allocate", |state| {
-            let from = state.landings.pop_front().unwrap_or(FIRST_ADDRESS);
-            state.acquire(BlockKind::Allocation, state.find_room(from, len, ALIGN), len)
-        })
+        self.mock.logged(
+            "allocate",
+            |range| MockCall::Allocate { len, granted: range.copied().map(AddrRange::start) },
+            |state| {
+                let from = state.landings.pop_front().unwrap_or(FIRST_ADDRESS);
+                state.acquire(BlockKind::Allocation, state.find_room(from, len, ALIGN), len)
+            },
+        )
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
-        self.mock.call("free", |state| state.release(BlockKind::Allocation, range))
+        self.mock.logged(
+            "free",
+            |_| MockCall::Free { addr: range.start(), len: range.len() },
+            |state| state.release(BlockKind::Allocation, range),
+        )
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        self.mock.call("va_map", |state| {
-            let granularity = self.properties.va_granularity.unwrap_or(1);
-            let is_aligned = (len | hint.unwrap_or_default().get()).is_multiple_of(granularity);
-            state.require(
-                self.properties.va_granularity.is_some() && is_aligned,
-                "the device cannot map this",
-            );
-            let at_hint = hint.and_then(|hint| {
-                state.find_room(hint, len, granularity).filter(|range| range.start() == hint)
-            });
-            state.acquire(
-                BlockKind::Mapping,
-                at_hint.or_else(|| state.find_room(FIRST_ADDRESS, len, granularity)),
-                len,
-            )
-        })
+        self.mock.logged(
+            "va_map",
+            |range| MockCall::VaMap { hint, len, granted: range.copied().map(AddrRange::start) },
+            |state| {
+                let granularity = self.properties.va_granularity.unwrap_or(1);
+                let is_aligned = (len | hint.unwrap_or_default().get()).is_multiple_of(granularity);
+                state.require(
+                    self.properties.va_granularity.is_some() && is_aligned,
+                    "the device cannot map this",
+                );
+                let at_hint = hint.and_then(|hint| {
+                    state.find_room(hint, len, granularity).filter(|range| range.start() == hint)
+                });
+                state.acquire(
+                    BlockKind::Mapping,
+                    at_hint.or_else(|| state.find_room(FIRST_ADDRESS, len, granularity)),
+                    len,
+                )
+            },
+        )
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
-        self.mock.call("va_unmap", |state| state.release(BlockKind::Mapping, range))
+        self.mock.logged(
+            "va_unmap",
+            |_| MockCall::VaUnmap { addr: range.start(), len: range.len() },
+            |state| state.release(BlockKind::Mapping, range),
+        )
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
-        self.mock.call("zero", |state| state.memory.zero(range))
+        self.mock.call("zero", |state| state.memory.fill(range, &[0]))
     }
 
     unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
-        self.mock.call("read", |state| {
-            state.require(!to.is_empty(), "the size is 0");
-            state.memory.read_bytes(from.start(), to)
-        })
+        self.mock.logged(
+            "read",
+            |_| MockCall::Read { addr: from.start(), len: from.len() },
+            |state| {
+                state.require(!to.is_empty(), "the size is 0");
+                state.memory.read_bytes(from.start(), to)
+            },
+        )
     }
 
     unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
-        self.mock.call("write", |state| {
-            state.require(!from.is_empty(), "the size is 0");
-            state.memory.write_bytes(to.start(), from)
-        })
+        self.mock.logged(
+            "write",
+            |_| MockCall::Write { addr: to.start(), len: to.len() },
+            |state| {
+                state.require(!from.is_empty(), "the size is 0");
+                state.memory.fill(to, from)
+            },
+        )
     }
 
     unsafe fn load(&self, _image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
-        self.mock.call("load", |state| {
-            let len = ALIGN
-                + state.globals.iter().map(|(_, size)| size.next_multiple_of(ALIGN)).sum::<u64>();
-            let extent =
-                state.acquire(BlockKind::Image, state.find_room(FIRST_IMAGE, len, ALIGN), len)?;
-            state.memory.zero(extent)?;
-            let mut symbols = Symbols {
-                kernels: state.kernels.iter().map(|(name, _)| name.clone()).collect(),
-                extent: Some(extent),
-                ..Symbols::default()
-            };
-            let mut offset = 0;
-            for (name, size) in &state.globals {
-                symbols.variables.push(Variable {
-                    name: name.clone(),
-                    range: extent.try_slice(offset, *size)?,
-                    class: VariableClass::State,
-                });
-                offset += size.next_multiple_of(ALIGN);
-            }
-            Ok((Box::new(LoadedImage(self.mock.clone(), extent)) as Box<dyn Module>, symbols))
-        })
+        self.mock.logged(
+            "load",
+            |_| MockCall::Load,
+            |state| {
+                let len = ALIGN
+                    + state
+                        .globals
+                        .iter()
+                        .map(|(_, size)| size.next_multiple_of(ALIGN))
+                        .sum::<u64>();
+                let extent = state.acquire(
+                    BlockKind::Image,
+                    state.find_room(FIRST_IMAGE, len, ALIGN),
+                    len,
+                )?;
+                state.memory.fill(extent, &[0])?;
+                let mut symbols = Symbols {
+                    kernels: state.kernels.iter().map(|(name, _)| name.clone()).collect(),
+                    extent: Some(extent),
+                    ..Symbols::default()
+                };
+                let mut offset = 0;
+                for (name, size) in &state.globals {
+                    symbols.variables.push(Variable {
+                        name: name.clone(),
+                        range: extent.try_slice(offset, *size)?,
+                        class: VariableClass::State,
+                    });
+                    offset += size.next_multiple_of(ALIGN);
+                }
+                Ok((Box::new(LoadedImage(self.mock.clone(), extent)) as Box<dyn Module>, symbols))
+            },
+        )
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
@@ -259,7 +324,11 @@ impl Module for LoadedImage {
     }
 
     unsafe fn unload(self: Box<Self>) -> Result<()> {
-        self.0.call("unload", |state| state.release(BlockKind::Image, self.1))
+        self.0.logged(
+            "unload",
+            |_| MockCall::Unload,
+            |state| state.release(BlockKind::Image, self.1),
+        )
     }
 }
 
@@ -267,18 +336,29 @@ struct Deferred(MockDevice, usize);
 
 impl Stream for Deferred {
     unsafe fn submit(&self, command: Command) -> Result<()> {
-        self.0.call("submit", |state| {
-            state.streams[self.1].push_back(command);
-            Ok(())
-        })
+        let call = self.0.state().describe(&command);
+        self.0.logged(
+            "submit",
+            |_| call.clone(),
+            |state| {
+                state.streams[self.1].push_back(command);
+                Ok(())
+            },
+        )
     }
 
     unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
-        self.0.call("run_timed", |state| {
-            state.drain(self.1)?;
-            let start = Instant::now();
-            state.execute(Command::Launch(call)).map(|()| start.elapsed())
-        })
+        let command = Command::Launch(call);
+        let call = self.0.state().describe(&command);
+        self.0.logged(
+            "run_timed",
+            |_| call.clone(),
+            |state| {
+                state.drain(self.1)?;
+                let start = Instant::now();
+                state.execute(command).map(|()| start.elapsed())
+            },
+        )
     }
 
     fn wait(&self) -> Result<()> {

@@ -1,13 +1,17 @@
 //! A device that a test scripts and watches.
 
 mod backend;
+mod content;
+mod log;
 mod memory;
 
 use std::collections::VecDeque;
+use std::error::Error;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+pub use log::{CallKind, MockCall, MockLaunch};
 pub use memory::MockMemory;
 
 use crate::backend::Command;
@@ -16,7 +20,8 @@ use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr, Value};
 use crate::support::sync;
 
-type KernelFn = Arc<dyn Fn(&mut MockMemory, &[Value]) -> Result<()> + Send + Sync>;
+type KernelFn =
+    Arc<dyn Fn(&mut MockMemory, &MockLaunch) -> Result<(), Box<dyn Error>> + Send + Sync>;
 
 /// A device without hardware, whose abilities, addresses and failures a test decides.
 ///
@@ -52,6 +57,8 @@ struct State {
     kernels: Vec<(String, KernelFn)>,
     globals: Vec<(String, u64)>,
     failing_calls: Range<usize>,
+    failing_kinds: Vec<CallKind>,
+    log: Vec<MockCall>,
     memory: MockMemory,
     streams: Vec<VecDeque<Command>>,
     calls: Vec<&'static str>,
@@ -73,6 +80,8 @@ impl MockDevice {
             kernels: Vec::new(),
             globals: Vec::new(),
             failing_calls: 0..0,
+            failing_kinds: Vec::new(),
+            log: Vec::new(),
             memory: MockMemory::empty(),
             streams: Vec::new(),
             calls: Vec::new(),
@@ -105,6 +114,18 @@ impl MockDevice {
         self,
         name: impl Into<String>,
         body: impl Fn(&mut MockMemory, &[Value]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.kernel_with(name, move |memory, launch| Ok(body(memory, launch.args())?))
+    }
+
+    /// The same for a kernel that sees its grid, and may fail with any error or text.
+    pub fn kernel_with(
+        self,
+        name: impl Into<String>,
+        body: impl Fn(&mut MockMemory, &MockLaunch) -> Result<(), Box<dyn Error>>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
         self.state().kernels.push((name.into(), Arc::new(body)));
         self
@@ -146,7 +167,33 @@ impl MockDevice {
         state.failing_calls = first..first.saturating_add(count);
     }
 
-    /// The names of all calls so far, such as `allocate`, `free`, `va_map` and `va_unmap`.
+    /// Makes the next call of this kind fail with [`Error::Driver`](crate::Error::Driver). Several calls script as many failures.
+    pub fn fail_next(&self, kind: CallKind) {
+        self.state().failing_kinds.push(kind);
+    }
+
+    /// The calls so far, those that failed included. Queued work shows when it is queued. Waiting, the zeroing of new
+    /// memory and the like are left out, so that a test can rely on this.
+    ///
+    /// ```
+    /// use offload_rr::testing::{CallKind, MockCall, MockDevice};
+    ///
+    /// let mock = MockDevice::new();
+    /// mock.fail_next(CallKind::VaMap);
+    /// assert!(mock.device().va_map(None, 1).is_err());
+    /// let addr = mock.device().alloc::<u32>(8)?.addr();
+    /// assert_eq!(mock.log(), [
+    ///     MockCall::VaMap { hint: None, len: 1 << 16, granted: None },
+    ///     MockCall::Allocate { len: 32, granted: Some(addr) },
+    ///     MockCall::Free { addr, len: 32 },
+    /// ]);
+    /// # Ok::<(), offload_rr::Error>(())
+    /// ```
+    pub fn log(&self) -> Vec<MockCall> {
+        self.state().log.clone()
+    }
+
+    /// The names of all calls so far, which [`fail_after`](Self::fail_after) counts. Unlike the [log](Self::log), they may change in a later release.
     pub fn calls(&self) -> Vec<&'static str> {
         self.state().calls.clone()
     }
@@ -156,7 +203,7 @@ impl MockDevice {
         self.state().streams.iter().map(VecDeque::len).sum()
     }
 
-    /// A line for each allocation, mapping and image that has not been released, and for each call
+    /// A line for each allocation, mapping and image that has not been released or was used after that, and for each call
     /// that broke a driver's rules, such as a release that does not match its acquisition.
     pub fn problems(&self) -> Vec<String> {
         let state = self.state();
@@ -164,7 +211,7 @@ impl MockDevice {
             .memory
             .live()
             .map(|(range, source)| format!("{source:?} at {range} is not released"));
-        state.breaches.iter().cloned().chain(leaks).collect()
+        state.breaches.iter().cloned().chain(state.memory.uses_after_free()).chain(leaks).collect()
     }
 
     /// Checks that all has been released, and rightly.

@@ -1,0 +1,154 @@
+//! A trace as a table with a row for each event.
+
+use std::io::{self, BufWriter, Read, Write};
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use super::{Importer, read_text};
+use crate::error::{Error, Result};
+use crate::strategy::{Step, Trace};
+
+/// For a file that gives none. It is what LLVM's recorder aligns to.
+const DEFAULT_ALIGN: u64 = 16;
+
+impl Trace {
+    /// Reads a table with the columns `event` (`alloc`, `free` or `launch`), `address`, `size` and perhaps `align`, in any
+    /// order and among others. Numbers are decimal or start with `0x`.
+    ///
+    /// It may start in mid-run. A block that is freed and was never allocated counts as live from the start
+    /// if its row has the size, and else among the [unmatched frees](Self::unmatched_frees).
+    ///
+    /// ```
+    /// use offload_rr::strategy::{FreeList, Trace};
+    ///
+    /// let table = "event,address,size\nalloc,0x7f00,100\nfree,0x1000,500\nfree,0x7f00,\n";
+    /// assert_eq!(Trace::read_csv(table.as_bytes())?.run(FreeList::new(), 4096)?.peak_live(), 600);
+    /// # Ok::<(), offload_rr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// With the line, for a value that cannot be read, an address that is allocated while it is live, and one that is freed twice.
+    pub fn read_csv(file: impl Read) -> Result<Self> {
+        let text = read_text(file)?;
+        for delimiter in *b",;\t" {
+            let reader = ReaderBuilder::new()
+                .delimiter(delimiter)
+                .has_headers(false)
+                .flexible(true)
+                .trim(Trim::All)
+                .from_reader(text.as_bytes());
+            // Text from memory has no errors to give a flexible reader.
+            let mut rows = reader.into_records().flatten();
+            let Some(columns) = rows.find_map(|row| Columns::named_in(&row)) else { continue };
+            let mut importer = Importer::default();
+            for row in rows
+                .filter(|row| row.iter().any(|cell| !cell.is_empty()) && !row[0].starts_with('#'))
+            {
+                let line = row.position().map_or(0, csv::Position::line);
+                columns.import(&row, &mut importer).map_err(|reason| {
+                    Error::invalid(format!("line {line} of the trace: {reason}"))
+                })?;
+            }
+            return importer.finish();
+        }
+        Err(Error::invalid(
+            "the trace has no row that names the columns `event`, `address` and `size`; add one, with commas between them",
+        ))
+    }
+
+    /// Writes what [`read_csv`](Self::read_csv) reads. The addresses are made up, and none is used twice.
+    ///
+    /// # Errors
+    /// If writing fails.
+    pub fn write_csv(&self, file: impl Write) -> io::Result<()> {
+        let (mut file, mut blocks, mut end) = (BufWriter::new(file), Vec::new(), 1_u128);
+        writeln!(file, "event,address,size,align")?;
+        for &step in self.steps() {
+            match step {
+                Step::Allocate { size, align } => {
+                    let addr = end.next_multiple_of(align.into());
+                    end = addr + u128::from(size);
+                    blocks.push((addr, size));
+                    writeln!(file, "alloc,{addr:#x},{size},{align}")
+                }
+                Step::Free(number) => {
+                    writeln!(file, "free,{:#x},{},", blocks[number].0, blocks[number].1)
+                }
+                Step::Launch => writeln!(file, "launch,,,"),
+            }?;
+        }
+        file.flush()
+    }
+}
+
+/// The index of each.
+struct Columns {
+    event: usize,
+    address: usize,
+    size: usize,
+    align: Option<usize>,
+    count: usize,
+}
+
+impl Columns {
+    fn named_in(row: &StringRecord) -> Option<Self> {
+        let find = |names: &[&str]| {
+            names
+                .iter()
+                .find_map(|name| row.iter().position(|cell| cell.eq_ignore_ascii_case(name)))
+        };
+        Some(Self {
+            event: find(&["event", "action", "op"])?,
+            address: find(&["address", "addr", "pointer", "ptr"])?,
+            size: find(&["size", "bytes"])?,
+            align: find(&["align", "alignment"]),
+            count: row.len(),
+        })
+    }
+
+    fn import(&self, row: &StringRecord, importer: &mut Importer) -> Result<(), String> {
+        if row.iter().skip(self.count).any(|cell| !cell.is_empty()) {
+            return Err(
+                "it has more values than there are columns; write numbers without separators"
+                    .to_owned(),
+            );
+        }
+        let cell = |index| row.get(index).filter(|cell| !cell.is_empty());
+        let count = |name, index| cell(index).map(|text| number::<u64>(name, text)).transpose();
+        let address = || number("address", cell(self.address).ok_or("it has no address")?);
+        let align = self
+            .align
+            .map_or(Ok(None), |index| count("alignment", index))?
+            .unwrap_or(DEFAULT_ALIGN);
+        if !align.is_power_of_two() {
+            return Err(format!(
+                "the alignment {align} is no power of two; correct it, or leave it out"
+            ));
+        }
+        match cell(self.event).unwrap_or_default().to_ascii_lowercase().as_str() {
+            "alloc" | "allocate" | "malloc" => importer.allocate(
+                address()?,
+                count("size", self.size)?.ok_or("it has no size")?,
+                align,
+            ),
+            "free" => importer.free(address()?, count("size", self.size)?, align),
+            "launch" => {
+                importer.launch();
+                Ok(())
+            }
+            other => {
+                Err(format!("`{}` is no event; write alloc, free or launch", other.escape_debug()))
+            }
+        }
+    }
+}
+
+fn number<T: TryFrom<u128>>(name: &str, text: &str) -> Result<T, String> {
+    let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
+    // pandas writes this for a column that has empty cells.
+    let decimal = text.strip_suffix(".0").unwrap_or(text);
+    let parsed = hex.map_or_else(|| decimal.parse(), |digits| u128::from_str_radix(digits, 16));
+    parsed.ok().and_then(|it| it.try_into().ok()).ok_or_else(|| {
+        format!("the {name} `{}` is no whole number; write all its digits and nothing else, in decimal or after 0x", text.escape_debug())
+    })
+}

@@ -1,0 +1,98 @@
+//! Traces in CSV, and in PyTorch's memory snapshots.
+
+use offload_rr::strategy::{Step, Trace};
+use offload_rr_test_support::assert_mentions;
+use serde_json::json;
+
+const TABLE: &str =
+    "event,address,size\nalloc,0x100,64\nfree,0x900,32\nlaunch,,\nfree,256,\nalloc,0x100,8\n";
+
+fn allocate(size: u64, align: u64) -> Step {
+    Step::Allocate { size, align }
+}
+
+fn read(table: &str) -> offload_rr::Result<Trace> {
+    Trace::read_csv(table.as_bytes())
+}
+
+#[test]
+fn a_block_from_before_the_first_row_is_live_from_the_start() {
+    let steps = [
+        allocate(32, 16),
+        allocate(64, 16),
+        Step::Free(0),
+        Step::Launch,
+        Step::Free(1),
+        allocate(8, 16),
+    ];
+    assert_eq!(read(TABLE).unwrap().steps(), steps);
+    let sizeless = read(&TABLE.replace(",32", ",")).unwrap();
+    assert_eq!((sizeless.steps().len(), sizeless.unmatched_frees()), (4, 1));
+}
+
+#[test]
+fn a_table_as_people_save_it_gives_the_same_trace() {
+    let utf16 = format!("\u{feff}{TABLE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        format!("\u{feff}{}", TABLE.replace('\n', "\r\n")),
+        format!("sep=;\n{}", TABLE.replace(',', ";")),
+        format!("My trace\n\n{}\n,,\n", TABLE.to_uppercase().replace(',', " , ")),
+        TABLE.replace(',', "\t"),
+        TABLE.replace(",64", ",64.0"),
+    ];
+    for file in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert_eq!(Trace::read_csv(&file[..]).unwrap(), read(TABLE).unwrap());
+    }
+}
+
+#[test]
+fn what_is_written_is_read_back() {
+    let steps =
+        [allocate(u64::MAX, 1), allocate(3, 1 << 63), Step::Launch, Step::Free(1), Step::Free(0)];
+    let mut file = Vec::new();
+    Trace::new(steps).unwrap().write_csv(&mut file).unwrap();
+    assert_eq!(Trace::read_csv(&file[..]).unwrap().steps(), steps);
+}
+
+#[test]
+fn a_bad_row_is_refused_with_its_line() {
+    for (row, cause) in [
+        ("alloc,0x100,1", "while it is live"),
+        ("free,0x900,32", "freed twice"),
+        ("alloc,1.4E+14,1", "no whole number"),
+        ("alloc,0x200,1,000", "without separators"),
+        ("alloc,0x200,", "no size"),
+        ("realloc,0x200,1", "no event"),
+    ] {
+        assert_mentions(&read(&format!("{TABLE}{row}\n")).unwrap_err(), &["line 7", cause]);
+    }
+    assert_mentions(&read("alloc,1,2\n").unwrap_err(), &["names the columns"]);
+}
+
+#[test]
+fn a_tensor_is_live_until_its_free_is_completed() {
+    let event = |action, addr, size| json!({"action": action, "addr": addr, "size": size, "stream": 0, "frames": []});
+    let events = [
+        event("free_completed", 9000, 512),
+        event("segment_alloc", 1024, 2 << 20),
+        event("alloc", 1024, 400),
+        event("free_requested", 1024, 400),
+        event("alloc", 2048, 4),
+        event("free_completed", 1024, 400),
+        json!({"action": "oom", "device_free": 0, "size": 1_u64 << 40}),
+    ];
+    let snapshot = json!({"segments": [], "device_traces": [[], events]}).to_string();
+    let steps =
+        [allocate(512, 512), Step::Free(0), allocate(400, 512), allocate(4, 512), Step::Free(1)];
+    assert_eq!(Trace::read_pytorch(snapshot.as_bytes(), 1).unwrap().steps(), steps);
+    assert_mentions(
+        &Trace::read_pytorch(snapshot.as_bytes(), 0).unwrap_err(),
+        &["device 0", "[1]"],
+    );
+    let unknown = snapshot.replace("oom", "resize");
+    assert_mentions(
+        &Trace::read_pytorch(unknown.as_bytes(), 1).unwrap_err(),
+        &["event 6", "`resize`"],
+    );
+    assert_mentions(&Trace::read_pytorch(&b"\x80\x04\x95"[..], 0).unwrap_err(), &["pickle"]);
+}
