@@ -54,6 +54,38 @@ install_cuda_12() {
     ln -s targets/x86_64-linux/include "$1/include"
 }
 
+# LLVM 23 is only in Debian's unstable suite, and needs that suite's C library. All of it goes into the directory $1,
+# which must not exist yet, through a configuration of apt that leaves the system's alone.
+unpack_llvm_23() (
+    has_command apt-get && [ "$(uname -m)" = x86_64 ] || return
+    has_command patchelf || need patchelf
+    echo "Unpacking LLVM 23 into $1" >&2
+    root=$PWD/$1 scratch=$(mktemp -d)
+    trap 'rm -r "$scratch"' EXIT
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    cd "$scratch" && mkdir -p lists/partial parts || return
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid main" >sources.list
+    apt=(apt-get -qq -o "Dir::Etc::sourcelist=$scratch/sources.list" -o "Dir::Etc::sourceparts=$scratch/parts"
+        -o "Dir::State::lists=$scratch/lists" -o "Dir::Cache=$scratch" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update && "${apt[@]}" download liboffload-23 liboffload-23-dev clang-23 clang-tools-23 libclang-cpp23 \
+        libclang-common-23-dev libllvm23 llvm-23 llvm-23-linker-tools libomp-23-dev libomp5 libc6 libstdc++6 libgcc-s1 \
+        libedit2 libffi8 libxml2-16 libz3-4 libzstd1 zlib1g libtinfo6 libbsd0 libmd0 || return
+    for package in *.deb; do dpkg -x "$package" files || return; done
+    # The hardware bundle takes these as they are.
+    mkdir files/packages && for name in libllvm23 liboffload-23 libomp5; do mv "$name"_*.deb "files/packages/$name.deb"; done
+    libraries=$root/usr/lib/x86_64-linux-gnu
+    # LLVM's libraries look beside themselves, and then among the system's, which are too old.
+    for library in files/usr/lib/x86_64-linux-gnu/*.so.*; do
+        link=files/usr/lib/llvm-23/lib/${library##*/}
+        [ -e "$link" ] || ln -sr "$library" "$link" || return
+    done
+    for program in clang clang-linker-wrapper clang-nvlink-wrapper llvm-offload-binary llvm-omp-kernel-replay; do
+        patchelf --set-interpreter "$libraries/ld-linux-x86-64.so.2" --force-rpath \
+            --set-rpath "$root/usr/lib/llvm-23/lib:$libraries" "files/usr/lib/llvm-23/bin/$program" || return
+    done
+    mkdir -p "$(dirname "$root")" && mv files "$root"
+)
+
 # Debian puts ROCm's headers where hip-runtime-sys looks only if it is told to.
 find_hip_headers() {
     for root in "${HIP_PATH:-}" "${ROCM_PATH:-}" /opt/rocm /usr; do
@@ -81,6 +113,8 @@ install_for_tests() {
     [ -e /usr/lib/llvm-22/bin/flang ] || need flang-22
     [ -d target/libomp-19-dev ] || unpack_libomp_19_dev target/libomp-19-dev ||
         echo "Cannot download libomp-19-dev here." >&2
+
+    [ -d target/llvm-23 ] || unpack_llvm_23 target/llvm-23 || echo "Cannot download LLVM 23 here." >&2
 
     [ -d target/cuda-12 ] || install_cuda_12 target/cuda-12 ||
         echo "Cannot install CUDA's assembler and linker here. That takes micromamba." >&2

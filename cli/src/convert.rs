@@ -40,6 +40,8 @@ enum Target {
     Native,
     /// The files that the replay tool of LLVM 19 reads
     Llvm18,
+    /// Those of LLVM 23
+    Llvm23,
 }
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
@@ -49,6 +51,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let format = match options.to {
         Target::Native => Format::Native,
         Target::Llvm18 => Format::Llvm18,
+        Target::Llvm23 => Format::Llvm23,
     };
     let chosen = || options.choice.launches(&recording);
     // A mistake in the flags shows before anything is written.

@@ -9,6 +9,8 @@ pub(crate) mod host;
 mod mapper;
 #[cfg(feature = "offload")]
 pub(crate) mod offload;
+#[cfg(feature = "offload")]
+pub(crate) mod offload_host;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod vendor;
 

@@ -30,7 +30,7 @@ impl Offload {
         let (image_kind, warp_size) = match (device.backend(), device.warp_size()) {
             (PlatformBackend::Cuda, Some(warp_size)) => (ImageKind::Cuda, warp_size),
             (PlatformBackend::AmdGpu, Some(warp_size)) => (ImageKind::AmdGpu, warp_size),
-            _ => return Err(Error::Unsupported { device: name, what: "record or replay, as it is neither NVIDIA's nor AMD's; use it through `offload_rr::ol`".to_owned() }),
+            _ => return Err(Error::Unsupported { device: name, what: "record or replay, as it is not NVIDIA's, AMD's or the host; use it through `offload_rr::ol`".to_owned() }),
         };
         cuda_plugin::intercept_launches();
         let own_granularity = device.va_granularity()?;
@@ -217,23 +217,31 @@ impl Stream for OffloadStream {
                 Command::Copy { to, from } => {
                     self.queue.copy_range(self.queue.device(), to, from, false)
                 }
-                Command::Launch(call) => {
-                    self.queue.launch_packed(call.kernel.get(), call.grid, &call.packed_args())
-                }
+                Command::Launch(call) => self.queue.launch_packed(
+                    call.kernel.get(),
+                    call.grid,
+                    &ol::Packed::new(&call.parameters, call.convention),
+                    false,
+                ),
             }
         }
     }
 
-    /// LLVM 22's events have no times, so they have to come from the driver's.
+    /// The CUDA driver's own events leave out liboffload's work before the launch, so they are preferred. LLVM 22's have no times.
     unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
         self.wait()?;
         super::time_plugin_launch(|| {
-            let start = Instant::now();
+            let has_times = self.queue.device().runtime().abi() == ol::Abi::V23;
+            let mark = || has_times.then(|| self.queue.timed_event()).transpose();
+            let (before, start) = (mark()?, Instant::now());
             // SAFETY: the caller vouches for the kernel, and its memory outlasts the wait.
             unsafe { self.submit(Command::Launch(call)) }?;
+            let after = mark().map_err(Error::blame_kernel)?;
             // liboffload has one code for most failures, but nothing else was running on this queue.
             self.queue.wait_for_work().map_err(Error::blame_kernel)?;
-            Ok(start.elapsed())
+            after
+                .zip(before)
+                .map_or(Ok(start.elapsed()), |(after, before)| after.time_since(&before))
         })
     }
 

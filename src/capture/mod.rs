@@ -1,4 +1,4 @@
-//! Recording an unmodified OpenMP program, on the stock runtime of LLVM 19 to 22.
+//! Recording an unmodified OpenMP program, on the stock runtime of LLVM 19 to 23.
 //!
 //! The program runs as a child, with a small library preloaded. That hands the device's memory to this
 //! process, which hashes and stores it, and so outlives a crash.

@@ -115,7 +115,7 @@ pub(super) fn explain_missed(counters: &[AtomicU64]) -> Vec<Error> {
 }
 
 fn explain(obstacle: Obstacle, settings: &Capture) -> String {
-    const KNOWN_COMPILERS: &str = "so it ran untouched; build the program with clang 19 to 22";
+    const KNOWN_COMPILERS: &str = "so it ran untouched; build the program with clang 19 to 23";
     match obstacle {
         Obstacle::UnifiedMemory => "the program requires unified shared memory, so its kernels may use any memory of the host; \
             build it without `requires unified_shared_memory` and -fopenmp-force-usm, and map the data".to_owned(),
@@ -131,7 +131,7 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
         Obstacle::UnknownFlags { flags } => format!("it has the unknown flags {flags:#x}, {KNOWN_COMPILERS}"),
         Obstacle::UnknownMapType { bits } => format!("an argument has the unknown map-type bits {bits:#x}, {KNOWN_COMPILERS}"),
         Obstacle::UnknownImage => "the runtime did not report loading the kernel's image on that device; \
-            check that the program has an image for it, and uses the runtime of LLVM 19 to 22".to_owned(),
+            check that the program has an image for it, and uses the runtime of LLVM 19 to 23".to_owned(),
         Obstacle::Nested => "the thread was in the middle of another kernel; choose another launch".to_owned(),
         Obstacle::Contended => format!(
             "it did not have the device to itself, as another thread still needed that after {:?}, so its input or its output is \

@@ -180,6 +180,7 @@ wire! {
         device: u32,
         shape: Shape,
         trip_count: u64,
+        version: u32,
         flags: u64,
         args: Vec<Argument>,
         /// Those on the device, the kernel's first.
@@ -200,7 +201,7 @@ wire! {
         label: Label,
         /// The ascending parts that nothing can have written.
         undefined: Vec<Span>,
-        /// The addresses before it that stand for it, as the base of a section like `a[40:10]` does.
+        /// The addresses outside it that stand for it, as the base of a section like `a[40:10]` does.
         bases: Vec<usize>,
         /// Whether the program got it elsewhere, and gave it to `omp_target_associate_ptr`.
         is_foreign: bool,

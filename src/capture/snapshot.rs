@@ -212,6 +212,7 @@ fn request(launch: &Launch, settings: &OpenMpSettings, libraries: Vec<String>) -
         teams: launch.shape.teams,
         threads: launch.shape.threads,
         dynamic_memory: launch.shape.dynamic_memory,
+        version: launch.version,
         flags: launch.flags,
         sections: launch.args.iter().map(section_of).collect(),
         bases: Some(launch.allocations.iter().flat_map(bases_of).collect()),

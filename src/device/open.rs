@@ -165,7 +165,12 @@ impl TryFrom<crate::ol::Device> for Device {
 
     fn try_from(device: crate::ol::Device) -> Result<Self> {
         guard::check_outside_callback()?;
-        share(Identity::Offload(device.identity()), || backend::offload::Offload::new(device))
+        let identity = Identity::Offload(device.identity());
+        if device.is_host() {
+            share(identity, || backend::offload_host::OffloadHost::new(&device))
+        } else {
+            share(identity, || backend::offload::Offload::new(device))
+        }
     }
 }
 

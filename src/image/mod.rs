@@ -2,6 +2,7 @@
 
 mod architecture;
 mod binding;
+mod compiler;
 mod container;
 mod debug_info;
 mod external;
@@ -19,6 +20,7 @@ mod symbols;
 mod tests;
 
 pub(crate) use architecture::Architecture;
+pub(crate) use compiler::llvm_release;
 pub(crate) use container::embedded_images;
 pub(crate) use debug_info::Declarations;
 pub(crate) use external::PointerScan;

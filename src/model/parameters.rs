@@ -101,6 +101,12 @@ impl Parameters {
         self.layout.iter().map(|(range, kind)| (kind, &self.bytes[range.clone()]))
     }
 
+    /// Where each is among [the bytes](Self::as_bytes).
+    #[cfg(feature = "offload")]
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = &Range<usize>> {
+        self.layout.iter().map(|(range, _)| range)
+    }
+
     /// Each argument in as many 8-byte words as it needs, filled up with zeros.
     pub(crate) fn words(&self) -> impl Iterator<Item = u64> {
         self.iter().flat_map(|(_, bytes)| bytes.chunks(8).map(word))

@@ -15,7 +15,7 @@ use crate::model::{Parameters, Structure};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Args(Parameters);
+pub struct Args(pub(super) Parameters);
 
 impl Args {
     /// No arguments.
@@ -23,7 +23,7 @@ impl Args {
         Self::default()
     }
 
-    /// Appends a number, a pointer or a `#[repr(C)]` structure. An OpenMP kernel takes every
+    /// Appends a number, a pointer or a `#[repr(C)]` structure, for one parameter. An OpenMP kernel takes every
     /// argument as 8 bytes, its hidden one included.
     pub fn with<T: Pod>(mut self, value: T) -> Self {
         self.0.push_structure(&Structure::new(value));

@@ -1,5 +1,6 @@
 //! The three kinds of memory.
 
+use std::ffi::c_void;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -44,12 +45,69 @@ impl Device {
     /// If `len` is 0, or there is no room.
     #[doc(alias = "olMemAlloc")]
     pub fn alloc<T: Pod>(&self, kind: MemoryKind, len: usize) -> Result<Buffer<T>> {
-        let range = self.allocate(kind, bytes::size_of_array::<T>(len)?)?;
+        self.own(kind, self.allocate(kind, bytes::size_of_array::<T>(len)?)?)
+    }
+
+    /// The same at a multiple of `align` bytes.
+    ///
+    /// # Errors
+    /// Also if `align` is no power of two or the plugin does not keep to it, and before LLVM 23.
+    #[doc(alias = "olMemAllocAligned")]
+    pub fn alloc_aligned<T: Pod>(
+        &self,
+        kind: MemoryKind,
+        len: usize,
+        align: usize,
+    ) -> Result<Buffer<T>> {
+        let functions = self.since_23("allocate with an alignment")?;
+        if !align.is_power_of_two() {
+            return Err(Error::invalid(format!(
+                "the alignment {align} is no power of two; use one, such as 256"
+            )));
+        }
+        let len = bytes::size_of_array::<T>(len)?;
+        // SAFETY: the device is a real one, the kind a known one, and the alignment valid.
+        let range = self.allocate_by(kind, len, |locked, out| unsafe {
+            locked.check(
+                "olMemAllocAligned",
+                functions.olMemAllocAligned(
+                    self.state().handle.0,
+                    kind.raw(),
+                    to_usize(len),
+                    align,
+                    out,
+                ),
+            )
+        })?;
+        let buffer = self.own(kind, range)?;
+        // The host plugin ignores it.
+        if buffer.addr().get().is_multiple_of(align as u64) {
+            Ok(buffer)
+        } else {
+            Err(self.unsupported(&format!(
+                "allocate at a multiple of {align} bytes; ask for less, or use `va_map`"
+            )))
+        }
+    }
+
+    fn own<T: Pod>(&self, kind: MemoryKind, range: AddrRange) -> Result<Buffer<T>> {
         let buffer = Buffer::zeroed(Owned { device: self.clone(), range, release: Self::free })?;
         Ok(Buffer { is_on_host: kind == MemoryKind::Host, ..buffer })
     }
 
     pub(crate) fn allocate(&self, kind: MemoryKind, len: u64) -> Result<AddrRange> {
+        // SAFETY: the device is a real one, and the kind a known one.
+        self.allocate_by(kind, len, |locked, out| unsafe {
+            ol!(locked, olMemAlloc(self.state().handle.0, kind.raw(), to_usize(len), out))
+        })
+    }
+
+    fn allocate_by(
+        &self,
+        kind: MemoryKind,
+        len: u64,
+        call: impl FnOnce(&Locked<'_>, *mut *mut c_void) -> Result<()>,
+    ) -> Result<AddrRange> {
         if len == 0 {
             return Err(Error::zero_size());
         }
@@ -57,12 +115,7 @@ impl Device {
         if i64::try_from(len).is_err() {
             return Err(self.no_room(len));
         }
-        let allocate = |locked: &Locked<'_>| {
-            // SAFETY: the device is a real one, and the kind a known one.
-            Handle::create(|out| unsafe {
-                ol!(locked, olMemAlloc(self.state().handle.0, kind.raw(), to_usize(len), out))
-            })
-        };
+        let allocate = |locked: &Locked<'_>| Handle::create(|out| call(locked, out));
         let start = self.when_idle(allocate).map_err(|error| match kind {
             // The device's own size says nothing about the host's memory.
             MemoryKind::Host | MemoryKind::Managed => error,
@@ -72,7 +125,7 @@ impl Device {
     }
 
     pub(super) fn no_room(&self, requested: u64) -> Error {
-        match self.info().global_memory_size() {
+        match self.memory_size() {
             Ok(total) => Error::OutOfMemory { device: self.name(), requested, total },
             Err(error) => error,
         }
@@ -101,7 +154,7 @@ impl Device {
 
 /// An array of `T` that a device can reach: an allocation, a mapping or a global.
 ///
-/// A [`Queue`](super::Queue) reads and writes it. There is no slice view of any kind of memory,
+/// A [`Queue`](super::Queue) reads and writes it. There is no `&[T]` of any kind of memory,
 /// since kernels change it behind Rust's back. Dropping it waits for the device.
 #[must_use = "dropping a buffer frees it"]
 pub struct Buffer<T> {

@@ -6,17 +6,20 @@ use std::time::{Duration, Instant};
 use std::{fmt, ptr, thread};
 
 use bytemuck::Pod;
-use offload_rr_sys::{CALL_LOCK, Library, ol_errc_t, ol_result_t};
+use offload_rr_sys::{AnyLibrary, CALL_LOCK, Core, ol_errc_t, ol_result_t, v23};
 
 use crate::error::{Error, Result};
 use crate::model::DeviceAddr;
 use crate::support::bytes::to_usize;
 use crate::support::{guard, sync};
 
-/// Calls a function of the core table, which is unsafe.
+/// Calls a function that is the same in all releases, which is unsafe.
 macro_rules! ol {
     ($locked:expr, $function:ident($($arg:expr),*)) => {
-        $locked.check(stringify!($function), $locked.library.core().$function($($arg),*))
+        $locked.check(stringify!($function), match $locked.tables() {
+            $crate::ol::call::Tables::V22(core) => core.$function($($arg),*),
+            $crate::ol::call::Tables::V23(functions) => functions.$function($($arg),*),
+        })
     };
 }
 pub(super) use ol;
@@ -34,16 +37,44 @@ macro_rules! query {
 }
 pub(super) use query;
 
+/// The functions of a library.
+#[derive(Clone, Copy)]
+pub(super) enum Tables<'a> {
+    V22(&'a Core),
+    V23(&'a v23::Functions),
+}
+
+impl<'a> Tables<'a> {
+    pub(super) fn of(library: &'a AnyLibrary) -> Self {
+        match library {
+            AnyLibrary::V22(library) => Self::V22(library.core()),
+            AnyLibrary::V23(library) => Self::V23(library.functions()),
+        }
+    }
+
+    /// An address that tells one loaded library from another.
+    pub(super) fn identity(self) -> usize {
+        match self {
+            Self::V22(core) => core.olShutDown as usize,
+            Self::V23(functions) => functions.olShutDown as usize,
+        }
+    }
+}
+
 /// The right to make calls. Drop no guard of this module while holding it.
 pub(super) struct Locked<'a> {
-    pub(super) library: &'a Library,
+    pub(super) library: &'a AnyLibrary,
     _lock: MutexGuard<'static, ()>,
 }
 
 impl<'a> Locked<'a> {
-    pub(super) fn new(library: &'a Library) -> Result<Self> {
+    pub(super) fn new(library: &'a AnyLibrary) -> Result<Self> {
         guard::check_outside_callback()?;
         Ok(Self { library, _lock: sync::lock(&CALL_LOCK) })
+    }
+
+    pub(super) fn tables(&self) -> Tables<'a> {
+        Tables::of(self.library)
     }
 
     /// # Safety

@@ -19,7 +19,8 @@ struct Callback {
 }
 
 impl Queue {
-    /// Runs `function` on a thread of the driver's, after the work before it and before any after.
+    /// Runs `function` on a thread of the driver's, after the work before it and before any after. The host plugin
+    /// runs it at once, and no other thread can call liboffload meanwhile.
     ///
     /// Inside it, using any device gives an error, and what it drops is released by a later
     /// [`wait`](Self::wait). If it panics, that wait gives [`Error::CallbackPanicked`](crate::Error::CallbackPanicked).

@@ -4,16 +4,17 @@ use std::collections::HashSet;
 use std::sync::{Mutex, RwLock};
 use std::{env, fmt, mem};
 
-use offload_rr_sys::ol_device_impl_t;
+use crate::error::{Error, Result};
+use crate::model::{DeviceAddr, Grid, Limits};
+use crate::os::pages;
+use crate::support::guard::{self, PutOff};
+use crate::support::sync;
+use offload_rr_sys::{ol_device_impl_t, ol_queue_impl_t, v23};
 
-use super::call::{Handle, Locked, poll};
+use super::call::{Handle, Locked, Tables, poll};
 use super::cuda_context::CudaContext;
 use super::queue::OpenQueue;
 use super::{DeviceInfo, PlatformBackend, Runtime};
-use crate::error::{Error, Result};
-use crate::model::{DeviceAddr, Grid, Limits};
-use crate::support::guard::{self, PutOff};
-use crate::support::sync;
 
 /// A device that can run kernels. Clones refer to the same one.
 #[derive(Clone, PartialEq, Eq)]
@@ -205,6 +206,31 @@ impl Device {
         } else {
             Err(Error::wrong_device(what, &owner.name(), &self.name()))
         }
+    }
+
+    /// The functions of LLVM 23, without which it cannot do `what`.
+    pub(super) fn since_23(&self, what: &str) -> Result<&v23::Functions> {
+        match Tables::of(self.runtime.library()) {
+            Tables::V23(functions) => Ok(functions),
+            Tables::V22(_) => {
+                Err(self.unsupported(&format!("{what} through liboffload 22; use that of LLVM 23")))
+            }
+        }
+    }
+
+    /// Whether it is the host plugin's, which does all work at once on the calling thread.
+    pub(crate) fn is_host(&self) -> bool {
+        self.backend() == PlatformBackend::Host
+    }
+
+    /// liboffload refuses a copy within the host if it is given a queue.
+    pub(super) fn for_copies(&self, queue: *mut ol_queue_impl_t) -> *mut ol_queue_impl_t {
+        if self.is_host() { std::ptr::null_mut() } else { queue }
+    }
+
+    /// The host plugin says that it has one byte.
+    pub(super) fn memory_size(&self) -> Result<u64> {
+        if self.is_host() { Ok(pages::total_memory()) } else { self.info().global_memory_size() }
     }
 
     pub(super) fn unsupported(&self, what: &str) -> Error {

@@ -4,12 +4,13 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use offload_rr_sys::{OL_EVENT_INFO_IS_COMPLETE, ol_event_impl_t};
+use offload_rr_sys::{OL_EVENT_INFO_IS_COMPLETE, ol_event_impl_t, v23};
 
-use super::call::{Handle, Locked, ol, poll, query};
+use super::call::{Handle, Locked, Tables, ol, poll, query};
 use super::{PlatformBackend, Queue};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::support::guard::{Guard, Resource};
 
 impl Queue {
@@ -19,11 +20,32 @@ impl Queue {
     /// If the driver refuses.
     #[doc(alias = "olCreateEvent")]
     pub fn event(&self) -> Result<Event> {
+        self.mark(v23::OL_EVENT_FLAGS_NONE)
+    }
+
+    /// The same for an event that [has a time](Event::time_since).
+    ///
+    /// # Errors
+    /// Also before LLVM 23.
+    pub fn timed_event(&self) -> Result<Event> {
+        self.device().since_23("time an event")?;
+        self.mark(v23::OL_EVENT_FLAGS_ENABLE_PROFILING)
+    }
+
+    fn mark(&self, flags: v23::ol_event_flags_t) -> Result<Event> {
         let handle = self.turn()?.submit(|locked, queue| {
             // SAFETY: the queue is live.
-            Handle::create(|out| unsafe { ol!(locked, olCreateEvent(queue, out)) })
+            Handle::create(|out| unsafe {
+                let created = match locked.tables() {
+                    Tables::V22(core) => core.olCreateEvent(queue, out),
+                    Tables::V23(functions) => functions.olCreateEvent(queue, flags, out),
+                };
+                locked.check("olCreateEvent", created)
+            })
         })?;
-        let mut marker = Guard::new(Marker { handle, reached: None, queue: self.clone() });
+        let timed_from = (flags == v23::OL_EVENT_FLAGS_ENABLE_PROFILING).then(Instant::now);
+        let mut marker =
+            Guard::new(Marker { handle, reached: None, timed_from, queue: self.clone() });
         if self.device().backend() != PlatformBackend::Cuda {
             marker.reached = Some(self.flag()?);
         }
@@ -73,6 +95,8 @@ struct Marker {
     handle: Handle<ol_event_impl_t>,
     /// Stands in for the query, which the AMD plugin answers without looking at the event.
     reached: Option<Arc<AtomicBool>>,
+    /// When it was made, if it is timed. On the host plugin, whose times are all 0, that is when it was reached.
+    timed_from: Option<Instant>,
     queue: Queue,
 }
 
@@ -114,6 +138,41 @@ impl Event {
                 .then(|| unsafe { ol!(locked, olSyncEvent(self.0.handle.0)) })
                 .transpose()
         })
+    }
+
+    /// Waits for both events, and gives the device's time from `earlier` to this one.
+    ///
+    /// # Errors
+    /// If one is not from [`Queue::timed_event`], they are of two devices, or `earlier` was reached later.
+    #[doc(alias = "olGetEventElapsedTime")]
+    pub fn time_since(&self, earlier: &Self) -> Result<Duration> {
+        let device = self.queue().device();
+        let functions = device.since_23("time an event")?;
+        device.check_owns("event", earlier.queue().device())?;
+        let (Some(start), Some(end)) = (earlier.0.timed_from, self.0.timed_from) else {
+            return Err(Error::invalid(
+                "an event has no time; make both with `Queue::timed_event`",
+            ));
+        };
+        earlier.wait().and_then(|()| self.wait())?;
+        let elapsed = if device.is_host() {
+            end.checked_duration_since(start)
+        } else {
+            let (locked, mut milliseconds) = (device.enter()?, 0.0);
+            // SAFETY: both events are live and complete.
+            unsafe {
+                locked.check(
+                    "olGetEventElapsedTime",
+                    functions.olGetEventElapsedTime(
+                        earlier.0.handle.0,
+                        self.0.handle.0,
+                        &raw mut milliseconds,
+                    ),
+                )
+            }?;
+            Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).ok()
+        };
+        elapsed.ok_or_else(|| Error::invalid("the earlier event was reached later; swap the two"))
     }
 
     fn ask(&self, locked: &Locked<'_>) -> Result<bool> {

@@ -88,9 +88,18 @@ impl Queue {
                 unsafe { self.write_range(part, &repeated(offset, len)) }?;
             }
         }
-        let body = to.slice(head, words).filter(|body| !body.is_empty());
-        // SAFETY: the caller vouches for the range, and this part of it is whole, aligned words.
-        body.map_or(Ok(()), |body| unsafe { self.submit_fill(body, &repeated(head, 4)) })
+        // The host plugin fills under the lock, and counts the bytes in 32 bits.
+        let parts: Vec<_> = if self.device().is_host() {
+            pieces(head, head + words).collect()
+        } else {
+            vec![(head, words)]
+        };
+        let mut parts = parts
+            .into_iter()
+            .filter_map(|(offset, len)| to.slice(offset, len))
+            .filter(|it| !it.is_empty());
+        // SAFETY: the caller vouches for the range, and these parts of it are whole, aligned words.
+        parts.try_for_each(|part| unsafe { self.submit_fill(part, &repeated(head, 4)) })
     }
 
     /// # Safety
@@ -143,7 +152,10 @@ impl Queue {
                 [to, from.start()].map(|addr| pointer(addr).wrapping_byte_add(to_usize(offset)));
             // SAFETY: the caller vouches for the ranges, of which these are parts.
             turn.submit(|locked, queue| unsafe {
-                ol!(locked, olMemcpy(queue, to, there, from, here, to_usize(len)))
+                ol!(
+                    locked,
+                    olMemcpy(self.device().for_copies(queue), to, there, from, here, to_usize(len))
+                )
             })?;
         }
         Ok(())

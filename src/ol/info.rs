@@ -1,11 +1,11 @@
 //! Typed queries of platforms and devices.
 
-use offload_rr_sys as sys;
+use offload_rr_sys::{self as sys, v23};
 
 use super::FpCapabilities;
 use super::Runtime;
 use super::call::{Answer, Handle, query};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Dim3;
 
 /// Defines an enum for one of liboffload's, which keeps values that it does not know.
@@ -38,7 +38,7 @@ open_enum! {
         AmdGpu = sys::OL_PLATFORM_BACKEND_AMDGPU,
         /// Intel's GPUs.
         LevelZero = sys::OL_PLATFORM_BACKEND_LEVEL_ZERO,
-        /// The virtual host device.
+        /// The host.
         Host = sys::OL_PLATFORM_BACKEND_HOST,
     }
 }
@@ -50,7 +50,7 @@ open_enum! {
         Gpu = sys::OL_DEVICE_TYPE_GPU,
         /// A CPU.
         Cpu = sys::OL_DEVICE_TYPE_CPU,
-        /// The virtual host device.
+        /// The host.
         Host = sys::OL_DEVICE_TYPE_HOST,
     }
 }
@@ -187,6 +187,46 @@ impl DeviceInfo {
         native_vector_width_double(OL_DEVICE_INFO_NATIVE_VECTOR_WIDTH_DOUBLE) -> u32 = Answer::value;
         /// The native vector width for 16-bit floats.
         native_vector_width_half(OL_DEVICE_INFO_NATIVE_VECTOR_WIDTH_HALF) -> u32 = Answer::value;
+    }
+
+    /// Whether it has 32-bit floats.
+    ///
+    /// # Errors
+    /// If the plugin has no answer, and before LLVM 23.
+    pub fn has_single_fp(&self) -> Result<bool> {
+        self.flag_of_23(v23::OL_DEVICE_INFO_SINGLE_FP_SUPPORT)
+    }
+
+    /// Whether it has 64-bit floats.
+    ///
+    /// # Errors
+    /// If the plugin has no answer, and before LLVM 23.
+    pub fn has_double_fp(&self) -> Result<bool> {
+        self.flag_of_23(v23::OL_DEVICE_INFO_DOUBLE_FP_SUPPORT)
+    }
+
+    /// Whether it has 16-bit floats.
+    ///
+    /// # Errors
+    /// If the plugin has no answer, and before LLVM 23.
+    pub fn has_half_fp(&self) -> Result<bool> {
+        self.flag_of_23(v23::OL_DEVICE_INFO_HALF_FP_SUPPORT)
+    }
+
+    /// Whether it can make [cooperative launches](super::Queue::launch_cooperative).
+    ///
+    /// # Errors
+    /// If the plugin has no answer, and before LLVM 23.
+    pub fn has_cooperative_launch(&self) -> Result<bool> {
+        self.flag_of_23(v23::OL_DEVICE_INFO_COOPERATIVE_LAUNCH_SUPPORT)
+    }
+
+    fn flag_of_23(&self, query: sys::ol_device_info_t) -> Result<bool> {
+        if self.runtime.abi() != sys::Abi::V23 {
+            let what = "answer this query through liboffload 22; use that of LLVM 23".to_owned();
+            return Err(Error::Unsupported { device: self.name()?, what });
+        }
+        self.ask_verbatim(query)?.flag()
     }
 
     /// Takes one of LLVM 22's numbers, which the VA patch has moved.

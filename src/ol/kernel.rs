@@ -1,14 +1,12 @@
-//! Kernels, and launching them with exactly the sizes asked for.
-
-use std::ptr;
+//! Kernels, and the sizes that they can be launched with.
 
 use offload_rr_sys as sys;
 
+use super::Program;
 use super::call::{Handle, ol};
-use super::{Args, Program, Queue};
 use crate::error::{Error, Result};
-use crate::image::GpuImage;
 use crate::model::{Dim3, Grid};
+use crate::openmp::cuda_plugin::parameters::ParameterLayout;
 use crate::openmp::{ExecutionMode, Generation, KernelEnvironment};
 
 impl Program {
@@ -17,22 +15,22 @@ impl Program {
     /// # Errors
     /// [`Error::NoSuchSymbol`], which lists the kernels that there are.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let handle = self
-            .symbol(name, sys::OL_SYMBOL_KIND_KERNEL)?
-            .ok_or_else(|| self.no_such_symbol("kernel", name, GpuImage::functions))?;
+        let (handle, layout) = self.kernel_symbol(name)?;
         // liboffload does not know the symbol of clang 16 and 17, and takes their kernels for bare.
         let environment = KernelEnvironment::read(self.image(), name)?
             .filter(|environment| environment.generation != Generation::Clang16);
-        Ok(Kernel { handle, environment, program: self.clone() })
+        Ok(Kernel { handle, environment, layout, program: self.clone() })
     }
 }
 
 /// A function of a [`Program`] that can be launched.
 #[derive(Clone, Debug)]
 pub struct Kernel {
-    handle: Handle<sys::ol_symbol_impl_t>,
+    pub(super) handle: Handle<sys::ol_symbol_impl_t>,
+    /// Empty if it is not known.
+    pub(super) layout: ParameterLayout,
     environment: Option<KernelEnvironment>,
-    program: Program,
+    pub(super) program: Program,
 }
 
 impl Kernel {
@@ -60,10 +58,53 @@ impl Kernel {
         Ok(size)
     }
 
-    /// What to ask for to get `grid`. For an OpenMP kernel, liboffload adds a warp in generic mode
+    /// The most teams of this size that a [cooperative launch](super::Queue::launch_cooperative) can have.
+    ///
+    /// # Errors
+    /// If the plugin cannot tell, and before LLVM 23.
+    #[doc(alias = "olGetKernelMaxCooperativeGroupCount")]
+    pub fn max_cooperative_teams(
+        &self,
+        threads: impl Into<Dim3>,
+        shared_memory: u32,
+    ) -> Result<u32> {
+        let (device, mut count) = (self.program.device(), 0);
+        let functions = device.since_23("launch cooperatively")?;
+        let sizes =
+            self.sizes_to_request(Grid::new(1, threads).with_shared_memory(shared_memory))?;
+        let locked = device.enter()?;
+        // SAFETY: the symbol is a kernel of this device.
+        unsafe {
+            let asked = functions.olGetKernelMaxCooperativeGroupCount(
+                device.state().handle.0,
+                self.handle.0,
+                &raw const sizes,
+                &raw mut count,
+            );
+            locked.check("olGetKernelMaxCooperativeGroupCount", asked)
+        }?;
+        Ok(count)
+    }
+
+    pub(super) fn sizes_to_request(&self, grid: Grid) -> Result<sys::ol_kernel_launch_size_args_t> {
+        let raw = |Dim3 { x, y, z }| sys::ol_dimensions_t { x, y, z };
+        Ok(sys::ol_kernel_launch_size_args_t {
+            Dimensions: 3,
+            NumGroups: raw(grid.teams()),
+            GroupSize: raw(self.threads_to_request(grid)?),
+            DynSharedMemory: grid.shared_memory() as usize,
+        })
+    }
+
+    /// What to ask for to get `grid`. For an OpenMP kernel, liboffload 22 adds a warp in generic mode
     /// and then cuts the sizes to its limits.
     fn threads_to_request(&self, grid: Grid) -> Result<Dim3> {
         let (device, mut threads) = (self.program.device(), grid.threads());
+        if device.is_host() && grid != Grid::new(1, 1) {
+            return Err(Error::bad_geometry(format!(
+                "cannot launch {grid}: the host plugin calls a kernel once; use one team of one thread"
+            )));
+        }
         let Some(environment) = self.environment else {
             return device
                 .limits()
@@ -71,7 +112,12 @@ impl Kernel {
                 .map(|()| threads)
                 .map_err(Error::cannot_launch(grid));
         };
-        device.check_openmp_limits(grid)?;
+        let is_exact = device.runtime().abi() == sys::Abi::V23;
+        if is_exact {
+            device.limits().check(grid).map_err(Error::cannot_launch(grid))
+        } else {
+            device.check_openmp_limits(grid)
+        }?;
         environment.check(grid)?;
         if environment.mode == ExecutionMode::Generic && environment.max_threads != Some(threads.x)
         {
@@ -80,64 +126,11 @@ impl Kernel {
                     "launch a generic-mode kernel exactly, as its warp size is unknown",
                 )
             })?;
-            threads.x = threads.x.checked_sub(warp).filter(|&workers| workers > 0).ok_or_else(|| {
+            let workers = threads.x.checked_sub(warp).filter(|&workers| workers > 0).ok_or_else(|| {
                 Error::bad_geometry(format!("cannot launch {grid}: a generic-mode kernel needs more threads than its main warp of {warp}"))
             })?;
+            threads.x = if is_exact { threads.x } else { workers };
         }
         Ok(threads)
-    }
-}
-
-impl Queue {
-    /// Launches a kernel on exactly this grid. An OpenMP kernel's team includes its main warp.
-    ///
-    /// # Safety
-    /// The arguments are those that the kernel declares, and it is sound for them and for this
-    /// grid. It only accesses memory that is live now, and none that Rust can see meanwhile.
-    ///
-    /// # Errors
-    /// If the grid is empty or too large, the arguments are too short, or the kernel is another
-    /// device's.
-    #[doc(alias = "olLaunchKernel")]
-    pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &Args) -> Result<()> {
-        // SAFETY: the caller vouches for the kernel with these arguments and this grid.
-        unsafe { self.launch_packed(kernel, grid, args.as_bytes()) }
-    }
-
-    /// # Safety
-    /// As for [`launch`](Self::launch).
-    pub(crate) unsafe fn launch_packed(
-        &self,
-        kernel: &Kernel,
-        grid: Grid,
-        args: &[u8],
-    ) -> Result<()> {
-        self.device().check_owns("kernel", kernel.program.device())?;
-        let raw = |Dim3 { x, y, z }| sys::ol_dimensions_t { x, y, z };
-        let sizes = sys::ol_kernel_launch_size_args_t {
-            Dimensions: 3,
-            NumGroups: raw(grid.teams()),
-            GroupSize: raw(kernel.threads_to_request(grid)?),
-            DynSharedMemory: grid.shared_memory() as usize,
-        };
-        let (device, data) = (
-            self.device().state().handle.0,
-            if args.is_empty() { ptr::null() } else { args.as_ptr() },
-        );
-        // SAFETY: the caller vouches for the kernel, whose program's release waits for it. The
-        // arguments are copied during the call.
-        self.turn()?.submit(|locked, queue| unsafe {
-            ol!(
-                locked,
-                olLaunchKernel(
-                    queue,
-                    device,
-                    kernel.handle.0,
-                    data.cast(),
-                    args.len(),
-                    &raw const sizes
-                )
-            )
-        })
     }
 }

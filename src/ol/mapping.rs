@@ -1,17 +1,18 @@
-//! The VA extension of pull request 172232.
+//! Mapping addresses: by the VA extension of pull request 172232, or for the host plugin by the system.
 
 use std::ptr;
 
+use crate::error::{Error, Result};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::os::pages;
+use crate::support::bytes::{self, to_usize};
+use crate::support::sync;
 use bytemuck::Pod;
-use offload_rr_sys::{OL_ERRC_UNIMPLEMENTED, VaExtension};
+use offload_rr_sys::{AnyLibrary, OL_ERRC_UNIMPLEMENTED, VaExtension};
 
 use super::buffer::Owned;
 use super::call::{Answer, address, has_code, pointer};
 use super::{Buffer, Device};
-use crate::error::{Error, Result};
-use crate::model::{AddrRange, DeviceAddr};
-use crate::support::bytes::{self, to_usize};
-use crate::support::sync;
 
 /// Hints for "anywhere" start here, well away from recorders' arenas. Each is aligned to any
 /// granularity.
@@ -21,7 +22,7 @@ const ANYWHERE_STEP: u64 = 1 << 30;
 const ADDRESS_SPACE: u64 = 1 << 47;
 
 impl Device {
-    /// Whether [`va_map`](Self::va_map) works. No release of liboffload has it; for those,
+    /// Whether [`va_map`](Self::va_map) works. It does on the host. For GPUs no release of liboffload has it, and
     /// [`Device::va_map`](crate::Device::va_map) goes to the vendor's driver instead.
     ///
     /// # Errors
@@ -45,6 +46,9 @@ impl Device {
     /// The patch's query may go unanswered even where mapping works, and nothing gives the
     /// granularity, so one page is mapped to find out.
     pub(crate) fn va_granularity(&self) -> Result<Option<u64>> {
+        if self.is_host() {
+            return Ok(Some(pages::size()));
+        }
         let Some(query) = offload_rr_sys::is_va_supported_query(self.runtime().abi()) else {
             return Ok(None);
         };
@@ -64,12 +68,19 @@ impl Device {
     }
 
     pub(crate) fn map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        let extension = self.va_extension()?;
+        let extension = (!self.is_host()).then(|| self.va_extension()).transpose()?;
         if len == 0 {
             return Err(Error::zero_size());
-        } else if len > self.info().global_memory_size()? {
+        } else if len > self.memory_size()? {
             return Err(self.no_room(len));
         }
+        let Some(extension) = extension else {
+            let page = pages::size();
+            return pages::map(
+                hint.map(|it| DeviceAddr::new(it.get() / page * page)),
+                len.next_multiple_of(page),
+            );
+        };
         self.when_idle(|locked| {
             let mut mapped = sync::lock(&self.state().mapped);
             // The patch fails on a hint that is null, out of reach, or where it has mapped already.
@@ -104,6 +115,10 @@ impl Device {
     /// # Safety
     /// `range` came from [`map`](Self::map), and no later work uses it.
     pub(crate) unsafe fn unmap(&self, range: AddrRange) -> Result<()> {
+        if self.is_host() {
+            // SAFETY: the caller gives up the mapping, and earlier work has ended.
+            return self.release_when_idle(|_| unsafe { pages::unmap(range) });
+        }
         let extension = self.va_extension()?;
         self.release_when_idle(|locked| {
             // SAFETY: the caller gives up the mapping, and earlier work has ended.
@@ -124,6 +139,9 @@ impl Device {
 
     fn va_extension(&self) -> Result<&VaExtension> {
         let lacking = "map at an address through this liboffload, which lacks `olMemVAMap`; convert it to an `offload_rr::Device`, which asks the driver";
-        self.runtime().library().va_extension().ok_or_else(|| self.unsupported(lacking))
+        let AnyLibrary::V22(library) = self.runtime().library() else {
+            return Err(self.unsupported(lacking));
+        };
+        library.va_extension().ok_or_else(|| self.unsupported(lacking))
     }
 }

@@ -1,7 +1,8 @@
 //! Loaded images and their globals.
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 use offload_rr_sys as sys;
@@ -9,10 +10,12 @@ use offload_rr_sys as sys;
 use super::call::{Handle, has_code, ol, query};
 use super::{Buffer, Device};
 use crate::error::{Error, Result};
-use crate::image::{Architecture, GpuImage};
+use crate::image::{Architecture, GpuImage, SharedObject, Symbols, Variable, VariableClass};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::support::bytes;
-use crate::support::guard::{Guard, Resource};
+use crate::openmp::cuda_plugin::parameters::{ParameterLayout, parameters_of};
+use crate::openmp::loaded;
+use crate::support::guard::{self, Guard, Resource};
+use crate::support::{bytes, sync};
 
 impl Device {
     /// Whether an image is an ELF file whose header says that it is for this device. Bitcode is not
@@ -57,6 +60,7 @@ impl Device {
         if image.is_empty() {
             return Err(Error::bad_image("it is empty"));
         }
+        let on_host = self.is_host().then(|| SharedObject::parse(image)?.symbols(0)).transpose()?;
         let image: Box<[u8]> = image.into();
         let handle = self.when_idle(|locked| {
             // SAFETY: the caller vouches for the image.
@@ -67,7 +71,17 @@ impl Device {
                 )
             })
         })?;
-        Ok(Program(Arc::new(Guard::new(Loaded { device: self.clone(), handle, image }))))
+        if self.is_host() {
+            // This removes the file that the plugin has loaded it from.
+            loaded::take_new_images();
+        }
+        Ok(Program(Arc::new(Guard::new(Loaded {
+            device: self.clone(),
+            handle,
+            image,
+            on_host,
+            layouts: Mutex::default(),
+        }))))
     }
 }
 
@@ -79,6 +93,10 @@ struct Loaded {
     device: Device,
     handle: Handle<sys::ol_program_impl_t>,
     image: Box<[u8]>,
+    /// The host plugin tells no sizes, and finds any symbol as either kind, even one of the image's libraries.
+    on_host: Option<Symbols>,
+    /// By kernel. The driver is only asked for one on the first look-up.
+    layouts: Mutex<HashMap<String, ParameterLayout>>,
 }
 
 impl Resource for Loaded {
@@ -100,13 +118,15 @@ impl Program {
     /// Views a global variable as a buffer. A scalar has one element.
     ///
     /// # Errors
-    /// If there is no such global, or its size is not a multiple of the size of `T`.
+    /// If there is no such global (on the host, a constant is none), or its size is not a multiple of the size of `T`.
     #[doc(alias = "olGetSymbol", alias = "olGetSymbolInfo", alias = "olGetSymbolInfoSize")]
     pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
         let range = self.global_range(name)?.ok_or_else(|| {
-            self.no_such_symbol("global", name, |image| {
-                image.variables().iter().map(|variable| variable.name.to_owned()).collect()
-            })
+            let on_gpu = |image: GpuImage<'_>| {
+                image.variables().iter().map(|it| it.name.to_owned()).collect()
+            };
+            let on_host = |symbols| writable(symbols).map(|it| it.name.clone()).collect();
+            self.no_such_symbol("global", name, on_gpu, on_host)
         })?;
         bytes::check_global_holds::<T>(name, range.len())?;
         Ok(Buffer::global(self, range))
@@ -122,6 +142,11 @@ impl Program {
     }
 
     pub(crate) fn global_range(&self, name: &str) -> Result<Option<AddrRange>> {
+        let size_on_host =
+            match self.0.on_host.as_ref().map(|all| writable(all).find(|it| it.name == name)) {
+                Some(None) => return Ok(None),
+                variable => variable.flatten().map(|it| it.range.len()),
+            };
         let Some(symbol) = self.symbol(name, sys::OL_SYMBOL_KIND_GLOBAL_VARIABLE)? else {
             return Ok(None);
         };
@@ -133,13 +158,47 @@ impl Program {
         };
         let (addr, size) = (
             ask(sys::OL_SYMBOL_INFO_GLOBAL_VARIABLE_ADDRESS)?,
-            ask(sys::OL_SYMBOL_INFO_GLOBAL_VARIABLE_SIZE)?,
+            size_on_host.map_or_else(|| ask(sys::OL_SYMBOL_INFO_GLOBAL_VARIABLE_SIZE), Ok)?,
         );
         Ok(AddrRange::new(DeviceAddr::new(addr), size).filter(|range| !range.is_empty()))
     }
 
+    /// A kernel, with the places of its parameters if the CUDA driver has told them.
+    pub(super) fn kernel_symbol(
+        &self,
+        name: &str,
+    ) -> Result<(Handle<sys::ol_symbol_impl_t>, ParameterLayout)> {
+        let missing = || {
+            self.no_such_symbol(
+                "kernel",
+                name,
+                |image| image.functions(),
+                |symbols| symbols.kernels.clone(),
+            )
+        };
+        if self
+            .0
+            .on_host
+            .as_ref()
+            .is_some_and(|symbols| !symbols.kernels.iter().any(|it| it == name))
+        {
+            return Err(missing());
+        }
+        guard::check_outside_callback()?;
+        let mut layouts = sync::lock(&self.0.layouts);
+        let look_up = || self.symbol(name, sys::OL_SYMBOL_KIND_KERNEL);
+        // LLVM 22 takes packed arguments, and checks their size itself.
+        let (symbol, layout) = if self.device().runtime().abi() == sys::Abi::V23 {
+            parameters_of(look_up)
+        } else {
+            (look_up(), ParameterLayout::new())
+        };
+        let symbol = symbol?.ok_or_else(missing)?;
+        Ok((symbol, layouts.entry(name.to_owned()).or_insert(layout).clone()))
+    }
+
     /// The driver may load code on the first look-up, and so this waits for the device.
-    pub(super) fn symbol(
+    fn symbol(
         &self,
         name: &str,
         kind: sys::ol_symbol_kind_t,
@@ -157,19 +216,29 @@ impl Program {
         }
     }
 
-    pub(super) fn no_such_symbol<'a>(
+    fn no_such_symbol<'a>(
         &'a self,
         what: &str,
         name: &str,
-        list: impl FnOnce(&GpuImage<'a>) -> Vec<String>,
+        on_gpu: impl FnOnce(GpuImage<'a>) -> Vec<String>,
+        on_host: impl FnOnce(&'a Symbols) -> Vec<String>,
     ) -> Error {
-        let available = GpuImage::parse(self.image()).as_ref().map(list).unwrap_or_default();
+        let available = self
+            .0
+            .on_host
+            .as_ref()
+            .map_or_else(|| GpuImage::parse(self.image()).map(on_gpu).unwrap_or_default(), on_host);
         Error::NoSuchSymbol { what: what.to_owned(), name: name.to_owned(), available }
     }
 
     pub(super) fn image(&self) -> &[u8] {
         &self.0.image
     }
+}
+
+/// The host would fault on a write to any other.
+fn writable(symbols: &Symbols) -> impl Iterator<Item = &Variable> {
+    symbols.variables.iter().filter(|it| it.class == VariableClass::State)
 }
 
 impl fmt::Debug for Program {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use offload_rr_sys::{OL_QUEUE_INFO_EMPTY, ol_queue_impl_t};
 
 use super::Device;
-use super::call::{Handle, Locked, ol, poll};
+use super::call::{Handle, Locked, Tables, ol, poll};
 use crate::error::{Error, Result};
 use crate::support::guard::{self, Guard, Resource};
 use crate::support::sync;
@@ -160,6 +160,13 @@ impl Turn<'_> {
 /// # Safety
 /// The queue is live.
 unsafe fn is_empty(locked: &Locked<'_>, queue: Handle<ol_queue_impl_t>) -> Result<bool> {
+    // The host plugin answers the other query with "no" for ever.
+    if let Tables::V23(functions) = locked.tables() {
+        let mut is_done = false;
+        // SAFETY: the caller vouches for the queue.
+        unsafe { locked.check("olQueryQueue", functions.olQueryQueue(queue.0, &raw mut is_done)) }?;
+        return Ok(is_done);
+    }
     let mut answer = 0_u8;
     // SAFETY: the caller vouches for the queue, and the answer is one byte.
     unsafe {
@@ -193,7 +200,7 @@ impl Queue {
     ///
     /// # Errors
     /// Whatever that work failed with.
-    #[doc(alias = "olGetQueueInfo", alias = "olGetQueueInfoSize")]
+    #[doc(alias = "olGetQueueInfo", alias = "olGetQueueInfoSize", alias = "olQueryQueue")]
     pub fn is_idle(&self) -> Result<bool> {
         let locked = self.device().runtime().lock()?;
         // SAFETY: the queue is live.
@@ -212,7 +219,7 @@ impl Queue {
         } else {
             Err(self
                 .device()
-                .unsupported("tell in one byte whether a queue is empty; use liboffload 22"))
+                .unsupported("tell in one byte whether a queue is empty; use liboffload 22 or 23"))
         }
     }
 

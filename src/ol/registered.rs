@@ -5,13 +5,19 @@ use std::ops::{Deref, DerefMut};
 use std::{fmt, mem};
 
 use bytemuck::Pod;
-use offload_rr_sys::Registration;
+use offload_rr_sys::{AnyLibrary, Registration, v23};
 
 use super::Device;
 use super::call::{Handle, address, pointer};
 use crate::error::{Error, Result};
 use crate::model::DeviceAddr;
 use crate::support::guard::{Guard, Resource};
+
+#[derive(Clone, Copy)]
+enum Registrar<'a> {
+    V22(&'a Registration),
+    V23(&'a v23::Functions),
+}
 
 impl Device {
     /// Registers a vector, which lets a plugin pin it so that transfers are faster.
@@ -30,7 +36,19 @@ impl Device {
             Handle::create(|out| unsafe {
                 locked.check(
                     "olMemRegister",
-                    registration.olMemRegister(self.state().handle.0, start, len, 0, out),
+                    match registration {
+                        Registrar::V22(table) => {
+                            table.olMemRegister(self.state().handle.0, start, len, 0, out)
+                        }
+                        // Without the flag, nothing is pinned.
+                        Registrar::V23(table) => table.olMemRegister(
+                            self.state().handle.0,
+                            start,
+                            len,
+                            v23::OL_MEMORY_REGISTER_FLAG_LOCK_MEMORY.0,
+                            out,
+                        ),
+                    },
                 )
             })
         })?;
@@ -43,9 +61,14 @@ impl Device {
         Ok(Registered(Guard::new(pinned)))
     }
 
-    fn registration(&self) -> Result<&Registration> {
+    fn registration(&self) -> Result<Registrar<'_>> {
         let lacking = "register memory, as this build of liboffload lacks `olMemRegister`; transfer a plain vector";
-        self.runtime().library().registration().ok_or_else(|| self.unsupported(lacking))
+        match self.runtime().library() {
+            AnyLibrary::V22(library) => {
+                library.registration().map(Registrar::V22).ok_or_else(|| self.unsupported(lacking))
+            }
+            AnyLibrary::V23(library) => Ok(Registrar::V23(library.functions())),
+        }
     }
 }
 
@@ -70,7 +93,16 @@ impl<T> Pinned<T> {
             device.release_when_idle(|locked| unsafe {
                 locked.check(
                     "olMemUnregister",
-                    registration.olMemUnregister(device.state().handle.0, pointer(self.start)),
+                    match registration {
+                        Registrar::V22(table) => {
+                            table.olMemUnregister(device.state().handle.0, pointer(self.start))
+                        }
+                        Registrar::V23(table) => table.olMemUnregister(
+                            device.state().handle.0,
+                            pointer(self.start),
+                            v23::OL_MEMORY_REGISTER_FLAG_UNLOCK_MEMORY.0,
+                        ),
+                    },
                 )
             })?;
         }
@@ -87,7 +119,7 @@ impl<T: Pod + Send> Resource for Pinned<T> {
 }
 
 impl<T: Pod + Send> Registered<T> {
-    /// The address that liboffload gave for the device's use. LLVM 22 does not pin for NVIDIA's
+    /// The address that liboffload gave for the device's use. LLVM does not pin for NVIDIA's
     /// GPUs, and then this is only the host's address.
     pub fn device_addr(&self) -> DeviceAddr {
         self.0.device_addr

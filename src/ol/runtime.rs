@@ -5,11 +5,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use offload_rr_sys::{Abi, Library, LoadError, ol_device_handle_t, ol_device_impl_t};
+use offload_rr_sys::{Abi, AnyLibrary, LoadError, ol_device_handle_t, ol_device_impl_t};
 
-use super::call::{Handle, Locked, ol};
+use super::call::{Handle, Locked, Tables, ol};
 use super::device::DeviceState;
-use super::{Device, DeviceInfo, DeviceType, Platform};
+use super::{Device, DeviceInfo, DeviceType, Platform, PlatformBackend};
 use crate::error::{Error, Result};
 use crate::support::guard::{self, Guard, Resource};
 use crate::support::sync;
@@ -21,7 +21,7 @@ use crate::support::sync;
 pub struct Runtime(Arc<Guard<Initialised>>);
 
 pub(super) struct Initialised {
-    library: Library,
+    library: AnyLibrary,
     found: OnceLock<Found>,
 }
 
@@ -33,16 +33,16 @@ struct Found {
 
 impl Runtime {
     /// Loads the library that `OFFLOAD_RR_LIBOFFLOAD` names, or else the system's. A development
-    /// build also needs `OFFLOAD_RR_LIBOFFLOAD_ABI`, set to `22` or `22+va`.
+    /// build also needs `OFFLOAD_RR_LIBOFFLOAD_ABI`, set to `22`, `22+va` or `23`.
     ///
     /// # Errors
-    /// If there is none, it is not that of LLVM 22, or one of its plugins fails to start.
+    /// If there is none, it is not that of LLVM 22 or 23, or one of its plugins fails to start.
     #[doc(alias = "olInit")]
     pub fn load() -> Result<Self> {
-        Self::initialise(Library::find())
+        Self::initialise(AnyLibrary::find())
     }
 
-    /// Loads a release of liboffload 22 from a path.
+    /// Loads a release of liboffload 22 or 23 from a path.
     ///
     /// # Safety
     /// Loading runs the library's initialisers, so it has to be what its soname says.
@@ -51,7 +51,7 @@ impl Runtime {
     /// As for [`load`](Self::load).
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller says that the file is liboffload, and vouches for its initialisers.
-        Self::initialise(unsafe { Library::open(path) })
+        Self::initialise(unsafe { AnyLibrary::open(path) })
     }
 
     /// Loads a library whose soname does not vouch for it, such as a build with the VA patch.
@@ -63,7 +63,7 @@ impl Runtime {
     /// As for [`load`](Self::load), and if its exported names contradict `abi`.
     pub unsafe fn open_as(path: impl AsRef<Path>, abi: Abi) -> Result<Self> {
         // SAFETY: the caller says that the file is liboffload with this ABI, and vouches for its initialisers.
-        Self::initialise(unsafe { Library::open_as(path, abi) })
+        Self::initialise(unsafe { AnyLibrary::open_as(path, abi) })
     }
 
     /// The library's interface.
@@ -71,7 +71,7 @@ impl Runtime {
         self.0.library.abi()
     }
 
-    /// The devices that can run kernels. liboffload's virtual host device is not among them.
+    /// The devices that can run kernels. The GPUs come first. From LLVM 23 on, those of the host plugin follow.
     #[doc(alias = "olIterateDevices")]
     pub fn devices(&self) -> Vec<Device> {
         (0..self.device_states().len()).map(|index| Device::new(self.clone(), index)).collect()
@@ -91,8 +91,8 @@ impl Runtime {
         Ok(platforms)
     }
 
-    /// What liboffload says of its "Virtual Host Device". Most other calls crash on that device, so
-    /// this is all that can be had of it. Its clock rates read 64, and its memory sizes 0.
+    /// What liboffload says of the host. In LLVM 22, most other calls crash on that device, so
+    /// this is all that can be had of it. Its clock rates and memory sizes mean nothing.
     pub fn host_info(&self) -> DeviceInfo {
         DeviceInfo::new(self.clone(), self.host())
     }
@@ -113,7 +113,7 @@ impl Runtime {
         Locked::new(&self.0.library)
     }
 
-    pub(super) fn library(&self) -> &Library {
+    pub(super) fn library(&self) -> &AnyLibrary {
         &self.0.library
     }
 
@@ -126,7 +126,7 @@ impl Runtime {
         self.0.found.get().map_or(&[], |found| &found.devices)
     }
 
-    fn initialise(library: Result<Library, LoadError>) -> Result<Self> {
+    fn initialise(library: Result<AnyLibrary, LoadError>) -> Result<Self> {
         // A release has to wait for every queue of a device, so all users share one list of them.
         static OPEN: Mutex<Vec<Weak<Guard<Initialised>>>> = Mutex::new(Vec::new());
         let library = library.map_err(|error| Error::no_device("offload", error.to_string()))?;
@@ -134,7 +134,7 @@ impl Runtime {
         let mut open = sync::lock(&OPEN);
         open.retain(|runtime| runtime.strong_count() > 0);
         let is_same = |other: &Arc<Guard<Initialised>>| {
-            std::ptr::fn_addr_eq(other.library.core().olInit, library.core().olInit)
+            Tables::of(&other.library).identity() == Tables::of(&library).identity()
         };
         if let Some(shared) = open.iter().filter_map(Weak::upgrade).find(is_same) {
             return Ok(Self(shared));
@@ -146,12 +146,13 @@ impl Runtime {
         let mut found = Found::default();
         for handle in handles {
             let info = DeviceInfo::new(runtime.clone(), handle);
-            if info.device_type()? == DeviceType::Host {
-                found.host = Some(handle);
-            } else {
+            let is_host = info.device_type()? == DeviceType::Host;
+            found.host = found.host.or(is_host.then_some(handle));
+            if !is_host || runtime.abi() == Abi::V23 {
                 found.devices.push(DeviceState::new(&runtime, &info)?);
             }
         }
+        found.devices.sort_by_key(|device| device.backend == PlatformBackend::Host);
         runtime.0.found.get_or_init(|| found);
         open.push(Arc::downgrade(&runtime.0));
         Ok(runtime)
@@ -167,7 +168,11 @@ fn initialise_and_list(locked: &Locked<'_>) -> Result<Vec<Handle<ol_device_impl_
     let mut handles = Vec::<Handle<ol_device_impl_t>>::new();
     // SAFETY: the ABI is settled, and the callback gets the data that it expects.
     unsafe {
-        ol!(locked, olInit())?;
+        let started = match locked.tables() {
+            Tables::V22(core) => core.olInit(),
+            Tables::V23(functions) => functions.olInit(std::ptr::null()),
+        };
+        locked.check("olInit", started)?;
         ol!(locked, olIterateDevices(Some(push), (&raw mut handles).cast()))?;
     }
     Ok(handles)

@@ -79,7 +79,17 @@ impl Crossing {
         };
         // SAFETY: the caller vouches for both sides.
         unsafe {
-            ol!(locked, olMemcpy(queue, to.0, to.1, from.0, from.1, to_usize(self.range.len())))
+            ol!(
+                locked,
+                olMemcpy(
+                    device.for_copies(queue),
+                    to.0,
+                    to.1,
+                    from.0,
+                    from.1,
+                    to_usize(self.range.len())
+                )
+            )
         }
     }
 

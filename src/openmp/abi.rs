@@ -1,11 +1,17 @@
-//! The interface between a compiled program and libomptarget, from LLVM 19 to 22.
+//! The interface between a compiled program and libomptarget, from LLVM 19 to 23.
 //!
 //! The preload library includes this file, so it uses nothing but `std`.
 
 use std::ffi::{c_char, c_int, c_void};
 
-/// The only layout of [`KernelArgs`] that is known.
-pub(crate) const KERNEL_ARGS_VERSION: u32 = 3;
+/// The known values of [`KernelArgs::version`]. They have one layout.
+pub(crate) mod version {
+    /// From clang 19 to 22, and rustc. The runtime puts the hidden argument first.
+    pub(crate) const HIDDEN_FIRST: u32 = 3;
+    /// From clang 23. The compiler adds a last entry, which the runtime fills with the hidden argument.
+    pub(crate) const HIDDEN_LAST: u32 = 5;
+    pub(crate) const KNOWN: [u32; 2] = [HIDDEN_FIRST, HIDDEN_LAST];
+}
 
 /// The number of teams of a region that has no `teams` construct.
 pub(crate) const NO_TEAMS: i32 = -1;
@@ -17,7 +23,11 @@ pub(crate) const DEFAULT_DEVICE: i64 = -1;
 pub(crate) mod flag {
     pub(crate) const NOWAIT: u64 = 0b1;
     /// What to do without enough dynamic group memory.
-    pub(crate) const GROUP_MEMORY_FALLBACK: u64 = 0b1100;
+    const GROUP_MEMORY_FALLBACK: u64 = 0b1100;
+    const COOPERATIVE: u64 = 0x10;
+    const EXACT_SIZES: u64 = 0x40;
+    /// Those that the runtime alone acts on, and that a replay passes again.
+    pub(crate) const PASSED_ON: u64 = GROUP_MEMORY_FALLBACK | COOPERATIVE | EXACT_SIZES;
 }
 
 /// The bits of an argument's map type.
@@ -35,8 +45,8 @@ pub(crate) mod map {
     pub(crate) const NOT_MAPPED: u64 = LITERAL | PRIVATE | ATTACH;
     /// From this bit on, the index of the parent plus 1.
     pub(crate) const MEMBER_OF_SHIFT: u32 = 48;
-    /// Those above, and from, always, delete, close and hold, which the runtime alone acts on.
-    pub(crate) const KNOWN: u64 = 0x77ff | u64::MAX << MEMBER_OF_SHIFT;
+    /// Those above, and from, always, delete, close, hold and null as a fallback, which the runtime alone acts on.
+    pub(crate) const KNOWN: u64 = 0xf7ff | u64::MAX << MEMBER_OF_SHIFT;
     /// A variable that a lambda has captured by reference.
     pub(crate) const LAMBDA_CAPTURE: u64 = PTR_AND_OBJ | LITERAL | IMPLICIT;
 }
@@ -107,7 +117,9 @@ pub(crate) struct Literals {
 }
 
 impl Literals {
-    pub(crate) fn new(words: Vec<usize>) -> Self {
+    /// `words` are without the hidden argument.
+    pub(crate) fn new(mut words: Vec<usize>, version: u32) -> Self {
+        words.extend((version == version::HIDDEN_LAST).then_some(0));
         let count = words.len();
         Self {
             words,
@@ -144,7 +156,8 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub(crate) const INDIRECT: u32 = 0x8;
+    /// It stands for an `indirect` function or, from LLVM 23 on, for a virtual table.
+    pub(crate) const INDIRECT: u32 = 0x8 | 0x20;
     pub(crate) const REQUIRES: u32 = 0x10;
     /// The bit of a requirement's `data`.
     pub(crate) const UNIFIED_SHARED_MEMORY: u32 = 0x8;

@@ -1,7 +1,8 @@
 //! What clang stores in a GPU image about each OpenMP kernel.
 
+use super::TargetRegion;
 use crate::error::{Error, Result};
-use crate::image::GpuImage;
+use crate::image::{GpuImage, ImageKind, llvm_release};
 use crate::model::Grid;
 use crate::support::bytes;
 
@@ -32,8 +33,29 @@ pub(crate) enum Generation {
     Clang16,
     /// The hidden argument comes first, and a reduction's buffer has this many slots.
     Clang18 { reduction_slots: u64 },
-    /// The hidden argument comes last, and a reduction's buffer has a slot for each team.
+    /// The hidden argument comes last, and a reduction's buffer has a slot for each team. On the host, the kernel takes one
+    /// array, of pointers to its arguments.
     Clang23,
+}
+
+impl Generation {
+    /// Returns `None` if nothing in the image tells.
+    pub(crate) fn of(image: &[u8], kernel: &str) -> Option<Self> {
+        if ImageKind::of(image) != ImageKind::NATIVE {
+            return Some(KernelEnvironment::read(image, kernel).ok()??.generation);
+        }
+        TargetRegion::of_symbol(kernel)?;
+        llvm_release(image).map(Self::on_host)
+    }
+
+    /// That of the target regions in a host image, which has no environments.
+    pub(crate) fn on_host(llvm_release: u32) -> Self {
+        match llvm_release {
+            ..18 => Self::Clang16,
+            18..23 => Self::Clang18 { reduction_slots: 0 },
+            23.. => Self::Clang23,
+        }
+    }
 }
 
 impl KernelEnvironment {
@@ -79,12 +101,10 @@ impl KernelEnvironment {
         replacement: (&[u8], &str),
     ) -> Result<()> {
         let compiler = |(image, kernel)| {
-            Self::read(image, kernel).ok().flatten().map(|environment| {
-                match environment.generation {
-                    Generation::Clang16 => "16 or 17",
-                    Generation::Clang18 { .. } => "18 to 22",
-                    Generation::Clang23 => "23",
-                }
+            Generation::of(image, kernel).map(|generation| match generation {
+                Generation::Clang16 => "16 or 17",
+                Generation::Clang18 { .. } => "18 to 22",
+                Generation::Clang23 => "23",
             })
         };
         match (compiler(recorded), compiler(replacement)) {
@@ -92,6 +112,15 @@ impl KernelEnvironment {
                 "it is from clang {new}, which takes OpenMP's hidden argument differently; build it with clang {old}"
             ))),
             _ => Ok(()),
+        }
+    }
+
+    /// The threads that a team needs besides those that work, for the widest warp of this kind of GPU.
+    pub(crate) fn main_warp(&self, kind: ImageKind) -> u32 {
+        match (self.mode, kind) {
+            (ExecutionMode::Generic, ImageKind::AmdGpu) => 64,
+            (ExecutionMode::Generic, _) => 32,
+            _ => 0,
         }
     }
 

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, slice};
 
-/// How the host plugin names the files that it loads images from, whatever `TMPDIR` says.
+/// How the host plugin up to LLVM 22 names the files that it loads images from, whatever `TMPDIR` says.
 pub(crate) const PLUGIN_FILE_PREFIX: &str = "/tmp/tmpfile_";
 pub(crate) const PLUGIN_SUFFIX_LEN: usize = 6;
 
@@ -102,7 +102,11 @@ pub(crate) fn take_new_images() -> Vec<Object> {
 
 /// A library of the user's may be in a directory with the same prefix.
 pub(crate) fn is_plugin_file(path: &Path) -> bool {
-    let suffix = path.as_os_str().as_bytes().strip_prefix(PLUGIN_FILE_PREFIX.as_bytes());
-    suffix
-        .is_some_and(|it| it.len() == PLUGIN_SUFFIX_LEN && it.iter().all(u8::is_ascii_alphanumeric))
+    let until_22 = path.as_os_str().as_bytes().strip_prefix(PLUGIN_FILE_PREFIX.as_bytes());
+    // From LLVM 23 on, it is in `TMPDIR`.
+    let from_23 = || path.file_name()?.as_bytes().strip_prefix(b"tmpfile-")?.strip_suffix(b".tmp");
+    until_22
+        .into_iter()
+        .chain(from_23())
+        .any(|it| it.len() == PLUGIN_SUFFIX_LEN && it.iter().all(u8::is_ascii_alphanumeric))
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::abi::version;
 use crate::model::{DeviceAddr, encoding};
 
 /// A call of `__tgt_target_kernel`, and the runtime and the thread that it was made with.
@@ -18,6 +19,9 @@ pub(crate) struct TargetRequest {
     pub(crate) teams: [i32; 3],
     pub(crate) threads: [i32; 3],
     pub(crate) dynamic_memory: u32,
+    /// See [`version`]. Only one that release 0.1 did not know is stored.
+    #[serde(default = "first_version", skip_serializing_if = "is_first_version")]
+    pub(crate) version: u32,
     pub(crate) flags: u64,
     /// Where the mapped data of each argument begins. For a section like `a[20:50]`, it points before that.
     pub(crate) sections: Vec<Option<DeviceAddr>>,
@@ -27,6 +31,15 @@ pub(crate) struct TargetRequest {
     /// `None` on a GPU.
     #[serde(with = "encoding::nullable")]
     pub(crate) host_thread: Option<HostThread>,
+}
+
+fn first_version() -> u32 {
+    version::HIDDEN_FIRST
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_first_version(version: &u32) -> bool {
+    *version == first_version()
 }
 
 pub(crate) const RUNTIME_REMEDY: &str = "a captured launch runs on LLVM's offload runtime, so install that, or name its file in OFFLOAD_RR_LIBOMPTARGET";

@@ -130,3 +130,9 @@ impl Drop for Reservation {
         log_failed_drop("a reservation", unsafe { unmap(self.0) });
     }
 }
+
+/// The bytes of memory that this machine has.
+pub(crate) fn total_memory() -> u64 {
+    let system = rustix::system::sysinfo();
+    system.totalram.saturating_mul(system.mem_unit.into())
+}

@@ -188,9 +188,9 @@ impl Recording {
         });
         let written = match format {
             Format::Native => native::write_launches(launches, path).map(|()| Vec::new()),
-            Format::Llvm18 => llvm::write_launches(launches, path),
+            Format::Llvm18 | Format::Llvm23 => llvm::write_launches(launches, format, path),
             _ => Err(Error::invalid(format!(
-                "{format} can only be read; convert to native or llvm18"
+                "{format} can only be read; convert to native, llvm18 or llvm23"
             ))),
         };
         written.map_err(|error| {

@@ -65,7 +65,7 @@ impl Launch {
             (Replacement { entry, is_rebuilt, arg_order: None }, Vec::new());
         if let Some(recorded) = recorded.filter(|_| is_openmp && is_rebuilt) {
             let fit = |entry: String| {
-                if self.includes_hidden_arg() {
+                if self.includes_hidden_arg() || self.is_captured {
                     KernelEnvironment::check_called_alike(
                         (&recorded, &self.kernel),
                         (image, &entry),

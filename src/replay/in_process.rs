@@ -248,7 +248,7 @@ impl Replay {
     ///
     /// # Errors
     /// As for `run`, and if the recording cannot be written. Memory must not have been relocated, and a
-    /// captured launch has to have its own geometry.
+    /// captured launch has to have its own geometry. A change that writes outside its allocations is not saved.
     pub unsafe fn run_and_save(&mut self, path: impl AsRef<Path>) -> Result<Duration> {
         self.require(&[Stage::Input], "call `restore` before each `run`")?;
         let next = NextRun {
@@ -270,10 +270,29 @@ impl Replay {
         let time = begun.and_then(|begun| {
             // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
             let time = unsafe { self.run() }?;
+            self.check_has_no_new_overrun()?;
             writer.publish_output(&begun, Some(time), &mut &device.shared()?).map(|_| time)
         });
         let time = time.inspect_err(|_| writer.abandon())?;
         writer.release().map(|()| time)
+    }
+
+    /// In a new recording, an overrun would count as the program's own, and never be a mismatch again.
+    fn check_has_no_new_overrun(&self) -> Result<()> {
+        match self.overruns()?.into_iter().find(|it| !it.is_own()) {
+            Some(overrun) => Err(Error::invalid(format!(
+                "the run is not saved, as it wrote {overrun}; mend the kernel or the patch"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn overruns(&self) -> Result<Vec<Overrun>> {
+        let (paint, is_own) = (self.probe.paint(), !self.is_changed());
+        let mut overruns =
+            Overrun::all_in(&self.launch, &self.session.regions.find_stray_writes(paint)?, is_own)?;
+        overruns.extend(self.loaded()?.bindings.margins.find_overruns(paint, is_own)?);
+        Ok(overruns)
     }
 
     /// Loads if need be, then restores and runs `repetitions` times. Returns the time of each run.
@@ -336,10 +355,7 @@ impl Replay {
             },
         )?;
         verification.is_after_relocation = self.session.regions.is_relocated();
-        let (paint, is_own) = (self.probe.paint(), !self.is_changed());
-        let written = self.session.regions.find_stray_writes(paint)?;
-        verification.overruns = Overrun::all_in(&self.launch, &written, is_own)?;
-        verification.overruns.extend(bindings.margins.find_overruns(paint, is_own)?);
+        verification.overruns = self.overruns()?;
         if self.probe.has_poison() {
             verification.bytes_poisoned =
                 self.probe.poisoned_bytes_in(&comparison.ranges(&bindings.recorded));

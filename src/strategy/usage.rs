@@ -44,11 +44,12 @@ impl Trace {
     /// The capacity that `strategy` needs for this trace: it serves all steps in so many bytes, and not in one less.
     ///
     /// This plays the trace some dozens of times, and bisects. A strategy that does better by luck in some
-    /// still smaller arena is not found out.
+    /// still smaller arena is not found out, and no arena of less than 64 bytes is tried.
     ///
     /// # Errors
     /// [`Error::BadStrategy`], or [`Error::ArenaFull`] if it does not even serve the trace in a thousand times all that is allocated.
     pub fn smallest_capacity(&self, mut strategy: impl Strategy) -> Result<u64> {
+        const MIN_CAPACITY: u64 = 64;
         const MIN_LIMIT: u64 = 1 << 30;
         let needs = self.steps().iter().map(|step| match step {
             Step::Allocate { size, align } => size.saturating_add(*align),
@@ -58,7 +59,9 @@ impl Trace {
             0 => return Ok(0),
             total => total.saturating_mul(1000).max(MIN_LIMIT),
         };
-        let (mut too_small, mut enough) = (0, 1);
+        // No strategy does with less than is live, and many cannot cope with a tiny arena.
+        let least = self.peak_live().max(MIN_CAPACITY);
+        let (mut too_small, mut enough) = (least - 1, least);
         loop {
             match self.run(&mut strategy, enough) {
                 Err(Error::ArenaFull { .. }) if enough < limit => {
@@ -75,6 +78,22 @@ impl Trace {
             }
         }
         Ok(enough)
+    }
+
+    fn peak_live(&self) -> u64 {
+        let (mut sizes, mut live, mut peak) = (Vec::new(), 0_u128, 0);
+        for &step in self.steps() {
+            match step {
+                Step::Allocate { size, .. } => {
+                    sizes.push(size);
+                    live += u128::from(size);
+                }
+                Step::Free(number) => live -= u128::from(sizes[number]),
+                Step::Launch => {}
+            }
+            peak = peak.max(live);
+        }
+        peak.try_into().unwrap_or(u64::MAX)
     }
 }
 

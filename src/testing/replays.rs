@@ -1,9 +1,12 @@
 //! A recording as a unit test.
 
 use std::fmt::Write;
+use std::fs::DirBuilder;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, process};
+use std::{env, fs, process};
 
 use crate::error::{Error, Result};
 use crate::recording::{ArgOrder, Format, Launch, RankProblem, Recording};
@@ -110,10 +113,11 @@ impl ReplayTest {
     /// # Errors
     /// As for [`IsolatedReplay::run_and_save`]. Nothing is left at `path` then.
     pub fn save_as(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        let parts = path.with_extension(format!("parts-{}", process::id()));
         let launches = self.read_launches()?;
-        fs::create_dir_all(&parts).map_err(Error::io("create", &parts))?;
+        // This fails if the name is taken, so all that is removed below is ours.
+        let parts = env::temp_dir()
+            .join(format!("offload-rr-{:x}", RandomState::new().hash_one(process::id())));
+        DirBuilder::new().mode(0o700).create(&parts).map_err(Error::io("create", &parts))?;
         let saved = launches.iter().enumerate().map(|(position, launch)| {
             let (mut replay, part) =
                 (self.isolation.replay(launch)?, parts.join(position.to_string()));

@@ -13,10 +13,12 @@ pub enum Abi {
     /// LLVM 22 with pull request 172232, which adds `olMemVAMap` and `olMemVAUnmap`, and
     /// renumbers some device queries. It may lack `olMemRegister`.
     V22WithVa,
+    /// LLVM 23.
+    V23,
 }
 
 impl Abi {
-    const ALL: [Self; 2] = [Self::V22, Self::V22WithVa];
+    const ALL: [Self; 3] = [Self::V22, Self::V22WithVa, Self::V23];
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|abi| abi.to_string() == name.trim())
@@ -26,7 +28,7 @@ impl Abi {
     /// The error describes what was found instead.
     pub(crate) fn of_exports(exports: impl Fn(&str) -> bool) -> Result<Self, &'static str> {
         if exports("olQueryQueue") || exports("olGetEventElapsedTime") {
-            Err("the functions of LLVM 23 or later")
+            Ok(Self::V23)
         } else if exports("olSyncQueue") {
             Ok(if exports("olMemVAMap") { Self::V22WithVa } else { Self::V22 })
         } else if exports("olWaitQueue") {
@@ -53,15 +55,20 @@ impl fmt::Display for Abi {
         f.write_str(match self {
             Self::V22 => "22",
             Self::V22WithVa => "22+va",
+            Self::V23 => "23",
         })
     }
 }
 
-/// Whether a soname is that of a release of LLVM 22. Development builds end in `git`, and have
+/// Whether a soname is that of a release with this interface. Development builds end in `git`, and have
 /// changed signatures with no other sign.
-pub(crate) fn is_release_of_22(soname: &str) -> bool {
+pub(crate) fn is_release(soname: &str, abi: Abi) -> bool {
     soname
-        .strip_prefix("libLLVMOffload.so.22.")
+        .strip_prefix(if abi == Abi::V23 {
+            "libLLVMOffload.so.23."
+        } else {
+            "libLLVMOffload.so.22."
+        })
         .is_some_and(|minor| minor.parse::<u32>().is_ok_and(|minor| minor > 0))
 }
 

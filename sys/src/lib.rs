@@ -13,7 +13,9 @@
 //! # Ok::<(), offload_rr_sys::LoadError>(())
 //! ```
 //!
-//! Names and meanings are those of LLVM 22's `OffloadAPI.h`, which documents them. Enumerations are
+//! That is LLVM 22's library. [`AnyLibrary`] also loads that of LLVM 23, whose table is in [`v23`].
+//!
+//! Names and meanings are those of LLVM's `OffloadAPI.h`, which documents them. Enumerations are
 //! open integers, so a value from a newer library is not undefined behaviour.
 //!
 //! When two threads fail at once, liboffload corrupts its table of errors. Any call can fail, so
@@ -23,14 +25,18 @@
 mod abi;
 mod layout;
 mod library;
+mod loading;
 mod soname;
+pub mod v23;
 
 #[rustfmt::skip]
 #[allow(missing_docs, missing_debug_implementations, non_camel_case_types, non_snake_case, clippy::all, clippy::pedantic, clippy::restriction, reason = "bindgen's output")]
 mod generated {
     pub(crate) mod core;
+    pub(crate) mod functions_23;
     pub(crate) mod registration;
     pub(crate) mod types;
+    pub(crate) mod types_23;
     pub(crate) mod va_extension;
 }
 
@@ -39,7 +45,8 @@ pub use generated::core::Core;
 pub use generated::registration::Registration;
 pub use generated::types::*;
 pub use generated::va_extension::VaExtension;
-pub use library::{Library, LoadError};
+pub use library::Library;
+pub use loading::{AnyLibrary, LoadError};
 
 /// The lock that `offload_rr::ol` holds during each call. Hold it too if you make raw calls in the
 /// same process, and never while a call blocks.

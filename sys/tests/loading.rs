@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use offload_rr_sys::{Abi, Library, LoadError};
+use offload_rr_sys::{Abi, AnyLibrary, Library, LoadError};
 use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, has_liboffload};
 use offload_rr_test_support::{assert_mentions, skip, this_test_again};
@@ -15,9 +15,12 @@ const REGISTRATION: [&str; 2] = ["olMemRegister", "olMemUnregister"];
 const VA: [&str; 2] = ["olMemVAMap", "olMemVAUnmap"];
 
 fn core_functions() -> Vec<&'static str> {
-    let fields = include_str!("../src/generated/core.rs")
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("pub ol")?.split_once(':'));
+    functions_of(include_str!("../src/generated/core.rs"))
+}
+
+fn functions_of(table: &str) -> Vec<&'static str> {
+    let fields =
+        table.lines().filter_map(|line| line.trim().strip_prefix("pub ol")?.split_once(':'));
     fields
         .map(|(name, _)| &*format!("ol{name}").leak())
         .filter(|name| !name.ends_with("WithCodeLoc"))
@@ -81,8 +84,8 @@ fn any_other_version_is_refused_with_what_was_found() {
     let all = [&core_functions()[..], &REGISTRATION].concat();
     for (version, functions, named, found) in [
         ("21.2", &[&["olInit", "olWaitQueue"][..]][..], None, "LLVM 21"),
-        ("23.2", &[&all, &["olQueryQueue"]], None, "LLVM 23"),
-        ("23.2", &[&all, &["olQueryQueue"]], Some(Abi::V22), "LLVM 23"),
+        ("23.2", &[&all, &["olQueryQueue"]], None, "a function missing"),
+        ("24.1", &[&all, &["olQueryQueue"]], None, "libLLVMOffload.so.24.1"),
         ("23.2", &[&all], None, "libLLVMOffload.so.23.2"),
         ("22.2", &[&["olInit"]], None, "no known liboffload"),
         ("22.2", &[&core_functions()], None, "olMemRegister"),
@@ -108,8 +111,8 @@ fn the_environment_names_the_path_and_the_abi() {
     let (_directory, path) = stub("22.0git", &[&core_functions(), &VA]);
     for (path, abi, outcome) in [
         (path.as_path(), "22+va", "loaded 22+va"),
-        (&path, "", "only LLVM 22 is supported"),
-        (&path, "24", "set it to 22 or 22+va"),
+        (&path, "", "say so with"),
+        (&path, "24", "set it to 22, 22+va or 23"),
         ("/no/such/library.so".as_ref(), "", "cannot load liboffload: /no/such/library.so"),
     ] {
         let child = this_test_again()
@@ -129,4 +132,20 @@ fn the_real_library_is_found_and_has_every_function() {
     }
     let library = Library::find().unwrap();
     assert_eq!((library.abi(), library.registration().is_some()), (Abi::V22, true));
+}
+
+#[test]
+fn the_41_functions_of_23_never_get_the_table_of_22() {
+    let functions = functions_of(include_str!("../src/generated/functions_23.rs"));
+    assert_eq!(functions.len(), 41);
+    let (_directory, path) = stub("23.1", &[&functions]);
+    // SAFETY: a stub has no initialisers, and none of its functions is called.
+    unsafe {
+        assert_eq!(AnyLibrary::open(&path).unwrap().abi(), Abi::V23);
+        assert_mentions(&Library::open(&path).unwrap_err(), &["LLVM 23", "`AnyLibrary`"]);
+        assert_mentions(
+            &Library::open_as(&path, Abi::V22).unwrap_err(),
+            &["the ABI 23, not of 22"],
+        );
+    }
 }

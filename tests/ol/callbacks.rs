@@ -9,7 +9,7 @@ use offload_rr_test_support::assert_mentions;
 use offload_rr::ol::Runtime;
 use offload_rr_test_support::simulated::Rig;
 
-use crate::{contents, with_queue};
+use crate::{contents, with_any_queue, with_queue};
 
 #[test]
 fn callbacks_run_in_order_with_the_queues_work() {
@@ -33,7 +33,7 @@ fn a_panic_is_an_error_of_the_next_wait_and_later_work_runs() {
             panic!("the payload was dropped");
         }
     }
-    with_queue(|_, device, queue| {
+    with_any_queue(|device, queue| {
         let buffer = device.alloc::<u8>(MemoryKind::Device, 1).unwrap();
         queue.call(|| panic!("on purpose")).unwrap();
         queue.call(|| std::panic::panic_any(Bomb)).unwrap();

@@ -8,11 +8,11 @@ use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::simulated::Rig;
 
-use crate::{contents, device, with_queue};
+use crate::{contents, device, with_any_queue, with_queue};
 
 #[test]
 fn each_kind_of_memory_starts_zeroed_and_is_known_to_the_library() {
-    with_queue(|_, device, queue| {
+    with_any_queue(|device, queue| {
         for kind in [MemoryKind::Device, MemoryKind::Host, MemoryKind::Managed] {
             let buffer = device.alloc::<u32>(kind, 3).unwrap();
             queue.write(&buffer, 1, &[7]).unwrap();
@@ -49,7 +49,7 @@ fn impossible_sizes_are_errors_even_without_the_librarys_validation() {
 
 #[test]
 fn copies_are_checked_against_their_buffers() {
-    with_queue(|_, device, queue| {
+    with_any_queue(|device, queue| {
         let [small, large] =
             [2, 3].map(|len| device.alloc::<u16>(MemoryKind::Device, len).unwrap());
         for outcome in [
@@ -77,7 +77,7 @@ fn a_fill_takes_a_pattern_of_any_size() {
         queue.fill(&buffer, pattern).unwrap();
         assert_eq!(contents(queue, &buffer), [pattern; 5]);
     }
-    with_queue(|_, _, queue| {
+    with_any_queue(|_, queue| {
         for check in
             [check::<1>, check::<2>, check::<3>, check::<4>, check::<6>, check::<8>, check::<24>]
         {
@@ -107,7 +107,7 @@ fn a_transfer_owns_its_memory_and_may_be_forgotten() {
 
 #[test]
 fn registered_memory_is_a_slice_between_transfers() {
-    with_queue(|_, device, queue| {
+    with_any_queue(|device, queue| {
         let buffer = device.alloc(MemoryKind::Device, 3).unwrap();
         let mut host = device.register(vec![1_i64, 2, 3]).unwrap();
         host[0] = 9;

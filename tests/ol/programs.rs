@@ -91,7 +91,7 @@ fn sizes_that_liboffload_would_pass_on_unchecked_are_refused() {
             Grid::new(1, 1),
             &Args::new().with(0_u32),
         );
-        assert_mentions(&too_short.unwrap_err(), &["olLaunchKernel failed", "arguments"]);
+        assert_mentions(&too_short.unwrap_err(), &["arguments"]);
         assert!(simulator.ask("launches").is_empty());
     });
 }
@@ -99,11 +99,17 @@ fn sizes_that_liboffload_would_pass_on_unchecked_are_refused() {
 /// Launches `tests/kernels/openmp.c`, and returns the number of threads that the driver got.
 fn launched_threads(simulator: &Simulator, flags: &[&str], grid: Grid) -> Result<String> {
     let (device, queue) = (device(), device().queue().unwrap());
-    let kernel = load(&device, &simulator.rig.relabel(&compile(OPENMP_SOURCE, flags)))
-        .kernel("kernel")
-        .unwrap();
+    let clang = if simulator.rig == Rig::Offload23 { "-DCLANG=23" } else { "-DCLANG=22" };
+    let kernel =
+        load(&device, &simulator.rig.relabel(&compile(OPENMP_SOURCE, &[flags, &[clang]].concat())))
+            .kernel("kernel")
+            .unwrap();
     let out = device.alloc::<u64>(MemoryKind::Device, 8).unwrap();
-    launch(&queue, &kernel, grid, &Args::new().with(u64::MAX).with(out.ptr()))?;
+    let mut words = [u64::MAX, out.addr().get()];
+    if simulator.rig == Rig::Offload23 {
+        words.reverse();
+    }
+    launch(&queue, &kernel, grid, &Args::new().with(words[0]).with(words[1]))?;
     Ok(simulator.ask("launches").remove(0).split(['[', ',']).nth(4).unwrap().to_owned())
 }
 

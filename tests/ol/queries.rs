@@ -55,8 +55,10 @@ fn answers_from_19_on(info: &DeviceInfo) -> ([FpCapabilities; 3], [u32; 7]) {
 }
 
 #[test]
-fn every_query_has_the_same_answer_with_and_without_the_patch() {
-    for (rig, abi) in [(Rig::Offload, Abi::V22), (Rig::Patched, Abi::V22WithVa)] {
+fn every_query_has_the_same_answer_with_each_abi() {
+    for (rig, abi) in
+        [(Rig::Offload, Abi::V22), (Rig::Patched, Abi::V22WithVa), (Rig::Offload23, Abi::V23)]
+    {
         rig.run("", |_| {
             let device = device();
             assert_eq!(device.runtime().abi(), abi);

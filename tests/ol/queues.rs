@@ -74,10 +74,7 @@ fn a_failure_of_queued_work_is_reported_by_the_wait() {
         let buffer = device.alloc::<u8>(MemoryKind::Device, 1).unwrap();
         queue.fill(&buffer, 1).unwrap();
         simulator.ask("fail cuStreamQuery after 0 with 700");
-        assert_mentions(
-            &queue.wait().unwrap_err(),
-            &["olGetQueueInfo failed", "illegal memory access"],
-        );
+        assert_mentions(&queue.wait().unwrap_err(), &["Queue", "illegal memory access"]);
     });
 }
 

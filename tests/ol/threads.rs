@@ -6,7 +6,7 @@ use std::thread;
 use offload_rr::Grid;
 use offload_rr::ol::{Args, MemoryKind};
 
-use crate::{contents, load, with_queue};
+use crate::{contents, load, with_any_queue, with_queue};
 
 #[test]
 fn four_threads_cause_different_errors_ten_thousand_times() {
@@ -73,7 +73,7 @@ fn a_thread_that_waits_does_not_stall_anothers_copies() {
 
 #[test]
 fn a_release_gets_its_turn_while_another_thread_keeps_the_device_busy() {
-    with_queue(|_, device, queue| {
+    with_any_queue(|device, queue| {
         let buffer = device.alloc::<u8>(MemoryKind::Device, 1).unwrap();
         thread::scope(|scope| {
             let releasing = scope.spawn(|| {

@@ -7,10 +7,12 @@ use offload_rr_test_support::simulated::Rig;
 
 use crate::{contents, device, load};
 
-/// The functions in the manual's table.
+/// The functions in the manual's table for LLVM 22.
 fn documented_functions() -> Vec<&'static str> {
-    let rows =
-        include_str!("../../docs/liboffload.md").lines().filter(|line| line.starts_with("| `ol"));
+    let rows = include_str!("../../docs/liboffload.md")
+        .lines()
+        .take_while(|line| !line.contains("From LLVM 23 on"))
+        .filter(|line| line.starts_with("| `ol"));
     rows.flat_map(|row| {
         row.split('|').nth(1).unwrap().split('`').filter(|name| name.starts_with("ol"))
     })

@@ -95,3 +95,20 @@ fn llvms_files_are_saved_as_a_native_recording() {
     replay.restore().and_then(|()| replay.run_and_save(&path)).unwrap();
     assert_replays(path);
 }
+
+#[test]
+fn saving_accepts_no_overrun_and_leaves_the_users_files_alone() {
+    let recorded = two_launches();
+    let (scratch, path) = (recorded.scratch.path(), recorded.scratch.path().join("new.rr"));
+    assert_mentions(
+        &with_term(&recorded, "(y[20] = 1)").save_as(&path).unwrap_err(),
+        &["not saved", "past the end of"],
+    );
+    assert!(!path.exists());
+    assert_mentions(
+        &ReplayTest::new(&recorded.path).save_as(recorded.path.join("..")).unwrap_err(),
+        &["exists already"],
+    );
+    assert_eq!(fs::read_dir(scratch).unwrap().count(), 2);
+    assert_replays(&recorded.path);
+}

@@ -7,6 +7,7 @@ use offload_rr::{Error, Launch, Missing, Recording, Result};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::files::{self, edit_json};
 use offload_rr_test_support::llvm::Fixture;
+use offload_rr_test_support::llvm::llvm23_on_host;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -18,7 +19,7 @@ fn open(path: &Path) -> Result<Launch> {
 fn both_layouts() -> (TempDir, [PathBuf; 2]) {
     let (directory, saxpy) = (tempfile::tempdir().unwrap(), Fixture::new(22, "saxpy"));
     let descriptors =
-        [saxpy.as_llvm18(directory.path()).file("json"), saxpy.as_llvm23(directory.path())];
+        [saxpy.as_llvm18(directory.path()).file("json"), llvm23_on_host("saxpy", directory.path())];
     (directory, descriptors)
 }
 

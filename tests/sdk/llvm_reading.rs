@@ -8,7 +8,9 @@ use offload_rr::{
     DeviceAddr, Error, Format, Geometry, Grid, Launch, Missing, Recording, Setting, Value,
 };
 use offload_rr_test_support::files::{self, edit_json};
-use offload_rr_test_support::llvm::{BASE, Fixture, LLVM16_BASE, PROGRAMS};
+use offload_rr_test_support::llvm::{
+    BASE, Fixture, LLVM16_BASE, LLVM23_BASE, PROGRAMS, llvm23_on_host,
+};
 use offload_rr_test_support::{assert_mentions, session};
 use serde_json::json;
 
@@ -21,8 +23,9 @@ fn open(path: impl AsRef<Path>) -> Launch {
 
 #[track_caller]
 fn assert_is_saxpy(launch: &Launch) {
+    let base = if launch.format() == Format::Llvm23 { LLVM23_BASE } else { BASE };
     let [region] = launch.regions() else { panic!("the arena is one region") };
-    assert_eq!((region.addr(), region.len()), (Some(DeviceAddr::new(BASE)), 2048));
+    assert_eq!((region.addr(), region.len()), (Some(DeviceAddr::new(base)), 2048));
     assert_eq!(region.snapshot().after().unwrap().to_vec().unwrap()[..4], 1000.5_f32.to_le_bytes());
     let globals: Vec<_> = launch
         .globals()
@@ -139,12 +142,17 @@ fn llvm_18_has_real_arguments() {
 #[test]
 fn llvm_23_has_new_names_limits_and_another_layout_of_globals() {
     let directory = tempfile::tempdir().unwrap();
-    let launch = open(Fixture::new(22, "saxpy").as_llvm23(directory.path()));
+    let descriptor = llvm23_on_host("saxpy", directory.path());
+    edit_json(&descriptor, |it| {
+        (it["SharedMemorySize"], it["ThreadsLimits"]) = (json!(64), json!([1, 16]));
+    });
+    let launch = open(descriptor);
     assert_eq!(
         (launch.format(), launch.geometry()),
         (Format::Llvm23, Grid::new(8, 32).with_shared_memory(64).into())
     );
-    assert_eq!(launch.args().unwrap(), SAXPY_ARGS);
+    let hidden_last = [LLVM23_BASE, 0x4000_0000, LLVM23_BASE + 1024, u64::MAX];
+    assert_eq!(launch.args().unwrap(), hidden_last.map(Value::Raw));
     assert_is_saxpy(&launch);
 
     assert_eq!(

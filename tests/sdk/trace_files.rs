@@ -62,10 +62,19 @@ fn a_bad_row_is_refused_with_its_line() {
         ("alloc,1.4E+14,1", "no whole number"),
         ("alloc,0x200,1,000", "without separators"),
         ("alloc,0x200,", "no size"),
+        ("# a note,\"unclosed\nalloc,0x200,1", "close its quote"),
         ("realloc,0x200,1", "no event"),
     ] {
         assert_mentions(&read(&format!("{TABLE}{row}\n")).unwrap_err(), &["line 7", cause]);
     }
+    assert_mentions(
+        &read("event,address,size\r\n\r\n# note\r\nbad,2,3\r\n").unwrap_err(),
+        &["line 4"],
+    );
+    assert_eq!(
+        read("id,event,address,size\n#1,alloc,1,10\n# note\n").unwrap().steps(),
+        [allocate(10, 16)]
+    );
     assert_mentions(&read("alloc,1,2\n").unwrap_err(), &["names the columns"]);
 }
 

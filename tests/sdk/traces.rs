@@ -106,10 +106,31 @@ fn pages_touched_do_not_depend_on_the_capacity() {
     }
 }
 
+/// Keeps the smallest capacity that it has been given.
+struct Smallest(FreeList, u64);
+
+impl Strategy for Smallest {
+    fn reset(&mut self, capacity: u64) {
+        self.1 = self.1.min(capacity);
+        self.0.reset(capacity);
+    }
+
+    fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+        self.0.allocate(size, align)
+    }
+
+    fn free(&mut self, offset: u64, size: u64) {
+        self.0.free(offset, size);
+    }
+}
+
 #[test]
 fn the_smallest_capacity_serves_the_trace_and_one_byte_less_does_not() {
     let trace = Trace::new([allocate(1000), allocate(512), Step::Free(0), allocate(300)]).unwrap();
     assert_eq!(trace.smallest_capacity(Bump::new()).unwrap(), 1008 + 512 + 300);
     assert_eq!(trace.smallest_capacity(FreeList::new()).unwrap(), 1024 + 512);
+    let mut watched = Smallest(FreeList::new(), u64::MAX);
+    trace.smallest_capacity(&mut watched).unwrap();
+    assert_eq!(watched.1, 1512, "no arena is tried that is smaller than what is live");
     assert_mentions(&trace.run(FreeList::new(), 1535).unwrap_err(), &["step 1"]);
 }

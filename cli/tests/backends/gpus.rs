@@ -95,9 +95,11 @@ fn with_two_devices_each_launch_has_its_own_devices_arena_and_number() {
             let finished = replay(&directories[index], &["--verify", "--json"]).exits(0);
             assert_eq!(finished.each("device"), [name]);
         }
+        // The host plugin's four follow the GPUs.
+        let count = if simulator.rig == Rig::Offload23 { 6 } else { 2 };
         assert_mentions(
-            &Device::open(&simulator.rig.device_name(2)).unwrap_err(),
-            &[":2: ", "has 2"],
+            &Device::open(&simulator.rig.device_name(count)).unwrap_err(),
+            &[&format!(":{count}: "), &format!("has {count}")],
         );
     });
 }

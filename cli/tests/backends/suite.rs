@@ -30,6 +30,14 @@ macro_rules! on_every_back_end {
         on_every_back_end!(@simulated cuda Cuda $($test)*);
         on_every_back_end!(@simulated hip Hip $($test)*);
         on_every_back_end!(@simulated offload Offload $($test)*);
+        mod host_plugin {
+            $(#[test]
+            fn $test() {
+                offload_rr_test_support::simulated::on_host_plugin(|| super::$test(&offload_rr::Device::open("offload:0").unwrap(), &offload_rr_test_support::kernels::SUITE));
+            })*
+        }
+
+        on_every_back_end!(@simulated offload_23 Offload23 $($test)*);
         on_every_back_end!(@simulated patched Patched $($test)*);
     };
     (@simulated $module:ident $rig:ident $($test:ident)*) => {

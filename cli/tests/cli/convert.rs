@@ -6,13 +6,15 @@ use std::process::Command;
 
 use offload_rr::{Grid, RecordReplay, Recording};
 use offload_rr_test_support::kernels::BASIC;
-use offload_rr_test_support::llvm::{Fixture, LLVM16_BASE, PROGRAMS, can_run_fixtures};
-use offload_rr_test_support::openmp::Clang;
+use offload_rr_test_support::llvm::{
+    Fixture, LLVM16_BASE, PROGRAMS, can_run_fixtures, llvm23_on_host, of_llvm23,
+};
+use offload_rr_test_support::openmp::{Clang, Processor};
 use offload_rr_test_support::session::record;
 use offload_rr_test_support::simulated::Rig;
-use offload_rr_test_support::{assert_mentions, files};
+use offload_rr_test_support::{assert_mentions, files, llvm_23};
 
-use crate::command::{Finished, command, replay, utf8};
+use crate::command::{Finished, OFFLOAD_RR, command, replay, utf8};
 
 fn convert(from: impl AsRef<Path>, to: &Path, format: &str, flags: &[&str]) -> Finished {
     Finished::of(command("convert", from, &[utf8(to), "--to", format]).args(flags))
@@ -48,7 +50,7 @@ fn llvm_s_files_give_the_same_verdicts_in_the_native_store() {
             (llvm16.directory.clone(), vec!["--image", utf8(&images[0]), "--base", &address]),
             (spoilt.directory, vec![]),
             (llvm22.directory.clone(), vec!["--image", utf8(&images[1]), "--args", &args]),
-            (llvm22.as_llvm23(scratch[1].path()), vec![]),
+            (llvm23_on_host("pointers", scratch[1].path()), vec![]),
         ];
         for (index, (source, flags)) in cases.iter().enumerate() {
             let [bare, whole] =
@@ -202,4 +204,56 @@ fn llvm_s_files_survive_the_round_trip_byte_for_byte() {
             files::read_json(&original.file("json"))["ArgPtrs"]
         );
     }
+}
+
+#[test]
+fn the_tool_of_llvm_23_verifies_what_we_convert() {
+    if !(can_run_fixtures() && Clang::V23.can_build()) {
+        return;
+    }
+    let (program, scratch) = (
+        Clang::V23.build_for(Processor::SimulatedGpu, "operands", &[]),
+        tempfile::tempdir().unwrap(),
+    );
+    let path = |name: &str| scratch.path().join(name);
+    let real_tool = |descriptor: &Path| {
+        let mut tool = Command::new(Clang::V23.kernel_replay());
+        Finished::of(
+            program.set_environment_with(tool.arg(descriptor).arg("--verify"), "immediate"),
+        )
+    };
+    let assert_both_verify = |directory: &Path, count| {
+        // The simulated GPU's images are linked against the runtime of their clang.
+        let mut ours = Command::new(llvm_23::adapt(OFFLOAD_RR.as_ref()));
+        ours.args(["replay", utf8(directory), "--verify", "--json"]);
+        assert_eq!(
+            Finished::of(program.set_environment(&mut ours)).exits(0).each("verdict"),
+            vec!["match"; count]
+        );
+        for index in 0..count {
+            let verified = real_tool(&directory.join(format!("launch_{index:06}.json"))).exits(0);
+            assert_mentions(&verified.stdout, &["device memory verified"]);
+        }
+    };
+
+    let mut record = Command::new(OFFLOAD_RR);
+    record
+        .args(["record", "--fixed-addresses", "on", "-o"])
+        .args([&path("captured"), program.path()]);
+    Finished::of(program.set_environment(&mut record)).exits(0);
+    convert(path("captured"), &path("for_18"), "llvm18", &[]).fails(2, &["use llvm23"]);
+    convert(path("captured"), &path("for_23"), "llvm23", &[]).fails(0, &["exact sizes"]);
+    assert_both_verify(&path("for_23"), 2);
+    files::edit(&path("for_23/launch_000000.record_output"), |memory| memory[0] ^= 1);
+    real_tool(&path("for_23/launch_000000.json")).fails(1, &["failed to verify"]);
+
+    for name in PROGRAMS {
+        let [native, back] = ["native", "back"].map(|it| path(&format!("{name}-{it}")));
+        convert(of_llvm23(name), &native, "native", &[]).exits(0);
+        convert(&native, &back, "llvm23", &[]).exits(0);
+        assert_both_verify(&back, 1);
+    }
+    let older = Fixture::new(22, "saxpy");
+    convert(&older.directory, &path("older"), "llvm23", &["--args", &older.real_args()])
+        .fails(2, &["use llvm18"]);
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use offload_rr_test_support::llvm::llvm23_on_host;
 use offload_rr_test_support::llvm::{Fixture, can_run_fixtures};
 use offload_rr_test_support::{assert_mentions, files};
 
@@ -104,7 +105,9 @@ fn damage_to_llvm_s_files_is_named_or_gives_a_mismatch() {
     }
     let [old, new] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let saxpy = Fixture::new(22, "saxpy");
-    for descriptor in [saxpy.as_llvm18(old.path()).file("json"), saxpy.as_llvm23(new.path())] {
+    for descriptor in
+        [saxpy.as_llvm18(old.path()).file("json"), llvm23_on_host("saxpy", new.path())]
+    {
         let directory = descriptor.parent().unwrap();
         for path in files::walk(directory) {
             for damage in Damage::ALL {

@@ -1,8 +1,10 @@
-//! Replaying what the real LLVM 16, 19 and 22 recorded, and the layouts of 18 and 23.
+//! Replaying what the real LLVM 16, 19, 22 and 23 recorded, and the layout of 18.
 
 use std::fs;
 
-use offload_rr_test_support::llvm::{Fixture, LLVM16_BASE, PROGRAMS, can_run_fixtures};
+use offload_rr_test_support::llvm::{
+    Fixture, LLVM16_BASE, PROGRAMS, can_run_fixtures, llvm23_on_host,
+};
 use offload_rr_test_support::{assert_mentions, files};
 
 use crate::command::{Finished, command, replay, utf8};
@@ -65,7 +67,7 @@ fn the_layouts_of_18_and_23_need_no_flags_and_replay_as_a_directory() {
         fs::create_dir(&directory).unwrap();
         let fixture = Fixture::new(22, program);
         let descriptors =
-            [fixture.as_llvm23(&directory), fixture.as_llvm18(&directory).file("json")];
+            [llvm23_on_host(program, &directory), fixture.as_llvm18(&directory).file("json")];
         let finished = Finished::of(
             command("replay", program, &["--verify", "--json", "--save-output"])
                 .current_dir(&scratch),
@@ -74,14 +76,14 @@ fn the_layouts_of_18_and_23_need_no_flags_and_replay_as_a_directory() {
         assert_eq!(finished.each("verdict"), ["match"; 2]);
 
         let in_working_directory = scratch.path().join(descriptors[1].file_name().unwrap());
-        for saved in [
-            descriptors[0].with_extension("replay_output"),
-            in_working_directory.with_extension("replay.output"),
+        for (saved, recorded) in [
+            (
+                descriptors[0].with_extension("replay_output"),
+                descriptors[0].with_extension("record_output"),
+            ),
+            (in_working_directory.with_extension("replay.output"), fixture.file("original.output")),
         ] {
-            assert_eq!(
-                fs::read(saved).unwrap(),
-                fs::read(fixture.file("original.output")).unwrap()
-            );
+            assert_eq!(fs::read(saved).unwrap(), fs::read(recorded).unwrap());
         }
     }
 }
@@ -114,9 +116,9 @@ fn a_geometry_is_checked_against_the_limits_and_refused_where_it_has_no_effect()
         return;
     }
     let directory = tempfile::tempdir().unwrap();
-    let descriptor = Fixture::new(22, "pointers").as_llvm23(directory.path());
-    replay(&descriptor, &["--num-threads", "17"]).fails(2, &["1 to 16", "--ignore-limits"]);
-    replay(&descriptor, &["--num-threads", "17", "--ignore-limits"])
+    let descriptor = llvm23_on_host("pointers", directory.path());
+    replay(&descriptor, &["--num-threads", "769"]).fails(2, &["1 to 768", "--ignore-limits"]);
+    replay(&descriptor, &["--num-threads", "769", "--ignore-limits"])
         .fails(2, &["starts its own teams"]);
     replay(&descriptor, &["--num-threads", "128", "--verify"]).exits(0);
 }
@@ -213,7 +215,7 @@ fn the_flags_of_llvm_s_tool_work_as_its_users_type_them() {
         return;
     }
     let scratch = tempfile::tempdir().unwrap();
-    let descriptor = Fixture::new(22, "saxpy").as_llvm23(scratch.path());
+    let descriptor = llvm23_on_host("saxpy", scratch.path());
     let tool = scratch.path().join("llvm-omp-kernel-replay");
     std::os::unix::fs::symlink(crate::command::OFFLOAD_RR, &tool).unwrap();
     let run = |flags: &str| {
@@ -224,19 +226,16 @@ fn the_flags_of_llvm_s_tool_work_as_its_users_type_them() {
         (&replayed.json()[0]["verdict"], replayed.json()[0]["times_ns"].as_array().unwrap().len()),
         (&"match".into(), 3)
     );
-    run("-num-threads=17").fails(2, &["limits of 1 to 16"]);
+    run("-num-threads=769").fails(2, &["limits of 1 to 768"]);
     run("-repetitions=0").fails(2, &["--repetitions"]);
     run("-load-bitcode").fails(2, &["--load-bitcode is not supported", "--image"]);
 
     let launch = offload_rr::Recording::open(&descriptor).unwrap().launch(0).unwrap();
     let saved_as = |grid: offload_rr::Grid| launch.llvm_output_path(grid.into()).unwrap();
     assert_eq!(
-        saved_as(offload_rr::Grid::new(256, 128)),
+        saved_as(offload_rr::Grid::new(8, 32)),
         descriptor.with_extension("replay_output"),
         "that is the hash of these sizes"
     );
-    assert_ne!(
-        saved_as(offload_rr::Grid::new(256, 64)),
-        descriptor.with_extension("replay_output")
-    );
+    assert_ne!(saved_as(offload_rr::Grid::new(8, 64)), descriptor.with_extension("replay_output"));
 }

@@ -83,3 +83,13 @@ fn clang_19_on_the_simulated_gpu() {
 fn clang_22_on_the_simulated_gpu() {
     on_the_simulated_gpu(Clang::V22);
 }
+
+#[test]
+fn clang_23_on_the_host() {
+    on_the_host(Clang::V23);
+}
+
+#[test]
+fn clang_23_on_the_simulated_gpu() {
+    on_the_simulated_gpu(Clang::V23);
+}

@@ -2,6 +2,7 @@
 
 #[path = "../cli/command.rs"]
 mod command;
+mod compilers;
 mod failures;
 mod features;
 mod gpu;

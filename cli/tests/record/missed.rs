@@ -76,8 +76,15 @@ fn launches_that_go_round_the_preloaded_library_are_counted() {
             (output.scratch().join("host"), program.path().with_file_name("libkernels.so"));
         let runtime = clang.libomptarget();
         for links_runtime in [&[][..], &["-Wl,--no-as-needed", utf8(&runtime)]] {
-            Finished::of(Command::new("cc").arg(&source).arg("-o").arg(&host).args(links_runtime))
-                .exits(0);
+            Finished::of(
+                Command::new("cc")
+                    .arg(&source)
+                    .arg("-o")
+                    .arg(&host)
+                    .args(links_runtime)
+                    .args(clang.c_library_flags()),
+            )
+            .exits(0);
             let (Some(other), second) = (repeats(), Output::new()) else { return };
             let mut record = second.command(&[], "sh");
             let script = r#"LD_LIBRARY_PATH=${3%/*} "$0" "$1" && "$2" 1 1 0"#;

@@ -85,7 +85,10 @@ fn a_runtime_that_a_plain_program_opens_privately_is_found() {
             }"#;
         fs::write(output.scratch().join("main.c"), source).unwrap();
         Finished::of(
-            Command::new("cc").args(["main.c", "-o", "main"]).current_dir(output.scratch()),
+            Command::new("cc")
+                .args(["main.c", "-o", "main"])
+                .args(clang.c_library_flags())
+                .current_dir(output.scratch()),
         )
         .exits(0);
         let library = with_library.path().with_file_name("libkernels.so");

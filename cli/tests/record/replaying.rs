@@ -9,7 +9,7 @@ use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::openmp::{Clang, Processor};
 use offload_rr_test_support::{files, this_test_again};
 
-use crate::command::{Finished, OFFLOAD_RR, command, replay, utf8};
+use crate::command::{Finished, able_to_replay, command, replay, utf8};
 use crate::run::{Output, record_unchanged, repeats};
 
 #[test]
@@ -22,7 +22,11 @@ fn thread_counts_come_back_whatever_the_replay_s_own_settings() {
         Finished::of(explicit.command(&[], program.path()).envs(settings)).exits(0);
         for output in [default, explicit] {
             let mut on_one_core = Command::new("taskset");
-            on_one_core.args(["-c", "0", OFFLOAD_RR, "replay", "--verify"]).arg(output.path());
+            on_one_core
+                .args(["-c", "0"])
+                .arg(able_to_replay(&output.path()))
+                .args(["replay", "--verify"])
+                .arg(output.path());
             Finished::of(on_one_core.env("OMP_NUM_THREADS", "7").env("OMP_THREAD_LIMIT", "1"))
                 .exits(0);
         }
@@ -45,7 +49,8 @@ fn other_numbers_of_teams_and_threads_take_effect_or_are_refused() {
             geometry = teams.try_into().map_or(geometry, |teams| geometry.with_teams(teams));
             geometry =
                 threads.try_into().map_or(geometry, |threads| geometry.with_threads(threads));
-            let mut replay = Isolation::new().program(OFFLOAD_RR).replay(&launch)?;
+            let mut replay =
+                Isolation::new().program(able_to_replay(&output.path())).replay(&launch)?;
             replay.set_geometry(geometry)?;
             replay.repeat(2)?;
             let view = replay.read::<u32>(launch.regions()[0].addr().unwrap(), 2)?;
@@ -107,7 +112,8 @@ fn addresses_come_back_with_randomisation_on_or_off() {
             let under = |flag: &str, inner: Command| {
                 Finished::of(
                     Command::new("setarch")
-                        .args([std::env::consts::ARCH, flag, OFFLOAD_RR])
+                        .args([std::env::consts::ARCH, flag])
+                        .arg(inner.get_program())
                         .args(inner.get_args()),
                 )
             };

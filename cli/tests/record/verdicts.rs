@@ -26,6 +26,7 @@ impl Case {
         let builds = [
             (Clang::V19, Processor::Host),
             (Clang::V22, Processor::Host),
+            (Clang::V23, Processor::Host),
             (Clang::V22, Processor::SimulatedGpu),
         ];
         builds

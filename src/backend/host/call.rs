@@ -9,6 +9,7 @@ use libffi::raw::ffi_call;
 use crate::backend::KernelCall;
 use crate::error::{Error, Result};
 use crate::model::{Convention, Dim3, ParameterType, Parameters, ValueType};
+use crate::openmp::{Generation, TargetRegion};
 
 /// `orr_thread` of `include/offload_rr.h`.
 #[repr(C)]
@@ -18,6 +19,24 @@ struct Thread {
     threads: Dim3,
     teams: Dim3,
     shared: *mut c_void,
+}
+
+/// What the handle of a kernel holds.
+#[derive(Clone, Copy)]
+pub(crate) struct Function {
+    addr: usize,
+    /// Whether its only parameter is an array of pointers to the arguments.
+    takes_array: bool,
+}
+
+impl Function {
+    pub(crate) fn new(addr: usize, name: &str, generation: Option<Generation>) -> Self {
+        Self {
+            addr,
+            takes_array: generation == Some(Generation::Clang23)
+                && TargetRegion::of_symbol(name).is_some(),
+        }
+    }
 }
 
 /// Up to this size, the registers that carry a structure depend on the types of its fields.
@@ -46,12 +65,10 @@ pub(crate) fn check_structures(parameters: &Parameters) -> Result<(), String> {
 /// # Safety
 /// The kernel is a loaded function that is sound to call with these arguments by its convention.
 pub(super) unsafe fn run(call: &KernelCall) -> Result<()> {
-    // SAFETY: a kernel's handle is the address of a function. libffi only takes it under this type.
-    let code = unsafe {
-        mem::transmute::<*const (), extern "C" fn()>(ptr::with_exposed_provenance(
-            *call.kernel.get(),
-        ))
-    };
+    let Function { addr, takes_array } = *call.kernel.get();
+    // SAFETY: that is the address of a function. libffi only takes it under this type.
+    let code =
+        unsafe { mem::transmute::<*const (), extern "C" fn()>(ptr::with_exposed_provenance(addr)) };
     // The target is little-endian, so the address of a word is that of any narrower value in it.
     let mut words: Vec<u64> = call.parameters.words().collect();
     let place = |next: &mut *mut u64, (_, bytes): (_, &[u8])| {
@@ -60,6 +77,9 @@ pub(super) unsafe fn run(call: &KernelCall) -> Result<()> {
     let mut args: Vec<_> = call.parameters.iter().scan(words.as_mut_ptr(), place).collect();
 
     if call.convention == Convention::OpenMp {
+        let mut array = args.as_mut_ptr();
+        let mut only_array = [(&raw mut array).cast()];
+        let args = if takes_array { &mut only_array[..] } else { &mut args };
         let signature = signature(vec![Type::u64(); args.len()])?;
         // SAFETY: `args` points to a word for each type of the signature; the caller vouches for the kernel.
         unsafe { ffi_call(signature.as_raw_ptr(), Some(code), ptr::null_mut(), args.as_mut_ptr()) };

@@ -7,10 +7,12 @@ use std::{mem, ptr};
 
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 
+use super::call::Function;
 use crate::backend::{KernelHandle, Module, Symbols};
 use crate::error::{Error, Result};
-use crate::image::{PointerScan, Rewrite, SharedObject};
+use crate::image::{PointerScan, Rewrite, SharedObject, llvm_release};
 use crate::model::AddrRange;
+use crate::openmp::Generation;
 use crate::os::memory_file::MemoryFile;
 use crate::os::pages;
 
@@ -18,6 +20,7 @@ use crate::os::pages;
 pub(crate) struct Library {
     // Dropped in this order: the file can only tell that it is free once the handle is closed.
     handle: Handle,
+    generation: Option<Generation>,
     _file: ImageFile,
 }
 
@@ -44,7 +47,10 @@ impl Library {
         let (handle, bias) = load_bias(handle)?;
         // SAFETY: the image has just been loaded, and only we know of it yet.
         let symbols = unsafe { symbols_of_fresh(&object, bias) }?;
-        Ok((Self { handle, _file: file }, symbols))
+        Ok((
+            Self { handle, generation: llvm_release(image).map(Generation::on_host), _file: file },
+            symbols,
+        ))
     }
 }
 
@@ -70,7 +76,11 @@ impl Module for Library {
         // that are chosen by processor type.
         let function = unsafe { self.handle.get::<*mut c_void>(name) }
             .map_err(|error| Error::bad_image(describe(&error)))?;
-        Ok(KernelHandle::new(function.into_raw().expose_provenance()))
+        Ok(KernelHandle::new(Function::new(
+            function.into_raw().expose_provenance(),
+            name,
+            self.generation,
+        )))
     }
 
     unsafe fn unload(self: Box<Self>) -> Result<()> {

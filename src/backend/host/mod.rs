@@ -37,13 +37,12 @@ impl Host {
     pub(crate) const NAME: &str = "host";
 
     pub(crate) fn new() -> Self {
-        let system = rustix::system::sysinfo();
         let properties = Properties {
             name: Self::NAME.to_owned(),
             description: format!("this machine's {} processor and memory", std::env::consts::ARCH),
             index: 0,
             image_kind: ImageKind::NATIVE,
-            total_memory: system.totalram.saturating_mul(system.mem_unit.into()),
+            total_memory: pages::total_memory(),
             va_granularity: Some(pages::size()),
             limits: Limits::unbounded(MAX_SHARED_MEMORY),
             gpu: None,

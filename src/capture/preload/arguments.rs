@@ -54,10 +54,19 @@ impl MapEntry {
             ..=self.begin.saturating_add(len)
     }
 
-    /// The bits whose meaning is not known, or not mirrored here.
     pub(crate) fn unknown_bits(&self) -> u64 {
-        const PRIVATE_POINTER: u64 = map::PRIVATE | map::ATTACH;
-        self.bits & !map::KNOWN | if self.has(PRIVATE_POINTER) { PRIVATE_POINTER } else { 0 }
+        self.bits & !map::KNOWN
+    }
+
+    /// Whether it only keeps a place among the kernel's arguments.
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.has(map::LITERAL | map::TARGET_PARAM) && self.base == 0
+    }
+
+    /// Whether it is a private pointer or Fortran descriptor, which has to lead to the device's copy of its target. Its
+    /// `base` and `size` are those of the pointer, and its `begin` is in the target.
+    fn is_private_pointer(&self) -> bool {
+        self.has(map::PRIVATE | map::ATTACH)
     }
 
     /// The index of the entry for the structure that this is a member of.
@@ -128,17 +137,19 @@ impl<'a> Resolver<'a> {
             .filter(|entry| entry.has(map::TARGET_PARAM | map::PRIVATE) && !entry.has(map::LITERAL))
         {
             let runtime = &self.guest.runtime;
+            let original = if entry.is_private_pointer() {
+                Some(entry.base)
+            } else {
+                entry.has(map::TO).then_some(entry.begin)
+            };
             // SAFETY: the copy goes from the entry's memory to an allocation that is as large.
             let is_ready = unsafe {
                 let copy = (runtime.allocate)(entry.size.max(1), self.device);
                 self.private.push(copy);
                 copy != 0
-                    && (!entry.has(map::TO)
-                        || runtime.write(
-                            self.device,
-                            copy,
-                            Span { addr: entry.begin, len: entry.size },
-                        ))
+                    && original.is_none_or(|addr| {
+                        runtime.write(self.device, copy, Span { addr, len: entry.size })
+                    })
             };
             if !is_ready {
                 return Err(Obstacle::NoDeviceMemory);
@@ -166,6 +177,14 @@ impl<'a> Resolver<'a> {
             }
             let (base, on_device) = match entry.bits {
                 _ if entry.has(map::LITERAL) => (entry.base, None),
+                _ if entry.is_private_pointer() => {
+                    let copy = private.next();
+                    // SAFETY: the entry is the program's own, and that is its copy.
+                    copy.inspect(|&copy| unsafe { self.attach(&entry, copy) });
+                    // From here on, it is an ordinary private copy of the pointer.
+                    entry.begin = entry.base;
+                    (entry.base, copy)
+                }
                 _ if entry.has(map::PRIVATE) => (entry.base, private.next()),
                 // SAFETY: the base of such an entry is the address of a pointer.
                 _ if entry.has(map::PTR_AND_OBJ) => (
@@ -215,6 +234,22 @@ impl<'a> Resolver<'a> {
             .is_none_or(|it| it == begin.wrapping_sub(entry.begin))
     }
 
+    /// Points the private `copy` of a pointer at the device's copy of its target, if there is one.
+    ///
+    /// # Safety
+    /// The entry's base is the address of a pointer, and `copy` that of one on the device.
+    unsafe fn attach(&mut self, entry: &MapEntry, copy: usize) {
+        let Some(target) = (entry.begin != 0).then(|| self.look_up(entry.begin, 0)).flatten()
+        else {
+            return;
+        };
+        // SAFETY: the caller vouches for both pointers.
+        unsafe {
+            let on_host = ptr::with_exposed_provenance::<usize>(entry.base).read_unaligned();
+            self.write_pointer(copy, on_host.wrapping_add(target.wrapping_sub(entry.begin)));
+        }
+    }
+
     /// Points the device's copy of a closure at the device's copy of what it has captured.
     unsafe fn patch_capture(&mut self, entry: &MapEntry, closure_distance: usize) {
         let Some(captured) =
@@ -222,12 +257,16 @@ impl<'a> Resolver<'a> {
         else {
             return;
         };
-        let from =
-            Span { addr: (&raw const captured).expose_provenance(), len: size_of_val(&captured) };
         // SAFETY: the entry's base is the place of that pointer in the host's closure.
-        if !unsafe {
-            self.guest.runtime.write(self.device, entry.base.wrapping_add(closure_distance), from)
-        } {
+        unsafe { self.write_pointer(entry.base.wrapping_add(closure_distance), captured) };
+    }
+
+    /// # Safety
+    /// `to` is the address of a pointer on the device.
+    unsafe fn write_pointer(&mut self, to: usize, value: usize) {
+        let from = Span { addr: (&raw const value).expose_provenance(), len: size_of_val(&value) };
+        // SAFETY: the caller vouches for the destination, and the source is a local.
+        if !unsafe { self.guest.runtime.write(self.device, to, from) } {
             self.obstacle = Some(Obstacle::NoDeviceMemory);
         }
     }

@@ -5,9 +5,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use crate::abi::{
-    KERNEL_ARGS_VERSION, KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag,
-};
+use crate::abi::{KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version};
 use crate::arguments::{MapEntry, Resolver};
 use crate::gate::{self, Claim};
 use crate::guest::Guest;
@@ -39,7 +37,7 @@ impl Request {
         // SAFETY: every layout starts with its version.
         let version = unsafe { self.args.cast::<u32>().read() };
         // SAFETY: the layout is known. It is copied, as the runtime writes to it.
-        let mut args = (version == KERNEL_ARGS_VERSION).then(|| unsafe { self.args.read() });
+        let mut args = version::KNOWN.contains(&version).then(|| unsafe { self.args.read() });
         if let Some(args) = &mut args {
             // Work that outlived the call would escape the gate. This is a task, so the program goes on.
             args.flags &= !flag::NOWAIT;
@@ -120,7 +118,13 @@ impl Request {
     ) -> Result<c_int, Obstacle> {
         let (runtime, device) = (&guest.runtime, chosen.device.cast_signed());
         // SAFETY: the arrays of the arguments are the program's, and stay valid during its call.
-        let entries = unsafe { MapEntry::list(args.maps, args.count) };
+        let mut entries = unsafe { MapEntry::list(args.maps, args.count) };
+        if args.version == version::HIDDEN_LAST {
+            entries
+                .pop()
+                .filter(MapEntry::is_placeholder)
+                .ok_or(Obstacle::UnknownVersion { version: args.version })?;
+        }
         check_is_understood(guest, &args, &entries)?;
         let claim = guest.gate().claim().ok_or(Obstacle::Contended)?;
         // SAFETY: there are no entries. This makes the device load its images.
@@ -149,13 +153,15 @@ impl Request {
             guest.follow_mapping(device.into(), args.maps, args.count, begin);
             resolver.resolve(entries)
         };
-        let mut literals = Literals::new(arguments.iter().map(|argument| argument.word).collect());
+        let mut literals =
+            Literals::new(arguments.iter().map(|argument| argument.word).collect(), args.version);
         let launch = Launch {
             kernel: chosen.kernel.clone(),
             runtime: runtime.path.clone(),
             device: chosen.device,
             shape: chosen.shape,
             trip_count: args.trip_count,
+            version: args.version,
             flags: args.flags,
             args: arguments,
             images,
@@ -192,7 +198,7 @@ fn check_is_understood(
     args: &KernelArgs,
     entries: &[MapEntry],
 ) -> Result<(), Obstacle> {
-    let flags = args.flags & !flag::GROUP_MEMORY_FALLBACK;
+    let flags = args.flags & !flag::PASSED_ON;
     let bits = entries.iter().fold(0, |bits, entry| bits | entry.unknown_bits());
     let state = guest.state();
     let obstacles = [

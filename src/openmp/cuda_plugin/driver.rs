@@ -48,12 +48,29 @@ pub(crate) struct Driver {
         unsafe extern "C" fn(*mut Handle, usize, c_uint, usize, usize) -> Status,
     pub(super) variable:
         unsafe extern "C" fn(&mut usize, &mut usize, Handle, *const c_char) -> Status,
+    #[cfg(feature = "offload")]
+    pub(super) function: unsafe extern "C" fn(*mut Handle, Handle, *const c_char) -> Status,
+    #[cfg(feature = "offload")]
+    pub(super) parameter:
+        Option<unsafe extern "C" fn(Handle, usize, &mut usize, &mut usize) -> Status>,
     pub(super) read: unsafe extern "C" fn(&mut u64, usize, usize) -> Status,
     pub(super) launch: Launch,
+    /// CUDA has this from 11.8 on, and LLVM 23 uses it.
+    pub(super) launch_configured:
+        Option<unsafe extern "C" fn(&LaunchConfig, Handle, usize, usize) -> Status>,
     pub(super) create_event: unsafe extern "C" fn(&mut Handle, c_uint) -> Status,
     pub(super) record_event: unsafe extern "C" fn(Handle, Handle) -> Status,
     pub(super) elapsed: unsafe extern "C" fn(&mut f32, Handle, Handle) -> Status,
     pub(super) destroy_event: unsafe extern "C" fn(Handle) -> Status,
+}
+
+/// `CUlaunchConfig`
+#[repr(C)]
+pub(super) struct LaunchConfig {
+    sizes: [c_uint; 7],
+    pub(super) stream: Handle,
+    attributes: usize,
+    attribute_count: c_uint,
 }
 
 type Launch = unsafe extern "C" fn(
@@ -95,8 +112,13 @@ impl Driver {
                 stream_context: library.get(c"cuStreamGetCtx")?,
                 load_module: library.get(c"cuModuleLoadDataEx")?,
                 variable: library.get(c"cuModuleGetGlobal_v2")?,
+                #[cfg(feature = "offload")]
+                function: library.get(c"cuModuleGetFunction")?,
+                #[cfg(feature = "offload")]
+                parameter: library.get(c"cuFuncGetParamInfo"),
                 read: library.get(c"cuMemcpyDtoH_v2")?,
                 launch: library.get(c"cuLaunchKernel")?,
+                launch_configured: library.get(c"cuLaunchKernelEx"),
                 create_event: library.get(c"cuEventCreate")?,
                 record_event: library.get(c"cuEventRecord")?,
                 elapsed: library.get(c"cuEventElapsedTime")?,

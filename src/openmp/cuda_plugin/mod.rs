@@ -1,5 +1,5 @@
 //! Standing between LLVM's CUDA plugin and the driver, for what the plugin does not tell: the modules
-//! that it loads, and how long a kernel takes on the device.
+//! that it loads, its kernels' parameters, and how long a kernel takes on the device.
 //!
 //! The plugin opens the driver itself and calls it through a table of pointers, so no preloaded symbol
 //! comes in between. Its entries are replaced instead. A plugin that is linked against the driver has
@@ -9,6 +9,8 @@
 
 mod driver;
 mod module;
+#[cfg(feature = "offload")]
+pub(crate) mod parameters;
 mod redirect;
 mod stopwatch;
 
@@ -23,6 +25,10 @@ pub(crate) fn intercept_launches() {
     let Some(driver) = Driver::get() else { return };
     // SAFETY: the replacement has the type of the driver's function, and passes its calls on.
     unsafe { redirect(driver.launch as *const (), stopwatch::launch as *const ()) };
+    if let Some(function) = driver.launch_configured {
+        // SAFETY: this replacement has the type of its function too, and passes its calls on.
+        unsafe { redirect(function as *const (), stopwatch::launch_configured as *const ()) };
+    }
 }
 
 /// The same for [`Module::take_last_loaded`].

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::ffi::c_uint;
 use std::time::Duration;
 
+use super::driver::LaunchConfig;
 use super::{Driver, Failure, Handle, Status};
 
 thread_local!(static STATE: Cell<State> = const { Cell::new(State::Off) });
@@ -58,12 +59,33 @@ pub(super) unsafe extern "C" fn launch(
             function, teams_x, teams_y, teams_z, x, y, z, shared, stream, parameters, extra,
         )
     };
+    // SAFETY: the plugin's stream is live.
+    unsafe { timed(stream, launch) }
+}
+
+/// The same for `cuLaunchKernelEx`.
+pub(super) unsafe extern "C" fn launch_configured(
+    config: &LaunchConfig,
+    function: Handle,
+    parameters: usize,
+    extra: usize,
+) -> Status {
+    let launch =
+        Driver::intercepted().launch_configured.expect("only what the driver has is redirected");
+    // SAFETY: the call is the plugin's own, and its stream is live.
+    unsafe { timed(config.stream, || launch(config, function, parameters, extra)) }
+}
+
+/// # Safety
+/// The stream is live.
+unsafe fn timed(stream: Handle, launch: impl Fn() -> Status) -> Status {
     if !matches!(STATE.get(), State::Armed) {
         return launch();
     }
     let (mut events, mut status) = (Events::default(), None);
-    // SAFETY: the plugin's stream is live.
-    let recorded = unsafe { events.surround(driver, stream, || status = Some(launch())) };
+    // SAFETY: the caller vouches for the stream.
+    let recorded =
+        unsafe { events.surround(Driver::intercepted(), stream, || status = Some(launch())) };
     STATE.set(State::Started(events, recorded));
     status.unwrap_or_else(launch)
 }

@@ -1,17 +1,20 @@
-//! Writing launches in the layout of LLVM 18, which the tool of LLVM 19 replays.
+//! Writing launches in the layout of LLVM 18, which the tool of LLVM 19 replays, or in that of LLVM 23.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::export_23;
+use super::files::{NEW_NAMES, OLD_NAMES};
 use crate::error::{Error, Result, Setting};
 use crate::image::{GpuImage, ImageKind};
 use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value};
-use crate::openmp::KernelEnvironment;
-use crate::recording::{Content, Launch, Region, Snapshot};
+use crate::openmp::{Generation, KernelEnvironment};
+use crate::recording::{Content, Format, Launch, Region, Snapshot};
 use crate::support::bytes::for_each_window;
 
 /// LLVM's arena starts where a GPU's allocations do, and rounds each block up to 16 bytes.
@@ -24,6 +27,7 @@ const MAX_GAPS: u64 = 4 << 30;
 /// Returns what LLVM's tool will not do for these launches. Leaves the directory empty if it fails.
 pub(in crate::recording) fn write_launches(
     launches: impl IntoIterator<Item = Result<Launch>>,
+    format: Format,
     directory: &Path,
 ) -> Result<Vec<String>> {
     match fs::create_dir_all(directory)
@@ -40,12 +44,12 @@ pub(in crate::recording) fn write_launches(
     let (mut descriptors, mut notes) = (Vec::new(), Vec::new());
     for launch in launches {
         let launch = launch?;
-        let export = Export::plan(&launch)?;
+        let export = Export::plan(&launch, format, descriptors.len())?;
         notes.extend(
             export.notes()?.into_iter().map(|note| format!("launch {}: {note}", launch.index())),
         );
         export.write_data(&mut files)?;
-        descriptors.push((format!("{}.json", launch.entry()), export.descriptor()));
+        descriptors.push((format!("{}.json", export.stem), export.descriptor()));
     }
     // Readers go by these, and nothing else tells them that a conversion was cut short.
     for (name, text) in descriptors {
@@ -97,26 +101,50 @@ struct Export<'a> {
     slots: Vec<u64>,
     teams: u32,
     threads: u32,
+    /// For LLVM 23. The other layout has none.
+    shared_memory: u32,
+    format: Format,
+    /// The files' name without the extension.
+    stem: String,
 }
 
 impl<'a> Export<'a> {
-    fn plan(launch: &'a Launch) -> Result<Self> {
+    /// `position` counts the launches that go into the same directory.
+    fn plan(launch: &'a Launch, format: Format, position: usize) -> Result<Self> {
         launch.check_complete()?;
         launch.check_args_are_in_order()?;
         let image = launch.images[0].content.to_vec()?;
-        let planned = check_state(launch).and_then(|()| {
-            let (teams, threads) = sizes(launch)?;
-            Ok((arena(launch)?, slots(launch, &image)?, teams, threads))
-        });
-        let (arena, slots, teams, threads) =
-            planned.map_err(|reason| inexpressible(launch, reason, None))?;
-        Ok(Self { launch, image, arena, slots, teams, threads })
+        let is_23 = format == Format::Llvm23;
+        let planned = || {
+            check_state(launch, format)?;
+            let (teams, threads, shared_memory) = sizes(launch, format)?;
+            let (teams, threads) = if is_23 {
+                export_23::exact_sizes(launch, &image, teams, threads)?
+            } else {
+                (teams, threads)
+            };
+            let slots =
+                if is_23 { export_23::slots(launch, &image) } else { slots(launch, &image) }?;
+            let arena = arena(launch, if is_23 { export_23::PAGE } else { BASE_ALIGNMENT })?;
+            Ok((arena, slots, teams, threads, shared_memory))
+        };
+        let (arena, slots, teams, threads, shared_memory) =
+            planned().map_err(|reason| inexpressible(launch, format, reason, None))?;
+        let stem = if is_23 { format!("launch_{position:06}") } else { launch.entry().to_owned() };
+        Ok(Self { launch, image, arena, slots, teams, threads, shared_memory, format, stem })
+    }
+
+    fn is_23(&self) -> bool {
+        self.format == Format::Llvm23
     }
 
     fn notes(&self) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         if ImageKind::of(&self.image) == ImageKind::NATIVE {
             notes.push("Its image is for the host, where LLVM's tool cannot replay.".to_owned());
+        }
+        if self.is_23() && !matches!(self.launch.geometry(), Geometry::Grid(_)) {
+            notes.push(format!("These files have exact sizes, which the runtime had chosen. They say {} teams of {} threads.", self.teams, self.threads));
         }
         let parsed = GpuImage::parse(&self.image).ok();
         for global in
@@ -131,7 +159,7 @@ impl<'a> Export<'a> {
                 Some(initial) => before.equals(&Content::in_memory(initial.to_vec()))?,
                 None => before.is_zero()?,
             };
-            notes.extend((!is_initial).then(|| {
+            notes.extend((!is_initial && !self.is_23()).then(|| {
                 format!(
                     "`{name}` did not have its initial value, and LLVM's tool restores no globals."
                 )
@@ -145,21 +173,23 @@ impl<'a> Export<'a> {
 
     /// Writes all but the descriptor.
     fn write_data(&self, files: &mut Files<'_>) -> Result<()> {
-        let name = |extension| format!("{}.{extension}", self.launch.entry());
+        let name = |extension| format!("{}.{extension}", self.stem);
+        let [input, output] = if self.is_23() { NEW_NAMES } else { OLD_NAMES };
         if files.has(&name("image")) {
             return Err(inexpressible(
                 self.launch,
+                self.format,
                 "its files are named after the kernel, which an earlier launch has too; choose one",
                 Some(Setting::Launch),
             ));
         }
         files.create(&name("image"), |file, path| append(file, path, &self.image))?;
         files.create(&name("globals"), |file, path| self.write_globals(file, path))?;
-        files.create(&name("memory"), |file, path| {
+        files.create(&name(input), |file, path| {
             self.write_memory(file, path, |snapshot| Some(snapshot.before()))
         })?;
         if self.launch.has_output() {
-            files.create(&name("original.output"), |file, path| {
+            files.create(&name(output), |file, path| {
                 self.write_memory(file, path, Snapshot::after)
             })?;
         }
@@ -169,27 +199,61 @@ impl<'a> Export<'a> {
     fn descriptor(&self) -> String {
         let launch = self.launch;
         // LLVM reads addresses as signed numbers, and aborts on any other.
-        let descriptor = json!({
+        let mut descriptor = json!({
             "ArgOffsets": vec![0; self.slots.len()],
             "ArgPtrs": self.slots.iter().map(|slot| slot.cast_signed()).collect::<Vec<_>>(),
-            "BumpAllocVAStart": self.arena.start().get().cast_signed(),
             "DeviceId": launch.device_index(),
-            "DeviceMemorySize": self.arena.len(),
             "LoopTripCount": launch.openmp.trip_count.unwrap_or(0),
             "Name": launch.entry(),
             "NumArgs": self.slots.len(),
-            "NumTeamsClause": self.teams,
-            "ThreadLimitClause": self.threads,
         });
+        let start = self.arena.start().get().cast_signed();
+        let own_keys = if self.is_23() {
+            let limits = |range: Option<RangeInclusive<u32>>| {
+                range.map_or([0, 0], |it| [*it.start(), *it.end()])
+            };
+            vec![
+                ("NumTeams", self.teams.into()),
+                ("NumThreads", self.threads.into()),
+                ("SharedMemorySize", self.shared_memory.into()),
+                ("TeamsLimits", json!(limits(launch.openmp.teams_limits()))),
+                ("ThreadsLimits", json!(limits(launch.openmp.threads_limits()))),
+                // The tool wants an arena even for no memory.
+                ("VAllocAddr", if start == 0 { export_23::USUAL_BASE } else { start }.into()),
+                ("VAllocSize", self.arena.len().max(1).next_multiple_of(export_23::PAGE).into()),
+            ]
+        } else {
+            vec![
+                ("BumpAllocVAStart", start.into()),
+                ("DeviceMemorySize", self.arena.len().into()),
+                ("NumTeamsClause", self.teams.into()),
+                ("ThreadLimitClause", self.threads.into()),
+            ]
+        };
+        for (key, value) in own_keys {
+            descriptor[key] = value;
+        }
         descriptor.to_string()
     }
 
     fn write_globals(&self, file: &File, path: &Path) -> Result<()> {
+        // `check_state` has made sure that the count and the names' lengths are small.
+        let short = |number: usize| u32::try_from(number).unwrap_or(u32::MAX).to_le_bytes();
+        if self.is_23() {
+            append(file, path, &short(self.launch.globals.len()))?;
+        }
         self.launch.globals.iter().try_for_each(|global| {
-            let content = &global.snapshot.before;
-            let size = u32::try_from(content.len())
-                .map_err(|_| inexpressible(self.launch, "a global has 4 GiB or more", None))?;
-            append(file, path, &[global.name.as_bytes(), &[0], &size.to_le_bytes()].concat())?;
+            let (content, name) =
+                (&global.snapshot.before, [global.name.as_bytes(), &[0]].concat());
+            let header = if self.is_23() {
+                [&short(name.len())[..], &content.len().to_le_bytes(), &name].concat()
+            } else {
+                let size = u32::try_from(content.len()).map_err(|_| {
+                    inexpressible(self.launch, self.format, "a global has 4 GiB or more", None)
+                })?;
+                [&name[..], &size.to_le_bytes()].concat()
+            };
+            append(file, path, &header)?;
             for_each_window(content.len(), |offset, window| {
                 content.read(offset, window).and_then(|()| append(file, path, window))
             })
@@ -218,12 +282,15 @@ fn append(mut file: &File, path: &Path, bytes: &[u8]) -> Result<()> {
     file.write_all(bytes).map_err(Error::io("write", path))
 }
 
-fn inexpressible(launch: &Launch, reason: &str, setting: Option<Setting>) -> Error {
-    let (index, format) = (launch.index(), "LLVM 18's layout".to_owned());
+fn inexpressible(launch: &Launch, format: Format, reason: &str, setting: Option<Setting>) -> Error {
+    let (index, format) = (
+        launch.index(),
+        format!("LLVM {}'s layout", if format == Format::Llvm23 { 23 } else { 18 }),
+    );
     Error::Inexpressible { index, format, reason: reason.to_owned(), setting }
 }
 
-fn check_state(launch: &Launch) -> Result<(), &'static str> {
+fn check_state(launch: &Launch, format: Format) -> Result<(), &'static str> {
     let name = launch.entry();
     let points_outside = |(_, _, arg): (_, _, Value)| {
         let addr = DeviceAddr::new(arg.to_bits());
@@ -236,11 +303,12 @@ fn check_state(launch: &Launch) -> Result<(), &'static str> {
     };
     let obstacles = [
         (
-            Path::new(name).file_name() != Some(name.as_ref())
-                || name.contains('\0')
-                || name.len() > 200
-                || name.trim() != name
-                || name.starts_with("._"),
+            format == Format::Llvm18
+                && (Path::new(name).file_name() != Some(name.as_ref())
+                    || name.contains('\0')
+                    || name.len() > 200
+                    || name.trim() != name
+                    || name.starts_with("._")),
             "its files would be named after the kernel, whose name is no file name",
         ),
         (
@@ -259,7 +327,8 @@ fn check_state(launch: &Launch) -> Result<(), &'static str> {
     obstacles.into_iter().find(|&(applies, _)| applies).map_or(Ok(()), |(_, reason)| Err(reason))
 }
 
-fn sizes(launch: &Launch) -> Result<(u32, u32), &'static str> {
+/// The teams, the threads and the dynamic shared memory.
+fn sizes(launch: &Launch, format: Format) -> Result<(u32, u32, u32), &'static str> {
     let (further_axes, shared_memory) = match (launch.geometry(), launch.call.request()) {
         (Geometry::Grid(grid), _) => (
             [grid.teams(), grid.threads()].iter().any(|size| (size.y, size.z) != (1, 1)),
@@ -276,21 +345,21 @@ fn sizes(launch: &Launch) -> Result<(u32, u32), &'static str> {
         (true, _) => {
             Err("its grid has a y or z axis, and that layout has only x; use the native format")
         }
-        (_, 1..) => Err(
+        (_, 1..) if format == Format::Llvm18 => Err(
             "it has dynamic shared memory, which that layout does not keep; use the native format",
         ),
         // LLVM's tool takes them for clauses, and 0 for none.
-        _ => Ok((teams.unwrap_or(0), threads.unwrap_or(0))),
+        _ => Ok((teams.unwrap_or(0), threads.unwrap_or(0), shared_memory)),
     }
 }
 
-fn arena(launch: &Launch) -> Result<AddrRange, &'static str> {
+fn arena(launch: &Launch, base_alignment: u64) -> Result<AddrRange, &'static str> {
     let ranges = || launch.regions.iter().filter_map(Region::range);
     let (Some(first), Some(last)) = (ranges().next(), ranges().next_back()) else {
         return Ok(AddrRange::default());
     };
     // Memory that came from LLVM's own arena keeps its bounds.
-    let alignment = if launch.regions[0].allocations.is_empty() { 1 } else { BASE_ALIGNMENT };
+    let alignment = if launch.regions[0].allocations.is_empty() { 1 } else { base_alignment };
     let start = first.start().get() / alignment * alignment;
     let len = (last.end().get() - start).checked_next_multiple_of(alignment.min(BLOCK_ALIGNMENT));
     let arena = len.and_then(|len| AddrRange::new(DeviceAddr::new(start), len));
@@ -301,6 +370,11 @@ fn arena(launch: &Launch) -> Result<AddrRange, &'static str> {
 fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
     let words = launch.parameters.words();
     match launch.convention() {
+        Convention::OpenMp
+            if Generation::of(image, launch.entry()) == Some(Generation::Clang23) =>
+        {
+            Err("its kernel is from clang 23, which the tool of LLVM 19 cannot run; use llvm23")
+        }
         Convention::OpenMp if launch.includes_hidden_arg() => Ok(words.collect()),
         Convention::OpenMp => match KernelEnvironment::read(image, launch.entry()).ok().flatten() {
             Some(environment) if environment.reduction_size > 0 => Err(

@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::recording::file;
 
 /// The extensions of the memory before and after the kernel.
-const OLD_NAMES: [&str; 2] = ["memory", "original.output"];
-const NEW_NAMES: [&str; 2] = ["record_input", "record_output"];
+pub(super) const OLD_NAMES: [&str; 2] = ["memory", "original.output"];
+pub(super) const NEW_NAMES: [&str; 2] = ["record_input", "record_output"];
 
 /// The paths of one launch's files, which need not all exist.
 pub(super) struct Files {

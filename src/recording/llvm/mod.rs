@@ -2,6 +2,7 @@
 
 mod descriptor;
 mod export;
+mod export_23;
 mod fields;
 mod files;
 mod globals;

@@ -14,6 +14,7 @@ use crate::model::{
     ValueType, encoding,
 };
 use crate::openmp::TargetRequest;
+use crate::openmp::abi::version;
 use crate::recording::{
     Call, Declaration, Draft, GlobalDraft, OpenMpSettings, RecordedDevice, RegionDraft,
 };
@@ -143,7 +144,12 @@ impl Input {
     /// The lowest format whose readers replay this launch rightly.
     pub(super) fn format(&self) -> u64 {
         let mut allocations = self.regions.iter().flat_map(|region| &region.allocations);
-        if self.args.has_structures() || allocations.any(|it| !it.undefined.is_empty()) {
+        let has_later_request =
+            self.openmp.captured.as_ref().is_some_and(|it| it.version != version::HIDDEN_FIRST);
+        if has_later_request
+            || self.args.has_structures()
+            || allocations.any(|it| !it.undefined.is_empty())
+        {
             2
         } else {
             1

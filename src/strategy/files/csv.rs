@@ -7,13 +7,14 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use super::{Importer, read_text};
 use crate::error::{Error, Result};
 use crate::strategy::{Step, Trace};
+use crate::support::bytes::to_usize;
 
 /// For a file that gives none. It is what LLVM's recorder aligns to.
 const DEFAULT_ALIGN: u64 = 16;
 
 impl Trace {
     /// Reads a table with the columns `event` (`alloc`, `free` or `launch`), `address`, `size` and perhaps `align`, in any
-    /// order and among others. Numbers are decimal or start with `0x`.
+    /// order and among others. Numbers are decimal or start with `0x`, and a comment starts with `#`.
     ///
     /// It may start in mid-run. A block that is freed and was never allocated counts as live from the start
     /// if its row has the size, and else among the [unmatched frees](Self::unmatched_frees).
@@ -41,12 +42,9 @@ impl Trace {
             let mut rows = reader.into_records().flatten();
             let Some(columns) = rows.find_map(|row| Columns::named_in(&row)) else { continue };
             let mut importer = Importer::default();
-            for row in rows
-                .filter(|row| row.iter().any(|cell| !cell.is_empty()) && !row[0].starts_with('#'))
-            {
-                let line = row.position().map_or(0, csv::Position::line);
+            for row in rows.filter(|row| !columns.is_blank_or_comment(row)) {
                 columns.import(&row, &mut importer).map_err(|reason| {
-                    Error::invalid(format!("line {line} of the trace: {reason}"))
+                    Error::invalid(format!("line {} of the trace: {reason}", line_of(&row, &text)))
                 })?;
             }
             return importer.finish();
@@ -81,6 +79,34 @@ impl Trace {
     }
 }
 
+/// The reader's own count is off after a blank line or a carriage return.
+fn line_of(row: &StringRecord, text: &str) -> usize {
+    let after_previous = row.position().map_or(0, |it| to_usize(it.byte()));
+    let rest = text[after_previous..].trim_start_matches(['\r', '\n']);
+    1 + text[..text.len() - rest.len()].matches('\n').count()
+}
+
+fn has_line_break(row: &StringRecord) -> bool {
+    row.as_slice().contains(['\r', '\n'])
+}
+
+enum Kind {
+    Allocate,
+    Free,
+    Launch,
+}
+
+impl Kind {
+    fn named(name: &str) -> Option<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "alloc" | "allocate" | "malloc" => Some(Self::Allocate),
+            "free" => Some(Self::Free),
+            "launch" => Some(Self::Launch),
+            _ => None,
+        }
+    }
+}
+
 /// The index of each.
 struct Columns {
     event: usize,
@@ -106,7 +132,20 @@ impl Columns {
         })
     }
 
+    /// A first column of numbers such as `#12` starts no comment.
+    fn is_blank_or_comment(&self, row: &StringRecord) -> bool {
+        let is_comment =
+            row[0].starts_with('#') && row.get(self.event).and_then(Kind::named).is_none();
+        row.iter().all(str::is_empty) || is_comment && !has_line_break(row)
+    }
+
     fn import(&self, row: &StringRecord, importer: &mut Importer) -> Result<(), String> {
+        if has_line_break(row) {
+            return Err(
+                "a quoted value goes on in the next line, and may hide rows; close its quote"
+                    .to_owned(),
+            );
+        }
         if row.iter().skip(self.count).any(|cell| !cell.is_empty()) {
             return Err(
                 "it has more values than there are columns; write numbers without separators"
@@ -125,19 +164,20 @@ impl Columns {
                 "the alignment {align} is no power of two; correct it, or leave it out"
             ));
         }
-        match cell(self.event).unwrap_or_default().to_ascii_lowercase().as_str() {
-            "alloc" | "allocate" | "malloc" => importer.allocate(
+        let event = cell(self.event).unwrap_or_default();
+        match Kind::named(event) {
+            Some(Kind::Allocate) => importer.allocate(
                 address()?,
                 count("size", self.size)?.ok_or("it has no size")?,
                 align,
             ),
-            "free" => importer.free(address()?, count("size", self.size)?, align),
-            "launch" => {
+            Some(Kind::Free) => importer.free(address()?, count("size", self.size)?, align),
+            Some(Kind::Launch) => {
                 importer.launch();
                 Ok(())
             }
-            other => {
-                Err(format!("`{}` is no event; write alloc, free or launch", other.escape_debug()))
+            None => {
+                Err(format!("`{}` is no event; write alloc, free or launch", event.escape_debug()))
             }
         }
     }

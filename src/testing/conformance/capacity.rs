@@ -11,6 +11,9 @@ use crate::strategy::Strategy;
 /// The arena is made small enough for this many of the largest blocks to fill it.
 const BLOCKS_TO_FILL: u64 = 8192;
 
+/// In a smaller arena, rounding and headers may take any share.
+const MIN_CAPACITY: u64 = 1 << 20;
+
 pub(super) fn check(
     settings: &Conformance,
     strategy: &mut dyn Strategy,
@@ -26,6 +29,9 @@ pub(super) fn check(
         return Err(Counterexample { calls: Vec::new(), fault });
     };
     let capacity = capacity_for(largest.saturating_mul(BLOCKS_TO_FILL));
+    if most < MIN_CAPACITY {
+        return Ok(());
+    }
     Referee::watch(strategy, capacity, |referee| {
         let smaller =
             iter::successors(Some(largest), |size| Some(size / 2)).take_while(|&size| size > 0);
@@ -55,7 +61,7 @@ fn largest_size(
     let mut is_granted = |size| {
         Referee::watch(strategy, capacity, |referee| referee.allocate(Request { size, align }))
     };
-    let (mut served, mut refused) = ((capacity / 64 * 7).max(1), None);
+    let (mut served, mut refused) = (((1 << capacity.ilog2()) / 512 * 63).max(1), None);
     while !is_granted(served)? {
         (served, refused) = (served / 2, Some(served));
         if served == 0 {

@@ -46,12 +46,24 @@ impl Maker<'_> {
         (capacity, sizes.flat_map(with_neighbours).collect())
     }
 
-    /// Large blocks first, so that all later offsets are high.
+    /// One block whose size needs all its bits, and then large ones that stay, so that all later offsets are high.
     fn largest_arena(&mut self) -> (u64, Vec<Operation>) {
         let capacity = *self.settings.capacity.end();
         let request = Request { size: (capacity / 16).max(1), align: self.settings.usual_align() };
         let ballast = Operation::Allocate { request, count: self.random.usize(9..14) };
-        (capacity, [vec![ballast], self.random_operations(capacity)].concat())
+        (
+            capacity,
+            [
+                vec![
+                    Operation::AllocateMost { align: request.align },
+                    Operation::StartOver,
+                    DRAIN,
+                    ballast,
+                ],
+                self.random_operations(capacity),
+            ]
+            .concat(),
+        )
     }
 
     fn mixture(&mut self) -> (u64, Vec<Operation>) {

@@ -100,8 +100,8 @@ impl Conformance {
         self
     }
 
-    /// The share of a large, fresh arena that the strategy has to hand out, to requests that suit it. It is
-    /// two thirds by default, and 0 only asks that something is handed out.
+    /// The share of a fresh arena that the strategy has to hand out, to requests that suit it. It is
+    /// two thirds by default, and 0 only asks that something is handed out. So does a `capacity` below 1 MiB.
     pub fn min_usable(mut self, share: f64) -> Self {
         self.min_usable = share;
         self

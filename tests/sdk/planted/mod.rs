@@ -60,6 +60,9 @@ fn settings_keep_the_check_within_what_an_allocator_is_made_for() {
     assert!(passes(Conformance::new().capacity(64..=1 << 32), Bug::OffsetsCutTo32Bits));
     assert!(passes(Conformance::new().max_align(4096), Bug::AlignmentCappedAt4096));
     assert!(passes(Conformance::new().min_usable(0.4), Bug::HalfOfArenaUnused));
+    for capacity in [64..=1000, 1000..=1000, 3 << 20..=3 << 20] {
+        Conformance::new().capacity(capacity).check(offload_rr::strategy::FreeList::new()).unwrap();
+    }
     let short = Conformance::new().length(10).capacity(1 << 20..=1 << 20).min_usable(0.0);
     assert!(short.check(slab::Slabs::new(Some(slab::Bug::BitmapWrongPast64Slots))).is_ok());
 }

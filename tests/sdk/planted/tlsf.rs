@@ -15,6 +15,7 @@ enum Bug {
     PaddingIsNotSearchedFor,
     SmallRemainderIsLost,
     SearchRoundsDown,
+    FreedSizeCutTo32Bits,
     ClaimsExactReuse,
 }
 
@@ -86,6 +87,7 @@ impl Strategy for Tlsf {
     }
 
     fn free(&mut self, offset: u64, size: u64) {
+        let size = if self.has(Bug::FreedSizeCutTo32Bits) { size % (1 << 32) } else { size };
         let (mut start, mut end) = (offset, offset + size);
         let slack = if self.has(Bug::MergesOverASmallBlock) { 8 } else { 0 };
         let before =
@@ -117,6 +119,7 @@ fn each_bug_is_found() {
             (Bug::NoMergeWithHoleBefore, "has lost"),
             (Bug::NoMergeWithHoleAfter, "has lost"),
             (Bug::MergesOverASmallBlock, "overlaps"),
+            (Bug::FreedSizeCutTo32Bits, "has lost"),
             (Bug::PaddingIsLost, "has lost"),
             (Bug::PaddingIsNotSearchedFor, "fix the strategy"),
             (Bug::SmallRemainderIsLost, "has lost"),

@@ -1,4 +1,4 @@
-//! `build-gpu-programs DIR CAPABILITY` builds what the hardware bundle runs: see `tests/gpu/README.md`.
+//! `build-gpu-programs DIR CAPABILITY [23]` builds what the hardware bundle runs: see `tests/gpu/README.md`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -22,8 +22,11 @@ const EDITS: [(&str, &str, &str); 3] = [
 ];
 
 fn main() {
-    let [_, directory, capability] = &env::args().collect::<Vec<_>>()[..] else {
-        panic!("usage: build-gpu-programs DIR CAPABILITY");
+    let args: Vec<_> = env::args().collect();
+    let (directory, capability, clang) = match &args[1..] {
+        [directory, capability] => (directory, capability, Clang::V19),
+        [directory, capability, release] if release == "23" => (directory, capability, Clang::V23),
+        _ => panic!("usage: build-gpu-programs DIR CAPABILITY [23]"),
     };
     assert!(can_build_for_gpu(), "run tests/run first");
     let directory = PathBuf::from(directory);
@@ -46,7 +49,7 @@ fn main() {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 while let Some((processor, name, edit, to)) = next() {
-                    build(processor, &name, edit, &to);
+                    build(clang, processor, &name, edit, &to);
                 }
             });
         }
@@ -55,17 +58,17 @@ fn main() {
 }
 
 /// Leaves `program` in the folder `to`, with its library if it has one.
-fn build(processor: Processor, name: &str, edit: Option<(&str, &str)>, to: &Path) {
+fn build(clang: Clang, processor: Processor, name: &str, edit: Option<(&str, &str)>, to: &Path) {
     // A rebuilt kernel gets its arguments by their names.
     let flags: &[&str] = if name == "rebuilt" { &["-g"] } else { &[] };
     let program = match edit {
-        None => Clang::V19.build_for(processor, name, flags),
+        None => clang.build_for(processor, name, flags),
         Some((old, new)) => {
             let edit = |source: String| {
                 assert!(source.contains(old), "`{old}` is not in {name}");
                 source.replace(old, new)
             };
-            Clang::V19.build_edited_for(processor, name, edit, flags)
+            clang.build_edited_for(processor, name, edit, flags)
         }
     };
     fs::create_dir_all(to).unwrap();

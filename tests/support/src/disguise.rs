@@ -7,6 +7,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 use offload_rr::TargetRegion;
 
+use crate::openmp::Clang;
 use crate::simulated::Rig;
 
 /// The functions that `tests/programs` call through pointers.
@@ -17,7 +18,8 @@ const CALL_GRAPH: &str = ".nv.callgraph";
 /// C source to link into the image of an object file. It has room for a call graph, and the record
 /// that clang puts beside each kernel, but only for a GPU. Without that, LLVM 22 launches no teams. It
 /// says that all threads run, and sets no bounds.
-pub(crate) fn metadata(object: &[u8]) -> String {
+pub(crate) fn metadata(clang: Clang, object: &[u8]) -> String {
+    let fields = if clang == Clang::V23 { 10 } else { 12 };
     let is_kernel = |name: &&str| TargetRegion::of_symbol(name).is_some();
     let strings = object.split(|&byte| byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
     let mut source = format!("__asm__(\".pushsection {CALL_GRAPH}; .zero 256; .popsection\");\n");
@@ -33,7 +35,7 @@ pub(crate) fn metadata(object: &[u8]) -> String {
     for kernel in strings.filter(is_kernel).collect::<BTreeSet<_>>() {
         writeln!(
             source,
-            "const int {kernel}_kernel_environment[12] = {{2 << 16, -1, -1, -1, -1}};"
+            "const int {kernel}_kernel_environment[{fields}] = {{2 << 16, -1, -1, -1, -1}};"
         )
         .unwrap();
     }

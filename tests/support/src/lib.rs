@@ -7,6 +7,7 @@ pub mod files;
 pub mod gpu_images;
 pub mod kernels;
 pub mod llvm;
+pub mod llvm_23;
 pub mod openmp;
 pub mod session;
 pub mod simulated;

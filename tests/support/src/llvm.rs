@@ -1,12 +1,13 @@
-//! The recordings in `tests/fixtures/llvm`, and what LLVM 18 and 23 would have made of them.
+//! The recordings in `tests/fixtures/llvm`, and what LLVM 18 would have made of them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use serde_json::json;
-
 use crate::{files, kernels, session, skip};
+
+/// Where LLVM 23 put its arena.
+pub const LLVM23_BASE: u64 = 0x1539_4000_0000;
 
 /// The four programs that each release recorded.
 pub const PROGRAMS: [&str; 4] = ["empty", "pointers", "reduction", "saxpy"];
@@ -97,46 +98,24 @@ impl Fixture {
         }
         copy
     }
-
-    /// Writes a recording of 19 or 22 as 23 would have, for the host, and returns its descriptor.
-    /// The keys and layouts are those of `offload/plugins-nextgen/common/src/RecordReplay.cpp`.
-    pub fn as_llvm23(&self, directory: &Path) -> PathBuf {
-        let path = directory.join("16289981738923252832_10610289158582298445.json");
-        let old = files::read_json(&self.supplement("json"));
-        let descriptor = json!({
-            "Name": old["Name"], "NumArgs": old["NumArgs"], "ArgPtrs": old["ArgPtrs"], "ArgOffsets": old["ArgOffsets"],
-            "NumTeams": old["NumTeamsClause"], "NumThreads": old["ThreadLimitClause"], "SharedMemorySize": 64,
-            "LoopTripCount": old["LoopTripCount"], "DeviceId": 0, "VAllocAddr": BASE, "VAllocSize": 8_u64 << 30,
-            "TeamsLimits": [0, 0], "ThreadsLimits": [1, 16],
-        });
-        fs::write(&path, descriptor.to_string()).unwrap();
-        for (from, to) in [
-            (self.file("memory"), "record_input"),
-            (self.file("original.output"), "record_output"),
-            (self.supplement("image"), "image"),
-        ] {
-            fs::write(path.with_extension(to), fs::read(from).unwrap()).unwrap();
-        }
-        fs::write(
-            path.with_extension("globals"),
-            counted_globals(&fs::read(self.file("globals")).unwrap()),
-        )
-        .unwrap();
-        path
-    }
 }
 
-/// Turns the `.globals` file of 18 to 22 into that of 23.
-fn counted_globals(mut old: &[u8]) -> Vec<u8> {
-    let (mut count, mut records) = (0_u32, Vec::new());
-    while let Some(name_end) = old.iter().position(|&byte| byte == 0) {
-        let (name, rest) = old.split_at(name_end + 1);
-        let (size, rest) = rest.split_first_chunk().unwrap();
-        let (data, rest) = rest.split_at(u32::from_le_bytes(*size) as usize);
-        records.extend(u32::try_from(name.len()).unwrap().to_le_bytes());
-        records.extend(data.len().to_le_bytes());
-        records.extend([name, data].concat());
-        (count, old) = (count + 1, rest);
+/// The directory of the files that LLVM 23 wrote for a program.
+pub fn of_llvm23(program: &str) -> PathBuf {
+    files::in_repository(&format!("tests/fixtures/llvm/llvm23/{program}"))
+}
+
+/// Copies those, with the image labelled as the host's again, and returns the descriptor.
+pub fn llvm23_on_host(program: &str, directory: &Path) -> PathBuf {
+    let mut descriptor = PathBuf::new();
+    for file in files::walk(&of_llvm23(program)) {
+        descriptor = directory.join(file.file_name().unwrap());
+        fs::write(&descriptor, fs::read(file).unwrap()).unwrap();
     }
-    [&count.to_le_bytes()[..], &records].concat()
+    files::edit(&descriptor.with_extension("image"), |image| {
+        image[7..9].fill(0);
+        image[18] = 62;
+        image[48..52].fill(0);
+    });
+    descriptor.with_extension("json")
 }

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::files::in_repository;
 use crate::simulated::Rig;
-use crate::{disguise, files, kernels, skip};
+use crate::{disguise, files, kernels, llvm_23, skip};
 
 /// What a program for the simulated GPU needs in `OFFLOAD_RR_SIMULATOR`.
 pub const SIMULATOR_SETTINGS: &str = "devices 2; any-context";
@@ -76,11 +76,13 @@ pub enum Clang {
     V19 = 19,
     /// LLVM 22.
     V22 = 22,
+    /// LLVM 23.
+    V23 = 23,
 }
 
 impl Clang {
-    /// Both.
-    pub const ALL: [Self; 2] = [Self::V19, Self::V22];
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::V19, Self::V22, Self::V23];
 
     /// Those that are installed. For each of the others, the calling test is reported as skipped.
     pub fn installed() -> impl Iterator<Item = Self> {
@@ -93,6 +95,7 @@ impl Clang {
         let packager = match self {
             Self::V19 => "bin/clang-offload-packager",
             Self::V22 => "bin/llvm-offload-binary",
+            Self::V23 => return llvm_23::is_there(),
         };
         let needed = [
             root.join("bin/clang-linker-wrapper"),
@@ -200,22 +203,39 @@ impl Clang {
         Some(program)
     }
 
+    /// What any compiler needs to link a program that can load this release's libraries.
+    pub fn c_library_flags(self) -> Option<String> {
+        (self == Self::V23).then(|| {
+            let (loader, root) = (llvm_23::loader(), self.root());
+            format!(
+                "-Wl,--allow-shlib-undefined,--disable-new-dtags,--dynamic-linker={},-rpath,{}/lib",
+                loader.display(),
+                root.display()
+            )
+        })
+    }
+
     fn add_libraries(self, link: &mut Command) -> &mut Command {
-        link.arg("-L")
+        link.args(self.c_library_flags())
+            .arg("-L")
             .arg(self.development_root().join("lib"))
             .arg("-rpath")
             .arg(self.root().join("lib"))
     }
 
     fn root(self) -> PathBuf {
-        format!("/usr/lib/llvm-{}", self as u32).into()
+        if self == Self::V23 {
+            llvm_23::root()
+        } else {
+            format!("/usr/lib/llvm-{}", self as u32).into()
+        }
     }
 
     /// Debian can install only one release's `libomp-dev`, so `tests/run` unpacks the other.
     fn development_root(self) -> PathBuf {
         match self {
             Self::V19 => in_repository("target/libomp-19-dev/usr/lib/llvm-19"),
-            Self::V22 => self.root(),
+            Self::V22 | Self::V23 => self.root(),
         }
     }
 
@@ -233,8 +253,19 @@ impl Clang {
             command.args(["-fopenmp-targets=x86_64-pc-linux-gnu", "-nogpulib"]);
             return command;
         };
-        let runtime =
-            self.development_root().join(format!("lib/libomptarget-nvptx-sm_{capability}.bc"));
+        let runtime = if self == Self::V23 {
+            // Debian has none for this release.
+            let directory =
+                env::var("OFFLOAD_RR_DEVICE_RUNTIME_23").expect("see tests/gpu/README.md");
+            command.args([
+                "-Wno-unused-command-line-argument",
+                "-Xoffload-linker",
+                &format!("-L{directory}"),
+            ]);
+            Path::new(&directory).join("libomptarget-nvptx.bc")
+        } else {
+            self.development_root().join(format!("lib/libomptarget-nvptx-sm_{capability}.bc"))
+        };
         command.arg(format!("--offload-arch=sm_{capability}"));
         command.arg(format!("--cuda-path={}", cuda_toolkit().display()));
         command.arg(format!("--libomptarget-nvptx-bc-path={}", runtime.display()));
@@ -304,6 +335,8 @@ impl Program {
         fs::write(&preloaded, &*FILES_IN_MEMORY).unwrap();
         let mut command = Command::new(&self.path);
         self.set_environment(&mut command).env("LD_PRELOAD", preloaded);
+        // LLVM 23 leaves its files there.
+        command.env("TMPDIR", self.directory.path());
         command
     }
 
@@ -355,10 +388,26 @@ impl Program {
         let mut link = clang.driver(self.device, source);
         link.args(["main.o", "-o", output, "-lm", "-L."]).args(flags);
         clang.add_libraries(&mut link).arg("-rpath").arg(directory);
+        if clang == Clang::V23
+            && !matches!(self.device, Processor::Gpu(_))
+            && source.extension().is_some_and(|it| it == "cpp")
+        {
+            // Virtual calls go through this function of a GPU's runtime, even on the host.
+            let stub = "void *__llvm_omp_indirect_call_lookup(void *function) { return function; }";
+            fs::write(directory.join("lookup.c"), stub).unwrap();
+            self.run_tool(Command::new("cc").args([
+                "-c",
+                "-fPIC",
+                "-fvisibility=hidden",
+                "lookup.c",
+            ]));
+            link.args(["-Xoffload-linker", "lookup.o"]);
+        }
         match self.device {
             Processor::Host | Processor::Gpu(_) => self.run_tool(&mut link),
             Processor::SimulatedGpu => {
-                let metadata = disguise::metadata(&fs::read(directory.join("main.o")).unwrap());
+                let metadata =
+                    disguise::metadata(clang, &fs::read(directory.join("main.o")).unwrap());
                 fs::write(directory.join("metadata.c"), metadata).unwrap();
                 self.run_tool(Command::new("cc").args(["-c", "metadata.c"]));
                 self.run_tool(link.args(["-Xoffload-linker", "metadata.o"]));

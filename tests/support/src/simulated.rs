@@ -14,7 +14,7 @@ use std::{env, fs, thread};
 use offload_rr::{BackendKind, Device, Error};
 
 use crate::kernels::SUITE;
-use crate::{skip, this_test_again};
+use crate::{llvm_23, skip, this_test_again};
 
 const CHILD_VARIABLE: &str = "OFFLOAD_RR_TEST_RIG";
 const REAL_LIBOFFLOAD: &str = "libLLVMOffload.so.22.1";
@@ -39,11 +39,14 @@ pub enum Rig {
     Offload,
     /// The same, behind the ABI of the VA patch.
     Patched,
+    /// The real liboffload 23, on the simulated CUDA driver.
+    Offload23,
 }
 
 impl Rig {
-    /// All four.
-    pub const ALL: [Self; 4] = [Self::Cuda, Self::Hip, Self::Offload, Self::Patched];
+    /// All five.
+    pub const ALL: [Self; 5] =
+        [Self::Cuda, Self::Hip, Self::Offload, Self::Patched, Self::Offload23];
 
     /// The name of one of its devices.
     pub fn device_name(self, index: u32) -> String {
@@ -93,7 +96,8 @@ impl Rig {
             return None;
         }
         let libraries = tempfile::tempdir().unwrap();
-        let mut child = this_test_again();
+        let mut child =
+            if self == Self::Offload23 { llvm_23::this_test_again() } else { this_test_again() };
         self.link_driver(libraries.path());
         self.set_environment(&mut child, libraries.path(), settings);
         let stderr = run_to_end(child.env(CHILD_VARIABLE, &key).envs(variables.iter().copied()));
@@ -121,7 +125,9 @@ impl Rig {
             .env("ROCR_VISIBLE_DEVICES", "")
             .env_remove("OFFLOAD_RR_LIBOFFLOAD")
             .env_remove("OFFLOAD_RR_LIBOFFLOAD_ABI");
-        if self == Self::Patched {
+        if self == Self::Offload23 {
+            command.env("OFFLOAD_RR_LIBOFFLOAD", llvm_23::liboffload());
+        } else if self == Self::Patched {
             command
                 .env("OFFLOAD_RR_LIBOFFLOAD", built("patch"))
                 .env("OFFLOAD_RR_LIBOFFLOAD_ABI", "22+va");
@@ -132,7 +138,7 @@ impl Rig {
         match self {
             Self::Cuda => BackendKind::Cuda,
             Self::Hip => BackendKind::Hip,
-            Self::Offload | Self::Patched => BackendKind::Offload,
+            Self::Offload | Self::Patched | Self::Offload23 => BackendKind::Offload,
         }
     }
 
@@ -146,7 +152,29 @@ impl Rig {
             Self::Hip => matches!(Device::open("hip:999"), Err(Error::NoDevice { reason, .. }) if reason.contains("feature `hip`"))
                 .then_some("the feature `hip` is off, as it needs ROCm's headers (Debian: libamdhip64-dev)"),
             Self::Offload | Self::Patched => (!has_liboffload()).then_some(NO_LIBOFFLOAD),
+            Self::Offload23 => llvm_23::obstacle(),
         }
+    }
+}
+
+/// Runs `body` in a child process that has the real liboffload 23 and no simulator, so that its devices are the host
+/// plugin's. The test fails if that leaves a file behind.
+#[track_caller]
+pub fn on_host_plugin(body: impl FnOnce()) {
+    const KEY: &str = "host plugin";
+    if let Ok(wanted) = env::var(CHILD_VARIABLE) {
+        if wanted == KEY {
+            body();
+            eprintln!("rig finished");
+        }
+    } else if llvm_23::is_there() {
+        let (mut child, temporary) = (llvm_23::this_test_again(), tempfile::tempdir().unwrap());
+        child.env(CHILD_VARIABLE, KEY).env("OFFLOAD_RR_LIBOFFLOAD", llvm_23::liboffload());
+        child
+            .env("TMPDIR", temporary.path())
+            .envs([("CUDA_VISIBLE_DEVICES", ""), ("ROCR_VISIBLE_DEVICES", "")]);
+        crate::assert_mentions(&run_to_end(&mut child), &["rig finished"]);
+        assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
     }
 }
 

@@ -1,4 +1,4 @@
-//! OpenMP programs from clang 19, on `cuda:0`.
+//! OpenMP programs from clang 19 or 23, on `cuda:0`.
 
 use std::env;
 use std::path::{Path, PathBuf};

@@ -19,7 +19,7 @@ use crate::backend::{self, KernelHandle, Module};
 use crate::device::{Device, Program, Queue};
 use crate::error::{Error, Result};
 use crate::model::Parameters;
-use crate::openmp::abi::{KERNEL_ARGS_VERSION, KernelArgs, Literals, Maps, NO_TEAMS};
+use crate::openmp::abi::{KernelArgs, Literals, Maps, NO_TEAMS};
 use crate::openmp::{TargetRegion, TargetRequest};
 use crate::recording::Launch;
 use crate::support::bytes::to_usize;
@@ -93,7 +93,7 @@ impl Launcher for Libomptarget {
             return Err(overrides::no_construct("teams"));
         }
         let mut args = KernelArgs {
-            version: KERNEL_ARGS_VERSION,
+            version: request.version,
             count: 0,
             maps: Maps::NONE,
             trip_count: run.launch.openmp().trip_count().unwrap_or(0),
@@ -103,7 +103,8 @@ impl Launcher for Libomptarget {
             dynamic_memory: request.dynamic_memory,
         };
         [args.teams[0], args.threads[0]] = overrides.league([args.teams[0], args.threads[0]]);
-        let mut literals = Literals::new(parameters.words().map(to_usize).collect());
+        let mut literals =
+            Literals::new(parameters.words().map(to_usize).collect(), request.version);
         let mut launch = || {
             let start = Instant::now();
             // SAFETY: the handle is the key of a loaded kernel, the arguments are literals that outlive

@@ -1,7 +1,7 @@
 //! Launches.
 
 use std::ffi::c_void;
-use std::{iter, mem, slice};
+use std::{io, iter, mem, slice};
 
 use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
 
@@ -38,7 +38,7 @@ struct Thread {
     shared: *mut u128,
 }
 
-/// Queues a kernel. Its arguments have to be packed into `extra`.
+/// Queues a kernel. Its arguments are packed into `extra`, or `parameters` points to each.
 pub unsafe fn launch(
     handle: Handle,
     shape: Shape,
@@ -49,10 +49,16 @@ pub unsafe fn launch(
     let (function, (stream, device)) = (module::function_of(handle)?, stream::resolve(stream)?);
     device::require_current_if_strict(device, "a stream")?;
     require(function.device == device, "a kernel is launched on another device's stream")?;
-    require(parameters.is_null(), "only packed arguments are simulated")?;
+    require(parameters.is_null() || extra.is_null(), "arguments are given in both ways")?;
     check(shape, &function)?;
-    // SAFETY: the caller passes null or a list of options.
-    let args = unsafe { read_args(&function, extra) }?;
+    // SAFETY: the caller passes null or a list of options, or a pointer for each parameter.
+    let args = unsafe {
+        if parameters.is_null() {
+            read_args(&function, extra)?
+        } else {
+            read_pointed_to(&function, parameters.cast())
+        }
+    };
     let Shape { teams, threads, shared } = shape;
     state()
         .launches
@@ -123,21 +129,42 @@ unsafe fn read_args(function: &Function, extra: *const usize) -> Outcome<Vec<u64
     )?;
     let words = layout.iter().flat_map(|&(offset, size)| {
         // SAFETY: the buffer has the size that was checked.
-        unsafe { slice::from_raw_parts(pointer(buffer + offset), size) }
-            .chunks(8)
-            .map(|bytes| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+        unsafe { slice::from_raw_parts(pointer(buffer + offset), size) }.chunks(8).map(word)
     });
     Ok(words.collect())
+}
+
+/// The same from a pointer to each.
+unsafe fn read_pointed_to(function: &Function, pointers: *const usize) -> Vec<u64> {
+    if matches!(function.kernel.body, Body::OpenMp { .. }) {
+        let pointers = read_what_is_there(pointers.addr());
+        return read_words(pointers.into_iter().map(|addr| addr.try_into().unwrap()));
+    }
+    let words = function.kernel.layout.iter().enumerate().flat_map(|(index, &(_, size))| {
+        // SAFETY: there is a pointer for each parameter, to a value of its size.
+        unsafe { slice::from_raw_parts(pointer(pointers.add(index).read()), size) }
+            .chunks(8)
+            .map(word)
+    });
+    words.collect()
+}
+
+fn word(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
 /// liboffload passes the size that the kernel reports, which is 0 for these. So this reads a fixed
 /// number of words through the system, which stops at an unmapped page instead of faulting.
 fn read_what_is_there(buffer: usize) -> Vec<u64> {
+    read_words((0..OPENMP_WORDS).map(|word| buffer + 8 * word))
+}
+
+/// Those from the first that cannot be read on are 0.
+fn read_words(addrs: impl Iterator<Item = usize>) -> Vec<u64> {
     let mut words = vec![0_u64; OPENMP_WORDS];
     let local = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: 8 * OPENMP_WORDS };
-    let remote: Vec<_> = (0..OPENMP_WORDS)
-        .map(|word| libc::iovec { iov_base: pointer(buffer + 8 * word).cast(), iov_len: 8 })
-        .collect();
+    let remote: Vec<_> =
+        addrs.map(|addr| libc::iovec { iov_base: pointer(addr).cast(), iov_len: 8 }).collect();
     // SAFETY: the destination is the vector, and the system checks the source.
     let read = unsafe {
         libc::process_vm_readv(
@@ -149,7 +176,10 @@ fn read_what_is_there(buffer: usize) -> Vec<u64> {
             0,
         )
     };
-    assert!(buffer == 0 || read > 0, "process_vm_readv is not allowed here");
+    assert!(
+        read > 0 || io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT),
+        "process_vm_readv is not allowed here"
+    );
     words
 }
 
@@ -170,7 +200,15 @@ unsafe fn execute(function: &Function, Shape { teams, threads, shared }: Shape, 
     };
     let (addr, letters) = match &function.kernel.body {
         Body::PerThread { addr, parameters } => (*addr, parameters),
-        Body::OpenMp { addr } => return call(*addr, vec![(Type::u64(), 1); words.len()])(words),
+        Body::OpenMp { addr, takes_array: true } => {
+            let pointers: Vec<_> = words.iter().collect();
+            return call(*addr, vec![(Type::u64(), 1)])(&[
+                pointers.as_ptr().expose_provenance() as u64
+            ]);
+        }
+        Body::OpenMp { addr, takes_array: false } => {
+            return call(*addr, vec![(Type::u64(), 1); words.len()])(words);
+        }
         Body::Foreign => return,
     };
     let types = letters.iter().map(|letter| match letter {

@@ -156,3 +156,12 @@ pub fn free(addr: usize, kinds: &[Kind]) -> Outcome {
     drop(engine);
     stream::synchronize_device()
 }
+
+/// Answers `CU_POINTER_ATTRIBUTE_IS_MANAGED`, the only attribute of a pointer that is simulated.
+pub fn is_managed(attribute: std::ffi::c_int, addr: usize) -> Outcome<u32> {
+    require(attribute == 8, "a pointer's attribute is unknown")?;
+    let state = state();
+    let block =
+        state.blocks.range(..=addr).next_back().filter(|(start, block)| addr - *start < block.len);
+    Ok(block.is_some_and(|(_, block)| block.kind == Kind::Managed).into())
+}

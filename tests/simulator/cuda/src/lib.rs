@@ -1,4 +1,4 @@
-//! A `libcuda.so` with what this project, cudarc, and LLVM 19 and 22 need.
+//! A `libcuda.so` with what this project, cudarc, and LLVM 19, 22 and 23 need.
 #![expect(unsafe_code, reason = "this is a C library")]
 
 use std::ffi::{c_char, c_int, c_void};
@@ -21,10 +21,20 @@ fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
         16 => 2,
         39 => 2048,
         75..=76 => device::capability()[axis(75)],
+        89 | 95 => 1,
         97 => device::SHARED_MEMORY_ON_REQUEST,
         102 => device::has_virtual_memory(),
         _ => 0,
     })
+}
+
+/// `CUlaunchConfig`. Its attributes are not looked at.
+#[repr(C)]
+struct LaunchConfig {
+    teams: [u32; 3],
+    threads: [u32; 3],
+    shared: u32,
+    queue: Handle,
 }
 
 const FREED_BY_MEM_FREE: &[Kind] = &[Kind::Device, Kind::Managed];
@@ -72,6 +82,10 @@ simulator::export! {
     cuMemFreeAsync(addr: usize, queue: Handle) => stream::synchronize(queue).and_then(|()| memory::free(addr, FREED_BY_MEM_FREE));
     cuMemFreeHost(addr: usize) => memory::free(addr, &[Kind::Host]);
 
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => put(free, Ok(device::TOTAL_MEMORY)).and(put(total, Ok(device::TOTAL_MEMORY)));
+    cuPointerGetAttribute(out: *mut u32, which: c_int, addr: usize) => put(out, memory::is_managed(which, addr));
+    cuMemPrefetchAsync(_addr: usize, _len: usize, _to: c_int, _queue: Handle) => device::current().map(drop);
+
     cuMemGetAllocationGranularity(out: *mut usize, properties: &Properties, option: u32) => put(out, mapping::granularity(properties, option));
     cuMemAddressReserve(out: *mut usize, len: usize, align: usize, hint: usize, flags: u64) => put(out, mapping::reserve(len, align, hint, flags));
     cuMemAddressFree(addr: usize, len: usize) => mapping::unreserve(addr, len);
@@ -108,6 +122,10 @@ simulator::export! {
         put(teams, Ok(2)).and(put(threads, module::attribute(0, function)));
     cuLaunchKernel(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void, extra: *const usize) =>
         launch::launch(function, Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, queue, parameters, extra);
+
+    cuLaunchKernelEx(config: &LaunchConfig, function: Handle, parameters: *const c_void, extra: *const usize) =>
+        launch::launch(function, Shape { teams: config.teams, threads: config.threads, shared: config.shared }, config.queue, parameters, extra);
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(out: *mut c_int, _function: Handle, threads: c_int, _shared: usize) => put(out, Ok(2048 / threads.max(1)));
 
     cuStreamCreate(out: *mut Handle, flags: u32) => put(out, stream::create(flags));
     cuStreamDestroy_v2(queue: Handle) => stream::destroy(queue);

@@ -29,8 +29,8 @@ pub(crate) struct Kernel {
 pub(crate) enum Body {
     /// A host function that is called for each thread, with a letter for each parameter.
     PerThread { addr: usize, parameters: Vec<u8> },
-    /// A host function that starts its own teams.
-    OpenMp { addr: usize },
+    /// A host function that starts its own teams. From clang 23 on, it takes one array of pointers to its arguments.
+    OpenMp { addr: usize, takes_array: bool },
     /// Code for a real GPU, which does nothing here.
     Foreign,
 }

@@ -31,11 +31,13 @@ pub(super) fn load(image: &[u8]) -> Outcome<Symbols> {
     };
     let statics =
         file.symbols().filter(|it| it.is_local() && it.section_index().is_some_and(is_writable));
+    let marks = file.section_by_name(".comment").and_then(|it| it.data().ok()).unwrap_or_default();
+    let takes_array = String::from_utf8_lossy(marks).contains("clang version 23.");
     let mut symbols = Symbols::new();
     for symbol in statics.chain(file.dynamic_symbols()).filter(ObjectSymbol::is_definition) {
         let (Ok(name), addr) = (symbol.name(), bias + symbol.address() as usize) else { continue };
         let loaded = if symbol.kind() == SymbolKind::Text {
-            Symbol::Kernel(kernel(addr, exported(&format!("{name}__parameters"))))
+            Symbol::Kernel(kernel(addr, exported(&format!("{name}__parameters")), takes_array))
         } else {
             Symbol::Variable { addr, len: symbol.size() as usize, is_local: symbol.is_local() }
         };
@@ -49,9 +51,13 @@ pub(super) fn load(image: &[u8]) -> Outcome<Symbols> {
 }
 
 /// `letters` is the address of the string that describes its parameters.
-fn kernel(addr: usize, letters: Option<usize>) -> Kernel {
+fn kernel(addr: usize, letters: Option<usize>, takes_array: bool) -> Kernel {
     let Some(letters) = letters else {
-        return Kernel { body: Body::OpenMp { addr }, layout: Vec::new(), max_threads: None };
+        return Kernel {
+            body: Body::OpenMp { addr, takes_array },
+            layout: Vec::new(),
+            max_threads: None,
+        };
     };
     // SAFETY: that symbol is a C string.
     let parameters = unsafe { CStr::from_ptr(pointer(letters).cast()) }.to_bytes().to_vec();

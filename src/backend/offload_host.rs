@@ -1,0 +1,122 @@
+//! A device of liboffload's host plugin. Its memory, copies and fills are the plugin's.
+//!
+//! Images and launches are those of the [host](super::host): the plugin calls a kernel once with an array, which
+//! only clang 23's target regions expect, and it does not tell where an image is loaded.
+
+use std::time::Duration;
+
+use super::host::{Host, lock_memory};
+use super::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
+use crate::error::Result;
+use crate::model::{AddrRange, DeviceAddr};
+use crate::ol::{self, MemoryKind};
+
+pub(crate) struct OffloadHost {
+    queue: ol::Queue,
+    host: Host,
+    properties: Properties,
+}
+
+impl OffloadHost {
+    pub(crate) fn new(device: &ol::Device) -> Result<Self> {
+        let host = Host::new();
+        let properties = Properties {
+            name: device.name(),
+            description: format!(
+                "{}, through liboffload {}",
+                host.properties().description,
+                device.runtime().abi()
+            ),
+            index: device.index().try_into().unwrap_or(u32::MAX),
+            ..host.properties().clone()
+        };
+        Ok(Self { queue: device.queue()?, host, properties })
+    }
+}
+
+impl Backend for OffloadHost {
+    fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    fn allocate(&self, len: u64) -> Result<AddrRange> {
+        self.queue.device().allocate(MemoryKind::Device, len)
+    }
+
+    unsafe fn free(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: this device allocated the range, and the caller says that nothing uses it.
+        unsafe { self.queue.device().free(range) }
+    }
+
+    fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
+        self.queue.device().map(hint, len)
+    }
+
+    unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: this device mapped the range, and the caller says that nothing uses it.
+        unsafe { self.queue.device().unmap(range) }
+    }
+
+    unsafe fn zero(&self, range: AddrRange) -> Result<()> {
+        let _no_kernel = lock_memory();
+        // SAFETY: the range is live, and the plugin fills it before it returns.
+        unsafe { self.queue.fill_range(range, &[0]) }
+    }
+
+    unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
+        let _no_kernel = lock_memory();
+        // SAFETY: the caller gives live device memory that is as long as `to`.
+        unsafe { self.queue.read_range(from, to) }
+    }
+
+    unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
+        let _no_kernel = lock_memory();
+        // SAFETY: the caller gives live, writable device memory that is as long as `from`.
+        unsafe { self.queue.write_range(to, from) }
+    }
+
+    unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
+        // SAFETY: the caller vouches for the image.
+        unsafe { self.host.load(image) }
+    }
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(Immediate { queue: self.queue.clone(), kernels: self.host.create_stream()? }))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.host.synchronize()
+    }
+}
+
+/// A stream that does its work before `submit` returns.
+struct Immediate {
+    queue: ol::Queue,
+    kernels: Box<dyn Stream>,
+}
+
+impl Stream for Immediate {
+    unsafe fn submit(&self, command: Command) -> Result<()> {
+        let _no_kernel = (!matches!(command, Command::Launch(_))).then(lock_memory);
+        // SAFETY: the caller gives live memory, and vouches for a kernel.
+        unsafe {
+            match command {
+                Command::Write { to, from } => self.queue.write_range(to, (*from).as_ref()),
+                Command::Fill { to, pattern } => self.queue.fill_range(to, &pattern),
+                Command::Copy { to, from } => {
+                    self.queue.copy_range(self.queue.device(), to, from, true)
+                }
+                Command::Launch(_) => self.kernels.submit(command),
+            }
+        }
+    }
+
+    unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { self.kernels.run_timed(call) }
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.queue.wait_for_work()
+    }
+}
