@@ -69,6 +69,13 @@ impl<'data> SharedObject<'data> {
         entries.filter_map(|entry| table.string(entry).ok()).map(OsStr::from_bytes).collect()
     }
 
+    /// The name and the address of each variable that `dlsym` finds in this very object.
+    #[cfg(feature = "offload")]
+    pub(crate) fn exported_variables(&self) -> Vec<(&'data str, u64)> {
+        let symbols = self.file.dynamic_symbols().filter(|it| it.is_definition() && it.is_global());
+        symbols.filter_map(|it| Some((it.name().ok()?, it.address()))).collect()
+    }
+
     pub(crate) fn exported_symbols(&self) -> impl Iterator<Item = &'data str> {
         self.file
             .dynamic_symbols()

@@ -60,7 +60,7 @@ impl Device {
         if image.is_empty() {
             return Err(Error::bad_image("it is empty"));
         }
-        let on_host = self.is_host().then(|| SharedObject::parse(image)?.symbols(0)).transpose()?;
+        let on_host = self.is_host().then(|| exports_of(image)).transpose()?;
         let image: Box<[u8]> = image.into();
         let handle = self.when_idle(|locked| {
             // SAFETY: the caller vouches for the image.
@@ -234,6 +234,14 @@ impl Program {
     pub(super) fn image(&self) -> &[u8] {
         &self.0.image
     }
+}
+
+/// The host plugin would find the name of a `static` variable in one of the image's libraries.
+fn exports_of(image: &[u8]) -> Result<Symbols> {
+    let object = SharedObject::parse(image)?;
+    let (mut symbols, exported) = (object.symbols(0)?, object.exported_variables());
+    symbols.variables.retain(|it| exported.contains(&(it.name.as_str(), it.range.start().get())));
+    Ok(symbols)
 }
 
 /// The host would fault on a write to any other.

@@ -48,6 +48,27 @@ impl Generation {
         llvm_release(image).map(Self::on_host)
     }
 
+    /// Refuses an `image` whose `kernel` would read the arguments of the `recorded` one shifted.
+    pub(crate) fn check_is_kept(recorded: Option<Self>, image: &[u8], kernel: &str) -> Result<()> {
+        let compiler = |generation| match generation {
+            Self::Clang16 => "16 or 17",
+            Self::Clang18 { .. } => "18 to 22",
+            Self::Clang23 => "23",
+        };
+        match (recorded.map(compiler), Self::of(image, kernel).map(compiler)) {
+            (Some(old), Some(new)) if old != new => Err(Error::bad_image(format!(
+                "it is from clang {new}, which takes OpenMP's hidden argument differently; build it with clang {old}"
+            ))),
+            (_, None) if recorded == Some(Self::Clang23) && ImageKind::of(image) == ImageKind::NATIVE => {
+                Err(Error::bad_image(
+                    "nothing in it says that it is from clang 23, and earlier kernels take their arguments differently; \
+                     build it with clang 23, without -fno-ident, and keep its section .comment",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// That of the target regions in a host image, which has no environments.
     pub(crate) fn on_host(llvm_release: u32) -> Self {
         match llvm_release {
@@ -92,27 +113,6 @@ impl KernelEnvironment {
             reduction_size: field(20).into(),
             generation,
         }))
-    }
-
-    /// Refuses a `replacement` whose kernel would read the arguments of the `recorded` one shifted. Each is an
-    /// image and the kernel's name there.
-    pub(crate) fn check_called_alike(
-        recorded: (&[u8], &str),
-        replacement: (&[u8], &str),
-    ) -> Result<()> {
-        let compiler = |(image, kernel)| {
-            Generation::of(image, kernel).map(|generation| match generation {
-                Generation::Clang16 => "16 or 17",
-                Generation::Clang18 { .. } => "18 to 22",
-                Generation::Clang23 => "23",
-            })
-        };
-        match (compiler(recorded), compiler(replacement)) {
-            (Some(old), Some(new)) if old != new => Err(Error::bad_image(format!(
-                "it is from clang {new}, which takes OpenMP's hidden argument differently; build it with clang {old}"
-            ))),
-            _ => Ok(()),
-        }
     }
 
     /// The threads that a team needs besides those that work, for the widest warp of this kind of GPU.

@@ -52,7 +52,7 @@ pub(super) fn bind(
         (_, None, _) => "it does not have the names and types of the kernel's parameters",
     };
     Err(ask_for_order(&format!(
-        "{lacking}, and an edit may change their order; build both C or C++ programs with -g, without -gz or -gsplit-dwarf, and name the whole program"
+        "{lacking}, and an edit may change their order; Fortran never has them; in C or C++, build both programs with -g, without -gz or -gsplit-dwarf, and name the whole program"
     )))
 }
 

@@ -12,7 +12,7 @@ impl Launch {
         let declaration = self.declaration()?;
         let names = declaration.parameters.iter().flatten().map(Parameter::name);
         let names: Vec<_> = names
-            .filter(|name| ![Parameter::ARRAY_SIZE, Parameter::CLAUSE].contains(name))
+            .filter(|name| !["", Parameter::ARRAY_SIZE, Parameter::CLAUSE].contains(name))
             .collect();
         let inputs = if names.is_empty() {
             "The arguments and all memory".to_owned()

@@ -6,7 +6,8 @@ use super::{ArgOrder, Content, Declaration, Global, Image, Launch, arg_order, re
 use crate::error::{Error, Missing, Result};
 use crate::image::Declarations;
 use crate::model::{Convention, DataType, Layout, Parameter};
-use crate::openmp::KernelEnvironment;
+use crate::openmp::Generation;
+use crate::openmp::abi::version;
 
 /// The bytes that say what an ELF file runs on, and little else.
 const ELF_HEADER_LEN: usize = 64;
@@ -66,10 +67,7 @@ impl Launch {
         if let Some(recorded) = recorded.filter(|_| is_openmp && is_rebuilt) {
             let fit = |entry: String| {
                 if self.includes_hidden_arg() || self.is_captured {
-                    KernelEnvironment::check_called_alike(
-                        (&recorded, &self.kernel),
-                        (image, &entry),
-                    )?;
+                    Generation::check_is_kept(self.generation_of(&recorded), image, &entry)?;
                 }
                 let parameters = arg_order::rebuilt_parameters(file, &declarations, &entry);
                 let arg_order = self.order_args(&recorded, parameters.as_deref(), order)?;
@@ -90,6 +88,12 @@ impl Launch {
             self.notes.extend(notes);
         }
         self.replace_image(image, replacement).map(|()| self.rivals = rivals)
+    }
+
+    /// Which compilers the kernel in `image` is from. A captured request tells, too, if the image does not.
+    pub(super) fn generation_of(&self, image: &[u8]) -> Option<Generation> {
+        let is_from_23 = self.call.request().is_some_and(|it| it.version == version::HIDDEN_LAST);
+        Generation::of(image, self.entry()).or(is_from_23.then_some(Generation::Clang23))
     }
 
     /// This launch with each other kernel of the supplied image that could be meant.

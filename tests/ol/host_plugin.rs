@@ -16,6 +16,7 @@ const SOURCE: &str = "
     #include <stdlib.h>
     int calls[2] = {5, 6};
     const int fixed = 7;
+    __attribute__((used)) static char timezone[4096];
     void add(void **args) {
         calls[1] += abs(fixed) > 0;
         **(double **)args[1] += *(char *)args[0] + *(double *)args[2];
@@ -67,7 +68,7 @@ fn an_image_has_only_its_own_kernels_and_writable_globals() {
         for name in ["calls", "abs"] {
             assert_mentions(&program.kernel(name).unwrap_err(), &["no kernel", "add"]);
         }
-        for name in ["add", "fixed", "environ"] {
+        for name in ["add", "fixed", "environ", "timezone"] {
             assert_mentions(&program.global::<u8>(name).unwrap_err(), &["no global", "calls"]);
         }
         // SAFETY: it is refused before it is loaded.

@@ -42,3 +42,21 @@ fn an_image_whose_compiler_passes_arguments_otherwise_is_refused() {
             .exits(0);
     }
 }
+
+#[test]
+fn a_launch_of_clang_23_takes_neither_an_unmarked_image_nor_an_older_runtime() {
+    if !(Clang::V22.can_build() && Clang::V23.can_build()) {
+        return;
+    }
+    let [recorded, other] = [Clang::V23, Clang::V22].map(|it| it.build("operands", &["-g", "-fno-ident"]));
+    let output = record_unchanged(&recorded, &[]);
+    replay(output.path(), &["--image", utf8(other.path())]).fails(2, &["without -fno-ident"]);
+    for (format, remedy) in [("llvm18", "use llvm23"), ("llvm23", "without -fno-ident")] {
+        let target = output.scratch().join(format);
+        let flags = [utf8(&target), "--to", format, "--launch", "0"];
+        Finished::of(&mut command("convert", output.path(), &flags)).fails(2, &[remedy]);
+    }
+    let mut with_22 = command("replay", output.path(), &["--launch", "0"]);
+    Finished::of(with_22.env("OFFLOAD_RR_LIBOMPTARGET", "/usr/lib/llvm-22/lib/libomptarget.so"))
+        .fails(3, &["that of LLVM 22", "needs LLVM 23"]);
+}

@@ -144,7 +144,7 @@ impl<'a> Export<'a> {
             notes.push("Its image is for the host, where LLVM's tool cannot replay.".to_owned());
         }
         if self.is_23() && !matches!(self.launch.geometry(), Geometry::Grid(_)) {
-            notes.push(format!("These files have exact sizes, which the runtime had chosen. They say {} teams of {} threads.", self.teams, self.threads));
+            notes.push(format!("These files have exact sizes, which the runtime had chosen. They say num_teams({}) and thread_limit({}).", self.teams, self.threads));
         }
         let parsed = GpuImage::parse(&self.image).ok();
         for global in
@@ -371,7 +371,7 @@ fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
     let words = launch.parameters.words();
     match launch.convention() {
         Convention::OpenMp
-            if Generation::of(image, launch.entry()) == Some(Generation::Clang23) =>
+            if launch.generation_of(image) == Some(Generation::Clang23) =>
         {
             Err("its kernel is from clang 23, which the tool of LLVM 19 cannot run; use llvm23")
         }

@@ -19,7 +19,6 @@ pub(super) fn exact_sizes(
     threads: u32,
 ) -> Result<(u32, u32), &'static str> {
     const USUAL_THREADS: u32 = 128;
-    const MOST_TEAMS: u32 = 1024;
     if matches!(launch.geometry(), Geometry::Grid(_)) {
         return Ok((teams, threads));
     }
@@ -33,9 +32,10 @@ pub(super) fn exact_sizes(
             "its kernel has no room for threads besides its main warp; use the native format",
         );
     }
+    // A kernel that was compiled without its loop needs a thread for each iteration.
     let rounds = launch.openmp.trip_count.unwrap_or(1).div_ceil(threads.into());
     Ok((
-        if teams == 0 { rounds.try_into().unwrap_or(u32::MAX).clamp(1, MOST_TEAMS) } else { teams },
+        if teams == 0 { rounds.try_into().unwrap_or(i32::MAX).max(1).unsigned_abs() } else { teams },
         threads,
     ))
 }
@@ -43,11 +43,16 @@ pub(super) fn exact_sizes(
 /// The tool passes each slot as one parameter.
 pub(super) fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
     let (words, generation): (Vec<_>, _) =
-        (launch.parameters.words().collect(), Generation::of(image, launch.entry()));
+        (launch.parameters.words().collect(), launch.generation_of(image));
     match launch.convention() {
         Convention::OpenMp if generation.is_some_and(|it| it != Generation::Clang23) => Err(
             "its kernel is from a clang before 23, which the runtime of LLVM 23 refuses; use llvm18",
         ),
+        Convention::OpenMp
+            if ImageKind::of(image) == ImageKind::NATIVE && Generation::of(image, launch.entry()) != generation =>
+        {
+            Err("its image does not say that it is from clang 23, and nor could these files; build it without -fno-ident")
+        }
         Convention::OpenMp if launch.includes_hidden_arg() => Ok(words),
         Convention::OpenMp
             if environment(launch, image).is_some_and(|it| it.reduction_size > 0) =>

@@ -17,6 +17,8 @@ use crate::openmp::abi::{
     Maps, Query, RegisterCall,
 };
 use crate::openmp::{RUNTIME_REMEDY, TargetRequest};
+use crate::openmp::abi::version;
+use crate::openmp::loaded;
 use crate::support::bytes::{self, to_usize};
 use crate::support::sync;
 
@@ -74,6 +76,7 @@ impl Runtime {
                 mapped_addr: function(library, "omp_get_mapped_ptr")?,
                 device_count: function(library, "omp_get_num_devices")?,
             };
+            check_release(request, runtime.launch as usize)?;
             // Nothing else may be asked of it before this, or before an image is registered.
             function::<extern "C" fn()>(library, "__tgt_rtl_init")?();
             Ok(runtime)
@@ -258,4 +261,20 @@ fn check(call: &str, status: c_int) -> Result<()> {
         "see libomptarget's own message, and check that OMP_TARGET_OFFLOAD is not `disabled`"
             .to_owned();
     Err(Error::Driver { call: call.to_owned(), code: Some(status.into()), message })
+}
+
+/// The runtimes before and from LLVM 23 crash on each other's requests. `function` is one of the runtime's.
+fn check_release(request: &TargetRequest, function: usize) -> Result<()> {
+    let path = loaded::path_at(function).and_then(|path| path.canonicalize().ok());
+    let release: Option<u32> = path.as_ref().and_then(|path| {
+        path.file_name()?.to_str()?.split(".so.").nth(1)?.split('.').next()?.parse().ok()
+    });
+    let needs_23 = request.version == version::HIDDEN_LAST;
+    let Some(release) = release.filter(|&release| (release >= 23) != needs_23) else { return Ok(()) };
+    let needed = if needs_23 { "23" } else { "19 to 22" };
+    Err(Error::Driver {
+        call: "loading libomptarget".to_owned(),
+        code: None,
+        message: format!("it is that of LLVM {release}, and this launch needs LLVM {needed}; {RUNTIME_REMEDY}"),
+    })
 }
