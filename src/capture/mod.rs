@@ -16,22 +16,19 @@
 //! # Ok::<(), offload_rr::Error>(())
 //! ```
 
-mod catalogue;
 mod changes;
 mod choices;
 mod conversation;
-mod declared;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod images;
 mod mappings;
-mod plugin_files;
+mod openmp;
 mod problems;
 mod protocol;
 mod receiver;
 mod running;
 mod shared_memory;
-mod snapshot;
 mod summary;
 mod trace;
 mod wire;

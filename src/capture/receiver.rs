@@ -9,17 +9,15 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
-use super::catalogue::Catalogue;
 use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
 use super::images::LoadedImage;
 use super::mappings::MappingLists;
-use super::plugin_files::PluginFiles;
+use super::openmp::{Catalogue, LaunchState, PluginFiles};
 use super::problems::{self, Cause, Problems};
 use super::protocol::{Choice, Kernel, Launch, Message, Shape, Welcome};
 use super::shared_memory::SharedMemory;
-use super::snapshot::LaunchState;
 use super::trace::Tracer;
 use super::{Capture, Summary};
 use crate::error::{Error, ErrorKind, Result};

@@ -59,7 +59,9 @@ impl Generation {
             (Some(old), Some(new)) if old != new => Err(Error::bad_image(format!(
                 "it is from clang {new}, which takes OpenMP's hidden argument differently; build it with clang {old}"
             ))),
-            (_, None) if recorded == Some(Self::Clang23) && ImageKind::of(image) == ImageKind::NATIVE => {
+            (_, None)
+                if recorded == Some(Self::Clang23) && ImageKind::of(image) == ImageKind::NATIVE =>
+            {
                 Err(Error::bad_image(
                     "nothing in it says that it is from clang 23, and earlier kernels take their arguments differently; \
                      build it with clang 23, without -fno-ident, and keep its section .comment",

@@ -1,9 +1,7 @@
 //! The library that is preloaded into a recorded program.
 //!
-//! It stands between the program and libomptarget, and is an OMPT tool. For a chosen launch it maps
-//! the data itself, works out the words that the kernel would get, lets the recorder read the device,
-//! and launches with those words as literals. All policy is the recorder's, and if that is gone, the
-//! program just runs.
+//! It tells the recorder of launches, and lets that read the device. All policy is the recorder's, and if
+//! that is gone, the program just runs.
 //!
 //! `build.rs` compiles this without Cargo, so it uses nothing but `std`.
 #![expect(unsafe_code, reason = "all that comes in and goes out is C")]
@@ -22,27 +20,8 @@ mod protocol;
 #[path = "../wire.rs"]
 mod wire;
 
-mod allocator;
-mod arguments;
-mod associations;
-mod bases;
-mod blocks;
-mod exports;
-mod fixed_range;
-mod fork_local;
-mod gate;
-mod guest;
-mod images;
-mod launch;
-mod loader;
-mod mapping;
-mod memory;
-mod plugin_file;
-mod recorder;
-mod runtime;
-mod tool;
-mod undefined;
-mod unseen;
+mod common;
+mod openmp;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

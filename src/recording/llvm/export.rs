@@ -370,9 +370,7 @@ fn arena(launch: &Launch, base_alignment: u64) -> Result<AddrRange, &'static str
 fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
     let words = launch.parameters.words();
     match launch.convention() {
-        Convention::OpenMp
-            if launch.generation_of(image) == Some(Generation::Clang23) =>
-        {
+        Convention::OpenMp if launch.generation_of(image) == Some(Generation::Clang23) => {
             Err("its kernel is from clang 23, which the tool of LLVM 19 cannot run; use llvm23")
         }
         Convention::OpenMp if launch.includes_hidden_arg() => Ok(words.collect()),

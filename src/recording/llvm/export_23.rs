@@ -35,7 +35,11 @@ pub(super) fn exact_sizes(
     // A kernel that was compiled without its loop needs a thread for each iteration.
     let rounds = launch.openmp.trip_count.unwrap_or(1).div_ceil(threads.into());
     Ok((
-        if teams == 0 { rounds.try_into().unwrap_or(i32::MAX).max(1).unsigned_abs() } else { teams },
+        if teams == 0 {
+            rounds.try_into().unwrap_or(i32::MAX).max(1).unsigned_abs()
+        } else {
+            teams
+        },
         threads,
     ))
 }
@@ -49,9 +53,12 @@ pub(super) fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static 
             "its kernel is from a clang before 23, which the runtime of LLVM 23 refuses; use llvm18",
         ),
         Convention::OpenMp
-            if ImageKind::of(image) == ImageKind::NATIVE && Generation::of(image, launch.entry()) != generation =>
+            if ImageKind::of(image) == ImageKind::NATIVE
+                && Generation::of(image, launch.entry()) != generation =>
         {
-            Err("its image does not say that it is from clang 23, and nor could these files; build it without -fno-ident")
+            Err(
+                "its image does not say that it is from clang 23, and nor could these files; build it without -fno-ident",
+            )
         }
         Convention::OpenMp if launch.includes_hidden_arg() => Ok(words),
         Convention::OpenMp

@@ -12,13 +12,13 @@ use crate::backend::host::library::describe;
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite};
 use crate::model::{AddrRange, DeviceAddr};
+use crate::openmp::abi::version;
 use crate::openmp::abi::{
     CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
     Maps, Query, RegisterCall,
 };
-use crate::openmp::{RUNTIME_REMEDY, TargetRequest};
-use crate::openmp::abi::version;
 use crate::openmp::loaded;
+use crate::openmp::{RUNTIME_REMEDY, TargetRequest};
 use crate::support::bytes::{self, to_usize};
 use crate::support::sync;
 
@@ -270,11 +270,15 @@ fn check_release(request: &TargetRequest, function: usize) -> Result<()> {
         path.file_name()?.to_str()?.split(".so.").nth(1)?.split('.').next()?.parse().ok()
     });
     let needs_23 = request.version == version::HIDDEN_LAST;
-    let Some(release) = release.filter(|&release| (release >= 23) != needs_23) else { return Ok(()) };
+    let Some(release) = release.filter(|&release| (release >= 23) != needs_23) else {
+        return Ok(());
+    };
     let needed = if needs_23 { "23" } else { "19 to 22" };
     Err(Error::Driver {
         call: "loading libomptarget".to_owned(),
         code: None,
-        message: format!("it is that of LLVM {release}, and this launch needs LLVM {needed}; {RUNTIME_REMEDY}"),
+        message: format!(
+            "it is that of LLVM {release}, and this launch needs LLVM {needed}; {RUNTIME_REMEDY}"
+        ),
     })
 }

@@ -9,11 +9,11 @@ use crate::openmp::loaded::{PLUGIN_FILE_PREFIX, is_plugin_file};
 
 /// The files that may still exist, each with its process. They are removed on drop.
 #[derive(Default)]
-pub(super) struct PluginFiles(Vec<(Pid, PathBuf)>);
+pub(in crate::capture) struct PluginFiles(Vec<(Pid, PathBuf)>);
 
 impl PluginFiles {
     /// Notes a file that is about to be created. If there is one of that name, it is somebody else's.
-    pub(super) fn expect(&mut self, process: Pid, suffix: &str) {
+    pub(in crate::capture) fn expect(&mut self, process: Pid, suffix: &str) {
         let path = PathBuf::from(format!("{PLUGIN_FILE_PREFIX}{suffix}"));
         if is_plugin_file(&path) && !path.exists() {
             self.0.push((process, path));
@@ -21,7 +21,7 @@ impl PluginFiles {
     }
 
     /// Forgets those that a process has removed itself.
-    pub(super) fn forget_removed(&mut self, process: Pid) {
+    pub(in crate::capture) fn forget_removed(&mut self, process: Pid) {
         self.0.retain(|(owner, path)| *owner != process || path.exists());
     }
 }

@@ -7,7 +7,7 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::{Mutex, OnceLock};
 
-use crate::blocks::Blocks;
+use crate::common::blocks::Blocks;
 use crate::cuda_plugin::{self, Driver, Handle, Status};
 use crate::lock;
 use crate::protocol::FIXED_RANGE;

@@ -10,10 +10,10 @@ use std::ops::RangeInclusive;
 use std::ptr;
 
 use crate::abi::{KernelArgs, Location, Maps, map};
-use crate::arguments::MapEntry;
-use crate::guest::Guest;
+use crate::openmp::arguments::MapEntry;
+use crate::openmp::guest::Guest;
+use crate::openmp::runtime::read_host;
 use crate::protocol::{Label, Span};
-use crate::runtime::read_host;
 
 /// Why this thread allocates, if it does now.
 #[derive(Clone, Copy, PartialEq, Eq)]

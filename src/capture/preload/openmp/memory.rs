@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::{mem, process};
 
-use crate::arguments::MapEntry;
-use crate::associations::Associations;
-use crate::bases::Bases;
+use crate::openmp::arguments::MapEntry;
+use crate::openmp::associations::Associations;
+use crate::openmp::bases::Bases;
+use crate::openmp::undefined::{Key, Undefined};
 use crate::protocol::{Allocation, Label, Span, Trace};
-use crate::undefined::{Key, Undefined};
 
 /// The recorder is sent the steps once there are this many.
 const TRACE_BATCH: usize = 16 * 1024;

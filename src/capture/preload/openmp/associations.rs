@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use crate::bases::Bases;
+use crate::openmp::bases::Bases;
+use crate::openmp::undefined::Key;
 use crate::protocol::{Allocation, Label, Span};
-use crate::undefined::Key;
 
 /// By the device and the host's address.
 #[derive(Default)]

@@ -8,14 +8,15 @@ use std::mem::ManuallyDrop;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use crate::fork_local::ForkLocal;
-use crate::gate::Gate;
-use crate::images::Images;
-use crate::memory::Memory;
+use crate::common::fork_local::ForkLocal;
+use crate::common::gate::Gate;
+use crate::common::recorder::{Readable, Recorder};
+use crate::openmp::images::Images;
+use crate::openmp::memory::Memory;
+use crate::openmp::runtime::Runtime;
+use crate::openmp::tool;
 use crate::protocol::{Choice, Message, Shape};
-use crate::recorder::{Readable, Recorder};
-use crate::runtime::Runtime;
-use crate::{loaded, lock, tool};
+use crate::{loaded, lock};
 
 unsafe extern "C" {
     safe fn pthread_atfork(

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{ptr, slice};
 
-use crate::guest::Guest;
+use crate::common::recorder::Recorder;
 use crate::loaded;
+use crate::openmp::guest::Guest;
 use crate::protocol::{UNSEEN_LAUNCHES, UNSEEN_RUNTIMES};
-use crate::recorder::Recorder;
 
 impl Guest {
     pub(crate) fn count_unseen_launch(&self) {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalogue::{Catalogue, variable_of};
-use super::conversation::Conversation;
 use super::declared;
-use super::images::LoadedImage;
-use super::mappings::Mappings;
-use super::protocol::{Allocation, Argument, ArgumentKind, Caller, Launch, Span};
+use crate::capture::conversation::Conversation;
+use crate::capture::images::LoadedImage;
+use crate::capture::mappings::Mappings;
+use crate::capture::protocol::{Allocation, Argument, ArgumentKind, Caller, Launch, Span};
 use crate::error::{Error, Result};
 use crate::image::{ImageKind, VariableClass};
 use crate::model::{AddrRange, DeviceAddr, Layout, Value, ValueType};
@@ -18,7 +18,7 @@ use crate::recording::{
 };
 
 /// All state of a launch.
-pub(super) struct LaunchState {
+pub(in crate::capture) struct LaunchState {
     launch: Launch,
     /// For each image, its data without a name.
     data: Vec<Vec<AddrRange>>,
@@ -28,7 +28,7 @@ pub(super) struct LaunchState {
 }
 
 impl LaunchState {
-    pub(super) fn plan(mut launch: Launch, images: &[LoadedImage]) -> Result<Self> {
+    pub(in crate::capture) fn plan(mut launch: Launch, images: &[LoadedImage]) -> Result<Self> {
         // On a GPU, another image matters only through its globals.
         let mut is_first = true;
         launch.images.retain(|image| {
@@ -72,12 +72,12 @@ impl LaunchState {
         Ok(Self { launch, data, globals, allocations })
     }
 
-    pub(super) fn allocated_bytes(&self) -> u64 {
+    pub(in crate::capture) fn allocated_bytes(&self) -> u64 {
         self.allocations.iter().map(|range| range.len()).fold(0, u64::saturating_add)
     }
 
     /// Stores the images that are not in the recording yet.
-    pub(super) fn into_draft(
+    pub(in crate::capture) fn into_draft(
         self,
         writer: &mut Writer,
         loaded: &mut [LoadedImage],

@@ -6,13 +6,15 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use crate::abi::{KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version};
-use crate::arguments::{MapEntry, Resolver};
-use crate::gate::{self, Claim};
-use crate::guest::Guest;
-use crate::mapping::Purpose;
+use crate::common::fixed_range;
+use crate::common::gate::{self, Claim};
+use crate::common::recorder::Readable;
+use crate::cuda_plugin;
+use crate::openmp::arguments::{MapEntry, Resolver};
+use crate::openmp::guest::Guest;
+use crate::openmp::mapping::Purpose;
+use crate::openmp::{runtime, tool};
 use crate::protocol::{Choice, Kernel, Launch, Message, Obstacle, Shape};
-use crate::recorder::Readable;
-use crate::{cuda_plugin, fixed_range, runtime, tool};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
 pub(crate) struct Request {

@@ -6,8 +6,8 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::conversation::Conversation;
-use super::protocol::{self, Label};
+use crate::capture::conversation::Conversation;
+use crate::capture::protocol::{self, Label};
 use crate::error::Result;
 use crate::image::Declarations;
 use crate::model::{AddrRange, DataType, DeviceAddr, Layout, Passing};
@@ -23,7 +23,7 @@ const MAX_NAME_LEN: usize = 48;
 
 /// What is known of one process's live allocations, by their numbers.
 #[derive(Default)]
-pub(super) struct Catalogue(HashMap<u64, Known>);
+pub(in crate::capture) struct Catalogue(HashMap<u64, Known>);
 
 #[derive(Default)]
 struct Known {
@@ -34,16 +34,16 @@ struct Known {
 }
 
 /// A variable or a member that leads to device memory.
-pub(super) struct Lead {
-    pub(super) name: String,
+pub(in crate::capture) struct Lead {
+    pub(in crate::capture) name: String,
     /// Its value, which for a section lies before the data.
-    pub(super) origin: DeviceAddr,
+    pub(in crate::capture) origin: DeviceAddr,
     /// An address in the allocation.
-    pub(super) inside: DeviceAddr,
+    pub(in crate::capture) inside: DeviceAddr,
     /// Whether it was found in memory, so that `inside` is only a guess.
-    pub(super) is_stored: bool,
-    pub(super) passing: Passing,
-    pub(super) data_type: Option<Arc<DataType>>,
+    pub(in crate::capture) is_stored: bool,
+    pub(in crate::capture) passing: Passing,
+    pub(in crate::capture) data_type: Option<Arc<DataType>>,
 }
 
 impl Lead {
@@ -106,7 +106,7 @@ fn has_virtual_table(class: &DataType) -> bool {
 impl Catalogue {
     /// Describes the `live` allocations, which ascend. `leads` are the kernel's parameters, and `globals` the
     /// variables whose types are known.
-    pub(super) fn describe(
+    pub(in crate::capture) fn describe(
         &mut self,
         live: &[protocol::Allocation],
         leads: Vec<Lead>,
@@ -262,7 +262,7 @@ fn pointers_in(
 }
 
 /// The variable without indices and sections, and with dots alone: `m.rho` for `m->rho[0:n]`.
-pub(super) fn variable_of(expression: &str) -> String {
+pub(in crate::capture) fn variable_of(expression: &str) -> String {
     let mut depth = 0_u32;
     let is_outside = |&letter: &char| {
         depth += u32::from(letter == '[');

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::{io, process, ptr};
 
 use crate::abi::{CopyCall, DEFAULT_DEVICE, DataCall, Location, MappedAddrCall, Maps, Query, map};
+use crate::common::loader;
 use crate::library::Library;
-use crate::loader;
 use crate::protocol::{Caller, Span};
 
 const RLIMIT_STACK: c_int = 3;

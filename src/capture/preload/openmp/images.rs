@@ -6,12 +6,13 @@ use std::hash::{DefaultHasher, Hasher};
 use std::{ptr, slice};
 
 use crate::abi::{Descriptor, Entry, VersionedEntry};
+use crate::common::loader;
+use crate::common::recorder::Readable;
 use crate::cuda_plugin::Module;
-use crate::guest::Guest;
+use crate::loaded;
+use crate::openmp::guest::Guest;
+use crate::openmp::runtime::read_host;
 use crate::protocol::{HostImage, Image, ImagePlace, Kernel, Message, Span};
-use crate::recorder::Readable;
-use crate::runtime::read_host;
-use crate::{loaded, loader};
 
 #[derive(Default)]
 pub(crate) struct Images {

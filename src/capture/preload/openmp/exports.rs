@@ -11,12 +11,14 @@ use std::sync::OnceLock;
 use crate::abi::{
     DataCall, Descriptor, KernelArgs, KernelCall, Location, MappedAddrCall, Maps, RegisterCall,
 };
-use crate::arguments::MapEntry;
-use crate::guest::Guest;
-use crate::launch::Request;
+use crate::common::fixed_range;
+use crate::cuda_plugin;
 use crate::library::Library;
+use crate::openmp::arguments::MapEntry;
+use crate::openmp::guest::Guest;
+use crate::openmp::launch::Request;
+use crate::openmp::{mapping, plugin_file};
 use crate::protocol::Span;
-use crate::{cuda_plugin, fixed_range, mapping, plugin_file};
 
 /// The function that this one hides.
 macro_rules! hidden {

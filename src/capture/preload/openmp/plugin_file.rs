@@ -8,10 +8,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process;
 
-use crate::guest::Guest;
+use crate::common::recorder::Readable;
 use crate::loaded::{PLUGIN_FILE_PREFIX, PLUGIN_SUFFIX_LEN};
+use crate::openmp::guest::Guest;
 use crate::protocol::Message;
-use crate::recorder::Readable;
 
 /// Whether the plugin is the one to pass this template to `mkstemp`.
 pub(crate) fn is_template(template: &[u8]) -> bool {

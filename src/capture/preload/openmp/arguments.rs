@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 use std::{mem, ptr};
 
 use crate::abi::{Location, Maps, map};
-use crate::guest::Guest;
-use crate::mapping::Purpose;
+use crate::openmp::guest::Guest;
+use crate::openmp::mapping::Purpose;
 use crate::protocol::{Argument, ArgumentKind, Obstacle, Span};
 
 /// One entry of a launch's `map` clauses.

@@ -10,14 +10,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::{env, ptr, slice};
 
+use crate::common::fork_local::ForkLocal;
+use crate::common::loader;
 use crate::cuda_plugin::Module;
-use crate::fork_local::ForkLocal;
+use crate::lock;
 use crate::protocol::{
     COUNTERS, LOST_CONTACT, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE, Span,
     Welcome, slot_offset,
 };
 use crate::wire::Wire;
-use crate::{loader, lock};
 
 const PROT_READ_WRITE: c_int = 3;
 const MAP_SHARED: c_int = 1;

@@ -6,11 +6,11 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, mem, ptr, slice};
 
-use crate::gate::{self, Pass};
-use crate::guest::Guest;
+use crate::common::gate::{self, Pass};
+use crate::common::loader;
 use crate::library::Library;
-use crate::loader;
-use crate::mapping::Purpose;
+use crate::openmp::guest::Guest;
+use crate::openmp::mapping::Purpose;
 use crate::protocol::{Obstacle, Span};
 
 const DEVICE_LOAD: c_int = 14;

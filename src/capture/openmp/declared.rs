@@ -1,13 +1,13 @@
 //! Joining a launch's arguments with what the program's debug information declares.
 
 use super::catalogue::{Lead, variable_of};
-use super::protocol::{Argument, ArgumentKind, Label, Launch};
+use crate::capture::protocol::{Argument, ArgumentKind, Label, Launch};
 use crate::image::Declarations;
 use crate::model::{DataType, DeviceAddr, Parameter, Passing};
 use crate::openmp::{MapName, TargetRegion};
 use crate::recording::Declaration;
 
-pub(super) fn declaration(launch: &Launch, declarations: &Declarations) -> Declaration {
+pub(in crate::capture) fn declaration(launch: &Launch, declarations: &Declarations) -> Declaration {
     let mut declaration = Declaration::of(&launch.kernel.symbol, declarations);
     let names = launch.args.iter().map(|argument| MapName::parse(&argument.name));
     if let Some(parameters) =
@@ -60,7 +60,7 @@ fn name_of(argument: &Argument, launch: &Launch) -> String {
 }
 
 /// The arguments that lead to device memory.
-pub(super) fn leads(launch: &Launch, declaration: &Declaration) -> Vec<Lead> {
+pub(in crate::capture) fn leads(launch: &Launch, declaration: &Declaration) -> Vec<Lead> {
     let lead = |(argument, parameter): (&Argument, &Parameter)| {
         let inside = match (argument.origin, parameter.passing) {
             (ArgumentKind::Mapped { begin }, _) => begin,

@@ -1,0 +1,9 @@
+//! What recording takes, whichever runtime the program uses.
+
+mod allocator;
+mod blocks;
+pub(crate) mod fixed_range;
+pub(crate) mod fork_local;
+pub(crate) mod gate;
+pub(crate) mod loader;
+pub(crate) mod recorder;

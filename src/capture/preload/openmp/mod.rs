@@ -1,0 +1,19 @@
+//! Standing between the program and libomptarget, and being its OMPT tool.
+//!
+//! For a chosen launch this maps the data itself, works out the words that the kernel would get, lets the
+//! recorder read the device, and launches with those words as literals.
+
+mod arguments;
+mod associations;
+mod bases;
+mod exports;
+mod guest;
+mod images;
+mod launch;
+mod mapping;
+mod memory;
+mod plugin_file;
+mod runtime;
+mod tool;
+mod undefined;
+mod unseen;
