@@ -36,6 +36,8 @@ fn build(source: &str, name: &str) {
         ])
         .args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=debuginfo"])
         .arg(format!("-Clink-arg=-Wl,-soname,{name}"))
+        // Another preloaded library may define the same functions, and has to stay in front of ours.
+        .arg("-Clink-arg=-Wl,-Bsymbolic")
         .arg("--target")
         .arg(from_cargo("TARGET"))
         .arg(format!("{SOURCES}/{source}"))

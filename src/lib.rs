@@ -76,8 +76,8 @@ pub use device::{
 pub use error::{Error, ErrorKind, Missing, Result, Setting};
 pub use image::ImageKind;
 pub use model::{
-    Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, Parameter, PlacementStep, Structure,
-    Value, ValueType,
+    Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, LaunchAttributes, Parameter,
+    PlacementStep, Structure, Value, ValueType,
 };
 pub use openmp::TargetRegion;
 pub use placement::{PlacedMemory, Placement};

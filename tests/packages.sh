@@ -119,6 +119,10 @@ install_for_tests() {
     [ -d target/cuda-12 ] || install_cuda_12 target/cuda-12 ||
         echo "Cannot install CUDA's assembler and linker here. That takes micromamba." >&2
 
+    # NVIDIA's Python bindings, as a client of the driver that we did not write.
+    [ -d target/python ] || python3 -m pip install --quiet --target target/python 'cuda-bindings>=12.9,<14' >/dev/null 2>&1 ||
+        echo "Cannot install Python packages here." >&2
+
     cargo_features=()
     if find_hip_headers; then
         cargo_features=(--features offload-rr-cli/hip)

@@ -22,7 +22,9 @@ pub(crate) fn of(launch: &Launch) -> Option<Vec<Argument>> {
             Some(structure) => ("structure".to_owned(), structure.to_string()),
             None => (arg.value_type().to_string(), arg.to_string()),
         };
-        let parameter = parameters.get(index).filter(|it| !it.name().is_empty());
+        let parameter = parameters
+            .get(index)
+            .filter(|it| !it.name().is_empty() || launch.attributes().is_some());
         Argument { kind, value, declared: parameter.map(|it| (it.clone(), it.view(arg))) }
     };
     Some(launch.args()?.iter().enumerate().map(argument).collect())
@@ -31,6 +33,15 @@ pub(crate) fn of(launch: &Launch) -> Option<Vec<Argument>> {
 impl fmt::Display for Argument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.declared {
+            Some((parameter, value)) if parameter.name().is_empty() => {
+                let value =
+                    if self.kind == "structure" { self.value.clone() } else { value.to_string() };
+                write!(
+                    f,
+                    "{} {value}",
+                    print::name(parameter.type_name().as_ref().unwrap_or(&self.kind))
+                )
+            }
             Some((parameter, value)) => write!(
                 f,
                 "{} {} = {value}",

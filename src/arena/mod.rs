@@ -45,6 +45,17 @@ pub(crate) struct LiveBuffer {
 }
 
 impl LiveBuffer {
+    /// For one that is in no arena, and so in no trace.
+    pub(crate) fn foreign<T: Pod>(buffer: &Buffer<T>, name: String) -> Self {
+        Self {
+            memory: buffer.memory().clone(),
+            name: Some(name),
+            element_type: ValueType::of::<T>(),
+            number: 0,
+            red_zones: None,
+        }
+    }
+
     fn check_red_zones(&self, access: &Access<'_>, culprit: &str) -> Result<()> {
         let Some(zones) = &self.red_zones else { return Ok(()) };
         zones.take_first_change(access)?.map_or(Ok(()), |addr| {

@@ -21,7 +21,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::image::{Architecture, ImageKind};
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
-use crate::model::{AddrRange, Convention, DeviceAddr, Grid, Limits, Parameters};
+use crate::model::{AddrRange, Convention, DeviceAddr, Grid, LaunchAttributes, Limits, Parameters};
 use crate::openmp::cuda_plugin;
 use crate::support::bytes::HostBytes;
 
@@ -178,6 +178,16 @@ pub(crate) trait Backend: Send + Sync {
     /// The image's initialisers and finalisers are sound to run, and it outlives the module.
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)>;
 
+    /// The cubin that the driver makes of PTX, or `None` if this back end cannot ask one.
+    fn compile_ptx(&self, _text: &[u8]) -> Option<Result<Vec<u8>>> {
+        None
+    }
+
+    /// Whether a [`KernelCall`] may have attributes.
+    fn takes_launch_attributes(&self) -> bool {
+        false
+    }
+
     fn create_stream(&self) -> Result<Box<dyn Stream>>;
 
     /// Waits for all work submitted so far, to any stream.
@@ -211,6 +221,11 @@ pub(crate) trait Module: Send + Sync {
     /// Looks up one of [`Symbols::kernels`].
     fn kernel(&self, name: &str) -> Result<KernelHandle>;
 
+    /// The size of each parameter of one of its kernels, if the driver tells.
+    fn parameter_sizes(&self, _kernel: &KernelHandle) -> Option<Vec<usize>> {
+        None
+    }
+
     /// # Safety
     /// Nothing uses the image or will use it.
     unsafe fn unload(self: Box<Self>) -> Result<()>;
@@ -236,6 +251,12 @@ pub(crate) struct KernelCall {
     pub(crate) convention: Convention,
     pub(crate) grid: Grid,
     pub(crate) parameters: Parameters,
+    /// With these, each argument has the size of its parameter.
+    #[cfg_attr(
+        not(any(feature = "cuda", feature = "hip")),
+        expect(dead_code, reason = "no other back end takes them")
+    )]
+    pub(crate) attributes: Option<Box<LaunchAttributes>>,
 }
 
 impl KernelCall {

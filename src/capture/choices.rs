@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::protocol::{Choice, Kernel, Shape, UNSEEN_RUNTIMES};
+use super::protocol::{Choice, Kernel, Shape, UNKNOWN_LAUNCH_CALLS};
 use super::{Capture, KernelSummary};
 
 /// The counters of each kernel. Only launches on a chosen device count for `skip` and `limit`.
@@ -74,7 +74,8 @@ impl Choices {
         };
         let counter = index * COUNTERS_PER_KERNEL + kind as usize;
         let earlier = counters[counter].fetch_add(1, Ordering::Relaxed);
-        let never_again = Choice { record: false, counter, ask_again_at: u64::MAX };
+        let never_again =
+            Choice { record: false, counter, ask_again_at: u64::MAX, is_for_this_shape: false };
         if !matches!(kind, Counter::Eligible) || !settings.selection.wants_kernel(&kernel.symbol) {
             return Some(never_again);
         }
@@ -83,6 +84,7 @@ impl Choices {
         let choice = match settings.selection.limit {
             _ if earlier < window.start => Choice { ask_again_at: window.start, ..never_again },
             None => {
+                let never_again = Choice { is_for_this_shape: true, ..never_again };
                 let state = &mut self.searches.entry((index, shape)).or_default().state;
                 match *state {
                     SearchState::Waiting(next) if earlier < next => {
@@ -90,7 +92,7 @@ impl Choices {
                     }
                     SearchState::Waiting(_) => {
                         *state = SearchState::Trying(earlier);
-                        Choice { record: true, counter, ask_again_at: 0 }
+                        Choice { record: true, ask_again_at: 0, ..never_again }
                     }
                     // The outcome may never come, so this asks ever more seldom.
                     SearchState::Trying(since) => Choice {
@@ -100,7 +102,9 @@ impl Choices {
                     SearchState::Done => never_again,
                 }
             }
-            Some(_) if earlier < window.end => Choice { record: true, counter, ask_again_at: 0 },
+            Some(_) if earlier < window.end => {
+                Choice { record: true, ask_again_at: 0, ..never_again }
+            }
             Some(_) => never_again,
         };
         self.has_chosen |= choice.record;
@@ -128,6 +132,21 @@ impl Choices {
         }
     }
 
+    /// A launch that the driver has refused does not count, so the next one is tried.
+    pub(super) fn take_back(&mut self, counters: &[AtomicU64], kernel: &Kernel, shape: Shape) {
+        let Some(&index) = self.indices.get(kernel) else { return };
+        counters[index * COUNTERS_PER_KERNEL + Counter::Eligible as usize]
+            .fetch_sub(1, Ordering::Relaxed);
+        if let Some(search) = self.searches.get_mut(&(index, shape)) {
+            search.retries += 1;
+            search.state = if search.retries < RETRY_GAPS.len() {
+                SearchState::Waiting(0)
+            } else {
+                SearchState::Done
+            };
+        }
+    }
+
     pub(super) fn kernel(&mut self, kernel: &Kernel) -> Option<&mut KernelSummary> {
         self.kernels.get_mut(*self.indices.get(kernel)?)
     }
@@ -151,7 +170,7 @@ impl Choices {
 
     fn index_of(&mut self, kernel: &Kernel) -> Option<usize> {
         if !self.indices.contains_key(kernel)
-            && self.kernels.len() < UNSEEN_RUNTIMES / COUNTERS_PER_KERNEL
+            && self.kernels.len() < UNKNOWN_LAUNCH_CALLS / COUNTERS_PER_KERNEL
         {
             self.indices.insert(kernel.clone(), self.kernels.len());
             self.kernels.push(KernelSummary::new(&kernel.symbol));

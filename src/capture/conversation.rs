@@ -100,6 +100,12 @@ impl<'a> Conversation<'a> {
         String::take(&mut self.socket).map_err(broken)
     }
 
+    /// The cubin that the program's driver makes of PTX. No memory may be under way.
+    pub(super) fn compile(&mut self, text: Vec<u8>) -> Result<Option<Vec<u8>>> {
+        self.send(&Order::Compile { text }.to_bytes())?;
+        Wire::take(&mut self.socket).map_err(broken)
+    }
+
     /// A pointer in one of a module's variables, or null if it cannot be read.
     pub(super) fn read_pointer(&mut self, at: DeviceAddr) -> Result<DeviceAddr> {
         self.send(&Order::ReadWord { addr: to_usize(at.get()) }.to_bytes())?;
@@ -139,7 +145,7 @@ impl<'a> Conversation<'a> {
             return Ok(());
         }
         Err(Error::Driver {
-            call: "omp_target_memcpy".to_owned(),
+            call: "copying from the device".to_owned(),
             code: None,
             message:
                 "the program could not read its device's memory; see any message of the runtime's, and disassociate memory before freeing it"

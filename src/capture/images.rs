@@ -1,12 +1,14 @@
 //! The images that the program's devices have loaded.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 
 use object::ReadCache;
 
 use super::conversation::Conversation;
+use super::cuda;
 use super::mappings::parse_memory_map;
 use super::protocol::{HostImage, Image, ImagePlace, Span};
 use crate::error::Result;
@@ -26,6 +28,8 @@ pub(super) struct LoadedImage {
     pub(super) symbols: Symbols,
     /// The paths of the libraries that it is linked against.
     pub(super) libraries: Vec<String>,
+    /// Where each kernel of a CUDA program's cubin has them.
+    pub(super) parameters: HashMap<String, Vec<Range<usize>>>,
     /// Empty until a launch with this image is recorded.
     pub(super) declarations: Declarations,
 }
@@ -46,6 +50,11 @@ impl LoadedImage {
         let mut content = bytes::zeroed_vec(file.len)?;
         conversation.request([file.range()?]);
         conversation.read(&mut content)?;
+        let mut parameters = HashMap::new();
+        if let &ImagePlace::Cuda { capability, allows_cubins } = place {
+            content = cuda::cubin_of(content, capability, allows_cubins, conversation)?;
+            parameters = GpuImage::parse(&content)?.parameters_by_kernel();
+        }
         let (symbols, libraries) = match place {
             ImagePlace::Host { image: on_host } => {
                 let object = SharedObject::parse(&content)?;
@@ -55,7 +64,9 @@ impl LoadedImage {
                 )
             }
             // The runtime compiles bitcode before it loads it.
-            ImagePlace::Module if ImageKind::of(&content) == ImageKind::Cuda => {
+            ImagePlace::Module | ImagePlace::Cuda { .. }
+                if ImageKind::of(&content) == ImageKind::Cuda =>
+            {
                 let image = GpuImage::parse(&content)?;
                 let mut symbols = image.symbols(|name| conversation.locate(name))?;
                 image.add_loader_pointers(&mut symbols, |word| {
@@ -63,13 +74,14 @@ impl LoadedImage {
                 })?;
                 (symbols, Vec::new())
             }
-            ImagePlace::Module | ImagePlace::Gpu => Default::default(),
+            ImagePlace::Module | ImagePlace::Cuda { .. } | ImagePlace::Gpu => Default::default(),
         };
         Ok(Self {
             kind: ImageKind::of(&content),
             file: ImageFile::InMemory(content),
             symbols,
             libraries,
+            parameters,
             declarations: Declarations::default(),
         })
     }
@@ -81,25 +93,26 @@ impl LoadedImage {
             || external_pointers.iter().any(|pointer| pointer.length.is_none())
     }
 
-    /// Stores it and reads its declarations, unless that has been done. `image` is what the program says of it.
-    pub(super) fn store(&mut self, writer: &mut Writer, image: &Image) -> Result<Stored> {
+    /// Reads those of an OpenMP program's image, unless it has been stored. `image` is what the program says of it.
+    pub(super) fn read_declarations(&mut self, image: &Image) {
+        let ImageFile::InMemory(content) = &self.file else { return };
+        let variables = self.symbols.variables.iter().map(|it| it.name.as_str());
+        let variables: HashSet<&str> =
+            variables.chain(image.globals.iter().map(|(name, _)| name.as_str())).collect();
+        let is_wanted =
+            |symbol: &str| variables.contains(symbol) || TargetRegion::of_symbol(symbol).is_some();
+        // The program defines the classes that the image only declares, and a GPU's image has no types.
+        let host_file = image.host_file.as_ref().and_then(|path| File::open(path).ok());
+        let of_host = host_file.map(|file| Declarations::read(&ReadCache::new(file), &is_wanted));
+        self.declarations = of_host
+            .filter(Declarations::has_kernels)
+            .unwrap_or_else(|| Declarations::read(&content[..], &is_wanted));
+    }
+
+    /// Stores it, unless that has been done.
+    pub(super) fn store(&mut self, writer: &mut Writer) -> Result<Stored> {
         let stored = match &self.file {
-            ImageFile::InMemory(content) => {
-                let variables = self.symbols.variables.iter().map(|it| it.name.as_str());
-                let variables: HashSet<&str> =
-                    variables.chain(image.globals.iter().map(|(name, _)| name.as_str())).collect();
-                let is_wanted = |symbol: &str| {
-                    variables.contains(symbol) || TargetRegion::of_symbol(symbol).is_some()
-                };
-                // The program defines the classes that the image only declares, and a GPU's image has no types.
-                let host_file = image.host_file.as_ref().and_then(|path| File::open(path).ok());
-                let of_host =
-                    host_file.map(|file| Declarations::read(&ReadCache::new(file), &is_wanted));
-                self.declarations = of_host
-                    .filter(Declarations::has_kernels)
-                    .unwrap_or_else(|| Declarations::read(&content[..], &is_wanted));
-                writer.store_bytes(content)?
-            }
+            ImageFile::InMemory(content) => writer.store_bytes(content)?,
             ImageFile::Stored(stored) => *stored,
         };
         self.file = ImageFile::Stored(stored);

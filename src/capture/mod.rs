@@ -1,4 +1,4 @@
-//! Recording an unmodified OpenMP program, on the stock runtime of LLVM 19 to 23.
+//! Recording an unmodified program: one that uses OpenMP on the stock runtime of LLVM 19 to 23, or the CUDA driver.
 //!
 //! The program runs as a child, with a small library preloaded. That hands the device's memory to this
 //! process, which hashes and stores it, and so outlives a crash.
@@ -19,6 +19,7 @@
 mod changes;
 mod choices;
 mod conversation;
+mod cuda;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod images;
@@ -29,6 +30,7 @@ mod protocol;
 mod receiver;
 mod running;
 mod shared_memory;
+mod storing;
 mod summary;
 mod trace;
 mod wire;
@@ -117,7 +119,7 @@ impl Capture {
         self
     }
 
-    /// Records and counts only the launches on the device with this OpenMP number.
+    /// Records and counts only the launches on the device with this OpenMP or CUDA number.
     pub fn device_index(mut self, number: u32) -> Self {
         self.device = Some(number);
         self
@@ -145,7 +147,8 @@ impl Capture {
     /// How long a recorded launch and the program's other threads wait for each other, 10 s by default.
     ///
     /// A launch is recorded with the devices to itself. Kernels that have to overlap would then wait for
-    /// ever, so after this time the launch is given up, and the program goes on.
+    /// ever, so after this time the launch is given up, and the program goes on. That also goes for a CUDA kernel that
+    /// runs longer, or the work before it, since nothing tells whether it waits for the program.
     pub fn patience(mut self, limit: Duration) -> Self {
         self.patience = limit;
         self
@@ -154,7 +157,8 @@ impl Capture {
     /// Whether the program's memory on NVIDIA's GPUs comes from a fixed range of addresses, in place of
     /// `cuMemAlloc`. CUDA's IPC handles and direct access from other GPUs do not work on such memory.
     ///
-    /// By default it does only if the driver would not give a replay the addresses that it allocates at.
+    /// By default, an OpenMP program's does only if the driver would not give a replay the addresses that it allocates at, and a
+    /// CUDA program's never does.
     pub fn fixed_addresses(mut self, fixed: bool) -> Self {
         self.fixed_addresses = Some(fixed);
         self

@@ -4,12 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use cpp_demangle::{DemangleOptions, Symbol};
+
 use super::Capture;
 use super::choices::Choices;
-use super::protocol::{LOST_CONTACT, Obstacle, UNSEEN_LAUNCHES, UNSEEN_RUNTIMES};
+use super::protocol::{
+    GRAPH_LAUNCHES, LOST_CONTACT, OBSOLETE_LAUNCHES, Obstacle, UNKNOWN_LAUNCH_CALLS,
+    UNSEEN_LAUNCHES, UNSEEN_RUNTIMES,
+};
 use crate::error::{Error, Setting};
 use crate::openmp::TargetRegion;
 use crate::recording::llvm::ReportRow;
+
+const GRAPHS_OFF: &str = "turn graphs off: for PyTorch, use neither `torch.cuda.graph` nor the compile modes `reduce-overhead` and \
+    `max-autotune`; for vLLM, pass --enforce-eager; for llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1";
 
 /// What kept a chosen launch out of the recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,9 +81,17 @@ impl Error {
 
 fn label(kernel: &str) -> String {
     TargetRegion::of_symbol(kernel).map_or_else(
-        || kernel.to_owned(),
+        || signature_free(kernel),
         |region| format!("{}:{}", region.function(), region.line()),
     )
+}
+
+/// A C++ kernel's name without its parameters, and any other as it is.
+fn signature_free(kernel: &str) -> String {
+    let symbol = kernel.starts_with("_Z").then(|| Symbol::new(kernel).ok()).flatten();
+    let name = symbol
+        .and_then(|it| it.demangle(&DemangleOptions::new().no_params().no_return_type()).ok());
+    name.unwrap_or_else(|| kernel.to_owned())
 }
 
 /// For the launches that have an input, and lack the output that was wanted.
@@ -110,7 +126,21 @@ pub(super) fn explain_missed(counters: &[AtomicU64]) -> Vec<Error> {
         1 => Some(format!("a launch was not recorded: it went round {WENT_ROUND}")),
         _ => Some(format!("{launches} launches were not recorded: they went round {WENT_ROUND}")),
     });
-    reasons.extend((runtimes > 0).then(|| format!("launches may be missing, as a process loaded the offload runtime, and all its calls went round {WENT_ROUND}")));
+    reasons.extend((runtimes > 0).then(|| format!("launches may be missing, as a process loaded the offload runtime or used the CUDA driver, and all its calls went round {WENT_ROUND}")));
+    let [graphs, obsolete, unknown] = [GRAPH_LAUNCHES, OBSOLETE_LAUNCHES, UNKNOWN_LAUNCH_CALLS]
+        .map(|index| counters[index].load(Ordering::Relaxed));
+    let were = |count| {
+        if count == 1 { "1 launch was".to_owned() } else { format!("{count} launches were") }
+    };
+    reasons.extend((graphs > 0).then(|| {
+        format!("{} of a CUDA graph, whose kernels are not recorded; {GRAPHS_OFF}", were(graphs))
+    }));
+    reasons.extend((obsolete > 0).then(|| format!(
+        "{} not recorded, being made by cuLaunch, cuLaunchGrid or cuLaunchCooperativeKernelMultiDevice; use cuLaunchKernel", were(obsolete)
+    )));
+    reasons.extend((unknown > 0).then(|| {
+        "launches may be missing, as the program has asked for a way of launching that is newer than CUDA 13.0; build it with that, or update offload-rr".to_owned()
+    }));
     reasons.into_iter().map(Error::not_captured).collect()
 }
 
@@ -143,6 +173,18 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
             see the runtime's own message".to_owned(),
         Obstacle::NoFixedAddresses => "the driver did not grant the fixed range of addresses, or this libomptarget is linked \
             against the driver; let that choose them".to_owned(),
+        Obstacle::Busy => format!(
+            "it or earlier work on its GPU had not ended after {:?}, so its input or its output is missing; a kernel that waits for \
+             the program or for a peer cannot be recorded; for a long kernel, wait longer",
+            settings.patience
+        ),
+        Obstacle::DeviceFailed => "the driver reported an error, as it does once a kernel has faulted; \
+            if this launch's input was stored, replay it to see the fault".to_owned(),
+        Obstacle::Capturing => format!("another stream was being captured into a graph, which a copy would have spoilt; choose a later launch, or {GRAPHS_OFF}"),
+        Obstacle::UnknownAttribute { id } => format!("it has the launch attribute {id}, which is newer than CUDA 13.0 and may affect its result; launch without it"),
+        Obstacle::UnknownArguments => "its arguments are in an unknown form, or nothing tells their sizes; use a driver for CUDA 12.4 or later".to_owned(),
+        Obstacle::UnseenImage => "its image was not seen being loaded, or cannot be read; \
+            open no library that has kernels with RTLD_DEEPBIND, and close none while its kernels are in use".to_owned(),
         Obstacle::Logging => "the runtime logs its steps, and recording would change that output; \
             unset LIBOMPTARGET_INFO, and do not call `__tgt_set_info_flag`".to_owned(),
     }
@@ -150,8 +192,8 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
 
 fn setting_for(obstacle: Obstacle) -> Option<Setting> {
     match obstacle {
-        Obstacle::Nested => Some(Setting::Skip),
-        Obstacle::Contended => Some(Setting::Patience),
+        Obstacle::Nested | Obstacle::Capturing => Some(Setting::Skip),
+        Obstacle::Contended | Obstacle::Busy => Some(Setting::Patience),
         Obstacle::NoFixedAddresses => Some(Setting::FixedAddresses),
         _ => None,
     }
@@ -165,9 +207,9 @@ pub(super) fn explain_nothing_chosen(
     totals: [u64; 3],
 ) -> Error {
     let (reason, setting) = match (totals, settings.device) {
-        _ if !has_runtime => ("no offload runtime was loaded; build the program with clang, -fopenmp and -fopenmp-targets or \
+        _ if !has_runtime => ("no offload runtime was loaded, and the CUDA driver was not used; check that the program finds a GPU; for OpenMP, build it with clang, -fopenmp and -fopenmp-targets or \
             --offload-arch, link libomptarget dynamically, and let wrapper scripts keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(), None),
-        ([0, 0, 0], _) => ("no kernel was launched; run the program with an input that reaches a `target` region".to_owned(), None),
+        ([0, 0, 0], _) => ("no kernel was launched; run the program with an input that reaches a kernel or a `target` region".to_owned(), None),
         ([0, 0, count], _) => (format!(
             "no kernel was launched on a device: all {count} launches fell back to the host; check OMP_TARGET_OFFLOAD, \
              OMP_DEFAULT_DEVICE, and that the program has an image for a device of this machine"

@@ -18,8 +18,13 @@ pub(super) const COUNTERS: usize = 1 << 20;
 pub(super) const LOST_CONTACT: usize = COUNTERS - 1;
 /// The one before it counts the launches that did not come through the preload library.
 pub(super) const UNSEEN_LAUNCHES: usize = COUNTERS - 2;
-/// And the one before that, the processes in which nothing did. Those below are the kernels'.
+/// And the one before that, the processes in which nothing did.
 pub(super) const UNSEEN_RUNTIMES: usize = COUNTERS - 3;
+/// CUDA's graphs, and launches by its obsolete calls.
+pub(super) const GRAPH_LAUNCHES: usize = COUNTERS - 4;
+pub(super) const OBSOLETE_LAUNCHES: usize = COUNTERS - 5;
+/// The look-ups of a function for launching that is newer than ours. The counters below this are the kernels'.
+pub(super) const UNKNOWN_LAUNCH_CALLS: usize = COUNTERS - 6;
 /// The ring follows. Its slots are small enough to stay in the cache between the two processes.
 pub(super) const SLOTS: usize = 8;
 pub(super) const SLOT_LEN: usize = 256 * 1024;
@@ -52,6 +57,12 @@ wire! {
         Traced { trace: Trace } = 6,
         /// The host plugin is about to create the file whose name has this end. The answer is `true`.
         Creating { suffix: String } = 7,
+        /// The answer is as for `Before`.
+        BeforeCuda { launch: Box<CudaLaunch>, trace: Trace } = 8,
+        /// In place of `After`: the driver has refused the launch. The answer is `true`.
+        Refused { launch: usize } = 9,
+        /// The answer is the offset and the size of each of a kernel's parameters, if its image tells.
+        Parameters { image: usize, kernel: String } = 10,
     }
 }
 
@@ -70,6 +81,8 @@ wire! {
         ReadWord { addr: usize } = 4,
         /// Replies with the text of `/proc/self/maps`.
         ListMappings = 5,
+        /// Replies with the cubin that the driver makes of this PTX, if it does.
+        Compile { text: Vec<u8> } = 6,
     }
 }
 
@@ -102,6 +115,8 @@ wire! {
         /// Until this counter has reached `ask_again_at`, such launches only add to it.
         counter: usize,
         ask_again_at: u64,
+        /// Whether a launch of another shape may get another answer.
+        is_for_this_shape: bool,
     }
 }
 
@@ -128,6 +143,15 @@ wire! {
         ToolEnded = 13,
         /// The runtime maps data to the host's own addresses.
         ZeroCopy = 14,
+        /// The device's work did not end in time.
+        Busy = 15,
+        DeviceFailed = 16,
+        /// Another stream was being captured into a graph.
+        Capturing = 17,
+        UnknownAttribute { id: u32 } = 18,
+        UnknownArguments = 19,
+        /// The CUDA driver got the kernel's image in a way that we do not see, or the recorder has no use for it.
+        UnseenImage = 20,
     }
 }
 
@@ -158,6 +182,8 @@ wire! {
         Module = 1,
         /// A GPU, on which only the runtime's table of globals is known.
         Gpu = 2,
+        /// The same as `Module`, of a fat binary, a cubin or PTX, on a GPU with this capability, as in `sm_90`.
+        Cuda { capability: u32, allows_cubins: bool } = 3,
     }
 }
 
@@ -280,6 +306,69 @@ wire! {
     #[derive(Debug)]
     struct Trace {
         process: u32,
+        alignment: u64,
         steps: Vec<(u64, usize)>,
+    }
+}
+
+wire! {
+    /// A launch through the CUDA driver.
+    #[derive(Debug)]
+    struct CudaLaunch {
+        kernel: Kernel,
+        device: u32,
+        device_name: String,
+        shape: Shape,
+        image: usize,
+        /// The bytes of each.
+        args: Vec<Vec<u8>>,
+        attributes: CudaAttributes,
+        /// By address.
+        blocks: Vec<CudaBlock>,
+        /// The words among the arguments that the driver knows as addresses, and that lie in no block.
+        unseen: Vec<usize>,
+        /// The live texture and surface objects.
+        textures: Vec<u64>,
+        has_made_tensor_map: bool,
+    }
+}
+
+wire! {
+    /// See `LaunchAttributes`. A cluster that is not given is all zeros.
+    #[derive(Debug)]
+    struct CudaAttributes {
+        cooperative: bool,
+        cluster: [u32; 3],
+        preferred_cluster: [u32; 3],
+        cluster_policy: u32,
+        large_clusters: bool,
+        shared_memory_carveout: Option<u32>,
+        stack_size: u64,
+        heap_size: u64,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug)]
+    struct CudaBlock {
+        /// It is unique to the process, as in a [`Trace`].
+        number: u64,
+        span: Span,
+        kind: CudaMemory,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    enum CudaMemory {
+        Device = 0,
+        /// Stream-ordered.
+        Pool = 1,
+        /// From `cuMemMap`.
+        Mapped = 2,
+        Managed = 3,
+        Pinned = 4,
+        /// A variable of any module, whose address the program has asked for.
+        Variable = 5,
     }
 }

@@ -14,17 +14,16 @@ use super::choices::Choices;
 use super::conversation::Conversation;
 use super::images::LoadedImage;
 use super::mappings::MappingLists;
-use super::openmp::{Catalogue, LaunchState, PluginFiles};
+use super::openmp::PluginFiles;
 use super::problems::{self, Cause, Problems};
-use super::protocol::{Choice, Kernel, Launch, Message, Shape, Welcome};
+use super::protocol::{Message, Welcome};
 use super::shared_memory::SharedMemory;
+use super::storing::State;
 use super::trace::Tracer;
 use super::{Capture, Summary};
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::AddrRange;
+use crate::error::{Error, Result};
 use crate::os::memory_file::MemoryFile;
-use crate::recording::llvm::ReportRow;
-use crate::recording::native::{self, Begun, Writer};
+use crate::recording::native::{self, Writer};
 use crate::support::guard::Guard;
 
 static LIBOMP_ALIAS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomp.so"));
@@ -34,38 +33,6 @@ pub(super) struct Receiver {
     libomp_alias: MemoryFile,
     plugin_files: PluginFiles,
     state: State,
-}
-
-struct State {
-    settings: Capture,
-    writer: Guard<Writer>,
-    choices: Choices,
-    images: Vec<LoadedImage>,
-    tracer: Tracer,
-    /// The launches whose kernels are running.
-    running: HashMap<usize, Pending>,
-    /// The launches whose output is wanted, and has not been stored.
-    incomplete: BTreeSet<usize>,
-    changes: Changes,
-    mappings: MappingLists,
-    /// By process and device.
-    catalogues: HashMap<(Pid, u32), Catalogue>,
-    /// One for each launch.
-    rows: Vec<ReportRow>,
-    /// The idle launches that readers pass over.
-    withdrawn: BTreeSet<usize>,
-    problems: Problems,
-    has_runtime: bool,
-    /// Set once the store cannot be written.
-    has_stopped: bool,
-}
-
-struct Pending {
-    begun: Begun<AddrRange>,
-    kernel: Kernel,
-    shape: Shape,
-    /// Its process, if its pages can be watched.
-    host: Option<Pid>,
 }
 
 impl Receiver {
@@ -137,6 +104,22 @@ impl Receiver {
                 state.tracer.add(trace);
                 let number = state.store_input(&mut conversation, *launch, process);
                 conversation.answer(&state.keep_going(number).flatten())
+            }
+            Message::BeforeCuda { launch, trace } => {
+                state.tracer.add(trace);
+                let number = state.store_cuda_input(&mut conversation, *launch, process);
+                conversation.answer(&state.keep_going(number).flatten())
+            }
+            Message::Refused { launch } => {
+                state.take_back(&self.shared, launch);
+                conversation.answer(&true)
+            }
+            Message::Parameters { image, kernel } => {
+                let places = state.images.get(image).and_then(|it| it.parameters.get(&kernel));
+                conversation.answer(
+                    &places
+                        .map(|all| all.iter().map(|it| (it.start, it.len())).collect::<Vec<_>>()),
+                )
             }
             Message::After { launch, time_ns } => {
                 let stored =
@@ -212,7 +195,7 @@ impl Receiver {
         let mut problems = problems.into_errors(&settings);
         problems.extend(problems::explain_incomplete(&incomplete, &rows));
         if rows.is_empty() && problems.is_empty() {
-            let reason = "nothing was recorded: the program ended while the data of a chosen launch was being mapped; see its own messages";
+            let reason = "nothing was recorded: the driver refused each chosen launch, or the program ended while its data was being mapped; see the program's own messages";
             problems.push(Error::not_captured(reason));
         }
         if let Some((rank, job)) = settings.rank.zip(path.parent()).filter(|_| !problems.is_empty())
@@ -247,111 +230,4 @@ fn close(mut writer: Guard<Writer>) -> Result<()> {
         writer.abandon();
     }
     writer.release()
-}
-
-impl State {
-    fn choose(
-        &mut self,
-        shared: &SharedMemory,
-        kernel: &Kernel,
-        device: Option<u32>,
-        shape: Shape,
-    ) -> Result<Choice> {
-        let choice = self.choices.choose(&self.settings, shared.counters(), kernel, device, shape);
-        let choice = choice.ok_or_else(|| Error::invalid("the program launches more kernels than can be counted; record a smaller part of it"))?;
-        Ok(if self.has_stopped {
-            Choice { record: false, ask_again_at: u64::MAX, ..choice }
-        } else {
-            choice
-        })
-    }
-
-    fn keep_going<T>(&mut self, result: Result<T>) -> Option<T> {
-        result
-            .map_err(|error| {
-                self.has_stopped |= error.kind() == ErrorKind::Recording;
-                self.problems.add_error(error);
-            })
-            .ok()
-    }
-
-    fn store_input(
-        &mut self,
-        conversation: &mut Conversation<'_>,
-        launch: Launch,
-        process: Pid,
-    ) -> Result<Option<usize>> {
-        let (kernel, written) = (launch.kernel.clone(), self.writer.bytes_written());
-        // Foreign memory may be shared, and so be written through other mappings.
-        let is_private = launch.allocations.iter().all(|it| !it.is_foreign);
-        let host = (launch.thread.is_some() && is_private).then_some(process);
-        let (shape, catalogue) =
-            (launch.shape, self.catalogues.entry((process, launch.device)).or_default());
-        let snapshot = LaunchState::plan(launch, &self.images)?;
-        if snapshot.allocated_bytes() > self.settings.memory_size {
-            self.problems.add_too_large(&kernel.symbol, snapshot.allocated_bytes());
-            return Ok(None);
-        }
-        let mappings = self.mappings.for_launch(process, &kernel, conversation)?;
-        let draft = snapshot.into_draft(
-            &mut self.writer,
-            &mut self.images,
-            catalogue,
-            mappings,
-            conversation,
-        )?;
-        let begun =
-            self.writer.publish_input(draft, &mut self.changes.source(conversation, host))?;
-        let launch = begun.launch;
-
-        self.incomplete.extend(self.settings.save_output.then_some(launch));
-        if let Some(summary) = self.choices.kernel(&kernel) {
-            summary.recorded += u64::from(!self.settings.save_output);
-            summary.bytes_stored += self.writer.bytes_written() - written;
-        }
-        self.rows.push(ReportRow { launch, kernel: kernel.symbol.clone(), time: Duration::ZERO });
-        self.running.insert(launch, Pending { begun, kernel, shape, host });
-        Ok(Some(launch))
-    }
-
-    fn store_output(
-        &mut self,
-        conversation: &mut Conversation<'_>,
-        launch: usize,
-        time: Duration,
-    ) -> Result<()> {
-        let Some(Pending { begun, kernel, shape, host }) = self.running.remove(&launch) else {
-            return Ok(());
-        };
-        let written = self.writer.bytes_written();
-        self.rows[launch].time = time;
-        let mut is_idle = false;
-        if self.settings.save_output {
-            is_idle = !self.writer.publish_output(
-                &begun,
-                Some(time),
-                &mut self.changes.source(conversation, host),
-            )?;
-            self.incomplete.remove(&launch);
-        }
-
-        let useless = self.choices.conclude(&kernel, shape, launch, is_idle);
-        if let Some(useless) = useless {
-            self.writer.withdraw(useless);
-            self.withdrawn.insert(useless);
-        }
-        if let Some(summary) = self.choices.kernel(&kernel) {
-            summary.recorded += u64::from(self.settings.save_output && useless.is_none());
-            let withdrawn_time = useless.map(|it| self.rows[it].time).unwrap_or_default();
-            summary.time = Some(
-                summary
-                    .time
-                    .unwrap_or_default()
-                    .saturating_add(time)
-                    .saturating_sub(withdrawn_time),
-            );
-            summary.bytes_stored += self.writer.bytes_written() - written;
-        }
-        Ok(())
-    }
 }

@@ -25,7 +25,7 @@ static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liboffload_rr_
 /// How often to look whether the program has ended, on a system that cannot tell (Linux before 5.3).
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
-/// A program that is being recorded. It stands still at its first use of OpenMP until
+/// A program that is being recorded. It stands still at its first use of OpenMP or CUDA until
 /// [`wait`](Self::wait) is called. If this is dropped instead, it goes on unrecorded.
 #[must_use = "nothing is recorded unless `wait` is called"]
 pub struct Running {

@@ -6,9 +6,6 @@ use super::protocol::Trace;
 use crate::recording::native::PendingSteps;
 use crate::strategy::Step;
 
-/// OMPT does not tell. This is what the host plugin gives, and what LLVM's recorder rounds to.
-const ALIGNMENT: u64 = 16;
-
 #[derive(Default)]
 pub(super) struct Tracer {
     pub(super) steps: PendingSteps,
@@ -31,7 +28,7 @@ impl Tracer {
             }
             self.live.insert(key, self.allocations);
             self.allocations += 1;
-            self.steps.push(Step::Allocate { size: size as u64, align: ALIGNMENT })
+            self.steps.push(Step::Allocate { size: size as u64, align: trace.alignment })
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Finding, Severity, libraries};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, ImageKind, SharedObject, VariableClass, check_has_kernel};
+use crate::image::{GpuImage, ImageKind, SharedObject, VariableClass, check_has_kernel, ptx};
 use crate::openmp::TargetRequest;
 use crate::recording::{Image, Launch};
 
@@ -26,7 +26,12 @@ impl ImageFacts {
         device: &Device,
     ) -> Result<Self> {
         let (kind, wanted) = (image.kind()?, device.image_kind());
-        if kind != wanted {
+        if (kind, wanted) == (ImageKind::Ptx, ImageKind::Cuda) {
+            return Ok(Self {
+                kernels: Some(ptx::kernels(&image.content().to_vec()?)),
+                ..Self::default()
+            });
+        } else if kind != wanted {
             let message = format!(
                 "the image is {kind}, and {} runs {wanted}; name another device, or supply an image for this one",
                 device.name()

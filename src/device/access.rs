@@ -110,7 +110,7 @@ impl Access<'_> {
         self.source(memory, offset, len)
     }
 
-    pub(super) fn check_usable(&self, memory: &Memory) -> Result<()> {
+    pub(crate) fn check_usable(&self, memory: &Memory) -> Result<()> {
         self.device.check_owns("buffer", memory.device())?;
         memory.check_live()
     }

@@ -42,7 +42,7 @@ impl Device {
     /// Views memory that something else has allocated, such as a cudarc `CudaSlice`, as a buffer.
     /// Dropping the buffer waits for the device, and frees nothing.
     ///
-    /// A recorder saves its own buffers only: [copy](crate::Queue::copy) this into one.
+    /// A recorder saves it once it is [included](crate::Recorder::include).
     ///
     /// # Safety
     /// `len` elements at `ptr` are this device's memory, and initialised. Until the buffer is

@@ -1,6 +1,7 @@
 //! Loaded images, their kernels and their globals.
 #![expect(unsafe_code, reason = "loading an image runs foreign code")]
 
+use std::borrow::Cow;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
@@ -13,15 +14,15 @@ use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner, start_up};
 use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, check_has_kernel};
+use crate::image::{FatBinary, GpuImage, ImageKind, check_has_kernel};
 use crate::model::{AddrRange, Convention, DeviceAddr, ExternalPointer, Grid};
 use crate::openmp::KernelEnvironment;
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
 
 impl Device {
-    /// Loads a device image: an ELF shared object for the host, a cubin for an NVIDIA GPU, or a code
-    /// object for an AMD GPU.
+    /// Loads a device image: an ELF shared object for the host, a cubin or a fat binary for an NVIDIA GPU, or a code
+    /// object for an AMD GPU. `cuda:N` also takes PTX, alone or in a fat binary.
     ///
     /// Each call gives a program with globals of its own, even for the same image.
     ///
@@ -34,7 +35,7 @@ impl Device {
     /// # Errors
     /// If the image is not one for this device, or needs a library that is not installed.
     pub unsafe fn load(&self, image: &[u8]) -> Result<Program> {
-        let gpu = self.properties().gpu;
+        let (gpu, image) = (self.properties().gpu, &*self.code_in(image)?);
         if gpu.is_some() {
             start_up::refuse_host_rpc(image)?;
         }
@@ -44,6 +45,36 @@ impl Device {
         // SAFETY: the caller vouches for the image's constructors.
         gpu.map_or(Ok(()), |gpu| unsafe { start_up::initialise(&program, gpu) })?;
         Ok(program)
+    }
+
+    /// The cubin that an NVIDIA GPU runs for a fat binary or for PTX, and any other image as it is.
+    fn code_in<'a>(&self, file: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        let architecture = self.properties().gpu.and_then(|gpu| gpu.architecture);
+        let Some(gpu) = architecture.filter(|_| self.image_kind() == ImageKind::Cuda) else {
+            return Ok(file.into());
+        };
+        let image = if FatBinary::is_one(file) {
+            Cow::Owned(FatBinary::parse(file)?.unpack_for(gpu, true)?)
+        } else {
+            file.into()
+        };
+        if ImageKind::of(&image) != ImageKind::Ptx {
+            return Ok(image);
+        }
+        let cubin = self.backend()?.compile_ptx(&image).ok_or_else(|| {
+            Error::bad_image(format!(
+                "{} cannot compile PTX; use cuda:N, or supply a cubin for {gpu}",
+                self.name()
+            ))
+        });
+        cubin?.map(Cow::Owned)
+    }
+
+    pub(crate) fn check_takes_launch_attributes(&self) -> Result<()> {
+        if self.backend()?.takes_launch_attributes() {
+            return Ok(());
+        }
+        Err(self.unsupported("replay a launch that was captured from a CUDA program; use cuda:N"))
     }
 
     /// Makes a program of what `load` loads. That gets a copy of `image` which outlives the module.
@@ -280,6 +311,15 @@ impl Kernel {
     /// What the compiler has stored about an OpenMP kernel for a GPU.
     pub(crate) fn environment(&self) -> Option<KernelEnvironment> {
         self.environment
+    }
+
+    /// The size of each parameter, if the driver or the image tells.
+    pub(crate) fn parameter_sizes(&self) -> Option<Vec<usize>> {
+        self.program.0.module.parameter_sizes(&self.handle).or_else(|| {
+            let parameters =
+                GpuImage::parse(self.program.image()).ok()?.parameters_of(&self.name)?;
+            Some(parameters.iter().map(ExactSizeIterator::len).collect())
+        })
     }
 
     /// Refuses a grid that is too large for the device, or for what the kernel was compiled for.

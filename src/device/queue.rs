@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use super::{Access, Arguments, Buffer, Device, Kernel, KernelArgs, Memory};
 use crate::backend::{Command, KernelCall, Stream, host};
 use crate::error::{Error, Result};
-use crate::model::{AddrRange, Convention, Grid, Parameters};
+use crate::model::{AddrRange, Convention, Grid, LaunchAttributes, Parameters};
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
 
@@ -142,6 +142,7 @@ impl Queue {
             convention: kernel.convention(),
             grid,
             parameters: arguments.parameters.clone(),
+            attributes: None,
         };
         Ok(Prepared { stream: &**self.stream, call })
     }
@@ -181,6 +182,12 @@ pub(crate) struct Prepared<'a> {
 }
 
 impl Prepared<'_> {
+    /// The device has to [take them](Device::check_takes_launch_attributes).
+    pub(crate) fn with_attributes(mut self, attributes: &LaunchAttributes) -> Self {
+        self.call.attributes = Some(attributes.clone().into());
+        self
+    }
+
     /// # Safety
     /// As for [`Queue::launch`].
     pub(crate) unsafe fn submit(self) -> Result<()> {

@@ -7,6 +7,7 @@ use object::read::elf::{ElfFile64, FileHeader};
 use object::{LittleEndian as LE, Object, ObjectSection};
 
 use super::ImageKind;
+use super::cubin_info::attributes;
 
 /// The numbers that a code object's header has for AMD's processors, as LLVM 22 knows them.
 #[rustfmt::skip]
@@ -120,21 +121,13 @@ fn amd_name(model: u8) -> Option<&'static str> {
     AMD_MODELS.iter().find(|&&(known, _)| known == model).map(|&(_, name)| name)
 }
 
-/// Each entry of `.nv.compat` is a format, an attribute and two bytes: its value, or the value's length.
 fn has_accelerator_target(image: &[u8]) -> bool {
-    const WITH_LENGTH: u8 = 4;
     const ACCELERATOR_TARGET: u8 = 9;
     let file = ElfFile64::<LE>::parse(image).ok();
-    let mut rest =
+    let section =
         file.and_then(|file| file.section_by_name(".nv.compat")?.data().ok()).unwrap_or_default();
-    while let Some((&[format, attribute, low, high], after)) = rest.split_first_chunk() {
-        if attribute == ACCELERATOR_TARGET {
-            return low != 0;
-        }
-        let len = if format == WITH_LENGTH { u16::from_le_bytes([low, high]) } else { 0 };
-        rest = after.get(len.into()..).unwrap_or_default();
-    }
-    false
+    attributes(section)
+        .any(|(attribute, value)| attribute == ACCELERATOR_TARGET && value.first() != Some(&0))
 }
 
 impl fmt::Display for Architecture {

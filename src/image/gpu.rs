@@ -19,7 +19,8 @@ const STO_CUDA_ENTRY: u8 = 0x10;
 const TRANSIENT_SECTIONS: [&str; 3] = [".nv.shared", ".nv.local", ".nv.constant0"];
 
 /// How to get each vendor's image, for errors.
-pub(crate) const CUBIN: &str = "a cubin (nvcc -cubin -arch=native) and not PTX or a fat binary";
+pub(crate) const CUBIN: &str =
+    "a cubin (nvcc -cubin -arch=native), a fat binary or, for cuda:N, PTX";
 pub(crate) const CODE_OBJECT: &str = "a bare code object (hipcc --genco --no-gpu-bundle-output --offload-arch=native) and not a bundle";
 
 pub(crate) struct GpuImage<'data>(pub(super) ElfFile64<'data, LE>);

@@ -20,13 +20,15 @@ pub enum ImageKind {
     AmdGpu,
     /// LLVM bitcode, which has to be compiled before it can run.
     Bitcode,
-    /// None of the above.
+    /// None of the others.
     Unknown,
+    /// PTX, which NVIDIA's driver compiles to a cubin when it is loaded.
+    Ptx,
 }
 
 impl ImageKind {
-    /// How many bytes [`of`](Self::of) looks at.
-    pub(crate) const PREFIX_LEN: usize = size_of::<FileHeader64<LittleEndian>>();
+    /// How many bytes are enough for [`of`](Self::of). PTX may start with long comments.
+    pub(crate) const PREFIX_LEN: usize = 16 << 10;
 
     /// The kind that this process can load.
     pub(crate) const NATIVE: Self =
@@ -43,6 +45,7 @@ impl ImageKind {
             Ok(elf::EM_AARCH64) => Self::Aarch64,
             Ok(elf::EM_CUDA) => Self::Cuda,
             Ok(elf::EM_AMDGPU) => Self::AmdGpu,
+            _ if super::ptx::is_ptx(image) => Self::Ptx,
             _ => Self::Unknown,
         }
     }
@@ -55,6 +58,7 @@ impl fmt::Display for ImageKind {
             Self::Aarch64 => "AArch64 code",
             Self::Cuda => "CUDA code",
             Self::AmdGpu => "AMD GPU code",
+            Self::Ptx => "PTX",
             Self::Bitcode => "LLVM bitcode",
             Self::Unknown => "data of unknown format",
         })

@@ -42,6 +42,16 @@ impl Structure {
         }
     }
 
+    /// One of which only the bytes are known.
+    #[cfg(feature = "capture")]
+    pub(crate) fn of_bytes(bytes: &[u8]) -> Self {
+        Self {
+            bytes: bytes.to_vec(),
+            align: 1 << bytes.len().trailing_zeros().min(3),
+            fields: Vec::new(),
+        }
+    }
+
     /// Gives the types of the fields as the kernel declares them: those of arrays and inner structures
     /// one by one, and without padding. A replay then knows which of them are pointers.
     #[must_use]

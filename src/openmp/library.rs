@@ -41,10 +41,20 @@ impl Library {
         unsafe { Self::open(path, RTLD_LAZY | RTLD_NOLOAD) }
     }
 
+    /// LLVM opens the first name, and everything else the second.
+    pub(crate) fn cuda_driver() -> Option<Self> {
+        ["libcuda.so", "libcuda.so.1"].iter().find_map(|name| Self::already_loaded(name.as_ref()))
+    }
+
+    #[allow(dead_code, reason = "the preload library uses it")]
+    pub(crate) fn handle(self) -> usize {
+        self.0
+    }
+
     unsafe fn open(path: &Path, flags: c_int) -> Option<Self> {
         let path = CString::new(path.as_os_str().as_bytes()).ok()?;
         // SAFETY: the path is a C string, and the caller vouches for the library.
-        found(unsafe { dlopen(path.as_ptr(), flags) })
+        Self::checked(unsafe { dlopen(path.as_ptr(), flags) })
             .map(|handle| Self(handle.expose_provenance()))
     }
 
@@ -60,14 +70,14 @@ impl Library {
 
     pub(crate) fn address(self, name: &CStr) -> Option<*mut c_void> {
         // SAFETY: the library is open, and the name is a C string.
-        found(unsafe { dlsym(ptr::with_exposed_provenance_mut(self.0), name.as_ptr()) })
+        Self::checked(unsafe { dlsym(ptr::with_exposed_provenance_mut(self.0), name.as_ptr()) })
     }
-}
 
-/// The program must not find an error of ours with its next `dlerror`.
-fn found(pointer: *mut c_void) -> Option<*mut c_void> {
-    if pointer.is_null() {
-        dlerror();
+    /// The program must not find an error of ours with its next `dlerror`.
+    pub(crate) fn checked(pointer: *mut c_void) -> Option<*mut c_void> {
+        if pointer.is_null() {
+            dlerror();
+        }
+        (!pointer.is_null()).then_some(pointer)
     }
-    (!pointer.is_null()).then_some(pointer)
 }

@@ -8,11 +8,11 @@ use crate::recording::native::Writer;
 use crate::recording::{Allocation, Call, Draft, OpenMpSettings, RecordedDevice, RegionDraft};
 use crate::replay::draft_program;
 
-/// The launch with all memory that it may use. Only its image is stored yet.
+/// The launch with all memory that it may use: an arena's buffers, and some from elsewhere. Only its image is stored yet.
 pub(super) fn draft(
     writer: &mut Writer,
     access: &Access<'_>,
-    arena: &Arena,
+    (arena, mut buffers_now): (&Arena, Vec<LiveBuffer>),
     kernel: &Kernel,
     grid: Grid,
     Arguments { parameters, buffers, .. }: Arguments,
@@ -29,8 +29,10 @@ pub(super) fn draft(
     let (image, globals) = draft_program(writer, program, program.image(), 0)?;
     // Each buffer is a region of its own, so its chunks start where it does, and the rest of the
     // arena is never read.
-    let regions = arena.buffers(access).into_iter().map(
-        |LiveBuffer { memory, name, element_type, .. }| {
+    buffers_now.extend(arena.buffers(access));
+    buffers_now.sort_by_key(|it| it.memory.addr());
+    let regions =
+        buffers_now.into_iter().map(|LiveBuffer { memory, name, element_type, .. }| {
             let whole = Allocation {
                 range: memory.range(),
                 name,
@@ -38,8 +40,7 @@ pub(super) fn draft(
                 undefined: Vec::new(),
             };
             RegionDraft { addr: memory.addr(), memory, allocations: vec![whole] }
-        },
-    );
+        });
     Ok(Draft {
         kernel: kernel.name().to_owned(),
         call,

@@ -8,8 +8,8 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 
 use super::checkpoint;
-use crate::arena::{Arena, EARLIER_LAUNCH};
-use crate::device::{Arguments, Buffer, Kernel, KernelArgs, Queue};
+use crate::arena::{Arena, EARLIER_LAUNCH, LiveBuffer};
+use crate::device::{Access, Arguments, Buffer, Kernel, KernelArgs, Queue};
 use crate::error::{Error, Result};
 use crate::model::Grid;
 use crate::placement::Placement;
@@ -28,6 +28,8 @@ use crate::support::sync;
 pub struct Recorder {
     queue: Queue,
     arena: Arena,
+    /// Memory from elsewhere, of which some may have been released.
+    included: Mutex<Vec<LiveBuffer>>,
     selection: Selection,
     /// How often each wanted kernel has been launched, by its name and then by its image.
     launches: Mutex<HashMap<String, HashMap<u128, u64>>>,
@@ -49,6 +51,7 @@ impl Recorder {
         Self {
             queue,
             arena,
+            included: Mutex::default(),
             selection,
             launches: Mutex::default(),
             save_output,
@@ -79,6 +82,31 @@ impl Recorder {
     /// As for [`alloc`](Self::alloc), and if the copy fails.
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         self.alloc(data.len())?.holding(data)
+    }
+
+    /// Records a buffer that it has not allocated too, in place and under this `name`, for as long as that lives. With
+    /// [`Device::adopt`](crate::Device::adopt), that may be memory of cudarc's or of any other library.
+    ///
+    /// A replay needs the buffer's own addresses, or [relocates](crate::PlacementStep::Relocate) it.
+    ///
+    /// # Errors
+    /// If the buffer is gone or another device's, or overlaps memory that is recorded already.
+    pub fn include<T: Pod>(&self, buffer: &Buffer<T>, name: impl Into<String>) -> Result<()> {
+        let (memory, access) = (buffer.memory(), self.arena.memory().device().shared()?);
+        access.check_usable(memory)?;
+        let mut included = sync::lock(&self.included);
+        included.retain(|it| access.check_usable(&it.memory).is_ok());
+        let recorded =
+            || included.iter().map(|it| it.memory.range()).chain([self.arena.memory().range()]);
+        let overlapped = recorded().find(|it| it.overlaps(memory.range()));
+        if let Some(other) = overlapped {
+            return Err(Error::invalid(format!(
+                "the buffer at {} overlaps {other}, which this recorder records already; include each byte once",
+                memory.range()
+            )));
+        }
+        included.extend((memory.len() > 0).then(|| LiveBuffer::foreign(buffer, name.into())));
+        Ok(())
     }
 
     /// Launches a kernel on the recorder's own queue, and records the launch if it is a chosen one.
@@ -125,7 +153,7 @@ impl Recorder {
             let access = device.shared()?;
             let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
             if is_wanted {
-                self.check_recordable(kernel, &arguments)?;
+                self.check_recordable(&access, kernel, &arguments)?;
             }
             if !(is_wanted && self.selection.window().contains(&self.count_launch(kernel))) {
                 // SAFETY: the caller vouches for the kernel.
@@ -138,7 +166,15 @@ impl Recorder {
         let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
         device.synchronize()?;
         self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
-        let draft = checkpoint::draft(&mut writer, &access, &self.arena, kernel, grid, arguments)?;
+        let included = self.included_besides(&access, kernel);
+        let draft = checkpoint::draft(
+            &mut writer,
+            &access,
+            (&self.arena, included),
+            kernel,
+            grid,
+            arguments,
+        )?;
         let begun = writer.publish_input(draft, &mut &access)?;
         let launch = begun.launch;
         // SAFETY: the caller vouches for the kernel.
@@ -188,18 +224,41 @@ impl Recorder {
         *count - 1
     }
 
+    /// The live buffers from elsewhere. The kernel's own globals are recorded as such.
+    fn included_besides(&self, access: &Access<'_>, kernel: &Kernel) -> Vec<LiveBuffer> {
+        let is_global = |it: &LiveBuffer| {
+            kernel
+                .program()
+                .variables()
+                .any(|(.., global)| global.range().overlaps(it.memory.range()))
+        };
+        let included = sync::lock(&self.included);
+        included
+            .iter()
+            .filter(|it| access.check_usable(&it.memory).is_ok() && !is_global(it))
+            .cloned()
+            .collect()
+    }
+
     /// A replay would follow a pointer to any other memory into nothing.
-    fn check_recordable(&self, kernel: &Kernel, arguments: &Arguments) -> Result<()> {
+    fn check_recordable(
+        &self,
+        access: &Access<'_>,
+        kernel: &Kernel,
+        arguments: &Arguments,
+    ) -> Result<()> {
         let globals = || kernel.program().variables().map(|(.., memory)| memory.range());
+        let included =
+            || self.included_besides(access, kernel).into_iter().map(|it| it.memory.range());
         for (position, memory) in &arguments.buffers {
             let range = memory.range();
             if !range.is_empty()
                 && !self.arena.memory().range().encloses(range)
-                && !globals().any(|global| global.encloses(range))
+                && !globals().chain(included()).any(|recorded| recorded.encloses(range))
             {
                 return Err(Error::invalid(format!(
                     "argument {position} of `{}` is a buffer at {range}, which this recorder does not record; \
-                     allocate it with `Recorder::alloc` or `Recorder::upload`",
+                     allocate it with `Recorder::alloc` or `Recorder::upload`, or pass it to `Recorder::include`",
                     kernel.name()
                 )));
             }

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use super::DriverRequest;
 use crate::model::{Convention, Geometry, Grid};
 use crate::openmp::TargetRequest;
 
@@ -10,6 +11,8 @@ use crate::openmp::TargetRequest;
 pub(crate) enum Call {
     /// On this grid, with the arguments by their C types.
     Direct(Grid),
+    /// The same as a captured program did, through its GPU's driver.
+    Driver(Grid, Box<DriverRequest>),
     /// As an OpenMP kernel, without the runtime.
     OpenMp {
         geometry: Geometry,
@@ -23,7 +26,7 @@ pub(crate) enum Call {
 impl Call {
     pub(crate) fn convention(&self) -> Convention {
         match self {
-            Self::Direct(_) => Convention::Grid,
+            Self::Direct(_) | Self::Driver(..) => Convention::Grid,
             Self::OpenMp { .. } | Self::Libomptarget(_) => Convention::OpenMp,
         }
     }
@@ -31,7 +34,7 @@ impl Call {
     pub(crate) fn geometry(&self) -> Geometry {
         let clause = |sizes: [i32; 3]| sizes[0].try_into().ok().and_then(NonZeroU32::new);
         match self {
-            Self::Direct(grid) => Geometry::Grid(*grid),
+            Self::Direct(grid) | Self::Driver(grid, _) => Geometry::Grid(*grid),
             Self::OpenMp { geometry, .. } => *geometry,
             Self::Libomptarget(request) => Geometry::Clauses {
                 num_teams: clause(request.teams),
@@ -47,7 +50,14 @@ impl Call {
     pub(crate) fn request(&self) -> Option<&TargetRequest> {
         match self {
             Self::Libomptarget(request) => Some(request),
-            Self::Direct(_) | Self::OpenMp { .. } => None,
+            Self::Direct(_) | Self::Driver(..) | Self::OpenMp { .. } => None,
+        }
+    }
+
+    pub(crate) fn driver_request(&self) -> Option<&DriverRequest> {
+        match self {
+            Self::Driver(_, request) => Some(request),
+            Self::Direct(_) | Self::OpenMp { .. } | Self::Libomptarget(_) => None,
         }
     }
 }

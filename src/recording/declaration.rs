@@ -31,6 +31,7 @@ impl Declaration {
 
 impl Launch {
     /// The name and the type of each argument, if the launch was captured from a program with debug information.
+    /// Those of a CUDA kernel have no names, and the types that its C++ symbol gives.
     ///
     /// # Errors
     /// If they have to be taken from the recorded image, as in recordings of release 0.1, and that is damaged.
@@ -50,7 +51,7 @@ impl Launch {
         if let Some(stored) = &self.declaration {
             return Ok(Cow::Borrowed(stored));
         }
-        let image = if self.is_captured { self.recorded_image()? } else { None };
+        let image = if self.call.request().is_some() { self.recorded_image()? } else { None };
         let declarations = Declarations::read(image.as_deref().unwrap_or_default(), &|symbol| {
             symbol == self.kernel
         });

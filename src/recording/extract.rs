@@ -25,6 +25,11 @@ impl Launch {
         if let Some(&(index, addr)) = self.unexplained_pointer_args().first() {
             return Err(cannot_tell(&format!("argument {index}, {addr}, leads to no allocation")));
         }
+        if self.call.driver_request().is_some_and(|it| it.has_tensor_map) {
+            return Err(cannot_tell(
+                "an argument may be a tensor map, whose address only the driver can read",
+            ));
+        }
         let is_reached = Search::new(self).run()?;
         let (kept, dropped): (Vec<_>, Vec<_>) = mem::take(&mut self.regions)
             .into_iter()
@@ -63,7 +68,7 @@ fn cannot_tell(reason: &str) -> Error {
 }
 
 /// Following pointers from region to region.
-struct Search<'a> {
+pub(super) struct Search<'a> {
     launch: &'a Launch,
     ranges: Vec<AddrRange>,
     /// The value that a pointer to a section has, and where that section is. They ascend.
@@ -73,10 +78,12 @@ struct Search<'a> {
     pending: Vec<usize>,
     /// A word that points to no allocation's start, as one to a section would.
     possible_base: Option<DeviceAddr>,
+    /// Whether the start of a region also counts as the end of the one before it.
+    starts_may_be_ends: bool,
 }
 
 impl<'a> Search<'a> {
-    fn new(launch: &'a Launch) -> Self {
+    pub(super) fn new(launch: &'a Launch) -> Self {
         let mut bases = launch.call.request().and_then(|it| it.bases.clone()).unwrap_or_default();
         bases.sort_unstable();
         Self {
@@ -86,10 +93,25 @@ impl<'a> Search<'a> {
             is_reached: vec![false; launch.regions.len()],
             pending: Vec::new(),
             possible_base: None,
+starts_may_be_ends: true,
         }
     }
 
-    fn run(mut self) -> Result<Vec<bool>> {
+    /// Those of the `regions` that no chain of pointers leads to from the arguments or the globals.
+    pub(super) fn unreachable_among(mut self, regions: &[usize]) -> Result<Vec<usize>> {
+ self.starts_may_be_ends = false;
+        self.start_from_arguments_and_globals()?;
+        while regions.iter().any(|&index| !self.is_reached[index]) && self.search_next()? {}
+        Ok(regions.iter().copied().filter(|&index| !self.is_reached[index]).collect())
+    }
+
+    /// Returns whether there was a region left to search.
+    fn search_next(&mut self) -> Result<bool> {
+        let Some(index) = self.pending.pop() else { return Ok(false) };
+        self.search(self.launch.regions[index].snapshot.before()).map(|()| true)
+    }
+
+    fn start_from_arguments_and_globals(&mut self) -> Result<()> {
         let launch = self.launch;
         let has_recorded_args = !launch.has_other_args();
         for (index, (_, bytes)) in launch.parameters.iter().enumerate() {
@@ -101,18 +123,22 @@ impl<'a> Search<'a> {
                 self.follow_all(bytes);
             }
         }
+        let data = launch.images.iter().flat_map(Image::data).map(Region::snapshot);
+        for snapshot in launch.globals.iter().map(|it| &it.snapshot).chain(data) {
+            self.search(snapshot.before())?;
+        }
+        Ok(())
+    }
+
+    fn run(mut self) -> Result<Vec<bool>> {
+        let launch = self.launch;
+        self.start_from_arguments_and_globals()?;
         for (index, region) in launch.regions.iter().enumerate() {
             if region.snapshot.has_changed()? {
                 self.reach(index);
             }
         }
-        let data = launch.images.iter().flat_map(Image::data).map(Region::snapshot);
-        for snapshot in launch.globals.iter().map(|it| &it.snapshot).chain(data) {
-            self.search(snapshot.before())?;
-        }
-        while let Some(index) = self.pending.pop() {
-            self.search(launch.regions[index].snapshot.before())?;
-        }
+        while self.search_next()? {}
         let lacks_bases = launch.call.request().is_some_and(|it| it.bases.is_none());
         match self.possible_base.filter(|_| lacks_bases && self.is_reached.contains(&false)) {
             Some(addr) => Err(cannot_tell(&format!(
@@ -156,6 +182,8 @@ impl<'a> Search<'a> {
         let holder = self.holding(addr);
         let ending_here =
             addr.get().checked_sub(1).and_then(|last| self.holding(DeviceAddr::new(last)));
+        let is_start = holder.is_some_and(|index| self.ranges[index].start() == addr);
+        let ending_here = ending_here.filter(|_| self.starts_may_be_ends || !is_start);
         // This is `a - 1`, for an array that counts from 1. Any further back may be in a neighbour on the host's heap.
         let starting_next = addr
             .checked_add(POINTER_LEN)
@@ -167,7 +195,6 @@ impl<'a> Search<'a> {
         for index in [holder, ending_here, starting_next].into_iter().flatten().chain(sections) {
             self.reach(index);
         }
-        let is_start = holder.is_some_and(|index| self.ranges[index].start() == addr);
         if !is_start && (holder.is_some() || self.launch.is_lost(addr)) {
             self.possible_base.get_or_insert(addr);
         }

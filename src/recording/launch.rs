@@ -117,8 +117,8 @@ impl Launch {
         self.call.convention()
     }
 
-    /// Whether it was captured from an unmodified OpenMP program. It is then replayed through
-    /// libomptarget, which adds the hidden argument and derives the grid.
+    /// Whether it was captured from an unmodified program. An OpenMP program's is then replayed through
+    /// libomptarget, which adds the hidden argument and derives the grid. A CUDA program's has [attributes](Self::attributes).
     pub fn is_captured(&self) -> bool {
         self.is_captured
     }
@@ -315,6 +315,7 @@ impl Launch {
             (ImageKind::X86_64 | ImageKind::Aarch64, Some(index)) => Err(Error::invalid(format!(
                 "the image is for the host, which is device 0 and has no device {index}"
             ))),
+            (ImageKind::Ptx, _) => Ok(format!("cuda:{}", index.unwrap_or(self.device.index))),
             (ImageKind::Cuda | ImageKind::AmdGpu, _) => {
                 let backend = match kind {
                     _ if self.recorded_on().is_some_and(|name| name.starts_with("offload:")) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::image::{
-    Architecture, Declarations, GpuImage, ImageKind, check_has_kernel, embedded_images,
+    Architecture, Declarations, GpuImage, ImageKind, check_has_kernel, embedded_images, ptx,
     unnamespaced,
 };
 use crate::openmp::TargetRegion;
@@ -98,7 +98,7 @@ fn family(kernel: &str) -> Option<String> {
 }
 
 /// The mangled scopes and name of a C++ function, unless it is a template or the like.
-fn without_signature(function: &str) -> Option<&str> {
+pub(super) fn without_signature(function: &str) -> Option<&str> {
     let names = function.strip_prefix("_Z")?.trim_start_matches(['N', 'K', 'L']);
     let mut rest = names;
     loop {
@@ -153,7 +153,10 @@ pub(crate) fn is_same_file(one: &str, other: &str) -> bool {
 }
 
 /// What cannot be parsed has none, and is refused with a better message when it is loaded.
-fn functions(image: &[u8]) -> Vec<String> {
+pub(super) fn functions(image: &[u8]) -> Vec<String> {
+    if ImageKind::of(image) == ImageKind::Ptx {
+        return ptx::kernels(image);
+    }
     GpuImage::parse(image).map(|image| image.functions()).unwrap_or_default()
 }
 

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArgOrder, Content, Declaration, Global, Image, Launch, arg_order, rebuilt};
+use super::{
+    ArgOrder, Content, Declaration, Global, Image, Launch, arg_order, rebuilt, rebuilt_cuda,
+};
 use crate::error::{Error, Missing, Result};
-use crate::image::Declarations;
+use crate::image::{Declarations, FatBinary, GpuImage};
 use crate::model::{Convention, DataType, Layout, Parameter};
 use crate::openmp::Generation;
 use crate::openmp::abi::version;
@@ -23,7 +25,7 @@ pub(crate) struct Replacement {
 
 impl Launch {
     /// Supplies the kernel's image, or replaces it with a rebuilt one. `file` is a device image, or a
-    /// program or library that clang has put one in.
+    /// program or library that clang or nvcc has put one in.
     ///
     /// An OpenMP kernel is found by its place among those of its function, and gets its arguments
     /// [by name](ArgOrder::ByName). [`args`](Self::args) stay in their recorded order. Variables are matched by name.
@@ -31,7 +33,7 @@ impl Launch {
     /// # Errors
     /// If several images or kernels could be meant, the recorded image cannot be read, or the two
     /// compilers put OpenMP's hidden argument in different places. If a rebuilt OpenMP kernel takes a parameter that
-    /// the recorded one did not, or either build lacks their names.
+    /// the recorded one did not, or either build lacks their names. If a captured CUDA kernel has other parameters now.
     pub fn set_image(&mut self, file: &[u8]) -> Result<()> {
         self.set_image_with(file, ArgOrder::ByName)
     }
@@ -42,11 +44,15 @@ impl Launch {
     /// As for `set_image`.
     pub fn set_image_with(&mut self, file: &[u8], order: ArgOrder) -> Result<()> {
         let recorded = self.recorded_image()?;
-        let image = rebuilt::choose_image(file, recorded.as_deref())?;
+        let is_openmp = self.convention() == Convention::OpenMp;
+        let from_nvcc =
+            if is_openmp { None } else { self.choose_cuda_image(file, recorded.as_deref())? };
+        let image = from_nvcc
+            .as_deref()
+            .map_or_else(|| rebuilt::choose_image(file, recorded.as_deref()), Ok)?;
         let is_rebuilt = recorded
             .as_ref()
             .is_some_and(|it| it.get(ELF_HEADER_LEN..) != image.get(ELF_HEADER_LEN..));
-        let is_openmp = self.convention() == Convention::OpenMp;
         let declarations = if is_openmp && is_rebuilt {
             let globals = self.globals.iter().map(Global::name).collect();
             rebuilt::declarations(file, image, &self.kernel, &globals)
@@ -61,6 +67,14 @@ impl Launch {
             source_file.as_deref(),
             &declarations,
         )?;
+
+        if self.attributes().is_some() {
+            rebuilt_cuda::check_signature_is_kept(&entry, &rebuilt::functions(image))?;
+            let parameters = GpuImage::parse(image).ok().and_then(|it| it.parameters_of(&entry));
+            let sizes =
+                parameters.map(|all| all.iter().map(ExactSizeIterator::len).collect::<Vec<_>>());
+            sizes.map(|it| self.check_parameter_sizes(&it)).transpose()?;
+        }
 
         let (mut replacement, mut rivals) =
             (Replacement { entry, is_rebuilt, arg_order: None }, Vec::new());
@@ -88,6 +102,14 @@ impl Launch {
             self.notes.extend(notes);
         }
         self.replace_image(image, replacement).map(|()| self.rivals = rivals)
+    }
+
+    /// `None` if `file` holds no fat binary.
+    fn choose_cuda_image(&self, file: &[u8], recorded: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
+        let fat_binaries = FatBinary::all_in(file)?;
+        (!fat_binaries.is_empty())
+            .then(|| rebuilt_cuda::choose_image(&fat_binaries, recorded, &self.kernel))
+            .transpose()
     }
 
     /// Which compilers the kernel in `image` is from. A captured request tells, too, if the image does not.

@@ -363,6 +363,8 @@ impl Replay {
         verification.unverified_globals = bindings.unverified_globals();
         if self.is_changed() {
             explanations::note_unwritten_output(&self.launch, self.poison, &mut verification);
+        } else if !verification.is_match() {
+            Gap::check(gaps, Prevents::Blaming)?;
         }
         if self.session.device().is_host() {
             explanations::note_foreign_addresses(&self.launch, &mut verification);

@@ -85,6 +85,9 @@ impl NextRun<'_> {
     fn call(&self) -> Result<Call> {
         match (&self.launch.call, self.geometry) {
             (Call::Direct(_), Geometry::Grid(grid)) => Ok(Call::Direct(grid)),
+            (Call::Driver(_, request), Geometry::Grid(grid)) => {
+                Ok(Call::Driver(grid, request.clone()))
+            }
             (&Call::OpenMp { includes_hidden_arg, .. }, geometry) => {
                 Ok(Call::OpenMp { geometry, includes_hidden_arg })
             }

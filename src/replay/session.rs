@@ -40,8 +40,17 @@ impl Session {
         let (image_reservations, for_regions) = reservations.into_iter().partition(|reservation| {
             regions::image_extents(launch).any(|extent| extent.overlaps(reservation.range()))
         });
+        let regions = Regions::place(launcher.device(), launch, steps, for_regions)?;
+        if regions.is_relocated()
+            && launch.call.driver_request().is_some_and(|it| it.has_tensor_map)
+        {
+            return Err(Error::Unrecorded {
+                reason: "its memory is not at the recorded addresses, and an argument may be a tensor map, whose address cannot be \
+                         moved; do not force relocation, or record with fixed addresses".to_owned(),
+            });
+        }
         Ok(Self {
-            regions: Regions::place(launcher.device(), launch, steps, for_regions)?,
+            regions,
             queue: launcher.device().queue()?,
             programs: Vec::new(),
             launcher,

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Tuning;
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
-use crate::model::{Convention, Geometry, encoding};
+use crate::model::{Convention, Dim3, Geometry, Grid, LaunchAttributes, encoding};
+use crate::recording::Call;
 
 /// An image is known by its content, so that a rebuilt file is measured again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,17 +104,15 @@ impl Candidate {
 pub(super) fn list(tuning: &Tuning) -> Result<Vec<Candidate>> {
     let recorded = tuning.launch.geometry();
     let or_recorded = |counts: &[u32]| if counts.is_empty() { vec![0] } else { counts.to_vec() };
-    let (teams, threads) = if tuning.has_choices {
-        (or_recorded(&tuning.teams), or_recorded(&tuning.threads))
-    } else {
-        defaults(tuning)?
+    let sizes = match (tuning.has_choices, &tuning.launch.call) {
+        (true, _) => each_with_each((or_recorded(&tuning.teams), or_recorded(&tuning.threads))),
+        (false, Call::Driver(grid, request)) => with_as_many_threads(*grid, &request.attributes),
+        (false, _) => each_with_each(defaults(tuning)?),
     };
     let images = [None].into_iter().chain(tuning.images.iter().map(|(id, _)| Some(id.clone())));
     let mut candidates = vec![Candidate::new(recorded, 0, 0)];
     for image in images {
-        for (&teams, &threads) in
-            teams.iter().flat_map(|teams| threads.iter().map(move |threads| (teams, threads)))
-        {
+        for &(teams, threads) in &sizes {
             let candidate =
                 Candidate { image: image.clone(), ..Candidate::new(recorded, teams, threads) };
             let is_allowed = tuning.has_choices
@@ -130,6 +129,29 @@ pub(super) fn list(tuning: &Tuning) -> Result<Vec<Candidate>> {
         ));
     }
     Ok(candidates.split_off(1))
+}
+
+fn each_with_each((teams, threads): (Vec<u32>, Vec<u32>)) -> Vec<(u32, u32)> {
+    teams
+        .into_iter()
+        .flat_map(|teams| threads.iter().map(move |&threads| (teams, threads)))
+        .collect()
+}
+
+/// A CUDA kernel without a grid-stride loop needs a thread for each element, and may not check for too many.
+fn with_as_many_threads(grid: Grid, attributes: &LaunchAttributes) -> Vec<(u32, u32)> {
+    let total = u64::from(grid.teams().x) * u64::from(grid.threads().x);
+    let sizes = (0..=10).map(|power| 1_u32 << power).filter_map(|threads| {
+        let teams = u32::try_from(total / u64::from(threads))
+            .ok()
+            .filter(|_| total.is_multiple_of(threads.into()))?;
+        let [all_teams, all_threads] =
+            [(teams, grid.teams()), (threads, grid.threads())].map(|(x, it)| Dim3 { x, ..it });
+        let other = Grid::new(all_teams, all_threads);
+        ((32..=1024).contains(&other.team_size()) && attributes.check(other).is_ok())
+            .then_some((teams, threads))
+    });
+    sizes.chain([(0, 0)]).collect()
 }
 
 fn defaults(tuning: &Tuning) -> Result<(Vec<u32>, Vec<u32>)> {

@@ -26,6 +26,8 @@ pub(crate) struct Gap {
 pub(crate) enum Prevents {
     /// The recording does not show whether the kernel depends on it.
     Nothing,
+    /// If the launch differs as it was recorded, that says nothing about its kernel.
+    Blaming,
     Verifying,
     Running,
 }
@@ -68,6 +70,10 @@ impl Gap {
         let [called, taken] = [&kernel.called, &kernel.taken]
             .map(|all| all.iter().find(|it| !tracked.contains(it)).map(String::as_str));
         gaps.extend(Self::of_functions(launch, called, taken)?);
+        let lacks = launch.call.driver_request().into_iter().flat_map(|it| &it.lacks);
+        gaps.extend(
+            lacks.map(|reason| Self { prevents: Prevents::Blaming, reason: reason.clone() }),
+        );
         // What the recorded image may use says little about another.
         gaps.retain(|gap| gap.prevents != Prevents::Nothing || !recorded.is_replacement);
         Ok(gaps)
@@ -82,7 +88,7 @@ impl Gap {
     /// As a note or a finding.
     pub(crate) fn sentence(&self) -> String {
         let consequence = match self.prevents {
-            Prevents::Nothing => "The result may differ",
+            Prevents::Nothing | Prevents::Blaming => "The result may differ",
             Prevents::Verifying => "The result cannot be verified",
             Prevents::Running => "The launch cannot be replayed",
         };

@@ -66,6 +66,7 @@ fn launch(launch: &Launch) -> Value {
         "recorded_on": launch.recorded_on(),
         "device_index": launch.device_index(),
         "geometry": geometry(launch),
+        "attributes": launch.attributes().map(|it| json!({ "cooperative": it.is_cooperative(), "cluster": it.cluster().map(|it| [it.x, it.y, it.z]) })),
         "args": args,
         "includes_hidden_arg": launch.includes_hidden_arg(),
         "openmp": {

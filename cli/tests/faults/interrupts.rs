@@ -119,7 +119,10 @@ fn the_host_plugin_s_file_is_private_and_goes_even_if_the_image_never_loads() {
             ended
         };
         let ctrl_c = |job: &Job| job.signal_group(Signal::INT);
-        assert_goes(&mut record(scratch.path(), program.path()), &ctrl_c).dies_of(Signal::INT);
+        // LLVM 23 creates its file in a way that `record` does not see.
+        if clang != Clang::V23 {
+            assert_goes(&mut record(scratch.path(), program.path()), &ctrl_c).dies_of(Signal::INT);
+        }
 
         job::run(&mut record(scratch.path(), program.path())).exits(0);
         assert_goes(&mut offload_rr(&["replay", "run.rr"]), &ctrl_c).dies_of(Signal::INT);

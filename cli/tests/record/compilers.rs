@@ -48,7 +48,8 @@ fn a_launch_of_clang_23_takes_neither_an_unmarked_image_nor_an_older_runtime() {
     if !(Clang::V22.can_build() && Clang::V23.can_build()) {
         return;
     }
-    let [recorded, other] = [Clang::V23, Clang::V22].map(|it| it.build("operands", &["-g", "-fno-ident"]));
+    let [recorded, other] =
+        [Clang::V23, Clang::V22].map(|it| it.build("operands", &["-g", "-fno-ident"]));
     let output = record_unchanged(&recorded, &[]);
     replay(output.path(), &["--image", utf8(other.path())]).fails(2, &["without -fno-ident"]);
     for (format, remedy) in [("llvm18", "use llvm23"), ("llvm23", "without -fno-ident")] {

@@ -95,8 +95,9 @@ impl LaunchState {
         let (mut images, mut libraries) = (Vec::new(), BTreeSet::new());
         for (named, data) in launch.images.iter().zip(data) {
             let image = &mut loaded[named.number];
+            image.read_declarations(named);
             images.push(ImageDraft {
-                file: image.store(writer, named)?,
+                file: image.store(writer)?,
                 extent: image.symbols.extent,
                 data: data.into_iter().map(|range| region(range, Vec::new())).collect(),
                 external_pointers: image.symbols.external_pointers.clone(),
@@ -194,7 +195,7 @@ fn bases_of(allocation: &Allocation) -> impl Iterator<Item = (DeviceAddr, Device
 fn device(kind: ImageKind, number: u32) -> RecordedDevice {
     let name = match kind {
         ImageKind::X86_64 | ImageKind::Aarch64 => "host".to_owned(),
-        ImageKind::Cuda => format!("cuda:{number}"),
+        ImageKind::Cuda | ImageKind::Ptx => format!("cuda:{number}"),
         ImageKind::AmdGpu => format!("hip:{number}"),
         ImageKind::Bitcode | ImageKind::Unknown => format!("offload:{number}"),
     };

@@ -21,6 +21,7 @@ mod protocol;
 mod wire;
 
 mod common;
+mod cuda;
 mod openmp;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

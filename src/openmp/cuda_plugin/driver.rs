@@ -99,8 +99,7 @@ impl Driver {
     }
 
     fn find() -> Option<Self> {
-        let open = |name: &str| Library::already_loaded(name.as_ref());
-        let library = open("libcuda.so").or_else(|| open("libcuda.so.1"))?;
+        let library = Library::cuda_driver()?;
         // SAFETY: each field has the type of its function.
         unsafe {
             Some(Self {

@@ -12,7 +12,7 @@ mod module;
 #[cfg(feature = "offload")]
 pub(crate) mod parameters;
 mod redirect;
-mod stopwatch;
+pub(crate) mod stopwatch;
 
 pub(crate) use driver::{Driver, Failure, Handle, Status};
 pub(crate) use module::Module;

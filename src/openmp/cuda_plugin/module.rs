@@ -17,6 +17,11 @@ pub(crate) struct Module {
 }
 
 impl Module {
+    #[allow(dead_code, reason = "the preload library uses it")]
+    pub(crate) fn new(handle: Handle, context: Handle) -> Self {
+        Self { handle, context }
+    }
+
     /// The last one that the plugin has loaded on this thread since the last call.
     pub(crate) fn take_last_loaded() -> Option<Self> {
         LAST_LOADED.take()

@@ -20,7 +20,7 @@ enum State {
 
 /// A handle is 0 until it has been obtained.
 #[derive(Clone, Copy, Default)]
-struct Events {
+pub(crate) struct Events {
     context: Handle,
     start: Handle,
     end: Handle,
@@ -93,7 +93,7 @@ unsafe fn timed(stream: Handle, launch: impl Fn() -> Status) -> Status {
 impl Events {
     /// # Safety
     /// The stream is live.
-    unsafe fn surround(
+    pub(crate) unsafe fn surround(
         &mut self,
         driver: &Driver,
         stream: Handle,
@@ -117,7 +117,7 @@ impl Events {
     ///
     /// # Safety
     /// The context is still live.
-    unsafe fn finish(
+    pub(crate) unsafe fn finish(
         self,
         driver: &Driver,
         recorded: Result<(), Failure>,

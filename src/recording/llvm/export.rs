@@ -380,6 +380,9 @@ fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
             ),
             _ => Ok(launch.call.request().map(|_| u64::MAX).into_iter().chain(words).collect()),
         },
+        Convention::Grid if launch.attributes().is_some() => Err(
+            "it is from a CUDA program, whose attributes and parameters that layout cannot hold; use the native format",
+        ),
         Convention::Grid if ImageKind::of(image) == ImageKind::NATIVE => Err(
             "its kernel is called once for each thread on the host, which that layout cannot say; record it on a GPU",
         ),

@@ -70,6 +70,9 @@ pub(super) fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static 
         }
         // This value says that there is no launch environment.
         Convention::OpenMp => Ok([words, vec![u64::MAX]].concat()),
+        Convention::Grid if launch.attributes().is_some() => Err(
+            "it is from a CUDA program, whose attributes and parameters that layout cannot hold; use the native format",
+        ),
         Convention::Grid if ImageKind::of(image) == ImageKind::NATIVE => Err(
             "its kernel is called once for each thread on the host, which that layout cannot say; record it on a GPU",
         ),

@@ -102,7 +102,7 @@ impl Assembler<'_> {
             rivals: Vec::new(),
             recorded_parameters: None,
             call,
-            is_captured: captured.is_some(),
+            is_captured: captured.is_some() || input.driver.is_some(),
             parameters: input.args,
             buffer_args: input.buffer_args,
             openmp: OpenMpSettings { trip_count, teams_limits, threads_limits, environment },

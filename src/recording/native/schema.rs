@@ -16,7 +16,8 @@ use crate::model::{
 use crate::openmp::TargetRequest;
 use crate::openmp::abi::version;
 use crate::recording::{
-    Call, Declaration, Draft, GlobalDraft, OpenMpSettings, RecordedDevice, RegionDraft,
+    Call, Declaration, Draft, DriverRequest, GlobalDraft, OpenMpSettings, RecordedDevice,
+    RegionDraft,
 };
 
 /// `recording.json`
@@ -58,6 +59,8 @@ pub(super) struct Input {
     pub(super) includes_hidden_arg: bool,
     pub(super) geometry: Geometry,
     pub(super) openmp: OpenMp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) driver: Option<DriverRequest>,
     pub(super) device: RecordedDevice,
     pub(super) images: Vec<Image>,
     pub(super) globals: Vec<Global>,
@@ -123,6 +126,7 @@ impl Input {
             includes_hidden_arg: draft.call.includes_hidden_arg(),
             geometry: draft.call.geometry(),
             openmp: OpenMp { trip_count, teams_limits, threads_limits, environment, captured },
+            driver: draft.call.driver_request().cloned(),
             device: draft.device,
             images,
             globals,
@@ -147,6 +151,7 @@ impl Input {
         let has_later_request =
             self.openmp.captured.as_ref().is_some_and(|it| it.version != version::HIDDEN_FIRST);
         if has_later_request
+            || self.driver.is_some()
             || self.args.has_structures()
             || allocations.any(|it| !it.undefined.is_empty())
         {
@@ -156,16 +161,19 @@ impl Input {
         }
     }
 
-    /// What the four keys on how to call the kernel say, unless they contradict each other.
+    /// What the keys on how to call the kernel say, unless they contradict each other.
     pub(super) fn call(&self) -> Option<Call> {
         let Self { convention, geometry, includes_hidden_arg, .. } = *self;
         let call = match (&self.openmp.captured, convention, geometry) {
             (Some(request), ..) => Call::Libomptarget(request.clone().into()),
-            (None, Convention::Grid, Geometry::Grid(grid)) => Call::Direct(grid),
+            (None, Convention::Grid, Geometry::Grid(grid)) => {
+                self.driver.clone().map_or(Call::Direct(grid), |it| Call::Driver(grid, it.into()))
+            }
             (None, ..) => Call::OpenMp { geometry, includes_hidden_arg },
         };
         let agree = (call.convention(), call.geometry(), call.includes_hidden_arg())
-            == (convention, geometry, includes_hidden_arg);
+            == (convention, geometry, includes_hidden_arg)
+            && call.driver_request() == self.driver.as_ref();
         (agree && (convention == Convention::Grid || !self.args.has_structures())).then_some(call)
     }
 }

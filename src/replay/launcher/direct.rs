@@ -11,7 +11,7 @@ use crate::recording::{Call, Launch};
 pub(super) struct Direct(pub(super) Device);
 
 impl Direct {
-    fn grid(&self, geometry: Geometry) -> Result<Grid> {
+    pub(super) fn grid(&self, geometry: Geometry) -> Result<Grid> {
         match geometry {
             Geometry::Grid(grid) => Ok(grid),
             Geometry::Clauses { .. } => {

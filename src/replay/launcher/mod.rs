@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
 
 mod direct;
+mod driver;
 mod libomptarget;
 mod openmp;
 
@@ -47,6 +48,7 @@ pub(super) trait Launcher: Send + Sync {
 pub(super) fn choose(device: &Device, launch: &Launch) -> Box<dyn Launcher> {
     match &launch.call {
         Call::Direct(_) => Box::new(direct::Direct(device.clone())),
+        Call::Driver(..) => Box::new(driver::Driver(direct::Direct(device.clone()))),
         Call::OpenMp { .. } => Box::new(openmp::OpenMp(device.clone())),
         Call::Libomptarget(request) => Box::new(libomptarget::Libomptarget::new(device, request)),
     }

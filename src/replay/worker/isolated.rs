@@ -211,7 +211,7 @@ impl IsolatedReplay {
         let reply = self.ask(step);
         let current = &mut self.current;
         if let Err(Error::Fault { addr: Some(addr), .. }) = reply
-            && current.launch.is_captured()
+            && current.launch.call.request().is_some()
             && !current.has_other_code()
             && current.launch.is_lost(addr)
         {

@@ -9,7 +9,7 @@
 #pragma omp declare target
 __attribute__((constructor)) void on_load(void) {
     Dl_info image;
-    if (getenv("HANG") && dladdr("a string of this image", &image) && strstr(image.dli_fname, "tmpfile_")) {
+    if (getenv("HANG") && dladdr("a string of this image", &image) && strstr(image.dli_fname, "tmpfile")) {
         dprintf(STDERR_FILENO, "hanging in %s\n", image.dli_fname);
         for (;;)
             pause();

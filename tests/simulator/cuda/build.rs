@@ -2,4 +2,6 @@
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // Like the real driver, it hands out its own functions, whatever is preloaded.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic");
 }

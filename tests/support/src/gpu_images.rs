@@ -20,6 +20,15 @@ pub const ALL: [&str; 10] = [
     "clang19-gfx90a-xnack.hsaco",
 ];
 
+/// Each has `parameters.cu` as cubins for `sm_80` and `sm_90`, and as PTX for the latter.
+pub const FAT_BINARIES: [&str; 5] = [
+    "nvcc12.fatbin",
+    "nvcc12-lz4.fatbin",
+    "nvcc13.fatbin",
+    "nvcc13-lz4.fatbin",
+    "nvcc13-zstd.fatbin",
+];
+
 /// One of them.
 pub fn read(name: &str) -> Vec<u8> {
     fs::read(in_repository("tests/fixtures/gpu").join(name)).unwrap()

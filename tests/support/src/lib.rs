@@ -2,6 +2,7 @@
 #![expect(clippy::missing_panics_doc, reason = "panicking is how a test fails")]
 
 pub mod api;
+pub mod cuda;
 mod disguise;
 pub mod files;
 pub mod gpu_images;

@@ -11,6 +11,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
+use crate::cuda::toolkit as cuda_toolkit;
 use crate::files::in_repository;
 use crate::simulated::Rig;
 use crate::{disguise, files, kernels, llvm_23, skip};
@@ -53,11 +54,6 @@ pub fn features_for_gpu() -> Vec<String> {
 /// is, so a pointer that a kernel has stored to one can neither be compared nor be used again.
 pub fn verdict_on_gpu(feature: &str) -> &'static str {
     if feature.starts_with("function_pointer") { "not_verified" } else { "match" }
-}
-
-/// Where `tests/run` puts CUDA 12, whose assembler and linker clang needs.
-fn cuda_toolkit() -> PathBuf {
-    in_repository("target/cuda-12")
 }
 
 /// Whether clang 19 can build programs for a real GPU here. If not, the calling test is skipped.

@@ -1,4 +1,4 @@
-//! Serving the CUDA plugin's allocations from a fixed range of addresses.
+//! Serving `cuMemAlloc` from a fixed range of addresses.
 //!
 //! A replay has to map memory where the program had it. That takes a driver that grants addresses
 //! where it allocates by itself. With one that does not, memory is mapped elsewhere from the start.
@@ -90,6 +90,23 @@ pub(crate) fn intercept(wanted: Option<bool>) {
     }
 }
 
+/// Prepares for a CUDA program's calls of [`allocate`] and [`free`], and says whether they may be made.
+pub(crate) fn demand() -> bool {
+    let calls = CALLS
+        .get()
+        .or_else(|| Calls::find(Driver::get()?).map(|found| CALLS.get_or_init(|| found)));
+    let mut mode = lock(&MODE);
+    if matches!(*mode, Mode::Undecided) {
+        *mode = if calls.is_some() { Mode::Demanded } else { Mode::Refused };
+    }
+    calls.is_some()
+}
+
+/// Whether `addr` is served from here.
+pub(crate) fn has(addr: usize) -> bool {
+    FIXED_RANGE.contains(&addr) && matches!(*lock(&MODE), Mode::Fixed(_))
+}
+
 /// Whether the user has asked for the fixed range, and has not got it.
 pub(crate) fn was_refused() -> bool {
     matches!(*lock(&MODE), Mode::Refused | Mode::Unreachable)
@@ -100,7 +117,7 @@ fn calls() -> &'static Calls {
 }
 
 /// Stands in for `cuMemAlloc_v2`, and has its contract.
-unsafe extern "C" fn allocate(addr: &mut usize, len: usize) -> Status {
+pub(crate) unsafe extern "C" fn allocate(addr: &mut usize, len: usize) -> Status {
     let (calls, mut mode) = (calls(), lock(&MODE));
     // SAFETY: the plugin has made its context current, and what is freed has not been handed out.
     unsafe {
@@ -132,13 +149,13 @@ unsafe extern "C" fn allocate(addr: &mut usize, len: usize) -> Status {
 }
 
 /// Stands in for `cuMemFree_v2`, and has its contract.
-unsafe extern "C" fn free(addr: usize) -> Status {
+pub(crate) unsafe extern "C" fn free(addr: usize) -> Status {
     let calls = calls();
-    let is_ours = FIXED_RANGE.contains(&addr) && matches!(*lock(&MODE), Mode::Fixed(_));
+
     // SAFETY: the plugin has made its context current, and gives the memory up. Like the driver, this
     // waits for work that may still use it, and other threads go on allocating meanwhile.
     unsafe {
-        if !is_ours {
+        if !has(addr) {
             return (calls.free)(addr);
         }
         let freed = check((calls.synchronize)()).and_then(|()| match &mut *lock(&MODE) {

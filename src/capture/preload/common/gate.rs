@@ -5,18 +5,10 @@
 
 use std::cell::Cell;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::LocalKey;
 use std::time::{Duration, Instant};
 
 use crate::lock;
-
-thread_local! {
-    /// The runtime calls itself and OMPT's callbacks, and that must not wait again.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
-
-pub(crate) fn is_inside() -> bool {
-    IS_INSIDE.get()
-}
 
 pub(crate) struct Gate {
     state: Mutex<State>,
@@ -24,6 +16,8 @@ pub(crate) struct Gate {
     /// Held while waiting for a claim to end, so that each change wakes one thread and not hundreds.
     queue: Mutex<()>,
     patience: Duration,
+    /// A runtime calls itself and its tools, and that must not wait again.
+    is_inside: &'static LocalKey<Cell<bool>>,
 }
 
 #[derive(Default)]
@@ -38,18 +32,24 @@ struct State {
 }
 
 impl Gate {
-    pub(crate) fn new(patience: Duration) -> Self {
-        Self { state: Mutex::default(), changed: Condvar::new(), queue: Mutex::default(), patience }
+    pub(crate) fn new(patience: Duration, is_inside: &'static LocalKey<Cell<bool>>) -> Self {
+        Self {
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            queue: Mutex::default(),
+            patience,
+            is_inside,
+        }
     }
 
     /// A gate like this one, which no thread is inside.
     pub(crate) fn fresh(&self) -> Self {
-        Self::new(self.patience)
+        Self::new(self.patience, self.is_inside)
     }
 
     /// Shares the devices. Returns `None` if this thread is inside already.
     pub(crate) fn pass(&self) -> Option<Pass<'_>> {
-        if IS_INSIDE.replace(true) {
+        if self.is_inside.replace(true) {
             return None;
         }
         self.wait_out_claims().passes += 1;
@@ -68,7 +68,7 @@ impl Gate {
         let is_granted = state.passes == 0;
         (state.claim, state.expiry) = (is_granted.then_some(number), self.deadline());
         self.announce(&state);
-        IS_INSIDE.set(is_granted);
+        self.is_inside.set(is_granted);
         is_granted.then(|| Claim { gate: self, number })
     }
 
@@ -124,7 +124,7 @@ impl Gate {
             state.passes -= 1;
         }
         self.announce(&state);
-        IS_INSIDE.set(false);
+        self.is_inside.set(false);
     }
 }
 
@@ -179,13 +179,15 @@ mod tests {
 
     use super::*;
 
+    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+
     fn on_another_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         thread::scope(|scope| scope.spawn(work).join().unwrap())
     }
 
     #[test]
     fn a_claim_gives_up_on_a_thread_that_stays() {
-        let gate = Gate::new(Duration::from_millis(5));
+        let gate = Gate::new(Duration::from_millis(5), &IS_INSIDE);
         let pass = gate.pass();
         assert!(pass.is_some() && gate.pass().is_none());
         assert!(on_another_thread(|| gate.claim().is_none()));
@@ -195,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_claim_that_was_broken_knows_it_and_still_counts() {
-        let gate = Gate::new(Duration::from_millis(5));
+        let gate = Gate::new(Duration::from_millis(5), &IS_INSIDE);
         let claim = gate.claim().unwrap();
         assert!(on_another_thread(|| gate.pass().is_some()));
         assert_eq!(claim.undisturbed(|| ()), None);
@@ -206,7 +208,7 @@ mod tests {
 
     #[test]
     fn undisturbed_work_outlasts_all_patience() {
-        let gate = Gate::new(Duration::ZERO);
+        let gate = Gate::new(Duration::ZERO, &IS_INSIDE);
         let claim = gate.claim().unwrap();
         thread::scope(|scope| {
             let got_in = claim.undisturbed(|| {

@@ -5,5 +5,8 @@ mod blocks;
 pub(crate) mod fixed_range;
 pub(crate) mod fork_local;
 pub(crate) mod gate;
+pub(crate) mod host_memory;
+pub(crate) mod link;
 pub(crate) mod loader;
 pub(crate) mod recorder;
+pub(crate) mod steps;

@@ -15,8 +15,8 @@ use crate::common::loader;
 use crate::cuda_plugin::Module;
 use crate::lock;
 use crate::protocol::{
-    COUNTERS, LOST_CONTACT, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE, Span,
-    Welcome, slot_offset,
+    COUNTERS, Choice, LOST_CONTACT, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE,
+    Span, Welcome, slot_offset,
 };
 use crate::wire::Wire;
 
@@ -55,10 +55,12 @@ pub(crate) struct Readable<'a> {
     pub(crate) copy: Copier<'a>,
     /// The one that the message is about. It stays loaded meanwhile.
     pub(crate) module: Option<Module>,
+    /// Makes a cubin of PTX.
+    pub(crate) compile: fn(&[u8]) -> Option<Vec<u8>>,
 }
 
 impl Readable<'_> {
-    pub(crate) const NONE: Self = Self { copy: &|_, _| false, module: None };
+    pub(crate) const NONE: Self = Self { copy: &|_, _| false, module: None, compile: |_| None };
 
     fn locate(self, variable: &str) -> Option<Span> {
         // SAFETY: the module is loaded.
@@ -103,6 +105,14 @@ impl Recorder {
     pub(crate) fn counters(&self) -> &'static [AtomicU64] {
         // SAFETY: the shared memory starts with them, and every process treats them as atomics.
         unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.shared), COUNTERS) }
+    }
+
+    /// Counts a launch, unless it is time to ask again.
+    pub(crate) fn count_without_asking(&self, choice: &Choice) -> bool {
+        let add_one = |count| (count < choice.ask_again_at).then(|| count + 1);
+        self.counters()[choice.counter]
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add_one)
+            .is_ok()
     }
 
     /// Returns `None` if the recorder is gone.
@@ -184,6 +194,7 @@ impl Recorder {
                     .map(OwnedFd::as_raw_fd)
                     .to_bytes(),
                 Order::ListMappings => loader::memory_map().to_bytes(),
+                Order::Compile { text } => (source.compile)(&text).to_bytes(),
                 Order::Finish => return T::take(&mut orders),
             };
             send_all(&socket, &reply)?;

@@ -1,4 +1,4 @@
-//! All that this library keeps, and how it starts and survives `fork`.
+//! All that is kept about the program's use of OpenMP, and how it starts and survives `fork`.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -6,10 +6,10 @@ use std::env;
 use std::ffi::{c_char, c_int};
 use std::mem::ManuallyDrop;
 use std::sync::{Mutex, MutexGuard, OnceLock};
-use std::time::Duration;
 
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
+use crate::common::link::{Link, pthread_atfork};
 use crate::common::recorder::{Readable, Recorder};
 use crate::openmp::images::Images;
 use crate::openmp::memory::Memory;
@@ -19,19 +19,32 @@ use crate::protocol::{Choice, Message, Shape};
 use crate::{loaded, lock};
 
 unsafe extern "C" {
-    safe fn pthread_atfork(
-        before: extern "C" fn(),
-        in_parent: extern "C" fn(),
-        in_child: extern "C" fn(),
-    ) -> c_int;
     fn unsetenv(name: *const c_char) -> c_int;
 }
 
 static GUEST: OnceLock<Option<Guest>> = OnceLock::new();
 
+thread_local!(static IS_INSIDE_GATE: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is in a call of the runtime that has come through us.
+pub(crate) fn is_calling() -> bool {
+    IS_INSIDE_GATE.get()
+}
+
+/// Whether the program has registered an image with the runtime.
+pub(crate) fn is_in_use() -> bool {
+    Guest::get().is_some()
+}
+
+/// Whether a kernel that reaches the driver is one that OpenMP's side accounts for, or the runtime's own.
+pub(crate) fn has_kernel(symbol: &str) -> bool {
+    is_in_use()
+        && ["__omp_offloading_", "nvptx$device$"].iter().any(|prefix| symbol.starts_with(prefix))
+}
+
 pub(crate) struct Guest {
     pub(crate) runtime: Runtime,
-    pub(crate) recorder: Recorder,
+    pub(crate) recorder: &'static Recorder,
     pub(crate) fixed_addresses: Option<bool>,
     gate: ForkLocal<Gate>,
     state: Mutex<State>,
@@ -64,15 +77,15 @@ impl Guest {
 
     fn new() -> Option<Self> {
         let runtime = Runtime::find()?;
-        let (recorder, welcome) = Recorder::greet()?;
+        let link @ Link { recorder, welcome } = Link::get()?;
         runtime.install_alias(&welcome.libomp_alias);
         if env::var_os("LIBOMPTARGET_RECORD").is_some() {
             // SAFETY: this moves pointers to the other variables, and frees none of them. It keeps
             // LLVM's own recorder off if a wrapper script has turned it on.
             unsafe { unsetenv(c"LIBOMPTARGET_RECORD".as_ptr()) };
         }
-        pthread_atfork(before_fork, after_fork, in_child);
-        let gate = ForkLocal::new(Gate::new(Duration::from_millis(welcome.patience_ms)));
+        pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child));
+        let gate = ForkLocal::new(Gate::new(link.patience(), &IS_INSIDE_GATE));
         let is_logging =
             env::var("LIBOMPTARGET_INFO").is_ok_and(|level| !["", "0"].contains(&level.trim()));
         let state = State { is_logging, ..State::default() };
@@ -110,7 +123,7 @@ impl Guest {
     pub(crate) fn send_trace(&self) {
         let message = || Message::Traced { trace: self.state().memory.take_trace() };
         if self.recorder.try_converse(Readable::NONE, message) == Some(false) {
-            self.state().memory.stop_tracing();
+            self.state().memory.steps.stop();
         }
     }
 }
@@ -132,7 +145,6 @@ extern "C" fn in_child() {
     after_fork();
     if let Some(guest) = Guest::get() {
         guest.gate.replace(guest.gate().fresh());
-        guest.recorder.forget_other_threads();
         // The parent reports these steps.
         guest.state().memory.take_trace();
     }

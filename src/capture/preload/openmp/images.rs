@@ -6,12 +6,12 @@ use std::hash::{DefaultHasher, Hasher};
 use std::{ptr, slice};
 
 use crate::abi::{Descriptor, Entry, VersionedEntry};
+use crate::common::host_memory;
 use crate::common::loader;
 use crate::common::recorder::Readable;
 use crate::cuda_plugin::Module;
 use crate::loaded;
 use crate::openmp::guest::Guest;
-use crate::openmp::runtime::read_host;
 use crate::protocol::{HostImage, Image, ImagePlace, Kernel, Message, Span};
 
 #[derive(Default)]
@@ -190,7 +190,7 @@ impl Guest {
 
 impl Load {
     fn source(self) -> Readable<'static> {
-        Readable { copy: &copy_from_host, module: self.module }
+        Readable { copy: &copy_from_host, module: self.module, ..Readable::NONE }
     }
 
     fn message(self) -> Message {
@@ -222,7 +222,7 @@ unsafe fn content_of<'a>(image: Span) -> &'a [u8] {
 
 fn copy_from_host(from: Span, to: usize) -> bool {
     // SAFETY: the recorder asks for the image's file and its segments, and `to` is in the ring.
-    unsafe { read_host(from, to) }
+    unsafe { host_memory::read(from, to) }
 }
 
 /// OpenMP's entries, from a table in either layout.

@@ -2,18 +2,18 @@
 
 use std::env;
 use std::ffi::c_int;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use crate::abi::{KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version};
 use crate::common::fixed_range;
-use crate::common::gate::{self, Claim};
+use crate::common::gate::Claim;
+use crate::common::host_memory;
 use crate::common::recorder::Readable;
 use crate::cuda_plugin;
 use crate::openmp::arguments::{MapEntry, Resolver};
-use crate::openmp::guest::Guest;
+use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
-use crate::openmp::{runtime, tool};
+use crate::openmp::tool;
 use crate::protocol::{Choice, Kernel, Launch, Message, Obstacle, Shape};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
@@ -87,15 +87,8 @@ impl Request {
         let key = (self.key, location, device, shape);
 
         let mut state = guest.state();
-        let is_counted = state.choices.get(&key).is_some_and(|choice| {
-            let counter = &guest.recorder.counters()[choice.counter];
-            counter
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| {
-                    (count < choice.ask_again_at).then(|| count + 1)
-                })
-                .is_ok()
-        });
-        if is_counted {
+        if state.choices.get(&key).is_some_and(|choice| guest.recorder.count_without_asking(choice))
+        {
             return None;
         }
         let kernel = state.images.kernel(self.key, location);
@@ -209,7 +202,7 @@ fn check_is_understood(
         (flags != 0, Obstacle::UnknownFlags { flags }),
         (bits != 0, Obstacle::UnknownMapType { bits }),
         (state.is_logging, Obstacle::Logging),
-        (gate::is_inside(), Obstacle::Nested),
+        (guest::is_calling(), Obstacle::Nested),
     ];
     obstacles
         .into_iter()
@@ -227,9 +220,9 @@ fn between_snapshots(
     let (device, is_host) = (launch.device.cast_signed(), launch.thread.is_some());
     // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
     let copy = |from, to| unsafe {
-        if is_host { runtime::read_host(from, to) } else { guest.runtime.read(device, from, to) }
+        if is_host { host_memory::read(from, to) } else { guest.runtime.read(device, from, to) }
     };
-    let source = Readable { copy: &copy, module: None };
+    let source = Readable { copy: &copy, ..Readable::NONE };
     let frees = guest.state().memory.frees();
     let before = claim.undisturbed(|| {
         let mut state = guest.state();

@@ -10,9 +10,9 @@ use std::ops::RangeInclusive;
 use std::ptr;
 
 use crate::abi::{KernelArgs, Location, Maps, map};
+use crate::common::host_memory;
 use crate::openmp::arguments::MapEntry;
 use crate::openmp::guest::Guest;
-use crate::openmp::runtime::read_host;
 use crate::protocol::{Label, Span};
 
 /// Why this thread allocates, if it does now.
@@ -51,7 +51,8 @@ impl Section {
             let mut pointer = 0_usize;
             let from = Span { addr: entry.base, len: size_of_val(&pointer) };
             // SAFETY: the base of such an entry is the address of a pointer, which the runtime reads too.
-            unsafe { read_host(from, (&raw mut pointer).expose_provenance()) }.then_some(pointer)?
+            unsafe { host_memory::read(from, (&raw mut pointer).expose_provenance()) }
+                .then_some(pointer)?
         };
         (base != 0 && base != entry.begin).then_some(Self { base, begin: entry.begin })
     }

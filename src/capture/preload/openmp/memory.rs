@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::{mem, process};
 
+use crate::common::steps::Steps;
 use crate::openmp::arguments::MapEntry;
 use crate::openmp::associations::Associations;
 use crate::openmp::bases::Bases;
 use crate::openmp::undefined::{Key, Undefined};
 use crate::protocol::{Allocation, Label, Span, Trace};
 
-/// The recorder is sent the steps once there are this many.
-const TRACE_BATCH: usize = 16 * 1024;
+/// OMPT does not tell. This is what the host plugin gives, and what LLVM's recorder rounds to.
+const ALIGNMENT: u64 = 16;
 
 #[derive(Default)]
 pub(crate) struct Memory {
@@ -20,8 +20,7 @@ pub(crate) struct Memory {
     pub(crate) associations: Associations,
     allocations: u64,
     frees: u64,
-    steps: Vec<(u64, usize)>,
-    has_stopped_tracing: bool,
+    pub(crate) steps: Steps,
 }
 
 struct Live {
@@ -49,7 +48,7 @@ impl Memory {
         if is_undefined {
             self.undefined.add(device, span);
         }
-        self.trace(self.allocations, span.len);
+        self.steps.push(self.allocations, span.len);
     }
 
     /// Pinned and shared memory may be freed in the name of another device than its own.
@@ -61,7 +60,7 @@ impl Memory {
         self.undefined.remove((device, addr));
         if let Some(Live { number, .. }) = removed {
             self.frees += 1;
-            self.trace(number, 0);
+            self.steps.push(number, 0);
         }
     }
 
@@ -150,21 +149,7 @@ impl Memory {
         self.frees
     }
 
-    pub(crate) fn has_long_trace(&self) -> bool {
-        self.steps.len() >= TRACE_BATCH
-    }
-
     pub(crate) fn take_trace(&mut self) -> Trace {
-        Trace { process: process::id(), steps: mem::take(&mut self.steps) }
-    }
-
-    pub(crate) fn stop_tracing(&mut self) {
-        self.has_stopped_tracing = true;
-    }
-
-    fn trace(&mut self, number: u64, size: usize) {
-        if !self.has_stopped_tracing {
-            self.steps.push((number, size));
-        }
+        self.steps.take(ALIGNMENT)
     }
 }

@@ -17,3 +17,5 @@ mod runtime;
 mod tool;
 mod undefined;
 mod unseen;
+
+pub(crate) use guest::{has_kernel, is_calling, is_in_use};

@@ -6,10 +6,10 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, mem, ptr, slice};
 
-use crate::common::gate::{self, Pass};
+use crate::common::gate::Pass;
 use crate::common::loader;
 use crate::library::Library;
-use crate::openmp::guest::Guest;
+use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
 use crate::protocol::{Obstacle, Span};
 
@@ -97,7 +97,7 @@ extern "C" fn finalize(_data: *mut c_void) {
 }
 
 extern "C" fn on_submit(endpoint: c_int) {
-    if let Some(guest) = Guest::get().filter(|_| endpoint == BEGIN && !gate::is_inside()) {
+    if let Some(guest) = Guest::get().filter(|_| endpoint == BEGIN && !guest::is_calling()) {
         guest.count_unseen_launch();
     }
 }
@@ -155,7 +155,7 @@ extern "C" fn on_data_operation(
             && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
         state.memory.add(destination_device, span, is_zero && purpose == Purpose::Map);
-        if state.memory.has_long_trace() {
+        if state.memory.steps.is_long() {
             drop(state);
             guest.send_trace();
         }

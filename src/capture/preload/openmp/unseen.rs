@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{ptr, slice};
 
-use crate::common::recorder::Recorder;
+use crate::common::link::Link;
 use crate::loaded;
 use crate::openmp::guest::Guest;
 use crate::protocol::{UNSEEN_LAUNCHES, UNSEEN_RUNTIMES};
@@ -38,7 +38,7 @@ extern "C" fn report_unseen_runtime() {
     if !Guest::has_tried_to_start()
         && is_runtime_loaded()
         && (!IS_RUNTIME_LINKED.load(Ordering::Relaxed) || has_library_with_images())
-        && let Some((recorder, _)) = Recorder::greet()
+        && let Some(Link { recorder, .. }) = Link::get()
     {
         recorder.counters()[UNSEEN_RUNTIMES].fetch_add(1, Ordering::Relaxed);
     }

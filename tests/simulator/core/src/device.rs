@@ -163,3 +163,31 @@ pub fn has_virtual_memory() -> c_int {
 pub fn hip_version() -> c_int {
     state().settings.hip_version
 }
+
+/// The same as [`current`], for a caller that may well have none.
+pub fn current_if_any() -> Outcome<usize> {
+    CURRENT.get().filter(|&device| is_active(device)).ok_or(INVALID_CONTEXT)
+}
+
+/// A limit of the context's. Number 0 is the stack's size.
+pub fn limit(which: c_int) -> usize {
+    state().limits.get(&which).copied().unwrap_or(if which == 0 { 1024 } else { 8 << 20 })
+}
+
+/// Sets one for all devices.
+pub fn set_limit(which: c_int, value: usize) -> Outcome {
+    current().map(|_| _ = state().limits.insert(which, value))
+}
+
+/// Makes a texture or a surface, of which kernels see only that it exists.
+pub fn create_texture() -> Outcome<u64> {
+    current()?;
+    let mut state = state();
+    state.textures += 1;
+    Ok(state.textures)
+}
+
+/// Whether `cuGetProcAddress` gives the same addresses as `dlsym`, which no driver promises.
+pub fn gives_exported_addresses() -> bool {
+    state().settings.gives_exported_addresses
+}

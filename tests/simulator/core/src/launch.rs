@@ -1,6 +1,7 @@
 //! Launches.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::{io, iter, mem, slice};
 
 use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
@@ -8,14 +9,32 @@ use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
 use crate::image::Body;
 use crate::memory::{engine, pointer, with_open};
 use crate::module::{self, Function};
-use crate::stream::{self, Work};
-use crate::{Handle, Outcome, device, is_hip, require, state};
+use crate::{Handle, Outcome, device, graph, is_hip, library, require, state, stream};
 
 /// An OpenMP kernel does not say how many words it takes, and more than that do no harm.
 const OPENMP_WORDS: usize = 32;
 
 /// The size of a parameter with the letter `s`. It is too large to be passed in registers.
 pub(crate) const STRUCTURE_WORDS: usize = 5;
+
+/// The same for `t`.
+pub(crate) const TENSOR_MAP_WORDS: usize = 16;
+
+const COOPERATIVE_TOO_LARGE: u32 = 720;
+const INVALID_CLUSTER_SIZE: u32 = 912;
+
+/// The threads that a device runs at once.
+const RESIDENT_THREADS: u64 = 2 * 2048;
+
+/// What a CUDA launch may have besides its sizes.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Attributes {
+    /// The teams in a cluster, or zeros.
+    pub cluster: [u32; 3],
+    /// 1 if all teams run at once.
+    pub cooperative: u32,
+}
 
 /// The sizes of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +47,7 @@ pub struct Shape {
     pub shared: u32,
 }
 
-/// `orr_thread` of `offload_rr.h`, so that the host's test kernels run here too.
+/// `orr_thread` of `offload_rr.h`, so that the host's test kernels run here too, and then what only this driver tells.
 #[repr(C)]
 struct Thread {
     index: [u32; 3],
@@ -36,6 +55,9 @@ struct Thread {
     threads: [u32; 3],
     teams: [u32; 3],
     shared: *mut u128,
+    attributes: Attributes,
+    stack_size: usize,
+    textures: u64,
 }
 
 /// Queues a kernel. Its arguments are packed into `extra`, or `parameters` points to each.
@@ -46,11 +68,25 @@ pub unsafe fn launch(
     parameters: *const c_void,
     extra: *const usize,
 ) -> Outcome {
+    // SAFETY: the contract is the same.
+    unsafe { launch_with(handle, (shape, Attributes::default()), stream, parameters, extra) }
+}
+
+/// The same with attributes.
+pub unsafe fn launch_with(
+    handle: Handle,
+    (shape, attributes): (Shape, Attributes),
+    stream: Handle,
+    parameters: *const c_void,
+    extra: *const usize,
+) -> Outcome {
+    let handle = library::as_function(handle)?;
     let (function, (stream, device)) = (module::function_of(handle)?, stream::resolve(stream)?);
     device::require_current_if_strict(device, "a stream")?;
     require(function.device == device, "a kernel is launched on another device's stream")?;
     require(parameters.is_null() || extra.is_null(), "arguments are given in both ways")?;
     check(shape, &function)?;
+    check_attributes(shape, attributes, &function)?;
     // SAFETY: the caller passes null or a list of options, or a pointer for each parameter.
     let args = unsafe {
         if parameters.is_null() {
@@ -74,10 +110,10 @@ pub unsafe fn launch(
                 .map(|(&addr, block)| (addr, block.len))
                 .collect::<Vec<_>>();
             // SAFETY: tests launch their own kernels with the right arguments.
-            with_open(&guarded, || unsafe { execute(&function, shape, &args) });
+            with_open(&guarded, || unsafe { execute(&function, shape, attributes, &args) });
         }
     };
-    stream::enqueue(stream, Work { is_kernel: true, run: Box::new(run) });
+    graph::add_or_enqueue(stream, Arc::new(run));
     Ok(())
 }
 
@@ -101,6 +137,26 @@ fn check(Shape { teams, threads, shared }: Shape, function: &Function) -> Outcom
         shared <= function.shared_memory.cast_unsigned(),
         "a launch has more shared memory than its kernel may",
     )
+}
+
+/// Programs find these limits by trying, so passing one is no breach.
+fn check_attributes(
+    Shape { teams, threads, .. }: Shape,
+    attributes: Attributes,
+    function: &Function,
+) -> Outcome {
+    let count = |sizes: [u32; 3]| sizes.map(u64::from).iter().product::<u64>();
+    let most = if function.attributes.get(&module::LARGE_CLUSTERS) == Some(&1) { 16 } else { 8 };
+    let divides =
+        iter::zip(teams, attributes.cluster).all(|(all, each)| all.is_multiple_of(each.max(1)));
+    if count(attributes.cluster) > most || !divides {
+        return Err(INVALID_CLUSTER_SIZE);
+    }
+    if attributes.cooperative != 0 && count(teams) * count(threads) > RESIDENT_THREADS {
+        Err(COOPERATIVE_TOO_LARGE)
+    } else {
+        Ok(())
+    }
 }
 
 /// Each argument in as many words of its own as it needs.
@@ -183,7 +239,12 @@ fn read_words(addrs: impl Iterator<Item = usize>) -> Vec<u64> {
     words
 }
 
-unsafe fn execute(function: &Function, Shape { teams, threads, shared }: Shape, words: &[u64]) {
+unsafe fn execute(
+    function: &Function,
+    Shape { teams, threads, shared }: Shape,
+    attributes: Attributes,
+    words: &[u64],
+) {
     let call = |addr: usize, parameters: Vec<(Type, usize)>| {
         let (types, lens): (Vec<_>, Vec<_>) = parameters.into_iter().unzip();
         let signature = Cif::new(types, Type::void());
@@ -215,16 +276,28 @@ unsafe fn execute(function: &Function, Shape { teams, threads, shared }: Shape, 
         b'f' => (Type::f32(), 1),
         b'd' => (Type::f64(), 1),
         b's' => (Type::structure(vec![Type::u64(); STRUCTURE_WORDS]), STRUCTURE_WORDS),
+        b't' => (Type::structure(vec![Type::u64(); TENSOR_MAP_WORDS]), TENSOR_MAP_WORDS),
         _ => (Type::u64(), 1),
     });
     let call = call(addr, types.chain([(Type::pointer(), 1)]).collect());
     let indices = |[x, y, z]: [u32; 3]| {
         (0..z).flat_map(move |k| (0..y).flat_map(move |j| (0..x).map(move |i| [i, j, k])))
     };
+    let stack_size = device::limit(0);
+    let textures = state().textures;
     for team in indices(teams) {
         let mut memory = vec![0_u128; (shared as usize).div_ceil(16)];
         for index in indices(threads) {
-            let thread = Thread { index, team, threads, teams, shared: memory.as_mut_ptr() };
+            let thread = Thread {
+                index,
+                team,
+                threads,
+                teams,
+                shared: memory.as_mut_ptr(),
+                attributes,
+                stack_size,
+                textures,
+            };
             call(&[words, &[(&raw const thread).expose_provenance() as u64]].concat());
         }
     }

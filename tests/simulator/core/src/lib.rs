@@ -13,8 +13,10 @@
 
 pub mod control;
 pub mod device;
+pub mod graph;
 mod image;
 pub mod launch;
+pub mod library;
 pub mod memory;
 pub mod module;
 pub mod stream;
@@ -74,6 +76,12 @@ struct State {
     events: BTreeMap<Handle, stream::Event>,
     modules: BTreeMap<Handle, module::Module>,
     functions: BTreeMap<Handle, module::Function>,
+    libraries: library::Tables,
+    graphs: graph::Tables,
+    /// How many there have been. Their handles count from 1.
+    textures: u64,
+    /// Those that have been set, by their numbers.
+    limits: BTreeMap<i32, usize>,
 }
 
 impl State {
@@ -115,9 +123,14 @@ pub fn enter(vendor: Vendor, name: &'static str, call: impl FnOnce() -> Outcome)
     }
     // HIP initialises itself.
     if vendor == Vendor::Cuda
-        && !["cuInit", "cuDriverGetVersion"].contains(&name)
+        && !["cuInit", "cuDriverGetVersion", "cuGetProcAddress", "cuGetProcAddress_v2"]
+            .contains(&name)
         && !state().is_initialised
     {
+        // That is how programs ask whether it has been.
+        if name == "cuCtxGetCurrent" {
+            return NOT_INITIALISED;
+        }
         return violation(NOT_INITIALISED, &format!("{name} was called before cuInit"));
     }
     let scripted = control::note_call(&mut state(), name);
@@ -163,6 +176,16 @@ macro_rules! export {
                 $crate::enter($crate::Vendor::$vendor, stringify!($name), || unsafe { $body })
             }
         )*
+
+        /// Each symbol, with its function and a twin of that at another address.
+        #[allow(dead_code, clippy::type_complexity, reason = "only CUDA has a function that finds others")]
+        static FUNCTIONS: &[(&str, fn() -> *const (), fn() -> *const ())] = &[$((stringify!($name), || $name as *const (), || {
+            unsafe extern "C" fn twin($($parameter: $type),*) -> $crate::Status {
+                // SAFETY: it has the same contract.
+                std::hint::black_box(unsafe { $name($($parameter),*) })
+            }
+            twin as *const ()
+        })),*];
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn simulator_control(commands: *const std::ffi::c_char) -> *const std::ffi::c_char {

@@ -1,5 +1,6 @@
 //! Allocations, and the guard that makes the host's own accesses to device memory fault.
 
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
@@ -23,6 +24,8 @@ pub enum Kind {
     Managed,
     /// `cuMemAllocHost`
     Host,
+    /// `cuMemHostRegister`
+    Registered,
     /// `cuMemMap`, which is unusable until its access is set.
     Mapped {
         /// Whether `cuMemSetAccess` has been called.
@@ -47,12 +50,19 @@ impl Block {
 }
 
 impl State {
-    /// The usable block that holds all of a range.
+    /// The usable block that holds all of a range, or the first of the mappings that do together.
     pub(crate) fn block(&self, addr: usize, len: usize) -> Option<Block> {
         let (start, &block) = self.blocks.range(..=addr).next_back()?;
-        (addr.checked_add(len)? <= start + block.len
-            && block.kind != Kind::Mapped { has_access: false })
-        .then_some(block)
+        let (end, rest) =
+            (start + block.len, addr.checked_add(len)?.saturating_sub(start + block.len));
+        let goes_on = || {
+            addr < end
+                && matches!(block.kind, Kind::Mapped { .. })
+                && self.blocks.contains_key(&end)
+                && self.block(end, rest).is_some_and(|it| it.kind == block.kind)
+        };
+        ((rest == 0 || goes_on()) && block.kind != Kind::Mapped { has_access: false })
+            .then_some(block)
     }
 
     pub(crate) fn check_room(&self, device: usize, len: usize) -> Outcome {
@@ -157,11 +167,53 @@ pub fn free(addr: usize, kinds: &[Kind]) -> Outcome {
     stream::synchronize_device()
 }
 
-/// Answers `CU_POINTER_ATTRIBUTE_IS_MANAGED`, the only attribute of a pointer that is simulated.
-pub fn is_managed(attribute: std::ffi::c_int, addr: usize) -> Outcome<u32> {
-    require(attribute == 8, "a pointer's attribute is unknown")?;
-    let state = state();
+/// Whether a pointer's memory is managed, or its device. Asking about any other address is no breach.
+pub fn attribute(attribute: c_int, addr: usize) -> Outcome<u32> {
+    const IS_MANAGED: c_int = 8;
+    const DEVICE_ORDINAL: c_int = 9;
+    let block = state()
+        .blocks
+        .range(..=addr)
+        .next_back()
+        .filter(|(start, block)| addr - *start < block.len)
+        .map(|(_, &block)| block);
+    match attribute {
+        IS_MANAGED => Ok(block.is_some_and(|it| it.kind == Kind::Managed).into()),
+        DEVICE_ORDINAL => block.map(|it| it.device as u32).ok_or(INVALID_VALUE),
+        _ => Err(violation(INVALID_VALUE, "a pointer's attribute is unknown")),
+    }
+}
+
+/// The flags with which a device may access the mapping at `addr`.
+pub fn access(device: c_int, addr: usize) -> Outcome<u64> {
+    device::check(device).map(|device| {
+        if state().block(addr, 1).is_some_and(|it| it.device == device) { 3 } else { 0 }
+    })
+}
+
+/// Pins the caller's own memory.
+pub fn register(addr: usize, len: usize) -> Outcome {
     let block =
-        state.blocks.range(..=addr).next_back().filter(|(start, block)| addr - *start < block.len);
-    Ok(block.is_some_and(|(_, block)| block.kind == Kind::Managed).into())
+        Block { len, device: device::current()?, kind: Kind::Registered, is_guarded: false };
+    require(state().blocks.insert(addr, block).is_none(), "memory is pinned twice")
+}
+
+/// Undoes that.
+pub fn unregister(addr: usize) -> Outcome {
+    stream::synchronize_device()?;
+    require(
+        state().blocks.remove(&addr).is_some_and(|it| it.kind == Kind::Registered),
+        "what was unpinned was not pinned",
+    )
+}
+
+/// Frees all allocations of a device, as ending its context does.
+pub fn free_all(device: c_int) -> Outcome {
+    const OF_CONTEXT: &[Kind] = &[Kind::Device, Kind::Managed, Kind::Host];
+    let device = device::check(device)?;
+    let blocks = state().blocks.clone();
+    blocks
+        .into_iter()
+        .filter(|(_, it)| it.device == device && OF_CONTEXT.contains(&it.kind))
+        .try_for_each(|(addr, _)| free(addr, OF_CONTEXT))
 }

@@ -1,6 +1,7 @@
 //! Loaded images, and looking into them.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_int};
 
 use crate::image::{self, Kernel, Symbol, Symbols};
 use crate::memory::{Block, Kind, engine, protect};
@@ -14,6 +15,10 @@ const MAX_THREADS: c_int = 768;
 /// What every kernel declares, which counts against the limits of dynamic shared memory.
 const STATIC_SHARED_MEMORY: c_int = 1024;
 
+const MAX_DYNAMIC_SHARED_MEMORY: c_int = 8;
+const CARVEOUT: c_int = 9;
+pub(crate) const LARGE_CLUSTERS: c_int = 14;
+
 pub(crate) struct Module {
     device: usize,
     symbols: Symbols,
@@ -26,6 +31,8 @@ pub(crate) struct Function {
     pub(crate) name: String,
     pub(crate) kernel: Kernel,
     pub(crate) shared_memory: c_int,
+    /// The others that have been set.
+    pub(crate) attributes: BTreeMap<c_int, c_int>,
 }
 
 impl Function {
@@ -88,8 +95,15 @@ pub unsafe fn function(module: Handle, name: *const c_char) -> Outcome<Handle> {
         return Err(NOT_FOUND);
     };
     let (mut state, shared_memory) = (state(), device::SHARED_MEMORY - STATIC_SHARED_MEMORY);
-    let handle = state.new_handle();
-    state.functions.insert(handle, Function { module, device, name, kernel, shared_memory });
+    if let Some((&known, _)) =
+        state.functions.iter().find(|(_, it)| it.module == module && it.name == name)
+    {
+        return Ok(known);
+    }
+    let (handle, attributes) = (state.new_handle(), [(CARVEOUT, -1)].into());
+    state
+        .functions
+        .insert(handle, Function { module, device, name, kernel, shared_memory, attributes });
     Ok(handle)
 }
 
@@ -126,22 +140,52 @@ pub(crate) fn function_of(handle: Handle) -> Outcome<Function> {
         .ok_or_else(|| violation(INVALID_HANDLE, "a function's module is not loaded"))
 }
 
-/// A kernel's attribute. Only its most threads and its static shared memory are known.
+/// The module and the name of a function. Asking about another handle is no breach.
+pub fn describe(function: Handle) -> Outcome<(Handle, *const c_char)> {
+    let state = state();
+    let function = state.functions.get(&function).ok_or(INVALID_HANDLE)?;
+    Ok((function.module, CString::new(&*function.name).unwrap().into_raw()))
+}
+
+/// Writes the first `count` functions of a module, by name.
+pub unsafe fn enumerate(out: *mut Handle, count: u32, module: Handle) -> Outcome {
+    let is_kernel = |(_, symbol): &(&String, &Symbol)| matches!(symbol, Symbol::Kernel(_));
+    let mut names: Vec<_> = state().modules[&module]
+        .symbols
+        .iter()
+        .filter(is_kernel)
+        .map(|(name, _)| CString::new(&**name).unwrap())
+        .collect();
+    names.sort();
+    // SAFETY: the caller has room for that many.
+    names.iter().take(count as usize).enumerate().try_for_each(|(index, name)| unsafe {
+        crate::put(out.add(index), function(module, name.as_ptr()))
+    })
+}
+
+/// A kernel's attribute. Its most threads and its static shared memory are known, and those that have been set.
 pub fn attribute(attribute: c_int, function: Handle) -> Outcome<c_int> {
     let function = function_of(function)?;
     device::require_current_if_strict(function.device, "a function")?;
     Ok(match attribute {
         0 => function.max_threads(),
         1 => STATIC_SHARED_MEMORY,
-        _ => 0,
+        other => function.attributes.get(&other).copied().unwrap_or(0),
     })
 }
 
-/// Raises a kernel's limit of dynamic shared memory.
+/// Raises a kernel's limit of dynamic shared memory, or sets its carveout or whether its clusters may be large.
 pub fn set_attribute(function: Handle, attribute: c_int, value: c_int) -> Outcome {
     function_of(function)?;
+    if [CARVEOUT, LARGE_CLUSTERS].contains(&attribute) {
+        state()
+            .functions
+            .entry(function)
+            .and_modify(|it| _ = it.attributes.insert(attribute, value));
+        return Ok(());
+    }
     require(
-        attribute == 8
+        attribute == MAX_DYNAMIC_SHARED_MEMORY
             && (0..=device::SHARED_MEMORY_ON_REQUEST - STATIC_SHARED_MEMORY).contains(&value),
         "a function's attribute is unknown or too large",
     )?;
@@ -151,5 +195,9 @@ pub fn set_attribute(function: Handle, attribute: c_int, value: c_int) -> Outcom
 
 /// The offset and size of a kernel's parameter.
 pub fn parameter(function: Handle, index: usize) -> Outcome<(usize, usize)> {
+    const NOT_SUPPORTED: u32 = 801;
+    if !state().settings.tells_parameters {
+        return Err(NOT_SUPPORTED);
+    }
     function_of(function)?.kernel.layout.get(index).copied().ok_or(INVALID_VALUE)
 }

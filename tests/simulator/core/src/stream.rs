@@ -1,7 +1,7 @@
 //! Streams, each of which runs on a thread of its own, and events.
 
-use std::cell::Cell;
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, MutexGuard, OnceLock};
 use std::thread;
 use std::time::Instant;
@@ -123,9 +123,26 @@ fn wait(mut state: MutexGuard<'_, State>, ticket: Ticket) {
     }
 }
 
-/// The stream that a handle means, and its device. 0 is the current device's default stream.
+/// What stands for the calling thread's own default stream.
+const PER_THREAD: Handle = 2;
+
+/// The handle that a function whose symbol ends in `_ptsz` means.
+pub fn per_thread(stream: Handle) -> Handle {
+    if stream == 0 { PER_THREAD } else { stream }
+}
+
+/// The stream that a handle means, and its device. 0 and 1 are the current device's default stream.
 pub(crate) fn resolve(handle: Handle) -> Outcome<(Handle, usize)> {
-    if handle != 0 {
+    thread_local!(static OWN: RefCell<BTreeMap<usize, Handle>> = RefCell::default());
+    if handle == PER_THREAD {
+        let device = device::current()?;
+        return Ok((
+            OWN.with_borrow_mut(|own| {
+                *own.entry(device).or_insert_with(|| state().start_stream(device, false))
+            }),
+            device,
+        ));
+    } else if handle > 1 {
         let device = state()
             .streams
             .get(&handle)
@@ -201,6 +218,7 @@ pub fn synchronize(stream: Handle) -> Outcome {
 
 /// Waits for all streams of the current device.
 pub fn synchronize_device() -> Outcome {
+    crate::graph::require_no_capture()?;
     let device = device::current()?;
     let ends: Vec<Ticket> = state()
         .streams

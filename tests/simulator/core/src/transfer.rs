@@ -28,9 +28,9 @@ impl Side {
     fn check(self, len: usize, device: usize) -> Outcome<Option<(usize, usize)>> {
         let block = state().block(self.addr(), len);
         let is_valid = match self {
-            Self::Device(_) => {
-                block.is_some_and(|block| block.device == device || block.kind == Kind::Host)
-            }
+            Self::Device(_) => block.is_some_and(|block| {
+                block.device == device || matches!(block.kind, Kind::Host | Kind::Registered)
+            }),
             Self::Peer(_) => block.is_some(),
             Self::Host(_) => block.is_none_or(|block| !block.is_guarded),
         };
@@ -114,6 +114,7 @@ pub unsafe fn copy_async(to: Side, from: Side, len: usize, stream: Handle) -> Ou
 
 /// Copies to the host, and waits for that.
 pub unsafe fn read(to: usize, from: usize, len: usize) -> Outcome {
+    crate::graph::require_no_capture()?;
     // SAFETY: the caller's memory stays valid during the wait.
     unsafe { copy_async(Side::Host(to), Side::Device(from), len, 0) }?;
     stream::synchronize(0)

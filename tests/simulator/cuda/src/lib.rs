@@ -1,13 +1,18 @@
-//! A `libcuda.so` with what this project, cudarc, and LLVM 19, 22 and 23 need.
+//! A `libcuda.so` with what this project, cudarc, NVIDIA's Python bindings, and LLVM 19, 22 and 23 need.
 #![expect(unsafe_code, reason = "this is a C library")]
 
-use std::ffi::{c_char, c_int, c_void};
+mod addresses;
 
-use simulator::launch::{self, Shape};
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr;
+
+use simulator::launch::{self, Attributes, Shape};
 use simulator::memory::{self, Kind};
 use simulator::transfer::{self, Side};
 use simulator::virtual_memory::{self as mapping, Access, Properties};
-use simulator::{Handle, INVALID_VALUE, Outcome, Status, device, module, put, stream};
+use simulator::{
+    Handle, INVALID_VALUE, Outcome, Status, device, graph, library, module, put, stream,
+};
 
 fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
     device::check(device)?;
@@ -28,14 +33,38 @@ fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
     })
 }
 
-/// `CUlaunchConfig`. Its attributes are not looked at.
+/// `CUlaunchConfig`
 #[repr(C)]
 struct LaunchConfig {
     teams: [u32; 3],
     threads: [u32; 3],
     shared: u32,
     queue: Handle,
+    /// Each is its number, padding, and its value.
+    attributes: *const [u32; 18],
+    attribute_count: u32,
 }
+
+impl LaunchConfig {
+    /// Other attributes than clusters and cooperation have no effect.
+    unsafe fn shape(&self) -> (Shape, Attributes) {
+        let mut attributes = Attributes::default();
+        for index in 0..self.attribute_count as usize {
+            // SAFETY: the caller's list is that long.
+            match unsafe { self.attributes.add(index).read() } {
+                [2, _, cooperative, ..] => attributes.cooperative = cooperative,
+                [4, _, x, y, z, ..] => attributes.cluster = [x, y, z],
+                _ => {}
+            }
+        }
+        (Shape { teams: self.teams, threads: self.threads, shared: self.shared }, attributes)
+    }
+}
+
+const COOPERATIVE: Attributes = Attributes { cluster: [0; 3], cooperative: 1 };
+
+/// What a pitched allocation's rows are aligned to.
+const PITCH: usize = 512;
 
 const FREED_BY_MEM_FREE: &[Kind] = &[Kind::Device, Kind::Managed];
 
@@ -51,6 +80,8 @@ simulator::export! {
     Cuda;
     cuInit(flags: u32) => device::initialise(flags);
     cuDriverGetVersion(out: *mut c_int) => put(out, Ok(12_080));
+    cuGetProcAddress(name: *const c_char, out: *mut usize, version: c_int, flags: u64) => addresses::look_up(name, out, version, flags);
+    cuGetProcAddress_v2(name: *const c_char, out: *mut usize, version: c_int, flags: u64, _outcome: usize) => addresses::look_up(name, out, version, flags).or(Ok(()));
     cuDeviceGet(out: *mut c_int, index: c_int) => put(out, device::check(index).map(|_| index));
     cuDeviceGetCount(out: *mut c_int) => put(out, device::count());
     cuDeviceGetAttribute(out: *mut c_int, which: c_int, index: c_int) => put(out, attribute(which, index));
@@ -64,13 +95,14 @@ simulator::export! {
     cuDevicePrimaryCtxSetFlags_v2(index: c_int, _flags: u32) => device::check(index).map(drop);
     cuDevicePrimaryCtxRetain(out: *mut Handle, index: c_int) => put(out, device::retain(index));
     cuDevicePrimaryCtxRelease_v2(index: c_int) => device::release(index);
+    cuDevicePrimaryCtxReset_v2(index: c_int) => memory::free_all(index);
     cuCtxSetCurrent(context: Handle) => device::set_context(context);
     cuCtxPushCurrent_v2(context: Handle) => device::push_context(context);
     cuCtxPopCurrent_v2(out: *mut Handle) => put(out, device::pop_context());
     cuCtxGetCurrent(out: *mut Handle) => put(out, Ok(device::context()));
-    cuCtxGetDevice(out: *mut c_int) => put(out, device::current().map(|index| index.try_into().unwrap()));
-    cuCtxGetLimit(out: *mut usize, limit: c_int) => put(out, device::current().map(|_| if limit == 0 { 1024 } else { 8 << 20 }));
-    cuCtxSetLimit(_limit: c_int, _value: usize) => device::current().map(drop);
+    cuCtxGetDevice(out: *mut c_int) => put(out, device::current_if_any().map(|index| index.try_into().unwrap()));
+    cuCtxGetLimit(out: *mut usize, limit: c_int) => put(out, device::current().map(|_| device::limit(limit)));
+    cuCtxSetLimit(limit: c_int, value: usize) => device::set_limit(limit, value);
     cuCtxEnablePeerAccess(_peer: Handle, _flags: u32) => device::current().map(drop);
     cuCtxSynchronize() => stream::synchronize_device();
 
@@ -78,12 +110,24 @@ simulator::export! {
     cuMemAllocHost_v2(out: *mut usize, len: usize) => put(out, memory::allocate(Kind::Host, len));
     cuMemAllocManaged(out: *mut usize, len: usize, _flags: u32) => put(out, memory::allocate(Kind::Managed, len));
     cuMemAllocAsync(out: *mut usize, len: usize, _queue: Handle) => put(out, memory::allocate(Kind::Device, len));
+    cuMemAllocAsync_ptsz(out: *mut usize, len: usize, _queue: Handle) => put(out, memory::allocate(Kind::Device, len));
+    cuMemAllocFromPoolAsync(out: *mut usize, len: usize, _pool: Handle, _queue: Handle) => put(out, memory::allocate(Kind::Device, len));
+    cuMemAllocFromPoolAsync_ptsz(out: *mut usize, len: usize, _pool: Handle, _queue: Handle) => put(out, memory::allocate(Kind::Device, len));
+    cuDeviceGetDefaultMemPool(out: *mut Handle, index: c_int) => put(out, device::check(index).map(|index| index + 1));
+    cuMemAllocPitch_v2(out: *mut usize, pitch: *mut usize, width: usize, height: usize, _element: u32) =>
+        put(pitch, Ok(width.next_multiple_of(PITCH))).and(put(out, memory::allocate(Kind::Device, width.next_multiple_of(PITCH) * height)));
+    cuMemHostAlloc(out: *mut usize, len: usize, _flags: u32) => put(out, memory::allocate(Kind::Host, len));
+    cuMemHostRegister_v2(addr: usize, len: usize, _flags: u32) => memory::register(addr, len);
+    cuMemHostUnregister(addr: usize) => memory::unregister(addr);
+    cuIpcOpenMemHandle_v2(out: *mut usize) => put(out, memory::allocate(Kind::Device, 4096));
+    cuMemFreeAsync_ptsz(addr: usize, _queue: Handle) => stream::synchronize_device().and_then(|()| memory::free(addr, FREED_BY_MEM_FREE));
     cuMemFree_v2(addr: usize) => memory::free(addr, FREED_BY_MEM_FREE);
     cuMemFreeAsync(addr: usize, queue: Handle) => stream::synchronize(queue).and_then(|()| memory::free(addr, FREED_BY_MEM_FREE));
     cuMemFreeHost(addr: usize) => memory::free(addr, &[Kind::Host]);
 
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => put(free, Ok(device::TOTAL_MEMORY)).and(put(total, Ok(device::TOTAL_MEMORY)));
-    cuPointerGetAttribute(out: *mut u32, which: c_int, addr: usize) => put(out, memory::is_managed(which, addr));
+    cuPointerGetAttribute(out: *mut u32, which: c_int, addr: usize) => put(out, memory::attribute(which, addr));
+    cuMemGetAccess(out: *mut u64, location: &[c_int; 2], addr: usize) => put(out, memory::access(location[1], addr));
     cuMemPrefetchAsync(_addr: usize, _len: usize, _to: c_int, _queue: Handle) => device::current().map(drop);
 
     cuMemGetAllocationGranularity(out: *mut usize, properties: &Properties, option: u32) => put(out, mapping::granularity(properties, option));
@@ -97,6 +141,8 @@ simulator::export! {
 
     cuMemcpyHtoD_v2(to: usize, from: usize, len: usize) => transfer::write(to, from, len);
     cuMemcpyDtoH_v2(to: usize, from: usize, len: usize) => transfer::read(to, from, len);
+    cuMemcpyHtoD_v2_ptds(to: usize, from: usize, len: usize) => transfer::write(to, from, len).and_then(|()| stream::synchronize(0));
+    cuMemcpyDtoH_v2_ptds(to: usize, from: usize, len: usize) => stream::synchronize(stream::per_thread(0)).and_then(|()| transfer::read(to, from, len));
     cuMemcpyHtoDAsync_v2(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Device(to), Side::Host(from), len, queue);
     cuMemcpyDtoHAsync_v2(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Host(to), Side::Device(from), len, queue);
     cuMemcpyDtoDAsync_v2(to: usize, from: usize, len: usize, queue: Handle) => transfer::copy_async(Side::Device(to), Side::Device(from), len, queue);
@@ -111,6 +157,24 @@ simulator::export! {
 
     cuModuleLoadData(out: *mut Handle, image: *const u8) => put(out, module::load(image));
     cuModuleLoadDataEx(out: *mut Handle, image: *const u8, _count: u32, _options: usize, _values: usize) => put(out, module::load(image));
+    cuModuleLoad(out: *mut Handle, path: *const c_char) => put(out, library::from_file(path, module::load));
+    cuModuleLoadFatBinary(out: *mut Handle, image: *const u8) => put(out, module::load(image));
+    cuModuleEnumerateFunctions(out: *mut Handle, count: u32, handle: Handle) => module::enumerate(out, count, handle);
+    cuLibraryLoadData(out: *mut Handle, image: *const u8) => put(out, library::load(image));
+    cuLibraryLoadFromFile(out: *mut Handle, path: *const c_char) => put(out, library::from_file(path, library::load));
+    cuLibraryUnload(handle: Handle) => library::unload(handle);
+    cuLibraryGetModule(out: *mut Handle, handle: Handle) => put(out, library::module(handle));
+    cuLibraryGetKernel(out: *mut Handle, handle: Handle, name: *const c_char) => put(out, library::kernel(handle, name));
+    cuLibraryGetGlobal(addr: *mut usize, size: *mut usize, handle: Handle, name: *const c_char) => module::global(addr, size, library::module(handle)?, name);
+    cuKernelGetFunction(out: *mut Handle, kernel: Handle) => put(out, library::function(kernel));
+    cuKernelGetLibrary(out: *mut Handle, kernel: Handle) => put(out, library::describe(kernel).map(|it| it.0));
+    cuKernelGetName(out: *mut *const c_char, kernel: Handle) => put(out, library::describe(kernel).map(|it| it.1));
+    cuFuncGetModule(out: *mut Handle, function: Handle) => put(out, module::describe(function).map(|it| it.0));
+    cuFuncGetName(out: *mut *const c_char, function: Handle) => put(out, module::describe(function).map(|it| it.1));
+    cuLinkCreate_v2(_count: u32, _options: usize, _values: usize, out: *mut Handle) => put(out, library::create_linker());
+    cuLinkAddData_v2(linker: Handle, _kind: c_int, text: *const c_char) => library::add_to_linker(linker, text);
+    cuLinkComplete(linker: Handle, cubin: *mut *const u8, len: *mut usize) => library::complete(linker, cubin, len);
+    cuLinkDestroy(linker: Handle) => { library::destroy_linker(linker); Ok(()) };
     cuModuleUnload(handle: Handle) => module::unload(handle);
     cuModuleGetFunction(out: *mut Handle, handle: Handle, name: *const c_char) => put(out, module::function(handle, name));
     cuModuleGetGlobal_v2(addr: *mut usize, size: *mut usize, handle: Handle, name: *const c_char) => module::global(addr, size, handle, name);
@@ -124,7 +188,26 @@ simulator::export! {
         launch::launch(function, Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, queue, parameters, extra);
 
     cuLaunchKernelEx(config: &LaunchConfig, function: Handle, parameters: *const c_void, extra: *const usize) =>
-        launch::launch(function, Shape { teams: config.teams, threads: config.threads, shared: config.shared }, config.queue, parameters, extra);
+        launch::launch_with(function, config.shape(), config.queue, parameters, extra);
+    cuLaunchKernelEx_ptsz(config: &LaunchConfig, function: Handle, parameters: *const c_void, extra: *const usize) =>
+        launch::launch_with(function, config.shape(), stream::per_thread(config.queue), parameters, extra);
+    cuLaunchKernel_ptsz(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void, extra: *const usize) =>
+        launch::launch(function, Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, stream::per_thread(queue), parameters, extra);
+    cuLaunchCooperativeKernel(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void) =>
+        launch::launch_with(function, (Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, COOPERATIVE), queue, parameters, ptr::null());
+    cuLaunchCooperativeKernel_ptsz(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void) =>
+        launch::launch_with(function, (Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, COOPERATIVE), stream::per_thread(queue), parameters, ptr::null());
+    cuStreamBeginCapture_v2(queue: Handle, _mode: c_int) => graph::begin_capture(queue);
+    cuStreamIsCapturing(queue: Handle, out: *mut c_int) => put(out, graph::is_capturing(queue).map(c_int::from));
+    cuStreamEndCapture(queue: Handle, out: *mut Handle) => put(out, graph::end_capture(queue));
+    cuGraphInstantiateWithFlags(out: *mut Handle, graph: Handle, _flags: u64) => put(out, Ok(graph));
+    cuGraphLaunch(graph: Handle, queue: Handle) => graph::launch(graph, queue);
+    cuStreamBeginCapture_v2_ptsz(queue: Handle, _mode: c_int) => graph::begin_capture(stream::per_thread(queue));
+    cuStreamEndCapture_ptsz(queue: Handle, out: *mut Handle) => put(out, graph::end_capture(stream::per_thread(queue)));
+    cuGraphLaunch_ptsz(graph: Handle, queue: Handle) => graph::launch(graph, stream::per_thread(queue));
+    cuTexObjectCreate(out: *mut u64) => put(out, device::create_texture());
+    // The address is stored in a form that nothing would take for one.
+    cuTensorMapEncodeTiled(out: *mut [usize; 16], _type: c_int, _rank: u32, addr: usize) => put(out, Ok([!addr; 16]));
     cuOccupancyMaxActiveBlocksPerMultiprocessor(out: *mut c_int, _function: Handle, threads: c_int, _shared: usize) => put(out, Ok(2048 / threads.max(1)));
 
     cuStreamCreate(out: *mut Handle, flags: u32) => put(out, stream::create(flags));

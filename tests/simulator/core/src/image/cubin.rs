@@ -18,6 +18,7 @@ const IS_KERNEL: u8 = 0x10;
 const WITH_LENGTH: u8 = 4;
 const MAX_THREADS: u8 = 0x05;
 const PARAMETER: u8 = 0x17;
+const LARGE_PARAMETER: u8 = 0x45;
 
 type File<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -86,6 +87,9 @@ fn kernel(file: &File<'_>, name: &str) -> Option<Kernel> {
             (MAX_THREADS, &[x, y, z]) => kernel.max_threads = (x * y * z).try_into().ok(),
             (PARAMETER, &[_, ordinal_and_offset, bits]) => {
                 kernel.layout.push((ordinal_and_offset as usize >> 16, bits as usize >> 18));
+            }
+            (LARGE_PARAMETER, &[_, ordinal_and_offset, size]) => {
+                kernel.layout.push((ordinal_and_offset as usize >> 16, size as usize & 0xffff));
             }
             _ => {}
         }

@@ -1,10 +1,10 @@
 //! What the simulator takes for an image, and the symbols that loading one gives.
 
+pub(crate) mod container;
 mod cubin;
 mod shared_object;
 
 use std::collections::HashMap;
-use std::slice;
 
 use crate::{INVALID_IMAGE, NO_BINARY_FOR_GPU, Outcome, is_hip, state};
 
@@ -35,16 +35,13 @@ pub(crate) enum Body {
     Foreign,
 }
 
-/// Loads an ELF file for good.
+/// Loads an image for good.
 pub(crate) unsafe fn load(image: *const u8) -> Outcome<Symbols> {
     const EXECUTABLE: usize = 2;
-    let field = |offset: usize, len: usize| {
-        // SAFETY: the caller passes an ELF file, and other files are refused by their first bytes.
-        let bytes = unsafe { slice::from_raw_parts(image.add(offset), len) };
-        bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
-    };
-    let (magic, machine) = (u32::from_le_bytes(*b"\x7fELF"), if is_hip() { 224 } else { 190 });
-    if field(0, 4) != magic as usize || field(18, 2) != machine {
+    // SAFETY: the caller passes an image.
+    let image = &unsafe { container::elf_in(image) }?;
+    let field = |offset: usize, len: usize| container::number(&image[offset..][..len]);
+    if field(18, 2) != if is_hip() { 224 } else { 190 } {
         return Err(INVALID_IMAGE);
     }
     let (built_for, gpu) =
@@ -52,9 +49,5 @@ pub(crate) unsafe fn load(image: *const u8) -> Outcome<Symbols> {
     if !is_hip() && (built_for / 10 != gpu / 10 || built_for > gpu) {
         return Err(NO_BINARY_FOR_GPU);
     }
-    // There is no length, but a file ends with its table of sections or of segments.
-    let len = (field(40, 8) + field(60, 2) * 64).max(field(32, 8) + field(56, 2) * 56);
-    // SAFETY: the caller passes a whole file.
-    let image = unsafe { slice::from_raw_parts(image, len) };
     if field(16, 2) == EXECUTABLE { cubin::load(image) } else { shared_object::load(image) }
 }

@@ -9,7 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::{Body, Kernel, Symbol, Symbols};
-use crate::launch::STRUCTURE_WORDS;
+use crate::launch::{STRUCTURE_WORDS, TENSOR_MAP_WORDS};
 use crate::memory::pointer;
 use crate::{INVALID_IMAGE, Outcome, is_hip};
 
@@ -66,10 +66,17 @@ fn kernel(addr: usize, letters: Option<usize>, takes_array: bool) -> Kernel {
         b'h' => 2,
         b'i' | b'f' => 4,
         b's' => 8 * STRUCTURE_WORDS,
+        b't' => 8 * TENSOR_MAP_WORDS,
         _ => 8,
     });
     let place = |end: &mut usize, size: usize| {
-        *end = end.next_multiple_of(size.min(8)) + size;
+        // As on `sm_90`, parameters start 16 bytes after a multiple of 64.
+        *end = (*end + 16).next_multiple_of(if size == 8 * TENSOR_MAP_WORDS {
+            64
+        } else {
+            size.min(8)
+        }) - 16
+            + size;
         Some((*end - size, size))
     };
     let layout = sizes.scan(0, place).collect();

@@ -1,0 +1,149 @@
+//! Fat binaries, PTX and rebuilt programs. Those from nvcc are real, and so their kernels do nothing here.
+
+use std::path::PathBuf;
+
+use offload_rr::ImageKind;
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::cuda::kernels;
+use offload_rr_test_support::files::in_repository;
+use offload_rr_test_support::gpu_images::FAT_BINARIES;
+
+use crate::command::utf8;
+use crate::scene::{ALL, Stage, Take};
+
+fn fixture(name: &str) -> PathBuf {
+    in_repository("tests/fixtures/gpu").join(name)
+}
+
+/// Records the kernels of `parameters.cu`, whose arguments have to be whole.
+#[track_caller]
+fn record_real(stage: &Stage) -> Take<'_> {
+    let take = stage.play("real", &[]).has(
+        0,
+        &["scale", "typed", "by_value", "large", "mapped", "nothing"]
+            .map(|it| format!("{it} 1 of 1"))
+            .each_ref()
+            .map(String::as_str),
+    );
+    assert_eq!(take.run("replay", &["--verify", "--json"]).exits(0).each("verdict"), ["match"; 6]);
+    assert_eq!(take.launch(3).structure_arg(0).unwrap().as_bytes()[4996..], 7_i32.to_le_bytes());
+    let launch = take.launch(0);
+    assert_eq!(
+        (launch.images()[0].kind().unwrap(), launch.globals()[0].name()),
+        (ImageKind::Cuda, "calls")
+    );
+    take
+}
+
+#[test]
+fn each_way_of_loading_is_seen_though_the_program_frees_the_bytes() {
+    let Some(mut stage) = Stage::new("") else { return };
+    stage.play("images", &ALL).has(0, &["add 5 of 5"]).verify();
+    stage.image = stage.machine.write(
+        "kernels.ptx",
+        format!("// simulated image: {}\n.version 8.0\n", utf8(&stage.image)),
+    );
+    let take = stage.play("images", &ALL);
+    assert_eq!(
+        (take.verify().len(), take.launch(4).images()[0].kind().unwrap()),
+        (5, ImageKind::Cuda)
+    );
+}
+
+#[test]
+fn only_the_cubin_that_ran_is_stored() {
+    let Some(mut stage) = Stage::new("compute-capability 90") else { return };
+    for name in FAT_BINARIES {
+        stage.image = fixture(name);
+        let take = record_real(&stage);
+        // These are the sizes that the entries for `sm_90` give.
+        assert_eq!(
+            take.launch(0).images()[0].content().len(),
+            if name.starts_with("nvcc12") { 17_592 } else { 18_424 }
+        );
+        assert_mentions(
+            &take.inspect(&["1", "2"]),
+            &["i8 -1, f64 2.5, i16 3, f32* 0x", "u64* 0x", "i8 4, View "],
+        );
+    }
+}
+
+#[test]
+fn a_driver_that_does_not_tell_parameters_leaves_that_to_the_cubin() {
+    let Some(mut stage) = Stage::new("hide-parameters") else { return };
+    stage.play("one", &[]).finished.fails(2, &["nothing tells their sizes"]);
+    for name in ["nvcc12-lz4.fatbin", "nvcc13.fatbin", "nvcc12.ptx"] {
+        stage.image = fixture(name);
+        record_real(&stage);
+    }
+}
+
+#[test]
+fn an_edit_is_judged_and_other_parameters_are_refused() {
+    let Some(stage) = Stage::new("") else { return };
+    let (take, build) =
+        (stage.play("one", &[]), |name, flags: &[&str]| stage.machine.write(name, kernels(flags)));
+    assert_eq!(take.replay_with(&build("right", &["-O3"])).exits(0).each("verdict"), ["match"]);
+    assert_eq!(
+        take.replay_with(&build("wrong", &["-DSTEP=2"])).exits(1).each("verdict"),
+        ["mismatch"]
+    );
+    assert_mentions(
+        &take.replay_with(&build("wider", &["-DWIDER"])).exits(2).stdout,
+        &["[8, 8] bytes", "[8, 4]"],
+    );
+
+    let ptx = format!(
+        "\u{feff}.version 8.0\r\n.entry add()\r\n// simulated image: {}\r\n",
+        utf8(&stage.machine.path("wrong"))
+    );
+    assert_eq!(
+        take.replay_with(&stage.machine.write("wrong.ptx", ptx)).exits(1).each("verdict"),
+        ["mismatch"]
+    );
+    assert_mentions(
+        &take
+            .replay_with(&stage.machine.write("bad.ptx", ".version 8.0\n.entry add("))
+            .exits(2)
+            .stdout,
+        &["cannot compile its PTX"],
+    );
+}
+
+#[test]
+fn a_rebuilt_nvcc_program_is_an_image() {
+    let Some(mut stage) = Stage::new("compute-capability 90") else { return };
+    stage.image = fixture("nvcc12.fatbin");
+    let (take, machine) = (record_real(&stage), &stage.machine);
+    let (source, other) = (
+        fixture("parameters.cu"),
+        machine.write("main.cu", "__global__ void other(int *x) { ++*x; }\nint main() {}"),
+    );
+    let link =
+        ["-cudart", "none", "-cudadevrt", "none", "-Xlinker", "--unresolved-symbols=ignore-all"];
+    let build =
+        |flags: &[&str], name| machine.nvcc(&[&other, &source], &[&link, flags].concat(), name);
+
+    // Of the second, only the PTX fits this GPU.
+    for program in [build(&["-arch=sm_90", "-DADDED=2"], "for_sm_90"), build(&["-arch=sm_70"], "portable")] {
+        assert_eq!(
+            take.run("replay", &["--verify", "--json", "--image", utf8(&program)])
+                .exits(2)
+                .each("verdict"),
+            ["match"; 6]
+        );
+        take.run("check", &["--image", utf8(&program)]).exits(0);
+    }
+    let wider = machine.nvcc(
+        &[&source],
+        &["-c", "-arch=sm_90", "-DLENGTH=long", "-DView=Other"],
+        "wider.o",
+    );
+    assert_mentions(&take.replay_with(&wider).exits(2).stdout, &["[4, 8, 8] bytes"]);
+    take.run("replay", &["--launch", "2", "--image", utf8(&wider)])
+        .fails(2, &["`_Z8by_valuec5Other` takes other parameters"]);
+    assert_mentions(
+        &take.replay_with(&machine.nvcc(&[&other], &["-c"], "main.o")).exits(2).stdout,
+        &["none of its device code has the kernel `scale`"],
+    );
+}

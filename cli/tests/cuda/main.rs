@@ -1,0 +1,13 @@
+//! `offload-rr record` on programs that use CUDA's driver API, on the simulated driver.
+
+mod clients;
+#[path = "../cli/command.rs"]
+mod command;
+mod images;
+mod memory;
+mod missed;
+#[expect(dead_code, reason = "the rest is for OpenMP's programs")]
+#[path = "../record/run.rs"]
+mod run;
+mod scene;
+mod tuning;

@@ -1,0 +1,148 @@
+//! Each kind of memory, and what an argument may stand for that is none.
+
+use offload_rr::Recording;
+use offload_rr::strategy::Step;
+use offload_rr_test_support::assert_mentions;
+use offload_rr_test_support::cuda::kernels;
+
+use crate::scene::{ALL, Stage, Take};
+
+fn allocations(take: &Take<'_>, launch: usize) -> Vec<String> {
+    let mut all: Vec<_> = take
+        .launch(launch)
+        .allocations()
+        .map(|it| format!("{} {}", it.name().unwrap(), it.len()))
+        .collect();
+    all.sort();
+    all
+}
+
+#[test]
+fn every_kind_of_memory_comes_back_and_none_that_is_gone_is_read() {
+    let Some(stage) = Stage::new("") else { return };
+    let take = stage
+        .play("memory", &ALL)
+        .has(0, &["add 7 of 7", "gather 1 of 1", "choose 1 of 1", "follow 1 of 1"]);
+    take.verify();
+    assert_eq!(
+        allocations(&take, 3),
+        ["device1 4096", "device2 1536", "mapped5 4194304", "pool4 8192"]
+    );
+    let last = [
+        "device1 4096",
+        "device2 1536",
+        "managed8 4096",
+        "mapped5 2097152",
+        "pinned10 4096",
+        "pinned9 4096",
+        "pool4 8192",
+        "variable1 32",
+    ];
+    assert_eq!(allocations(&take, 9), last);
+
+    let trace = Recording::open(take.output.path()).unwrap().trace().unwrap();
+    let allocate = |size| Step::Allocate { size, align: 256 };
+    assert_eq!(
+        trace.steps()[..7],
+        [
+            allocate(4096),
+            allocate(1536),
+            Step::Launch,
+            allocate(4096),
+            Step::Launch,
+            Step::Free(2),
+            allocate(8192)
+        ]
+    );
+
+    // The kernel gets to pinned memory through a pointer on the device.
+    take.run("convert", &["extract", "--to", "native", "--kernel", "gather"]).exits(0);
+    let extract =
+        Recording::open(take.output.scratch().join("extract")).unwrap().launch(0).unwrap();
+    assert!(
+        extract.allocations().any(|it| it.name() == Some("pinned9"))
+            && extract.allocations().count() < 7
+    );
+}
+
+#[test]
+fn memory_that_has_gone_with_its_context_is_left_out() {
+    let Some(stage) = Stage::new("") else { return };
+    let take = stage.play("reset", &[]).has(0, &["add 1 of 1"]);
+    assert_eq!((allocations(&take, 0), take.verify().len()), (vec!["device3 4096".to_owned()], 1));
+}
+
+#[test]
+fn the_fixed_range_is_used_only_on_request() {
+    let Some(stage) = Stage::new("hints-below 0x600000000000") else { return };
+    let relocated =
+        stage.play("one", &[]).run("replay", &["--verify", "--json"]).exits(0).each("relocated");
+    assert_eq!(relocated, [true]);
+    let take = stage
+        .play("threads", &["--fixed-addresses", "on", "--limit", "5"])
+        .has(0, &["add 5 of 24"]);
+    assert!(
+        take.verify().len() == 5
+            && take.launch(0).allocations().all(|it| it.addr().get() >> 40 == 0x30)
+    );
+}
+
+#[test]
+fn what_the_host_writes_meanwhile_is_not_blamed_on_the_kernel() {
+    let Some(stage) = Stage::new("") else { return };
+    let take = stage.play("loader", &[]).has(0, &["pause_for 1 of 1"]);
+    assert_mentions(&take.verify()[0]["notes"], &["`pinned2` is not compared"]);
+}
+
+#[test]
+fn a_kernel_s_own_result_in_the_host_s_memory_is_compared() {
+    let Some(stage) = Stage::new("") else { return };
+    let (take, wrong) = (
+        stage.play("memory", &["--kernel", "add", "--skip", "4", "--limit", "2"]),
+        stage.machine.write("wrong", kernels(&["-DSTEP=2"])),
+    );
+    let replayed =
+        take.run("replay", &["--verify", "--json", "--image", wrong.to_str().unwrap()]).exits(1);
+    assert_eq!(replayed.each("verdict"), ["mismatch", "mismatch"]);
+    assert_mentions(&replayed.stdout, &["managed8", "pinned10"]);
+}
+
+#[test]
+fn a_tensor_map_replays_at_its_addresses_only() {
+    let Some(stage) = Stage::new("") else { return };
+    let take = stage.play("tensor_map", &[]).has(0, &["through_map 1 of 1"]);
+    take.verify();
+    assert_mentions(
+        &take.run("replay", &["--verify", "--relocate", "always"]).exits(2).stderr,
+        &["tensor map"],
+    );
+    take.run("convert", &["extract", "--to", "native", "--launch", "0"])
+        .fails(2, &["tensor map", "--all-memory"]);
+}
+
+#[test]
+fn a_texture_is_said_to_be_missing_and_gives_no_mismatch() {
+    let Some(stage) = Stage::new("") else { return };
+    let replayed = stage
+        .play("texture", &[])
+        .has(0, &["sample 1 of 1", "add 1 of 1"])
+        .run("replay", &["--verify", "--json"])
+        .exits(2);
+    assert_eq!(replayed.each("verdict"), ["not_verified", "match"]);
+    assert_mentions(&replayed.each("error")[0], &["argument 0 may be a texture"]);
+}
+
+#[test]
+fn memory_that_was_not_seen_is_reported() {
+    let Some(stage) = Stage::new("") else { return };
+    let take = stage.play("foreign", &[]).has(0, &["add 1 of 1"]);
+    assert_mentions(
+        &take.run("check", &[]).stdout,
+        &["argument 0 leads to 0x", "another process's"],
+    );
+    let replayed = take.run("replay", &["--verify", "--json"]);
+    assert!(
+        replayed.each("verdict") != ["mismatch"] && replayed.stdout.contains("argument 0 leads to"),
+        "{replayed:#?}"
+    );
+}

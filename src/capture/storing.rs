@@ -1,0 +1,214 @@
+//! Storing the input and the output of each chosen launch.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use rustix::process::Pid;
+
+use super::changes::Changes;
+use super::choices::Choices;
+use super::conversation::Conversation;
+use super::images::LoadedImage;
+use super::mappings::MappingLists;
+use super::openmp::{Catalogue, LaunchState};
+use super::problems::Problems;
+use super::protocol::{Choice, CudaLaunch, Kernel, Launch, Shape};
+use super::shared_memory::SharedMemory;
+use super::trace::Tracer;
+use super::{Capture, cuda};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::AddrRange;
+use crate::recording::Draft;
+use crate::recording::llvm::ReportRow;
+use crate::recording::native::{Begun, Writer};
+use crate::support::guard::Guard;
+
+/// All that the recorder knows of a run.
+pub(super) struct State {
+    pub(super) settings: Capture,
+    pub(super) writer: Guard<Writer>,
+    pub(super) choices: Choices,
+    pub(super) images: Vec<LoadedImage>,
+    pub(super) tracer: Tracer,
+    /// The launches whose kernels are running.
+    pub(super) running: HashMap<usize, Pending>,
+    /// The launches whose output is wanted, and has not been stored.
+    pub(super) incomplete: BTreeSet<usize>,
+    pub(super) changes: Changes,
+    pub(super) mappings: MappingLists,
+    /// By process and device.
+    pub(super) catalogues: HashMap<(Pid, u32), Catalogue>,
+    /// One for each launch.
+    pub(super) rows: Vec<ReportRow>,
+    /// The idle launches that readers pass over.
+    pub(super) withdrawn: BTreeSet<usize>,
+    pub(super) problems: Problems,
+    pub(super) has_runtime: bool,
+    /// Set once the store cannot be written.
+    pub(super) has_stopped: bool,
+}
+
+pub(super) struct Pending {
+    begun: Begun<AddrRange>,
+    kernel: Kernel,
+    shape: Shape,
+    /// Its process, if its pages can be watched.
+    host: Option<Pid>,
+}
+
+impl State {
+    pub(super) fn choose(
+        &mut self,
+        shared: &SharedMemory,
+        kernel: &Kernel,
+        device: Option<u32>,
+        shape: Shape,
+    ) -> Result<Choice> {
+        let choice = self.choices.choose(&self.settings, shared.counters(), kernel, device, shape);
+        let choice = choice.ok_or_else(|| Error::invalid("the program launches more kernels than can be counted; record a smaller part of it"))?;
+        Ok(if self.has_stopped {
+            Choice { record: false, ask_again_at: u64::MAX, ..choice }
+        } else {
+            choice
+        })
+    }
+
+    pub(super) fn keep_going<T>(&mut self, result: Result<T>) -> Option<T> {
+        result
+            .map_err(|error| {
+                self.has_stopped |= error.kind() == ErrorKind::Recording;
+                self.problems.add_error(error);
+            })
+            .ok()
+    }
+
+    pub(super) fn store_input(
+        &mut self,
+        conversation: &mut Conversation<'_>,
+        launch: Launch,
+        process: Pid,
+    ) -> Result<Option<usize>> {
+        let (kernel, shape, device, written) =
+            (launch.kernel.clone(), launch.shape, launch.device, self.writer.bytes_written());
+        // Foreign memory may be shared, and so be written through other mappings.
+        let is_private = launch.allocations.iter().all(|it| !it.is_foreign);
+        let host = (launch.thread.is_some() && is_private).then_some(process);
+        let snapshot = LaunchState::plan(launch, &self.images)?;
+        if !self.has_room_for(&kernel, snapshot.allocated_bytes()) {
+            return Ok(None);
+        }
+        let mappings = self.mappings.for_launch(process, &kernel, conversation)?;
+        let catalogue = self.catalogues.entry((process, device)).or_default();
+        let draft = snapshot.into_draft(
+            &mut self.writer,
+            &mut self.images,
+            catalogue,
+            mappings,
+            conversation,
+        )?;
+        self.publish(conversation, draft, (kernel, shape, host), written).map(Some)
+    }
+
+    pub(super) fn store_cuda_input(
+        &mut self,
+        conversation: &mut Conversation<'_>,
+        launch: CudaLaunch,
+        process: Pid,
+    ) -> Result<Option<usize>> {
+        let (kernel, shape, written) =
+            (launch.kernel.clone(), launch.shape, self.writer.bytes_written());
+        if !self.has_room_for(
+            &kernel,
+            launch.blocks.iter().map(|it| it.span.len as u64).fold(0, u64::saturating_add),
+        ) {
+            return Ok(None);
+        }
+        let mappings = self.mappings.for_launch(process, &kernel, conversation)?;
+        let image = self
+            .images
+            .get_mut(launch.image)
+            .ok_or_else(|| Error::invalid("the program named an image that it never loaded"))?;
+        let draft = cuda::draft(launch, image, &mut self.writer, mappings)?;
+        self.publish(conversation, draft, (kernel, shape, None), written).map(Some)
+    }
+
+    pub(super) fn take_back(&mut self, shared: &SharedMemory, launch: usize) {
+        let Some(Pending { kernel, shape, .. }) = self.running.remove(&launch) else { return };
+        self.writer.withdraw(launch);
+        self.withdrawn.insert(launch);
+        self.incomplete.remove(&launch);
+        self.choices.take_back(shared.counters(), &kernel, shape);
+        if let Some(summary) = self.choices.kernel(&kernel) {
+            summary.recorded -= u64::from(!self.settings.save_output);
+        }
+    }
+
+    pub(super) fn store_output(
+        &mut self,
+        conversation: &mut Conversation<'_>,
+        launch: usize,
+        time: Duration,
+    ) -> Result<()> {
+        let Some(Pending { begun, kernel, shape, host }) = self.running.remove(&launch) else {
+            return Ok(());
+        };
+        let written = self.writer.bytes_written();
+        self.rows[launch].time = time;
+        let mut is_idle = false;
+        if self.settings.save_output {
+            is_idle = !self.writer.publish_output(
+                &begun,
+                Some(time),
+                &mut self.changes.source(conversation, host),
+            )?;
+            self.incomplete.remove(&launch);
+        }
+
+        let useless = self.choices.conclude(&kernel, shape, launch, is_idle);
+        if let Some(useless) = useless {
+            self.writer.withdraw(useless);
+            self.withdrawn.insert(useless);
+        }
+        if let Some(summary) = self.choices.kernel(&kernel) {
+            summary.recorded += u64::from(self.settings.save_output && useless.is_none());
+            let withdrawn_time = useless.map(|it| self.rows[it].time).unwrap_or_default();
+            summary.time = Some(
+                summary
+                    .time
+                    .unwrap_or_default()
+                    .saturating_add(time)
+                    .saturating_sub(withdrawn_time),
+            );
+            summary.bytes_stored += self.writer.bytes_written() - written;
+        }
+        Ok(())
+    }
+
+    fn has_room_for(&mut self, kernel: &Kernel, bytes: u64) -> bool {
+        if bytes > self.settings.memory_size {
+            self.problems.add_too_large(&kernel.symbol, bytes);
+        }
+        bytes <= self.settings.memory_size
+    }
+
+    /// `written` is what the recording had before this launch's images.
+    fn publish(
+        &mut self,
+        conversation: &mut Conversation<'_>,
+        draft: Draft<AddrRange>,
+        (kernel, shape, host): (Kernel, Shape, Option<Pid>),
+        written: u64,
+    ) -> Result<usize> {
+        let begun =
+            self.writer.publish_input(draft, &mut self.changes.source(conversation, host))?;
+        let launch = begun.launch;
+        self.incomplete.extend(self.settings.save_output.then_some(launch));
+        if let Some(summary) = self.choices.kernel(&kernel) {
+            summary.recorded += u64::from(!self.settings.save_output);
+            summary.bytes_stored += self.writer.bytes_written() - written;
+        }
+        self.rows.push(ReportRow { launch, kernel: kernel.symbol.clone(), time: Duration::ZERO });
+        self.running.insert(launch, Pending { begun, kernel, shape, host });
+        Ok(launch)
+    }
+}

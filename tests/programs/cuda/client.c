@@ -1,0 +1,379 @@
+/* A program that uses CUDA's driver API: `client IMAGE SCENE`. It prints a sum of all its results.
+ * It finds the driver's functions in the way that LINKED, BY_DLSYM or BY_ADDRESS says, the last with its version. */
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define TEXT(symbol) #symbol
+#define SYMBOL(name) TEXT(name)
+
+#ifdef LINKED
+#define FIND(name, plain) (name)
+#else
+static void *driver(void) { return dlopen("libcuda.so.1", RTLD_NOW); }
+#ifdef BY_DLSYM
+#define FIND(name, plain) ((__typeof__(&name))dlsym(driver(), SYMBOL(name)))
+#else
+/* As CUDA's runtime does it: the first function is asked for an empty name, and then for itself. */
+static void *by_address(const char *plain) {
+    typedef CUresult (*finder)(const char *, void **, int, cuuint64_t, void *);
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    cuuint64_t flags = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+#else
+    cuuint64_t flags = 0;
+#endif
+    void *find = dlsym(driver(), "cuGetProcAddress_v2"), *found;
+    ((finder)find)("", &found, 0, 0, NULL);
+    ((finder)find)("cuGetProcAddress", &find, BY_ADDRESS, 0, NULL);
+    ((finder)find)(plain, &found, BY_ADDRESS, flags, NULL);
+    return found;
+}
+#define FIND(name, plain) ((__typeof__(&name))by_address(plain))
+#endif
+#endif
+
+#define TRY(name, ...) FIND(name, #name)(__VA_ARGS__)
+#define CU(name, ...) check(#name, FIND(name, #name)(__VA_ARGS__))
+#define ARGS(...) ((void *[]){__VA_ARGS__})
+
+static void check(const char *call, CUresult status) {
+    if (status) {
+        fprintf(stderr, "%s gave %d\n", call, status);
+        exit(9);
+    }
+}
+
+static CUcontext context;
+static CUmodule module;
+static const char *path;
+static CUdeviceptr x;
+static long total;
+
+static void *read_file(void) {
+    FILE *file = fopen(path, "rb");
+    char *bytes = calloc(1, 1 << 20);
+    return fread(bytes, 1, 1 << 20, file) && !fclose(file) ? bytes : NULL;
+}
+
+static CUfunction function(const char *name) {
+    CUfunction found;
+    CU(cuModuleGetFunction, &found, module, name);
+    return found;
+}
+
+static void launch_on(CUstream stream, CUfunction kernel, int teams, int threads, void **args) {
+    CU(cuLaunchKernel, kernel, teams, 1, 1, threads, 1, 1, 0, stream, args, NULL);
+}
+
+static void launch(const char *name, void **args) { launch_on(NULL, function(name), 1, 1, args); }
+
+static void add(CUdeviceptr to, int count) { launch_on(NULL, function("add"), (count + 63) / 64, 64, ARGS(&to, &count)); }
+
+static void tally(CUdeviceptr from) {
+    int value;
+    CU(cuCtxSynchronize);
+    CU(cuMemcpyDtoH, &value, from, sizeof value);
+    total = total * 31 + value;
+}
+
+static CUdeviceptr filled(CUdeviceptr memory, size_t size) {
+    int *values = calloc(1, size);
+    for (size_t i = 0; i < size / 4; i++)
+        values[i] = i % 97;
+    CU(cuMemcpyHtoD, memory, values, size);
+    CU(cuCtxSynchronize);
+    free(values);
+    return memory;
+}
+
+static CUdeviceptr allocate(size_t size) {
+    CUdeviceptr memory;
+    CU(cuMemAlloc, &memory, size);
+    return filled(memory, size);
+}
+
+static CUresult try_with(CUlaunchAttribute attribute, const char *name, int teams) {
+    CUlaunchAttribute all[] = {{.id = CU_LAUNCH_ATTRIBUTE_PRIORITY}, attribute};
+    CUlaunchConfig config = {teams, 1, 1, 64, 1, 1, 0, NULL, all, 2};
+    return TRY(cuLaunchKernelEx, &config, function(name), ARGS(&x), NULL);
+}
+
+static CUlaunchAttribute cluster(int teams) {
+    return (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {teams, 1, 1}};
+}
+
+static void one(void) { add(x, 1024); }
+
+static void launches(void) {
+    CUdeviceptr y = allocate(4096);
+    float factor = 2, ones[4] = {1, 2, 3, 4};
+    int count = 4;
+    CU(cuMemcpyHtoD, y, ones, sizeof ones);
+    CU(cuCtxSynchronize);
+    launch_on(NULL, function("_Z5saxpyfPKfPfi"), 2, 32, ARGS(&factor, &y, &x, &count));
+
+    struct { CUdeviceptr data; long length; double scale; char tag[16]; } view = {y, 4, 1.5, "tag"};
+    launch_on(NULL, function("by_value"), 1, 8, ARGS(&(char){-3}, &view));
+
+    struct { CUdeviceptr data; int count; } packed = {x, 5};
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &(size_t){12}, CU_LAUNCH_PARAM_END};
+    CU(cuLaunchKernel, function("add"), 1, 1, 1, 8, 1, 1, 0, NULL, NULL, extra);
+    tally(x), tally(y);
+
+    CU(cuLaunchCooperativeKernel, function("describe"), 4, 1, 1, 64, 1, 1, 0, NULL, ARGS(&x));
+    check("a cluster", try_with(cluster(2), "describe", 4));
+    CU(cuFuncSetAttribute, function("describe"), CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    CU(cuCtxSetLimit, CU_LIMIT_STACK_SIZE, 8192);
+    check("a large cluster", try_with(cluster(16), "describe", 32));
+    CU(cuFuncSetAttribute, function("share"), CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 90000);
+    CU(cuLaunchKernel, function("share"), 1, 1, 1, 1, 1, 1, 90000, NULL, ARGS(&x), NULL);
+}
+
+static void images(void) {
+    CUlibrary library;
+    CUkernel kernel;
+    CUfunction found;
+    int count = 3;
+    struct { int magic, version; void *image, *rest; } wrapper = {0x466243b1, 1, read_file()};
+    CU(cuLibraryLoadData, &library, &wrapper, NULL, NULL, 0, NULL, NULL, 0);
+    memset(wrapper.image, 0, 1 << 20);
+    CU(cuLibraryGetKernel, &kernel, library, "add");
+    launch_on(NULL, (CUfunction)kernel, 1, 4, ARGS(&x, &count));
+    CU(cuKernelGetFunction, &found, kernel);
+    launch_on(NULL, found, 1, 4, ARGS(&x, &count));
+    CU(cuCtxSynchronize);
+    CU(cuLibraryUnload, library);
+
+    CU(cuLibraryLoadFromFile, &library, path, NULL, NULL, 0, NULL, NULL, 0);
+    CU(cuLibraryGetModule, &module, library);
+    add(x, 2);
+    CU(cuModuleLoadFatBinary, &module, read_file());
+    add(x, 2);
+    CU(cuModuleLoadDataEx, &module, read_file(), 0, NULL, NULL);
+    CUfunction by_name[2];
+    CU(cuModuleEnumerateFunctions, by_name, 2, module);
+    launch_on(NULL, by_name[1], 1, 4, ARGS(&x, &count));
+}
+
+static void memory(void) {
+    CUdeviceptr pitched, ordered, pooled, mapped, managed, variable;
+    CUmemoryPool pool;
+    size_t pitch, page = 2 << 20;
+    CU(cuMemAllocPitch, &pitched, &pitch, 100, 3, 4);
+    add(filled(pitched, 3 * pitch) + 2 * pitch, 25);
+
+    CU(cuMemAllocAsync, &ordered, 4096, NULL);
+    add(filled(ordered, 4096), 1), tally(ordered);
+    CU(cuMemFreeAsync, ordered, NULL);
+    CU(cuDeviceGetDefaultMemPool, &pool, 0);
+    CU(cuMemAllocFromPoolAsync, &pooled, 8192, pool, NULL);
+    add(filled(pooled, 8192), 2);
+
+    /* Of four pages, two can be used, one has no access, and one no memory. */
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CU(cuMemAddressReserve, &mapped, 4 * page, 0, 0, 0);
+    for (int i = 0; i < 3; i++) {
+        CUmemGenericAllocationHandle handle;
+        CU(cuMemCreate, &handle, page, &properties, 0);
+        CU(cuMemMap, mapped + i * page, page, 0, handle, 0);
+        if (i < 2)
+            CU(cuMemSetAccess, mapped + i * page, page, &access, 1);
+    }
+    add(mapped + page - 64, 32), tally(mapped + page);
+    CU(cuMemUnmap, mapped + page, page);
+
+    CU(cuMemAllocManaged, &managed, 4096, CU_MEM_ATTACH_GLOBAL);
+    *(int *)managed = 40;
+    add(managed, 1);
+
+    static int registered[1024] = {11};
+    int *pinned;
+    CU(cuMemHostAlloc, (void **)&pinned, 4096, CU_MEMHOSTALLOC_DEVICEMAP);
+    CU(cuMemHostRegister, registered, sizeof registered, 0);
+    *pinned = 5;
+    CU(cuMemcpyHtoD, pitched, &pinned, sizeof pinned);
+    CU(cuCtxSynchronize);
+    launch("gather", ARGS(&pitched, &x));
+    add((CUdeviceptr)registered, 1);
+
+    launch("choose", ARGS(&(int){3}));
+    launch("follow", ARGS(&x));
+
+    /* Another module's variable. */
+    CUmodule other;
+    CU(cuModuleLoad, &other, path);
+    CU(cuModuleGetGlobal, &variable, &pitch, other, "table");
+    add(variable, 8);
+    tally(pooled), tally(managed), tally(variable);
+    total += registered[0];
+}
+
+static void reset(void) {
+    allocate(1 << 20);
+    CU(cuDevicePrimaryCtxReset, 0);
+    CU(cuModuleLoad, &module, path);
+    add(x = allocate(4096), 1);
+}
+
+static void graph(void) {
+    CUstream captured, other;
+    CUgraph graph;
+    CUgraphExec ready;
+    CU(cuStreamCreate, &captured, CU_STREAM_NON_BLOCKING);
+    CU(cuStreamCreate, &other, CU_STREAM_NON_BLOCKING);
+    CUdeviceptr y = allocate(4096);
+    CU(cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    launch_on(captured, function("describe"), 1, 1, ARGS(&x));
+    launch_on(other, function("choose"), 1, 1, ARGS(&(int){1}));
+    CU(cuStreamEndCapture, captured, &graph);
+    CU(cuGraphInstantiateWithFlags, &ready, graph, 0);
+    CU(cuGraphLaunch, ready, captured);
+    CU(cuGraphLaunch, ready, captured);
+    add(y, 1);
+}
+
+static void unknown_attribute(void) {
+    check("an attribute", try_with((CUlaunchAttribute){.id = 77}, "describe", 1));
+    one();
+}
+
+static void refused(void) {
+    total = try_with(cluster(16), "describe", 16);
+    CU(cuFuncSetAttribute, function("describe"), CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    check("a large cluster", try_with(cluster(16), "describe", 16));
+}
+
+static void tensor_map(void) {
+    CUtensorMap map;
+    CU(cuTensorMapEncodeTiled, &map, 0, 1, (void *)x, NULL, NULL, NULL, NULL, 0, 0, 0, 0);
+    launch("through_map", ARGS(&(int){5}, &map));
+}
+
+static void texture(void) {
+    CUtexObject object;
+    CU(cuTexObjectCreate, &object, NULL, NULL, NULL);
+    launch("sample", ARGS(&object, &x));
+    one();
+}
+
+static void foreign(void) {
+    CUdeviceptr theirs;
+    CU(cuIpcOpenMemHandle, &theirs, (CUipcMemHandle){0}, 0);
+    add(theirs, 1);
+}
+
+static void peer(void) {
+    volatile int *flags;
+    CUdeviceptr y = allocate(4096);
+    CU(cuMemAllocHost, (void **)&flags, 8);
+    flags[0] = flags[1] = 0;
+    launch("meet", ARGS(&flags, &x));
+    launch("choose", ARGS(&(int){1}));
+    flags[1] = 1;
+    tally(x);
+    /* The wait that was given up has to notice. */
+    usleep(300000);
+    add(y, 1);
+}
+
+static int started[2], go_on[2], *batch;
+
+static void *load_batch(void *unused) {
+    char byte;
+    if (read(started[0], &byte, 1) == 1 && (*batch = 99) && write(go_on[1], &byte, 1) == 1)
+        return NULL;
+    exit(8);
+}
+
+static void loader(void) {
+    pthread_t thread;
+    CU(cuMemAllocHost, (void **)&batch, 4096);
+    if (pipe(started) || pipe(go_on) || dup2(started[1], 700) < 0 || pthread_create(&thread, NULL, load_batch, NULL))
+        exit(8);
+    launch("pause_for", ARGS(&(int){700}, go_on, &x));
+}
+
+static void *work(void *unused) {
+    CU(cuCtxSetCurrent, context);
+    for (int i = 0; i < 6; i++) {
+        CUdeviceptr own = allocate(4096);
+        add(own, 16);
+        CU(cuCtxSynchronize);
+        CU(cuMemFree, own);
+    }
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t all[4];
+    for (int i = 0; i < 4; i++)
+        pthread_create(all + i, NULL, work, NULL);
+    if (!fork())
+        exit(0);
+    wait(NULL);
+    for (int i = 0; i < 4; i++)
+        pthread_join(all[i], NULL);
+}
+
+static void crash(void) { launch("crash", ARGS(&x)); }
+
+/* The kernels of tests/fixtures/gpu/parameters.cu. */
+static void real(void) {
+    static int large[1250] = {[1249] = 7};
+    char view[48] = {0};
+    CUdeviceptr y = allocate(4096);
+    launch("scale", ARGS(&(float){2}, &x, &(int){3}));
+    launch("_Z5typedcdsPKfPyb", ARGS(&(char){-1}, &(double){2.5}, &(short){3}, &x, &y, &(char){1}));
+    launch("_Z8by_valuec4View", ARGS(&(char){4}, memcpy(view, &x, sizeof x)));
+    launch("_Z5large5LargePi", ARGS(large, &x));
+    launch("_Z6mappedi14CUtensorMap_stPPKv", ARGS(&(int){0}, large, &y));
+    launch("_Z7nothingv", NULL);
+}
+
+/* Prints the least nanoseconds that a launch takes, over some rounds. */
+static void timed(void) {
+    __typeof__(&cuLaunchKernel) launch = FIND(cuLaunchKernel, "cuLaunchKernel");
+    CUfunction kernel = function("_Z7nothingv");
+    long least = 1L << 60;
+    for (int round = 0; round < 20; round++) {
+        struct timespec start, end;
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        for (int i = 0; i < 10000; i++)
+            launch(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        long time = ((end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec) / 10000;
+        least = time < least ? time : least;
+    }
+    printf("%ld\n", least);
+    exit(0);
+}
+
+#define SCENE(name) {#name, name}
+static const struct { const char *name; void (*play)(void); } scenes[] = {
+    SCENE(one), SCENE(launches), SCENE(images), SCENE(memory), SCENE(reset), SCENE(graph), SCENE(unknown_attribute),
+    SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(threads),
+    SCENE(crash), SCENE(real), SCENE(timed),
+};
+
+int main(int count, char **args) {
+    path = args[1];
+    CU(cuInit, 0);
+    CU(cuDevicePrimaryCtxRetain, &context, count > 3 ? atoi(args[3]) : 0);
+    CU(cuCtxSetCurrent, context);
+    CU(cuModuleLoad, &module, path);
+    x = allocate(4096);
+    for (size_t i = 0; i < sizeof scenes / sizeof *scenes; i++)
+        if (!strcmp(args[2], scenes[i].name))
+            scenes[i].play();
+    tally(x);
+    printf("%ld\n", total);
+    return 0;
+}

@@ -1,0 +1,88 @@
+//! Getting an ELF file out of what else CUDA loads: a fat binary, the runtime's wrapper round one, and PTX.
+
+use std::ffi::CStr;
+use std::io::Read;
+use std::process::Command;
+use std::{env, fs, process, slice};
+
+use crate::{INVALID_IMAGE, NO_BINARY_FOR_GPU, Outcome, is_hip, state};
+
+const INVALID_PTX: u32 = 218;
+
+/// What follows it on its line is the file that such PTX compiles to.
+const SIMULATED: &str = "// simulated image: ";
+
+pub(super) fn number(bytes: &[u8]) -> usize {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
+}
+
+/// `image` has no length, but each kind tells where it ends.
+pub(crate) unsafe fn elf_in(image: *const u8) -> Outcome<Vec<u8>> {
+    // SAFETY: the caller passes a whole image.
+    unsafe {
+        let field =
+            |offset: usize, len: usize| number(slice::from_raw_parts(image.add(offset), len));
+        match field(0, 4) {
+            0x464c_457f => {
+                let len = (field(40, 8) + field(60, 2) * 64).max(field(32, 8) + field(56, 2) * 56);
+                Ok(slice::from_raw_parts(image, len).to_vec())
+            }
+            _ if is_hip() => Err(INVALID_IMAGE),
+            0x4662_43b1 => elf_in(image.with_addr(field(8, 8))),
+            0xba55_ed50 => {
+                elf_in(best_entry(slice::from_raw_parts(image.add(16), field(8, 8)))?.as_ptr())
+            }
+            _ => compile(&CStr::from_ptr(image.cast()).to_string_lossy()),
+        }
+    }
+}
+
+/// It ends with a zero.
+fn best_entry(mut entries: &[u8]) -> Outcome<Vec<u8>> {
+    let (gpu, mut best) = (state().settings.capability, None);
+    while !entries.is_empty() {
+        let field = |offset: usize, len: usize| number(&entries[offset..][..len]);
+        let (is_cubin, built_for, end) =
+            (field(0, 2) == 2, field(28, 4), field(4, 4) + field(8, 8));
+        let fits = built_for <= gpu && (!is_cubin || built_for / 10 == gpu / 10);
+        best = best.max(fits.then_some((is_cubin, built_for, &entries[..end])));
+        entries = &entries[end..];
+    }
+    let (.., entry) = best.ok_or(NO_BINARY_FOR_GPU)?;
+    let field = |offset: usize, len: usize| number(&entry[offset..][..len]);
+    let (payload, mut image) = (&entry[field(4, 4)..], Vec::new());
+    match field(40, 8) & 0xa000 {
+        0x2000 => {
+            image = lz4_flex::block::decompress(&payload[..field(16, 4)], field(56, 8)).unwrap();
+        }
+        0x8000 => {
+            _ = ruzstd::decoding::StreamingDecoder::new(payload)
+                .unwrap()
+                .read_to_end(&mut image)
+                .unwrap();
+        }
+        _ => image.extend(payload),
+    }
+    image.push(0);
+    Ok(image)
+}
+
+/// Real PTX goes through the `ptxas` on the path.
+pub(crate) fn compile(text: &str) -> Outcome<Vec<u8>> {
+    if !text.contains(".version") {
+        return Err(INVALID_IMAGE);
+    } else if let Some(path) = text.lines().find_map(|line| line.strip_prefix(SIMULATED)) {
+        return fs::read(path).map_err(|_| INVALID_PTX);
+    }
+    let name = format!("simulated-{}-{}", process::id(), state().new_handle());
+    let [source, cubin] = ["ptx", "cubin"].map(|it| env::temp_dir().join(&name).with_extension(it));
+    fs::write(&source, text).unwrap();
+    let architecture = format!("-arch=sm_{}", state().settings.capability);
+    let ran = Command::new("ptxas").arg(architecture).arg(&source).arg("-o").arg(&cubin).output();
+    let image = fs::read(&cubin).map_err(|_| INVALID_PTX);
+    for file in [source, cubin] {
+        fs::remove_file(file).ok();
+    }
+    ran.expect("ptxas is on the path");
+    image
+}
