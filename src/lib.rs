@@ -5,7 +5,7 @@
 //! | allocate, map at an address, load and launch | [`Device`] |
 //! | write an allocator over memory at an address | [`Device::place`] |
 //! | record launches | [`RecordReplay`], [`Recorder`] |
-//! | record an unmodified OpenMP program | `capture`, with the feature of that name |
+//! | record an unmodified OpenMP or CUDA program | `capture`, with the feature of that name |
 //! | open a recording, ours or LLVM's, on any machine | [`Recording`], [`Launch`] |
 //! | replay in this process | [`Replay`] |
 //! | replay where a crash is only an error | [`worker`] |

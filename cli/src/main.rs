@@ -40,7 +40,7 @@ Exit status (over several launches, the highest):
 
 const RECORD_STATUS: &str = "Exit status: the program's own, or 2 or 3 if that is 0 and the recording failed. A rank of a job always has the program's";
 
-/// Record the kernels of OpenMP programs, then replay and verify them
+/// Record the kernels of OpenMP and CUDA programs, then replay and verify them
 #[derive(Debug, Parser)]
 #[command(name = "offload-rr", version, after_help = EXIT_STATUSES)]
 struct Cli {
@@ -52,7 +52,7 @@ struct Cli {
 enum Command {
     /// List the devices that kernels can run on, and say why a back end has none
     Devices(devices::Options),
-    /// Run an unmodified OpenMP program, and record its kernel launches
+    /// Run an unmodified OpenMP or CUDA program, and record its kernel launches
     #[command(after_help = RECORD_STATUS)]
     Record(record::Options),
     /// Describe a recording, without running any of its code

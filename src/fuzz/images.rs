@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::{fixture, fixture_path};
 use crate::image::{
-    Architecture, Declarations, GpuImage, InitialValue, PointerScan, Rewrite, SharedObject,
+    Architecture, Declarations, FatBinary, GpuImage, InitialValue, PointerScan, Rewrite,
+    SharedObject, ptx,
 };
 use crate::model::{AddrRange, DeviceAddr};
 use crate::openmp::KernelEnvironment;
@@ -22,9 +23,16 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     let header = [0x1_ad10_ff10, 72 + len, 32, 40, 0, 0, 0, 72, len].map(u64::to_le_bytes);
     let contained = [header.as_flattened(), &for_host].concat();
     let with_variables = launch.images()[0].content().to_vec().unwrap();
-    let real =
-        ["nvcc12-sm_80.cubin", "nvcc13-sm_90.cubin", "clang19-sm_90.cubin", "clang19-gfx90a.hsaco"]
-            .map(|name| fixture(&format!("gpu/{name}")));
+    let real = [
+        "nvcc12-sm_80.cubin",
+        "nvcc13-sm_90.cubin",
+        "clang19-sm_90.cubin",
+        "clang19-gfx90a.hsaco",
+        "nvcc12-lz4.fatbin",
+        "nvcc13-zstd.fatbin",
+        "nvcc12.ptx",
+    ]
+    .map(|name| fixture(&format!("gpu/{name}")));
     let made = [for_gpu, for_host, contained, write_only(&with_variables), with_variables];
     made.into_iter().chain(real).collect()
 }
@@ -45,6 +53,10 @@ fn write_only(image: &[u8]) -> Vec<u8> {
 
 pub(super) fn run(file: &[u8], _: &Path) {
     let declarations = Declarations::read(file, &|_| true);
+    for entry in FatBinary::all_in(file).iter().flatten().filter_map(FatBinary::newest_entry) {
+        entry.unpack().ok();
+    }
+    assert!(ptx::kernels(file).is_sorted());
     let Ok(image) = rebuilt::choose_image(file, Some(file)) else { return };
     let Ok(kernel) = rebuilt::find_kernel(image, Some(file), KERNEL, None, &declarations) else {
         return;
@@ -61,6 +73,7 @@ pub(super) fn run(file: &[u8], _: &Path) {
         }
         for function in image.functions() {
             image.reaches()(&function);
+            image.parameters_of(&function);
         }
         let mut symbols = image.symbols(|_| Ok(AddrRange::new(START, 8))).unwrap();
         image.add_loader_pointers(&mut symbols, |_| Ok(START)).unwrap();

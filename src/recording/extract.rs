@@ -93,13 +93,13 @@ impl<'a> Search<'a> {
             is_reached: vec![false; launch.regions.len()],
             pending: Vec::new(),
             possible_base: None,
-starts_may_be_ends: true,
+            starts_may_be_ends: true,
         }
     }
 
     /// Those of the `regions` that no chain of pointers leads to from the arguments or the globals.
     pub(super) fn unreachable_among(mut self, regions: &[usize]) -> Result<Vec<usize>> {
- self.starts_may_be_ends = false;
+        self.starts_may_be_ends = false;
         self.start_from_arguments_and_globals()?;
         while regions.iter().any(|&index| !self.is_reached[index]) && self.search_next()? {}
         Ok(regions.iter().copied().filter(|&index| !self.is_reached[index]).collect())

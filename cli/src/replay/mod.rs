@@ -72,7 +72,8 @@ fn replay(
     let recorded_kind = kind(&launch);
     options.choice.supplement(&mut launch, image)?;
     // One that the files lack, or one for another device, only makes the launch run here.
-    outcome.judges_image = image.is_some() && recorded_kind == kind(&launch);
+    outcome.judges_image =
+        image.is_some() && [recorded_kind, Some(ImageKind::Ptx)].contains(&kind(&launch));
     outcome.device = options.running.device_name(&launch);
     let geometry = options.geometry(&launch);
     if !options.running.ignore_limits {

@@ -45,3 +45,43 @@ fn a_cudarc_user_hands_over_a_context_and_a_pointer() {
         replay(&directory, &["--verify"]).exits(0);
     });
 }
+
+#[test]
+fn an_included_buffer_is_recorded_once_and_only_while_it_lives() {
+    Rig::Cuda.run("", |simulator| {
+        let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
+        let (program, recorder) =
+            (load(&device, &simulator.suite()).unwrap(), recorder(&device, &directory).unwrap());
+        let (outside, own, global) = (
+            device.upload(&[41]).unwrap(),
+            recorder.upload(&[1]).unwrap(),
+            program.global::<i32>("counter").unwrap(),
+        );
+        assert_mentions(
+            &record(&recorder, &program, "increment", (&outside,)).unwrap_err(),
+            &["Recorder::include"],
+        );
+        recorder.include(&outside, "outside").and(recorder.include(&global, "global")).unwrap();
+        for twice in [&outside, &own] {
+            assert_mentions(&recorder.include(twice, "twice").unwrap_err(), &["records already"]);
+        }
+        assert_mentions(
+            &recorder.include(&Device::host().upload(&[0]).unwrap(), "host").unwrap_err(),
+            &["host"],
+        );
+        record(&recorder, &program, "increment", (&outside,)).unwrap();
+        drop(outside);
+        record(&recorder, &program, "increment", (&own,)).unwrap();
+        recorder.finish().unwrap();
+
+        let recording = offload_rr::Recording::open(&directory).unwrap();
+        assert_eq!(
+            [0, 1].map(|index| recording.launch(index).unwrap().allocations().count()),
+            [2, 1]
+        );
+        assert_eq!(
+            replay(&directory, &["--verify", "--json"]).exits(0).each("bytes_changed"),
+            [1, 1]
+        );
+    });
+}

@@ -139,3 +139,25 @@ fn check_tells_whether_an_image_fits_the_gpu() {
         });
     }
 }
+
+#[test]
+fn a_fat_binary_gives_the_cubin_for_the_gpu() {
+    for rig in [Rig::Cuda, Rig::Offload] {
+        rig.run("compute-capability 86", |simulator| {
+            let device = simulator.device();
+            for name in gpu_images::FAT_BINARIES {
+                let program = load(&device, &gpu_images::read(name)).unwrap();
+                assert_eq!(program.global::<i32>("calls").unwrap().to_vec().unwrap(), [5]);
+            }
+            let refusal = |image: &[u8]| load(&device, image).unwrap_err();
+            assert_mentions(
+                &refusal(&gpu_images::read("nvcc13-specific.fatbin")),
+                &["for sm_86, only [sm_90, compute_90a, sm_90a, sm_100]"],
+            );
+            assert_mentions(&refusal(&gpu_images::read("nvcc13.fatbin")[..999]), &["truncated"]);
+            if rig == Rig::Offload {
+                assert_mentions(&refusal(&gpu_images::read("nvcc12.ptx")), &["use cuda:N"]);
+            }
+        });
+    }
+}

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use offload_rr::ImageKind;
+use offload_rr::{ImageKind, Recording};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::cuda::kernels;
 use offload_rr_test_support::files::in_repository;
 use offload_rr_test_support::gpu_images::FAT_BINARIES;
 
-use crate::command::utf8;
+use crate::command::{Finished, command, utf8};
 use crate::scene::{ALL, Stage, Take};
 
 fn fixture(name: &str) -> PathBuf {
@@ -125,7 +125,9 @@ fn a_rebuilt_nvcc_program_is_an_image() {
         |flags: &[&str], name| machine.nvcc(&[&other, &source], &[&link, flags].concat(), name);
 
     // Of the second, only the PTX fits this GPU.
-    for program in [build(&["-arch=sm_90", "-DADDED=2"], "for_sm_90"), build(&["-arch=sm_70"], "portable")] {
+    for program in
+        [build(&["-arch=sm_90", "-DADDED=2"], "for_sm_90"), build(&["-arch=sm_70"], "portable")]
+    {
         assert_eq!(
             take.run("replay", &["--verify", "--json", "--image", utf8(&program)])
                 .exits(2)
@@ -146,4 +148,41 @@ fn a_rebuilt_nvcc_program_is_an_image() {
         &take.replay_with(&machine.nvcc(&[&other], &["-c"], "main.o")).exits(2).stdout,
         &["none of its device code has the kernel `scale`"],
     );
+}
+
+/// The hardware bundle runs that program, which needs a real driver.
+#[test]
+fn each_kernel_of_the_program_for_cuda_s_runtime_loads() {
+    let Some(mut stage) = Stage::new("compute-capability 90") else { return };
+    let flags = ["-fatbin", "-arch=sm_90", "--extended-lambda"];
+    stage.image = stage.machine.nvcc(
+        &[&offload_rr_test_support::cuda::source("runtime.cu")],
+        &flags,
+        "runtime.fatbin",
+    );
+    let take = stage.play("each", &[]);
+    assert_eq!(take.run("replay", &["--verify", "--json"]).exits(0).each("verdict"), ["match"; 20]);
+    let launch = take.launch(0);
+    assert_mentions(
+        &launch.globals().iter().map(offload_rr::Global::name).collect::<String>(),
+        &["stencil", "generation", "current_bin"],
+    );
+    take.run("check", &["--image", utf8(&stage.image)]).exits(0);
+}
+
+/// Every release has to open and verify it.
+#[test]
+fn the_recording_of_format_2_verifies() {
+    let (Some(stage), fixture) = (Stage::new(""), in_repository("tests/fixtures/format-2/cuda.rr"))
+    else {
+        return;
+    };
+    let replayed = Finished::of(stage.machine.prepare(&mut command(
+        "replay",
+        &fixture,
+        &["--verify", "--json"],
+    )));
+    assert_eq!(replayed.exits(0).each("verdict"), ["match"; 7]);
+    let launch = Recording::open(fixture).unwrap().launch(5).unwrap();
+    assert_eq!(launch.attributes().unwrap().to_string(), "clusters of 16");
 }

@@ -20,12 +20,8 @@ fn sweep(take: &Take<'_>, launch: &str, flags: &[&str]) -> Vec<String> {
     let describe = |it: &Value| {
         format!("{} x {} {}", it["teams"], it["threads"], it["verdict"].as_str().unwrap())
     };
-    let mut rows: Vec<_> = tuned[0]["candidates"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(describe)
-        .collect();
+    let mut rows: Vec<_> =
+        tuned[0]["candidates"].as_array().unwrap().iter().map(describe).collect();
     rows.sort();
     rows
 }

@@ -245,3 +245,21 @@ fn a_kernel_that_keeps_its_function_pointers_to_itself_verifies() {
         assert_mentions(&replayed.stderr, &["may differ", "pointers to functions"]);
     }
 }
+
+#[test]
+fn a_program_s_openmp_and_cuda_launches_are_each_recorded_once() {
+    let Some(machine) =
+        offload_rr_test_support::cuda::Machine::new("").filter(|_| Clang::V22.can_build())
+    else {
+        return;
+    };
+    let program = Clang::V22.build_for(Processor::SimulatedGpu, "with_cuda", &[]);
+    let (both, image) = (Machine(&program, ""), machine.path("kernels"));
+    let (output, finished) = both.try_record(&[], &[utf8(&image)]);
+    assert_eq!(
+        (crate::run::counts(&finished), &*finished.stdout),
+        (["main 2 of 2", "add 2 of 2"].map(str::to_owned).into(), "8\n")
+    );
+    let replayed = both.run("replay", &output, &STRICTLY).exits(0);
+    assert_eq!(replayed.each("bytes_changed"), [1; 4]);
+}

@@ -338,6 +338,15 @@ static void real(void) {
     launch("_Z7nothingv", NULL);
 }
 
+/* Twenty kernels that do nothing, whatever their parameters. */
+static void each(void) {
+    static char zeros[256];
+    CUfunction all[20];
+    CU(cuModuleEnumerateFunctions, all, 20, module);
+    for (int i = 0; i < 20; i++)
+        launch_on(NULL, all[i], 1, 1, ARGS(zeros, zeros, zeros, zeros));
+}
+
 /* Prints the least nanoseconds that a launch takes, over some rounds. */
 static void timed(void) {
     __typeof__(&cuLaunchKernel) launch = FIND(cuLaunchKernel, "cuLaunchKernel");
@@ -360,7 +369,7 @@ static void timed(void) {
 static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(one), SCENE(launches), SCENE(images), SCENE(memory), SCENE(reset), SCENE(graph), SCENE(unknown_attribute),
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(threads),
-    SCENE(crash), SCENE(real), SCENE(timed),
+    SCENE(crash), SCENE(real), SCENE(each), SCENE(timed),
 };
 
 int main(int count, char **args) {

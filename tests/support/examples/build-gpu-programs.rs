@@ -55,6 +55,8 @@ fn main() {
         }
     });
     fs::write(directory.join("simulated/suite.image"), Rig::Cuda.relabel(&SUITE)).unwrap();
+    fs::write(directory.join("simulated/cuda.image"), offload_rr_test_support::cuda::kernels(&[]))
+        .unwrap();
 }
 
 /// Leaves `program` in the folder `to`, with its library if it has one.

@@ -8,24 +8,15 @@ use offload_rr::{BackendKind, DeviceAddr};
 use offload_rr_test_support::openmp::verdict_on_gpu;
 use offload_rr_test_support::{assert_mentions, skip};
 
-use super::report;
+use super::{kept, report, setting};
 use crate::command::{Finished, command, offload_rr, replay, utf8};
 use crate::first_launch;
 
 const STRICTLY: [&str; 4] = ["--verify", "--json", "--relocate", "never"];
 
-fn setting(variable: &str) -> String {
-    env::var(variable).unwrap_or_else(|_| panic!("tests/gpu/run sets {variable}"))
-}
-
 /// `name` is the program's kind and its own name, such as `traps/crash`.
 fn program(name: &str) -> PathBuf {
     Path::new(&setting("OFFLOAD_RR_TEST_PROGRAMS")).join(name).join("program")
-}
-
-/// A new directory that the bundle keeps with its logs.
-fn kept() -> PathBuf {
-    setting("OFFLOAD_RR_TEST_OUTPUT").into()
 }
 
 fn try_record(name: &str, flags: &[&str], args: &[&str]) -> Finished {
