@@ -12,6 +12,7 @@ fn main() {
         return;
     }
     println!("cargo::rerun-if-changed=src/capture");
+    println!("cargo::rerun-if-changed=src/bulk");
     println!("cargo::rerun-if-changed=src/openmp");
     println!("cargo::rerun-if-env-changed=DOCS_RS");
     build("lib.rs", "liboffload_rr_preload.so");

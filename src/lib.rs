@@ -43,6 +43,8 @@ compile_error!("offload-rr needs 64-bit little-endian Linux, on x86-64 or AArch6
 
 mod arena;
 mod backend;
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "no other back end sets it up"))]
+mod bulk;
 #[cfg(feature = "capture")]
 pub mod capture;
 mod check;

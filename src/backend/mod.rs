@@ -4,6 +4,7 @@
 //! no size here is 0, every range lies in live memory of this device, and every grid is in bounds.
 #![expect(unsafe_code, reason = "back ends touch device memory and run foreign code")]
 
+pub(crate) mod bulk;
 pub(crate) mod host;
 #[cfg(feature = "offload")]
 mod mapper;
@@ -180,6 +181,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// The cubin that the driver makes of PTX, or `None` if this back end cannot ask one.
     fn compile_ptx(&self, _text: &[u8]) -> Option<Result<Vec<u8>>> {
+        None
+    }
+
+    /// Its faster ways with much memory, if it has any. They are only set up once they are `worth_setting_up`.
+    fn bulk(&self, _worth_setting_up: bool) -> Option<&bulk::Bulk> {
         None
     }
 

@@ -161,6 +161,10 @@ impl Backend for Offload {
         Ok((Box::new(program), symbols))
     }
 
+    fn bulk(&self, worth_setting_up: bool) -> Option<&super::bulk::Bulk> {
+        self.mapper.as_ref()?.driver().bulk(worth_setting_up)
+    }
+
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
         Ok(Box::new(OffloadStream {
             last_write: Mutex::new(None),

@@ -1,6 +1,6 @@
 //! Reading a snapshot into the store, without what provably has not changed since the last one.
 //!
-//! Only the host's pages can be watched. A GPU's memory may be written by calls that never pass OpenMP.
+//! The host's pages are watched. A GPU's memory may be written by calls that never pass us, so it is hashed where it is.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,11 +10,14 @@ use std::{fs, mem};
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::conversation::Conversation;
+use crate::bulk;
 use crate::error::Result;
 use crate::model::AddrRange;
 use crate::os::page_watch::PageWatch;
+use crate::recording::ReadInOrder;
 use crate::recording::native::CHUNK_LEN;
 use crate::recording::{MemorySource, Reading, Stored};
+use crate::support::bytes::to_usize;
 
 /// Smaller ranges are read again sooner than they are watched.
 const MIN_WATCHED: u64 = 4 << 20;
@@ -80,7 +83,6 @@ impl MemorySource for ProgramMemory<'_, '_> {
             .iter()
             .map(|&range| Plan::new(range, known.watch.as_ref(), last.get(&range)))
             .collect();
-        conversation.request(self.plans.iter().flat_map(Plan::reads));
         let reading = |plan: &Plan| match plan.update.clone() {
             Some((since, ranges)) => Reading::Changes { since, ranges },
             None => Reading::Whole(plan.range.len()),
@@ -90,6 +92,23 @@ impl MemorySource for ProgramMemory<'_, '_> {
 
     fn read(&self, _: &AddrRange, _: u64, to: &mut [u8]) -> Result<()> {
         self.conversation.borrow_mut().read(to)
+    }
+
+    fn hash(&self, ranges: &[&AddrRange]) -> Result<Vec<Option<Vec<u128>>>> {
+        if self.process.is_some()
+            || ranges.iter().map(|it| to_usize(it.len())).fold(0, usize::saturating_add)
+                < bulk::MIN_LEN
+        {
+            return Ok(vec![None; ranges.len()]);
+        }
+        self.conversation.borrow_mut().hash(ranges)
+    }
+
+    fn in_order(&self, parts: &[(&AddrRange, Range<u64>)]) -> Result<impl ReadInOrder<AddrRange>> {
+        self.conversation.borrow_mut().request(
+            parts.iter().filter_map(|(whole, it)| whole.slice(it.start, it.end - it.start)),
+        );
+        Ok(|range: &AddrRange, offset, to: &mut [u8]| self.read(range, offset, to))
     }
 
     fn remember(&mut self, stored: &[Option<Stored>]) {
@@ -137,18 +156,6 @@ impl Plan {
         });
         let is_watched = update.is_some() || watch.watch(pages);
         Self { update, is_watched, has_failed: !is_watched, ..whole }
-    }
-
-    fn reads(&self) -> Vec<AddrRange> {
-        self.update.as_ref().map_or_else(
-            || vec![self.range],
-            |(_, chunks)| {
-                chunks
-                    .iter()
-                    .filter_map(|chunks| self.range.slice(chunks.start, chunks.end - chunks.start))
-                    .collect()
-            },
-        )
     }
 }
 

@@ -6,14 +6,22 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::SendFlags;
 
-use super::protocol::{Message, Order, SLOT_LEN, SLOTS, Span};
+use super::protocol::{GPU_SLOT_LEN, Hashes, Message, Order, SLOTS, Span};
 use super::shared_memory::SharedMemory;
 use super::wire::Wire;
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
+use crate::recording::native::CHUNK_LEN;
 use crate::support::bytes::to_usize;
 
+/// Slots of this size stay in the cache between the two processes.
+const SLOT_LEN: usize = 256 << 10;
+
 impl Span {
+    fn of(range: AddrRange) -> Self {
+        Self { addr: to_usize(range.start().get()), len: to_usize(range.len()) }
+    }
+
     pub(super) fn range(self) -> Result<AddrRange> {
         AddrRange::new(DeviceAddr::new(self.addr as u64), self.len as u64)
             .ok_or_else(|| broken(io::ErrorKind::InvalidData.into()))
@@ -32,6 +40,7 @@ pub(super) struct Conversation<'a> {
     /// The first of those slots, and how much of it has been read, once it is filled.
     slot: usize,
     position: Option<usize>,
+    slot_len: usize,
 }
 
 impl<'a> Conversation<'a> {
@@ -49,6 +58,7 @@ impl<'a> Conversation<'a> {
                 ordered: VecDeque::new(),
                 slot: 0,
                 position: None,
+                slot_len: SLOT_LEN,
             },
             message,
         ))
@@ -56,12 +66,24 @@ impl<'a> Conversation<'a> {
 
     pub(super) fn request(&mut self, ranges: impl IntoIterator<Item = AddrRange>) {
         let ranges = ranges.into_iter().filter(|range| !range.is_empty());
-        self.wanted.extend(
-            ranges.map(|range| Span {
-                addr: to_usize(range.start().get()),
-                len: to_usize(range.len()),
-            }),
-        );
+        self.wanted.extend(ranges.map(Span::of));
+    }
+
+    /// Those of each range that the device can hash. No memory may be under way.
+    pub(super) fn hash(&mut self, ranges: &[&AddrRange]) -> Result<Vec<Option<Hashes>>> {
+        self.send(
+            &Order::Hash { spans: ranges.iter().map(|&&it| Span::of(it)).collect() }.to_bytes(),
+        )?;
+        let all = <Vec<Option<Hashes>> as Wire>::take(&mut self.socket).map_err(broken)?;
+        let fits = |(hashes, range): (&Option<Hashes>, &&AddrRange)| {
+            hashes.as_ref().is_none_or(|it| it.len() == to_usize(range.len()).div_ceil(CHUNK_LEN))
+        };
+        if all.len() != ranges.len() || !all.iter().zip(ranges).all(fits) {
+            return Err(broken(io::ErrorKind::InvalidData.into()));
+        } else if all.iter().any(Option::is_some) {
+            self.slot_len = GPU_SLOT_LEN;
+        }
+        Ok(all)
     }
 
     /// Fills `to` with the next bytes of what has been requested.
@@ -71,7 +93,7 @@ impl<'a> Conversation<'a> {
             let filled = *self.ordered.front().expect("only what has been requested is read");
             let position = self.position.map_or_else(|| self.wait_for_slot().map(|()| 0), Ok)?;
             let (part, rest) = to.split_at_mut(to.len().min(filled - position));
-            self.shared.read(self.slot, position, part);
+            self.shared.read(self.slot * self.slot_len + position, part);
             self.position = Some(position + part.len());
             if self.position == Some(filled) {
                 self.ordered.pop_front();
@@ -124,8 +146,8 @@ impl<'a> Conversation<'a> {
     fn order_more(&mut self) -> Result<()> {
         while self.ordered.len() < SLOTS && !self.wanted.is_empty() {
             let (mut spans, mut filled) = (Vec::new(), 0);
-            while let Some(next) = self.wanted.front_mut().filter(|_| filled < SLOT_LEN) {
-                let len = next.len.min(SLOT_LEN - filled);
+            while let Some(next) = self.wanted.front_mut().filter(|_| filled < self.slot_len) {
+                let len = next.len.min(self.slot_len - filled);
                 spans.push(Span { addr: next.addr, len });
                 (next.addr, next.len, filled) = (next.addr + len, next.len - len, filled + len);
                 if next.len == 0 {
@@ -133,7 +155,7 @@ impl<'a> Conversation<'a> {
                 }
             }
             let slot = (self.slot + self.ordered.len()) % SLOTS;
-            self.send(&Order::Copy { slot, spans }.to_bytes())?;
+            self.send(&Order::Copy { offset: slot * self.slot_len, spans }.to_bytes())?;
             self.ordered.push_back(filled);
         }
         Ok(())

@@ -184,7 +184,7 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
         Obstacle::UnknownAttribute { id } => format!("it has the launch attribute {id}, which is newer than CUDA 13.0 and may affect its result; launch without it"),
         Obstacle::UnknownArguments => "its arguments are in an unknown form, or nothing tells their sizes; use a driver for CUDA 12.4 or later".to_owned(),
         Obstacle::UnseenImage => "its image was not seen being loaded, or cannot be read; \
-            open no library that has kernels with RTLD_DEEPBIND, and close none while its kernels are in use".to_owned(),
+            build with CUDA 12 or later, open no library that has kernels with RTLD_DEEPBIND, and close none while its kernels are in use".to_owned(),
         Obstacle::Logging => "the runtime logs its steps, and recording would change that output; \
             unset LIBOMPTARGET_INFO, and do not call `__tgt_set_info_flag`".to_owned(),
     }

@@ -25,18 +25,19 @@ pub(super) const GRAPH_LAUNCHES: usize = COUNTERS - 4;
 pub(super) const OBSOLETE_LAUNCHES: usize = COUNTERS - 5;
 /// The look-ups of a function for launching that is newer than ours. The counters below this are the kernels'.
 pub(super) const UNKNOWN_LAUNCH_CALLS: usize = COUNTERS - 6;
-/// The ring follows. Its slots are small enough to stay in the cache between the two processes.
+/// The ring follows. A GPU takes a call to fill a slot, so its slots are large.
 pub(super) const SLOTS: usize = 8;
-pub(super) const SLOT_LEN: usize = 256 * 1024;
-pub(super) const SHARED_LEN: usize = slot_offset(SLOTS);
+pub(super) const GPU_SLOT_LEN: usize = 4 << 20;
+pub(super) const RING_START: usize = COUNTERS * size_of::<u64>();
+pub(super) const RING_LEN: usize = SLOTS * GPU_SLOT_LEN;
+pub(super) const SHARED_LEN: usize = RING_START + RING_LEN;
+
+/// That of each chunk of a span, 0 for one of zeros.
+pub(super) type Hashes = Vec<u128>;
 
 /// Where a GPU's memory is mapped if the driver's own addresses will not do. It is far from programs,
 /// heaps and libraries in any process.
 pub(super) const FIXED_RANGE: std::ops::Range<usize> = 0x3000_0000_0000..0x3100_0000_0000;
-
-pub(super) const fn slot_offset(slot: usize) -> usize {
-    COUNTERS * size_of::<u64>() + slot * SLOT_LEN
-}
 
 wire! {
     #[derive(Debug)]
@@ -69,8 +70,8 @@ wire! {
 wire! {
     #[derive(Debug)]
     enum Order {
-        /// Fills a slot with these spans, back to back, and replies whether that worked.
-        Copy { slot: usize, spans: Vec<Span> } = 0,
+        /// Fills the ring from `offset` on with these spans, back to back, and replies whether that worked.
+        Copy { offset: usize, spans: Vec<Span> } = 0,
         /// Replies with the number of a new `userfaultfd`, if there are such, and keeps that open until the end.
         ShareFaults = 1,
         /// The answer follows.
@@ -83,6 +84,8 @@ wire! {
         ListMappings = 5,
         /// Replies with the cubin that the driver makes of this PTX, if it does.
         Compile { text: Vec<u8> } = 6,
+        /// Replies with the [`Hashes`] of each span, if the device can make them.
+        Hash { spans: Vec<Span> } = 7,
     }
 }
 
@@ -318,6 +321,8 @@ wire! {
         kernel: Kernel,
         device: u32,
         device_name: String,
+        /// As in `sm_90`.
+        capability: u32,
         shape: Shape,
         image: usize,
         /// The bytes of each.
@@ -329,7 +334,8 @@ wire! {
         unseen: Vec<usize>,
         /// The live texture and surface objects.
         textures: Vec<u64>,
-        has_made_tensor_map: bool,
+        /// Where the tensor maps among the arguments lead.
+        mapped_tensors: Vec<usize>,
     }
 }
 

@@ -8,7 +8,7 @@ use std::{ptr, slice};
 use rustix::fs::SealFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use super::protocol::{COUNTERS, SHARED_LEN, SLOT_LEN, SLOTS, slot_offset};
+use super::protocol::{COUNTERS, RING_LEN, RING_START, SHARED_LEN};
 use crate::error::{Error, Result, log_failed_drop};
 use crate::os::memory_file::MemoryFile;
 
@@ -45,10 +45,10 @@ impl SharedMemory {
         unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.addr), COUNTERS) }
     }
 
-    /// Copies from a slot that the program has filled.
-    pub(super) fn read(&self, slot: usize, offset: usize, to: &mut [u8]) {
-        assert!(slot < SLOTS && offset <= SLOT_LEN && to.len() <= SLOT_LEN - offset);
-        let from = ptr::with_exposed_provenance(self.addr + slot_offset(slot) + offset);
+    /// Copies from a part of the ring that the program has filled.
+    pub(super) fn read(&self, offset: usize, to: &mut [u8]) {
+        assert!(offset <= RING_LEN && to.len() <= RING_LEN - offset);
+        let from = ptr::with_exposed_provenance(self.addr + RING_START + offset);
         // SAFETY: the range lies in the mapping. No reference into the ring ever exists, so a program
         // that writes there out of turn only spoils its own snapshot.
         unsafe { ptr::copy_nonoverlapping(from, to.as_mut_ptr(), to.len()) };

@@ -30,7 +30,7 @@ macro_rules! integers {
         }
     )*};
 }
-integers!(u8, i32, u32, u64, usize);
+integers!(u8, i32, u32, u64, u128, usize);
 
 impl Wire for bool {
     fn put(&self, to: &mut Vec<u8>) {

@@ -54,13 +54,23 @@ pub(crate) struct Memory {
     device: Device,
     range: AddrRange,
     writable: bool,
+    is_variable: bool,
     lease: Lease,
 }
 
 impl Memory {
     /// The owner of `lease` keeps `range` valid until it has revoked it.
     pub(super) fn new(device: &Device, range: AddrRange, writable: bool, lease: &Lease) -> Self {
-        Self { device: device.clone(), range, writable, lease: lease.clone() }
+        Self { device: device.clone(), range, writable, is_variable: false, lease: lease.clone() }
+    }
+
+    /// The same, known to be a variable of an image's.
+    pub(super) fn of_variable(self) -> Self {
+        Self { is_variable: true, ..self }
+    }
+
+    pub(super) fn is_variable(&self) -> bool {
+        self.is_variable
     }
 
     /// No bytes, at the null address.

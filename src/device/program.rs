@@ -260,6 +260,7 @@ impl Program {
             variable.class != VariableClass::ReadOnly,
             &self.0.lease,
         )
+        .of_variable()
     }
 }
 

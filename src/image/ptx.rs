@@ -2,21 +2,21 @@
 
 /// Whether `file`, or the start of one, begins with PTX's first directive.
 pub(super) fn is_ptx(file: &[u8]) -> bool {
-    let file = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file);
-    Words(file).next() == Some(b".version")
+    Words(without_mark(file)).next() == Some(b".version")
 }
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+fn without_mark(file: &[u8]) -> &[u8] {
+    file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file)
+}
 
 /// The text as a driver takes it: without a byte-order mark, and with one zero at its end.
 pub(crate) fn as_c_string(file: &[u8]) -> Vec<u8> {
-    let text = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file);
-    text.iter().copied().take_while(|&byte| byte != 0).chain([0]).collect()
+    without_mark(file).iter().copied().take_while(|&byte| byte != 0).chain([0]).collect()
 }
 
 /// The names of its kernels, in order.
 pub(crate) fn kernels(file: &[u8]) -> Vec<String> {
-    let (mut words, mut names) = (Words(file), Vec::new());
+    let (mut words, mut names) = (Words(without_mark(file)), Vec::new());
     while words.any(|word| word == b".entry") {
         names.extend(words.next().map(|name| String::from_utf8_lossy(name).into_owned()));
     }

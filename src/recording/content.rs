@@ -12,6 +12,7 @@ use super::native::{CHUNK_LEN, PackReader, Tree, hash_of};
 use super::{ContentReader, file};
 use crate::error::{Error, Result};
 use crate::support::bytes::{self, to_usize};
+use crate::support::parallel;
 
 /// Recorded bytes, which are read on demand and so may be of any size.
 ///
@@ -114,15 +115,39 @@ impl Content {
 
     /// A hash of all bytes. A store has it from the hashes of its chunks, without reading those.
     pub(crate) fn digest(&self) -> Result<u128> {
-        let mut hashes = Vec::new();
-        match &self.source {
-            Storage::Store(packs, tree) if tree.length == self.len => {
-                tree.list_hashes(packs, &mut hashes)?;
-            }
-            _ => hashes
-                .extend(self.to_vec()?.chunks(CHUNK_LEN).map(|chunk| hash_of(chunk).unwrap_or(0))),
-        }
-        Ok(XxHash3_128::oneshot_with_seed(self.len, bytemuck::cast_slice(&hashes)))
+        Ok(XxHash3_128::oneshot_with_seed(self.len, bytemuck::cast_slice(&self.chunk_hashes()?)))
+    }
+
+    /// The hash of each chunk, 0 for one of zeros, if that can be had without reading them.
+    pub(crate) fn stored_hashes(&self) -> Result<Option<Vec<u128>>> {
+        let (Storage::Store(packs, tree), mut hashes) = (&self.source, Vec::new()) else {
+            return Ok(None);
+        };
+        (tree.length == self.len)
+            .then(|| tree.list_hashes(packs, &mut hashes).map(|()| hashes))
+            .transpose()
+    }
+
+    /// The same for any content.
+    pub(crate) fn chunk_hashes(&self) -> Result<Vec<u128>> {
+        self.stored_hashes()?.map_or_else(
+            || {
+                let hashes = parallel::map(
+                    &bytes::windows(0..self.len).collect::<Vec<_>>(),
+                    self.len,
+                    |window, scratch| {
+                        let content = bytes::fit(scratch, window);
+                        self.read(window.start, content)?;
+                        Ok(content
+                            .chunks(CHUNK_LEN)
+                            .map(|chunk| hash_of(chunk).unwrap_or(0))
+                            .collect::<Vec<_>>())
+                    },
+                );
+                Ok(hashes?.concat())
+            },
+            Ok,
+        )
     }
 
     pub(crate) fn is_zero(&self) -> Result<bool> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::extract::Search;
-use super::{Allocation, Launch, Region};
+use super::{Launch, Region};
 use crate::error::{Error, Result};
 use crate::model::{DeviceAddr, LaunchAttributes};
 
@@ -13,8 +13,10 @@ pub(crate) struct DriverRequest {
     pub(crate) attributes: LaunchAttributes,
     /// Whether an argument may be a tensor map, in which an address has a form that only the driver knows.
     pub(crate) has_tensor_map: bool,
-    /// The allocations that the host's threads can write to at any time: pinned and managed memory.
+    /// The allocations that the host's threads can write to at any time: pinned and managed memory that no tensor map leads to.
     pub(crate) shared_with_host: Vec<DeviceAddr>,
+    /// That of the GPU, as in `sm_90`. The image may be for an older one.
+    pub(crate) capability: u32,
     /// What the arguments seem to stand for and the recording lacks, each with its remedy.
     pub(crate) lacks: Vec<String>,
 }
@@ -36,30 +38,25 @@ impl Launch {
         )))
     }
 
-    /// The allocations that have changed, and not by the kernel's doing, as when a thread loads the next batch into pinned memory.
-    pub(crate) fn written_by_host(&self) -> Result<Vec<&Allocation>> {
-        let request = self
-            .call
-            .driver_request()
-            .filter(|it| !it.has_tensor_map && !it.shared_with_host.is_empty());
-        let Some(request) = request else { return Ok(Vec::new()) };
-        let is_shared =
-            |region: &Region| region.addr.is_some_and(|it| request.shared_with_host.contains(&it));
-        let (mut changed, mut has_other_result) = (Vec::new(), false);
-        for (index, region) in self.regions.iter().enumerate() {
-            match (region.snapshot.has_changed()?, is_shared(region)) {
-                (true, true) => changed.push(index),
-                (has_changed, _) => has_other_result |= has_changed,
-            }
-        }
-        for global in &self.globals {
-            has_other_result |= global.snapshot.has_changed()?;
-        }
-        let unreachable = Search::new(&self.as_recorded()).unreachable_among(&changed)?;
-        // If nothing else has changed, the kernel has more likely got there in a way that the search does not see.
-        if !has_other_result && unreachable.len() == changed.len() {
+    /// Whether this is pinned or managed memory that no tensor map leads to.
+    pub(crate) fn is_shared_with_host(&self, region: &Region) -> bool {
+        region
+            .addr
+            .zip(self.call.driver_request())
+            .is_some_and(|(addr, it)| it.shared_with_host.contains(&addr))
+    }
+
+    /// Those of the regions at `addrs` that the host can write to, and that no chain of pointers leads the kernel to.
+    pub(crate) fn left_to_host(&self, addrs: &[DeviceAddr]) -> Result<Vec<&Region>> {
+        let is_chosen = |it: &Region| {
+            self.is_shared_with_host(it) && it.addr.is_some_and(|addr| addrs.contains(&addr))
+        };
+        let chosen: Vec<_> =
+            (0..self.regions.len()).filter(|&index| is_chosen(&self.regions[index])).collect();
+        if chosen.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(unreachable.into_iter().flat_map(|index| self.regions[index].allocations()).collect())
+        let unreachable = Search::new(&self.as_recorded()).unreachable_among(&chosen)?;
+        Ok(unreachable.into_iter().map(|index| &self.regions[index]).collect())
     }
 }

@@ -45,7 +45,7 @@ pub use openmp::OpenMpSettings;
 pub use rank::Rank;
 pub use rank_problem::RankProblem;
 pub(crate) use replacement::Replacement;
-pub(crate) use source::{MemorySource, Reading, Stored};
+pub(crate) use source::{MemorySource, ReadInOrder, Reading, Stored, differing_chunks};
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 
 use crate::error::{Error, Result};

@@ -8,10 +8,13 @@ use crate::image::{Architecture, FatBinary, unnamespaced};
 pub(super) fn choose_image(
     fat_binaries: &[FatBinary<'_>],
     recorded: Option<&[u8]>,
+    gpu: Option<Architecture>,
     kernel: &str,
 ) -> Result<Vec<u8>> {
-    let (architecture, old) =
-        (recorded.map(Architecture::of), recorded.map(functions).unwrap_or_default());
+    let (architecture, old) = (
+        gpu.or_else(|| recorded.map(Architecture::of)),
+        recorded.map(functions).unwrap_or_default(),
+    );
     let (mut candidates, mut all) = (Vec::new(), Vec::new());
     for fat_binary in fat_binaries {
         let fitting = architecture.and_then(|it| fat_binary.entry_for(it, true));

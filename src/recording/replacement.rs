@@ -6,6 +6,7 @@ use super::{
     ArgOrder, Content, Declaration, Global, Image, Launch, arg_order, rebuilt, rebuilt_cuda,
 };
 use crate::error::{Error, Missing, Result};
+use crate::image::Architecture;
 use crate::image::{Declarations, FatBinary, GpuImage};
 use crate::model::{Convention, DataType, Layout, Parameter};
 use crate::openmp::Generation;
@@ -107,8 +108,12 @@ impl Launch {
     /// `None` if `file` holds no fat binary.
     fn choose_cuda_image(&self, file: &[u8], recorded: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
         let fat_binaries = FatBinary::all_in(file)?;
+        let gpu = self
+            .call
+            .driver_request()
+            .map(|it| Architecture::of_nvidia_gpu(it.capability / 10, it.capability % 10));
         (!fat_binaries.is_empty())
-            .then(|| rebuilt_cuda::choose_image(&fat_binaries, recorded, &self.kernel))
+            .then(|| rebuilt_cuda::choose_image(&fat_binaries, recorded, gpu, &self.kernel))
             .transpose()
     }
 

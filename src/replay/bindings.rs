@@ -79,6 +79,19 @@ impl Bindings {
         found.map(|binding| &binding.memory)
     }
 
+    /// Makes the pointers in a binding's recorded bytes from `offset` on follow what has moved, and returns their number.
+    pub(super) fn move_pointers(
+        &self,
+        Binding { part, memory }: &Binding<Memory>,
+        offset: u64,
+        bytes: &mut [u8],
+    ) -> Result<u64> {
+        if !part.value_type().may_hold_pointers() {
+            return Ok(0);
+        }
+        self.relocation.apply(memory.range_at(offset, 0)?.start(), bytes)
+    }
+
     /// The variables that kernels can write, and whose results the recording lacks.
     pub(super) fn unverified_globals(&self) -> Vec<String> {
         let parts = self.recorded[self.in_regions..].iter().map(|binding| &binding.part);

@@ -1,7 +1,10 @@
 //! A device as the source of what is stored in a recording, or compared with one.
 
+use std::ops::Range;
+
 use crate::device::{Access, Memory, Program};
 use crate::error::Result;
+use crate::recording::ReadInOrder;
 use crate::recording::native::Writer;
 use crate::recording::{GlobalDraft, ImageDraft, MemorySource, Reading, RegionDraft};
 
@@ -14,6 +17,19 @@ impl MemorySource for &Access<'_> {
 
     fn read(&self, memory: &Memory, offset: u64, to: &mut [u8]) -> Result<()> {
         Access::read(self, memory, offset, to)
+    }
+
+    fn hash(&self, pieces: &[&Memory]) -> Result<Vec<Option<Vec<u128>>>> {
+        Access::hash(self, pieces)
+    }
+
+    fn in_order(&self, parts: &[(&Memory, Range<u64>)]) -> Result<impl ReadInOrder<Memory>> {
+        let mut bulk = self.bulk(parts.iter().map(|(_, it)| it.end - it.start).sum())?;
+        bulk.as_mut().map(|it| it.will_read(parts)).transpose()?;
+        Ok(move |memory: &Memory, offset, to: &mut [u8]| match &mut bulk {
+            Some(bulk) => bulk.read(memory, offset, to),
+            None => Access::read(self, memory, offset, to),
+        })
     }
 }
 

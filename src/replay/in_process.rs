@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::bindings::Bindings;
-use super::explanations;
 use super::launcher::{Run, SetUp};
 use super::paint::Paint;
 use super::probe::Probe;
@@ -17,6 +16,7 @@ use super::relocation::MovedPointers;
 use super::restore::Restorer;
 use super::saving::NextRun;
 use super::session::Session;
+use super::{explanations, host_writes};
 use crate::device::{Device, Kernel, Memory, Program};
 use crate::error::{Error, Result};
 use crate::model::{DeviceAddr, Geometry, Parameters, Structure, Value};
@@ -179,8 +179,8 @@ impl Replay {
     /// Sets memory and globals to what they were before the launch, which undoes any
     /// [`write`](Self::write).
     ///
-    /// If the device has room, it keeps a copy to restore from: a GPU from the first time on, and the
-    /// host from the second, of only the pages that are written.
+    /// If the device has room, it keeps a copy to restore from, from the second time on. On the host and on NVIDIA's GPUs,
+    /// that holds only what is written.
     ///
     /// # Errors
     /// If the recording is damaged or a copy fails. [`run`](Self::run) is then refused.
@@ -360,6 +360,12 @@ impl Replay {
             verification.bytes_poisoned =
                 self.probe.poisoned_bytes_in(&comparison.ranges(&bindings.recorded));
         }
+        host_writes::excuse(
+            &self.launch,
+            &self.session.regions,
+            self.is_changed(),
+            &mut verification,
+        )?;
         verification.unverified_globals = bindings.unverified_globals();
         if self.is_changed() {
             explanations::note_unwritten_output(&self.launch, self.poison, &mut verification);

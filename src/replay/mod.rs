@@ -1,9 +1,11 @@
 //! Running a recorded launch again, in this process or in a worker.
 
 mod bindings;
+mod chunk_restore;
 mod device_memory;
 mod explanations;
 mod global_margins;
+mod host_writes;
 mod in_process;
 mod launcher;
 mod paint;

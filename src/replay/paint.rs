@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::device::Memory;
 use crate::error::Result;
-use crate::support::bytes::for_each_window;
+use crate::recording::native::{CHUNK_LEN, hash_of};
+use crate::support::bytes::{for_each_window, to_usize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Paint {
@@ -18,17 +19,29 @@ pub(super) enum Paint {
 impl Paint {
     pub(super) fn apply(self, memory: &Memory) -> Result<()> {
         for_each_window(memory.len(), |offset, window| {
-            for (addr, byte) in (memory.addr().get() + offset..).zip(&mut *window) {
-                *byte = self.at(addr);
-            }
+            self.fill(memory, offset, window);
             memory.device().shared()?.write(memory, offset, window)
         })
     }
 
     /// The ascending offsets at which `memory` holds something else.
     pub(super) fn find_writes(self, memory: &Memory) -> Result<Vec<Range<u64>>> {
+        self.find_writes_by(memory, None)
+    }
+
+    /// The same without reading the chunks whose `hashes` are those of the paint.
+    pub(super) fn find_writes_by(
+        self,
+        memory: &Memory,
+        hashes: Option<&[u128]>,
+    ) -> Result<Vec<Range<u64>>> {
         let mut runs = Vec::<Range<u64>>::new();
         for_each_window(memory.len(), |offset, window| {
+            if hashes.is_some_and(|all| {
+                self.has_hashes(memory, offset, window, &all[to_usize(offset) / CHUNK_LEN..])
+            }) {
+                return Ok(());
+            }
             memory.device().shared()?.read(memory, offset, window)?;
             if self == Self::Zeros && window.iter().fold(0, |any, byte| any | byte) == 0 {
                 return Ok(());
@@ -43,6 +56,21 @@ impl Paint {
             Ok(())
         })?;
         Ok(runs)
+    }
+
+    /// Whether the paint of a window has the first of `hashes`. The window is scratch space.
+    fn has_hashes(self, memory: &Memory, offset: u64, window: &mut [u8], hashes: &[u128]) -> bool {
+        if self == Self::Zeros {
+            return hashes[..window.len().div_ceil(CHUNK_LEN)].iter().all(|&it| it == 0);
+        }
+        self.fill(memory, offset, window);
+        window.chunks(CHUNK_LEN).zip(hashes).all(|(chunk, &hash)| hash_of(chunk) == Some(hash))
+    }
+
+    fn fill(self, memory: &Memory, offset: u64, window: &mut [u8]) {
+        for (addr, byte) in (memory.addr().get() + offset..).zip(window) {
+            *byte = self.at(addr);
+        }
     }
 
     fn at(self, addr: u64) -> u8 {

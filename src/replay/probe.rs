@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::paint::Paint;
 use super::regions::Regions;
+use crate::bulk;
+use crate::device::Buffer;
 use crate::error::Result;
 use crate::model::{AddrRange, DataType, DeviceAddr, Leaf};
 use crate::recording::{Allocation, Content, Launch};
@@ -114,6 +116,10 @@ impl Poisoned {
 
     fn apply(&self, regions: &Regions, poison: u8) -> Result<()> {
         let memory = regions.find(self.addr, self.len)?;
+        if self.spared.is_empty() && to_usize(self.len) >= bulk::MIN_LEN {
+            let queue = memory.device().queue()?;
+            return queue.fill(&Buffer::new(memory, None), poison).and_then(|()| queue.wait());
+        }
         for_each_window(self.len, |offset, window| {
             window.fill(poison);
             let phase = offset.checked_rem(self.spared.len() as u64).unwrap_or(0);

@@ -6,7 +6,7 @@ use std::{iter, mem};
 use super::paint::Paint;
 use super::relocation::Relocation;
 use crate::backend::RESERVATION_UNITS;
-use crate::device::{Block, Device, Memory};
+use crate::device::{Block, ChunkHashes, Device, Memory};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 use crate::os::pages::{self, Reservation};
@@ -189,7 +189,18 @@ impl Regions {
 
     /// Undoes whatever a kernel has written next to the regions.
     pub(super) fn zero_surroundings(&self) -> Result<()> {
-        self.surroundings.iter().try_for_each(|&(index, offset, len)| {
+        let gaps: Vec<_> = self
+            .watched()?
+            .into_iter()
+            .take(self.surroundings.len())
+            .map(|(memory, _)| memory)
+            .collect();
+        let may_be_written = |hashes: &Option<ChunkHashes>| {
+            hashes.as_ref().is_none_or(|all| all.iter().any(|&it| it != 0))
+        };
+        let mut written =
+            self.surroundings.iter().zip(hash(&gaps)?).filter(|(_, hashes)| may_be_written(hashes));
+        written.try_for_each(|(&(index, offset, len), _)| {
             let block = &self.blocks[index].block;
             block.zeroed_part(&block.memory().device().shared()?, offset, len).map(drop)
         })
@@ -243,8 +254,9 @@ impl Regions {
     /// The ascending ranges next to the regions that no longer hold `paint`, at their recorded addresses.
     pub(super) fn find_stray_writes(&self, paint: Paint) -> Result<Vec<AddrRange>> {
         let mut written = Vec::new();
-        for (memory, pointer_offset) in self.watched()? {
-            let runs = paint.find_writes(&memory)?;
+        let (watched, offsets): (Vec<_>, Vec<_>) = self.watched()?.into_iter().unzip();
+        for ((memory, pointer_offset), hashes) in watched.iter().zip(offsets).zip(hash(&watched)?) {
+            let runs = paint.find_writes_by(memory, hashes.as_deref())?;
             let recorded = |run: Range<u64>| {
                 let start =
                     u64::try_from(i128::from(memory.addr().get() + run.start) - pointer_offset)
@@ -277,6 +289,10 @@ impl Regions {
         self.margins.into_iter().flatten().try_for_each(Block::release)?;
         self.blocks.into_iter().try_for_each(|placed| placed.block.release())
     }
+}
+
+fn hash(pieces: &[Memory]) -> Result<Vec<Option<ChunkHashes>>> {
+    pieces.first().map_or(Ok(Vec::new()), |it| it.device().shared()?.hash(&Vec::from_iter(pieces)))
 }
 
 /// Keeps a launch's addresses free in this process, until [`Regions::place`] takes them over. A

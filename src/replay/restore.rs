@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::bindings::Bindings;
+use super::chunk_restore::ChunkRestorer;
 use super::regions::Regions;
 use super::relocation::MovedPointers;
 use super::shadow::Shadow;
@@ -15,6 +16,8 @@ use crate::verify::Binding;
 
 #[derive(Debug, Default)]
 pub(super) struct Restorer {
+    /// At most one of these two is there.
+    by_chunk: Option<ChunkRestorer>,
     shadow: Option<Shadow>,
     /// Whether everything has been read from the recording once.
     has_loaded: bool,
@@ -36,19 +39,29 @@ impl Restorer {
         bindings: &Bindings,
     ) -> Result<MovedPointers> {
         // After a failure, nothing says what the copy holds.
-        if let Some(mut shadow) = self.shadow.take() {
+        if let Some(mut by_chunk) = self.by_chunk.take() {
+            reset_what_is_not_recorded(regions, bindings)?;
+            by_chunk.restore(queue, bindings)?;
+            self.by_chunk = Some(by_chunk);
+            return Ok(self.moved);
+        } else if let Some(mut shadow) = self.shadow.take() {
             shadow.restore(queue, |ranges| {
                 load(regions, bindings, Scope::Ranges(ranges)).map(drop)
             })?;
             self.shadow = Some(shadow);
             return Ok(self.moved);
         }
+        if let Some((by_chunk, moved)) = ChunkRestorer::start(queue.device(), bindings)? {
+            reset_what_is_not_recorded(regions, bindings)?;
+            (self.by_chunk, self.moved) = (Some(by_chunk), moved);
+            return Ok(moved);
+        }
         let follows_launch = mem::take(&mut self.follows_launch);
         self.moved =
             load(regions, bindings, if follows_launch { Scope::Differences } else { Scope::All })?;
         let is_repeated = mem::replace(&mut self.has_loaded, true);
-        // Many replays run only once. A copy would double their memory on the host, and slow down a sequence.
-        if is_repeated || queue.device().properties().gpu.is_some() && !follows_launch {
+        // Many replays run only once. A copy would double their memory, and slow down a sequence.
+        if is_repeated {
             let outside_regions =
                 bindings.recorded[bindings.in_regions..].iter().map(|binding| &binding.memory);
             let others =
@@ -61,6 +74,7 @@ impl Restorer {
     }
 
     pub(super) fn release(self) -> Result<()> {
+        self.by_chunk.map_or(Ok(()), ChunkRestorer::release)?;
         self.shadow.map_or(Ok(()), Shadow::release)
     }
 
@@ -80,9 +94,12 @@ enum Scope<'a> {
     Ranges(&'a [AddrRange]),
 }
 
+fn reset_what_is_not_recorded(regions: &Regions, bindings: &Bindings) -> Result<()> {
+    regions.zero_surroundings().and_then(|()| bindings.reset_unrecorded())
+}
+
 fn load(regions: &Regions, bindings: &Bindings, scope: Scope<'_>) -> Result<MovedPointers> {
-    regions.zero_surroundings()?;
-    bindings.reset_unrecorded()?;
+    reset_what_is_not_recorded(regions, bindings)?;
     let mut windows = Vec::new();
     for binding in &bindings.recorded {
         let whole = binding.memory.range();
@@ -94,27 +111,23 @@ fn load(regions: &Regions, bindings: &Bindings, scope: Scope<'_>) -> Result<Move
         windows.extend(in_parts.map(|window| (binding, window)));
     }
     let size = windows.iter().map(|(_, window)| window.end - window.start).sum();
-    let moved = parallel::map(&windows, size, |(Binding { part, memory }, window), scratch| {
-        let (access, before) = (memory.device().shared()?, part.snapshot.before());
-        let content = bytes::fit(scratch, window);
-        let is_in_place = matches!(scope, Scope::Differences) && {
-            access.read(memory, window.start, content)?;
-            before.matches(window.start, content)?
-        };
-        if !is_in_place {
-            before.read(window.start, content)?;
-        }
-        let start = memory.range_at(window.start, 0)?.start();
-        let moved = if part.value_type().may_hold_pointers() {
-            bindings.relocation.apply(start, content)?
-        } else {
-            0
-        };
-        if !is_in_place || moved > 0 {
-            access.write(memory, window.start, content)?;
-        }
-        Ok((moved, part.value_type()))
-    })?;
+    let moved =
+        parallel::map(&windows, size, |(binding @ Binding { part, memory }, window), scratch| {
+            let (access, before) = (memory.device().shared()?, part.snapshot.before());
+            let content = bytes::fit(scratch, window);
+            let is_in_place = matches!(scope, Scope::Differences) && {
+                access.read(memory, window.start, content)?;
+                before.matches(window.start, content)?
+            };
+            if !is_in_place {
+                before.read(window.start, content)?;
+            }
+            let moved = bindings.move_pointers(binding, window.start, content)?;
+            if !is_in_place || moved > 0 {
+                access.write(memory, window.start, content)?;
+            }
+            Ok((moved, part.value_type()))
+        })?;
     let mut all = MovedPointers::default();
     for (count, value_type) in moved {
         all.add(count, value_type);

@@ -6,13 +6,16 @@ use libloading::os::unix::Library;
 use super::explanations::STATEFUL;
 use super::launcher::{self, ImageRole, Launcher};
 use super::regions::{self, Regions};
+use crate::device::Memory;
 use crate::device::{Device, Program, Queue};
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, ImageKind, SharedObject};
+use crate::model::AddrRange;
 use crate::model::PlacementStep;
 use crate::openmp::loaded;
 use crate::os::pages::Reservation;
 use crate::placement::Steps;
+use crate::recording::Region;
 use crate::recording::{Global, Image, Launch};
 
 pub(super) struct Session {
@@ -41,8 +44,12 @@ impl Session {
             regions::image_extents(launch).any(|extent| extent.overlaps(reservation.range()))
         });
         let regions = Regions::place(launcher.device(), launch, steps, for_regions)?;
-        if regions.is_relocated()
-            && launch.call.driver_request().is_some_and(|it| it.has_tensor_map)
+        // The host's memory is hardly ever where it was.
+        let has_moved = |(region, (range, memory)): (&Region, &(AddrRange, Memory))| {
+            memory.addr() != range.start() && !launch.is_shared_with_host(region)
+        };
+        if launch.call.driver_request().is_some_and(|it| it.has_tensor_map)
+            && launch.regions().iter().zip(regions.all()).any(has_moved)
         {
             return Err(Error::Unrecorded {
                 reason: "its memory is not at the recorded addresses, and an argument may be a tensor map, whose address cannot be \

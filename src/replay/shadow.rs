@@ -3,7 +3,7 @@
 //! On the host, only the pages that are written to are copied, and only those take memory. Their set
 //! only grows, so a kernel that has run once takes no more page faults.
 
-use crate::device::{Block, Memory, Queue};
+use crate::device::{Block, Device, Memory, Queue};
 use crate::error::Result;
 use crate::model::AddrRange;
 use crate::os::page_watch::PageWatch;
@@ -43,13 +43,7 @@ impl Shadow {
         let (device, page) = (queue.device(), pages::size());
         let size: u64 =
             spans.iter().chain(&others).map(|memory| memory.len().next_multiple_of(page)).sum();
-        if size == 0 || size > device.total_memory() / HEADROOM * (HEADROOM - 1) / 2 {
-            return Ok(None);
-        }
-        let block = match Block::allocate(device, size) {
-            Err(error) if is_out_of_memory(&error) => return Ok(None),
-            block => block?,
-        };
+        let Some(block) = allocate_if_there_is_room(device, size, size)? else { return Ok(None) };
         let can_be_watched = |span: &Memory| {
             span.len() >= MIN_WATCHED && span.range().round_out(page) == Some(span.range())
         };
@@ -120,6 +114,22 @@ impl Shadow {
     /// Ascending ranges outside which nothing has been written.
     pub(super) fn touched(&self) -> Vec<AddrRange> {
         AddrRange::merge(self.areas.iter().flat_map(|area| area.touched(self.watch.as_ref())))
+    }
+}
+
+/// Memory for a copy, on a device of which the replay has `in_use` already.
+pub(super) fn allocate_if_there_is_room(
+    device: &Device,
+    size: u64,
+    in_use: u64,
+) -> Result<Option<Block>> {
+    if size == 0 || size.saturating_add(in_use) > device.total_memory() / HEADROOM * (HEADROOM - 1)
+    {
+        return Ok(None);
+    }
+    match Block::allocate(device, size) {
+        Err(error) if is_out_of_memory(&error) => Ok(None),
+        block => block.map(Some),
     }
 }
 

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
+use super::bytes::to_usize;
 use crate::error::Result;
 
 /// Less work than this is done before a thread would have started.
@@ -17,6 +18,23 @@ const MAX_THREADS: usize = 4;
 pub(crate) fn map<J: Sync, T: Send>(
     jobs: &[J],
     bytes: u64,
+    work: impl Fn(&J, &mut Vec<u8>) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    map_on(to_usize(bytes / MIN_BYTES_PER_THREAD).min(MAX_THREADS), jobs, work)
+}
+
+/// The same for jobs that fill pinned memory, which takes no page faults and no lock of the device's.
+pub(crate) fn map_on_all_cores<J: Sync, T: Send>(
+    jobs: &[J],
+    bytes: u64,
+    work: impl Fn(&J, &mut Vec<u8>) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    map_on(to_usize(bytes >> 20), jobs, work)
+}
+
+fn map_on<J: Sync, T: Send>(
+    most_threads: usize,
+    jobs: &[J],
     work: impl Fn(&J, &mut Vec<u8>) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let next = AtomicUsize::new(0);
@@ -33,12 +51,9 @@ pub(crate) fn map<J: Sync, T: Send>(
             results.push((index, result));
         }
     };
-    let threads = match usize::try_from(bytes / MIN_BYTES_PER_THREAD).unwrap_or(MAX_THREADS) {
+    let threads = match most_threads {
         0 | 1 => 1,
-        wanted => thread::available_parallelism()
-            .map_or(1, NonZeroUsize::get)
-            .min(wanted)
-            .min(MAX_THREADS),
+        wanted => thread::available_parallelism().map_or(1, NonZeroUsize::get).min(wanted),
     };
     let mut results = thread::scope(|scope| {
         // A thread that cannot be started leaves its share to the others.

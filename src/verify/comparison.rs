@@ -1,6 +1,7 @@
 //! Comparing memory from any source with a launch's recorded result.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::anchor::Pointers;
 use super::float::Float;
@@ -8,7 +9,8 @@ use super::patches::{self, Patch};
 use super::{Difference, Part, Segment, Tolerance, Verification};
 use crate::error::Result;
 use crate::model::{AddrRange, Leaf, ValueType};
-use crate::recording::{Launch, MemorySource};
+use crate::recording::native::CHUNK_LEN;
+use crate::recording::{Content, Launch, MemorySource, differing_chunks};
 use crate::support::bytes::{self, to_usize};
 use crate::support::parallel;
 
@@ -25,10 +27,12 @@ pub(crate) struct Binding<M> {
 pub(crate) struct Comparison {
     segments: Vec<Segment>,
     windows: Vec<Window>,
+    /// Those of each binding's result, once a source has hashed that binding.
+    expected_hashes: Vec<OnceLock<Vec<u128>>>,
 }
 
 /// As much of one segment as is compared at a time.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Window {
     binding: usize,
     segment: usize,
@@ -40,6 +44,32 @@ struct Window {
 impl Window {
     fn len(&self) -> u64 {
         self.bytes.end - self.bytes.start
+    }
+
+    /// It is cut at multiples of a chunk's length from its own start, where no number is cut.
+    fn parts_in_other_chunks(
+        &self,
+        actual: &[u128],
+        expected: &[u128],
+    ) -> impl Iterator<Item = Self> {
+        let [start, end] = [self.bytes.start, self.bytes.end].map(to_usize);
+        let differs = |part: usize| {
+            let first = start + part * CHUNK_LEN;
+            [first, end.min(first + CHUNK_LEN) - 1]
+                .iter()
+                .any(|at| actual[at / CHUNK_LEN] != expected[at / CHUNK_LEN])
+        };
+        let part = |run: Range<u64>| Self {
+            bytes: self.bytes.start + run.start..self.bytes.start + run.end,
+            ..*self
+        };
+        differing_chunks(self.len(), differs).into_iter().map(part)
+    }
+}
+
+impl<M> Binding<M> {
+    fn result(&self) -> &Content {
+        self.part.snapshot.after().expect("only what has a recorded result is planned")
     }
 }
 
@@ -67,7 +97,7 @@ impl Comparison {
         for (window, changed) in windows.iter_mut().zip(changed) {
             window.changed = changed;
         }
-        Ok(Self { segments, windows })
+        Ok(Self { segments, windows, expected_hashes: vec![OnceLock::new(); bindings.len()] })
     }
 
     /// The recorded addresses of all that is compared, ascending.
@@ -92,33 +122,18 @@ impl Comparison {
         holds_input: impl Fn(&S::Piece, &Range<u64>) -> bool,
         excuse: impl Fn(&S::Piece, u64, &mut [u8], &[u8]),
     ) -> Result<Verification> {
-        let may_differ = |window: &&Window| {
-            window.changed > 0 || !holds_input(&bindings[window.binding].memory, &window.bytes)
-        };
-        // Reads the actual bytes, and returns the expected content.
-        let read = |window: &Window, to: &mut [u8]| {
-            let Binding { part, memory } = &bindings[window.binding];
-            source.read(memory, window.bytes.start, to)?;
-            Ok(part.snapshot.after().expect("only what has a recorded result is planned"))
-        };
-        let windows: Vec<&Window> = self.windows.iter().filter(may_differ).collect();
-        let are_exact = parallel::map(
-            &windows,
-            windows.iter().map(|window| window.len()).sum(),
-            |window, scratch| {
-                let actual = bytes::fit(scratch, &window.bytes);
-                read(window, actual)?.matches(window.bytes.start, actual)
-            },
-        )?;
-
-        let (mut verification, mut scratch) =
-            (Verification::of_nothing(), [Vec::new(), Vec::new()]);
-        for (window, _) in windows.into_iter().zip(are_exact).filter(|(_, is_exact)| !is_exact) {
-            let (Binding { part, memory }, offset) =
+        let suspects = self.find_suspects(source, bindings, holds_input)?;
+        let parts: Vec<_> =
+            suspects.iter().map(|it| (&bindings[it.binding].memory, it.bytes.clone())).collect();
+        let (mut read, mut verification, mut scratch) =
+            (source.in_order(&parts)?, Verification::of_nothing(), [Vec::new(), Vec::new()]);
+        for window in &suspects {
+            let (binding @ Binding { part, memory }, offset) =
                 (&bindings[window.binding], window.bytes.start);
             let [expected, actual] =
                 scratch.each_mut().map(|scratch| bytes::fit(scratch, &window.bytes));
-            read(window, actual)?.read(offset, expected)?;
+            read(memory, offset, actual)?;
+            binding.result().read(offset, expected)?;
             if part.value_type().may_hold_pointers() {
                 excuse(memory, offset, expected, actual);
             }
@@ -133,6 +148,53 @@ impl Comparison {
         verification.check_types_are_known()?;
         verification.note_if_idle();
         Ok(verification)
+    }
+
+    /// The parts of the windows whose hashes are not those of the result, in order.
+    fn find_suspects<S: MemorySource<Piece: Sync> + Sync>(
+        &self,
+        source: &S,
+        bindings: &[Binding<S::Piece>],
+        holds_input: impl Fn(&S::Piece, &Range<u64>) -> bool,
+    ) -> Result<Vec<Window>> {
+        let hashes = source.hash(&bindings.iter().map(|it| &it.memory).collect::<Vec<_>>())?;
+        let (mut suspects, mut unhashed) = (Vec::new(), Vec::new());
+        for window in &self.windows {
+            let binding = &bindings[window.binding];
+            match (&hashes[window.binding], &self.expected_hashes[window.binding]) {
+                (Some(actual), known) => {
+                    let expected = if let Some(it) = known.get() {
+                        it
+                    } else {
+                        binding.result().chunk_hashes().map(|it| known.get_or_init(|| it))?
+                    };
+                    suspects.extend(window.parts_in_other_chunks(actual, expected));
+                }
+                _ if window.changed > 0 || !holds_input(&binding.memory, &window.bytes) => {
+                    unhashed.push(window);
+                }
+                _ => {}
+            }
+        }
+        let are_exact = parallel::map(
+            &unhashed,
+            unhashed.iter().map(|it| it.len()).sum(),
+            |window, scratch| {
+                let (binding, actual) =
+                    (&bindings[window.binding], bytes::fit(scratch, &window.bytes));
+                source.read(&binding.memory, window.bytes.start, actual)?;
+                binding.result().matches(window.bytes.start, actual)
+            },
+        )?;
+        suspects.extend(
+            unhashed
+                .into_iter()
+                .zip(are_exact)
+                .filter(|(_, is_exact)| !is_exact)
+                .map(|(it, _)| it.clone()),
+        );
+        suspects.sort_by_key(|it| (it.segment, it.bytes.start));
+        Ok(suspects)
     }
 }
 

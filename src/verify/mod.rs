@@ -38,6 +38,7 @@ pub(crate) use uses::KnownUses;
 
 use crate::error::{Error, Result};
 use crate::model::DeviceAddr;
+use crate::recording::Region;
 
 const IDLE: &str = "The launch changed nothing that is compared, so it verifies trivially. Skip it when recording, to get a later one.";
 
@@ -150,6 +151,18 @@ impl Verification {
         for overrun in &mut self.overruns {
             overrun.is_own |= own.iter().any(|own| overrun.is_within(own));
         }
+    }
+
+    /// Makes it as if some regions, each one allocation, had not been compared.
+    pub(crate) fn leave_out(&mut self, regions: &[&Region]) -> Result<()> {
+        for region in regions {
+            self.differences.retain(|it| it.place().addr() != region.addr());
+            self.bytes_compared = self.bytes_compared.saturating_sub(region.snapshot().len());
+            self.bytes_changed =
+                self.bytes_changed.saturating_sub(region.snapshot().changed_bytes()?);
+        }
+        self.note_if_idle();
+        Ok(())
     }
 
     /// For an idle launch that has turned out to write this many undefined bytes.

@@ -26,7 +26,7 @@ pub(crate) struct Options {
     /// Whether to save each launch's result, which verifying needs [default: on]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(super) save_output: Option<bool>,
-    /// Serve memory on NVIDIA's GPUs from a fixed range [default: only if a replay needs that]
+    /// Serve memory on NVIDIA's GPUs from a fixed range [default: for OpenMP, if a replay needs that]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(super) fixed_addresses: Option<bool>,
     /// Wait for the disk at each step, so that the recording survives a power cut

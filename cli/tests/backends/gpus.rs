@@ -264,7 +264,7 @@ fn a_repetition_is_restored_by_one_copy_on_the_device() {
             let mut replay =
                 RecordReplay::builder(&device).replay(&first_launch(scratch.path())).unwrap();
             // SAFETY: the kernel is the one above.
-            unsafe { replay.repeat(1) }.unwrap();
+            unsafe { replay.repeat(2) }.unwrap();
             simulator.ask("calls");
             // SAFETY: as above.
             unsafe { replay.repeat(1) }.unwrap();

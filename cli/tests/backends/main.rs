@@ -19,6 +19,7 @@ mod real_gpu;
 mod real_images;
 mod simulators;
 mod suite;
+mod traffic;
 
 use std::path::Path;
 

@@ -88,6 +88,22 @@ fn threads_that_allocate_copy_and_launch_do_not_disturb_each_other_s_launches() 
 }
 
 #[test]
+fn a_launch_from_a_library_s_initialiser_is_recorded() {
+    let Some(machine) = Machine::new("") else { return };
+    let (client, library) = (
+        machine.build("client.c", &["-DBY_DLSYM", "-rdynamic"]),
+        machine.build("initialiser.c", &["-shared", "-fPIC"]),
+    );
+    let args = [
+        &format!("LIBRARY={}", utf8(&library)),
+        utf8(&client),
+        &machine.path("kernels").display().to_string(),
+        "initialiser",
+    ];
+    record(&machine, &[], "env", &args).has(0, &["add 1 of 1"]).verify();
+}
+
+#[test]
 fn a_program_cannot_tell_by_dlsym_that_it_is_recorded() {
     let Some(machine) = Machine::new("") else { return };
     let take = record(&machine, &[], machine.build("look_ups.c", &[]), &[]);

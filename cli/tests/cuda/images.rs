@@ -150,6 +150,22 @@ fn a_rebuilt_nvcc_program_is_an_image() {
     );
 }
 
+#[test]
+fn a_rebuilt_image_is_chosen_for_the_gpu_and_not_for_the_code_that_ran() {
+    let Some(mut stage) = Stage::new("compute-capability 86") else { return };
+    let build = |architectures: &[&str], name| {
+        let flags: Vec<_> = architectures
+            .iter()
+            .map(|it| format!("-gencode=arch=compute_{it},code=sm_{it}"))
+            .collect();
+        let flags: Vec<_> = flags.iter().map(String::as_str).chain(["-fatbin"]).collect();
+        stage.machine.nvcc(&[&fixture("parameters.cu")], &flags, name)
+    };
+    let (old, new) = (build(&["80"], "old.fatbin"), build(&["86", "90"], "new.fatbin"));
+    stage.image = old;
+    assert_eq!(record_real(&stage).replay_with(&new).exits(2).each("verdict"), ["match"]);
+}
+
 /// The hardware bundle runs that program, which needs a real driver.
 #[test]
 fn each_kernel_of_the_program_for_cuda_s_runtime_loads() {

@@ -92,6 +92,23 @@ fn what_the_host_writes_meanwhile_is_not_blamed_on_the_kernel() {
     let Some(stage) = Stage::new("") else { return };
     let take = stage.play("loader", &[]).has(0, &["pause_for 1 of 1"]);
     assert_mentions(&take.verify()[0]["notes"], &["`pinned2` is not compared"]);
+
+    let rebuilt = stage.machine.write("rebuilt", kernels(&["-DSTEP=2"]));
+    assert_mentions(&take.replay_with(&rebuilt).exits(2).stdout, &["all matches but `pinned2`"]);
+    take.run(
+        "replay",
+        &["--verify", "--image", rebuilt.to_str().unwrap(), "--tolerance", "pinned2=ignore"],
+    )
+    .exits(0);
+}
+
+#[test]
+fn a_kernel_that_no_longer_writes_by_an_offset_to_the_host_s_memory_does_not_match() {
+    let Some(stage) = Stage::new("") else { return };
+    let (take, wrong) =
+        (stage.play("offset", &[]), stage.machine.write("wrong", kernels(&["-DSTEP=2"])));
+    assert!(!take.verify()[0].to_string().contains("not compared"));
+    assert_eq!(take.replay_with(&wrong).exits(2).each("verdict"), ["not_verified"]);
 }
 
 #[test]
@@ -110,11 +127,13 @@ fn a_kernel_s_own_result_in_the_host_s_memory_is_compared() {
 #[test]
 fn a_tensor_map_replays_at_its_addresses_only() {
     let Some(stage) = Stage::new("") else { return };
-    let take = stage.play("tensor_map", &[]).has(0, &["through_map 1 of 1"]);
+    let take = stage.play("tensor_map", &ALL).has(0, &["through_map 2 of 2", "no_map 1 of 1"]);
     take.verify();
-    assert_mentions(
-        &take.run("replay", &["--verify", "--relocate", "always"]).exits(2).stderr,
-        &["tensor map"],
+    let relocated = take.run("replay", &["--verify", "--json", "--relocate", "always"]).exits(2);
+    assert_eq!(relocated.each("verdict")[2], "match");
+    assert!(
+        relocated.each("error")[..2].iter().all(|it| it.to_string().contains("tensor map")),
+        "{relocated:#?}"
     );
     take.run("convert", &["extract", "--to", "native", "--launch", "0"])
         .fails(2, &["tensor map", "--all-memory"]);

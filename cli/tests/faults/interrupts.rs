@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use offload_rr::Recording;
 use offload_rr_test_support::kernels::HOSTILE;
+use offload_rr_test_support::llvm_23;
 use offload_rr_test_support::openmp::Clang;
 use offload_rr_test_support::{assert_mentions, files, session};
 use rustix::process::Signal;
@@ -125,7 +126,9 @@ fn the_host_plugin_s_file_is_private_and_goes_even_if_the_image_never_loads() {
         }
 
         job::run(&mut record(scratch.path(), program.path())).exits(0);
-        assert_goes(&mut offload_rr(&["replay", "run.rr"]), &ctrl_c).dies_of(Signal::INT);
+        let ours = Path::new(env!("CARGO_BIN_EXE_offload-rr"));
+        let able = if clang == Clang::V23 { llvm_23::adapt(ours) } else { ours.to_owned() };
+        assert_goes(job::command(able).args(["replay", "run.rr"]), &ctrl_c).dies_of(Signal::INT);
         if clang == Clang::V22 {
             // On a busy machine, the time may be up before the image is reached.
             let mut replay = offload_rr(&["replay", "run.rr", "--timeout", "1"]);

@@ -17,9 +17,6 @@ use crate::recording::{
 };
 use crate::support::bytes::word;
 
-/// The size of a `CUtensorMap`.
-const TENSOR_MAP_LEN: usize = 128;
-
 /// Stores the launch's `image`, unless that has been done.
 pub(in crate::capture) fn draft(
     launch: CudaLaunch,
@@ -45,8 +42,15 @@ pub(in crate::capture) fn draft(
         shared_with_host: blocks
             .iter()
             .filter(|(it, _)| [CudaMemory::Managed, CudaMemory::Pinned].contains(&it.kind))
+            .filter(|(_, range)| {
+                !launch
+                    .mapped_tensors
+                    .iter()
+                    .any(|&it| range.offset_of(DeviceAddr::new(it as u64)).is_some())
+            })
             .map(|(_, range)| range.start())
             .collect(),
+        capability: launch.capability,
         lacks: lacks(&launch, &parameters, is_variable),
     };
     let regions = blocks.iter().map(|&(block, range)| {
@@ -179,7 +183,7 @@ fn element_type(
 
 /// A library may also build one without the driver, and then only the parameter's type can tell.
 fn has_tensor_map(launch: &CudaLaunch, declared: &[Parameter]) -> bool {
-    launch.has_made_tensor_map && launch.args.iter().any(|it| it.len() >= TENSOR_MAP_LEN)
+    !launch.mapped_tensors.is_empty()
         || declared.iter().filter_map(Parameter::type_name).any(|it| it.contains("CUtensorMap"))
 }
 

@@ -8,6 +8,9 @@
 
 #[path = "../../openmp/abi.rs"]
 mod abi;
+#[expect(dead_code, unused_imports, reason = "a replay uses the rest")]
+#[path = "../../bulk/mod.rs"]
+mod bulk;
 #[expect(dead_code, reason = "a replay uses the rest")]
 #[path = "../../openmp/cuda_plugin/mod.rs"]
 mod cuda_plugin;

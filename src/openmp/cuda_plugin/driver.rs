@@ -53,7 +53,7 @@ pub(crate) struct Driver {
     #[cfg(feature = "offload")]
     pub(super) parameter:
         Option<unsafe extern "C" fn(Handle, usize, &mut usize, &mut usize) -> Status>,
-    pub(super) read: unsafe extern "C" fn(&mut u64, usize, usize) -> Status,
+    pub(super) read: unsafe extern "C" fn(usize, usize, usize) -> Status,
     pub(super) launch: Launch,
     /// CUDA has this from 11.8 on, and LLVM 23 uses it.
     pub(super) launch_configured:
@@ -124,6 +124,16 @@ impl Driver {
                 destroy_event: library.get(c"cuEventDestroy_v2")?,
             })
         }
+    }
+
+    /// Copies from the device, and says whether that worked.
+    ///
+    /// # Safety
+    /// `len` bytes may be written at `to`.
+    #[allow(dead_code, reason = "the preload library uses it")]
+    pub(crate) unsafe fn read(&self, to: usize, from: usize, len: usize) -> bool {
+        // SAFETY: the caller vouches for the destination, and the driver checks the source.
+        unsafe { (self.read)(to, from, len) == 0 }
     }
 
     /// Does `work` with a context current, and leaves the thread's own as it was.

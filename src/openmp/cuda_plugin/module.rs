@@ -22,6 +22,11 @@ impl Module {
         Self { handle, context }
     }
 
+    #[allow(dead_code, reason = "the preload library uses it")]
+    pub(crate) fn context(self) -> Handle {
+        self.context
+    }
+
     /// The last one that the plugin has loaded on this thread since the last call.
     pub(crate) fn take_last_loaded() -> Option<Self> {
         LAST_LOADED.take()
@@ -52,11 +57,14 @@ impl Module {
     /// # Safety
     /// The module is still loaded.
     pub(crate) unsafe fn read_word(self, addr: usize) -> Result<u64, Failure> {
-        let (driver, mut word) = (Driver::intercepted(), 0);
+        let (driver, mut word) = (Driver::intercepted(), 0_u64);
         // SAFETY: the context is live, the destination has 8 bytes, and the driver checks the source.
         unsafe {
             driver.in_context(self.context, || {
-                Failure::check("cuMemcpyDtoH_v2", (driver.read)(&mut word, addr, size_of::<u64>()))
+                Failure::check(
+                    "cuMemcpyDtoH_v2",
+                    (driver.read)((&raw mut word).expose_provenance(), addr, size_of::<u64>()),
+                )
             })
         }
         .map(|()| word)

@@ -50,7 +50,16 @@ pub(super) fn read(path: &Path, layout: GlobalsLayout) -> Result<Vec<Global>> {
             path,
             format!("it claims {stated} globals and holds {}", globals.len()),
         )),
-        _ => Ok(globals),
+        _ => {
+            let global = |(name, before)| Global {
+                name,
+                image: 0,
+                addr: None,
+                layout: None,
+                snapshot: Snapshot { before, after: None },
+            };
+            Ok(globals.into_iter().map(global).collect())
+        }
     }
 }
 
@@ -62,7 +71,8 @@ struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
-    fn global(&mut self, layout: GlobalsLayout) -> Result<Global> {
+    /// Its name and its content, which take far less room than a [`Global`] while the file may yet be refused.
+    fn global(&mut self, layout: GlobalsLayout) -> Result<(String, Content)> {
         let (name, size) = match layout {
             GlobalsLayout::Terminated => (self.name()?, self.integer(4)?),
             GlobalsLayout::Counted => {
@@ -82,13 +92,7 @@ impl Cursor<'_> {
         })?;
         self.reader.seek_relative(size.cast_signed()).map_err(Error::io("read", self.path))?;
         self.position += size;
-        Ok(Global {
-            name,
-            image: 0,
-            addr: None,
-            layout: None,
-            snapshot: Snapshot { before, after: None },
-        })
+        Ok((name, before))
     }
 
     fn integer(&mut self, len: u64) -> Result<u64> {

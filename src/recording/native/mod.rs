@@ -7,6 +7,7 @@ pub(crate) mod document;
 mod pack;
 mod reader;
 mod schema;
+mod snapshot;
 mod trace;
 mod tree;
 mod writer;
@@ -14,8 +15,8 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub(super) use copy::write_launches;
-pub(crate) use pack::CHUNK_LEN;
-pub(super) use pack::{PackReader, hash_of};
+pub(super) use pack::PackReader;
+pub(crate) use pack::{CHUNK_LEN, hash_of};
 pub(super) use reader::Reader;
 pub(crate) use trace::PendingSteps;
 pub(super) use tree::Tree;

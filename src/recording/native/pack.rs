@@ -15,7 +15,7 @@ use crate::recording::file;
 use crate::support::sync;
 
 /// Chunks are at most this long.
-pub(crate) const CHUNK_LEN: usize = 64 * 1024;
+pub(crate) const CHUNK_LEN: usize = crate::bulk::CHUNK_LEN;
 
 /// A pack is closed at this size, so that no file is too large to copy around.
 const PACK_LEN: u64 = 1 << 30;
@@ -34,7 +34,7 @@ pub(super) struct Chunk {
 }
 
 /// `None` for a chunk of zeros.
-pub(in crate::recording) fn hash_of(chunk: &[u8]) -> Option<u128> {
+pub(crate) fn hash_of(chunk: &[u8]) -> Option<u128> {
     static ZEROS: [u8; CHUNK_LEN] = [0; CHUNK_LEN];
     (chunk != &ZEROS[..chunk.len()]).then(|| XxHash3_128::oneshot(chunk))
 }
@@ -68,6 +68,11 @@ impl PackWriter {
             first_unsynced: 0,
             known: HashMap::new(),
         }
+    }
+
+    /// The stored chunk that has this hash.
+    pub(super) fn find(&self, hash: u128) -> Option<Chunk> {
+        self.known.get(&hash).copied()
     }
 
     /// Stores a chunk unless it is there already. All zeros need no storing, and give `None`.

@@ -37,7 +37,19 @@ impl Tree {
         mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
         let mut leaf = zeroed_vec(to_usize(length).min(CHUNK_LEN))?;
-        Ok(Self { length, root: write_node(packs, 0, length, &mut leaf, &mut fill)? })
+        Self::of_leaves(packs, length, |packs, offset, len| {
+            fill(offset, &mut leaf[..len])?;
+            packs.put(&leaf[..len])
+        })
+    }
+
+    /// Stores the lists of `length` bytes, of which `leaf` gives each chunk in order, by its offset and its length.
+    pub(super) fn of_leaves(
+        packs: &mut PackWriter,
+        length: u64,
+        mut leaf: impl FnMut(&mut PackWriter, u64, usize) -> Result<Option<Chunk>>,
+    ) -> Result<Self> {
+        Ok(Self { length, root: write_node(packs, 0, length, &mut leaf)? })
     }
 
     /// Fills `to` with the bytes from `offset` on, all of which lie inside the content.
@@ -191,19 +203,14 @@ fn write_node(
     packs: &mut PackWriter,
     offset: u64,
     length: u64,
-    leaf: &mut [u8],
-    fill: &mut impl FnMut(u64, &mut [u8]) -> Result<()>,
+    leaf: &mut impl FnMut(&mut PackWriter, u64, usize) -> Result<Option<Chunk>>,
 ) -> Result<Option<Chunk>> {
     let Some(span) = child_span(length) else {
-        let leaf = &mut leaf[..to_usize(length)];
-        fill(offset, leaf)?;
-        return packs.put(leaf);
+        return leaf(packs, offset, to_usize(length));
     };
     let entries = (0..length)
         .step_by(to_usize(span))
-        .map(|start| {
-            write_node(packs, offset + start, span.min(length - start), leaf, fill).map(encode)
-        })
+        .map(|start| write_node(packs, offset + start, span.min(length - start), leaf).map(encode))
         .collect::<Result<Vec<_>>>()?;
     packs.put(entries.as_flattened())
 }

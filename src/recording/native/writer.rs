@@ -12,9 +12,9 @@ use serde::Serialize;
 
 use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};
-use super::{MAX_LAUNCHES, PackReader, PendingSteps, StorePaths, Tree, document};
+use super::{MAX_LAUNCHES, PackReader, PendingSteps, StorePaths, Tree, document, snapshot};
 use crate::error::{Error, Result, Setting};
-use crate::recording::{Draft, MemorySource, Reading, Stored};
+use crate::recording::{Draft, MemorySource, Stored};
 use crate::support::bytes::to_usize;
 use crate::support::guard::{Guard, Resource};
 
@@ -140,21 +140,7 @@ impl Writer {
         pieces: &[S::Piece],
         source: &mut S,
     ) -> Result<Vec<Option<Tree>>> {
-        let earlier = PackReader::new(self.layout.packs());
-        let mut stored = Vec::new();
-        for (piece, reading) in pieces.iter().zip(source.plan(pieces)?) {
-            let mut fill = |offset, to: &mut [u8]| source.read(piece, offset, to);
-            let tree = match reading {
-                Reading::Whole(len) => Some(Tree::write(&mut self.packs, len, fill)?),
-                Reading::Changes { since, ranges } => {
-                    Some(since.0.update((&earlier, &mut self.packs), 0, &ranges, &mut fill)?)
-                }
-                Reading::Unknown => None,
-            };
-            stored.push(tree.map(Stored));
-        }
-        source.remember(&stored);
-        Ok(stored.into_iter().map(|stored| Some(stored?.0)).collect())
+        snapshot::store(&PackReader::new(self.layout.packs()), &mut self.packs, pieces, source)
     }
 
     pub(crate) fn launches(&self) -> usize {

@@ -8,7 +8,6 @@ use crate::device::{Device, Kernel, Queue};
 use crate::error::{Error, Result};
 use crate::model::{Grid, LaunchAttributes, Parameters};
 use crate::recording::{Call, Launch};
-use crate::verify::Tolerance;
 
 pub(super) struct Driver(pub(super) Direct);
 
@@ -33,15 +32,7 @@ impl Launcher for Driver {
     fn set_up(&self, launch: &Launch, kernel: &Kernel) -> Result<SetUp> {
         self.device().check_takes_launch_attributes()?;
         kernel.parameter_sizes().map(|sizes| launch.check_parameter_sizes(&sizes)).transpose()?;
-        let mut set_up = SetUp::default();
-        for allocation in launch.written_by_host()? {
-            set_up.ignored.push(Tolerance::ignore(allocation.addr()));
-            set_up.notes.push(format!(
-                "`{}` is not compared: the host wrote to it during the launch, and no pointer leads the kernel there.",
-                allocation.name().unwrap_or_default()
-            ));
-        }
-        Ok(set_up)
+        Ok(SetUp::default())
     }
 
     fn check_geometry(&self, run: &Run<'_>) -> Result<()> {

@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::fs::Mode;
+use rustix::process::umask;
+
 use crate::openmp::loaded;
 use crate::os::held_signals::HeldSignals;
 
@@ -18,7 +21,10 @@ static IS_LOADING: AtomicBool = AtomicBool::new(false);
 pub(super) fn while_loading<T>(load: impl FnOnce() -> T) -> T {
     let _held = HeldSignals::new();
     IS_LOADING.store(true, Ordering::SeqCst);
+    // LLVM 23 would let all users read its file.
+    let mask = umask(Mode::RWXG | Mode::RWXO);
     let result = load();
+    umask(mask);
     // A load that has failed may have left one.
     loaded::take_new_images();
     IS_LOADING.store(false, Ordering::SeqCst);

@@ -210,7 +210,7 @@ static void memory(void) {
     /* Another module's variable. */
     CUmodule other;
     CU(cuModuleLoad, &other, path);
-    CU(cuModuleGetGlobal, &variable, &pitch, other, "table");
+    CU(cuModuleGetGlobal, &variable, NULL, other, "table");
     add(variable, 8);
     tally(pooled), tally(managed), tally(variable);
     total += registered[0];
@@ -221,6 +221,22 @@ static void reset(void) {
     CU(cuDevicePrimaryCtxReset, 0);
     CU(cuModuleLoad, &module, path);
     add(x = allocate(4096), 1);
+}
+
+/* No two chunks are alike, and the host has nothing to do with them. */
+static CUdeviceptr stamped(size_t size) {
+    CUdeviceptr memory;
+    CU(cuMemAlloc, &memory, size);
+    launch("stamp", ARGS(&memory, &size));
+    return memory;
+}
+
+static void large(void) {
+    CUdeviceptr memory = stamped(1 << 30);
+    add(memory, 1), add(memory + (1 << 29), 1);
+    CU(cuDevicePrimaryCtxReset, 0);
+    CU(cuModuleLoad, &module, path);
+    add(x = stamped(8 << 20), 1);
 }
 
 static void graph(void) {
@@ -254,7 +270,11 @@ static void refused(void) {
 static void tensor_map(void) {
     CUtensorMap map;
     CU(cuTensorMapEncodeTiled, &map, 0, 1, (void *)x, NULL, NULL, NULL, NULL, 0, 0, 0, 0);
+    CU(cuMemAllocHost, &(void *){0}, 4096);
     launch("through_map", ARGS(&(int){5}, &map));
+    CU(cuTensorMapReplaceAddress, &map, (void *)allocate(4096));
+    launch("through_map", ARGS(&(int){5}, &map));
+    launch("no_map", ARGS(&x, &(CUtensorMap){{7}}));
 }
 
 static void texture(void) {
@@ -301,6 +321,22 @@ static void loader(void) {
     launch("pause_for", ARGS(&(int){700}, go_on, &x));
 }
 
+/* The kernel gets to the host's memory by an offset, to which no search for pointers leads. */
+static void offset(void) {
+    int *far;
+    CU(cuMemAllocHost, (void **)&far, 4096);
+    *far = 1;
+    launch("at_offset", ARGS(&x, &(long){far - (int *)x}));
+}
+
+/* A library's initialiser holds the loader's lock. */
+static void initialiser(void) {
+    if (!dlopen(getenv("LIBRARY"), RTLD_NOW))
+        exit(8);
+}
+
+void from_initialiser(void) { add(allocate(8 << 20), 1); }
+
 static void *work(void *unused) {
     CU(cuCtxSetCurrent, context);
     for (int i = 0; i < 6; i++) {
@@ -327,14 +363,14 @@ static void crash(void) { launch("crash", ARGS(&x)); }
 
 /* The kernels of tests/fixtures/gpu/parameters.cu. */
 static void real(void) {
-    static int large[1250] = {[1249] = 7};
+    static int numbers[1250] = {[1249] = 7};
     char view[48] = {0};
     CUdeviceptr y = allocate(4096);
     launch("scale", ARGS(&(float){2}, &x, &(int){3}));
     launch("_Z5typedcdsPKfPyb", ARGS(&(char){-1}, &(double){2.5}, &(short){3}, &x, &y, &(char){1}));
     launch("_Z8by_valuec4View", ARGS(&(char){4}, memcpy(view, &x, sizeof x)));
-    launch("_Z5large5LargePi", ARGS(large, &x));
-    launch("_Z6mappedi14CUtensorMap_stPPKv", ARGS(&(int){0}, large, &y));
+    launch("_Z5large5LargePi", ARGS(numbers, &x));
+    launch("_Z6mappedi14CUtensorMap_stPPKv", ARGS(&(int){0}, numbers, &y));
     launch("_Z7nothingv", NULL);
 }
 
@@ -367,8 +403,8 @@ static void timed(void) {
 
 #define SCENE(name) {#name, name}
 static const struct { const char *name; void (*play)(void); } scenes[] = {
-    SCENE(one), SCENE(launches), SCENE(images), SCENE(memory), SCENE(reset), SCENE(graph), SCENE(unknown_attribute),
-    SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(threads),
+    SCENE(one), SCENE(launches), SCENE(images), SCENE(memory), SCENE(reset), SCENE(large), SCENE(graph), SCENE(unknown_attribute),
+    SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
     SCENE(crash), SCENE(real), SCENE(each), SCENE(timed),
 };
 

@@ -46,6 +46,11 @@ KERNEL(by_value, "bs", int8_t shift, struct view view) {
         view.data[INDEX] = view.data[INDEX] * view.scale + shift + view.tag[1];
 }
 
+KERNEL(stamp, "ll", uint64_t *x, uint64_t size) {
+    for (uint64_t i = 0; i < size / 8; i += 8192)
+        x[i] = size + 2 * i;
+}
+
 KERNEL(gather, "ll", int32_t *const *from, int32_t *to) { *to += **from; }
 
 KERNEL(choose, "i", int32_t index) { chosen = table + index; }
@@ -59,6 +64,14 @@ KERNEL(describe, "l", uint64_t *x) {
 KERNEL(share, "l", int32_t *x) { *x += ((int32_t *)t->place.shared)[20000] + 1; }
 
 KERNEL(through_map, "it", int32_t value, struct tensor_map map) { *(int32_t *)~map.opaque[0] += value; }
+
+KERNEL(no_map, "lt", int32_t *x, struct tensor_map large) { *x += large.opaque[0]; }
+
+KERNEL(at_offset, "ll", int32_t *x, int64_t offset) {
+    *x += 1;
+    if (STEP == 1)
+        x[offset] += 1;
+}
 
 KERNEL(sample, "ll", uint64_t texture, int32_t *x) { *x += texture <= t->textures ? 7 : 1; }
 

@@ -19,6 +19,9 @@ int main(int count, char **args) {
     report(dlopen(NULL, RTLD_NOW), "cuLaunchKernel");
     report(dlopen("libm.so.6", RTLD_NOW), "cuMemAlloc_v2");
     report(RTLD_DEFAULT, "cuserid");
+    dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    report(RTLD_DEFAULT, "cuInit");
+    report(dlopen(NULL, RTLD_NOW), "cuInit");
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
     report(RTLD_DEFAULT, "cuInit");
     report(driver, "cuLaunchKernel");

@@ -2,11 +2,13 @@
 
 mod allocator;
 mod blocks;
+pub(crate) mod bulk_reader;
 pub(crate) mod fixed_range;
 pub(crate) mod fork_local;
 pub(crate) mod gate;
 pub(crate) mod host_memory;
 pub(crate) mod link;
 pub(crate) mod loader;
+pub(crate) mod own_calls;
 pub(crate) mod recorder;
 pub(crate) mod steps;

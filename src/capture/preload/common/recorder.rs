@@ -15,8 +15,8 @@ use crate::common::loader;
 use crate::cuda_plugin::Module;
 use crate::lock;
 use crate::protocol::{
-    COUNTERS, Choice, LOST_CONTACT, Message, Order, SHARED_LEN, SLOT_LEN, SLOTS, SOCKET_VARIABLE,
-    Span, Welcome, slot_offset,
+    COUNTERS, Choice, Hashes, LOST_CONTACT, Message, Order, RING_LEN, RING_START, SHARED_LEN,
+    SOCKET_VARIABLE, Span, Welcome,
 };
 use crate::wire::Wire;
 
@@ -55,12 +55,18 @@ pub(crate) struct Readable<'a> {
     pub(crate) copy: Copier<'a>,
     /// The one that the message is about. It stays loaded meanwhile.
     pub(crate) module: Option<Module>,
+    pub(crate) hash: &'a dyn Fn(&[Span]) -> Vec<Option<Hashes>>,
     /// Makes a cubin of PTX.
     pub(crate) compile: fn(&[u8]) -> Option<Vec<u8>>,
 }
 
 impl Readable<'_> {
-    pub(crate) const NONE: Self = Self { copy: &|_, _| false, module: None, compile: |_| None };
+    pub(crate) const NONE: Self = Self {
+        copy: &|_, _| false,
+        module: None,
+        hash: &|spans| vec![None; spans.len()],
+        compile: |_| None,
+    };
 
     fn locate(self, variable: &str) -> Option<Span> {
         // SAFETY: the module is loaded.
@@ -105,6 +111,10 @@ impl Recorder {
     pub(crate) fn counters(&self) -> &'static [AtomicU64] {
         // SAFETY: the shared memory starts with them, and every process treats them as atomics.
         unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.shared), COUNTERS) }
+    }
+
+    pub(crate) fn ring(&self) -> usize {
+        self.shared + RING_START
     }
 
     /// Counts a launch, unless it is time to ask again.
@@ -185,7 +195,8 @@ impl Recorder {
         let mut faults = None;
         loop {
             let reply = match Order::take(&mut orders)? {
-                Order::Copy { slot, spans } => self.fill(slot, spans, source.copy).to_bytes(),
+                Order::Hash { spans } => (source.hash)(&spans).to_bytes(),
+                Order::Copy { offset, spans } => self.fill(offset, spans, source.copy).to_bytes(),
                 Order::Locate { variable } => source.locate(&variable).to_bytes(),
                 Order::ReadWord { addr } => source.read_word(addr).to_bytes(),
                 Order::ShareFaults => faults
@@ -201,12 +212,12 @@ impl Recorder {
         }
     }
 
-    fn fill(&self, slot: usize, spans: Vec<Span>, copy: Copier<'_>) -> bool {
-        let len = spans.iter().map(|span| span.len).fold(0, usize::saturating_add);
-        if slot >= SLOTS || len > SLOT_LEN {
+    fn fill(&self, offset: usize, spans: Vec<Span>, copy: Copier<'_>) -> bool {
+        let len = spans.iter().map(|span| span.len).fold(offset, usize::saturating_add);
+        if len > RING_LEN {
             return false;
         }
-        let mut end = self.shared + slot_offset(slot);
+        let mut end = self.ring() + offset;
         spans.into_iter().all(|span| {
             end += span.len;
             copy(span, end - span.len)

@@ -7,24 +7,41 @@ use std::{ptr, slice};
 use crate::cuda_plugin::{Driver, Handle, Status};
 
 const INVALID_VALUE: Status = 1;
-const NOT_INITIALISED: Status = 3;
 const NOT_SUPPORTED: Status = 801;
 
 /// Defines a function for each of the driver's, which fails if the driver is too old to have that.
 macro_rules! calls {
-    ($($name:ident($($parameter:ident: $type:ty),*);)*) => {$(
-        #[expect(non_snake_case, reason = "it is the driver's name")]
-        #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
-        unsafe fn $name($($parameter: $type),*) -> Result<(), Status> {
-            static FUNCTION: OnceLock<Option<unsafe extern "C" fn($($type),*) -> Status>> = OnceLock::new();
-            let name = CStr::from_bytes_until_nul(concat!(stringify!($name), "\0").as_bytes()).unwrap_or_default();
-            // SAFETY: this is its type in `cuda.h`, and the caller keeps its contract.
-            let status = unsafe {
-                FUNCTION.get_or_init(|| Driver::get()?.library.get(name)).map_or(NOT_SUPPORTED, |function| function($($parameter),*))
-            };
-            if status == 0 { Ok(()) } else { Err(status) }
+    ($($name:ident($($parameter:ident: $type:ty),*);)*) => {
+        #[expect(non_snake_case, reason = "they are the driver's names")]
+        struct Functions {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> Status>,)*
         }
-    )*};
+
+        /// A look-up takes the loader's lock, which a thread that waits for us may hold. So all are made at the first call.
+        fn functions() -> Option<&'static Functions> {
+            static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
+            FUNCTIONS.get().or_else(|| {
+                let library = Driver::get()?.library;
+                let name = |text: &'static str| CStr::from_bytes_until_nul(text.as_bytes()).unwrap_or_default();
+                // SAFETY: these are their types in `cuda.h`.
+                let found = unsafe { Functions { $($name: library.get(name(concat!(stringify!($name), "\0"))),)* } };
+                Some(FUNCTIONS.get_or_init(|| found))
+            })
+        }
+
+        $(
+            #[expect(non_snake_case, reason = "it is the driver's name")]
+            #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
+            pub(super) unsafe fn $name($($parameter: $type),*) -> Result<(), Status> {
+                let function = functions().and_then(|it| it.$name).ok_or(NOT_SUPPORTED)?;
+                // SAFETY: the caller keeps its contract.
+                match unsafe { function($($parameter),*) } {
+                    0 => Ok(()),
+                    status => Err(status),
+                }
+            }
+        )*
+    };
 }
 
 calls! {
@@ -41,12 +58,14 @@ calls! {
     cuFuncGetModule(module: &mut Handle, function: Handle);
     cuFuncGetName(name: &mut *const c_char, function: Handle);
     cuFuncGetParamInfo(function: Handle, index: usize, offset: &mut usize, size: &mut usize);
+    cuModuleGetGlobal_v2(addr: &mut usize, len: &mut usize, owner: Handle, name: *const c_char);
+    cuLibraryGetGlobal(addr: &mut usize, len: &mut usize, owner: Handle, name: *const c_char);
+    cuLibraryGetManaged(addr: &mut usize, len: &mut usize, owner: Handle, name: *const c_char);
     cuKernelGetFunction(function: &mut Handle, kernel: Handle);
     cuKernelGetLibrary(library: &mut Handle, kernel: Handle);
     cuKernelGetName(name: &mut *const c_char, kernel: Handle);
     cuPointerGetAttribute(value: &mut c_int, attribute: c_int, addr: usize);
     cuMemGetAccess(flags: &mut u64, location: &[c_int; 2], addr: usize);
-    cuMemcpyDtoH_v2(to: usize, from: usize, len: usize);
     cuLinkCreate_v2(options: c_uint, keys: usize, values: usize, linker: &mut Handle);
     cuLinkAddData_v2(linker: Handle, kind: c_int, data: *const u8, len: usize, name: *const c_char, options: c_uint, keys: usize, values: usize);
     cuLinkComplete(linker: Handle, cubin: &mut *const u8, len: &mut usize);
@@ -64,10 +83,10 @@ pub(super) fn function_at(name: &CStr, version: c_int, flags: u64) -> Option<usi
     answer(|function| unsafe { cuGetProcAddress_v2(name.as_ptr(), function, version, flags, 0) })
 }
 
-/// Whether anything has called `cuInit`.
+/// Whether a call of `cuInit` has succeeded.
 pub(super) fn has_been_initialised() -> bool {
     // SAFETY: this may be called at any time.
-    !matches!(unsafe { cuCtxGetCurrent(&mut 0) }, Err(NOT_INITIALISED | NOT_SUPPORTED))
+    unsafe { cuCtxGetCurrent(&mut 0) }.is_ok()
 }
 
 /// That of the current context.
@@ -111,19 +130,25 @@ pub(super) fn device_at(addr: usize) -> Option<u32> {
         .map(c_int::cast_unsigned)
 }
 
+/// The address and the size of a variable, of which the program may have asked for only one.
+///
+/// # Safety
+/// The program's own call of `find` has succeeded with `owner` and `name`.
+pub(super) unsafe fn variable(
+    find: unsafe fn(&mut usize, &mut usize, Handle, *const c_char) -> Result<(), Status>,
+    owner: Handle,
+    name: *const c_char,
+) -> Option<(usize, usize)> {
+    // SAFETY: the caller vouches for both.
+    answer(|(addr, len)| unsafe { find(addr, len, owner, name) })
+}
+
 /// Whether `cuMemSetAccess` has let `device` read the mapping at `addr`.
 pub(super) fn may_read(device: u32, addr: usize) -> bool {
     const ON_DEVICE: c_int = 1;
     // SAFETY: the array is a `CUmemLocation`, and any address may be asked about.
     answer(|flags| unsafe { cuMemGetAccess(flags, &[ON_DEVICE, device.cast_signed()], addr) })
         .is_some_and(|it| it != 0)
-}
-
-/// # Safety
-/// `len` bytes may be written at `to`.
-pub(super) unsafe fn read(to: usize, from: usize, len: usize) -> bool {
-    // SAFETY: the caller vouches for the destination, and the driver checks the source.
-    unsafe { cuMemcpyDtoH_v2(to, from, len) }.is_ok()
 }
 
 /// The cubin that the driver makes of PTX for the current context.

@@ -1,23 +1,14 @@
 //! A function of the driver's that calls come to us for, and how one is defined.
 
-use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::observer::Observer;
+use crate::common::own_calls;
 use crate::cuda_plugin::{Driver, Handle, Status};
 
 /// What stream 0 means to a function whose symbol ends in `_ptsz` or `_ptds`.
 const PER_THREAD_STREAM: Handle = 2;
-
-thread_local! {
-    /// Set while a call is being served, when any further ones are our own, or those of a library behind us.
-    static IS_SERVING: Cell<bool> = const { Cell::new(false) };
-}
-
-pub(super) fn is_serving() -> bool {
-    IS_SERVING.get()
-}
 
 /// It has two entries, each with a function behind it, since another library may stand between us and the driver on one way only.
 pub(super) struct Hook {
@@ -61,14 +52,14 @@ impl Hook {
         handler: impl FnOnce(Call<'_>) -> Status,
     ) -> Status {
         // The driver is looked for first, so that OpenMP's side gets the same entries as its plugin.
-        if is_serving() || Driver::get().is_none() {
+        if own_calls::are_being_made() || Driver::get().is_none() {
             return real();
         }
-        IS_SERVING.set(true);
-        let status = Observer::get()
-            .map_or_else(real, |observer| handler(Call { observer, hook: self, real }));
-        IS_SERVING.set(false);
-        status
+        // Any further calls are our own, or those of a library behind us.
+        own_calls::during(|| {
+            Observer::get()
+                .map_or_else(real, |observer| handler(Call { observer, hook: self, real }))
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_uint};
 
 use super::hook::hooks;
 use super::launch::{LaunchConfig, Request};
-use super::{images, lookup};
+use super::{driver, images, lookup};
 use crate::cuda_plugin::{Handle, Status};
 use crate::protocol::CudaMemory::{Device, Managed, Mapped, Pinned, Pool};
 use crate::protocol::{GRAPH_LAUNCHES, OBSOLETE_LAUNCHES};
@@ -36,8 +36,12 @@ hooks! {
     cuLibraryGetKernel 12000: (kernel: *mut Handle, library: Handle, name: *const c_char) =>
         |call| call.then(|it| it.state().images.add_function(*kernel, library, images::text(name), true));
     cuKernelGetFunction 12000: (function: *mut Handle, kernel: Handle) => |call| call.then(|it| it.add_function_of(*function, kernel));
-    cuModuleGetGlobal_v2 3020, cuLibraryGetGlobal 12000, cuLibraryGetManaged 12000: (addr: *mut usize, len: *mut usize, owner: Handle, name: usize) =>
-        |call| call.then(|it| it.add_variable(owner, addr.as_ref().zip(len.as_ref())));
+    cuModuleGetGlobal_v2 3020: (addr: usize, len: usize, owner: Handle, name: *const c_char) =>
+        |call| call.then(|it| it.add_variable(owner, driver::variable(driver::cuModuleGetGlobal_v2, owner, name)));
+    cuLibraryGetGlobal 12000: (addr: usize, len: usize, owner: Handle, name: *const c_char) =>
+        |call| call.then(|it| it.add_variable(owner, driver::variable(driver::cuLibraryGetGlobal, owner, name)));
+    cuLibraryGetManaged 12000: (addr: usize, len: usize, owner: Handle, name: *const c_char) =>
+        |call| call.then(|it| it.add_variable(owner, driver::variable(driver::cuLibraryGetManaged, owner, name)));
 
     // Memory.
     cuMemAlloc_v2 3020: (addr: *mut usize, len: usize) => |call| call.allocate_on_device(addr, len);
@@ -60,12 +64,13 @@ hooks! {
     cuTexObjectCreate 5000: (object: *mut u64, a: usize, b: usize, c: usize) => |call| call.then(|it| it.state().textures.push(*object));
     cuSurfObjectCreate 5000: (object: *mut u64, a: usize) => |call| call.then(|it| it.state().textures.push(*object));
     cuTexObjectDestroy 5000, cuSurfObjectDestroy 5000: (object: u64) => |call| call.then(|it| it.forget_texture(object));
-    cuTensorMapEncodeTiled 12000: (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) =>
-        |call| call.then(|it| it.state().has_made_tensor_map = true);
-    cuTensorMapEncodeIm2col 12000: (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize) =>
-        |call| call.then(|it| it.state().has_made_tensor_map = true);
-    cuTensorMapEncodeIm2colWide 12080: (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize, p: usize) =>
-        |call| call.then(|it| it.state().has_made_tensor_map = true);
+    cuTensorMapEncodeTiled 12000: (map: *const u64, b: usize, c: usize, tensor: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) =>
+        |call| call.encode_tensor_map(map, tensor);
+    cuTensorMapEncodeIm2col 12000: (map: *const u64, b: usize, c: usize, tensor: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize) =>
+        |call| call.encode_tensor_map(map, tensor);
+    cuTensorMapEncodeIm2colWide 12080: (map: *const u64, b: usize, c: usize, tensor: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize, p: usize) =>
+        |call| call.encode_tensor_map(map, tensor);
+    cuTensorMapReplaceAddress 12000: (map: *const u64, tensor: usize) => |call| call.encode_tensor_map(map, tensor);
 
     // Launches.
     cuLaunchKernel 4000, cuLaunchKernel_ptsz 4000:

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{mem, ptr};
 
 use super::driver;
-use super::hook::{self, Call, Hook};
+use super::hook::{Call, Hook};
 use super::hooks::ALL;
 use crate::common::loader::path_of;
+use crate::common::own_calls;
 use crate::cuda_plugin::Status;
 use crate::library::Library;
 use crate::loaded;
@@ -31,23 +32,21 @@ type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
 #[unsafe(naked)]
 unsafe extern "C" fn look_up(library: usize, name: *const c_char) -> usize {
     #[cfg(target_arch = "x86_64")]
-    naked_asm!("push rdi", "push rsi", "push rax", "call {}", "pop rsi", "pop rsi", "pop rdi", "jmp rax", sym route);
+    naked_asm!("push rdi", "push rsi", "push rax", "mov rdx, [rsp + 24]", "call {}", "pop rsi", "pop rsi", "pop rdi", "jmp rax", sym route);
     #[cfg(target_arch = "aarch64")]
     naked_asm!(
-        "stp x0, x1, [sp, #-32]!", "str x30, [sp, #16]", "bl {}", "mov x16, x0", "ldr x30, [sp, #16]", "ldp x0, x1, [sp], #32", "br x16",
+        "stp x0, x1, [sp, #-32]!", "str x30, [sp, #16]", "mov x2, x30", "bl {}", "mov x16, x0", "ldr x30, [sp, #16]", "ldp x0, x1, [sp], #32", "br x16",
         sym route,
     );
 }
 
 /// Allocators and sanitizers come here before anything has been set up, so for their names this touches neither the heap
 /// nor a thread's own variables.
-unsafe extern "C" fn route(library: usize, name: *const c_char) -> Dlsym {
+unsafe extern "C" fn route(library: usize, name: *const c_char, caller: *const c_void) -> Dlsym {
     // SAFETY: `dlsym` takes a C string.
     let hook = (!name.is_null()).then(|| hook_for(unsafe { CStr::from_ptr(name) })).flatten();
     match (hook, library) {
-        (Some(hook), RTLD_DEFAULT | RTLD_NEXT) if hook.function_behind_export().is_none() => {
-            find_none
-        }
+        (Some(hook), RTLD_DEFAULT | RTLD_NEXT) if !hook.is_in_scope_of(caller) => find_none,
         (Some(_), RTLD_DEFAULT | RTLD_NEXT) | (None, _) => next_dlsym(),
         (Some(_), _) => find_in_library,
     }
@@ -91,11 +90,13 @@ unsafe extern "C" fn find_in_library(library: usize, name: *const c_char) -> usi
     unsafe {
         let Some(hook) = hook_for(CStr::from_ptr(name)) else { return next_dlsym()(library, name) };
         let (in_driver, exists) =
-            (defined_by_driver(hook.symbol), hook.function_behind_export().is_some());
+            (defined_by_driver(hook.symbol), defined_by(RTLD_NEXT, hook.symbol).is_some());
         // The program's own call comes last, for its `dlerror`.
         match next_dlsym()(library, name) {
             found if is_ours(found) && !exists => find_none(library, name),
-            found if Some(found) == in_driver && !hook::is_serving() => hook.stand_in_for(found),
+            found if Some(found) == in_driver && !own_calls::are_being_made() => {
+                hook.stand_in_for(found)
+            }
             found => found,
         }
     }
@@ -119,6 +120,14 @@ fn defined_by_driver(name: &CStr) -> Option<usize> {
 }
 
 impl Hook {
+    /// Whether code at `caller` would find the symbol without us: in the global scope, or in a library that its own needs.
+    fn is_in_scope_of(&self, caller: *const c_void) -> bool {
+        let in_own_scope = || {
+            defined_by(Library::already_loaded(path_of(caller)?.as_ref())?.handle(), self.symbol)
+        };
+        defined_by(RTLD_NEXT, self.symbol).or_else(in_own_scope).is_some()
+    }
+
     /// Where a call of the symbol would have gone without us. A library that came with a `dlopen` is not in the search order.
     pub(super) fn function_behind_export(&self) -> Option<usize> {
         let in_any_library = || {

@@ -69,9 +69,9 @@ impl Memory {
 }
 
 impl Observer {
-    pub(super) fn add_variable(&self, owner: Handle, place: Option<(&usize, &usize)>) {
+    pub(super) fn add_variable(&self, owner: Handle, place: Option<(usize, usize)>) {
         let state = &mut *self.state();
-        if let Some(((&addr, &len), image)) = place.zip(state.images.of(owner)) {
+        if let Some(((addr, len), image)) = place.zip(state.images.of(owner)) {
             state.memory.variables.insert(addr, (len, Arc::downgrade(image)));
         }
     }

@@ -14,4 +14,5 @@ mod lookup;
 mod memory;
 mod observer;
 mod snapshots;
+mod tensor_maps;
 mod waiting;

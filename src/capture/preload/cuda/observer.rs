@@ -8,6 +8,7 @@ use super::driver::{self, Stream};
 use super::hook::Call;
 use super::images::Images;
 use super::memory::Memory;
+use super::tensor_maps::TensorMaps;
 use super::waiting::Waiter;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
@@ -36,7 +37,7 @@ pub(super) struct State {
     pub(super) memory: Memory,
     /// A texture and a surface may have the same handle.
     pub(super) textures: Vec<u64>,
-    pub(super) has_made_tensor_map: bool,
+    pub(super) tensor_maps: TensorMaps,
 }
 
 impl Observer {

@@ -9,6 +9,7 @@ use super::hook::Call;
 use super::images::{Entry, Image};
 use super::launch::Request;
 use super::observer::Observer;
+use crate::common::bulk_reader::BulkReader;
 use crate::common::gate::Claim;
 use crate::common::recorder::Readable;
 use crate::common::{fixed_range, host_memory};
@@ -38,7 +39,7 @@ impl Request<'_> {
             let mut outcome = Err(Obstacle::DeviceFailed);
             let record = || {
                 outcome = self
-                    .describe(observer, &claim, entry, context)
+                    .describe(observer, entry, context)
                     .and_then(|launch| between_snapshots(call, &claim, launch, (context, stream)));
                 Ok(())
             };
@@ -52,7 +53,6 @@ impl Request<'_> {
     unsafe fn describe(
         &self,
         observer: &Observer,
-        claim: &Claim<'_>,
         entry: &Entry,
         context: Handle,
     ) -> Result<CudaLaunch, Obstacle> {
@@ -68,13 +68,12 @@ impl Request<'_> {
             self.function
         };
         let device = driver::current_device().ok_or(Obstacle::DeviceFailed)?;
+        let capability = driver::capability(device).ok_or(Obstacle::DeviceFailed)?;
         // SAFETY: the program is launching with these attributes.
         let attributes =
             unsafe { attributes::collect(function, self.attributes(), self.is_cooperative) }?;
-        let image = claim
-            .undisturbed(|| number_of(observer, image, function, (context, device)))
-            .ok_or(Obstacle::Contended)?;
-        let image = image.ok_or(Obstacle::UnseenImage)?;
+        let image = number_of(observer, image, function, (context, capability))
+            .ok_or(Obstacle::UnseenImage)?;
         let layout = function.parameters().or_else(|| {
             observer
                 .link
@@ -90,6 +89,7 @@ impl Request<'_> {
             .map(|&it| usize::from_ne_bytes(it))
             .collect();
         let blocks = observer.blocks_for(device, &words);
+        let mapped_tensors = observer.state().tensor_maps.targets_among(&args);
         // A pointer may lead to just past its array.
         words.retain(|&word| {
             word != 0
@@ -102,6 +102,7 @@ impl Request<'_> {
             kernel,
             device,
             device_name,
+            capability,
             shape: self.shape(),
             image,
             args,
@@ -109,7 +110,7 @@ impl Request<'_> {
             blocks,
             unseen: words,
             textures: state.textures.clone(),
-            has_made_tensor_map: state.has_made_tensor_map,
+            mapped_tensors,
         })
     }
 }
@@ -119,7 +120,7 @@ fn number_of(
     observer: &Observer,
     image: &Arc<Image>,
     function: Function,
-    (context, device): (Handle, u32),
+    (context, capability): (Handle, u32),
 ) -> Option<usize> {
     let module = function.module()?;
     if let Some((_, number)) =
@@ -132,7 +133,7 @@ fn number_of(
         .all(|name| env::var_os(name).is_none_or(|it| it != "1"));
     let message = Message::Loaded {
         bytes: image.span()?,
-        place: ImagePlace::Cuda { capability: driver::capability(device)?, allows_cubins },
+        place: ImagePlace::Cuda { capability, allows_cubins },
     };
     // SAFETY: the recorder asks for the image's bytes, and `to` is in the ring.
     let copy = |from, to| unsafe { host_memory::read(from, to) };
@@ -140,6 +141,7 @@ fn number_of(
         copy: &copy,
         module: Some(Module::new(module, context)),
         compile: driver::compile,
+        ..Readable::NONE
     };
     let number = observer.link.recorder.converse(source, &message)?;
     observer.state().images.numbers.insert(module, (Arc::clone(image), number));
@@ -164,12 +166,23 @@ unsafe fn between_snapshots(
         (call.observer, &call.observer.link.recorder, launch.blocks.clone());
     // SAFETY: the recorder asks for live memory, and `to` is in the ring.
     let copy = |from: Span, to| unsafe {
-        match block_at(&blocks, from.addr) {
-            Some(block) if block.kind == CudaMemory::Pinned => host_memory::read(from, to),
-            _ => driver::read(to, from.addr, from.len),
-        }
+        // The system cannot read all that the driver pins, such as write-combined memory.
+        block_at(&blocks, from.addr).is_some_and(|it| it.kind == CudaMemory::Pinned)
+            && host_memory::read(from, to)
+            || Driver::intercepted().read(to, from.addr, from.len)
     };
-    let source = Readable { copy: &copy, ..Readable::NONE };
+    // The recorder asks for blocks, and else for the variables of the kernel's module.
+    let kind_of =
+        |span: Span| block_at(&blocks, span.addr).map_or(CudaMemory::Variable, |it| it.kind);
+    let reader = BulkReader::prepare(recorder, context, blocks.iter().map(|it| it.span.len).sum());
+    let hash = |spans: &[Span]| {
+        reader.hash(
+            spans,
+            |it| kind_of(it) != CudaMemory::Variable,
+            |it| kind_of(it) == CudaMemory::Variable,
+        )
+    };
+    let source = Readable { copy: &copy, hash: &hash, ..Readable::NONE };
     let before = claim.undisturbed(|| {
         let trace = observer.state().memory.take_trace();
         recorder

@@ -9,7 +9,7 @@ use crate::abi::{Descriptor, Entry, VersionedEntry};
 use crate::common::host_memory;
 use crate::common::loader;
 use crate::common::recorder::Readable;
-use crate::cuda_plugin::Module;
+use crate::cuda_plugin::{Handle, Module};
 use crate::loaded;
 use crate::openmp::guest::Guest;
 use crate::protocol::{HostImage, Image, ImagePlace, Kernel, Message, Span};
@@ -177,6 +177,17 @@ impl Guest {
             Some(Image { number: number?, host_file, globals })
         });
         Some((images.collect::<Option<_>>()?, is_host))
+    }
+
+    /// That of an NVIDIA GPU, if the loading of an image there has been seen.
+    pub(crate) fn context_of(&self, device: c_int) -> Option<Handle> {
+        self.state()
+            .images
+            .loads
+            .iter()
+            .filter(|load| load.device == device)
+            .find_map(|load| load.module)
+            .map(Module::context)
     }
 
     fn set_number(&self, of: Load, number: Option<usize>) {

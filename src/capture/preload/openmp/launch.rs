@@ -1,20 +1,25 @@
 //! Letting a launch through, or recording it.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::env;
 use std::ffi::c_int;
 use std::time::Instant;
 
 use crate::abi::{KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version};
+use crate::common::bulk_reader::BulkReader;
 use crate::common::fixed_range;
 use crate::common::gate::Claim;
 use crate::common::host_memory;
 use crate::common::recorder::Readable;
 use crate::cuda_plugin;
+use crate::cuda_plugin::Driver;
 use crate::openmp::arguments::{MapEntry, Resolver};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
 use crate::openmp::tool;
-use crate::protocol::{Choice, Kernel, Launch, Message, Obstacle, Shape};
+use crate::protocol::{Choice, Kernel, Launch, Message, Obstacle, Shape, Span};
+use crate::wire::Wire;
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
 pub(crate) struct Request {
@@ -218,18 +223,26 @@ fn between_snapshots(
     run: impl FnOnce() -> c_int,
 ) -> (c_int, Option<Obstacle>) {
     let (device, is_host) = (launch.device.cast_signed(), launch.thread.is_some());
-    // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
-    let copy = |from, to| unsafe {
-        if is_host { host_memory::read(from, to) } else { guest.runtime.read(device, from, to) }
-    };
-    let source = Readable { copy: &copy, ..Readable::NONE };
-    let frees = guest.state().memory.frees();
+    let (frees, allocations) = (guest.state().memory.frees(), RefCell::default());
+    let reader = guest.context_of(device).map(|context| {
+        let len = guest.state().memory.of_device(device).iter().map(|it| it.span.len).sum();
+        BulkReader::prepare(guest.recorder, context, len)
+    });
     let before = claim.undisturbed(|| {
         let mut state = guest.state();
         launch.allocations = state.memory.of_device(device);
+        allocations
+            .replace(launch.allocations.iter().map(|it| (it.span.addr, it.is_foreign)).collect());
         let message = Message::Before { launch: launch.into(), trace: state.memory.take_trace() };
         drop(state);
-        guest.recorder.converse::<Option<usize>>(source, &message).flatten()
+        show_device::<Option<usize>>(
+            guest,
+            (device, is_host),
+            reader.as_ref(),
+            &allocations.borrow(),
+            &message,
+        )
+        .flatten()
     });
 
     let start = Instant::now();
@@ -239,12 +252,55 @@ fn between_snapshots(
 
     let is_whole = before.is_some_and(|number| {
         number.is_none_or(|launch| {
-            let after =
-                || guest.recorder.converse::<bool>(source, &Message::After { launch, time_ns });
+            let after = || {
+                show_device::<bool>(
+                    guest,
+                    (device, is_host),
+                    reader.as_ref(),
+                    &allocations.borrow(),
+                    &Message::After { launch, time_ns },
+                )
+            };
             guest.state().memory.frees() == frees && claim.undisturbed(after).is_some()
         })
     });
     (status, (!is_whole).then_some(Obstacle::Contended))
+}
+
+/// Holds a conversation in which the recorder reads a device. `is_foreign` has the address of each allocation there.
+fn show_device<T: Wire>(
+    guest: &Guest,
+    (device, is_host): (c_int, bool),
+    reader: Option<&BulkReader>,
+    is_foreign: &HashMap<usize, bool>,
+    message: &Message,
+) -> Option<T> {
+    // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
+    let copy = |from, to| unsafe {
+        let otherwise = || {
+            if is_host { host_memory::read(from, to) } else { guest.runtime.read(device, from, to) }
+        };
+        reader.and_then(|it| it.copy(from, to)).unwrap_or_else(otherwise)
+    };
+    let source = Readable { copy: &copy, ..Readable::NONE };
+    let Some((reader, context)) = reader.zip(guest.context_of(device)) else {
+        return guest.recorder.converse(source, message);
+    };
+    // The program may have freed foreign memory. What is no allocation is a global.
+    let hash = |spans: &[Span]| {
+        reader.hash(
+            spans,
+            |it| is_foreign.get(&it.addr) == Some(&false),
+            |it| !is_foreign.contains_key(&it.addr),
+        )
+    };
+    // SAFETY: the plugin keeps its contexts for as long as it can launch.
+    unsafe {
+        Driver::intercepted().in_context(context, || {
+            Ok(guest.recorder.converse(Readable { hash: &hash, ..source }, message))
+        })
+    }
+    .ok()?
 }
 
 /// The variables that may be the runtime's. A wrapper script may have set them, so the recorder cannot know.

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::runtime::Runtime;
+use crate::backend::bulk::Bulk;
 use crate::backend::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
@@ -115,6 +116,10 @@ impl Backend for Routing {
     unsafe fn load(&self, image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
         // SAFETY: the caller vouches for the image's initialisers, and keeps it while it is loaded.
         unsafe { self.driver.load(image) }
+    }
+
+    fn bulk(&self, worth_setting_up: bool) -> Option<&Bulk> {
+        self.driver.bulk(worth_setting_up)
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {

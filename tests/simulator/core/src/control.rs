@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
 
 use crate::{CHANGED, Outcome, State, Status, state};
 
@@ -49,6 +52,8 @@ pub(crate) struct Settings {
     pub(crate) has_virtual_memory: bool,
     pub(crate) hip_version: i32,
     pub(crate) tells_parameters: bool,
+    pub(crate) assembles_all: bool,
+    log: Option<File>,
     pub(crate) gives_exported_addresses: bool,
     pub(crate) next_allocation: Option<usize>,
     expects_leaks: bool,
@@ -71,6 +76,8 @@ impl Default for Settings {
             has_virtual_memory: true,
             hip_version: 60_300_000,
             tells_parameters: true,
+            assembles_all: false,
+            log: None,
             gives_exported_addresses: false,
             next_allocation: None,
             expects_leaks: false,
@@ -79,7 +86,16 @@ impl Default for Settings {
     }
 }
 
+impl State {
+    pub(crate) fn log(&self, what: &str, value: impl Display) {
+        if let Some(mut log) = self.settings.log.as_ref() {
+            log.write_all(format!("{what} {value}\n").as_bytes()).unwrap();
+        }
+    }
+}
+
 pub(crate) fn note_call(state: &mut State, name: &'static str) -> Outcome {
+    state.log("call", name);
     if state.settings.gate != Gate::Immediate {
         state.calls.push(name);
     }
@@ -108,6 +124,10 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
             ["compute-capability", number] => settings.capability = number.parse().unwrap(),
             ["event-time", time] => settings.event_milliseconds = Some(time.parse().unwrap()),
             ["hide-local-variables"] => settings.hides_local_variables = true,
+            ["assemble-all"] => settings.assembles_all = true,
+            ["log", path] => {
+                settings.log = Some(File::options().create(true).append(true).open(path).unwrap());
+            }
             ["hide-parameters"] => settings.tells_parameters = false,
             ["exported-addresses"] => settings.gives_exported_addresses = true,
             ["any-context"] => settings.allows_any_context = true,

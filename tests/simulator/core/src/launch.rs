@@ -96,6 +96,7 @@ pub unsafe fn launch_with(
         }
     };
     let Shape { teams, threads, shared } = shape;
+    state().log("launch", &function.name);
     state()
         .launches
         .push(format!("{} on {device}: {teams:?} x {threads:?}, {shared} shared", function.name));

@@ -41,6 +41,8 @@ pub(crate) struct Block {
     pub(crate) device: usize,
     pub(crate) kind: Kind,
     pub(crate) is_guarded: bool,
+    /// No other block of the process has had it, except that variables and registered memory have 0.
+    pub(crate) identity: usize,
 }
 
 impl Block {
@@ -85,7 +87,8 @@ impl State {
         }
         let is_guarded = is_strict && matches!(kind, Kind::Device | Kind::Mapped { .. });
         protect(addr, len, !is_guarded);
-        self.blocks.insert(addr, Block { len, device, kind, is_guarded });
+        let identity = self.new_handle();
+        self.blocks.insert(addr, Block { len, device, kind, is_guarded, identity });
     }
 }
 
@@ -139,6 +142,9 @@ pub fn allocate(kind: Kind, len: usize) -> Outcome<usize> {
     require(len > 0, "0 bytes were allocated")?;
     let mut state = state();
     state.check_room(device, len)?;
+    if kind == Kind::Device {
+        state.log("allocated", len);
+    }
     let wanted = state
         .settings
         .next_allocation
@@ -167,8 +173,10 @@ pub fn free(addr: usize, kinds: &[Kind]) -> Outcome {
     stream::synchronize_device()
 }
 
-/// Whether a pointer's memory is managed, or its device. Asking about any other address is no breach.
+/// A pointer's attribute, of which the first four bytes are set. Asking about any other address is no breach.
 pub fn attribute(attribute: c_int, addr: usize) -> Outcome<u32> {
+    const MEMORY_TYPE: c_int = 2;
+    const BUFFER_ID: c_int = 7;
     const IS_MANAGED: c_int = 8;
     const DEVICE_ORDINAL: c_int = 9;
     let block = state()
@@ -179,6 +187,10 @@ pub fn attribute(attribute: c_int, addr: usize) -> Outcome<u32> {
         .map(|(_, &block)| block);
     match attribute {
         IS_MANAGED => Ok(block.is_some_and(|it| it.kind == Kind::Managed).into()),
+        MEMORY_TYPE => block
+            .map(|it| if matches!(it.kind, Kind::Host | Kind::Registered) { 1 } else { 2 })
+            .ok_or(INVALID_VALUE),
+        BUFFER_ID => block.map(|it| it.identity as u32).ok_or(INVALID_VALUE),
         DEVICE_ORDINAL => block.map(|it| it.device as u32).ok_or(INVALID_VALUE),
         _ => Err(violation(INVALID_VALUE, "a pointer's attribute is unknown")),
     }
@@ -193,8 +205,13 @@ pub fn access(device: c_int, addr: usize) -> Outcome<u64> {
 
 /// Pins the caller's own memory.
 pub fn register(addr: usize, len: usize) -> Outcome {
-    let block =
-        Block { len, device: device::current()?, kind: Kind::Registered, is_guarded: false };
+    let block = Block {
+        len,
+        device: device::current()?,
+        kind: Kind::Registered,
+        is_guarded: false,
+        identity: 0,
+    };
     require(state().blocks.insert(addr, block).is_none(), "memory is pinned twice")
 }
 

@@ -124,7 +124,9 @@ pub unsafe fn global(
         return Err(NOT_FOUND);
     }
     protect(addr, len, true);
-    state().blocks.insert(addr, Block { len, device, kind: Kind::Global, is_guarded: false });
+    state()
+        .blocks
+        .insert(addr, Block { len, device, kind: Kind::Global, is_guarded: false, identity: 0 });
     for (out, value) in [(addr_out, addr), (size_out, len)] {
         // SAFETY: each pointer is null or the caller's variable.
         unsafe { out.as_mut() }.into_iter().for_each(|out| *out = value);

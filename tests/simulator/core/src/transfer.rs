@@ -105,6 +105,10 @@ pub unsafe fn copy_async(to: Side, from: Side, len: usize, stream: Handle) -> Ou
     if to.is_pageable() || from.is_pageable() {
         stream::synchronize(stream)?;
     }
+    state().log(
+        if [to, from].iter().any(|it| matches!(it, Side::Host(_))) { "link" } else { "device" },
+        len,
+    );
     require(to.addr().abs_diff(from.addr()) >= len, "the sides of a copy overlap")?;
     // SAFETY: device sides are checked, and the caller keeps a host side valid until this has run.
     enqueue(stream, vec![to, from], len, move || unsafe {
@@ -122,6 +126,7 @@ pub unsafe fn read(to: usize, from: usize, len: usize) -> Outcome {
 
 /// Stages a copy to the device. As in CUDA, it may not have arrived when this returns.
 pub unsafe fn write(to: usize, from: usize, len: usize) -> Outcome {
+    state().log("link", len);
     // SAFETY: the caller passes that many bytes.
     let staged = unsafe { std::slice::from_raw_parts(pointer(from), len) }.to_vec();
     // SAFETY: the destination is checked.

@@ -208,6 +208,7 @@ simulator::export! {
     cuTexObjectCreate(out: *mut u64) => put(out, device::create_texture());
     // The address is stored in a form that nothing would take for one.
     cuTensorMapEncodeTiled(out: *mut [usize; 16], _type: c_int, _rank: u32, addr: usize) => put(out, Ok([!addr; 16]));
+    cuTensorMapReplaceAddress(out: *mut [usize; 16], addr: usize) => put(out, Ok([!addr; 16]));
     cuOccupancyMaxActiveBlocksPerMultiprocessor(out: *mut c_int, _function: Handle, threads: c_int, _shared: usize) => put(out, Ok(2048 / threads.max(1)));
 
     cuStreamCreate(out: *mut Handle, flags: u32) => put(out, stream::create(flags));
