@@ -10,6 +10,7 @@
 //! | replay in this process | [`Replay`] |
 //! | replay where a crash is only an error | [`worker`] |
 //! | allow for rounding, and tell noise from a wrong result | [`Tolerance`], [`Diagnosis`] |
+//! | find where two runs part, or hand their data to numpy | [`Diff`], [`Launch::arrays`] |
 //! | find the fastest configuration | [`tune`] |
 //! | use LLVM's liboffload by itself | [`ol`] |
 //! | decide where buffers go, and test that | [`strategy`], [`testing`] |
@@ -41,6 +42,8 @@
 )))]
 compile_error!("offload-rr needs 64-bit little-endian Linux, on x86-64 or AArch64");
 
+#[cfg(feature = "archive")]
+pub mod archive;
 mod arena;
 mod backend;
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "no other back end sets it up"))]
@@ -85,13 +88,14 @@ pub use openmp::TargetRegion;
 pub use placement::{PlacedMemory, Placement};
 pub use record::{RecordReplay, Recorder};
 pub use recording::{
-    Allocation, ArgOrder, Content, ContentReader, Format, Global, Image, KernelId, Launch,
-    OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
+    Allocation, ArgOrder, Content, ContentReader, Format, Global, Image, KernelId, KernelTotal,
+    Launch, OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
 };
 pub use replay::{MovedPointers, Replay, Replayer, TrustedReplay, worker};
 pub use support::number::parse_size;
 pub use verify::{
-    Diagnosis, Difference, Location, Overrun, Place, Sample, Target, Tolerance, Verification,
+    Array, Diagnosis, Diff, Difference, Divergence, Location, Moment, Overrun, Place, Sample,
+    Target, Tolerance, Verification,
 };
 
 /// The text of `offload_rr.h`, through which a kernel on the host sees its grid. Write it to a

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may use those before it.
-const LAYERS: [&str; 22] = [
+const LAYERS: [&str; 23] = [
     "model",
     "error",
     "support",
@@ -20,6 +20,7 @@ const LAYERS: [&str; 22] = [
     "arena",
     "recording",
     "verify",
+    "archive",
     "capture",
     "replay",
     "record",
@@ -31,7 +32,7 @@ const LAYERS: [&str; 22] = [
 
 /// Any machine can open and compare recordings, so the data wing uses nothing of the device wing.
 const DEVICE_WING: [&str; 5] = ["ol", "backend", "device", "placement", "arena"];
-const DATA_WING: [&str; 3] = ["recording", "verify", "capture"];
+const DATA_WING: [&str; 4] = ["recording", "verify", "archive", "capture"];
 
 /// What is wrong with each path in `source`, the file at `path` under `src`.
 fn faults(path: &Path, source: &str) -> Vec<String> {

@@ -103,6 +103,10 @@ install_for_tests() {
     find_hip_headers || need libamdhip64-dev
     has_command mpirun || need openmpi-bin
     has_command chromium || need chromium
+    has_command gdb || need gdb
+    has_command valgrind || need valgrind
+    has_command perf || need linux-perf
+    has_command zstd || need zstd
 
     # What builds tests/programs.
     [ -e /usr/lib/llvm-19/bin/clang-linker-wrapper ] || need clang-tools-19
@@ -119,8 +123,8 @@ install_for_tests() {
     [ -d target/cuda-12 ] || install_cuda_12 target/cuda-12 ||
         echo "Cannot install CUDA's assembler and linker here. That takes micromamba." >&2
 
-    # NVIDIA's Python bindings, as a client of the driver that we did not write.
-    [ -d target/python ] || python3 -m pip install --quiet --target target/python 'cuda-bindings>=12.9,<14' >/dev/null 2>&1 ||
+    # NVIDIA's Python bindings are a client of the driver that we did not write, and numpy reads what `dump` writes.
+    [ -d target/python/numpy ] || python3 -m pip install --quiet --target target/python 'cuda-bindings>=12.9,<14' numpy >/dev/null 2>&1 ||
         echo "Cannot install Python packages here." >&2
 
     cargo_features=()

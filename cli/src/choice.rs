@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::fs;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, ValueEnum};
+use offload_rr::archive::{self, Unpacked};
 use offload_rr::{ArgOrder, DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
 use regex::Regex;
 
@@ -13,10 +15,33 @@ use crate::{Failure, kernel_name, parse, print, ranks};
 
 pub(crate) const SUPPLEMENTS: &str = "What some of LLVM's files lack";
 
+/// The archives that have been opened. Their files stay until the command ends.
+static UNPACKED: Mutex<Vec<Unpacked>> = Mutex::new(Vec::new());
+
+/// Opens a recording, which may be an archive.
+pub(crate) fn open(path: &Path) -> Result<Recording, Failure> {
+    if !archive::is_archive(path) {
+        return Ok(Recording::open(path)?);
+    }
+    let unpacked = Unpacked::open(path)?;
+    let recording = unpacked.recording().clone();
+    UNPACKED.lock().unwrap_or_else(PoisonError::into_inner).push(unpacked);
+    Ok(recording)
+}
+
+pub(crate) fn remove_unpacked() {
+    UNPACKED.lock().unwrap_or_else(PoisonError::into_inner).clear();
+}
+
+/// What the user knows a recording by.
+pub(crate) fn shown_path(recording: &Recording) -> &Path {
+    recording.archive().unwrap_or(recording.path())
+}
+
 /// Which launches of which recording.
 #[derive(Debug, Args)]
 pub(crate) struct Launches {
-    /// A native recording, one of LLVM's .json descriptors, or a directory of LLVM's files
+    /// A native recording, a tar archive of one, one of LLVM's .json descriptors, or a directory of LLVM's files
     pub(crate) path: PathBuf,
     /// Only these launches, such as 3,7-9. Launches count from 0
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::range::<usize>)]
@@ -59,6 +84,11 @@ impl Launches {
                 _ => true,
             },
         )
+    }
+
+    /// Whether a flag narrows them down.
+    pub(crate) fn is_narrowed(&self) -> bool {
+        !self.launch.is_empty() || self.kernel.is_some()
     }
 
     fn indices(&self, recording: &Recording) -> impl Iterator<Item = usize> {
@@ -121,7 +151,7 @@ pub(crate) struct Choice {
 impl Choice {
     /// Opens the recording, and refuses a choice that makes no sense for it.
     pub(crate) fn open(&self) -> Result<Recording, Failure> {
-        let recording = Recording::open(&self.launches.path)?;
+        let recording = open(&self.launches.path)?;
         if recording.is_unfinished() {
             print::diagnostic(
                 "warning",
@@ -160,7 +190,12 @@ impl Choice {
 
     /// Whether a flag narrows them down.
     pub(crate) fn is_narrowed(&self) -> bool {
-        !self.launches.launch.is_empty() || self.launches.kernel.is_some()
+        self.launches.is_narrowed()
+    }
+
+    /// Whether the launches are all there are, as they were recorded.
+    pub(crate) fn is_everything(&self) -> bool {
+        !self.is_narrowed() && self.base.is_none() && self.args.is_none()
     }
 
     /// An upper bound for their number, which takes no reading.

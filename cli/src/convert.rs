@@ -1,9 +1,10 @@
 //! `offload-rr convert`
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use offload_rr::archive::{self, Compression};
 use offload_rr::{Allocation, Format, Recording};
 use serde_json::{Value, json};
 
@@ -16,10 +17,10 @@ use crate::{Failure, Status, output, print};
 pub(crate) struct Options {
     #[command(flatten)]
     choice: Choice,
-    /// The directory to write, which is new or empty
+    /// The directory to write, which is new or empty, or a new archive, NAME.tar or NAME.tar.zst
     destination: PathBuf,
     /// The format to write
-    #[arg(long, value_enum, value_name = "FORMAT")]
+    #[arg(long, value_enum, default_value = "native", value_name = "FORMAT")]
     to: Target,
     /// With --launch or --kernel, also keep the memory that a launch cannot reach
     #[arg(long)]
@@ -48,6 +49,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
     let image = options.binding.read(options.image.as_deref())?;
     output::check_outside(&options.destination, &recording)?;
+    check_archive_name(&options.destination)?;
     let format = match options.to {
         Target::Native => Format::Native,
         Target::Llvm18 => Format::Llvm18,
@@ -81,7 +83,22 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         }
         Ok(launch)
     });
-    let mut notes = Recording::convert(launches, format, &options.destination)?;
+    let is_copy = format == Format::Native
+        && recording.is_native()
+        && options.choice.is_everything()
+        && image.is_none();
+    let mut notes = match Compression::of(&options.destination) {
+        None => Recording::convert(launches, format, &options.destination)?,
+        Some((compression, name)) => {
+            let mut draft = output::Draft::of(&options.destination)?;
+            let notes = if is_copy {
+                archive::write(&recording, &name, compression, &mut draft).map(|()| Vec::new())?
+            } else {
+                archive::convert(launches, format, &name, compression, &mut draft)?
+            };
+            draft.publish().map(|()| notes)?
+        }
+    };
     notes.extend(keeps_all.then(|| {
         "LLVM's files list no allocations, so all of the device's memory is kept.".to_owned()
     }));
@@ -110,6 +127,23 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         ))?;
     }
     Ok(Status::Success)
+}
+
+fn check_archive_name(path: &Path) -> Result<(), Failure> {
+    let name = path.to_string_lossy();
+    let reason = match Compression::of(path) {
+        Some(_) if path.symlink_metadata().is_ok() => {
+            "exists already; remove it, or name another file"
+        }
+        None if [".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".zip", ".zst"]
+            .iter()
+            .any(|it| name.ends_with(it)) =>
+        {
+            "is no kind of archive that is written; end the name in .tar or .tar.zst"
+        }
+        _ => return Ok(()),
+    };
+    Err(Failure::Usage(format!("{name} {reason}")))
 }
 
 fn list(allocations: &[Allocation]) -> String {

@@ -6,6 +6,9 @@ mod check;
 mod choice;
 mod convert;
 mod devices;
+mod diff;
+mod difference;
+mod dump;
 mod failure;
 mod inspect;
 mod interrupt;
@@ -20,6 +23,7 @@ mod remedy;
 mod replay;
 mod report;
 mod running;
+mod totals;
 mod tune;
 
 use std::env;
@@ -52,6 +56,9 @@ struct Cli {
 enum Command {
     /// List the devices that kernels can run on, and say why a back end has none
     Devices(devices::Options),
+    /// Run an unmodified OpenMP or CUDA program, and list its kernels by their time
+    #[command(after_help = RECORD_STATUS)]
+    Profile(record::profile::Options),
     /// Run an unmodified OpenMP or CUDA program, and record its kernel launches
     #[command(after_help = RECORD_STATUS)]
     Record(record::Options),
@@ -66,9 +73,14 @@ enum Command {
     /// Find the fastest teams, threads and image that give the right result. This runs the recording's code
     #[command(after_help = EXIT_STATUSES)]
     Tune(tune::Options),
+    /// Find the first launch at which two recordings part, without running any of their code
+    #[command(after_help = EXIT_STATUSES)]
+    Diff(diff::Options),
+    /// Write a launch's buffers for numpy
+    Dump(dump::Options),
     /// Write one HTML page on times, memory and tuning, without running any of the recording's code
     Report(report::Options),
-    /// Write launches in another format, or one of them as a recording of its own
+    /// Write a recording as an archive or in another format, or some launches as a recording of their own
     Convert(convert::Options),
     /// Print the script with which a shell completes this command
     Completions { shell: Shell },
@@ -80,14 +92,19 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse_from(replay::llvm_flags::translate(env::args_os())).command {
         Command::Devices(options) => devices::run(&options).map(ExitCode::from),
         Command::Record(options) => record::run(&options),
+        Command::Profile(options) => record::profile::run(&options),
+        Command::Diff(options) => diff::run(&options).map(ExitCode::from),
+        Command::Dump(options) => dump::run(&options).map(ExitCode::from),
         Command::Inspect(options) => inspect::run(&options).map(ExitCode::from),
         Command::Check(options) => check::run(&options).map(ExitCode::from),
         Command::Tune(options) => tune::run(&options).map(ExitCode::from),
         Command::Report(options) => report::run(&options).map(ExitCode::from),
         Command::Convert(options) => convert::run(&options).map(ExitCode::from),
         Command::Completions { shell } => print_completions(shell).map(|()| ExitCode::SUCCESS),
+        Command::Replay(options) if options.under.is_some() => replay::under::run(&options),
         Command::Replay(options) => replay::run(&options).map(ExitCode::from),
     };
+    choice::remove_unpacked();
     outcome.unwrap_or_else(|failure: Failure| {
         if failure.status() != Status::OutputClosed {
             print::diagnostic("error", &failure);

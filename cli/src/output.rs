@@ -1,7 +1,7 @@
 //! Writing files of our own.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
@@ -38,12 +38,7 @@ impl Draft {
     }
 
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        let written = if self.hold.is_interrupted() {
-            Err(ErrorKind::Interrupted.into())
-        } else {
-            self.file.write_all(bytes)
-        };
-        written.map_err(cannot_write(&self.destination))
+        self.write_all(bytes).map_err(cannot_write(&self.destination))
     }
 
     pub(crate) fn publish(self) -> Result<(), Failure> {
@@ -52,7 +47,28 @@ impl Draft {
     }
 }
 
-fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Failure {
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Callers would try again after `ErrorKind::Interrupted`.
+        if self.hold.is_interrupted() {
+            Err(io::Error::other("interrupted"))
+        } else {
+            self.file.write(bytes)
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Draft {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.file.seek(position)
+    }
+}
+
+pub(crate) fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Failure {
     move |cause| {
         let remedy = match cause.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
@@ -72,15 +88,26 @@ pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), Failure> {
     draft.publish()
 }
 
+/// The rename that publishes a draft would replace a device or a link as well.
+pub(crate) fn check_is_replaceable(path: &Path, example: &str) -> Result<(), Failure> {
+    if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(Failure::Usage(format!(
+            "{} is not a regular file; name one with -o, such as {example}",
+            path.display()
+        )));
+    }
+    Ok(())
+}
+
 /// A native recording is never written to.
 pub(crate) fn check_outside(path: &Path, recording: &Recording) -> Result<(), Failure> {
-    if !recording.is_native() {
+    if !recording.is_native() && recording.archive().is_none() {
         return Ok(());
     }
     let existing = path::absolute(path)
         .ok()
         .and_then(|path| path.ancestors().find_map(|it| it.canonicalize().ok()));
-    match existing.zip(recording.path().canonicalize().ok()) {
+    match existing.zip(crate::choice::shown_path(recording).canonicalize().ok()) {
         Some((existing, recording)) if existing.starts_with(&recording) => {
             Err(Failure::Usage(format!(
                 "{} would be written into the recording; name another place, or run from another directory",

@@ -2,19 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use super::protocol::{Choice, Kernel, Shape, UNKNOWN_LAUNCH_CALLS};
+use super::protocol::{Choice, Counter, Kernel, Sample, Shape, UNKNOWN_LAUNCH_CALLS};
 use super::{Capture, KernelSummary};
-
-/// The counters of each kernel. Only launches on a chosen device count for `skip` and `limit`.
-#[derive(Clone, Copy)]
-enum Counter {
-    Eligible,
-    OtherDevice,
-    FellBack,
-}
-
-const COUNTERS_PER_KERNEL: usize = 3;
+use crate::recording::KernelTotal;
 
 /// After each idle launch, how many of the kernel's launches later the next one is tried. A
 /// simulation that starts at rest may take many steps to reach a kernel's data.
@@ -72,7 +64,7 @@ impl Choices {
             (Some(device), Some(wanted)) if device != wanted => Counter::OtherDevice,
             _ => Counter::Eligible,
         };
-        let counter = index * COUNTERS_PER_KERNEL + kind as usize;
+        let counter = index * Counter::PER_KERNEL + kind as usize;
         let earlier = counters[counter].fetch_add(1, Ordering::Relaxed);
         let never_again =
             Choice { record: false, counter, ask_again_at: u64::MAX, is_for_this_shape: false };
@@ -80,8 +72,9 @@ impl Choices {
             return Some(never_again);
         }
         self.has_wanted_kernel = true;
-        let window = settings.selection.window();
-        let choice = match settings.selection.limit {
+        let (skip, limit) = settings.skip_and_limit_of(&kernel.symbol);
+        let window = skip..skip.saturating_add(limit.unwrap_or(u64::MAX));
+        let choice = match limit {
             _ if earlier < window.start => Choice { ask_again_at: window.start, ..never_again },
             None => {
                 let never_again = Choice { is_for_this_shape: true, ..never_again };
@@ -135,7 +128,7 @@ impl Choices {
     /// A launch that the driver has refused does not count, so the next one is tried.
     pub(super) fn take_back(&mut self, counters: &[AtomicU64], kernel: &Kernel, shape: Shape) {
         let Some(&index) = self.indices.get(kernel) else { return };
-        counters[index * COUNTERS_PER_KERNEL + Counter::Eligible as usize]
+        counters[index * Counter::PER_KERNEL + Counter::Eligible as usize]
             .fetch_sub(1, Ordering::Relaxed);
         if let Some(search) = self.searches.get_mut(&(index, shape)) {
             search.retries += 1;
@@ -147,12 +140,19 @@ impl Choices {
         }
     }
 
+    /// For a launch that was recorded.
+    pub(super) fn add_time(&self, counters: &[AtomicU64], kernel: &Kernel, time: Duration) {
+        self.indices.get(kernel).inspect(|&index| {
+            Sample { counter: index * Counter::PER_KERNEL, weight: 1 }.add(counters, time);
+        });
+    }
+
     pub(super) fn kernel(&mut self, kernel: &Kernel) -> Option<&mut KernelSummary> {
         self.kernels.get_mut(*self.indices.get(kernel)?)
     }
 
     /// The launches of all kernels on a chosen device, on another, and on the host instead of one.
-    pub(super) fn totals(&self, counters: &[AtomicU64]) -> [u64; COUNTERS_PER_KERNEL] {
+    pub(super) fn totals(&self, counters: &[AtomicU64]) -> [u64; 3] {
         let total = |kind| {
             (0..self.kernels.len())
                 .map(|index| counts(counters, index)[kind as usize])
@@ -163,23 +163,34 @@ impl Choices {
 
     pub(super) fn into_summaries(mut self, counters: &[AtomicU64]) -> Vec<KernelSummary> {
         for (index, kernel) in self.kernels.iter_mut().enumerate() {
-            kernel.seen = counts(counters, index).into_iter().fold(0, u64::saturating_add);
+            let [eligible, elsewhere, fell_back, timed, represented, nanoseconds] =
+                counts(counters, index);
+            let launches = eligible.saturating_add(elsewhere);
+            let estimate =
+                (u128::from(nanoseconds) * u128::from(launches)).checked_div(represented.into());
+            kernel.seen = launches.saturating_add(fell_back);
+            kernel.total = KernelTotal {
+                launches,
+                timed: timed.min(launches),
+                time_ns: estimate.map_or(0, |it| it.try_into().unwrap_or(u64::MAX)),
+                ..kernel.total.clone()
+            };
         }
         self.kernels
     }
 
     fn index_of(&mut self, kernel: &Kernel) -> Option<usize> {
         if !self.indices.contains_key(kernel)
-            && self.kernels.len() < UNKNOWN_LAUNCH_CALLS / COUNTERS_PER_KERNEL
+            && self.kernels.len() < UNKNOWN_LAUNCH_CALLS / Counter::PER_KERNEL
         {
             self.indices.insert(kernel.clone(), self.kernels.len());
-            self.kernels.push(KernelSummary::new(&kernel.symbol));
+            self.kernels.push(KernelSummary::new(kernel));
         }
         self.indices.get(kernel).copied()
     }
 }
 
-fn counts(counters: &[AtomicU64], kernel: usize) -> [u64; COUNTERS_PER_KERNEL] {
+fn counts(counters: &[AtomicU64], kernel: usize) -> [u64; Counter::PER_KERNEL] {
     counters.as_chunks().0[kernel]
         .each_ref()
         .map(|counter: &AtomicU64| counter.load(Ordering::Relaxed))

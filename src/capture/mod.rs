@@ -47,7 +47,7 @@ use crate::error::Result;
 use crate::os::child;
 use crate::recording::llvm::Variables;
 use crate::recording::{Rank, native};
-use crate::support::selection::Selection;
+use crate::support::selection::{Filter, Selection};
 
 /// Says which launches of a program to record, and starts it.
 ///
@@ -57,6 +57,9 @@ use crate::support::selection::Selection;
 #[must_use = "a builder does nothing until `spawn` is called"]
 pub struct Capture {
     selection: Selection,
+    /// For some kernels, in place of those of the selection. The last that matches counts.
+    skips: Vec<(Filter, u64)>,
+    limits: Vec<(Filter, u64)>,
     device: Option<u32>,
     memory_size: u64,
     save_output: bool,
@@ -72,6 +75,8 @@ impl Capture {
     pub fn new() -> Self {
         Self {
             selection: Selection::default(),
+            skips: Vec::new(),
+            limits: Vec::new(),
             device: None,
             memory_size: u64::MAX,
             save_output: true,
@@ -117,6 +122,36 @@ impl Capture {
     pub fn limit(mut self, launches: u64) -> Self {
         self.selection.limit = Some(launches);
         self
+    }
+
+    /// Like [`skip`](Self::skip), and in its place, for the kernels whose symbol `matches` accepts. The last such call counts.
+    pub fn skip_matching(
+        mut self,
+        matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        launches: u64,
+    ) -> Self {
+        self.skips.push((Box::new(matches), launches));
+        self
+    }
+
+    /// The same for [`limit`](Self::limit).
+    pub fn limit_matching(
+        mut self,
+        matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        launches: u64,
+    ) -> Self {
+        self.limits.push((Box::new(matches), launches));
+        self
+    }
+
+    fn skip_and_limit_of(&self, kernel: &str) -> (u64, Option<u64>) {
+        let own = |rules: &[(Filter, u64)]| {
+            rules.iter().rfind(|(matches, _)| matches(kernel)).map(|&(_, launches)| launches)
+        };
+        (
+            own(&self.skips).unwrap_or(self.selection.skip),
+            own(&self.limits).or(self.selection.limit),
+        )
     }
 
     /// Records and counts only the launches on the device with this OpenMP or CUDA number.
@@ -178,7 +213,7 @@ impl Capture {
     pub fn spawn(self, command: &mut Command, path: impl AsRef<Path>) -> Result<Running> {
         let path = self.variables.locate(path.as_ref())?;
         let rank = self.rank;
-        Running::start(self, command, &path).inspect_err(|error| {
+        Running::start(self, command, Some(&path)).inspect_err(|error| {
             // A recording that exists is another run's, whose ranks have not failed.
             let is_taken =
                 |rank: &Rank| native::is_store(&path) || native::is_store(&rank.path_in(&path));
@@ -187,6 +222,15 @@ impl Capture {
                 rank.leave_problems(&path, slice::from_ref(error), true).ok();
             }
         })
+    }
+
+    /// Starts the program, and times every launch for the summary's [totals](Summary::totals). Nothing is stored,
+    /// and no launch is waited for.
+    ///
+    /// # Errors
+    /// If the program cannot be started.
+    pub fn profile(command: &mut Command) -> Result<Running> {
+        Running::start(Self::new().limit(0).fixed_addresses(false), command, None)
     }
 
     /// Prepares `command` to run unrecorded in place of this process, as a rank that is not chosen does: it ignores

@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-use super::Capture;
 use super::choices::Choices;
 use super::protocol::{
     GRAPH_LAUNCHES, LOST_CONTACT, OBSOLETE_LAUNCHES, Obstacle, UNKNOWN_LAUNCH_CALLS,
     UNSEEN_LAUNCHES, UNSEEN_RUNTIMES,
 };
+use super::{Capture, KernelSummary};
 use crate::error::{Error, Setting};
 use crate::openmp::TargetRegion;
 use crate::recording::llvm::ReportRow;
+use crate::support::selection::Filter;
 
 const GRAPHS_OFF: &str = "turn graphs off: for PyTorch, use neither `torch.cuda.graph` nor the compile modes `reduce-overhead` and \
     `max-autotune`; for vLLM, pass --enforce-eager; for llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1";
@@ -199,27 +200,72 @@ fn setting_for(obstacle: Obstacle) -> Option<Setting> {
     }
 }
 
-/// For a run in which no launch was even chosen. `totals` are those of [`Choices::totals`].
+/// For a run in which no kernel ran on any device. `totals` are those of [`Choices::totals`].
+pub(super) fn explain_no_launch(has_runtime: bool, totals: [u64; 3]) -> Option<String> {
+    Some(match totals {
+        _ if !has_runtime => "no offload runtime was loaded, and the CUDA driver was not used; check that the program finds a GPU; for OpenMP, build it with clang, -fopenmp and -fopenmp-targets or \
+            --offload-arch, link libomptarget dynamically, and let wrapper scripts keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(),
+        [0, 0, 0] => "no kernel was launched; run the program with an input that reaches a kernel or a `target` region".to_owned(),
+        [0, 0, count] => format!(
+            "no kernel was launched on a device: all {count} launches fell back to the host; check OMP_TARGET_OFFLOAD, \
+             OMP_DEFAULT_DEVICE, and that the program has an image for a device of this machine"
+        ),
+        _ => return None,
+    })
+}
+
+/// For a run in which no launch was even chosen.
 pub(super) fn explain_nothing_chosen(
     settings: &Capture,
     has_runtime: bool,
     choices: &Choices,
     totals: [u64; 3],
 ) -> Error {
-    let (reason, setting) = match (totals, settings.device) {
-        _ if !has_runtime => ("no offload runtime was loaded, and the CUDA driver was not used; check that the program finds a GPU; for OpenMP, build it with clang, -fopenmp and -fopenmp-targets or \
-            --offload-arch, link libomptarget dynamically, and let wrapper scripts keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(), None),
-        ([0, 0, 0], _) => ("no kernel was launched; run the program with an input that reaches a kernel or a `target` region".to_owned(), None),
-        ([0, 0, count], _) => (format!(
-            "no kernel was launched on a device: all {count} launches fell back to the host; check OMP_TARGET_OFFLOAD, \
-             OMP_DEFAULT_DEVICE, and that the program has an image for a device of this machine"
-        ), None),
-        ([0, count, _], Some(device)) => (format!(
-            "no kernel was launched on device {device}, and {count} on others; check LIBOMPTARGET_RECORD_DEVICE, or choose another"
-        ), Some(Setting::DeviceIndex)),
-        _ if !choices.has_wanted_kernel => ("no kernel that was launched matches; choose one of them".to_owned(), Some(Setting::Kernel)),
-        _ if settings.selection.limit == Some(0) => ("the limit is 0 launches; raise it".to_owned(), Some(Setting::Limit)),
-        _ => (format!("no wanted kernel was launched more than {} times; skip fewer launches", settings.selection.skip), Some(Setting::Skip)),
+    let (reason, setting) = match (explain_no_launch(has_runtime, totals), totals, settings.device)
+    {
+        (Some(reason), ..) => (reason, None),
+        (_, [0, count, _], Some(device)) => (
+            format!(
+                "no kernel was launched on device {device}, and {count} on others; check LIBOMPTARGET_RECORD_DEVICE, or choose another"
+            ),
+            Some(Setting::DeviceIndex),
+        ),
+        _ if !choices.has_wanted_kernel => (
+            "no kernel that was launched matches; choose one of them".to_owned(),
+            Some(Setting::Kernel),
+        ),
+        _ if settings.selection.limit == Some(0) => {
+            ("the limit is 0 launches; raise it".to_owned(), Some(Setting::Limit))
+        }
+        _ if !settings.skips.is_empty() => (
+            "no wanted kernel was launched more often than is skipped; skip fewer launches"
+                .to_owned(),
+            Some(Setting::Skip),
+        ),
+        _ => (
+            format!(
+                "no wanted kernel was launched more than {} times; skip fewer launches",
+                settings.selection.skip
+            ),
+            Some(Setting::Skip),
+        ),
     };
     Error::NotCaptured { reason: format!("nothing was recorded: {reason}"), setting }
+}
+
+/// For a skip or a limit whose kernels the program does not have. What was recorded is then not what was meant.
+pub(super) fn explain_unused_rules(settings: &Capture, kernels: &[KernelSummary]) -> Vec<Error> {
+    let explain = |(rules, setting): (&[(Filter, u64)], Setting)| {
+        let (_, launches) =
+            rules.iter().find(|(matches, _)| !kernels.iter().any(|it| matches(it.name())))?;
+        let number = if *launches == u64::MAX { "all".to_owned() } else { launches.to_string() };
+        let reason = format!(
+            "the number {number} is meant for some kernels, and none that was launched matches; name one of them"
+        );
+        Some(Error::NotCaptured { reason, setting: Some(setting) })
+    };
+    [(&settings.skips[..], Setting::Skip), (&settings.limits[..], Setting::Limit)]
+        .into_iter()
+        .filter_map(explain)
+        .collect()
 }

@@ -7,6 +7,9 @@
 //!
 //! The preload library includes this file, so it uses nothing but `std`.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
 use super::wire::{Wire, wire};
 
 /// The variable that holds the abstract name of the recorder's socket.
@@ -25,6 +28,50 @@ pub(super) const GRAPH_LAUNCHES: usize = COUNTERS - 4;
 pub(super) const OBSOLETE_LAUNCHES: usize = COUNTERS - 5;
 /// The look-ups of a function for launching that is newer than ours. The counters below this are the kernels'.
 pub(super) const UNKNOWN_LAUNCH_CALLS: usize = COUNTERS - 6;
+
+/// The counters of one kernel, in their order. Only launches on a chosen device count for `skip` and `limit`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "the preload library gets the first two by their numbers")]
+pub(super) enum Counter {
+    Eligible,
+    OtherDevice,
+    FellBack,
+    Timed,
+    /// The launches that the timed ones stand for, and the nanoseconds of those.
+    Represented,
+    Nanoseconds,
+}
+
+impl Counter {
+    pub(super) const PER_KERNEL: usize = 6;
+
+    /// The index of this one, for the kernel that has the counter at `sibling`.
+    pub(super) fn beside(self, sibling: usize) -> usize {
+        sibling - sibling % Self::PER_KERNEL + self as usize
+    }
+}
+
+/// A launch that is timed in place of `weight` of those that the `counter` counts.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub(super) counter: usize,
+    pub(super) weight: u64,
+}
+
+impl Sample {
+    pub(super) fn add(self, counters: &[AtomicU64], time: Duration) {
+        let nanoseconds =
+            u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).saturating_mul(self.weight);
+        for (kind, amount) in [
+            (Counter::Timed, 1),
+            (Counter::Represented, self.weight),
+            (Counter::Nanoseconds, nanoseconds),
+        ] {
+            counters[kind.beside(self.counter)].fetch_add(amount, Ordering::Relaxed);
+        }
+    }
+}
+
 /// The ring follows. A GPU takes a call to fill a slot, so its slots are large.
 pub(super) const SLOTS: usize = 8;
 pub(super) const GPU_SLOT_LEN: usize = 4 << 20;
@@ -45,7 +92,7 @@ wire! {
         /// A process has loaded the runtime. The answer is a [`Welcome`].
         Hello = 0,
         /// Counts a launch. `device` is `None` if it falls back to the host. The answer is a [`Choice`].
-        Choose { kernel: Kernel, device: Option<u32>, shape: Shape } = 1,
+        Choose { kernel: Kernel, device: Option<u32>, shape: Shape, source_file: Option<String> } = 1,
         /// A launch that was chosen cannot be recorded, or not to its end. The answer is `true`.
         Failed { kernel: String, obstacle: Obstacle } = 2,
         /// A device has loaded an image. The answer is the image's number, if it can be used.
@@ -108,6 +155,8 @@ wire! {
         patience_ms: u64,
         /// Whether CUDA's allocations come from a fixed range. `None` leaves it to a trial of the driver.
         fixed_addresses: Option<bool>,
+        /// Whether every launch is timed, and not only a sample.
+        times_all: bool,
     }
 }
 

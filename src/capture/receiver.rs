@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -36,12 +36,12 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    pub(super) fn new(settings: Capture, path: &Path) -> Result<Self> {
+    pub(super) fn new(settings: Capture, path: Option<&Path>) -> Result<Self> {
         let (shared, libomp_alias) =
             (SharedMemory::new()?, MemoryFile::holding("offload-rr-libomp", LIBOMP_ALIAS)?);
         let tracer = Tracer::default();
         let state = State {
-            writer: open(&settings, path, &tracer)?,
+            writer: path.map(|path| open(&settings, path, &tracer)).transpose()?,
             settings,
             choices: Choices::default(),
             images: Vec::new(),
@@ -81,10 +81,15 @@ impl Receiver {
                     libomp_alias: self.libomp_alias.path().display().to_string(),
                     patience_ms: state.settings.patience.as_millis().try_into().unwrap_or(u64::MAX),
                     fixed_addresses: state.settings.fixed_addresses,
+                    times_all: state.writer.is_none(),
                 })
             }
-            Message::Choose { kernel, device, shape } => {
-                conversation.answer(&state.choose(&self.shared, &kernel, device, shape)?)
+            Message::Choose { kernel, device, shape, source_file } => {
+                let choice = state.choose(&self.shared, &kernel, device, shape)?;
+                if let Some(summary) = state.choices.kernel(&kernel) {
+                    summary.total.source_file = source_file;
+                }
+                conversation.answer(&choice)
             }
             Message::Failed { kernel, obstacle } => {
                 state.problems.add(&kernel, Cause::InProgram(obstacle));
@@ -122,12 +127,18 @@ impl Receiver {
                 )
             }
             Message::After { launch, time_ns } => {
-                let stored =
-                    state.store_output(&mut conversation, launch, Duration::from_nanos(time_ns));
+                let stored = state.store_output(
+                    &self.shared,
+                    &mut conversation,
+                    launch,
+                    Duration::from_nanos(time_ns),
+                );
                 state.keep_going(stored);
                 conversation.answer(&true)
             }
-            Message::Traced { trace } => conversation.answer(&state.tracer.add(trace)),
+            Message::Traced { trace } => {
+                conversation.answer(&(state.writer.is_some() && state.tracer.add(trace)))
+            }
             Message::Creating { suffix } => {
                 self.plugin_files.expect(process, &suffix);
                 conversation.answer(&true)
@@ -141,7 +152,7 @@ impl Receiver {
 
     /// For a program that did not start.
     pub(super) fn abandon(self) {
-        close(self.state.writer).ok();
+        self.state.writer.map(close);
     }
 
     pub(super) fn finish(self, status: ExitStatus) -> Summary {
@@ -156,13 +167,26 @@ impl Receiver {
             has_runtime,
             ..
         } = self.state;
+        let counters = self.shared.counters();
+        let Some(mut writer) = writer else {
+            let idle = problems::explain_no_launch(has_runtime, choices.totals(counters));
+            let mut problems = problems.into_errors(&settings);
+            problems.extend(problems::explain_missed(counters));
+            problems.extend(idle.filter(|_| problems.is_empty()).map(Error::not_captured));
+            return Summary {
+                status,
+                path: PathBuf::new(),
+                kernels: choices.into_summaries(counters),
+                problems,
+            };
+        };
         let as_read = |launch: usize| launch - withdrawn.range(..launch).count();
         let incomplete = incomplete.into_iter().map(as_read).collect();
         rows.retain(|row| !withdrawn.contains(&row.launch));
         for row in &mut rows {
             row.launch = as_read(row.launch);
         }
-        let (path, counters) = (writer.path().to_owned(), self.shared.counters());
+        let path = writer.path().to_owned();
         let totals @ [.., fell_back] = choices.totals(counters);
         let missed = problems::explain_missed(counters);
         if !choices.has_chosen && missed.is_empty() {
@@ -179,6 +203,7 @@ impl Receiver {
             problems.add_error(error);
         }
         let kernels = choices.into_summaries(counters);
+        writer.set_totals(kernels.iter().map(|it| it.total.clone()).collect());
         let mut seen = HashMap::<_, u64>::new();
         for kernel in &kernels {
             *seen.entry(kernel.name()).or_default() += kernel.seen;
@@ -194,6 +219,10 @@ impl Receiver {
         }
         let mut problems = problems.into_errors(&settings);
         problems.extend(problems::explain_incomplete(&incomplete, &rows));
+        // A rank may have other kernels than the rest.
+        if settings.rank.is_none() && !rows.is_empty() {
+            problems.extend(problems::explain_unused_rules(&settings, &kernels));
+        }
         if rows.is_empty() && problems.is_empty() {
             let reason = "nothing was recorded: the driver refused each chosen launch, or the program ended while its data was being mapped; see the program's own messages";
             problems.push(Error::not_captured(reason));

@@ -36,7 +36,12 @@ pub struct Running {
 }
 
 impl Running {
-    pub(super) fn start(settings: Capture, command: &mut Command, path: &Path) -> Result<Self> {
+    /// Without a `path`, this is a profile.
+    pub(super) fn start(
+        settings: Capture,
+        command: &mut Command,
+        path: Option<&Path>,
+    ) -> Result<Self> {
         if inherited(command, SOCKET_VARIABLE).is_some() {
             return Err(Error::invalid(
                 "this is part of a program that is being recorded already; record it once, and use a new `Command` each time",

@@ -26,7 +26,8 @@ use crate::support::guard::Guard;
 /// All that the recorder knows of a run.
 pub(super) struct State {
     pub(super) settings: Capture,
-    pub(super) writer: Guard<Writer>,
+    /// A profile has none.
+    pub(super) writer: Option<Guard<Writer>>,
     pub(super) choices: Choices,
     pub(super) images: Vec<LoadedImage>,
     pub(super) tracer: Tracer,
@@ -89,7 +90,7 @@ impl State {
         process: Pid,
     ) -> Result<Option<usize>> {
         let (kernel, shape, device, written) =
-            (launch.kernel.clone(), launch.shape, launch.device, self.writer.bytes_written());
+            (launch.kernel.clone(), launch.shape, launch.device, self.bytes_written());
         // Foreign memory may be shared, and so be written through other mappings.
         let is_private = launch.allocations.iter().all(|it| !it.is_foreign);
         let host = (launch.thread.is_some() && is_private).then_some(process);
@@ -100,7 +101,7 @@ impl State {
         let mappings = self.mappings.for_launch(process, &kernel, conversation)?;
         let catalogue = self.catalogues.entry((process, device)).or_default();
         let draft = snapshot.into_draft(
-            &mut self.writer,
+            opened(&mut self.writer)?,
             &mut self.images,
             catalogue,
             mappings,
@@ -115,8 +116,7 @@ impl State {
         launch: CudaLaunch,
         process: Pid,
     ) -> Result<Option<usize>> {
-        let (kernel, shape, written) =
-            (launch.kernel.clone(), launch.shape, self.writer.bytes_written());
+        let (kernel, shape, written) = (launch.kernel.clone(), launch.shape, self.bytes_written());
         if !self.has_room_for(
             &kernel,
             launch.blocks.iter().map(|it| it.span.len as u64).fold(0, u64::saturating_add),
@@ -128,13 +128,14 @@ impl State {
             .images
             .get_mut(launch.image)
             .ok_or_else(|| Error::invalid("the program named an image that it never loaded"))?;
-        let draft = cuda::draft(launch, image, &mut self.writer, mappings)?;
+        let draft = cuda::draft(launch, image, opened(&mut self.writer)?, mappings)?;
         self.publish(conversation, draft, (kernel, shape, None), written).map(Some)
     }
 
     pub(super) fn take_back(&mut self, shared: &SharedMemory, launch: usize) {
         let Some(Pending { kernel, shape, .. }) = self.running.remove(&launch) else { return };
-        self.writer.withdraw(launch);
+        let Some(writer) = &mut self.writer else { return };
+        writer.withdraw(launch);
         self.withdrawn.insert(launch);
         self.incomplete.remove(&launch);
         self.choices.take_back(shared.counters(), &kernel, shape);
@@ -145,6 +146,7 @@ impl State {
 
     pub(super) fn store_output(
         &mut self,
+        shared: &SharedMemory,
         conversation: &mut Conversation<'_>,
         launch: usize,
         time: Duration,
@@ -152,11 +154,12 @@ impl State {
         let Some(Pending { begun, kernel, shape, host }) = self.running.remove(&launch) else {
             return Ok(());
         };
-        let written = self.writer.bytes_written();
+        let written = self.bytes_written();
         self.rows[launch].time = time;
+        self.choices.add_time(shared.counters(), &kernel, time);
         let mut is_idle = false;
         if self.settings.save_output {
-            is_idle = !self.writer.publish_output(
+            is_idle = !opened(&mut self.writer)?.publish_output(
                 &begun,
                 Some(time),
                 &mut self.changes.source(conversation, host),
@@ -166,9 +169,10 @@ impl State {
 
         let useless = self.choices.conclude(&kernel, shape, launch, is_idle);
         if let Some(useless) = useless {
-            self.writer.withdraw(useless);
+            opened(&mut self.writer)?.withdraw(useless);
             self.withdrawn.insert(useless);
         }
+        let added = self.bytes_written() - written;
         if let Some(summary) = self.choices.kernel(&kernel) {
             summary.recorded += u64::from(self.settings.save_output && useless.is_none());
             let withdrawn_time = useless.map(|it| self.rows[it].time).unwrap_or_default();
@@ -179,9 +183,13 @@ impl State {
                     .saturating_add(time)
                     .saturating_sub(withdrawn_time),
             );
-            summary.bytes_stored += self.writer.bytes_written() - written;
+            summary.bytes_stored += added;
         }
         Ok(())
+    }
+
+    fn bytes_written(&self) -> u64 {
+        self.writer.as_ref().map_or(0, |it| it.bytes_written())
     }
 
     fn has_room_for(&mut self, kernel: &Kernel, bytes: u64) -> bool {
@@ -199,16 +207,23 @@ impl State {
         (kernel, shape, host): (Kernel, Shape, Option<Pid>),
         written: u64,
     ) -> Result<usize> {
-        let begun =
-            self.writer.publish_input(draft, &mut self.changes.source(conversation, host))?;
+        let begun = opened(&mut self.writer)?
+            .publish_input(draft, &mut self.changes.source(conversation, host))?;
         let launch = begun.launch;
         self.incomplete.extend(self.settings.save_output.then_some(launch));
+        let added = self.bytes_written() - written;
         if let Some(summary) = self.choices.kernel(&kernel) {
             summary.recorded += u64::from(!self.settings.save_output);
-            summary.bytes_stored += self.writer.bytes_written() - written;
+            summary.bytes_stored += added;
         }
         self.rows.push(ReportRow { launch, kernel: kernel.symbol.clone(), time: Duration::ZERO });
         self.running.insert(launch, Pending { begun, kernel, shape, host });
         Ok(launch)
     }
+}
+
+fn opened(writer: &mut Option<Guard<Writer>>) -> Result<&mut Writer> {
+    writer
+        .as_deref_mut()
+        .ok_or_else(|| Error::invalid("the program offered a launch that was not chosen"))
 }

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use super::protocol::Kernel;
 use crate::error::Error;
+use crate::recording::KernelTotal;
 
 /// How a recorded program ended, and what was recorded.
 #[derive(Debug)]
@@ -22,7 +24,7 @@ impl Summary {
         self.status
     }
 
-    /// The recording's directory. If no launch was recorded, it has been left empty.
+    /// The recording's directory. If no launch was recorded, it has been left empty. A [profile](super::Capture::profile) has an empty path.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -30,6 +32,11 @@ impl Summary {
     /// Each kernel that was launched, in the order of their first launches.
     pub fn kernels(&self) -> &[KernelSummary] {
         &self.kernels
+    }
+
+    /// Those that ran on a device, the one with the most time over the whole run first.
+    pub fn totals(&self) -> Vec<KernelTotal> {
+        KernelTotal::rank(self.kernels.iter().map(KernelSummary::total))
     }
 
     /// Why launches that were wanted are not in the recording, or not whole. There is at least one
@@ -42,7 +49,7 @@ impl Summary {
 /// The launches of one kernel.
 #[derive(Clone, Debug)]
 pub struct KernelSummary {
-    name: String,
+    pub(super) total: KernelTotal,
     pub(super) seen: u64,
     pub(super) recorded: u64,
     pub(super) time: Option<Duration>,
@@ -50,13 +57,27 @@ pub struct KernelSummary {
 }
 
 impl KernelSummary {
-    pub(super) fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), seen: 0, recorded: 0, time: None, bytes_stored: 0 }
+    pub(super) fn new(kernel: &Kernel) -> Self {
+        let program = format!("{:#x}", kernel.images_hash);
+        let total = KernelTotal {
+            kernel: kernel.symbol.clone(),
+            program,
+            source_file: None,
+            launches: 0,
+            timed: 0,
+            time_ns: 0,
+        };
+        Self { total, seen: 0, recorded: 0, time: None, bytes_stored: 0 }
     }
 
     /// The kernel's symbol.
     pub fn name(&self) -> &str {
-        &self.name
+        self.total.name()
+    }
+
+    /// Its time over the whole run.
+    pub fn total(&self) -> &KernelTotal {
+        &self.total
     }
 
     /// How often the program launched it.

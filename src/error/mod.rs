@@ -475,13 +475,15 @@ in_step(*.step), if .step.is_some() { "raise the capacity" } else { "free buffer
     },
 
     /// A signal ended the worker process.
-    #[error("the kernel died of {}{}", describe_signal(*.signal), .addr.map(|addr| format!(" at address {addr}")).unwrap_or_default())]
+    #[error("the kernel died of {}{}{}", describe_signal(*.signal), .addr.map(|addr| format!(" at address {addr}")).unwrap_or_default(), .source_line.as_ref().map(|line| format!(", in {line}")).unwrap_or_default())]
     #[non_exhaustive]
     Fault {
         /// The signal's number.
         signal: i32,
         /// The faulting address, for the signals that have one.
         addr: Option<DeviceAddr>,
+        /// Where a kernel on the host was, as `FILE:LINE`, if its image has debug information.
+        source_line: Option<String>,
     },
 
     /// A kernel ended the worker process instead of returning.

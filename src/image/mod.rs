@@ -12,6 +12,7 @@ mod gpu;
 mod gpu_symbols;
 mod initial_values;
 mod kind;
+mod lines;
 mod loader_pointers;
 pub(crate) mod ptx;
 mod reach;

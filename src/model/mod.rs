@@ -6,6 +6,7 @@ pub(crate) mod encoding;
 mod geometry;
 mod launch_attributes;
 mod limits;
+pub(crate) mod numpy;
 mod parameter;
 mod parameters;
 mod placement_step;

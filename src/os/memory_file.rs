@@ -1,8 +1,10 @@
 //! Files that exist in memory only, so that a crash leaves nothing behind.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, Mode};
@@ -28,6 +30,18 @@ impl MemoryFile {
         let process =
             fs::canonicalize("/proc/self").map_err(Error::system("resolving /proc/self"))?;
         Ok(Self { path: process.join(format!("fd/{}", file.as_raw_fd())), file })
+    }
+
+    /// In place of one, a real file in `TMPDIR` that only this user can read, and that is never removed.
+    pub(crate) fn lasting(name: &str, content: &[u8]) -> Result<Self> {
+        let path = std::env::temp_dir()
+            .join(format!("{name}-{:016x}.so", RandomState::new().hash_one(())));
+        let create =
+            |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+        let file = create(&path)
+            .and_then(|mut file| file.write_all(content).map(|()| file))
+            .map_err(Error::io("write", &path))?;
+        Ok(Self { path: std::path::absolute(&path).map_err(Error::io("write", &path))?, file })
     }
 
     /// Where the file can be opened while this lives.

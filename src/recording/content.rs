@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use twox_hash::XxHash3_128;
 
 use super::native::{CHUNK_LEN, PackReader, Tree, hash_of};
-use super::{ContentReader, file};
+use super::{ContentReader, differing_chunks, file};
 use crate::error::{Error, Result};
 use crate::support::bytes::{self, to_usize};
 use crate::support::parallel;
@@ -219,6 +219,14 @@ impl Content {
             _ => ranges.push(0..self.len),
         }
         Ok(ranges)
+    }
+
+    /// The same for contents of any two stores, by the hashes of their chunks.
+    pub(crate) fn ranges_with_other_hashes([one, other]: [&Self; 2]) -> Result<Vec<Range<u64>>> {
+        let hashes = one.stored_hashes()?.zip(other.stored_hashes()?);
+        Ok(differing_chunks(one.len, |chunk| {
+            hashes.as_ref().is_none_or(|(ours, theirs)| ours[chunk] != theirs[chunk])
+        }))
     }
 
     /// Ascending ranges outside which all bytes are zero.

@@ -25,6 +25,7 @@ mod recorded_inputs;
 mod replacement;
 mod source;
 mod state;
+mod totals;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -47,6 +48,7 @@ pub use rank_problem::RankProblem;
 pub(crate) use replacement::Replacement;
 pub(crate) use source::{MemorySource, ReadInOrder, Reading, Stored, differing_chunks};
 pub use state::{Allocation, Global, Image, Region, Snapshot};
+pub use totals::KernelTotal;
 
 use crate::error::{Error, Result};
 use crate::strategy::Trace;
@@ -87,6 +89,7 @@ impl fmt::Display for Format {
 pub struct Recording {
     path: PathBuf,
     source: Files,
+    archive: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -148,10 +151,10 @@ impl Recording {
             Files::Llvm(vec![path.clone()])
         } else {
             return Err(not_a_recording(
-                "name a recording's directory, or one of LLVM's .json descriptors",
+                "name a recording's directory, or one of LLVM's .json descriptors; unpack an archive first",
             ));
         };
-        Ok(Self { path, source })
+        Ok(Self { path, source, archive: None })
     }
 
     /// Writes launches from any recordings into `path`, a directory that is new or empty. They are
@@ -210,6 +213,41 @@ impl Recording {
     /// The path that was opened, made absolute.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The archive that it has been unpacked from, if any. Its [path](Self::path) is then a temporary one.
+    pub fn archive(&self) -> Option<&Path> {
+        self.archive.as_deref()
+    }
+
+    #[cfg(feature = "archive")]
+    pub(crate) fn unpacked_from(self, archive: PathBuf) -> Self {
+        Self { archive: Some(archive), ..self }
+    }
+
+    /// All files and directories that belong to it.
+    #[cfg(feature = "archive")]
+    pub(crate) fn native_files(&self) -> Result<Vec<PathBuf>> {
+        match &self.source {
+            Files::Native(_) => native::files_of(&self.path),
+            Files::Ranks(_) => {
+                let stores =
+                    rank::find(&self.path)?.into_iter().map(|(_, path)| native::files_of(&path));
+                let problems = rank_problem::find(&self.path)?
+                    .into_iter()
+                    .map(|(_, path)| path)
+                    .filter(|it| it.starts_with(&self.path));
+                Ok(stores
+                    .collect::<Result<Vec<_>>>()?
+                    .into_iter()
+                    .flatten()
+                    .chain(problems)
+                    .collect())
+            }
+            Files::Llvm(_) => Err(Error::invalid(
+                "LLVM's files share their directory with others; convert their launches",
+            )),
+        }
     }
 
     /// Whether this is our own store, or one for each rank, and not LLVM's files.

@@ -16,10 +16,10 @@ use super::relocation::MovedPointers;
 use super::restore::Restorer;
 use super::saving::NextRun;
 use super::session::Session;
-use super::{explanations, host_writes};
+use super::{explanations, host_writes, memcheck};
 use crate::device::{Device, Kernel, Memory, Program};
 use crate::error::{Error, Result};
-use crate::model::{DeviceAddr, Geometry, Parameters, Structure, Value};
+use crate::model::{AddrRange, DeviceAddr, Geometry, Parameters, Structure, Value};
 use crate::openmp::TargetRegion;
 use crate::os::pages::Reservation;
 use crate::placement::{Placement, Steps};
@@ -27,7 +27,7 @@ use crate::recording::native::{PendingSteps, Writer};
 use crate::recording::{Allocation, Launch};
 use crate::support::bytes;
 use crate::verify::{
-    Comparison, Gap, KnownUses, Location, Overrun, Patches, Prevents, Resolved, Tolerance,
+    Binding, Comparison, Gap, KnownUses, Location, Overrun, Patches, Prevents, Resolved, Tolerance,
     Verification,
 };
 
@@ -238,6 +238,31 @@ impl Replay {
         outcome
     }
 
+    /// Restores and runs once, as a tool should see it.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    pub(super) unsafe fn run_for_tool(&mut self) -> Result<()> {
+        let (is_first, is_host) = (self.stage == Stage::Undefined, self.session.device().is_host());
+        // Watching pages for a faster restore would add faults to the kernel's profile.
+        std::mem::take(&mut self.restorer).release()?;
+        self.restore()?;
+        if is_host {
+            is_first
+                .then(|| memcheck::name_allocations(&self.launch, &self.session.regions))
+                .transpose()?;
+            memcheck::restrict(&self.launch, &self.session.regions)?;
+        }
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { self.run() }?;
+        if is_host { memcheck::lift(&self.session.regions) } else { Ok(()) }
+    }
+
+    /// Where the kernel's image is, once that is loaded on the host.
+    pub(super) fn host_image(&self) -> Option<AddrRange> {
+        self.session.programs.first().filter(|_| self.session.device().is_host())?.extent()
+    }
+
     /// Runs the kernel once, and saves that as a new recording of one launch in `path`, a directory that is new or empty.
     ///
     /// Its image, arguments, geometry and input are as they have been patched, and its result is this run's. So
@@ -346,12 +371,14 @@ impl Replay {
                     .zip(range)
                     .is_some_and(|(touched, range)| range.parts_in(touched).next().is_none())
             },
-            |memory, offset, expected, actual| {
-                bindings.relocation.excuse(
-                    DeviceAddr::new(memory.addr().get() + offset),
-                    expected,
-                    actual,
-                );
+            |Binding { part, memory }, offset, expected, actual| {
+                if part.value_type().may_hold_pointers() {
+                    bindings.relocation.excuse(
+                        DeviceAddr::new(memory.addr().get() + offset),
+                        expected,
+                        actual,
+                    );
+                }
             },
         )?;
         verification.is_after_relocation = self.session.regions.is_relocated();

@@ -8,6 +8,7 @@ mod global_margins;
 mod host_writes;
 mod in_process;
 mod launcher;
+mod memcheck;
 mod paint;
 mod probe;
 mod rebuild;

@@ -268,6 +268,10 @@ impl Regions {
         Ok(AddrRange::merge(written))
     }
 
+    pub(super) fn surroundings(&self) -> Result<Vec<Memory>> {
+        Ok(self.watched()?.into_iter().map(|(memory, _)| memory).collect())
+    }
+
     /// All memory next to the regions, each part with how far it is from its recorded address.
     fn watched(&self) -> Result<Vec<(Memory, i128)>> {
         let gaps = self.surroundings.iter().map(|&(index, offset, len)| {

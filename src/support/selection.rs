@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
+pub(crate) type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Selection {

@@ -120,7 +120,7 @@ impl Comparison {
         bindings: &[Binding<S::Piece>],
         patches_of: impl Fn(&S::Piece) -> Vec<Patch<'a>>,
         holds_input: impl Fn(&S::Piece, &Range<u64>) -> bool,
-        excuse: impl Fn(&S::Piece, u64, &mut [u8], &[u8]),
+        excuse: impl Fn(&Binding<S::Piece>, u64, &mut [u8], &[u8]),
     ) -> Result<Verification> {
         let suspects = self.find_suspects(source, bindings, holds_input)?;
         let parts: Vec<_> =
@@ -134,9 +134,7 @@ impl Comparison {
                 scratch.each_mut().map(|scratch| bytes::fit(scratch, &window.bytes));
             read(memory, offset, actual)?;
             binding.result().read(offset, expected)?;
-            if part.value_type().may_hold_pointers() {
-                excuse(memory, offset, expected, actual);
-            }
+            excuse(binding, offset, expected, actual);
             let patches = patches_of(memory);
             if !patches.is_empty() {
                 patches::expect(&patches, part, &window.bytes, expected, actual)?;

@@ -1,8 +1,10 @@
 //! Comparing a result with the recorded one, and describing how they differ.
 
 mod anchor;
+mod array;
 mod comparison;
 mod diagnosis;
+mod diff;
 mod difference;
 mod float;
 mod gaps;
@@ -20,9 +22,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use array::{Array, Moment};
 pub(crate) use comparison::{Binding, Comparison};
 pub use diagnosis::Diagnosis;
 pub(crate) use diagnosis::unrecorded_cause;
+pub use diff::{Diff, Divergence};
 pub use difference::{Difference, Sample};
 pub(crate) use gaps::{Gap, Prevents};
 pub use location::Location;

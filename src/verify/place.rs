@@ -102,6 +102,18 @@ impl Part {
             .collect())
     }
 
+    /// The same without what the source does not know: an image's unnamed data, and the room between allocations.
+    pub(super) fn of_program(launch: &Launch) -> Result<Vec<Self>> {
+        let (mut parts, has_allocations) =
+            (Self::all(launch)?, launch.allocations().next().is_some());
+        parts.retain(|part| match part.place {
+            Place::StaticData { .. } => false,
+            Place::Memory { .. } => !has_allocations,
+            Place::Allocation { .. } | Place::Global { .. } => part.len() > 0,
+        });
+        Ok(parts)
+    }
+
     /// Each allocation on its own, and whatever lies between them.
     pub(crate) fn in_region(region: &Region) -> Result<Vec<Self>> {
         let Some(whole) = region.range() else {

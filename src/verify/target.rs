@@ -47,6 +47,11 @@ impl Target {
         Self { bytes: Some(start..end), ..self }
     }
 
+    /// Its name, address or argument.
+    pub(super) fn anchor_text(&self) -> String {
+        Self { bytes: None, ..self.clone() }.to_string()
+    }
+
     pub(super) fn has_range(&self) -> bool {
         self.bytes.is_some()
     }

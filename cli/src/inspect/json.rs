@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::memory_size;
 use crate::arguments::{self, Argument};
-use crate::{kernel_name, print, remedy};
+use crate::{choice, kernel_name, print, remedy, totals};
 
 /// Prints one line. A launch at a time is in memory, as there may be thousands with thousands of allocations.
 pub(super) fn print(
@@ -26,11 +26,12 @@ pub(super) fn print(
         );
         write!(out, "{}{described}", if position == 0 { "" } else { "," })?;
     }
-    let path = json!(recording.path().to_string_lossy());
+    let path = json!(choice::shown_path(recording).to_string_lossy());
     let problems: Value = problems.iter().map(|it| json!({ "rank": it.rank(), "message": it.to_string(), "failure": it.is_failure() })).collect();
     writeln!(
         out,
-        r#"],"path":{path},"rank_problems":{problems},"unfinished":{}}}"#,
+        r#"],"path":{path},"rank_problems":{problems},"totals":{},"unfinished":{}}}"#,
+        totals::to_json(&recording.totals()),
         recording.is_unfinished()
     )?;
     out.flush()

@@ -4,9 +4,9 @@ mod json;
 mod text;
 
 use clap::Args;
-use offload_rr::{Launch, Recording, Region};
+use offload_rr::{Launch, Region};
 
-use crate::choice::Launches;
+use crate::choice::{self, Launches};
 use crate::{Failure, Status, print, ranks};
 
 #[derive(Debug, Args)]
@@ -19,7 +19,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
-    let recording = Recording::open(&options.launches.path)?;
+    let recording = choice::open(&options.launches.path)?;
     options.launches.check(&recording)?;
     let problems = ranks::report(&recording)?;
     let mut launches = options.launches.read(&recording);
@@ -43,6 +43,9 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     } else {
         text::heading(&recording)?;
         text::overview(launches)?;
+    }
+    if !options.json && !options.launches.is_narrowed() {
+        text::whole_run(&recording)?;
     }
     Ok(status)
 }

@@ -6,7 +6,7 @@ use offload_rr::{Allocation, DeviceAddr, Image, Launch, Missing, Recording, Regi
 
 use super::memory_size;
 use crate::print::{self, printable};
-use crate::{Failure, arguments, kernel_name, remedy};
+use crate::{Failure, arguments, choice, kernel_name, remedy, totals};
 
 pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
     let count = print::count(recording.len() as u64, "launch", "launches");
@@ -15,7 +15,7 @@ pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
     } else {
         ""
     };
-    print::result(format_args!("{}: {count}{state}", recording.path().display()))
+    print::result(format_args!("{}: {count}{state}", choice::shown_path(recording).display()))
 }
 
 pub(super) fn overview(
@@ -36,6 +36,13 @@ pub(super) fn overview(
         Err(_) => [&index.to_string(), "-", "-", "-", "-", "-", "unreadable"].map(str::to_owned),
     });
     print::table(["LAUNCH", "KERNEL", "FORMAT", "GEOMETRY", "MEMORY", "TIME", "STATE"], rows)
+}
+
+pub(super) fn whole_run(recording: &Recording) -> Result<(), Failure> {
+    match &recording.totals()[..] {
+        [] => Ok(()),
+        all => print::result(format_args!("\nthe whole run:\n{}", totals::table(all))),
+    }
 }
 
 pub(super) fn details(launch: &Launch) -> Result<(), Failure> {

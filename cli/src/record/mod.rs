@@ -1,12 +1,14 @@
-//! `offload-rr record`
+//! `offload-rr record`, and what it shares with `profile`.
 
 mod options;
+pub(crate) mod profile;
+mod program;
 mod signals;
 mod witness;
 
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{self, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use offload_rr::Rank;
@@ -14,13 +16,14 @@ use offload_rr::capture::{Capture, KernelSummary, Summary};
 use serde_json::{Value, json};
 
 pub(crate) use options::Options;
+use options::Rule;
 
-use crate::{Failure, Status, kernel_name, print, remedy};
+use crate::{Failure, kernel_name, print, remedy, totals};
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let (capture, rank) = (configure(options)?, Rank::from_env()?);
     if !options.is_chosen(rank)? {
-        return Err(become_program(options));
+        return Err(options.program.replace_this_process());
     }
 
     // An absolute path wins over LLVM's variable, and an empty one leaves it to that.
@@ -31,58 +34,32 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
             cause,
         })
     })?;
-    let caught = signals::Caught::new();
-    let started = rank.into_iter().fold(capture, Capture::rank).spawn(&mut program(options), path);
-    // A launcher ends the whole job when one rank fails, so a rank does as its program does.
-    let running = match (started, rank) {
-        (Err(error), Some(rank)) => {
-            print::diagnostic(
-                "error",
-                format_args!("rank {} runs unrecorded: {}", rank.index(), remedy::explain(&error)),
-            );
-            return Err(become_program(options));
-        }
-        (started, _) => started?,
+    let start =
+        |command: &mut _| rank.into_iter().fold(capture, Capture::rank).spawn(command, path);
+    let report = |summary: &Summary| {
+        if options.json { print::aside(to_json(summary, rank)) } else { print_text(summary, rank) }
     };
-    let forwarding = caught.forward_to(running.id());
-    let summary = running.wait();
-    drop(forwarding);
-    let summary = summary?;
-
-    if options.json {
-        print::aside(to_json(&summary, rank));
-    } else {
-        print_text(&summary, rank);
-    }
-    if let Some(signal) = summary.status().signal() {
-        signals::die_of(signal);
-    }
-    let ours = summary.problems().iter().map(Status::of).max().unwrap_or(Status::Success);
-    let theirs =
-        summary.status().code().and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX);
-    Ok(if theirs == 0 && rank.is_none() { ours.into() } else { theirs.into() })
-}
-
-fn program(options: &Options) -> Command {
-    let mut command = Command::new(&options.program);
-    command.args(&options.args);
-    command
-}
-
-/// Returns only if the program cannot be started.
-fn become_program(options: &Options) -> Failure {
-    let cause = Capture::bypass(&mut program(options)).exec();
-    Failure::File { action: "start", path: options.program.clone().into(), cause }
+    options.program.watch(rank, start, report)
 }
 
 fn configure(options: &Options) -> Result<Capture, Failure> {
-    let mut capture = Capture::new().llvm_variables()?.skip(options.skip).durable(options.durable);
+    let mut capture = Capture::new().llvm_variables()?.durable(options.durable);
     capture =
         capture.patience(if options.patience.is_zero() { Duration::MAX } else { options.patience });
-    for pattern in options.kernel.clone() {
-        capture = capture.kernel_matching(move |symbol| kernel_name::matches(&pattern, symbol));
+    let matcher = |pattern| move |symbol: &str| kernel_name::matches(&pattern, symbol);
+    capture = options.kernel.iter().cloned().map(matcher).fold(capture, Capture::kernel_matching);
+    for Rule { kernels, launches } in options.skip.clone() {
+        capture = match kernels {
+            Some(pattern) => capture.skip_matching(matcher(pattern), launches),
+            None => capture.skip(launches),
+        };
     }
-    capture = options.limit.into_iter().fold(capture, Capture::limit);
+    for Rule { kernels, launches } in options.limit.clone() {
+        capture = match kernels {
+            Some(pattern) => capture.limit_matching(matcher(pattern), launches),
+            None => capture.limit(launches),
+        };
+    }
     capture = options.device_id.into_iter().fold(capture, Capture::device_index);
     capture = options.memory_size.into_iter().fold(capture, Capture::memory_size);
     capture = options.fixed_addresses.into_iter().fold(capture, Capture::fixed_addresses);
@@ -139,6 +116,7 @@ fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
         "exit_code": summary.status().code(),
         "signal": summary.status().signal(),
         "kernels": kernels.collect::<Value>(),
+    "totals": totals::to_json(&summary.totals()),
         "errors": summary.problems().iter().map(remedy::explain).collect::<Value>(),
     })
 }

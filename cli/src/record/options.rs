@@ -1,6 +1,5 @@
 //! The flags of `offload-rr record`.
 
-use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use offload_rr::Rank;
 use regex::Regex;
 
+use super::program::Program;
 use crate::{Failure, kernel_name, parse};
 
 const CHOOSING: &str = "Choosing launches";
@@ -42,12 +42,12 @@ pub(crate) struct Options {
     /// Record only kernels whose symbol or FUNCTION:LINE contains a match; may be repeated
     #[arg(long, value_name = "REGEX", value_parser = kernel_name::pattern, help_heading = CHOOSING)]
     pub(super) kernel: Vec<Regex>,
-    /// Leave out the first N launches of each kernel
-    #[arg(long, value_name = "N", default_value = "0", help_heading = CHOOSING)]
-    pub(super) skip: u64,
-    /// Record this many launches of each kernel [default: for each configuration, the first that changes something]
-    #[arg(long, value_name = "N|all", value_parser = limit, help_heading = CHOOSING)]
-    pub(super) limit: Option<u64>,
+    /// Leave out the first N launches of each kernel, or of those that match; may be repeated
+    #[arg(long, value_name = "[REGEX=]N", default_value = "0", value_parser = |text: &str| Rule::parse(text, skip), help_heading = CHOOSING)]
+    pub(super) skip: Vec<Rule>,
+    /// Record this many launches of each kernel, or of those that match; may be repeated [default: for each configuration, the first that changes something]
+    #[arg(long, value_name = "[REGEX=]N|all", value_parser = |text: &str| Rule::parse(text, limit), help_heading = CHOOSING)]
+    pub(super) limit: Vec<Rule>,
     /// Record only on the device with this OpenMP number [default: all]
     #[arg(long, value_name = "N", help_heading = CHOOSING)]
     pub(super) device_id: Option<u32>,
@@ -55,11 +55,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::range::<u32>, help_heading = CHOOSING)]
     ranks: Vec<RangeInclusive<u32>>,
 
-    /// The program, or a script that starts it
-    pub(super) program: OsString,
-    /// Its arguments
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    pub(super) args: Vec<OsString>,
+    #[command(flatten)]
+    pub(super) program: Program,
 }
 
 impl Options {
@@ -76,6 +73,27 @@ impl Options {
         }
         Ok(self.ranks.is_empty() || self.ranks.iter().any(|ranks| ranks.contains(&index)))
     }
+}
+
+/// A number of launches, for all kernels or for some.
+#[derive(Clone, Debug)]
+pub(super) struct Rule {
+    pub(super) kernels: Option<Regex>,
+    pub(super) launches: u64,
+}
+
+impl Rule {
+    fn parse(text: &str, number: fn(&str) -> Result<u64, &'static str>) -> Result<Self, String> {
+        let (pattern, launches) =
+            text.rsplit_once('=').map_or((None, text), |(pattern, rest)| (Some(pattern), rest));
+        let kernels =
+            pattern.map(kernel_name::pattern).transpose().map_err(|error| error.to_string())?;
+        Ok(Self { kernels, launches: number(launches)? })
+    }
+}
+
+fn skip(text: &str) -> Result<u64, &'static str> {
+    text.parse().map_err(|_| "give a number of launches")
 }
 
 fn limit(text: &str) -> Result<u64, &'static str> {

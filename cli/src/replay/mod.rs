@@ -5,9 +5,10 @@ mod options;
 mod outcome;
 mod save;
 mod totals;
+pub(crate) mod under;
 
 use offload_rr::worker::IsolatedReplay;
-use offload_rr::{Diagnosis, ImageKind, Launch, RankProblem, Severity, Verification};
+use offload_rr::{Diagnosis, ImageKind, Launch, RankProblem, Recording, Severity, Verification};
 
 pub(crate) use options::Options;
 
@@ -32,7 +33,15 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     for (index, launch) in options.choice.launches(&recording) {
         let mut outcome = Outcome::new(index);
         let replayed = launch.map_err(Failure::from).and_then(|launch| {
-            replay(options, image.as_ref(), launch, &mut worker, &progress, &mut outcome)
+            replay(
+                options,
+                &recording,
+                image.as_ref(),
+                launch,
+                &mut worker,
+                &progress,
+                &mut outcome,
+            )
         });
         outcome.failure = replayed.err();
         progress.suspend(|| outcome.print(options.json))?;
@@ -61,6 +70,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
 /// was learnt before a failure stays in `outcome`.
 fn replay(
     options: &Options,
+    recording: &Recording,
     image: Option<&choice::Image>,
     mut launch: Launch,
     worker: &mut Option<IsolatedReplay>,
@@ -80,7 +90,7 @@ fn replay(
         launch.validate_geometry(geometry)?;
     }
     let destination =
-        options.save_output.then(|| save::destination(&launch, geometry)).transpose()?;
+        options.save_output.then(|| save::destination(recording, &launch, geometry)).transpose()?;
     let tolerances = choice::applicable(&options.running.tolerance, &launch)?;
 
     let replay = match worker.take().filter(|_| options.shares_workers()) {

@@ -39,6 +39,9 @@ pub(crate) struct Options {
     /// Kill a kernel that runs longer than this; 0 for no limit
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = parse::seconds)]
     timeout: Duration,
+    /// Run one launch under a tool, such as 'gdb --args', 'perf record' or valgrind, and exit as that does
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["verify", "tolerance", "save_output", "timeout", "json"])]
+    pub(crate) under: Option<String>,
     /// Give each launch a worker process of its own, which is slower
     #[arg(long)]
     fresh_workers: bool,

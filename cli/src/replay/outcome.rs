@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use offload_rr::tune::Timing;
 use offload_rr::{
-    DeviceAddr, Diagnosis, Difference, Error, ErrorKind, MovedPointers, Overrun, Place, Placement,
+    DeviceAddr, Diagnosis, Difference, Error, ErrorKind, MovedPointers, Overrun, Placement,
     PlacementStep, Tolerance, Verification,
 };
 use serde_json::{Value, json};
 
+use crate::difference;
 use crate::print::{self, printable};
 use crate::{Failure, Status, kernel_name};
 
@@ -250,7 +251,7 @@ impl Outcome {
             "probable_race": self.is_probable_race(),
             "idle": self.verification.as_ref().map(Verification::is_idle),
             "overruns": self.overruns().iter().map(overrun_json).collect::<Value>(),
-            "differences": self.differences().iter().map(difference_json).collect::<Value>(),
+            "differences": self.differences().iter().map(difference::to_json).collect::<Value>(),
             "stray_write": self.stray_write().map(|addr| addr.to_string()),
             "notes": self.all_notes().collect::<Value>(),
             "saved_output": self.saved_output.as_ref().map(|path| path.to_string_lossy()),
@@ -292,27 +293,5 @@ fn describe_times(times: &[Duration]) -> Option<String> {
             timing.median()
         ),
         _ => format!("ran in {:.1?}", timing.median()),
-    })
-}
-
-fn difference_json(difference: &Difference) -> Value {
-    let (kind, name, addr) = match difference.place() {
-        Place::Allocation { addr, name, .. } => ("allocation", name.as_ref(), Some(addr)),
-        Place::Memory { addr, .. } => ("memory", None, Some(addr)),
-        Place::Global { name, .. } => ("global", Some(name), None),
-        Place::StaticData { addr, .. } => ("static_data", None, Some(addr)),
-        _ => ("other", None, None),
-    };
-    let samples = difference.samples().iter().map(|sample| {
-        json!({ "offset": sample.offset(), "path": difference.path_of(*sample), "expected": sample.expected().to_string(), "actual": sample.actual().to_string() })
-    });
-    json!({
-        "kind": kind,
-        "name": name,
-        "addr": addr.map(ToString::to_string),
-        "type": difference.value_type().to_string(),
-        "values": difference.values_differing(),
-        "bytes": difference.bytes_differing(),
-        "samples": samples.collect::<Value>(),
     })
 }

@@ -11,9 +11,17 @@ use crate::{Failure, output};
 const PIECE: usize = 4 << 20;
 
 /// The file that LLVM would write, or one in the working directory that is named after the recording.
-pub(super) fn destination(launch: &Launch, geometry: Geometry) -> Result<PathBuf, Failure> {
+pub(super) fn destination(
+    recording: &Recording,
+    launch: &Launch,
+    geometry: Geometry,
+) -> Result<PathBuf, Failure> {
     if let Some(path) = launch.llvm_output_path(geometry) {
-        return Ok(path);
+        // What is unpacked does not stay.
+        return Ok(path
+            .file_name()
+            .filter(|_| recording.archive().is_some())
+            .map_or_else(|| path.clone(), PathBuf::from));
     }
     let name = Path::new(launch.path().file_name().unwrap_or("recording".as_ref()));
     let path = name.with_extension(format!("{}.replay_output", launch.index()));

@@ -11,6 +11,7 @@ mod survey;
 mod text;
 mod times;
 mod tuning;
+mod whole_run;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -94,10 +95,7 @@ fn check_destination(path: &Path, recording: &Recording) -> Result<(), Failure> 
     let refuse = |cause: &str, remedy: &str| {
         Err(Failure::Usage(format!("{} {cause}; {remedy}", path.display())))
     };
-    // The rename that publishes the page would replace a device or a link as well.
-    if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return refuse("is not a regular file", "name one with -o, such as report.html");
-    }
+    output::check_is_replaceable(path, "report.html")?;
     if may_be_llvms(path, recording) {
         return refuse("may be one of LLVM's files", "give the report a name that ends in .html");
     }

@@ -26,10 +26,10 @@ pub(super) struct Page<'a> {
 
 impl Page<'_> {
     pub(super) fn render(&self) -> Markup {
-        let path = self.recording.path();
+        let path = crate::choice::shown_path(self.recording);
         let name = text::name(&path.file_name().unwrap_or(path.as_os_str()).to_string_lossy());
         let sections = [
-            ("times", "Launches and times", times::render(self.survey, self.recording.is_native())),
+            ("times", "Launches and times", times::render(self.survey, self.recording)),
             ("memory", "What each launch changed", self.map.render()),
             ("allocations", "Allocations over time", self.allocations.render()),
             ("tuning", "Tuning", self.tuning.render()),

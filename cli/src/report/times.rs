@@ -3,22 +3,27 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
+use offload_rr::Recording;
 use offload_rr::tune::Timing;
 
 use super::chart::{self, HEIGHT, MAX_COLUMNS, Scale};
 use super::survey::{Kernel, Survey};
-use super::text;
+use super::{text, whole_run};
 use crate::print::nanoseconds;
 
-const MAX_KERNELS: usize = 100;
+pub(super) const MAX_KERNELS: usize = 100;
 
 /// A few launches still get bars, and not walls.
 const MAX_BAR_WIDTH: f64 = 48.0;
 
-pub(super) fn render(survey: &Survey, is_native: bool) -> Markup {
-    let total = survey.total_time();
+pub(super) fn render(survey: &Survey, recording: &Recording) -> Markup {
+    let (total, is_native, whole_run) =
+        (survey.total_time(), recording.is_native(), recording.totals());
+    // One launch of each kernel says nothing about which matters.
+    let has_shares = whole_run.is_empty();
     let untimed = survey.launches.iter().filter(|launch| launch.time.is_none()).count();
     html! {
+        @if !has_shares { (whole_run::render(&whole_run, survey)) h3 { "The recorded launches" } }
         @if total.is_some() {
             p {
                 "Each time is that of one run, taken while recording."
@@ -37,11 +42,11 @@ pub(super) fn render(survey: &Survey, is_native: bool) -> Markup {
                     th.number { "Launches" }
                     @if total.is_some() {
                         @for name in ["Shortest", "Median", "Longest", "Total"] { th.number { (name) } }
-                        th colspan="2" { "Share of the time" }
+                        @if has_shares { th colspan="2" { "Share of the recorded time" } }
                     }
                 }
                 @for (place, kernel) in survey.kernels.iter().enumerate().take(MAX_KERNELS) {
-                    (kernel_row(kernel, chart::colour(Some(place)), total))
+                    (kernel_row(kernel, chart::colour(Some(place)), total, has_shares))
                 }
             } }
         }
@@ -81,7 +86,7 @@ fn bars(survey: &Survey) -> Markup {
     scale.frame("The time of each launch", label, foot, &plot)
 }
 
-fn kernel_row(kernel: &Kernel, colour: &str, all: Option<Duration>) -> Markup {
+fn kernel_row(kernel: &Kernel, colour: &str, all: Option<Duration>, has_share: bool) -> Markup {
     let median = Timing::of(kernel.times.iter().copied()).map(|timing| timing.median());
     let times = || kernel.times.iter().copied();
     html! {
@@ -94,8 +99,10 @@ fn kernel_row(kernel: &Kernel, colour: &str, all: Option<Duration>) -> Markup {
                 }
                 @let share = chart::share(kernel.total().map_or(0, nanoseconds), nanoseconds(all));
                 @let percent = format!("{:.1}%", 100.0 * share);
-                td.share { div class=(colour) style={ "width:" (percent) } {} }
-                td.number { @if kernel.times.is_empty() { "–" } @else { (percent) } }
+                @if has_share {
+                    td.share { div class=(colour) style={ "width:" (percent) } {} }
+                    td.number { @if kernel.times.is_empty() { "–" } @else { (percent) } }
+                }
             }
         }
     }

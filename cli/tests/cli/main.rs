@@ -1,5 +1,6 @@
 //! The `offload-rr` command, and the library's isolation with that command as its worker.
 
+mod archive;
 mod check;
 mod command;
 mod convert;

@@ -1,8 +1,10 @@
-//! `offload-rr record` on real OpenMP programs, built with clang 19 and 22.
+//! `offload-rr record` on real OpenMP programs, and the commands that work on what it writes.
 
 #[path = "../cli/command.rs"]
 mod command;
 mod compilers;
+mod diff;
+mod dump;
 mod failures;
 mod features;
 mod gpu;
@@ -12,10 +14,13 @@ mod mpi;
 mod mutants;
 mod privacy;
 mod process;
+mod profile;
 mod rebuilding;
 mod replaying;
 mod run;
 mod selection;
+mod tools;
 mod traps;
+mod tutorial;
 mod variables;
 mod verdicts;

@@ -14,7 +14,7 @@ use crate::image::{PointerScan, Rewrite, SharedObject, llvm_release};
 use crate::model::AddrRange;
 use crate::openmp::Generation;
 use crate::os::memory_file::MemoryFile;
-use crate::os::pages;
+use crate::os::{pages, tool};
 
 /// A loaded image. Each has its own copy of the globals, however often the same bytes are loaded.
 pub(crate) struct Library {
@@ -33,7 +33,8 @@ impl Library {
         let object = SharedObject::parse(image)?;
         let mut rewrite = Rewrite::of(&object);
         rewrite.bind_to_itself();
-        let file = MemoryFile::holding("offload-rr-image", &rewrite.finish())?;
+        let create = if tool::is_watching() { MemoryFile::lasting } else { MemoryFile::holding };
+        let file = create("offload-rr-image", &rewrite.finish())?;
         let (path, file) = (file.path().to_owned(), ImageFile(Some(file)));
         // SAFETY: the caller vouches for the code that loading and unloading run.
         let handle = unsafe { Handle::open(Some(&path), binding | RTLD_LOCAL) }
@@ -77,7 +78,7 @@ impl Module for Library {
         let function = unsafe { self.handle.get::<*mut c_void>(name) }
             .map_err(|error| Error::bad_image(describe(&error)))?;
         Ok(KernelHandle::new(Function::new(
-            function.into_raw().expose_provenance(),
+            tool::entry_to(function.into_raw().expose_provenance()),
             name,
             self.generation,
         )))

@@ -50,13 +50,7 @@ impl Declarations {
     /// Reads the kernels and the globals whose symbols `is_wanted` accepts.
     pub(crate) fn read<'a>(file: impl ReadRef<'a>, is_wanted: &dyn Fn(&str) -> bool) -> Self {
         let read = |elf: ElfFile64<'a, object::LittleEndian, _>| {
-            let dwarf = gimli::Dwarf::load(|section| {
-                let data =
-                    elf.section_by_name(section.name()).and_then(|it| it.uncompressed_data().ok());
-                let data = if let Some(Cow::Borrowed(data)) = data { data } else { &[] };
-                Ok::<_, gimli::Error>(EndianSlice::new(data, LittleEndian))
-            });
-            Units::new(dwarf.ok()?).ok()?.declarations(is_wanted).ok()
+            Units::new(sections_of(&elf)?).ok()?.declarations(is_wanted).ok()
         };
         ElfFile64::parse(file).ok().and_then(read).unwrap_or_default()
     }
@@ -95,6 +89,18 @@ impl Declarations {
     pub(crate) fn unit_of_variable(&self, address: u64) -> Option<&str> {
         self.variable_files.get(&address).map(String::as_str)
     }
+}
+
+/// A section that is compressed counts as empty.
+pub(super) fn sections_of<'a>(
+    elf: &ElfFile64<'a, object::LittleEndian, impl ReadRef<'a>>,
+) -> Option<gimli::Dwarf<Slice<'a>>> {
+    let load = |section: gimli::SectionId| {
+        let data = elf.section_by_name(section.name()).and_then(|it| it.uncompressed_data().ok());
+        let data = if let Some(Cow::Borrowed(data)) = data { data } else { &[] };
+        Ok::<_, gimli::Error>(EndianSlice::new(data, LittleEndian))
+    };
+    gimli::Dwarf::load(load).ok()
 }
 
 /// Keeps `value` for `key`, unless that has another.

@@ -113,6 +113,32 @@ impl Events {
         }
     }
 
+    /// Whether the GPU has yet to get to the second.
+    ///
+    /// # Safety
+    /// Both have been recorded, and the context is still live.
+    #[allow(dead_code, reason = "the preload library uses it")]
+    pub(crate) unsafe fn are_pending(self, driver: &Driver) -> bool {
+        const NOT_READY: Status = 600;
+        // SAFETY: the events are ours.
+        unsafe {
+            driver.in_context(self.context, || {
+                Ok((driver.elapsed)(&mut 0.0, self.start, self.end) == NOT_READY)
+            })
+        }
+        .unwrap_or(false)
+    }
+
+    /// Destroys them unread.
+    ///
+    /// # Safety
+    /// The context is still live.
+    #[allow(dead_code, reason = "the preload library uses it")]
+    pub(crate) unsafe fn discard(self, driver: &Driver) {
+        // SAFETY: the caller vouches for the context.
+        unsafe { self.finish(driver, Err(Failure { call: "cuEventRecord", status: 0 })) }.ok();
+    }
+
     /// Reads the time, if both events have been `recorded`, and destroys them.
     ///
     /// # Safety

@@ -14,7 +14,7 @@ use crate::recording::file;
 pub(crate) const VERSION: u64 = 2;
 
 /// Room for a launch with about a million buffers.
-const MAX_SIZE: u64 = 512 << 20;
+pub(crate) const MAX_SIZE: u64 = 512 << 20;
 
 /// The text of the file at `path` for `body`, and its checksum.
 pub(crate) fn encode(path: &Path, format: u64, body: &impl Serialize) -> Result<(String, u128)> {

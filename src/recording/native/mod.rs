@@ -72,6 +72,23 @@ pub(crate) fn is_store(path: &Path) -> bool {
     layout.header().exists() || (layout.packs().is_dir() && layout.launches().is_dir())
 }
 
+/// The files and directories of a store. Documents come before the packs that they need, in case it is being written.
+#[cfg(feature = "archive")]
+pub(super) fn files_of(root: &Path) -> crate::error::Result<Vec<PathBuf>> {
+    let layout = StorePaths { root: root.to_owned() };
+    let mut files: Vec<_> =
+        [layout.header(), layout.finished()].into_iter().filter(|it| it.exists()).collect();
+    let mut add = |directory: PathBuf, is_ours: &dyn Fn(&Path) -> bool| {
+        let mut inner = super::file::list(&directory)?;
+        inner.sort();
+        files.extend([directory].into_iter().chain(inner.into_iter().filter(|it| is_ours(it))));
+        Ok::<_, crate::error::Error>(())
+    };
+    add(layout.launches(), &|it| layout.launch_of(it).is_some())?;
+    add(layout.packs(), &|it| it.extension().is_some_and(|it| it == "pack"))?;
+    Ok(files)
+}
+
 /// The path of a launch's input, from the store's directory.
 pub(super) fn input_name(launch: usize) -> PathBuf {
     StorePaths { root: PathBuf::new() }.input(launch)

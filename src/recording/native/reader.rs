@@ -9,7 +9,7 @@ use super::schema::{Finished, Header, Input, Output};
 use super::trace::MAX_STEPS;
 use super::{MAX_LAUNCHES, PackReader, StorePaths, Tree, document, trace};
 use crate::error::{Error, Result};
-use crate::recording::{Content, Launch, Origin, file};
+use crate::recording::{Content, KernelTotal, Launch, Origin, file};
 use crate::strategy::{Step, StepChecker, Trace};
 use crate::support::bytes::{for_each_window, to_usize};
 
@@ -71,6 +71,13 @@ impl Reader {
     fn withdrawn(&self) -> &[usize] {
         match &self.progress {
             Progress::Finished(finished) => &finished.withdrawn,
+            Progress::Unfinished { .. } => &[],
+        }
+    }
+
+    pub(in crate::recording) fn totals(&self) -> &[KernelTotal] {
+        match &self.progress {
+            Progress::Finished(finished) => &finished.totals,
             Progress::Unfinished { .. } => &[],
         }
     }

@@ -15,6 +15,7 @@ use crate::model::{
 };
 use crate::openmp::TargetRequest;
 use crate::openmp::abi::version;
+use crate::recording::KernelTotal;
 use crate::recording::{
     Call, Declaration, Draft, DriverRequest, GlobalDraft, OpenMpSettings, RecordedDevice,
     RegionDraft,
@@ -40,6 +41,8 @@ pub(super) struct Finished {
     /// The launches that readers pass over, ascending: idle ones, of which another stands for all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) withdrawn: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) totals: Vec<KernelTotal>,
 }
 
 /// `launches/N.input.json`

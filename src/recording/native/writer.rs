@@ -135,6 +135,11 @@ impl Writer {
         withdrawn.insert(withdrawn.partition_point(|&other| other < launch), launch);
     }
 
+    #[cfg(feature = "capture")]
+    pub(crate) fn set_totals(&mut self, totals: Vec<crate::recording::KernelTotal>) {
+        self.progress.totals = totals;
+    }
+
     fn store<S: MemorySource>(
         &mut self,
         pieces: &[S::Piece],

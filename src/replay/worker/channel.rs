@@ -1,7 +1,7 @@
 //! Messages over the socket between a parent and its worker.
 //!
 //! A frame is two little-endian 64-bit lengths, that much JSON, and that many raw bytes. A frame
-//! without JSON is a dying worker's last: its bytes are the faulting address.
+//! without JSON is from a dying worker: its bytes are the faulting address, or a word of zeros and the place in the image's code.
 
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,11 +19,17 @@ use crate::support::bytes;
 pub(super) enum Frame<T> {
     Message(T, Vec<u8>),
     Fault(DeviceAddr),
+    /// An offset from the start of the image.
+    FaultingCode(u64),
 }
 
 /// Made without allocating, so that a signal handler can.
 pub(super) fn fault_frame(addr: u64) -> [[u8; 8]; 3] {
     [0, 8, addr].map(u64::to_le_bytes)
+}
+
+pub(super) fn faulting_code_frame(offset: u64) -> [[u8; 8]; 4] {
+    [0, 16, 0, offset].map(u64::to_le_bytes)
 }
 
 #[derive(Debug)]
@@ -61,6 +67,8 @@ impl Channel {
         let (json, payload) = (socket.read_vec(json_len)?, socket.read_vec(payload_len)?);
         if json.is_empty() && payload.len() == 8 {
             return Ok(Frame::Fault(DeviceAddr::new(bytes::word(&payload))));
+        } else if json.is_empty() && payload.len() == 16 {
+            return Ok(Frame::FaultingCode(bytes::word(&payload[8..])));
         }
         let message = serde_json::from_slice(&json)
             .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;

@@ -28,6 +28,6 @@ pub(crate) fn run(input: &[u8], _: &Path) {
             drop((verification.to_string(), Diagnosis::of(&[verification])));
         }
         Ok(Frame::Message(Err(error), _)) => drop(error.to_string()),
-        Ok(Frame::Fault(_)) | Err(_) => {}
+        Ok(Frame::Fault(_) | Frame::FaultingCode(_)) | Err(_) => {}
     }
 }

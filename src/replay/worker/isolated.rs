@@ -11,6 +11,7 @@ use super::judge::Findings;
 use super::process::{Code, Process};
 use super::protocol::{LaunchRef, Request, Step};
 use crate::error::{Error, Result};
+use crate::image::SharedObject;
 use crate::model::{Geometry, PlacementStep, Structure, Value};
 use crate::placement::Placement;
 use crate::recording::Launch;
@@ -441,9 +442,21 @@ impl IsolatedReplay {
         payload: &[u8],
     ) -> Result<(T, Vec<u8>)> {
         let code = self.code_of(Some(&step));
-        self.process
-            .call(code, &Request::Step(step), payload)
-            .inspect_err(|_| self.is_reusable = false)
+        self.process.call(code, &Request::Step(step), payload).map_err(|mut error| {
+            self.is_reusable = false;
+            if let Error::Fault { source_line, .. } = &mut error {
+                *source_line = self.faulting_line();
+            }
+            error
+        })
+    }
+
+    fn faulting_line(&self) -> Option<String> {
+        let (offset, image) = (
+            self.process.faulting_code?,
+            self.current.launch.images().first()?.content().to_vec().ok()?,
+        );
+        SharedObject::parse(&image).ok()?.line_at(offset)
     }
 
     fn code_of(&self, step: Option<&Step>) -> Code {

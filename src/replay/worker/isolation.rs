@@ -101,19 +101,9 @@ impl Isolation {
 
     /// Starts a worker, which places the launch's memory.
     pub(super) fn start(&self, launch: &Launch) -> Result<Process> {
-        launch.check_complete()?;
-        let (image, replacement) = launch.replacement().unzip();
-        let image = image.map(Content::to_vec).transpose()?;
+        let (mut job, image) = self.job_for(launch)?;
         let only_relocates = self.steps.allowed() == [PlacementStep::Relocate];
         let may_relocate = self.steps.allowed().contains(&PlacementStep::Relocate);
-        let mut job = Job {
-            launch: LaunchRef::to(launch),
-            device: self.device_for(launch)?,
-
-            replacement,
-            steps: self.steps.clone(),
-            insists_on_addresses: true,
-        };
         let mut starts = 1;
         loop {
             job.insists_on_addresses = !(only_relocates || may_relocate && starts == MAX_STARTS);
@@ -126,7 +116,7 @@ impl Isolation {
                 os::randomise_addresses(&mut command);
             }
             let mut process = Process::start(command)?;
-            match process.call::<()>(Code::Ours, &job, image.as_deref().unwrap_or_default()) {
+            match process.call::<()>(Code::Ours, &job, &image) {
                 Err(Error::AddressTaken { .. }) if starts < MAX_STARTS => starts += 1,
                 Err(Error::AddressTaken { addr, len, .. }) => {
                     return Err(Error::AddressTaken { addr, len, workers_tried: starts });
@@ -142,7 +132,21 @@ impl Isolation {
         }
     }
 
-    fn worker_command(&self) -> Result<Command> {
+    /// With the image that replaces the recorded one, which is empty if none does.
+    pub(super) fn job_for(&self, launch: &Launch) -> Result<(Job, Vec<u8>)> {
+        launch.check_complete()?;
+        let (image, replacement) = launch.replacement().unzip();
+        let job = Job {
+            launch: LaunchRef::to(launch),
+            device: self.device_for(launch)?,
+            replacement,
+            steps: self.steps.clone(),
+            insists_on_addresses: false,
+        };
+        Ok((job, image.map(Content::to_vec).transpose()?.unwrap_or_default()))
+    }
+
+    pub(super) fn worker_command(&self) -> Result<Command> {
         // The link still works when the file has been replaced, but gives the process a poor name.
         let this_program = || {
             std::env::current_exe()
@@ -173,7 +177,7 @@ impl Isolation {
 }
 
 /// Gives a worker the OpenMP settings of the recorded process.
-fn restore_environment(launch: &Launch, command: &mut Command) {
+pub(super) fn restore_environment(launch: &Launch, command: &mut Command) {
     if let Some(request) = launch.call.request() {
         if let Some(thread) = &request.host_thread {
             child::raise_stack_limit(command, thread.stack_limit);

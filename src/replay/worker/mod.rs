@@ -25,6 +25,7 @@
 
 mod before_main;
 mod channel;
+mod faults;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod isolated;
@@ -35,13 +36,15 @@ mod plugin_files;
 mod process;
 mod protocol;
 mod serve;
+mod under_tool;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use isolated::IsolatedReplay;
 pub use isolation::Isolation;
+pub use under_tool::UnderTool;
 
-/// The only argument of a worker that calls [`enter`].
+/// The first argument of a worker that calls [`enter`]. One under a tool has the path of its task too.
 const WORKER_FLAG: &str = "--offload-rr-worker";
 
 static HAS_ENTERED: AtomicBool = AtomicBool::new(false);
@@ -51,7 +54,10 @@ static HAS_ENTERED: AtomicBool = AtomicBool::new(false);
 /// Call it first in `main`, before arguments are parsed or threads are started.
 pub fn enter() {
     if is_worker() {
-        serve::serve_and_exit();
+        match std::env::args_os().nth(2) {
+            Some(task) => under_tool::run_and_exit(task.as_ref()),
+            None => serve::serve_and_exit(),
+        }
     }
     HAS_ENTERED.store(true, Ordering::Relaxed);
 }

@@ -1,22 +1,17 @@
 //! The process-level plumbing of a worker.
-#![expect(
-    unsafe_code,
-    reason = "signal handlers, C's streams and `personality` have no safe interface"
-)]
+#![expect(unsafe_code, reason = "C's streams and `personality` have no safe interface")]
 
-use std::ffi::{c_int, c_ulong, c_void};
+use std::ffi::{c_int, c_ulong};
 use std::fs::File;
-use std::os::fd::{AsFd, IntoRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Barrier};
-use std::{io, mem, ptr, thread};
+use std::{io, ptr, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::channel::fault_frame;
 use super::plugin_files;
 use crate::os::held_signals::HeldSignals;
 
@@ -56,56 +51,6 @@ pub(super) fn exit_with_parent(socket: &UnixStream) -> io::Result<()> {
 pub(super) fn exit_now(status: c_int) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
-}
-
-static FAULT_SOCKET: AtomicI32 = AtomicI32::new(-1);
-
-/// Sends the faulting address to the parent before a signal ends this process.
-pub(super) fn report_faults(socket: &UnixStream) -> io::Result<()> {
-    FAULT_SOCKET.store(socket.try_clone()?.into_raw_fd(), Ordering::Relaxed);
-    // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
-    let mut action: libc::sigaction = unsafe { mem::zeroed() };
-    action.sa_sigaction = on_fault as *const () as libc::sighandler_t;
-    add_signal_stack()?;
-    action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESETHAND;
-    for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
-        // SAFETY: the handler has the signature that `SA_SIGINFO` calls for, and is signal-safe.
-        if unsafe { libc::sigaction(signal, &raw const action, ptr::null_mut()) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    Ok(())
-}
-
-/// Gives this thread a second stack, which outlasts an overflow. Before `main`, the standard library has not.
-fn add_signal_stack() -> io::Result<()> {
-    let memory = vec![0_u8; 64 << 10].leak();
-    let stack =
-        libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: memory.len() };
-    // SAFETY: the memory is never freed or used for anything else.
-    if unsafe { libc::sigaltstack(&raw const stack, ptr::null_mut()) } == 0 {
-        Ok(())
-    } else {
-        Err(io::Error::last_os_error())
-    }
-}
-
-unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
-    // SAFETY: the system passes valid information, in which these signals have an address unless
-    // they were sent by a process or by a general protection fault. `write` and `raise` are
-    // signal-safe, and the descriptor is never closed.
-    unsafe {
-        if (*info).si_code > 0 && (*info).si_code != libc::SI_KERNEL {
-            let frame = fault_frame((*info).si_addr().addr() as u64);
-            libc::write(
-                FAULT_SOCKET.load(Ordering::Relaxed),
-                frame.as_ptr().cast(),
-                size_of_val(&frame),
-            );
-        }
-        // The default action is back, and takes this up when the handler returns.
-        libc::raise(signal);
-    }
 }
 
 /// Makes C's `printf` write at once, so that nothing is lost when a kernel crashes or is killed.

@@ -35,12 +35,15 @@ pub(super) struct Process {
     child: Child,
     channel: Channel,
     has_ended: bool,
+    /// Where in its image a kernel on the host has died.
+    pub(super) faulting_code: Option<u64>,
 }
 
 /// How a worker came to give no reply.
 struct Silence {
     cause: io::Error,
     fault: Option<DeviceAddr>,
+    code: Option<u64>,
 }
 
 impl Process {
@@ -59,7 +62,12 @@ impl Process {
 
         // Linux has this since 5.3. Without it, only the socket tells.
         let peer = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).ok();
-        let process = Self { child, channel: Channel { socket: ours, peer }, has_ended: false };
+        let process = Self {
+            child,
+            channel: Channel { socket: ours, peer },
+            has_ended: false,
+            faulting_code: None,
+        };
         match process.receive::<String>(Some(GREETING_TIMEOUT)) {
             Ok((greeting, _)) if greeting == GREETING => Ok(process),
             Ok((greeting, _)) => Err(Error::worker(format!(
@@ -85,8 +93,11 @@ impl Process {
             Code::Ours => None,
             Code::Foreign { timeout } => timeout,
         };
-        let sent =
-            self.channel.send(request, payload).map_err(|cause| Silence { cause, fault: None });
+        let sent = self.channel.send(request, payload).map_err(|cause| Silence {
+            cause,
+            fault: None,
+            code: None,
+        });
         match sent.and_then(|()| self.receive::<Result<T>>(timeout)) {
             Ok((reply, payload)) => Ok((reply?, payload)),
             Err(silence) => Err(self.explain(code, &silence)),
@@ -98,13 +109,14 @@ impl Process {
         timeout: Option<Duration>,
     ) -> Result<(T, Vec<u8>), Silence> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let mut fault = None;
+        let (mut fault, mut code) = (None, None);
         loop {
             match self.channel.receive(deadline) {
                 Ok(Frame::Message(message, payload)) => return Ok((message, payload)),
                 // Reading on to the end of the socket lets a core dump finish.
                 Ok(Frame::Fault(addr)) => fault = fault.or(Some(addr)),
-                Err(cause) => return Err(Silence { cause, fault }),
+                Ok(Frame::FaultingCode(offset)) => code = code.or(Some(offset)),
+                Err(cause) => return Err(Silence { cause, fault, code }),
             }
         }
     }
@@ -113,6 +125,7 @@ impl Process {
         if silence.cause.kind() == ErrorKind::TimedOut {
             self.ask_to_end();
         }
+        self.faulting_code = silence.code;
         let status = match self.end() {
             Ok(status) => status,
             Err(error) => {
@@ -130,7 +143,9 @@ impl Process {
                 Code::Foreign { timeout: Some(limit) },
                 None | Some(libc::SIGKILL),
             ) => Error::Timeout { limit },
-            (_, Code::Foreign { .. }, Some(signal)) => Error::Fault { signal, addr: silence.fault },
+            (_, Code::Foreign { .. }, Some(signal)) => {
+                Error::Fault { signal, addr: silence.fault, source_line: None }
+            }
             (_, Code::Foreign { .. }, None) => {
                 Error::Exited { status: status.code().unwrap_or_default() }
             }

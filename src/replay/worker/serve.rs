@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::channel::{Channel, Frame};
 use super::protocol::{GREETING, Job, Request, Step};
-use super::{os, plugin_files};
+use super::{faults, os, plugin_files};
 use crate::device::{BackendKind, Device};
 use crate::error::{Error, Result};
 use crate::recording::Recording;
@@ -42,7 +42,7 @@ fn serve() -> io::Result<()> {
     };
     // Only now, because a thread's stack might have landed on the recorded addresses.
     os::exit_with_parent(&channel.socket)?;
-    os::report_faults(&channel.socket)?;
+    faults::report(&channel.socket)?;
     os::unbuffer_c_output();
     channel.send(&Ok::<(), Error>(()), &[])?;
     loop {
@@ -61,7 +61,7 @@ fn serve() -> io::Result<()> {
     }
 }
 
-fn start(job: Job, image: &[u8], recording: &mut Option<Recording>) -> Result<Replay> {
+pub(super) fn start(job: Job, image: &[u8], recording: &mut Option<Recording>) -> Result<Replay> {
     let mut launch = job.launch.read(recording)?;
     job.replacement.map(|replacement| launch.replace_image(image, replacement)).transpose()?;
     // Before a driver or a runtime is loaded.
@@ -79,6 +79,9 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             // SAFETY: it is not known to be, which is why this is a process of its own. Nothing here
             // is shared with the parent, and the parent trusts nothing that comes back.
             let loaded = plugin_files::while_loading(|| unsafe { replay.load() });
+            if let Some(a) = replay.host_image() {
+                faults::set_image(a);
+            }
             channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
         Step::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
@@ -112,6 +115,6 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
 fn receive<T: DeserializeOwned>(channel: &Channel) -> io::Result<(T, Vec<u8>)> {
     match channel.receive(None)? {
         Frame::Message(message, payload) => Ok((message, payload)),
-        Frame::Fault(_) => Err(ErrorKind::InvalidData.into()),
+        Frame::Fault(_) | Frame::FaultingCode(_) => Err(ErrorKind::InvalidData.into()),
     }
 }

@@ -43,6 +43,25 @@ fn main() {
         }));
     }
 
+    if clang == Clang::V19 {
+        // The simulator only shows that the checks of speed work.
+        for (processor, folder, unit) in
+            [(gpu, "cubins", 1_u64 << 30), (Processor::SimulatedGpu, "simulated", 4 << 20)]
+        {
+            for size in [1, 10] {
+                let walk = clang.build_for(
+                    processor,
+                    "random_walk",
+                    &[&format!("-DLENGTH={}L", size * unit / 8)],
+                );
+                let to = directory.join(format!("../speed/{folder}/benchmarks/walk-{size}"));
+                fs::create_dir_all(&to)
+                    .and_then(|()| fs::copy(walk.path(), to.join("program")))
+                    .unwrap();
+            }
+        }
+    }
+
     let jobs = Mutex::new(jobs);
     let next = || jobs.lock().unwrap().pop();
     thread::scope(|scope| {

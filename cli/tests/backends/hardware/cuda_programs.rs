@@ -2,27 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use offload_rr_test_support::{assert_mentions, skip};
 use serde_json::Value;
 
-use super::{kept, report, setting};
+use super::{bundled, is_simulated, kept, report, setting};
 use crate::command::{Finished, command, offload_rr, replay, utf8};
 
 const RUNTIME: &str = include_str!("../../../../tests/programs/cuda/runtime.cu");
 const FRAMEWORKS: &str = include_str!("../../../../tests/programs/cuda/frameworks.py");
 const ADD: &str = r#"extern "C" __global__ void add(int *x, int n) { if (threadIdx.x < n) x[threadIdx.x] += 1; }"#;
-
-fn is_simulated() -> bool {
-    env::var_os("OFFLOAD_RR_TEST_IMAGE").is_some()
-}
-
-fn bundled(name: &str) -> PathBuf {
-    Path::new(&setting("OFFLOAD_RR_TEST_COMMAND")).with_file_name(name)
-}
 
 fn nvcc(directory: &Path, source: &str, flags: &[&str], output: &str) -> PathBuf {
     fs::write(directory.join("source.cu"), source).unwrap();
@@ -164,4 +156,30 @@ fn framework() {
         (seen.to_string(), &summary["errors"]),
         (by_cupti.trim().to_owned(), &Value::Array(Vec::new()))
     );
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn tool() {
+    let (name, scratch) = (setting("OFFLOAD_RR_TEST_TOOL"), tempfile::tempdir().unwrap());
+    if is_simulated() || Command::new(&name).arg("--version").output().is_err() {
+        return skip(&format!("it needs a GPU and {name}"));
+    }
+    let (tool, expected) = match &*name {
+        "ncu" => ("ncu", "Duration"),
+        "compute-sanitizer" => ("compute-sanitizer --error-exitcode 9", "ERROR SUMMARY: 0 errors"),
+        _ => (
+            "cuda-gdb -nx -batch -ex 'set cuda break_on_launch application' -ex run -ex backtrace -ex continue --args",
+            "source.cu:1",
+        ),
+    };
+    let image = nvcc(scratch.path(), ADD, &["-cubin", "-G"], "cubin");
+    record(&kept(), &[], bundled("cudarc-client"), &[utf8(&image)]);
+    let run = replay(kept(), &["--launch", "0", "--under", tool]);
+    if run.stdout.contains("ERR_NVGPUCTRPERM") {
+        return skip("this user may not read the GPU's counters");
+    }
+    let printed = run.exits(0).stdout;
+    assert_mentions(&printed, &[expected]);
+    assert!(!printed.contains("offload_rr_accumulate"), "{printed}");
 }

@@ -3,10 +3,11 @@
 mod cuda_programs;
 mod probes;
 mod programs;
+mod speed;
 
 use std::env;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// What the bundle's table shows beside the check.
 fn report(finding: impl Display) {
@@ -15,6 +16,15 @@ fn report(finding: impl Display) {
 
 fn setting(variable: &str) -> String {
     env::var(variable).unwrap_or_else(|_| panic!("tests/gpu/run sets {variable}"))
+}
+
+fn is_simulated() -> bool {
+    env::var_os("OFFLOAD_RR_TEST_IMAGE").is_some()
+}
+
+/// One of the bundle's own programs.
+fn bundled(name: &str) -> PathBuf {
+    Path::new(&setting("OFFLOAD_RR_TEST_COMMAND")).with_file_name(name)
 }
 
 /// A new directory that the bundle keeps with its logs.

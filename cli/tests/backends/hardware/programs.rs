@@ -15,7 +15,7 @@ use crate::first_launch;
 const STRICTLY: [&str; 4] = ["--verify", "--json", "--relocate", "never"];
 
 /// `name` is the program's kind and its own name, such as `traps/crash`.
-fn program(name: &str) -> PathBuf {
+pub(super) fn program(name: &str) -> PathBuf {
     Path::new(&setting("OFFLOAD_RR_TEST_PROGRAMS")).join(name).join("program")
 }
 
@@ -155,4 +155,23 @@ fn llvms_recorder() {
     let launch = &replayed.json()[0];
     assert!(launch["bytes_changed"].as_u64().unwrap() > 1000, "{launch}");
     report(format_args!("placed by {}", launch["placements"][0]["step"]));
+}
+
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn profile() {
+    let mut profile = Command::new(offload_rr());
+    let profiled = Finished::of(
+        profile
+            .args(["profile", "--json"])
+            .arg(program("traps/repeats"))
+            .args(["300", "100000", "0"]),
+    )
+    .exits(0);
+    let summary: serde_json::Value =
+        serde_json::from_str(profiled.stderr.lines().last().unwrap()).unwrap();
+    let step =
+        summary["totals"].as_array().unwrap().iter().find(|it| it["launches"] == 300).unwrap();
+    assert!(step["timed"] == 300 && step["time_ns"].as_u64() > Some(0), "{summary}");
+    report(format_args!("300 launches in {} ns", step["time_ns"]));
 }

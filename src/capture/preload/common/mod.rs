@@ -11,4 +11,5 @@ pub(crate) mod link;
 pub(crate) mod loader;
 pub(crate) mod own_calls;
 pub(crate) mod recorder;
+mod sampling;
 pub(crate) mod steps;

@@ -88,8 +88,18 @@ impl<'a> Request<'a> {
         // What a stream captures does not run. It is counted with its graph.
         let is_ours =
             self.function.0 != 0 && !openmp::is_calling() && !observer.is_capturing(stream);
-        let Some(entry) = is_ours.then(|| self.choose(observer, stream)).flatten() else {
+        let Some((counter, chosen)) = is_ours.then(|| self.choose(observer, stream)).flatten()
+        else {
             return call.forward_in_turn();
+        };
+        let Some(entry) = chosen else {
+            let Some(sample) = observer.link.sample(counter) else { return call.forward_in_turn() };
+            if observer.entry_of(self.function).is_kernel {
+                // The driver would load it during its first launch.
+                self.function.of_kernel();
+            }
+            // SAFETY: this is the launch's stream.
+            return unsafe { call.forward_timed(stream, sample) };
         };
         // SAFETY: the program is making this call.
         let (status, obstacle) = unsafe { self.record(call, &entry, stream) }
@@ -104,16 +114,16 @@ impl<'a> Request<'a> {
         status
     }
 
-    /// Counts the launch. Only now and then does that take a word with the recorder.
-    fn choose(&self, observer: &Observer, stream: Stream) -> Option<Entry> {
+    /// Counts the launch, and returns its counter. Only now and then does that take a word with the recorder.
+    fn choose(&self, observer: &Observer, stream: Stream) -> Option<(usize, Option<Entry>)> {
         let (device, shape, recorder) = (device_of(stream)?, self.shape(), &observer.link.recorder);
         let mut state = observer.state();
         let known = state
             .images
             .choices_of(self.function.0)
             .and_then(|it| it.get(&(device, None)).or_else(|| it.get(&(device, Some(shape)))));
-        if known.is_some_and(|choice| recorder.count_without_asking(choice)) {
-            return None;
+        if let Some(choice) = known.filter(|choice| recorder.count_without_asking(choice)) {
+            return Some((choice.counter, None));
         }
         drop(state);
         let entry = observer.entry_of(self.function);
@@ -124,12 +134,13 @@ impl<'a> Request<'a> {
             kernel: entry.kernel(),
             device: Some(device),
             shape,
+            source_file: None,
         })?;
         if let Some(choices) = observer.state().images.choices_of(self.function.0) {
             choices.remove(&(device, None));
             choices.insert((device, choice.is_for_this_shape.then_some(shape)), choice);
         }
-        choice.record.then_some(entry)
+        Some((choice.counter, choice.record.then_some(entry)))
     }
 }
 

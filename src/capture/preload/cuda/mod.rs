@@ -15,4 +15,5 @@ mod memory;
 mod observer;
 mod snapshots;
 mod tensor_maps;
+mod timing;
 mod waiting;

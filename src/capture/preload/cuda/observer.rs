@@ -9,6 +9,7 @@ use super::hook::Call;
 use super::images::Images;
 use super::memory::Memory;
 use super::tensor_maps::TensorMaps;
+use super::timing::Unread;
 use super::waiting::Waiter;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
@@ -25,6 +26,7 @@ pub(super) struct Observer {
     pub(super) link: &'static Link,
     pub(super) gate: Gate,
     pub(super) waiter: Waiter,
+    pub(super) unread: Mutex<Unread>,
     /// How many streams are being captured into graphs.
     captures: AtomicUsize,
     state: Mutex<State>,
@@ -56,6 +58,7 @@ impl Observer {
             link,
             gate: Gate::new(link.patience(), &IS_INSIDE_GATE),
             waiter: Waiter::new(link.patience()),
+            unread: Mutex::default(),
             captures: 0.into(),
             state: Mutex::default(),
         }
@@ -86,7 +89,7 @@ impl Observer {
 
 impl Call<'_> {
     pub(super) fn begin_capture(self) -> Status {
-        let _pass = self.observer.gate.pass();
+        let (_pass, _no_event_is_read) = (self.observer.gate.pass(), lock(&self.observer.unread));
         self.then(|it| _ = it.captures.fetch_add(1, Ordering::Relaxed))
     }
 
@@ -103,6 +106,7 @@ impl Call<'_> {
     /// A library's variables are elsewhere in the next context. Memory that goes with this one is noticed at the next launch.
     pub(super) fn end_context(self) -> Status {
         let _pass = self.observer.gate.pass();
+        self.observer.read_last_times();
         self.then(|it| it.state().images.forget_places())
     }
 

@@ -44,6 +44,7 @@ pub(crate) fn has_kernel(symbol: &str) -> bool {
 
 pub(crate) struct Guest {
     pub(crate) runtime: Runtime,
+    pub(crate) link: &'static Link,
     pub(crate) recorder: &'static Recorder,
     pub(crate) fixed_addresses: Option<bool>,
     gate: ForkLocal<Gate>,
@@ -91,6 +92,7 @@ impl Guest {
         let state = State { is_logging, ..State::default() };
         Some(Self {
             runtime,
+            link,
             recorder,
             fixed_addresses: welcome.fixed_addresses,
             gate,

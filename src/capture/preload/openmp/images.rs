@@ -179,6 +179,14 @@ impl Guest {
         Some((images.collect::<Option<_>>()?, is_host))
     }
 
+    pub(crate) fn is_host(&self, device: c_int) -> bool {
+        self.state()
+            .images
+            .loads
+            .iter()
+            .any(|load| load.device == device && load.host_bias.is_some())
+    }
+
     /// That of an NVIDIA GPU, if the loading of an image there has been seen.
     pub(crate) fn context_of(&self, device: c_int) -> Option<Handle> {
         self.state()

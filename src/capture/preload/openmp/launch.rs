@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::env;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 use std::time::Instant;
 
 use crate::abi::{KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version};
@@ -17,7 +17,7 @@ use crate::cuda_plugin::Driver;
 use crate::openmp::arguments::{MapEntry, Resolver};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
-use crate::openmp::tool;
+use crate::openmp::{timing, tool};
 use crate::protocol::{Choice, Kernel, Launch, Message, Obstacle, Shape, Span};
 use crate::wire::Wire;
 
@@ -49,7 +49,8 @@ impl Request {
             // Work that outlived the call would escape the gate. This is a task, so the program goes on.
             args.flags &= !flag::NOWAIT;
         }
-        if let Some(chosen) = self.choose(guest, args.as_ref()) {
+        let (counter, chosen) = self.choose(guest, args.as_ref()).unzip();
+        if let Some(chosen) = chosen.flatten() {
             // SAFETY: the arguments are a copy of those that the program is launching with.
             let recorded = args
                 .ok_or(Obstacle::UnknownVersion { version })
@@ -64,7 +65,16 @@ impl Request {
         let passed = copy.as_mut().map_or(self.args, std::ptr::from_mut);
         // SAFETY: the call is the program's own.
         unsafe {
-            let status = Purpose::Unseen.during(|| self.launch_with(passed));
+            let launch = || Purpose::Unseen.during(|| self.launch_with(passed));
+            let status =
+                counter.and_then(|it| guest.link.sample(it)).map_or_else(launch, |sample| {
+                    let device = guest.runtime.resolve_device(self.device).try_into().unwrap_or(-1);
+                    let (status, time) = timing::time(guest, device, launch);
+                    if status == 0 {
+                        sample.add(guest.recorder.counters(), time);
+                    }
+                    status
+                });
             guest.follow_launch(args.as_ref());
             status
         }
@@ -77,8 +87,8 @@ impl Request {
         }
     }
 
-    /// Counts the launch. Only now and then does that take a word with the recorder.
-    fn choose(&self, guest: &Guest, args: Option<&KernelArgs>) -> Option<Chosen> {
+    /// Counts the launch, and returns its counter. Only now and then does that take a word with the recorder.
+    fn choose(&self, guest: &Guest, args: Option<&KernelArgs>) -> Option<(usize, Option<Chosen>)> {
         let mut shape = args.map_or_else(Shape::default, |args| Shape {
             teams: args.teams,
             threads: args.threads,
@@ -92,9 +102,10 @@ impl Request {
         let key = (self.key, location, device, shape);
 
         let mut state = guest.state();
-        if state.choices.get(&key).is_some_and(|choice| guest.recorder.count_without_asking(choice))
+        if let Some(choice) =
+            state.choices.get(&key).filter(|choice| guest.recorder.count_without_asking(choice))
         {
-            return None;
+            return Some((choice.counter, None));
         }
         let kernel = state.images.kernel(self.key, location);
         drop(state);
@@ -103,10 +114,36 @@ impl Request {
             guest.count_unseen_launch();
         }
         let kernel = kernel?;
-        let choice: Choice =
-            guest.recorder.ask(&Message::Choose { kernel: kernel.clone(), device, shape })?;
+        let choice: Choice = guest.recorder.ask(&Message::Choose {
+            kernel: kernel.clone(),
+            device,
+            shape,
+            source_file: self.source_file(),
+        })?;
         guest.state().choices.insert(key, choice);
-        Some(Chosen { kernel, device: device.filter(|_| choice.record)?, shape })
+        Some((
+            choice.counter,
+            device.filter(|_| choice.record).map(|device| Chosen { kernel, device, shape }),
+        ))
+    }
+
+    /// With debug information, the location has a text like `;file;function;line;column;;`.
+    fn source_file(&self) -> Option<String> {
+        /// `ident_t`
+        #[repr(C)]
+        struct Identity {
+            numbers: [u32; 4],
+            text: *const c_char,
+        }
+        // SAFETY: the compiler passes null or a constant of that type, whose text is null or a C string.
+        let text = unsafe {
+            CStr::from_ptr(
+                self.location.cast::<Identity>().as_ref().filter(|it| !it.text.is_null())?.text,
+            )
+        };
+        let text = text.to_string_lossy();
+        Some(text.strip_prefix(';')?.rsplitn(6, ';').nth(5)?.to_owned())
+            .filter(|file| file != "unknown")
     }
 
     /// Returns the launch's status. After an error, it is still to be made in the ordinary way.

@@ -14,6 +14,7 @@ mod mapping;
 mod memory;
 mod plugin_file;
 mod runtime;
+mod timing;
 mod tool;
 mod undefined;
 mod unseen;

@@ -11,6 +11,7 @@ use crate::common::loader;
 use crate::library::Library;
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
+use crate::openmp::timing;
 use crate::protocol::{Obstacle, Span};
 
 const DEVICE_LOAD: c_int = 14;
@@ -97,6 +98,7 @@ extern "C" fn finalize(_data: *mut c_void) {
 }
 
 extern "C" fn on_submit(endpoint: c_int) {
+    timing::note_submission();
     if let Some(guest) = Guest::get().filter(|_| endpoint == BEGIN && !guest::is_calling()) {
         guest.count_unseen_launch();
     }

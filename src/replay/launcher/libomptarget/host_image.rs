@@ -13,6 +13,7 @@ use crate::backend::{Module, Symbols};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite, SharedObject, check_has_kernel};
 use crate::openmp::loaded;
+use crate::os::tool;
 use crate::replay::launcher::ImageRole;
 
 /// # Safety
@@ -28,7 +29,8 @@ pub(super) unsafe fn load(
     unsafe { load_dependencies(&object, libraries) }?;
     let mut rewrite = Rewrite::of(&object);
     rewrite.forget_dependencies();
-    if let Some(addr) = role.addr {
+    // Debug information does not move with the image. Pointers into one that is elsewhere are moved instead.
+    if let Some(addr) = role.addr.filter(|_| !(tool::is_watching() && object.has_line_table())) {
         rewrite.move_to(addr);
     }
     overrides::redirect_forks(&runtime.libomp, &mut rewrite);
@@ -64,7 +66,11 @@ pub(super) unsafe fn load(
     // A library with offload code has registered earlier, so ours is loaded last.
     let ours = unsafe {
         runtime.load_images();
-        loaded::take_new_images().pop()
+        if tool::is_watching() {
+            loaded::objects().into_iter().rfind(|it| loaded::is_plugin_file(&it.path))
+        } else {
+            loaded::take_new_images().pop()
+        }
     };
     let bias = ours
         .ok_or_else(|| {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int};
+use std::mem::ManuallyDrop;
 
 use crate::{
     Handle, INVALID_CONTEXT, INVALID_DEVICE, NO_DEVICE, Outcome, is_hip, require, state, violation,
@@ -23,7 +24,8 @@ pub const SHARED_MEMORY_ON_REQUEST: c_int = 96 << 10;
 const FIRST_CONTEXT: Handle = 0x1000;
 
 thread_local!(static CURRENT: Cell<Option<usize>> = const { Cell::new(None) });
-thread_local!(static COVERED: RefCell<Vec<Option<usize>>> = const { RefCell::new(Vec::new()) });
+// Registering a destructor would take the loader's lock, which a driver in C has no need of.
+thread_local!(static COVERED: RefCell<ManuallyDrop<Vec<Option<usize>>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) });
 
 /// Initialises the driver.
 pub fn initialise(flags: u32) -> Outcome {
@@ -99,7 +101,7 @@ pub fn push_context(context: Handle) -> Outcome {
 
 /// Undoes one [`push_context`], and returns that context.
 pub fn pop_context() -> Outcome<Handle> {
-    let (popped, covered) = (context(), COVERED.with_borrow_mut(Vec::pop));
+    let (popped, covered) = (context(), COVERED.with_borrow_mut(|stack| stack.pop()));
     CURRENT.set(covered.ok_or_else(|| violation(INVALID_CONTEXT, "no context was pushed"))?);
     Ok(popped)
 }

@@ -1,0 +1,121 @@
+//! `offload-rr diff`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use offload_rr::{Diff, Difference, Divergence, Tolerance};
+use serde_json::{Value, json};
+
+use crate::{Failure, Status, choice, difference, kernel_name, print, ranks};
+
+const MAX_SHOWN: usize = 8;
+
+#[derive(Debug, Args)]
+pub(crate) struct Options {
+    /// A recording, whose values count as the expected ones
+    a: PathBuf,
+    /// A recording of another run
+    b: PathBuf,
+    /// Let numbers differ, as in f64:rel:1e-9 or y=f32:ulp:4, or ignore bytes, as in y[0..64]=ignore; may be repeated
+    #[arg(long, value_name = "[TARGET=][TYPE:]KIND:VALUE")]
+    tolerance: Vec<Tolerance>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
+    let recordings = [choice::open(&options.a)?, choice::open(&options.b)?];
+    let mut is_whole = true;
+    for recording in &recordings {
+        is_whole &= !recording.is_unfinished()
+            & !ranks::report(recording)?.iter().any(offload_rr::RankProblem::is_failure);
+    }
+    let diff = Diff::between(&recordings[0], &recordings[1], &options.tolerance)?;
+    if options.json { print::json(&to_json(&diff)) } else { print::result(to_text(&diff)) }?;
+    if !is_whole {
+        print::diagnostic(
+            "error",
+            "a recording is unfinished or lacks a rank's launches, so only a part of the runs is compared; record again",
+        );
+        return Ok(Status::BadInput);
+    }
+    Ok(if diff.is_equal() { Status::Success } else { Status::Mismatch })
+}
+
+fn to_text(diff: &Diff) -> String {
+    let equal = print::count(diff.equal_launches() as u64, "launch is", "launches are");
+    let mut lines = match diff.divergence() {
+        Some(first) => {
+            describe(first).into_iter().chain([format!("{equal} equal before it")]).collect()
+        }
+        None => vec![format!("{equal} equal")],
+    };
+    for (which, launches) in
+        ["A", "B"].into_iter().zip(diff.unpaired()).filter(|(_, it)| !it.is_empty())
+    {
+        let count = print::count(launches.len() as u64, "launch", "launches");
+        lines.push(format!("only {which} has {count}, from launch {} on", launches[0]));
+    }
+    lines.join("\n")
+}
+
+fn describe(first: &Divergence) -> Vec<String> {
+    let ([a, b], kernel) = (first.launches(), kernel_name::short_label(first.kernel_name()));
+    let in_b = if a == b { String::new() } else { format!(" (launch {b} of B)") };
+    let mut lines =
+        vec![format!("launch {a} {kernel}{in_b}: the result differs (expected: A, got: B)")];
+    lines.extend(
+        first
+            .sizes()
+            .iter()
+            .map(|(place, [a, b])| format!("  {place} has {a} bytes in A, and {b} in B")),
+    );
+    lines.extend(list(first.output()));
+    if first.has_other_input() {
+        lines.push(
+            "its input already differed, by the host's code or a launch that was not recorded"
+                .to_owned(),
+        );
+        lines.extend(first.arguments().iter().map(|(name, [a, b])| {
+            format!("  argument {}: expected {a}, got {b}", print::name(name))
+        }));
+        lines.extend(list(first.input()));
+    } else if let [place, ..] = first.uncompared() {
+        lines.push(format!(
+            "its input was the same, as far as it can be paired; the {place} cannot be"
+        ));
+    } else {
+        lines.push("its input was the same".to_owned());
+    }
+    lines
+}
+
+fn list(differences: &[Difference]) -> impl Iterator<Item = String> {
+    let shown = differences
+        .iter()
+        .take(MAX_SHOWN)
+        .map(|it| format!("  {}", it.to_string().replace('\n', "\n  ")));
+    let more = differences.len().saturating_sub(MAX_SHOWN);
+    shown.chain((more > 0).then(|| format!("  and {more} more places, which --json lists")))
+}
+
+fn to_json(diff: &Diff) -> Value {
+    let all =
+        |differences: &[Difference]| differences.iter().map(difference::to_json).collect::<Value>();
+    let divergence = diff.divergence().map(|first| {
+        let arguments = first.arguments().iter().map(|(name, [a, b])| json!({ "name": name, "expected": a.to_string(), "actual": b.to_string() }));
+        let sizes = first.sizes().iter().map(|(place, bytes)| json!({ "place": place.to_string(), "bytes": bytes }));
+        json!({
+            "launches": first.launches(),
+            "kernel": first.kernel_name(),
+            "input_differs": first.has_other_input(),
+            "output": all(first.output()),
+            "input": all(first.input()),
+            "arguments": arguments.collect::<Value>(),
+            "sizes": sizes.collect::<Value>(),
+            "uncompared": first.uncompared().iter().map(ToString::to_string).collect::<Value>(),
+        })
+    });
+    json!({ "equal": diff.is_equal(), "equal_launches": diff.equal_launches(), "divergence": divergence, "unpaired": diff.unpaired() })
+}

@@ -1,0 +1,125 @@
+//! `offload-rr dump`, as numpy reads it.
+
+use std::process::Command;
+
+use offload_rr_test_support::files::in_repository;
+use offload_rr_test_support::openmp::Clang;
+use offload_rr_test_support::skip;
+
+use crate::command::{Finished, command};
+use crate::run::{Output, repeats};
+
+fn dump(output: &Output, args: &[&str]) -> Finished {
+    Finished::of(command("dump", output.path(), args).current_dir(output.scratch()))
+}
+
+/// Asserts what each expression gives, with `file` loaded as `data`.
+#[track_caller]
+fn assert_loads(output: &Output, file: &str, expected: &[(&str, &str)]) {
+    let packages = in_repository("target/python");
+    if !packages.join("numpy").exists() {
+        return skip("numpy is missing (optional)");
+    }
+    let script = "import sys, numpy\ndata = numpy.load(sys.argv[1])\nfor it in sys.argv[2:]: print(eval(it))";
+    let mut python = Command::new("python3");
+    python
+        .args(["-c", script, file])
+        .args(expected.iter().map(|it| it.0))
+        .env("PYTHONPATH", packages)
+        .current_dir(output.scratch());
+    assert_eq!(
+        Finished::of(&mut python).exits(0).stdout.lines().collect::<Vec<_>>(),
+        expected.iter().map(|it| it.1).collect::<Vec<_>>()
+    );
+}
+
+#[test]
+fn structures_sections_and_globals_have_their_names_and_types() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let output = Output::new();
+    output.record(&[], &Clang::V22.build("types", &["-g"]), &[]).exits(0);
+    dump(&output, &["--launch", "0", "-o", "first.npz"]).exits(0);
+    assert_loads(
+        &output,
+        "first.npz",
+        &[
+            ("data['m.energy'].dtype, data['m.energy'].shape", "(dtype('float64'), (100,))"),
+            ("data['m.energy'][9]", "9.0"),
+            ("data['m']['count']", "100"),
+        ],
+    );
+
+    dump(&output, &["--launch", "1", "-o", "after.npz"]).exits(0);
+    let particles = [
+        ("data['particles'].shape, data['particles'].itemsize", "((90,), 40)"),
+        ("data['particles'].dtype.names[:4]", "('tag', 'mass', 'speed', 'id')"),
+        ("data['particles'][7]['mass']", "18.0"),
+        ("data['particles']['speed'][7].tolist()", "[1.5, 1.5, 1.5]"),
+        ("data['total'].shape, float(data['total'])", "((), 4905.0)"),
+    ];
+    assert_loads(&output, "after.npz", &particles);
+
+    dump(&output, &["--launch", "1", "--before", "total", "-o", "before.npy"]).exits(0);
+    assert_loads(&output, "before.npy", &[("data", "0.0")]);
+    dump(
+        &output,
+        &[
+            "--launch",
+            "1",
+            "particles[40..120]",
+            "particles[8..28]",
+            "particles[3..50]",
+            "-o",
+            "parts.npz",
+        ],
+    )
+    .exits(0);
+    let parts = [
+        ("data['particles']['id'].tolist()", "[11, 12]"),
+        ("data['particles#2'].dtype.names", "('mass', 'speed')"),
+        ("data['particles#3'].shape", "(47,)"),
+    ];
+    assert_loads(&output, "parts.npz", &parts);
+}
+
+#[test]
+fn memory_without_a_name_goes_by_its_argument_and_holds_bytes() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let output = Output::new();
+    output.record(&[], &Clang::V22.build("overrun", &[]), &[]).exits(0);
+    let name =
+        dump(&output, &["-o", "all.npz", "--json"]).exits(0).each("arrays")[0][0]["name"].take();
+    assert!(name.as_str().unwrap().starts_with("arg"), "{name}");
+    assert_loads(&output, "all.npz", &[(&format!("data[{name}].view('f4')[5]"), "5.0")]);
+}
+
+#[test]
+fn a_large_buffer_takes_little_memory_and_mistakes_leave_no_file() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    output.record(&[], program, &["1", "20000000", "0"]).exits(0);
+    for (args, reason) in [
+        (&["-o", "a.npz"][..], "choose one with --launch"),
+        (&["--launch", "1", "-o", "a.npy"], "holds one array"),
+        (&["--launch", "0", "-o", "a.txt"], "end it in .npz"),
+        (&["--launch", "0", "value", "-o", "a.npz"], "values"),
+        (&["--launch", "0", "-o", "run with space.rr/a.npz"], "into the recording"),
+    ] {
+        dump(&output, args).fails(2, &[reason]);
+    }
+    assert_eq!(std::fs::read_dir(output.scratch()).unwrap().count(), 1);
+
+    let mut confined = Command::new("sh");
+    confined
+        .args([
+            "-c",
+            r#"ulimit -d 65536 && exec "$0" dump "$1" --launch 0 -o large.npz"#,
+            crate::command::OFFLOAD_RR,
+        ])
+        .arg(output.path());
+    Finished::of(confined.current_dir(output.scratch())).exits(0);
+    assert_loads(&output, "large.npz", &[("data['values'][-1]", "20000000.5")]);
+}
