@@ -110,6 +110,7 @@ pub const HOST_KERNEL_HEADER: &str = include_str!("../include/offload_rr.h");
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/placement.md")]
 #[doc = include_str!("../docs/replay.md")]
+#[doc = include_str!("../docs/sdk-tutorial.md")]
 #[doc = include_str!("../docs/strategies.md")]
 #[doc = include_str!("../docs/testing.md")]
 struct Manual;
