@@ -40,7 +40,16 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         );
         return Ok(Status::BadInput);
     }
-    Ok(if diff.is_equal() { Status::Success } else { Status::Mismatch })
+    if diff.divergence().is_some() || !diff.other_counts().is_empty() {
+        return Ok(Status::Mismatch);
+    } else if !diff.is_equal() {
+        print::diagnostic(
+            "error",
+            "some launches are in one recording only, and are not compared; record both with the same --skip and --limit",
+        );
+        return Ok(Status::BadInput);
+    }
+    Ok(Status::Success)
 }
 
 fn to_text(diff: &Diff) -> String {
@@ -57,6 +66,14 @@ fn to_text(diff: &Diff) -> String {
         let count = print::count(launches.len() as u64, "launch", "launches");
         lines.push(format!("only {which} has {count}, from launch {} on", launches[0]));
     }
+    let count = |(kernel, [a, b]): &(String, [u64; 2])| {
+        format!(
+            "{} has {} in A's whole run, and {b} in B's",
+            kernel_name::short_label(kernel),
+            print::count(*a, "launch", "launches")
+        )
+    };
+    lines.extend(diff.other_counts().iter().take(MAX_SHOWN).map(count));
     lines.join("\n")
 }
 
@@ -117,5 +134,5 @@ fn to_json(diff: &Diff) -> Value {
             "uncompared": first.uncompared().iter().map(ToString::to_string).collect::<Value>(),
         })
     });
-    json!({ "equal": diff.is_equal(), "equal_launches": diff.equal_launches(), "divergence": divergence, "unpaired": diff.unpaired() })
+    json!({ "equal": diff.is_equal(), "equal_launches": diff.equal_launches(), "divergence": divergence, "unpaired": diff.unpaired(), "counts": diff.other_counts().iter().map(|(kernel, launches)| json!({ "kernel": kernel, "launches": launches })).collect::<Value>() })
 }

@@ -26,9 +26,12 @@ pub(crate) fn pattern(text: &str) -> Result<Regex, regex::Error> {
     }))
 }
 
-/// Whether the symbol or its label contains a match.
+/// Whether the symbol or its label contains a match, or the label is the pattern's very text, as a template's with its parentheses.
 pub(crate) fn matches(pattern: &Regex, symbol: &str) -> bool {
-    pattern.is_match(symbol) || pattern.is_match(&label(symbol))
+    let (label, text) = (label(symbol), pattern.as_str().replace(r"\b", ""));
+    pattern.is_match(symbol)
+        || pattern.is_match(&label)
+        || label.strip_prefix(&text).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
 }
 
 /// flang puts a capital before each name on the way to a procedure, and writes those names in lower case.
@@ -73,6 +76,12 @@ mod tests {
             label.starts_with("scaleé") && label.ends_with("é:42") && label.chars().count() == 101,
             "{label}"
         );
+    }
+
+    #[test]
+    fn a_label_as_it_is_printed_chooses_its_kernel() {
+        let symbol = "__omp_offloading_1_2__ZN4BudeILm16EE6fastenEv_l239";
+        assert!(label(symbol).contains('(') && matches(&pattern(&label(symbol)).unwrap(), symbol));
     }
 
     #[test]

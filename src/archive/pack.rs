@@ -71,6 +71,15 @@ fn write_files(
 fn append_all(root: &Path, files: &[PathBuf], name: &str, to: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(to);
     for path in files {
+        // Whoever has sent a recording may have linked it to a file of this user's.
+        if path.ancestors().take_while(|&it| it != root).any(Path::is_symlink)
+            || !(path.is_file() || path.is_dir())
+        {
+            return Err(io::Error::other(format!(
+                "{} is behind a symbolic link, or no regular file; put the file itself there",
+                path.display()
+            )));
+        }
         let (file, mut header) = (File::open(path)?, tar::Header::new_gnu());
         let metadata = file.metadata()?;
         header.set_entry_type(if metadata.is_dir() {

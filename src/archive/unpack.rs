@@ -14,6 +14,9 @@ use crate::os::private_directory::PrivateDirectory;
 use crate::recording::native::document;
 use crate::recording::{Recording, file};
 
+/// Such an archive is refused, with the kinds that are read.
+const GZIP: &[u8] = b"\x1f\x8b";
+
 const BLOCK_LEN: u64 = 512;
 
 /// The most that may stand between two files: long names, attributes, and the map of a sparse file.
@@ -34,7 +37,7 @@ pub fn is_archive(path: impl AsRef<Path>) -> bool {
     let is_read =
         path.is_file() && File::open(path).and_then(|it| it.read_exact_at(&mut start, 0)).is_ok();
     path.is_file() && Compression::of(path).is_some()
-        || is_read && (is_zstd(&start) || start.ends_with(b"ustar"))
+        || is_read && (is_zstd(&start) || start.starts_with(GZIP) || start.ends_with(b"ustar"))
 }
 
 /// `pzstd` starts with a frame that decoders skip.

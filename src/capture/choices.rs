@@ -66,8 +66,13 @@ impl Choices {
         };
         let counter = index * Counter::PER_KERNEL + kind as usize;
         let earlier = counters[counter].fetch_add(1, Ordering::Relaxed);
-        let never_again =
-            Choice { record: false, counter, ask_again_at: u64::MAX, is_for_this_shape: false };
+        let never_again = Choice {
+            record: false,
+            occurrence: earlier,
+            counter,
+            ask_again_at: u64::MAX,
+            is_for_this_shape: false,
+        };
         if !matches!(kind, Counter::Eligible) || !settings.selection.wants_kernel(&kernel.symbol) {
             return Some(never_again);
         }

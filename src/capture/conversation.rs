@@ -6,16 +6,13 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::SendFlags;
 
-use super::protocol::{GPU_SLOT_LEN, Hashes, Message, Order, SLOTS, Span};
-use super::shared_memory::SharedMemory;
+use super::protocol::{Hashes, Message, Order, Span};
+use super::shared_memory::{SLOT_LEN, SLOTS, SharedMemory};
 use super::wire::Wire;
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::native::CHUNK_LEN;
 use crate::support::bytes::to_usize;
-
-/// Slots of this size stay in the cache between the two processes.
-const SLOT_LEN: usize = 256 << 10;
 
 impl Span {
     fn of(range: AddrRange) -> Self {
@@ -81,7 +78,7 @@ impl<'a> Conversation<'a> {
         if all.len() != ranges.len() || !all.iter().zip(ranges).all(fits) {
             return Err(broken(io::ErrorKind::InvalidData.into()));
         } else if all.iter().any(Option::is_some) {
-            self.slot_len = GPU_SLOT_LEN;
+            self.slot_len = self.shared.ring_len() / SLOTS;
         }
         Ok(all)
     }

@@ -104,9 +104,8 @@ impl LoadedImage {
         // The program defines the classes that the image only declares, and a GPU's image has no types.
         let host_file = image.host_file.as_ref().and_then(|path| File::open(path).ok());
         let of_host = host_file.map(|file| Declarations::read(&ReadCache::new(file), &is_wanted));
-        self.declarations = of_host
-            .filter(Declarations::has_kernels)
-            .unwrap_or_else(|| Declarations::read(&content[..], &is_wanted));
+        self.declarations =
+            of_host.unwrap_or_default().or(Declarations::read(&content[..], &is_wanted));
     }
 
     /// Stores it, unless that has been done.

@@ -72,12 +72,8 @@ impl Sample {
     }
 }
 
-/// The ring follows. A GPU takes a call to fill a slot, so its slots are large.
-pub(super) const SLOTS: usize = 8;
-pub(super) const GPU_SLOT_LEN: usize = 4 << 20;
+/// The ring follows, and takes up the rest of the file.
 pub(super) const RING_START: usize = COUNTERS * size_of::<u64>();
-pub(super) const RING_LEN: usize = SLOTS * GPU_SLOT_LEN;
-pub(super) const SHARED_LEN: usize = RING_START + RING_LEN;
 
 /// That of each chunk of a span, 0 for one of zeros.
 pub(super) type Hashes = Vec<u128>;
@@ -164,6 +160,8 @@ wire! {
     #[derive(Clone, Copy, Debug)]
     struct Choice {
         record: bool,
+        /// How many launches the counter had counted before.
+        occurrence: u64,
         /// Until this counter has reached `ask_again_at`, such launches only add to it.
         counter: usize,
         ask_again_at: u64,
@@ -254,6 +252,7 @@ wire! {
     #[derive(Debug)]
     struct Launch {
         kernel: Kernel,
+        occurrence: u64,
         runtime: String,
         device: u32,
         shape: Shape,
@@ -368,6 +367,7 @@ wire! {
     #[derive(Debug)]
     struct CudaLaunch {
         kernel: Kernel,
+        occurrence: u64,
         device: u32,
         device_name: String,
         /// As in `sm_90`.

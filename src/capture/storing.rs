@@ -94,6 +94,7 @@ impl State {
         // Foreign memory may be shared, and so be written through other mappings.
         let is_private = launch.allocations.iter().all(|it| !it.is_foreign);
         let host = (launch.thread.is_some() && is_private).then_some(process);
+        let occurrence = Some(launch.occurrence);
         let snapshot = LaunchState::plan(launch, &self.images)?;
         if !self.has_room_for(&kernel, snapshot.allocated_bytes()) {
             return Ok(None);
@@ -107,7 +108,8 @@ impl State {
             mappings,
             conversation,
         )?;
-        self.publish(conversation, draft, (kernel, shape, host), written).map(Some)
+        self.publish(conversation, Draft { occurrence, ..draft }, (kernel, shape, host), written)
+            .map(Some)
     }
 
     pub(super) fn store_cuda_input(
@@ -128,8 +130,10 @@ impl State {
             .images
             .get_mut(launch.image)
             .ok_or_else(|| Error::invalid("the program named an image that it never loaded"))?;
+        let occurrence = Some(launch.occurrence);
         let draft = cuda::draft(launch, image, opened(&mut self.writer)?, mappings)?;
-        self.publish(conversation, draft, (kernel, shape, None), written).map(Some)
+        self.publish(conversation, Draft { occurrence, ..draft }, (kernel, shape, None), written)
+            .map(Some)
     }
 
     pub(super) fn take_back(&mut self, shared: &SharedMemory, launch: usize) {

@@ -45,6 +45,7 @@ pub(super) fn draft(
         kernel: kernel.name().to_owned(),
         call,
         parameters,
+        occurrence: None,
         buffer_args: buffers
             .iter()
             .filter(|(_, memory)| memory.len() > 0)

@@ -11,6 +11,7 @@ pub(crate) struct Draft<P> {
     pub(crate) call: Call,
     pub(crate) parameters: Parameters,
     pub(crate) buffer_args: Vec<usize>,
+    pub(crate) occurrence: Option<u64>,
     pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device: RecordedDevice,

@@ -60,6 +60,7 @@ pub struct Launch {
     pub(crate) parameters: Parameters,
     /// The indices of those that were given as buffers, and so point into theirs and not past the one before.
     pub(crate) buffer_args: Vec<usize>,
+    pub(crate) occurrence: Option<u64>,
     /// What they were before they were first replaced.
     pub(crate) recorded_parameters: Option<Parameters>,
     /// Whether the supplied image is other code than the recorded one.
@@ -95,6 +96,11 @@ impl Launch {
     /// The rank that made the launch, if the recording was opened as that of a whole MPI job.
     pub fn rank(&self) -> Option<u32> {
         self.rank
+    }
+
+    /// How many launches of its kernel the captured program had made before, as `skip` counts them. Recordings of release 0.1 do not tell.
+    pub fn occurrence(&self) -> Option<u64> {
+        self.occurrence
     }
 
     /// The native recording, or the LLVM descriptor, that this was read from.

@@ -49,9 +49,7 @@ pub(super) fn declarations(
         symbol == kernel || globals.contains(symbol) || wanted.is_some() && family(symbol) == wanted
     };
     let read = |file| Declarations::read(file, &is_wanted);
-    Some(read(file))
-        .filter(|it| it.has_kernels() || file.len() == image.len())
-        .unwrap_or_else(|| read(image))
+    if file.len() == image.len() { read(file) } else { read(file).or(read(image)) }
 }
 
 /// The name that `kernel`, which is from `source_file`, has in `image`.
@@ -153,7 +151,7 @@ pub(crate) fn is_same_file(one: &str, other: &str) -> bool {
 }
 
 /// What cannot be parsed has none, and is refused with a better message when it is loaded.
-pub(super) fn functions(image: &[u8]) -> Vec<String> {
+pub(crate) fn functions(image: &[u8]) -> Vec<String> {
     if ImageKind::of(image) == ImageKind::Ptx {
         return ptx::kernels(image);
     }

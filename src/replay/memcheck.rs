@@ -41,7 +41,7 @@ pub(super) fn lift(regions: &Regions) -> Result<()> {
 /// Of the ranges that hold an address, memcheck names the first that it was told of.
 pub(super) fn name_allocations(launch: &Launch, regions: &Regions) -> Result<()> {
     let describe = |range: AddrRange, name: String| {
-        tool::describe(range, &CString::new(name).unwrap_or_default())
+        tool::describe(range, &CString::new(name).unwrap_or_default());
     };
     let mut named = Vec::new();
     for allocation in launch.allocations() {
@@ -57,7 +57,7 @@ pub(super) fn name_allocations(launch: &Launch, regions: &Regions) -> Result<()>
     for (range, name) in named.iter().rev() {
         describe(
             AddrRange::new(range.end(), pages::size()).unwrap_or_default(),
-            format!("zone after the {name}"),
+            format!("red zone (after the {name})"),
         );
     }
     Ok(())

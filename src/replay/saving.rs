@@ -67,6 +67,7 @@ impl NextRun<'_> {
         Ok(Draft {
             kernel: launch.entry().to_owned(),
             call: self.call()?,
+            occurrence: launch.occurrence,
             buffer_args: if keeps_args { launch.buffer_args.clone() } else { Vec::new() },
             declaration,
             openmp: launch.openmp.clone(),

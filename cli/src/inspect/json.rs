@@ -56,6 +56,7 @@ fn launch(launch: &Launch) -> Value {
     let openmp = launch.openmp();
     json!({
         "launch": launch.index(),
+        "occurrence": launch.occurrence(),
         "path": launch.path().to_string_lossy(),
         "format": launch.format().to_string(),
         "kernel": launch.kernel_name(),

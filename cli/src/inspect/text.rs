@@ -90,6 +90,7 @@ fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
         ("geometry", print::geometry(launch)),
     ];
     facts.extend(launch.attributes().map(|it| ("attributes", it.to_string())));
+    facts.extend(launch.occurrence().map(|count| ("occurrence", count.to_string())));
     facts.extend(launch.rank().map(|rank| ("rank", rank.to_string())));
     facts.extend(launch.recorded_on().map(|name| ("recorded on", name.to_owned())));
     facts.extend(launch.source_file().ok().flatten().map(|file| ("source", file)));

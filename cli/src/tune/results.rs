@@ -56,9 +56,10 @@ pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> 
         row(ranking.recorded(), Some(timing.clone()), "-".to_owned(), result)
     });
     let entries = ranking.entries().iter().map(|entry| {
-        let is_right = matches!(entry.verdict(), Verdict::Measured | Verdict::Dropped);
+        // One that was dropped has too few runs to tell.
+        let is_measured = matches!(entry.verdict(), Verdict::Measured);
         let speed_up = entry.speed_up().map_or_else(
-            || if is_right { "within noise" } else { "-" }.to_owned(),
+            || if is_measured { "within noise" } else { "-" }.to_owned(),
             |it| format!("{it:.2}x"),
         );
         let result = verdict_name(entry.verdict()).replace('_', " ")

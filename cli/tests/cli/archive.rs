@@ -86,6 +86,8 @@ fn every_command_opens_an_archive_and_tar_unpacks_it_to_the_same_files() {
         ["increment"]
     );
     assert!(["sent.tune", "sent.0.replay_output"].iter().all(|it| desk.path(it).exists()));
+    desk.shell("ln -s '../private notes' app.rr/packs/000007.pack");
+    desk.run("convert", "app.rr", &["linked.tar"]).fails(2, &["symbolic link"]);
     desk.run("convert", "app.rr", &["app.tar.gz"]).fails(2, &[".tar.zst"]);
 }
 

@@ -109,6 +109,10 @@ fn a_kernel_that_no_longer_writes_by_an_offset_to_the_host_s_memory_does_not_mat
         (stage.play("offset", &[]), stage.machine.write("wrong", kernels(&["-DSTEP=2"])));
     assert!(!take.verify()[0].to_string().contains("not compared"));
     assert_eq!(take.replay_with(&wrong).exits(2).each("verdict"), ["not_verified"]);
+    take.run("convert", &["copy", "--image", wrong.to_str().unwrap()]).exits(0);
+    let mut replay =
+        crate::command::command("replay", take.output.scratch().join("copy"), &["--verify"]);
+    crate::command::Finished::of(stage.machine.prepare(&mut replay)).exits(1);
 }
 
 #[test]
@@ -164,4 +168,13 @@ fn memory_that_was_not_seen_is_reported() {
         replayed.each("verdict") != ["mismatch"] && replayed.stdout.contains("argument 0 leads to"),
         "{replayed:#?}"
     );
+}
+
+#[test]
+fn diff_pairs_allocations_by_their_use_and_not_by_their_numbers() {
+    let Some(stage) = Stage::new("") else { return };
+    let (client, image) = (stage.client.to_str().unwrap(), stage.image.to_str().unwrap());
+    let with_spare =
+        crate::scene::record(&stage.machine, &[], "env", &["SPARE=1", client, image, "numbered"]);
+    stage.play("numbered", &[]).run("diff", &[with_spare.output.path().to_str().unwrap()]).exits(0);
 }

@@ -107,11 +107,57 @@ fn launches_and_sizes_that_only_one_run_has_are_a_difference() {
         &["has 64 bytes in A, and 72 in B"],
     );
 
+    let [three, five] = ["3", "5"].map(|steps| {
+        let output = Output::new();
+        output.record(&["--kernel", "step"], program, &[steps, "8", "0"]).exits(0);
+        output
+    });
+    assert_mentions(
+        &diff(&three, &five, &[]).exits(1).stdout,
+        &["2 launches are equal", "step:6 has 3 launches in A's whole run, and 5 in B's"],
+    );
+
+    // The second step is not held against the first.
+    let later = Output::new();
+    later.record(&["--skip", "step=1"], program, &["2", "8", "0"]).exits(0);
+    let compared = diff(&first, &later, &[]);
+    assert_mentions(
+        &compared.stdout,
+        &["2 launches are equal", "only A has 1 launch, from launch 0 on"],
+    );
+    compared.fails(2, &["the same --skip and --limit"]);
+
     let without_output = Output::new();
     without_output.record(&["--save-output", "off"], program, &["2", "8", "0"]).exits(0);
     diff(&first, &without_output, &[]).fails(2, &["output"]);
     diff(&first, &record(&Clang::V22.build("overrun", &[]), &[]), &[])
-        .fails(2, &["no kernel in common"]);
+        .fails(2, &["no launch in common"]);
+}
+
+#[test]
+fn pointers_are_told_from_numbers_and_one_region_from_the_next() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let packed = Clang::V22.build("linked", &["-g", "-fpack-struct"]);
+    for program in [packed, Clang::V22.build("linked", &["-no-pie"])] {
+        diff(&record(&program, &[]), &record(&program, &[]), &[]).exits(0);
+    }
+    let program = Clang::V22.build("alike", &[]);
+    let first = record(&program, &["10", "first"]);
+    diff(&first, &record(&program, &["777", "first"]), &[]).exits(1);
+    diff(&first, &record(&program, &["10", "second"]), &[]).fails(2, &["no launch in common"]);
+}
+
+#[test]
+fn a_tolerance_reaches_an_allocation_that_only_a_later_launch_gives_a_type() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build("late_use", &["-g"]);
+    let [a, b] = ["1", "1.000000000000001"].map(|value| record(&program, &[value]));
+    assert_eq!(divergence(&a, &b)["output"][0]["type"], "f64");
+    diff(&a, &b, &["--tolerance", "rel:1e-12"]).exits(0);
 }
 
 #[test]

@@ -98,6 +98,19 @@ fn memory_without_a_name_goes_by_its_argument_and_holds_bytes() {
 }
 
 #[test]
+fn a_kernel_has_its_types_though_the_host_s_copy_of_it_has_none() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let output = Output::new();
+    output.record(&[], &Clang::V22.build("alike", &["-g", "-O2"]), &["10", "first"]).exits(0);
+    assert_eq!(
+        dump(&output, &["pair", "-o", "pair.npy", "--json"]).exits(0).each("arrays")[0][0]["type"],
+        "i32"
+    );
+}
+
+#[test]
 fn a_large_buffer_takes_little_memory_and_mistakes_leave_no_file() {
     let (Some(program), output) = (repeats(), Output::new()) else { return };
     output.record(&[], program, &["1", "20000000", "0"]).exits(0);

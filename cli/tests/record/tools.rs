@@ -91,7 +91,7 @@ fn memcheck_finds_an_overrun_and_a_use_of_undefined_bytes_and_nothing_else() {
         &[
             "Invalid write of size 4",
             "overrun.c:16",
-            "0 bytes inside a zone after the recorded allocation `y`",
+            "0 bytes inside a red zone (after the recorded allocation `y`)",
         ],
     );
 
@@ -167,6 +167,13 @@ fn a_fault_on_the_host_names_its_line_even_inside_a_library() {
     }
     let Some(_) = repeats() else { return };
     let output = recorded(&Clang::V22.build("overrun", &["-g"]), &[]);
+    let together = Clang::V22.build("overrun", &["-g", r#"-DAFTER=_Pragma("omp parallel num_threads(8)") { _Pragma("omp barrier") *(volatile int *)16 = 1; }"#]);
+    for _ in 0..5 {
+        assert_mentions(
+            &replay(output.path(), &["--image", utf8(together.path())]).exits(3).stderr,
+            &["overrun.c:16"],
+        );
+    }
     for edit in ["__builtin_memset((void *)16, 1, (long)y[900]), y[0] = 1", "abort()"] {
         let wrong = Clang::V22.build("overrun", &["-g", &format!("-DAFTER={edit}")]);
         assert_mentions(

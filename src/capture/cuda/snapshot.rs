@@ -75,6 +75,7 @@ pub(in crate::capture) fn draft(
     Ok(Draft {
         call: Call::Driver(grid(launch.shape), request.into()),
         parameters,
+        occurrence: None,
         buffer_args: Vec::new(),
         declaration: Some(Declaration { file: None, parameters: declared }),
         openmp: OpenMpSettings::default(),

@@ -154,6 +154,7 @@ impl LaunchState {
             code_space: if kind == ImageKind::Cuda { mappings.code_space } else { Vec::new() },
             missing: Vec::new(),
             notes,
+            occurrence: None,
             buffer_args: Vec::new(),
             kernel: launch.kernel.symbol,
         })

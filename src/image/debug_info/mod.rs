@@ -55,8 +55,20 @@ impl Declarations {
         ElfFile64::parse(file).ok().and_then(read).unwrap_or_default()
     }
 
-    pub(crate) fn has_kernels(&self) -> bool {
-        !self.kernels.is_empty()
+    /// Those of a program, completed by those of its device image. The optimiser may leave out the host's copy of a kernel.
+    pub(crate) fn or(mut self, of_image: Self) -> Self {
+        if self.kernels.is_empty() {
+            return of_image;
+        }
+        for (symbol, kernel) in of_image.kernels {
+            let known = self.kernels.entry(symbol).or_default();
+            known.file = known.file.take().or(kernel.file);
+            known.parameters = known.parameters.take().or(kernel.parameters);
+        }
+        for (name, pointee) in of_image.pointees {
+            self.pointees.entry(name).or_insert(pointee);
+        }
+        self
     }
 
     /// The path of the kernel's source file.

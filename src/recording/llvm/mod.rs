@@ -82,6 +82,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         declaration: Some(Declaration::default()),
         is_rebuilt: false,
         arg_order: None,
+        occurrence: None,
         buffer_args: Vec::new(),
         rivals: Vec::new(),
         recorded_parameters: None,

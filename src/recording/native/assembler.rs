@@ -104,6 +104,7 @@ impl Assembler<'_> {
             call,
             is_captured: captured.is_some() || input.driver.is_some(),
             parameters: input.args,
+            occurrence: input.occurrence,
             buffer_args: input.buffer_args,
             openmp: OpenMpSettings { trip_count, teams_limits, threads_limits, environment },
             device: input.device,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{PendingSteps, Tree, Writer};
 use crate::error::{Error, Result};
+use crate::recording::Call;
 use crate::recording::{
     Content, Draft, GlobalDraft, ImageDraft, Launch, MemorySource, Reading, Region, RegionDraft,
     Snapshot, Stored,
@@ -47,11 +48,19 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         layout: global.layout.clone(),
         memory: global.snapshot.clone(),
     });
+    let mut call = launch.call.clone();
+    // The copy counts as recorded, and only the recorded kernel can show that a write was the host's.
+    if let Call::Driver(_, request) = &mut call
+        && (launch.is_rebuilt || launch.has_other_args())
+    {
+        request.shared_with_host.clear();
+    }
     let draft = Draft {
         kernel: launch.entry().to_owned(),
-        call: launch.call.clone(),
+        call,
         declaration: launch.declaration.clone(),
         parameters: launch.parameters.clone(),
+        occurrence: launch.occurrence,
         buffer_args: launch.buffer_args.clone(),
         openmp: launch.openmp.clone(),
         device: launch.device.clone(),

@@ -85,7 +85,11 @@ pub(super) fn files_of(root: &Path) -> crate::error::Result<Vec<PathBuf>> {
         Ok::<_, crate::error::Error>(())
     };
     add(layout.launches(), &|it| layout.launch_of(it).is_some())?;
-    add(layout.packs(), &|it| it.extension().is_some_and(|it| it == "pack"))?;
+    add(layout.packs(), &|it| {
+        it.file_stem()
+            .and_then(|it| it.to_str()?.parse().ok())
+            .is_some_and(|number| it == pack::pack_path(&layout.packs(), number))
+    })?;
     Ok(files)
 }
 

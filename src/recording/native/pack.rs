@@ -39,7 +39,7 @@ pub(crate) fn hash_of(chunk: &[u8]) -> Option<u128> {
     (chunk != &ZEROS[..chunk.len()]).then(|| XxHash3_128::oneshot(chunk))
 }
 
-fn pack_path(directory: &Path, pack: u32) -> PathBuf {
+pub(super) fn pack_path(directory: &Path, pack: u32) -> PathBuf {
     directory.join(format!("{pack:06}.pack"))
 }
 

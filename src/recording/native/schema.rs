@@ -55,6 +55,8 @@ pub(super) struct Input {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) buffer_args: Vec<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) occurrence: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) declaration: Option<Declaration>,
     /// Those that layouts refer to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -125,6 +127,7 @@ impl Input {
             kernel: draft.kernel,
             convention: draft.call.convention(),
             args: draft.parameters,
+            occurrence: draft.occurrence,
             buffer_args: draft.buffer_args,
             includes_hidden_arg: draft.call.includes_hidden_arg(),
             geometry: draft.call.geometry(),

@@ -4,7 +4,7 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::IntoRawFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 use std::{io, mem, ptr};
 
 use super::channel::{fault_frame, faulting_code_frame};
@@ -27,6 +27,7 @@ pub(super) fn set_image(extent: AddrRange) {
     IMAGE[1].store(extent.len(), Ordering::Relaxed);
 }
 
+static IS_DYING: AtomicBool = AtomicBool::new(false);
 static FAULT_SOCKET: AtomicI32 = AtomicI32::new(-1);
 
 /// Sends the faulting address and code to the parent before a signal ends this process.
@@ -36,7 +37,9 @@ pub(super) fn report(socket: &UnixStream) -> io::Result<()> {
     let mut action: libc::sigaction = unsafe { mem::zeroed() };
     action.sa_sigaction = on_fault as *const () as libc::sighandler_t;
     add_signal_stack()?;
-    action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESETHAND;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+    // SAFETY: the set is ours. A fault in the handler then ends the process.
+    unsafe { libc::sigfillset(&raw mut action.sa_mask) };
     for signal in
         [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP]
     {
@@ -63,15 +66,19 @@ fn add_signal_stack() -> io::Result<()> {
 
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
     // SAFETY: the system passes valid information, in which these signals have an address unless they were sent by a
-    // process or by a general protection fault. `raise` is signal-safe. If the stack is too spoilt to walk, the process dies of that.
+    // process or by a general protection fault. `sleep`, `signal` and `raise` are signal-safe. If the stack is too spoilt to walk, the process dies of that.
     unsafe {
-        if (*info).si_code > 0 && (*info).si_code != libc::SI_KERNEL {
+        if IS_DYING.swap(true, Ordering::Relaxed) {
+            // A kernel's threads often fault together. The first ends the process once it has reported.
+            libc::sleep(2);
+        } else if (*info).si_code > 0 && (*info).si_code != libc::SI_KERNEL {
             send(fault_frame((*info).si_addr().addr() as u64).as_flattened());
         }
         if IMAGE[1].load(Ordering::Relaxed) > 0 {
             _Unwind_Backtrace(send_if_in_image, ptr::null_mut());
         }
-        // The default action is back, and takes this up when the handler returns.
+        // The default action takes this up when the handler returns.
+        libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
 }

@@ -13,8 +13,11 @@ use super::protocol::Step;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{AddrRange, Geometry, PlacementStep};
 use crate::openmp::TargetRegion;
+use crate::recording::Region;
 use crate::replay::probe::{POISONS, Probe};
 use crate::verify::{Diagnosis, Overrun, Verification, unrecorded_cause};
+
+const MAX_BLAMED_DISTANCE: u64 = 16 << 20;
 
 /// How often a probe is narrowed before its poison is given up.
 const MAX_NARROWINGS: usize = 3;
@@ -157,6 +160,8 @@ impl IsolatedReplay {
             self.control().check()?;
             if let Error::Fault { addr: Some(addr), .. } = error
                 && let Some(byte) = AddrRange::new(addr, 1).filter(|_| addr.is_plausible())
+                // From far off, the nearest allocation says nothing about the one that was meant.
+                && self.current.launch.regions().iter().filter_map(Region::range).any(|it| addr.get().abs_diff(it.start().get()).min(addr.get().abs_diff(it.end().get())) <= MAX_BLAMED_DISTANCE)
                 && let Some(overrun) = Overrun::at(&self.current.launch, byte, false)?
             {
                 self.current.note(format!(

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::pairing::Pairing;
-use crate::model::{AddrRange, DeviceAddr, ValueType};
+use crate::model::{AddrRange, DeviceAddr, Leaf, ValueType};
 use crate::recording::Launch;
 use crate::support::bytes::{self, to_usize};
 use crate::verify::Part;
@@ -37,51 +37,61 @@ impl<'a> Addresses<'a> {
         }
     }
 
-    /// Whether two words stand for the same thing. Unless they are known to be pointers, both have to be addresses of their runs.
+    /// Whether two words stand for the same thing.
     fn are_alike(&self, words: [u64; 2], are_pointers: bool) -> bool {
+        /// Below this, a pair of small integers looks like an address, and NVIDIA's driver reserves many of those.
+        const LOWEST_FOREIGN: u64 = 1 << 40;
         let addrs = words.map(DeviceAddr::new);
+        let is_paired =
+            [0, 1].map(|side| AddrRange::find(&self.paired[side], addrs[side]).is_some());
         let is_address = |side: usize| {
             let (launch, addr) = (self.launches[side], addrs[side]);
-            if are_pointers {
-                addr.get() != 0
-            } else {
-                addr.is_plausible()
-                    && (launch.is_recorded(addr)
-                        || AddrRange::find(&launch.address_space, addr).is_some())
-            }
+            let is_foreign = || {
+                addr.get() >= LOWEST_FOREIGN
+                    && AddrRange::find(&launch.address_space, addr).is_some()
+            };
+            addr.get() != 0 && (are_pointers || launch.is_recorded(addr) || is_foreign())
         };
-        let is_paired = |side: usize| AddrRange::find(&self.paired[side], addrs[side]).is_some();
         // The base of an array section lies outside its allocation, and moves with that.
-        is_address(0)
-            && is_address(1)
-            && (self.distances.contains(&words[1].wrapping_sub(words[0]))
-                || !is_paired(0) && !is_paired(1))
+        let has_moved_along = self.distances.contains(&words[1].wrapping_sub(words[0]));
+        let are_elsewhere =
+            is_paired == [false; 2] && (are_pointers || addrs.iter().all(|it| it.is_plausible()));
+        is_address(0) && is_address(1) && (has_moved_along || are_elsewhere)
     }
 
     /// Sets each pointer among the `first` run's bytes at `offset` of `part` to the `second`'s, if they are alike.
     pub(super) fn equate(&self, part: &Part, offset: u64, first: &mut [u8], second: &[u8]) {
-        let skipped = to_usize(
-            part.layout.as_ref().map_or(0, |it| it.start).wrapping_add(offset).wrapping_neg() % 8,
-        )
-        .min(first.len());
-        let words = first[skipped..].chunks_exact_mut(8).zip(second[skipped..].chunks_exact(8));
-        for (at, (ours, theirs)) in (offset + skipped as u64..)
-            .step_by(8)
-            .zip(words)
-            .filter(|(_, (ours, theirs))| ours != theirs)
+        if !part.value_type().may_hold_pointers() {
+            return;
+        }
+        let (within, mut next) = (offset..offset + first.len() as u64, 0);
+        while let Some(skipped) =
+            first[next..].iter().zip(&second[next..]).position(|(a, b)| a != b)
         {
-            let value_type = part
-                .layout
-                .as_ref()
-                .and_then(|it| it.part_at(at))
-                .and_then(|(it, _)| it.value_type());
-            if value_type.is_none_or(ValueType::may_hold_pointers)
-                && self.are_alike(
-                    [bytes::word(ours), bytes::word(theirs)],
-                    value_type == Some(ValueType::Ptr),
+            let at = offset + (next + skipped) as u64;
+            let leaf = part.layout.as_ref().map(|it| it.leaf_at(at, &within));
+            // Only a type tells of a pointer that is not aligned.
+            let (start, is_pointer) = match leaf {
+                Some((Leaf::Value(ValueType::Ptr), bytes)) => (Some(bytes.start), true),
+                Some((Leaf::Value(number), _)) if !number.may_hold_pointers() => (None, false),
+                _ => (
+                    at.checked_sub((part.layout.as_ref().map_or(0, |it| it.start) + at) % 8),
+                    false,
+                ),
+            };
+            let word = start
+                .and_then(|it| it.checked_sub(offset))
+                .map(to_usize)
+                .map(|it| it..it + 8)
+                .filter(|it| it.end <= first.len());
+            next = word.as_ref().map_or(next + skipped + 1, |it| it.end);
+            if let Some(word) = word.filter(|it| {
+                self.are_alike(
+                    [&*first, second].map(|all| bytes::word(&all[it.clone()])),
+                    is_pointer,
                 )
-            {
-                ours.copy_from_slice(theirs);
+            }) {
+                first[word.clone()].copy_from_slice(&second[word]);
             }
         }
     }

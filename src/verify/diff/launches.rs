@@ -69,7 +69,15 @@ impl Divergence {
         launches: [&Launch; 2],
         tolerances: &[Tolerance],
     ) -> Result<Option<Self>> {
-        launches.iter().try_for_each(|it| it.check_has_output())?;
+        for launch in launches {
+            launch.check_has_output().map_err(|error| match error {
+                Error::NoOutput { index, reason } => Error::NoOutput {
+                    index,
+                    reason: format!("in {}, {reason}", launch.path().display()),
+                },
+                other => other,
+            })?;
+        }
         let pairing = Pairing::of(launches)?;
         let pairs =
             pairing.pairs.iter().map(|pair| [0, 1].map(|side| &pairing.parts[side][pair[side]]));

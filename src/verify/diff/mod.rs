@@ -1,6 +1,7 @@
 //! Finding where two recorded runs part.
 
 mod addresses;
+mod kernels;
 mod launches;
 mod pairing;
 
@@ -10,13 +11,13 @@ pub use launches::Divergence;
 
 use super::Tolerance;
 use crate::error::{Error, Result};
-use crate::image::unnamespaced;
-use crate::openmp::TargetRegion;
-use crate::recording::Recording;
+use crate::model::{AddrRange, Layout};
+use crate::recording::{KernelTotal, Launch, Recording};
+use kernels::{Build, Identity};
 
 /// The outcome of comparing two recordings, as before and after a change of compiler or flags. No code is run.
 ///
-/// Launches are paired by rank, kernel and occurrence. Addresses, padding, undefined bytes and the numbers of teams and
+/// Launches are paired by rank, kernel and [occurrence](Launch::occurrence), or else by their order. Addresses, padding, undefined bytes and the numbers of teams and
 /// threads are no difference, so two runs of a deterministic program are equal.
 ///
 /// ```no_run
@@ -34,13 +35,14 @@ pub struct Diff {
     equal: usize,
     divergence: Option<Divergence>,
     unpaired: [Vec<usize>; 2],
+    counts: Vec<(String, [u64; 2])>,
 }
 
 impl Diff {
     /// Compares the results of the launches in the order of `first`, until two differ. Tolerances name what is in `first`.
     ///
     /// # Errors
-    /// If the recordings have no kernel in common, a launch is damaged or has no output, a result cannot be paired, or a
+    /// If the recordings have no launch in common, a launch is damaged or has no output, a result cannot be paired, or a
     /// tolerance applies to no launch.
     pub fn between(
         first: &Recording,
@@ -48,26 +50,47 @@ impl Diff {
         tolerances: &[Tolerance],
     ) -> Result<Self> {
         let mut waiting = HashMap::<_, VecDeque<_>>::new();
-        let [ours, theirs] = identities([first, second], tolerances)?;
-        for (index, identity) in theirs.into_iter().enumerate() {
-            waiting.entry(identity).or_default().push_back(index);
+        let (ours, theirs) = (Survey::of(first, tolerances)?, Survey::of(second, &[])?);
+        let identity_of = |side, symbol: &str| {
+            if side == 0 {
+                Identity::of(symbol)
+            } else {
+                theirs.build.translate(symbol, &ours.build)
+            }
+        };
+        let has_occurrences =
+            ours.launches.iter().chain(&theirs.launches).all(|(.., it)| it.is_some());
+        let key = |side, (rank, symbol, occurrence): &(_, String, Option<u64>)| {
+            (*rank, identity_of(side, symbol), occurrence.filter(|_| has_occurrences))
+        };
+        for (index, launch) in theirs.launches.iter().enumerate() {
+            waiting.entry(key(1, launch)).or_default().push_back(index);
         }
-        let counterparts: Vec<_> = ours.iter().map(|it| waiting.get_mut(it)?.pop_front()).collect();
+        let counterpart = |launch| waiting.get_mut(&key(0, launch))?.pop_front();
+        let counterparts: Vec<_> = ours.launches.iter().map(counterpart).collect();
         if counterparts.iter().all(Option::is_none) {
             return Err(Error::invalid(
-                "the recordings have no kernel in common; compare two runs of one program, with the same launches chosen",
+                "the recordings have no launch in common; compare two runs of one program, with the same launches chosen",
             ));
         }
         let unpaired = [
             (0..counterparts.len()).filter(|&index| counterparts[index].is_none()).collect(),
             waiting.into_values().flatten().collect::<BTreeSet<_>>().into_iter().collect(),
         ];
-        let mut diff = Self { equal: 0, divergence: None, unpaired };
+        let mut diff = Self {
+            equal: 0,
+            divergence: None,
+            unpaired,
+            counts: other_counts([&first.totals(), &second.totals()], identity_of),
+        };
         for (index, counterpart) in
             counterparts.into_iter().enumerate().filter_map(|(index, it)| Some((index, it?)))
         {
             diff.divergence = Divergence::between(
-                [&first.launch(index)?, &second.launch(counterpart)?],
+                [
+                    &ours.with_types(first.launch(index)?),
+                    &theirs.with_types(second.launch(counterpart)?),
+                ],
                 tolerances,
             )?;
             if diff.divergence.is_some() {
@@ -78,9 +101,11 @@ impl Diff {
         Ok(diff)
     }
 
-    /// Whether each launch has a counterpart with the same result.
+    /// Whether each launch has a counterpart with the same result, and each kernel ran as often in both runs.
     pub fn is_equal(&self) -> bool {
-        self.divergence.is_none() && self.unpaired.iter().all(Vec::is_empty)
+        self.divergence.is_none()
+            && self.counts.is_empty()
+            && self.unpaired.iter().all(Vec::is_empty)
     }
 
     /// How many pairs of launches are equal, before the first that is not.
@@ -93,65 +118,88 @@ impl Diff {
         self.divergence.as_ref()
     }
 
+    /// The kernels that one run has launched more often than the other, by both recordings' [totals](Recording::totals). Each
+    /// has its symbol and both counts.
+    pub fn other_counts(&self) -> &[(String, [u64; 2])] {
+        &self.counts
+    }
+
     /// For each recording, the indices of the launches that the other lacks.
     pub fn unpaired(&self) -> [&[usize]; 2] {
         self.unpaired.each_ref().map(Vec::as_slice)
     }
 }
 
-/// What a launch's kernel is known by in any build.
-#[derive(PartialEq, Eq, Hash)]
-struct Identity {
-    rank: Option<u32>,
-    function: String,
-    /// The line and the ordinal of an OpenMP kernel.
-    region: Option<(u32, u32)>,
+/// Each launch's rank, kernel and occurrence, and the build that they are from.
+struct Survey {
+    launches: Vec<(Option<u32>, String, Option<u64>)>,
+    /// By rank, name and range. An allocation may get its type only with the first launch that uses it.
+    layouts: HashMap<(Option<u32>, Option<String>, AddrRange), Layout>,
+    build: Build,
 }
 
-/// That of each launch of both. This reads them all, and so also finds a tolerance that applies to none.
-fn identities(recordings: [&Recording; 2], tolerances: &[Tolerance]) -> Result<[Vec<Identity>; 2]> {
-    let (mut all, mut is_used) = ([Vec::new(), Vec::new()], vec![false; tolerances.len()]);
-    for side in [0, 1] {
-        for launch in recordings[side].launches() {
+impl Survey {
+    /// This reads all launches, and so also finds a tolerance that applies to none.
+    fn of(recording: &Recording, tolerances: &[Tolerance]) -> Result<Self> {
+        let (mut survey, mut is_used) = (
+            Self { launches: Vec::new(), layouts: HashMap::new(), build: Build::default() },
+            vec![false; tolerances.len()],
+        );
+        for launch in recording.launches() {
             let launch = launch?;
-            for (tolerance, is_used) in tolerances.iter().zip(&mut is_used).filter(|_| side == 0) {
+            for (tolerance, is_used) in tolerances.iter().zip(&mut is_used) {
                 *is_used = *is_used || tolerance.applies_to(&launch)?;
             }
-            let region = TargetRegion::of_symbol(launch.kernel_name());
-            let function =
-                unnamespaced(region.map_or(launch.kernel_name(), TargetRegion::function));
-            all[side].push(Identity {
-                rank: launch.rank(),
-                function,
-                region: region.map(|it| (it.line(), it.ordinal())),
-            });
+            survey.build.add_image_of(&launch)?;
+            survey.launches.push((
+                launch.rank(),
+                launch.kernel_name().to_owned(),
+                launch.occurrence(),
+            ));
+            survey.layouts.extend(launch.allocations().filter_map(|it| {
+                Some(((launch.rank(), it.name.clone(), it.range), it.layout.clone()?))
+            }));
+        }
+        match tolerances.iter().zip(is_used).find(|(_, is_used)| !is_used) {
+            Some((tolerance, _)) => Err(Error::invalid(format!(
+                "the tolerance `{tolerance}` applies to nothing in the first recording; name one of its allocations or globals, and give the type (f64:rel:1e-9) for raw memory"
+            ))),
+            None => Ok(survey),
         }
     }
-    if let Some((tolerance, _)) = tolerances.iter().zip(is_used).find(|(_, is_used)| !is_used) {
-        return Err(Error::invalid(format!(
-            "the tolerance `{tolerance}` applies to nothing in the first recording; name one of its allocations or globals, and give the type (f64:rel:1e-9) for raw memory"
-        )));
+
+    fn with_types(&self, mut launch: Launch) -> Launch {
+        let rank = launch.rank();
+        for allocation in launch
+            .regions
+            .iter_mut()
+            .flat_map(|it| &mut it.allocations)
+            .filter(|it| it.layout.is_none())
+        {
+            allocation.layout =
+                self.layouts.get(&(rank, allocation.name.clone(), allocation.range)).cloned();
+        }
+        launch
     }
-    follow_moved_lines(&mut all);
-    Ok(all)
 }
 
-/// An edit moves the kernels below it. If a function has as many in both, they go by their order.
-fn follow_moved_lines([first, second]: &mut [Vec<Identity>; 2]) {
-    let [old, new] = [&*first, &*second].map(|all| {
-        let mut regions = HashMap::<_, BTreeSet<_>>::new();
-        for identity in all {
-            regions.entry(identity.function.clone()).or_default().extend(identity.region);
-        }
-        regions
-    });
-    for Identity { function, region, .. } in second {
-        if let Some(old) = old.get(function).filter(|it| it.len() == new[function].len()) {
-            *region = old
-                .iter()
-                .zip(&new[function])
-                .find(|(_, it)| Some(**it) == *region)
-                .map(|(&it, _)| it);
+fn other_counts(
+    totals: [&[KernelTotal]; 2],
+    identity_of: impl Fn(usize, &str) -> Identity,
+) -> Vec<(String, [u64; 2])> {
+    let mut counts = HashMap::new();
+    for (side, all) in totals.iter().enumerate().filter(|_| totals.iter().all(|it| !it.is_empty()))
+    {
+        for total in *all {
+            let count = &mut counts
+                .entry(identity_of(side, total.name()))
+                .or_insert_with(|| (total.name().to_owned(), [0_u64; 2]))
+                .1[side];
+            *count = count.saturating_add(total.launches());
         }
     }
+    let mut differing: Vec<_> =
+        counts.into_values().filter(|(_, [first, second])| first != second).collect();
+    differing.sort();
+    differing
 }

@@ -28,17 +28,31 @@ impl Pairing {
         }
         let is_paired = parts.each_ref().map(|all| vec![false; all.len()]);
         let mut pairing = Self { parts, pairs: Vec::new(), is_paired };
+        // The name of a CUDA program's allocation only counts those before it.
+        let has_names = launches.iter().all(|it| it.attributes().is_none());
         pairing.join_by(|part| match &part.place {
             Place::Global { name, image_index } => Some((Some(*image_index), name.clone())),
-            place => Some((None, place.name()?.to_owned())),
+            place => Some((None, place.name().filter(|_| has_names)?.to_owned())),
         });
         pairing.join_by(|part| part.place.name().filter(|_| !is_allocation(part)).map(stable_name));
         pairing.join_by_arguments(launches)?;
         pairing.join_by_pointers()?;
         pairing.join_by(|part| {
-            part.addr.filter(|_| part.place.name().is_none()).zip(Some(part.len()))
+            part.addr
+                .filter(|_| is_allocation(part) && !has_names || part.place.name().is_none())
+                .zip(Some(part.len()))
         });
         pairing.join_by(|part| matches!(part.place, Place::Memory { .. }).then_some(()));
+        pairing.join_by(|part| {
+            part.place
+                .name()
+                .filter(|_| {
+                    !has_names
+                        && is_allocation(part)
+                        && part.snapshot.may_have_changed().unwrap_or(true)
+                })
+                .map(|name| (name.to_owned(), part.len()))
+        });
         pairing.pairs.sort_unstable();
         Ok(pairing)
     }
@@ -97,6 +111,18 @@ impl Pairing {
         Ok(())
     }
 
+    /// Joins the parts that two addresses lead to the same place of.
+    fn join_if_alike(&mut self, addrs: [DeviceAddr; 2]) {
+        let pair = [0, 1].map(|side| self.holding(side, addrs[side]));
+        let [first, second] = [0, 1].map(|side| {
+            let part = &self.parts[side][pair[side]?];
+            Some((addrs[side].get() - part.addr?.get(), part.len()))
+        });
+        if first == second {
+            self.join(pair);
+        }
+    }
+
     fn join_by_pointers(&mut self) -> Result<()> {
         let (mut next, mut scratch) = (0, [Vec::new(), Vec::new()]);
         while next < self.pairs.len()
@@ -116,9 +142,7 @@ impl Pairing {
                 contents[1].read(window.start, theirs)?;
                 for words in ours.chunks_exact(8).zip(theirs.chunks_exact(8)) {
                     let addrs = [words.0, words.1].map(|it| DeviceAddr::new(bytes::word(it)));
-                    if addrs.iter().all(|it| it.is_plausible()) {
-                        self.join([0, 1].map(|side| self.holding(side, addrs[side])));
-                    }
+                    self.join_if_alike(addrs);
                 }
             }
         }

@@ -136,6 +136,14 @@ static void launches(void) {
     CU(cuLaunchKernel, function("share"), 1, 1, 1, 1, 1, 1, 90000, NULL, ARGS(&x), NULL);
 }
 
+/* With SPARE set, the allocations have other numbers. */
+static void numbered(void) {
+    if (getenv("SPARE"))
+        allocate(4096);
+    CUdeviceptr y = allocate(4096);
+    add(y, 8);
+}
+
 static void images(void) {
     CUlibrary library;
     CUkernel kernel;
@@ -403,7 +411,7 @@ static void timed(void) {
 
 #define SCENE(name) {#name, name}
 static const struct { const char *name; void (*play)(void); } scenes[] = {
-    SCENE(one), SCENE(launches), SCENE(images), SCENE(memory), SCENE(reset), SCENE(large), SCENE(graph), SCENE(unknown_attribute),
+    SCENE(one), SCENE(launches), SCENE(numbered), SCENE(images), SCENE(memory), SCENE(reset), SCENE(large), SCENE(graph), SCENE(unknown_attribute),
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
     SCENE(crash), SCENE(real), SCENE(each), SCENE(timed),
 };

@@ -64,7 +64,7 @@ fn write_and_read(path: &Path, stored: u64, len: u64) -> [f64; 2] {
         seconds(|| {
             thread::scope(|scope| {
                 (0..cores).for_each(|core| _ = scope.spawn(move || read_share(core)));
-            })
+            });
         }),
     ]
 }

@@ -11,7 +11,7 @@ use crate::common::own_calls;
 use crate::common::recorder::Recorder;
 use crate::cuda_plugin::{Driver, Handle, Status};
 use crate::lock;
-use crate::protocol::{Hashes, RING_LEN, Span};
+use crate::protocol::{Hashes, Span};
 
 /// By context, or that none can be had there. Only a thread that is recording a launch locks it.
 static HASHERS: Mutex<BTreeMap<Handle, Option<Hasher>>> = Mutex::new(BTreeMap::new());
@@ -20,7 +20,7 @@ static HASHERS: Mutex<BTreeMap<Handle, Option<Hasher>>> = Mutex::new(BTreeMap::n
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
 
 static POINTER_ATTRIBUTE: OnceLock<
-    Option<unsafe extern "C" fn(&mut c_int, c_int, usize) -> Status>,
+    Option<unsafe extern "C" fn(&mut usize, c_int, usize) -> Status>,
 > = OnceLock::new();
 
 /// The context has to be live for as long as this is used, and current except for `prepare`.
@@ -59,7 +59,7 @@ impl BulkReader {
     ) -> Vec<Option<Hashes>> {
         let is_safe = |span: Span| {
             (is_allocation(span) || is_variable(span) && bulk::may_hash_variable(span.len))
-                && is_device_memory(span.addr)
+                && is_memory_of(self.context, span.addr)
         };
         own_calls::during(|| self.try_hash(spans, is_safe))
             .unwrap_or_else(|| vec![None; spans.len()])
@@ -116,23 +116,27 @@ fn set_up(recorder: &Recorder) -> Option<Hasher> {
         let hasher = Hasher::new(bulk::Driver::new(|name| library.address(name))?)?;
         let pin = library
             .get::<unsafe extern "C" fn(usize, usize, c_uint) -> Status>(c"cuMemHostRegister_v2");
-        pin.filter(|_| attribute(MEMORY_TYPE, recorder.ring()).is_none())
-            .map(|pin| pin(recorder.ring(), RING_LEN, PORTABLE));
+        pin.filter(|_| attribute(MEMORY_TYPE, recorder.ring().addr).is_none())
+            .map(|pin| pin(recorder.ring().addr, recorder.ring().len, PORTABLE));
         Some(hasher)
     }
 }
 
-fn attribute(which: c_int, addr: usize) -> Option<c_int> {
+fn attribute(which: c_int, addr: usize) -> Option<usize> {
     let (ask, mut value) = ((*POINTER_ATTRIBUTE.get()?)?, 0);
-    // SAFETY: any address may be asked about, and these attributes have at most 4 bytes.
+    // SAFETY: any address may be asked about, and these attributes have at most 8 bytes.
     (unsafe { ask(&mut value, which, addr) } == 0).then_some(value)
 }
 
 const MEMORY_TYPE: c_int = 2;
 
-/// Pinned memory would cross the link anyway, and reading managed memory would move it.
-fn is_device_memory(addr: usize) -> bool {
+/// Pinned memory would cross the link anyway, reading managed memory would move it, and a kernel cannot read another context's.
+fn is_memory_of(context: Handle, addr: usize) -> bool {
+    const CONTEXT: c_int = 1;
     const IS_MANAGED: c_int = 8;
-    const OF_DEVICE: c_int = 2;
-    attribute(MEMORY_TYPE, addr) == Some(OF_DEVICE) && attribute(IS_MANAGED, addr) == Some(0)
+    const OF_DEVICE: usize = 2;
+    attribute(MEMORY_TYPE, addr) == Some(OF_DEVICE)
+        && attribute(IS_MANAGED, addr) == Some(0)
+        // Pools and mappings belong to no context.
+        && attribute(CONTEXT, addr).is_some_and(|it| it == context || it == 0)
 }

@@ -15,8 +15,8 @@ use crate::common::loader;
 use crate::cuda_plugin::Module;
 use crate::lock;
 use crate::protocol::{
-    COUNTERS, Choice, Hashes, LOST_CONTACT, Message, Order, RING_LEN, RING_START, SHARED_LEN,
-    SOCKET_VARIABLE, Span, Welcome,
+    COUNTERS, Choice, Hashes, LOST_CONTACT, Message, Order, RING_START, SOCKET_VARIABLE, Span,
+    Welcome,
 };
 use crate::wire::Wire;
 
@@ -84,6 +84,7 @@ pub(crate) struct Recorder {
     address: SocketAddr,
     /// The address of the shared memory, which is never unmapped.
     shared: usize,
+    shared_len: usize,
     /// Held by the thread that is in a conversation.
     turn: ForkLocal<Mutex<()>>,
     is_gone: AtomicBool,
@@ -95,14 +96,24 @@ impl Recorder {
         let mut recorder = Self {
             address,
             shared: 0,
+            shared_len: 0,
             turn: ForkLocal::new(Mutex::default()),
             is_gone: false.into(),
         };
         let welcome: Welcome = recorder.ask(&Message::Hello)?;
         let file = File::options().read(true).write(true).open(&welcome.shared_memory).ok()?;
+        recorder.shared_len =
+            usize::try_from(file.metadata().ok()?.len()).ok().filter(|&it| it >= RING_START)?;
         // SAFETY: a new mapping replaces nothing, and the recorder has sealed the file at this length.
         let shared = unsafe {
-            mmap(ptr::null_mut(), SHARED_LEN, PROT_READ_WRITE, MAP_SHARED, file.as_raw_fd(), 0)
+            mmap(
+                ptr::null_mut(),
+                recorder.shared_len,
+                PROT_READ_WRITE,
+                MAP_SHARED,
+                file.as_raw_fd(),
+                0,
+            )
         };
         recorder.shared = shared.expose_provenance();
         (recorder.shared != usize::MAX).then_some((recorder, welcome))
@@ -113,8 +124,8 @@ impl Recorder {
         unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.shared), COUNTERS) }
     }
 
-    pub(crate) fn ring(&self) -> usize {
-        self.shared + RING_START
+    pub(crate) fn ring(&self) -> Span {
+        Span { addr: self.shared + RING_START, len: self.shared_len - RING_START }
     }
 
     /// Counts a launch, unless it is time to ask again.
@@ -214,10 +225,10 @@ impl Recorder {
 
     fn fill(&self, offset: usize, spans: Vec<Span>, copy: Copier<'_>) -> bool {
         let len = spans.iter().map(|span| span.len).fold(offset, usize::saturating_add);
-        if len > RING_LEN {
+        if len > self.ring().len {
             return false;
         }
-        let mut end = self.ring() + offset;
+        let mut end = self.ring().addr + offset;
         spans.into_iter().all(|span| {
             end += span.len;
             copy(span, end - span.len)

@@ -92,7 +92,7 @@ impl<'a> Request<'a> {
         else {
             return call.forward_in_turn();
         };
-        let Some(entry) = chosen else {
+        let Some((entry, occurrence)) = chosen else {
             let Some(sample) = observer.link.sample(counter) else { return call.forward_in_turn() };
             if observer.entry_of(self.function).is_kernel {
                 // The driver would load it during its first launch.
@@ -102,7 +102,7 @@ impl<'a> Request<'a> {
             return unsafe { call.forward_timed(stream, sample) };
         };
         // SAFETY: the program is making this call.
-        let (status, obstacle) = unsafe { self.record(call, &entry, stream) }
+        let (status, obstacle) = unsafe { self.record(call, (&entry, occurrence), stream) }
             .unwrap_or_else(|obstacle| (call.forward_in_turn(), Some(obstacle)));
         // A launch that the driver refuses has not been missed.
         if let Some(obstacle) = obstacle.filter(|_| status == 0) {
@@ -114,8 +114,8 @@ impl<'a> Request<'a> {
         status
     }
 
-    /// Counts the launch, and returns its counter. Only now and then does that take a word with the recorder.
-    fn choose(&self, observer: &Observer, stream: Stream) -> Option<(usize, Option<Entry>)> {
+    /// Counts the launch, and returns its counter, with its occurrence if it is chosen. Only now and then does that take a word with the recorder.
+    fn choose(&self, observer: &Observer, stream: Stream) -> Option<(usize, Option<(Entry, u64)>)> {
         let (device, shape, recorder) = (device_of(stream)?, self.shape(), &observer.link.recorder);
         let mut state = observer.state();
         let known = state
@@ -140,7 +140,7 @@ impl<'a> Request<'a> {
             choices.remove(&(device, None));
             choices.insert((device, choice.is_for_this_shape.then_some(shape)), choice);
         }
-        Some((choice.counter, choice.record.then_some(entry)))
+        Some((choice.counter, choice.record.then_some((entry, choice.occurrence))))
     }
 }
 

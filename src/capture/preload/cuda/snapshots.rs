@@ -25,7 +25,7 @@ impl Request<'_> {
     pub(super) unsafe fn record(
         &self,
         call: Call<'_>,
-        entry: &Entry,
+        chosen: (&Entry, u64),
         stream: Stream,
     ) -> Result<Outcome, Obstacle> {
         let observer = call.observer;
@@ -39,7 +39,7 @@ impl Request<'_> {
             let mut outcome = Err(Obstacle::DeviceFailed);
             let record = || {
                 outcome = self
-                    .describe(observer, entry, context)
+                    .describe(observer, chosen, context)
                     .and_then(|launch| between_snapshots(call, &claim, launch, (context, stream)));
                 Ok(())
             };
@@ -53,7 +53,7 @@ impl Request<'_> {
     unsafe fn describe(
         &self,
         observer: &Observer,
-        entry: &Entry,
+        (entry, occurrence): (&Entry, u64),
         context: Handle,
     ) -> Result<CudaLaunch, Obstacle> {
         if observer.link.welcome.fixed_addresses == Some(true) && fixed_range::was_refused() {
@@ -100,6 +100,7 @@ impl Request<'_> {
             (driver::device_name(device), entry.kernel(), observer.state());
         Ok(CudaLaunch {
             kernel,
+            occurrence,
             device,
             device_name,
             capability,

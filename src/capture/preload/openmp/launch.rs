@@ -35,6 +35,7 @@ pub(crate) struct Request {
 /// A launch that the recorder wants.
 struct Chosen {
     kernel: Kernel,
+    occurrence: u64,
     device: u32,
     shape: Shape,
 }
@@ -123,7 +124,12 @@ impl Request {
         guest.state().choices.insert(key, choice);
         Some((
             choice.counter,
-            device.filter(|_| choice.record).map(|device| Chosen { kernel, device, shape }),
+            device.filter(|_| choice.record).map(|device| Chosen {
+                kernel,
+                occurrence: choice.occurrence,
+                device,
+                shape,
+            }),
         ))
     }
 
@@ -194,6 +200,7 @@ impl Request {
             Literals::new(arguments.iter().map(|argument| argument.word).collect(), args.version);
         let launch = Launch {
             kernel: chosen.kernel.clone(),
+            occurrence: chosen.occurrence,
             runtime: runtime.path.clone(),
             device: chosen.device,
             shape: chosen.shape,

@@ -21,7 +21,7 @@ pub const SHARED_MEMORY: c_int = 48 << 10;
 /// The dynamic shared memory that a CUDA kernel can ask for.
 pub const SHARED_MEMORY_ON_REQUEST: c_int = 96 << 10;
 
-const FIRST_CONTEXT: Handle = 0x1000;
+pub(crate) const FIRST_CONTEXT: Handle = 0x1000;
 
 thread_local!(static CURRENT: Cell<Option<usize>> = const { Cell::new(None) });
 // Registering a destructor would take the loader's lock, which a driver in C has no need of.

@@ -196,6 +196,15 @@ pub fn attribute(attribute: c_int, addr: usize) -> Outcome<u32> {
     }
 }
 
+/// The one attribute of a pointer that has 8 bytes.
+pub const CONTEXT: c_int = 1;
+
+/// The context of the memory at `addr`, which a device has one of.
+pub fn context_at(addr: usize) -> Outcome<crate::Handle> {
+    let device = state().block(addr, 1).map(|it| it.device).ok_or(INVALID_VALUE)?;
+    Ok(device::FIRST_CONTEXT + device)
+}
+
 /// The flags with which a device may access the mapping at `addr`.
 pub fn access(device: c_int, addr: usize) -> Outcome<u64> {
     device::check(device).map(|device| {

@@ -126,7 +126,8 @@ simulator::export! {
     cuMemFreeHost(addr: usize) => memory::free(addr, &[Kind::Host]);
 
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => put(free, Ok(device::TOTAL_MEMORY)).and(put(total, Ok(device::TOTAL_MEMORY)));
-    cuPointerGetAttribute(out: *mut u32, which: c_int, addr: usize) => put(out, memory::attribute(which, addr));
+    cuPointerGetAttribute(out: *mut u32, which: c_int, addr: usize) =>
+        if which == memory::CONTEXT { put(out.cast(), memory::context_at(addr)) } else { put(out, memory::attribute(which, addr)) };
     cuMemGetAccess(out: *mut u64, location: &[c_int; 2], addr: usize) => put(out, memory::access(location[1], addr));
     cuMemPrefetchAsync(_addr: usize, _len: usize, _to: c_int, _queue: Handle) => device::current().map(drop);
 
