@@ -168,7 +168,6 @@ fn a_gibibyte_moves_in_few_calls() {
         let up = log.take()[0];
         assert!(replay.verify().unwrap().is_match());
         let verifying = log.take_last();
-        eprintln!("{down:?} {up:?} {verifying:?}");
         assert!(
             [down, up].iter().all(|it| it.calls <= 600 && it.over_link >= 1024 * MIB),
             "{down:?} {up:?}"
@@ -289,7 +288,6 @@ fn a_recorded_cuda_program_does_too_and_moves_a_gibibyte_in_few_calls() {
         .arg(machine.build("client.c", &["-DBY_DLSYM"]));
     Finished::of(machine.prepare(record.arg(machine.path("kernels")).arg("large"))).exits(0);
     let [_, first, between, _, _, after_reset] = log.take()[..] else { panic!() };
-    eprintln!("{first:?} {between:?}");
     assert!(first.calls <= 600 && first.over_link >= 1024 * MIB, "{first:?}");
     assert!(
         between.over_link < CHUNK + allowance(1024 * MIB)

@@ -174,7 +174,11 @@ fn memory_that_was_not_seen_is_reported() {
 fn diff_pairs_allocations_by_their_use_and_not_by_their_numbers() {
     let Some(stage) = Stage::new("") else { return };
     let (client, image) = (stage.client.to_str().unwrap(), stage.image.to_str().unwrap());
-    let with_spare =
-        crate::scene::record(&stage.machine, &[], "env", &["SPARE=1", client, image, "numbered"]);
+    let with_spare = crate::scene::record(
+        &stage.machine,
+        &[],
+        "sh",
+        &["-c", r#"SPARE=1 exec "$0" "$@""#, client, image, "numbered"],
+    );
     stage.play("numbered", &[]).run("diff", &[with_spare.output.path().to_str().unwrap()]).exits(0);
 }

@@ -52,7 +52,7 @@ fn the_first_launch_that_differs_is_named_with_the_element_and_whether_its_input
     assert_mentions(
         &by_host,
         &[
-            "launch 1 main:30",
+            "launch 1 main:33",
             "nodes[3].value: expected 5.1, got 13.1",
             "input already differed",
             "far[43]: expected 1.0, got 5.0",
@@ -140,7 +140,7 @@ fn pointers_are_told_from_numbers_and_one_region_from_the_next() {
         return;
     }
     let packed = Clang::V22.build("linked", &["-g", "-fpack-struct"]);
-    for program in [packed, Clang::V22.build("linked", &["-no-pie"])] {
+    for program in [packed, Clang::V22.build("linked", &["-no-pie", "-DON_HOST=&argc"])] {
         diff(&record(&program, &[]), &record(&program, &[]), &[]).exits(0);
     }
     let program = Clang::V22.build("alike", &[]);

@@ -6,6 +6,9 @@
 #ifndef NEXT
 #define NEXT 1
 #endif
+#ifndef ON_HOST
+#define ON_HOST (far + i)
+#endif
 #ifndef SCALE
 #define SCALE 1
 #endif
@@ -19,7 +22,7 @@ int main(int argc, char **argv) {
     double **table = omp_target_alloc(8, omp_get_default_device()), *hidden = omp_target_alloc(64, omp_get_default_device());
     omp_target_memcpy(table, &hidden, 8, 0, 0, omp_get_default_device(), omp_get_initial_device());
     for (int i = 0; i < count; i++)
-        nodes[i].on_host = far + i;
+        nodes[i].on_host = ON_HOST;
 #pragma omp target data map(nodes[:count], far[40:8])
     {
 #pragma omp target is_device_ptr(table)
