@@ -19,11 +19,11 @@ fn reader(subcommand: &str, recording: &Path) -> Command {
 /// A program with this many kernels, each launched once, and a constant of this size in its image.
 fn source(kernels: usize, mebibytes: usize) -> String {
     let mut source = format!(
-        "#pragma omp declare target\nstatic const char table[({mebibytes} << 20) + 9] = {{1, 2}};\n#pragma omp end declare target\n\
+        "#pragma omp declare target\nchar look_up(int i) {{ static const char table[({mebibytes} << 20) + 9] = {{1, 2}}; return table[i]; }}\n#pragma omp end declare target\n\
          int main(int count, char **args) {{ int sum = 0;\n"
     );
     for _ in 0..kernels {
-        writeln!(source, "#pragma omp target map(sum)\nsum += table[count];")
+        writeln!(source, "#pragma omp target map(sum)\nsum += look_up(count);")
             .expect("a string takes any text");
     }
     source + "}"

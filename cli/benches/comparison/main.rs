@@ -29,7 +29,7 @@ const SLOW_ROUNDS: usize = 3;
 
 fn main() {
     assert!(
-        Clang::ALL.into_iter().all(Clang::can_build),
+        [Clang::V19, Clang::V22].into_iter().all(Clang::can_build),
         "run tests/run first, which installs LLVM"
     );
     let chosen: Vec<String> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
