@@ -258,10 +258,6 @@ pub(crate) struct KernelCall {
     pub(crate) grid: Grid,
     pub(crate) parameters: Parameters,
     /// With these, each argument has the size of its parameter.
-    #[cfg_attr(
-        not(any(feature = "cuda", feature = "hip")),
-        expect(dead_code, reason = "no other back end takes them")
-    )]
     pub(crate) attributes: Option<Box<LaunchAttributes>>,
 }
 
