@@ -1,5 +1,6 @@
 //! Timing and verifying runs of one image, in a worker that is replaced whenever it may be spoilt.
 
+use std::slice;
 use std::time::Duration;
 
 use super::Tuning;
@@ -7,7 +8,7 @@ use crate::error::Result;
 use crate::model::Geometry;
 use crate::recording::Launch;
 use crate::replay::worker::IsolatedReplay;
-use crate::verify::Verification;
+use crate::verify::{Diagnosis, Verification};
 
 /// After a change of geometry, a runtime rebuilds its threads. A longer kernel hardly shows that.
 const SHORT: Duration = Duration::from_millis(50);
@@ -70,4 +71,18 @@ impl<'a> Runner<'a> {
         replay.set_tolerances(&self.tuning.tolerances)?;
         Ok(replay)
     }
+}
+
+/// How a candidate's run was wrong, if it was, with the tolerances that would accept mere rounding.
+pub(super) fn fault_of(run: &Verification) -> Option<String> {
+    let fault = run.first_fault()?;
+    let tolerances = Diagnosis::of(slice::from_ref(run)).rounding_tolerances();
+    let Some(tolerances) = tolerances.filter(|_| run.is_right_but_for_rounding()) else {
+        return Some(fault);
+    };
+    let tolerances: Vec<_> = tolerances.iter().map(ToString::to_string).collect();
+    Some(format!(
+        "{fault}; rounding explains that, and these tolerances would accept it: `{}`",
+        tolerances.join("`, `")
+    ))
 }

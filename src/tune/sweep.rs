@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::confirmation::{self, Confirmation};
 use super::journal::Open;
 use super::ranking::timing;
-use super::runner::Runner;
+use super::runner::{Runner, fault_of};
 use super::{Candidate, Entry, Ranking, Tuning, Verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::recording::Launch;
@@ -194,7 +194,7 @@ impl<'a> Sweep<'a> {
                 entry.crashes -= 1;
                 entry.times_ns.push(nanoseconds(time));
                 entry.baseline_ns.push(nanoseconds(baseline));
-                match verification.first_fault() {
+                match fault_of(&verification) {
                     Some(fault) => (Verdict::Wrong, Some(fault)),
                     _ if entry.times_ns.len() >= self.tuning.repetitions as usize => {
                         (Verdict::Measured, None)

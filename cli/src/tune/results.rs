@@ -78,8 +78,11 @@ pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> 
         || "no candidate is faster than the recorded configuration beyond the noise".to_owned(),
         |best| {
             let [image, teams, threads] = describe(best.candidate());
+            let plural = |size: &str| if size == "1" { "" } else { "s" };
             format!(
-                "best: image {image}, {teams} teams, {threads} threads, {:.2} times as fast",
+                "best: image {image}, {teams} team{}, {threads} thread{}, {:.2} times as fast",
+                plural(&teams),
+                plural(&threads),
                 best.speed_up().unwrap_or(1.0)
             )
         },

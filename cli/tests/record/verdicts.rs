@@ -152,6 +152,27 @@ fn faults_that_zeros_or_one_poison_would_hide_are_found() {
 }
 
 #[test]
+fn a_sweep_names_tolerances_for_rounding_and_for_nothing_else() {
+    let Some(case) = Case::on_host("hidden", &["-g"]) else { return };
+    let candidate = |image: &Program, directory: &str, more: &[&str]| {
+        let flags = [&["--launch", "0", "--repetitions", "1", "--json", "-o", directory], more];
+        let ranking = case.run("tune", image, &flags.concat()).exits(0).json().remove(0);
+        let mut candidates = ranking["candidates"].as_array().unwrap().iter();
+        candidates.find(|it| !it["image"].is_null()).unwrap().clone()
+    };
+    let reordered = case.build(&["-DEDIT=REORDERED_SUM"]);
+    let strict = candidate(&reordered, "strict", &[]);
+    assert_eq!(strict["verdict"], "wrong");
+    let (_, named) = strict["reason"].as_str().unwrap().split_once("would accept it: ").unwrap();
+    let tolerant = candidate(&reordered, "tolerant", &["--tolerance", named.trim_matches('`')]);
+    assert_eq!(tolerant["verdict"], "measured");
+
+    let wrong = candidate(&case.build(&["-DEDIT=READ_PAST"]), "wrong", &[]);
+    assert_eq!(wrong["verdict"], "wrong");
+    assert!(!wrong["reason"].as_str().unwrap().contains("rounding"), "{wrong}");
+}
+
+#[test]
 fn other_types_in_memory_and_regions_that_have_moved_are_refused() {
     let Some(case) = Case::on_host("hidden", &["-g"]) else { return };
     case.edited(4, &["-DOTHER_MEMBERS"]).fails(2, &["the type `Pair` has other members"]);
