@@ -15,6 +15,9 @@ pub(crate) struct DriverRequest {
     pub(crate) has_tensor_map: bool,
     /// The allocations that the host's threads can write to at any time: pinned and managed memory that no tensor map leads to.
     pub(crate) shared_with_host: Vec<DeviceAddr>,
+    /// Whether the kernel or the arguments are not the program's, and so cannot show that a write was the host's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_altered: bool,
     /// That of the GPU, as in `sm_90`. The image may be for an older one.
     pub(crate) capability: u32,
     /// What the arguments seem to stand for and the recording lacks, each with its remedy.
@@ -53,7 +56,7 @@ impl Launch {
         };
         let chosen: Vec<_> =
             (0..self.regions.len()).filter(|&index| is_chosen(&self.regions[index])).collect();
-        if chosen.is_empty() {
+        if chosen.is_empty() || self.call.driver_request().is_some_and(|it| it.is_altered) {
             return Ok(Vec::new());
         }
         let unreachable = Search::new(&self.as_recorded()).unreachable_among(&chosen)?;

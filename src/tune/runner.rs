@@ -82,7 +82,7 @@ pub(super) fn fault_of(run: &Verification) -> Option<String> {
     };
     let tolerances: Vec<_> = tolerances.iter().map(ToString::to_string).collect();
     Some(format!(
-        "{fault}; rounding explains that, and these tolerances would accept it: `{}`",
+        "{fault}; that is no more than rounding explains, and if it will do, these tolerances would accept it: `{}`",
         tolerances.join("`, `")
     ))
 }

@@ -141,6 +141,13 @@ fn a_tensor_map_replays_at_its_addresses_only() {
     );
     take.run("convert", &["extract", "--to", "native", "--launch", "0"])
         .fails(2, &["tensor map", "--all-memory"]);
+
+    // Its pinned memory may move in a copy with another kernel too.
+    let rebuilt = stage.machine.write("rebuilt", kernels(&["-DSTEP=2"]));
+    let flags = ["copy", "--launch", "0", "--all-memory", "--image", rebuilt.to_str().unwrap()];
+    take.run("convert", &flags).exits(0);
+    let mut replay = crate::command::command("replay", take.output.scratch().join("copy"), &[]);
+    crate::command::Finished::of(stage.machine.prepare(&mut replay)).exits(0);
 }
 
 #[test]

@@ -161,6 +161,56 @@ fn a_tolerance_reaches_an_allocation_that_only_a_later_launch_gives_a_type() {
 }
 
 #[test]
+fn neither_another_launch_s_padding_nor_an_unpaired_allocation_hides_a_difference() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build("retyped", &["-g"]);
+    let first = record(&program, &["1", "1", "1"]);
+    diff(&first, &record(&program, &["1", "1", "1"]), &[]).exits(0);
+    for (args, launch) in [(["2", "1", "1"], 0), (["1", "2", "1"], 3), (["1", "1", "4"], 4)] {
+        assert_eq!(divergence(&first, &record(&program, &args))["launches"][0], launch);
+    }
+    // Here the first kernel changes nothing in the first run.
+    assert_eq!(divergence(&record(&program, &["0", "1", "1"]), &first)["launches"][0], 0);
+}
+
+#[test]
+fn a_region_that_never_runs_may_be_added_above_the_others() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    // Each of the first two kernels then has the line that the next one had.
+    let region = "if (argc > 5) {\n#pragma omp target map(x)\nx = 0; }";
+    let edit = |source: String| source.replace("/* A region can go here. */", region);
+    let [a, b] =
+        [Clang::V22.build("moved", &["-g"]), Clang::V22.build_edited("moved", edit, &["-g"])];
+    assert_mentions(
+        &diff(&record(&a, &["0"]), &record(&b, &["0"]), &[]).exits(0).stdout,
+        &["5 launches are equal"],
+    );
+}
+
+#[test]
+fn a_launch_that_is_idle_in_one_run_only_gets_advice_that_helps() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build("moved", &["-g"]);
+    let compare = |flags: &[&str]| {
+        let [a, b] = ["0", "1"].map(|from| {
+            let output = Output::new();
+            output.record(flags, &program, &[from]).exits(0);
+            output
+        });
+        diff(&a, &b, &[])
+    };
+    compare(&[]).fails(2, &["--limit all", "idle"]);
+    compare(&["--kernel", "main:12"]).fails(2, &["idle", "record all launches"]);
+    assert_mentions(&compare(&["--limit", "all"]).exits(1).stdout, &["launch 2 main:12"]);
+}
+
+#[test]
 fn equal_chunks_are_not_read() {
     let Some(program) = repeats() else { return };
     let [a, b] = [(); 2].map(|()| record(program, &["1", "100000", "0"]));

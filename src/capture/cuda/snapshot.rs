@@ -50,6 +50,7 @@ pub(in crate::capture) fn draft(
             })
             .map(|(_, range)| range.start())
             .collect(),
+        is_altered: false,
         capability: launch.capability,
         lacks: lacks(&launch, &parameters, is_variable),
     };

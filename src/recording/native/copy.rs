@@ -49,11 +49,8 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         memory: global.snapshot.clone(),
     });
     let mut call = launch.call.clone();
-    // The copy counts as recorded, and only the recorded kernel can show that a write was the host's.
-    if let Call::Driver(_, request) = &mut call
-        && (launch.is_rebuilt || launch.has_other_args())
-    {
-        request.shared_with_host.clear();
+    if let Call::Driver(_, request) = &mut call {
+        request.is_altered |= launch.is_rebuilt || launch.has_other_args();
     }
     let draft = Draft {
         kernel: launch.entry().to_owned(),

@@ -11,12 +11,13 @@ use serde::de::IgnoredAny;
 use super::IsolatedReplay;
 use super::protocol::Step;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{AddrRange, Geometry, PlacementStep};
+use crate::model::{AddrRange, DeviceAddr, Geometry, PlacementStep};
 use crate::openmp::TargetRegion;
-use crate::recording::Region;
+use crate::recording::{Launch, Region};
 use crate::replay::probe::{POISONS, Probe};
 use crate::verify::{Diagnosis, Overrun, Verification, unrecorded_cause};
 
+/// From further off, the nearest allocation says nothing about the one that was meant.
 const MAX_BLAMED_DISTANCE: u64 = 16 << 20;
 
 /// How often a probe is narrowed before its poison is given up.
@@ -160,8 +161,7 @@ impl IsolatedReplay {
             self.control().check()?;
             if let Error::Fault { addr: Some(addr), .. } = error
                 && let Some(byte) = AddrRange::new(addr, 1).filter(|_| addr.is_plausible())
-                // From far off, the nearest allocation says nothing about the one that was meant.
-                && self.current.launch.regions().iter().filter_map(Region::range).any(|it| addr.get().abs_diff(it.start().get()).min(addr.get().abs_diff(it.end().get())) <= MAX_BLAMED_DISTANCE)
+                && is_near_memory(&self.current.launch, addr)
                 && let Some(overrun) = Overrun::at(&self.current.launch, byte, false)?
             {
                 self.current.note(format!(
@@ -302,4 +302,10 @@ impl Control {
             Self::Verifies(..) | Self::Unavailable => Ok(()),
         }
     }
+}
+
+fn is_near_memory(launch: &Launch, addr: DeviceAddr) -> bool {
+    let ranges = launch.regions().iter().filter_map(Region::range);
+    let mut ends = ranges.flat_map(|range| [range.start(), range.end()]);
+    ends.any(|end| addr.get().abs_diff(end.get()) <= MAX_BLAMED_DISTANCE)
 }

@@ -11,6 +11,7 @@ use crate::verify::Part;
 /// Tells the addresses that differ only because the runs had their memory in other places.
 pub(super) struct Addresses<'a> {
     launches: [&'a Launch; 2],
+    pairing: &'a Pairing,
     /// How far each paired part has moved.
     distances: HashSet<u64>,
     /// For each run, its paired parts, ascending.
@@ -18,7 +19,7 @@ pub(super) struct Addresses<'a> {
 }
 
 impl<'a> Addresses<'a> {
-    pub(super) fn new(launches: [&'a Launch; 2], pairing: &Pairing) -> Self {
+    pub(super) fn new(launches: [&'a Launch; 2], pairing: &'a Pairing) -> Self {
         let ranges = pairing.pairs.iter().filter_map(|pair| {
             let [first, second] = [0, 1]
                 .map(|side| &pairing.parts[side][pair[side]])
@@ -32,6 +33,7 @@ impl<'a> Addresses<'a> {
             .collect();
         Self {
             launches,
+            pairing,
             distances,
             paired: [0, 1].map(|side| AddrRange::merge(ranges.iter().map(|both| both[side]))),
         }
@@ -54,8 +56,9 @@ impl<'a> Addresses<'a> {
         };
         // The base of an array section lies outside its allocation, and moves with that.
         let has_moved_along = self.distances.contains(&words[1].wrapping_sub(words[0]));
-        let are_elsewhere =
-            is_paired == [false; 2] && (are_pointers || addrs.iter().all(|it| it.is_plausible()));
+        let are_elsewhere = is_paired == [false; 2]
+            && !self.pairing.lead_apart(addrs)
+            && (are_pointers || addrs.iter().all(|it| it.is_plausible()));
         is_address(0) && is_address(1) && (has_moved_along || are_elsewhere)
     }
 

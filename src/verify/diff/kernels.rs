@@ -8,7 +8,7 @@ use crate::openmp::TargetRegion;
 use crate::recording::{Launch, rebuilt};
 
 /// What a kernel is known by in any build.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Identity {
     function: String,
     /// The line and the ordinal of an OpenMP kernel.
@@ -25,39 +25,68 @@ impl Identity {
     }
 }
 
-/// The OpenMP kernels of each function of one build, launched or not.
+/// The lines and ordinals of the OpenMP kernels in each function.
+type Regions = HashMap<String, BTreeSet<(u32, u32)>>;
+
+/// The kernels of one build.
 #[derive(Default)]
 pub(super) struct Build {
-    regions: HashMap<String, BTreeSet<(u32, u32)>>,
+    /// Those of the recorded images, launched or not.
+    built: Regions,
+    /// Those that ran, recorded or not.
+    launched: Regions,
     symbols: HashSet<String>,
 }
 
 impl Build {
+    pub(super) fn add_launched(&mut self, symbol: &str) {
+        let Identity { function, region } = Identity::of(symbol);
+        self.launched.entry(function).or_default().extend(region);
+    }
+
     pub(super) fn add_image_of(&mut self, launch: &Launch) -> Result<()> {
         let is_new = TargetRegion::of_symbol(launch.kernel_name()).is_some()
             && self.symbols.insert(launch.kernel_name().to_owned());
         let Some(image) = launch.images().first().filter(|_| is_new) else { return Ok(()) };
         for symbol in rebuilt::functions(&image.content().to_vec()?) {
             let Identity { function, region } = Identity::of(&symbol);
-            self.regions.entry(function).or_default().extend(region);
+            self.built.entry(function).or_default().extend(region);
             self.symbols.insert(symbol);
         }
         Ok(())
     }
 
     /// What the `other` build knows a kernel of this one by. An edit moves the kernels below it, so if a function has as
-    /// many in both, they go by their order.
+    /// many in both, or else has launched as many, they go by their order.
     pub(super) fn translate(&self, symbol: &str, other: &Self) -> Identity {
         let identity = Identity::of(symbol);
-        let both = self.regions.get(&identity.function).zip(other.regions.get(&identity.function));
-        let pairs = both
-            .filter(|(ours, theirs)| ours.len() == theirs.len())
+        let by_order = |(ours, theirs): (&Regions, &Regions)| {
+            let (ours, theirs) =
+                ours.get(&identity.function).zip(theirs.get(&identity.function))?;
+            let position = ours.iter().position(|&it| Some(it) == identity.region)?;
+            theirs.iter().nth(position).copied().filter(|_| ours.len() == theirs.len())
+        };
+        let moved = [(&self.built, &other.built), (&self.launched, &other.launched)]
             .into_iter()
-            .flat_map(|(ours, theirs)| ours.iter().zip(theirs));
-        let moved = pairs
-            .into_iter()
-            .find(|&(&ours, _)| Some(ours) == identity.region)
-            .map(|(_, &theirs)| theirs);
+            .find_map(by_order);
         Identity { region: moved.or(identity.region), ..identity }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_of_an_image_that_was_not_recorded_may_move_too() {
+        let symbol = |line| format!("__omp_offloading_fd00_1a2b_helper_l{line}");
+        let [before, after] = [[2, 7], [3, 8]].map(|lines| {
+            let mut build = Build::default();
+            for line in lines {
+                build.add_launched(&symbol(line));
+            }
+            build
+        });
+        assert_eq!(after.translate(&symbol(8), &before), Identity::of(&symbol(7)));
     }
 }

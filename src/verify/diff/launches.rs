@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::addresses::Addresses;
+use super::late_types::LateTypes;
 use super::pairing::{Pairing, paired_arguments};
 use crate::error::{Error, Result};
 use crate::model::{Passing, Value, ValueType};
@@ -67,6 +68,7 @@ impl Divergence {
     /// `None` if the results are the same.
     pub(super) fn between(
         launches: [&Launch; 2],
+        late_types: [&LateTypes; 2],
         tolerances: &[Tolerance],
     ) -> Result<Option<Self>> {
         for launch in launches {
@@ -78,7 +80,8 @@ impl Divergence {
                 other => other,
             })?;
         }
-        let pairing = Pairing::of(launches)?;
+        let mut pairing = Pairing::of(launches)?;
+        LateTypes::apply(late_types, launches, &mut pairing)?;
         let pairs =
             pairing.pairs.iter().map(|pair| [0, 1].map(|side| &pairing.parts[side][pair[side]]));
         let (pairs, resized): (Vec<_>, Vec<_>) =

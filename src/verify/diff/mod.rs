@@ -2,18 +2,19 @@
 
 mod addresses;
 mod kernels;
+mod late_types;
 mod launches;
 mod pairing;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 pub use launches::Divergence;
 
 use super::Tolerance;
 use crate::error::{Error, Result};
-use crate::model::{AddrRange, Layout};
-use crate::recording::{KernelTotal, Launch, Recording};
+use crate::recording::{KernelTotal, Recording};
 use kernels::{Build, Identity};
+use late_types::LateTypes;
 
 /// The outcome of comparing two recordings, as before and after a change of compiler or flags. No code is run.
 ///
@@ -69,9 +70,19 @@ impl Diff {
         let counterpart = |launch| waiting.get_mut(&key(0, launch))?.pop_front();
         let counterparts: Vec<_> = ours.launches.iter().map(counterpart).collect();
         if counterparts.iter().all(Option::is_none) {
-            return Err(Error::invalid(
-                "the recordings have no launch in common; compare two runs of one program, with the same launches chosen",
-            ));
+            let kernels: HashSet<_> =
+                waiting.keys().map(|(rank, kernel, _)| (*rank, kernel.clone())).collect();
+            let is_shared = |(rank, symbol, _): &(_, String, _)| {
+                kernels.contains(&(*rank, Identity::of(symbol)))
+            };
+            let remedy = if ours.launches.iter().any(is_shared) {
+                "they hold other launches of the same kernels, as when one was idle in one run only, so record all launches of both"
+            } else {
+                "compare two runs of one program, with the same kernels chosen"
+            };
+            return Err(Error::invalid(format!(
+                "the recordings have no launch in common; {remedy}"
+            )));
         }
         let unpaired = [
             (0..counterparts.len()).filter(|&index| counterparts[index].is_none()).collect(),
@@ -87,10 +98,8 @@ impl Diff {
             counterparts.into_iter().enumerate().filter_map(|(index, it)| Some((index, it?)))
         {
             diff.divergence = Divergence::between(
-                [
-                    &ours.with_types(first.launch(index)?),
-                    &theirs.with_types(second.launch(counterpart)?),
-                ],
+                [&first.launch(index)?, &second.launch(counterpart)?],
+                [&ours.types, &theirs.types],
                 tolerances,
             )?;
             if diff.divergence.is_some() {
@@ -131,34 +140,33 @@ impl Diff {
 }
 
 /// Each launch's rank, kernel and occurrence, and the build that they are from.
+#[derive(Default)]
 struct Survey {
     launches: Vec<(Option<u32>, String, Option<u64>)>,
-    /// By rank, name and range. An allocation may get its type only with the first launch that uses it.
-    layouts: HashMap<(Option<u32>, Option<String>, AddrRange), Layout>,
+    types: LateTypes,
     build: Build,
 }
 
 impl Survey {
     /// This reads all launches, and so also finds a tolerance that applies to none.
     fn of(recording: &Recording, tolerances: &[Tolerance]) -> Result<Self> {
-        let (mut survey, mut is_used) = (
-            Self { launches: Vec::new(), layouts: HashMap::new(), build: Build::default() },
-            vec![false; tolerances.len()],
-        );
+        let (mut survey, mut is_used) = (Self::default(), vec![false; tolerances.len()]);
+        for total in recording.totals() {
+            survey.build.add_launched(total.name());
+        }
         for launch in recording.launches() {
             let launch = launch?;
             for (tolerance, is_used) in tolerances.iter().zip(&mut is_used) {
                 *is_used = *is_used || tolerance.applies_to(&launch)?;
             }
+            survey.build.add_launched(launch.kernel_name());
             survey.build.add_image_of(&launch)?;
             survey.launches.push((
                 launch.rank(),
                 launch.kernel_name().to_owned(),
                 launch.occurrence(),
             ));
-            survey.layouts.extend(launch.allocations().filter_map(|it| {
-                Some(((launch.rank(), it.name.clone(), it.range), it.layout.clone()?))
-            }));
+            survey.types.add(&launch)?;
         }
         match tolerances.iter().zip(is_used).find(|(_, is_used)| !is_used) {
             Some((tolerance, _)) => Err(Error::invalid(format!(
@@ -166,20 +174,6 @@ impl Survey {
             ))),
             None => Ok(survey),
         }
-    }
-
-    fn with_types(&self, mut launch: Launch) -> Launch {
-        let rank = launch.rank();
-        for allocation in launch
-            .regions
-            .iter_mut()
-            .flat_map(|it| &mut it.allocations)
-            .filter(|it| it.layout.is_none())
-        {
-            allocation.layout =
-                self.layouts.get(&(rank, allocation.name.clone(), allocation.range)).cloned();
-        }
-        launch
     }
 }
 

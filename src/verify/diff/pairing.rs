@@ -65,6 +65,25 @@ impl Pairing {
             .map(|(part, _)| part)
     }
 
+    /// Whether both addresses lead into unpaired allocations, and to places that cannot be the same.
+    pub(super) fn lead_apart(&self, addrs: [DeviceAddr; 2]) -> bool {
+        let is_loose = |side: usize| {
+            self.holding(side, addrs[side]).is_some_and(|index| {
+                !self.is_paired[side][index] && is_allocation(&self.parts[side][index])
+            })
+        };
+        is_loose(0) && is_loose(1) && !self.lead_alike(addrs)
+    }
+
+    /// Whether two addresses have the same offset in parts of one size, or both lie in none.
+    fn lead_alike(&self, addrs: [DeviceAddr; 2]) -> bool {
+        let [first, second] = [0, 1].map(|side| {
+            let part = &self.parts[side][self.holding(side, addrs[side])?];
+            Some((addrs[side].get() - part.addr?.get(), part.len()))
+        });
+        first == second
+    }
+
     /// The index of the part that `addr` lies in.
     fn holding(&self, side: usize, addr: DeviceAddr) -> Option<usize> {
         let index = self.parts[side].partition_point(|it| it.addr <= Some(addr)).checked_sub(1)?;
@@ -111,18 +130,6 @@ impl Pairing {
         Ok(())
     }
 
-    /// Joins the parts that two addresses lead to the same place of.
-    fn join_if_alike(&mut self, addrs: [DeviceAddr; 2]) {
-        let pair = [0, 1].map(|side| self.holding(side, addrs[side]));
-        let [first, second] = [0, 1].map(|side| {
-            let part = &self.parts[side][pair[side]?];
-            Some((addrs[side].get() - part.addr?.get(), part.len()))
-        });
-        if first == second {
-            self.join(pair);
-        }
-    }
-
     fn join_by_pointers(&mut self) -> Result<()> {
         let (mut next, mut scratch) = (0, [Vec::new(), Vec::new()]);
         while next < self.pairs.len()
@@ -142,7 +149,9 @@ impl Pairing {
                 contents[1].read(window.start, theirs)?;
                 for words in ours.chunks_exact(8).zip(theirs.chunks_exact(8)) {
                     let addrs = [words.0, words.1].map(|it| DeviceAddr::new(bytes::word(it)));
-                    self.join_if_alike(addrs);
+                    if self.lead_alike(addrs) {
+                        self.join([0, 1].map(|side| self.holding(side, addrs[side])));
+                    }
                 }
             }
         }
