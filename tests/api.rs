@@ -52,13 +52,13 @@ fn list(package: &str, features: &str) -> Vec<String> {
 
 #[test]
 fn the_public_api_is_as_listed() {
-    assert_is_listed("offload-rr.txt", list("offload-rr", "capture,hip"));
+    assert_is_listed("offload-rr.txt", list("offload-rr", "archive,capture,hip"));
     assert_is_listed("offload-rr-sys.txt", list("offload-rr-sys", ""));
 }
 
 #[test]
 fn the_documentation_builds_for_docs_rs_without_a_warning() {
     document("offload-rr-sys", "", &["--deny=warnings"]);
-    let target = document("offload-rr", "capture,hip", &["--deny=warnings"]);
+    let target = document("offload-rr", "archive,capture,hip", &["--deny=warnings"]);
     assert!(target.join("doc/offload_rr/capture/index.html").exists());
 }

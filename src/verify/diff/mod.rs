@@ -18,7 +18,7 @@ use late_types::LateTypes;
 
 /// The outcome of comparing two recordings, as before and after a change of compiler or flags. No code is run.
 ///
-/// Launches are paired by rank, kernel and [occurrence](Launch::occurrence), or else by their order. Addresses, padding, undefined bytes and the numbers of teams and
+/// Launches are paired by rank, kernel and [occurrence](crate::Launch::occurrence), or else by their order. Addresses, padding, undefined bytes and the numbers of teams and
 /// threads are no difference, so two runs of a deterministic program are equal.
 ///
 /// ```no_run
