@@ -75,6 +75,8 @@ fn a_thread_that_waits_does_not_stall_anothers_copies() {
 fn a_release_gets_its_turn_while_another_thread_keeps_the_device_busy() {
     with_any_queue(|device, queue| {
         let buffer = device.alloc::<u8>(MemoryKind::Device, 1).unwrap();
+        // The other thread may be done before this one is scheduled again.
+        queue.fill(&buffer, 1).unwrap();
         thread::scope(|scope| {
             let releasing = scope.spawn(|| {
                 (0..50).for_each(|_| {
