@@ -1,35 +1,32 @@
 //! Replaying a launch in this process, step by step.
 #![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
 
+mod patching;
+mod verifying;
+
 use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use bytemuck::Pod;
-
 use super::bindings::Bindings;
 use super::launcher::{Run, SetUp};
+use super::memcheck;
 use super::paint::Paint;
 use super::probe::Probe;
 use super::relocation::MovedPointers;
 use super::restore::Restorer;
 use super::saving::NextRun;
 use super::session::Session;
-use super::{explanations, host_writes, memcheck};
-use crate::device::{Device, Kernel, Memory, Program};
+use crate::device::{Device, Kernel};
 use crate::error::{Error, Result};
-use crate::model::{AddrRange, DeviceAddr, Geometry, Parameters, Structure, Value};
+use crate::model::{AddrRange, Geometry, Parameters};
 use crate::openmp::TargetRegion;
 use crate::os::pages::Reservation;
 use crate::placement::{Placement, Steps};
+use crate::recording::Launch;
 use crate::recording::native::{PendingSteps, Writer};
-use crate::recording::{Allocation, Launch};
-use crate::support::bytes;
-use crate::verify::{
-    Binding, Comparison, Gap, KnownUses, Location, Overrun, Patches, Prevents, Resolved, Tolerance,
-    Verification,
-};
+use crate::verify::{Comparison, Gap, KnownUses, Patches, Prevents, Tolerance};
 
 /// A recorded launch with memory at its addresses, in this process.
 ///
@@ -198,18 +195,6 @@ impl Replay {
         Ok(())
     }
 
-    pub(super) fn probe(&mut self, probe: Probe, poison: u8) -> Result<()> {
-        self.require(&[Stage::Input], "call `restore` first")?;
-        self.session.regions.prepare_margins()?;
-        self.loaded()?.bindings.margins.paint(probe.paint())?;
-        (self.poison, self.probe) = (if probe.has_poison() { poison } else { 0 }, probe);
-        self.probe.apply(&self.session.regions, poison)
-    }
-
-    pub(super) fn narrow_probe(&self) -> Result<Probe> {
-        self.probe.narrow(&self.launch, &self.session.regions, self.poison, &self.verify()?)
-    }
-
     /// Whether what runs is not what was recorded.
     fn is_changed(&self) -> bool {
         self.launch.is_rebuilt
@@ -312,14 +297,6 @@ impl Replay {
         }
     }
 
-    fn overruns(&self) -> Result<Vec<Overrun>> {
-        let (paint, is_own) = (self.probe.paint(), !self.is_changed());
-        let mut overruns =
-            Overrun::all_in(&self.launch, &self.session.regions.find_stray_writes(paint)?, is_own)?;
-        overruns.extend(self.loaded()?.bindings.margins.find_overruns(paint, is_own)?);
-        Ok(overruns)
-    }
-
     /// Loads if need be, then restores and runs `repetitions` times. Returns the time of each run.
     ///
     /// # Safety
@@ -333,181 +310,6 @@ impl Replay {
         unsafe { self.load() }?;
         // SAFETY: the caller vouches for the kernel, on memory as it is restored.
         (0..repetitions).map(|_| self.restore().and_then(|()| unsafe { self.run() })).collect()
-    }
-
-    /// Compares memory and globals with what the recorded launch left.
-    ///
-    /// This judges the last run alone. With another image, geometry or patch, any overrun is a mismatch.
-    /// [`IsolatedReplay::verify`](crate::worker::IsolatedReplay::verify) makes further runs, to be sure of such a verdict.
-    ///
-    /// # Errors
-    /// If the kernel has not run since the last restore, or the recorded result is absent or
-    /// damaged. [`Error::Unrecorded`] if no comparison could tell right from wrong, which the
-    /// [notes](Self::notes) say from loading on, and [`Error::UntypedMemory`]. A mismatch is not an error.
-    pub fn verify(&self) -> Result<Verification> {
-        self.launch.check_has_output()?;
-        self.require(&[Stage::Output], "call `run` before `verify`")?;
-        let Loaded { kernel, bindings, ignored, gaps } = self.loaded()?;
-        Gap::check(gaps, Prevents::Verifying)?;
-        let comparison = if let Some(planned) = self.comparison.get() {
-            planned
-        } else {
-            let planned = Comparison::plan(
-                &self.launch,
-                &bindings.recorded,
-                &[&self.tolerances[..], ignored].concat(),
-            )?;
-            self.comparison.get_or_init(|| planned)
-        };
-        let touched = self.restorer.touched();
-        let mut verification = comparison.run(
-            &&self.session.device().shared()?,
-            &bindings.recorded,
-            |memory| self.patches.within(memory.range()),
-            |memory, bytes| {
-                let range = memory.range().slice(bytes.start, bytes.end - bytes.start);
-                touched
-                    .as_ref()
-                    .zip(range)
-                    .is_some_and(|(touched, range)| range.parts_in(touched).next().is_none())
-            },
-            |Binding { part, memory }, offset, expected, actual| {
-                if part.value_type().may_hold_pointers() {
-                    bindings.relocation.excuse(
-                        DeviceAddr::new(memory.addr().get() + offset),
-                        expected,
-                        actual,
-                    );
-                }
-            },
-        )?;
-        verification.is_after_relocation = self.session.regions.is_relocated();
-        verification.overruns = self.overruns()?;
-        if self.probe.has_poison() {
-            verification.bytes_poisoned =
-                self.probe.poisoned_bytes_in(&comparison.ranges(&bindings.recorded));
-        }
-        host_writes::excuse(
-            &self.launch,
-            &self.session.regions,
-            self.is_changed(),
-            &mut verification,
-        )?;
-        verification.unverified_globals = bindings.unverified_globals();
-        if self.is_changed() {
-            explanations::note_unwritten_output(&self.launch, self.poison, &mut verification);
-        } else if !verification.is_match() {
-            Gap::check(gaps, Prevents::Blaming)?;
-        }
-        if self.session.device().is_host() {
-            explanations::note_foreign_addresses(&self.launch, &mut verification);
-            if !verification.is_match() {
-                explanations::note_unrecorded_input(kernel.program().image(), &mut verification);
-            }
-        }
-        Ok(verification)
-    }
-
-    /// Sets how far later results may be from the recorded one. By default, they have to be exact.
-    ///
-    /// # Errors
-    /// If one of them is not valid, or [applies](Tolerance::applies_to) to nothing.
-    pub fn set_tolerances(&mut self, tolerances: &[Tolerance]) -> Result<()> {
-        tolerances.iter().try_for_each(|tolerance| tolerance.check_applies_to(&self.launch))?;
-        tolerances.clone_into(&mut self.tolerances);
-        self.comparison.take();
-        Ok(())
-    }
-
-    /// Reads `len` elements from a recorded address, an allocation or a global. Pointers among them are as the kernel
-    /// sees them, and so may have been [moved](Self::moved_pointers).
-    ///
-    /// # Errors
-    /// If memory has not been restored, the elements do not stay inside their [`Location`], or their buffer was
-    /// recorded with another type of number. [`Error::NoSuchName`] lists the names that there are.
-    pub fn read<T: Pod>(&self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
-        self.read_resolved(&at.into().resolve::<T>(&self.launch, len)?, len)
-    }
-
-    pub(super) fn read_resolved<T: Pod>(&self, at: &Resolved, len: usize) -> Result<Vec<T>> {
-        let memory = self.locate(at, bytes::size_of_array::<T>(len)?)?;
-        let mut elements = bytes::zeroed_vec(len)?;
-        self.session.device().shared()?.read(
-            &memory,
-            0,
-            bytemuck::cast_slice_mut(&mut elements),
-        )?;
-        Ok(elements)
-    }
-
-    /// Overwrites elements until the next [`restore`](Self::restore). Pointers among them are not moved, so
-    /// take those from [`read`](Self::read). Where the recorded kernel left its input alone, [`verify`](Self::verify) expects the patch.
-    ///
-    /// # Errors
-    /// As for [`read`](Self::read).
-    pub fn write<T: Pod>(&mut self, at: impl Into<Location>, elements: &[T]) -> Result<()> {
-        self.write_resolved(
-            &at.into().resolve::<T>(&self.launch, elements.len())?,
-            bytemuck::cast_slice(elements),
-        )
-    }
-
-    pub(super) fn write_resolved(&mut self, at: &Resolved, bytes: &[u8]) -> Result<()> {
-        let memory = self.locate(at, bytes.len() as u64)?;
-        self.session.device().shared()?.write(&memory, 0, bytes)?;
-        (self.has_unused_patch, self.has_written) = (true, true);
-        if self.stage == Stage::Input {
-            self.patches.add(memory.range(), bytes);
-        }
-        Ok(())
-    }
-
-    /// The arguments that the next run gets, as [`Launch::args`] shows them.
-    pub fn args(&self) -> &[Value] {
-        self.launch.parameters.values()
-    }
-
-    /// The argument at `index` as the next run gets it, if that is a structure.
-    pub fn structure_arg(&self, index: usize) -> Option<Structure> {
-        self.launch.structure_arg(index)
-    }
-
-    /// Replaces one argument for all later runs.
-    ///
-    /// # Errors
-    /// If there is no such argument, or it was recorded with another type.
-    pub fn set_arg(&mut self, index: usize, value: impl Into<Value>) -> Result<()> {
-        // A tolerance may be for what the argument points to.
-        self.comparison.take();
-        self.launch.set_arg(index, value.into())
-    }
-
-    /// Replaces an argument that is a structure, for all later runs. Pointers in it are recorded
-    /// addresses, as in [`structure_arg`](Self::structure_arg), and are moved as those are.
-    ///
-    /// # Errors
-    /// If there is no such argument, or it is no structure of the size of `T`.
-    pub fn set_structure_arg<T: Pod>(&mut self, index: usize, value: T) -> Result<()> {
-        self.launch.set_structure_arg(index, bytemuck::bytes_of(&value))?;
-        self.comparison.take();
-        Ok(())
-    }
-
-    pub(super) fn set_parameters(&mut self, parameters: Parameters) {
-        self.launch.set_parameters(parameters);
-        self.comparison.take();
-    }
-
-    /// Replaces the geometry for all later runs.
-    ///
-    /// # Errors
-    /// If the image is not loaded yet, the device cannot launch that, or the change would have no effect, as for an OpenMP kernel on the host
-    /// that was not captured. For one that was, [`run`](Self::run) tells if the kernel has no use for it.
-    pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
-        let geometry = geometry.into();
-        self.session.launcher.check_geometry(&self.run_with(geometry)?)?;
-        self.geometry = geometry;
-        Ok(())
     }
 
     /// The launch's [notes](Launch::notes), and those on what could not be restored.
@@ -553,45 +355,6 @@ impl Replay {
 
     fn run_with(&self, geometry: Geometry) -> Result<Run<'_>> {
         Ok(Run { launch: &self.launch, kernel: &self.loaded()?.kernel, geometry })
-    }
-
-    fn locate(&self, at: &Resolved, len: u64) -> Result<Memory> {
-        self.require(
-            &[Stage::Input, Stage::Output],
-            "call `restore` before reading or writing memory",
-        )?;
-        match at {
-            Resolved::Memory(addr) => self.session.regions.find(*addr, len),
-            Resolved::Global { name, image_index: None, offset } => {
-                self.unrecorded_global(name)?.slice(*offset, len)
-            }
-            Resolved::Global { name, image_index: Some(index), offset } => {
-                let bound = self.loaded()?.bindings.global(name, *index).cloned();
-                bound
-                    .map_or_else(|| self.session.programs[*index].global_memory(name), Ok)?
-                    .slice(*offset, len)
-            }
-        }
-    }
-
-    /// A variable that only an image knows of.
-    fn unrecorded_global(&self, name: &str) -> Result<Memory> {
-        let variables = || self.session.programs.iter().flat_map(Program::variables);
-        let mut namesakes = variables().filter(|(other, ..)| *other == name);
-        match (namesakes.next(), namesakes.next()) {
-            (Some((.., memory)), None) => Ok(memory),
-            (Some(_), Some(_)) => Err(Error::invalid(format!(
-                "several images have a global `{name}`, and none of those is recorded; give them different names"
-            ))),
-            (None, _) => {
-                let allocations = self.launch.allocations().filter_map(Allocation::name);
-                let available = allocations
-                    .chain(variables().map(|(name, ..)| name))
-                    .map(str::to_owned)
-                    .collect();
-                Err(Error::NoSuchName { name: name.to_owned(), available })
-            }
-        }
     }
 
     fn loaded(&self) -> Result<&Loaded> {
