@@ -4,16 +4,15 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-const SOURCES: &str = "src/capture/preload";
+const SOURCES: &str = "preload";
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if env::var_os("CARGO_FEATURE_CAPTURE").is_none() {
         return;
     }
-    println!("cargo::rerun-if-changed=src/capture");
-    println!("cargo::rerun-if-changed=src/bulk");
-    println!("cargo::rerun-if-changed=src/openmp");
+    println!("cargo::rerun-if-changed={SOURCES}");
+    println!("cargo::rerun-if-changed=src/shared");
     println!("cargo::rerun-if-env-changed=DOCS_RS");
     build("lib.rs", "liboffload_rr_preload.so");
     build("libomp_alias.rs", "libomp.so");

@@ -46,8 +46,6 @@ compile_error!("offload-rr needs 64-bit little-endian Linux, on x86-64 or AArch6
 pub mod archive;
 mod arena;
 mod backend;
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "no other back end sets it up"))]
-mod bulk;
 #[cfg(feature = "capture")]
 pub mod capture;
 mod check;
@@ -66,6 +64,7 @@ mod placement;
 mod record;
 mod recording;
 mod replay;
+mod shared;
 pub mod strategy;
 mod support;
 pub mod testing;

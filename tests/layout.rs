@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may use those before it.
 const LAYERS: [&str; 23] = [
+    "shared",
     "model",
     "error",
     "support",
     "os",
-    "bulk",
     "image",
     "openmp",
     "strategy",
@@ -76,11 +76,8 @@ fn each_module_uses_only_what_stands_below_it() {
     let mut found = Vec::new();
     for file in files_under(&root) {
         let path = file.strip_prefix(&root).unwrap();
-        // The preload library is a crate of its own, and a unit test may use all that a user could.
-        if !(path == Path::new("lib.rs")
-            || path.starts_with("capture/preload")
-            || path.ends_with("tests.rs"))
-        {
+        // A unit test may use all that a user could.
+        if !(path == Path::new("lib.rs") || path.ends_with("tests.rs")) {
             let faults = faults(path, &fs::read_to_string(&file).unwrap());
             found.extend(faults.into_iter().map(|fault| format!("{}: {fault}", path.display())));
         }

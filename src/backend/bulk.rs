@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use crate::bulk::{Failure, Hasher, Staging};
 use crate::error::{Error, Result, log_failed_drop};
+use crate::shared::bulk::{Failure, Hasher, Staging};
 use crate::support::sync;
 
 /// A GPU's hashing kernel and pinned buffer.
@@ -29,10 +29,10 @@ impl Bulk {
     /// Returns `None` if the device cannot run the kernel, or has no room for what that takes.
     #[cfg(feature = "cuda")]
     pub(super) fn new(
-        driver: crate::bulk::Driver,
+        driver: crate::shared::bulk::Driver,
         bind: impl Fn() -> Result<()> + Send + Sync + 'static,
     ) -> Option<Self> {
-        bind().ok().filter(|()| !crate::bulk::is_turned_off())?;
+        bind().ok().filter(|()| !crate::shared::bulk::is_turned_off())?;
         let hasher = Hasher::new(driver)?;
         let Some(staging) = Staging::new(driver) else {
             log_failed_drop("the hashing kernel", hasher.release().map_err(Error::from));

@@ -23,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::image::{Architecture, ImageKind};
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
 use crate::model::{AddrRange, Convention, DeviceAddr, Grid, LaunchAttributes, Limits, Parameters};
-use crate::openmp::cuda_plugin;
+use crate::shared::cuda_plugin;
 use crate::support::bytes::HostBytes;
 
 /// NVIDIA promises nothing about which addresses it grants. A driver that manages them in units larger

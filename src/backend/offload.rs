@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::image::{Architecture, GpuImage, ImageKind};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::ol::{self, MemoryKind, PlatformBackend};
-use crate::openmp::cuda_plugin;
+use crate::shared::cuda_plugin;
 use crate::support::bytes::HostBytes;
 use crate::support::sync;
 

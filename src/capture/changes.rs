@@ -10,13 +10,13 @@ use std::{fs, mem};
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::conversation::Conversation;
-use crate::bulk;
 use crate::error::Result;
 use crate::model::AddrRange;
 use crate::os::page_watch::PageWatch;
 use crate::recording::ReadInOrder;
 use crate::recording::native::CHUNK_LEN;
 use crate::recording::{MemorySource, Reading, Stored};
+use crate::shared::bulk;
 use crate::support::bytes::to_usize;
 
 /// Smaller ranges are read again sooner than they are watched.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::protocol::{Choice, Counter, Kernel, Sample, Shape, UNKNOWN_LAUNCH_CALLS};
 use super::{Capture, KernelSummary};
 use crate::recording::KernelTotal;
+use crate::shared::protocol::{Choice, Counter, Kernel, Sample, Shape, UNKNOWN_LAUNCH_CALLS};
 
 /// After each idle launch, how many of the kernel's launches later the next one is tried. A
 /// simulation that starts at rest may take many steps to reach a kernel's data.

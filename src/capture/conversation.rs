@@ -6,12 +6,12 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::SendFlags;
 
-use super::protocol::{Hashes, Message, Order, Span};
 use super::shared_memory::{SLOT_LEN, SLOTS, SharedMemory};
-use super::wire::Wire;
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::native::CHUNK_LEN;
+use crate::shared::protocol::{Hashes, Message, Order, Span};
+use crate::shared::wire::Wire;
 use crate::support::bytes::to_usize;
 
 impl Span {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::mappings::parse_memory_map;
-use super::protocol::{Message, Order};
-use super::wire::Wire;
+use crate::shared::protocol::{Message, Order};
+use crate::shared::wire::Wire;
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     // Zeros are a whole value of each type, so these are each kind of message at its shortest.

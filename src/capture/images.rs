@@ -10,7 +10,6 @@ use object::ReadCache;
 use super::conversation::Conversation;
 use super::cuda;
 use super::mappings::parse_memory_map;
-use super::protocol::{HostImage, Image, ImagePlace, Span};
 use crate::error::Result;
 use crate::image::{
     Declarations, GpuImage, ImageKind, PointerScan, SharedObject, Symbols, VariableClass,
@@ -19,6 +18,7 @@ use crate::model::AddrRange;
 use crate::openmp::TargetRegion;
 use crate::recording::Stored;
 use crate::recording::native::Writer;
+use crate::shared::protocol::{HostImage, Image, ImagePlace, Span};
 use crate::support::bytes;
 
 pub(super) struct LoadedImage {

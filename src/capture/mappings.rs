@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rustix::process::Pid;
 
 use super::conversation::Conversation;
-use super::protocol::{FIXED_RANGE, Kernel, Span};
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
+use crate::shared::protocol::{FIXED_RANGE, Kernel, Span};
 
 /// A list is used for this many times as long as it took to read.
 const LIFETIME_FACTOR: u32 = 50;

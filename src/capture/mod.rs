@@ -26,14 +26,12 @@ mod images;
 mod mappings;
 mod openmp;
 mod problems;
-mod protocol;
 mod receiver;
 mod running;
 mod shared_memory;
 mod storing;
 mod summary;
 mod trace;
-mod wire;
 
 use std::path::Path;
 use std::process::Command;

@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cpp_demangle::{DemangleOptions, Symbol};
 
 use super::choices::Choices;
-use super::protocol::{
-    GRAPH_LAUNCHES, LOST_CONTACT, OBSOLETE_LAUNCHES, Obstacle, UNKNOWN_LAUNCH_CALLS,
-    UNSEEN_LAUNCHES, UNSEEN_RUNTIMES,
-};
 use super::{Capture, KernelSummary};
 use crate::error::{Error, Setting};
 use crate::openmp::TargetRegion;
 use crate::recording::llvm::ReportRow;
+use crate::shared::protocol::{
+    GRAPH_LAUNCHES, LOST_CONTACT, OBSOLETE_LAUNCHES, Obstacle, UNKNOWN_LAUNCH_CALLS,
+    UNSEEN_LAUNCHES, UNSEEN_RUNTIMES,
+};
 use crate::support::selection::Filter;
 
 const GRAPHS_OFF: &str = "turn graphs off: for PyTorch, use neither `torch.cuda.graph` nor the compile modes `reduce-overhead` and \

@@ -16,7 +16,6 @@ use super::images::LoadedImage;
 use super::mappings::MappingLists;
 use super::openmp::PluginFiles;
 use super::problems::{self, Cause, Problems};
-use super::protocol::{Message, Welcome};
 use super::shared_memory::SharedMemory;
 use super::storing::State;
 use super::trace::Tracer;
@@ -24,6 +23,7 @@ use super::{Capture, Summary};
 use crate::error::{Error, Result};
 use crate::os::memory_file::MemoryFile;
 use crate::recording::native::{self, Writer};
+use crate::shared::protocol::{Message, Welcome};
 use crate::support::guard::Guard;
 
 static LIBOMP_ALIAS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomp.so"));

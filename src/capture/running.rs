@@ -13,12 +13,12 @@ use std::{env, fmt};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 
-use super::protocol::SOCKET_VARIABLE;
 use super::receiver::Receiver;
 use super::{Capture, Summary};
 use crate::error::{Error, Result};
 use crate::os::child;
 use crate::os::memory_file::MemoryFile;
+use crate::shared::protocol::SOCKET_VARIABLE;
 
 static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liboffload_rr_preload.so"));
 

@@ -9,9 +9,9 @@ use rustix::fs::SealFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use super::protocol::{COUNTERS, RING_START};
 use crate::error::{Error, Result, log_failed_drop};
 use crate::os::memory_file::MemoryFile;
+use crate::shared::protocol::{COUNTERS, RING_START};
 
 pub(super) const SLOTS: usize = 8;
 /// Slots of this size stay in the cache between the two processes. A GPU takes a call to fill one, so it gets larger ones.

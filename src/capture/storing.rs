@@ -12,7 +12,6 @@ use super::images::LoadedImage;
 use super::mappings::MappingLists;
 use super::openmp::{Catalogue, LaunchState};
 use super::problems::Problems;
-use super::protocol::{Choice, CudaLaunch, Kernel, Launch, Shape};
 use super::shared_memory::SharedMemory;
 use super::trace::Tracer;
 use super::{Capture, cuda};
@@ -21,6 +20,7 @@ use crate::model::AddrRange;
 use crate::recording::Draft;
 use crate::recording::llvm::ReportRow;
 use crate::recording::native::{Begun, Writer};
+use crate::shared::protocol::{Choice, CudaLaunch, Kernel, Launch, Shape};
 use crate::support::guard::Guard;
 
 /// All that the recorder knows of a run.

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use super::protocol::Kernel;
 use crate::error::Error;
 use crate::recording::KernelTotal;
+use crate::shared::protocol::Kernel;
 
 /// How a recorded program ended, and what was recorded.
 #[derive(Debug)]

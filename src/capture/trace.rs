@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::protocol::Trace;
 use crate::recording::native::PendingSteps;
+use crate::shared::protocol::Trace;
 use crate::strategy::Step;
 
 #[derive(Default)]

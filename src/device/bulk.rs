@@ -6,9 +6,9 @@ use std::ptr;
 
 use super::{Access, Memory};
 use crate::backend::bulk::Turn;
-use crate::bulk::{self, CHUNK_LEN, Download, Extent, Staging};
 use crate::error::Result;
 use crate::model::AddrRange;
+use crate::shared::bulk::{self, CHUNK_LEN, Download, Extent, Staging};
 use crate::support::bytes::to_usize;
 
 /// The hash of each chunk of some memory, 0 for one of zeros.

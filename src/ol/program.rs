@@ -12,8 +12,8 @@ use super::{Buffer, Device};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, GpuImage, SharedObject, Symbols, Variable, VariableClass};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::openmp::cuda_plugin::parameters::{ParameterLayout, parameters_of};
-use crate::openmp::loaded;
+use crate::shared::cuda_plugin::parameters::{ParameterLayout, parameters_of};
+use crate::shared::loaded;
 use crate::support::guard::{self, Guard, Resource};
 use crate::support::{bytes, sync};
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::abi::version;
 use crate::model::{DeviceAddr, encoding};
+use crate::shared::openmp_abi::version;
 
 /// A call of `__tgt_target_kernel`, and the runtime and the thread that it was made with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use crate::image::Architecture;
 use crate::image::{Declarations, FatBinary, GpuImage};
 use crate::model::{Convention, DataType, Layout, Parameter};
 use crate::openmp::Generation;
-use crate::openmp::abi::version;
+use crate::shared::openmp_abi::version;
 
 /// The bytes that say what an ELF file runs on, and little else.
 const ELF_HEADER_LEN: usize = 64;

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::paint::Paint;
 use super::regions::Regions;
-use crate::bulk;
 use crate::device::Buffer;
 use crate::error::Result;
 use crate::model::{AddrRange, DataType, DeviceAddr, Leaf};
 use crate::recording::{Allocation, Content, Launch};
+use crate::shared::bulk;
 use crate::support::bytes::{self, for_each_window, to_usize};
 use crate::verify::Verification;
 

@@ -12,11 +12,11 @@ use crate::error::{Error, Result};
 use crate::image::{GpuImage, ImageKind, SharedObject};
 use crate::model::AddrRange;
 use crate::model::PlacementStep;
-use crate::openmp::loaded;
 use crate::os::pages::Reservation;
 use crate::placement::Steps;
 use crate::recording::Region;
 use crate::recording::{Global, Image, Launch};
+use crate::shared::loaded;
 
 pub(super) struct Session {
     pub(super) queue: Queue,

@@ -14,9 +14,9 @@ use super::candidate::ImageId;
 use super::{Candidate, Entry, Ranking, Shard, Tuning};
 use crate::error::{Error, Result};
 use crate::model::encoding;
-use crate::openmp::abi::NO_TEAMS;
 use crate::os::held_signals::HeldSignals;
 use crate::recording::{Launch, file};
+use crate::shared::openmp_abi::NO_TEAMS;
 
 const VERSION: u64 = 1;
 const MAX_SIZE: u64 = 256 << 20;

@@ -3,7 +3,6 @@
 use super::signature;
 use crate::capture::images::LoadedImage;
 use crate::capture::mappings::Mappings;
-use crate::capture::protocol::{CudaAttributes, CudaBlock, CudaLaunch, CudaMemory, Shape};
 use crate::error::{Error, Result};
 use crate::image::VariableClass;
 use crate::model::{
@@ -15,6 +14,7 @@ use crate::recording::{
     Allocation, Call, Declaration, Draft, DriverRequest, GlobalDraft, ImageDraft, OpenMpSettings,
     RecordedDevice, RegionDraft,
 };
+use crate::shared::protocol::{CudaAttributes, CudaBlock, CudaLaunch, CudaMemory, Shape};
 use crate::support::bytes::word;
 
 /// Stores the launch's `image`, unless that has been done.

@@ -7,12 +7,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use crate::capture::conversation::Conversation;
-use crate::capture::protocol::{self, Label};
 use crate::error::Result;
 use crate::image::Declarations;
 use crate::model::{AddrRange, DataType, DeviceAddr, Layout, Passing};
 use crate::openmp::MapName;
 use crate::recording::Allocation;
+use crate::shared::protocol::{self, Label};
 use crate::support::bytes::{self, to_usize};
 
 /// How much of an allocation is searched for pointers.

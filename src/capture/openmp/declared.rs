@@ -1,11 +1,11 @@
 //! Joining a launch's arguments with what the program's debug information declares.
 
 use super::catalogue::{Lead, variable_of};
-use crate::capture::protocol::{Argument, ArgumentKind, Label, Launch};
 use crate::image::Declarations;
 use crate::model::{DataType, DeviceAddr, Parameter, Passing};
 use crate::openmp::{MapName, TargetRegion};
 use crate::recording::Declaration;
+use crate::shared::protocol::{Argument, ArgumentKind, Label, Launch};
 
 pub(in crate::capture) fn declaration(launch: &Launch, declarations: &Declarations) -> Declaration {
     let mut declaration = Declaration::of(&launch.kernel.symbol, declarations);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
-use crate::openmp::loaded::{PLUGIN_FILE_PREFIX, is_plugin_file};
+use crate::shared::loaded::{PLUGIN_FILE_PREFIX, is_plugin_file};
 
 /// The files that may still exist, each with its process. They are removed on drop.
 #[derive(Default)]

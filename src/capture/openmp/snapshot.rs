@@ -7,7 +7,6 @@ use super::declared;
 use crate::capture::conversation::Conversation;
 use crate::capture::images::LoadedImage;
 use crate::capture::mappings::Mappings;
-use crate::capture::protocol::{Allocation, Argument, ArgumentKind, Caller, Launch, Span};
 use crate::error::{Error, Result};
 use crate::image::{ImageKind, VariableClass};
 use crate::model::{AddrRange, DeviceAddr, Layout, Value, ValueType};
@@ -16,6 +15,7 @@ use crate::recording::native::Writer;
 use crate::recording::{
     Call, Draft, GlobalDraft, ImageDraft, OpenMpSettings, RecordedDevice, RegionDraft,
 };
+use crate::shared::protocol::{Allocation, Argument, ArgumentKind, Caller, Launch, Span};
 
 /// All state of a launch.
 pub(in crate::capture) struct LaunchState {

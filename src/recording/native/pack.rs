@@ -15,7 +15,7 @@ use crate::recording::file;
 use crate::support::sync;
 
 /// Chunks are at most this long.
-pub(crate) const CHUNK_LEN: usize = crate::bulk::CHUNK_LEN;
+pub(crate) const CHUNK_LEN: usize = crate::shared::bulk::CHUNK_LEN;
 
 /// A pack is closed at this size, so that no file is too large to copy around.
 const PACK_LEN: u64 = 1 << 30;

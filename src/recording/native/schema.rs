@@ -14,12 +14,12 @@ use crate::model::{
     ValueType, encoding,
 };
 use crate::openmp::TargetRequest;
-use crate::openmp::abi::version;
 use crate::recording::KernelTotal;
 use crate::recording::{
     Call, Declaration, Draft, DriverRequest, GlobalDraft, OpenMpSettings, RecordedDevice,
     RegionDraft,
 };
+use crate::shared::openmp_abi::version;
 
 /// `recording.json`
 #[derive(Debug, Serialize, Deserialize)]

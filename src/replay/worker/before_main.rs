@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use super::serve;
-use crate::openmp::loaded;
+use crate::shared::loaded;
 
 /// The only argument of such a worker.
 pub(super) const FLAG: &str = "--offload-rr-worker-before-main";

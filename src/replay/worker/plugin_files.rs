@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::fs::Mode;
 use rustix::process::umask;
 
-use crate::openmp::loaded;
 use crate::os::held_signals::HeldSignals;
+use crate::shared::loaded;
 
 /// How long a load may go on after the worker has been told to end.
 pub(super) const GRACE: Duration = Duration::from_secs(1);

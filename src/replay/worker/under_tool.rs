@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use super::isolation::restore_environment;
 use super::protocol::Job;
 use super::{Isolation, WORKER_FLAG, os, serve};
-use crate::bulk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Geometry, PlacementStep};
-use crate::openmp::loaded;
 use crate::os::memory_file::MemoryFile;
 use crate::os::{child, tool};
 use crate::recording::Launch;
+use crate::shared::bulk;
+use crate::shared::loaded;
 
 /// A launch to be run by a worker that a tool starts, such as `gdb --args`, `perf record` or `valgrind`.
 ///

@@ -6,7 +6,7 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=hashing.c");
-    println!("cargo::rerun-if-changed=../../../src/bulk/kernels.c");
+    println!("cargo::rerun-if-changed=../../../src/shared/bulk/kernels.c");
     let output =
         Path::new(&env::var_os("OUT_DIR").expect("Cargo sets this variable")).join("hashing.so");
     let flags = [

@@ -8,4 +8,4 @@
 const char offload_rr_accumulate__parameters[] = "llll";
 const char offload_rr_finish__parameters[] = "lllll";
 
-#include "../../../src/bulk/kernels.c"
+#include "../../../src/shared/bulk/kernels.c"

@@ -151,7 +151,7 @@ fn hashing() {
     const CHUNK: usize = 64 << 10;
     let (device, chunks) =
         (Device::open("cuda:0").unwrap(), if is_simulated() { 64 } else { 1 << 16 });
-    let program = load(&device, include_bytes!("../../../../src/bulk/kernels.ptx")).unwrap();
+    let program = load(&device, include_bytes!("../../../../src/shared/bulk/kernels.ptx")).unwrap();
     let content: Vec<u64> = (1..=(chunks * CHUNK / 8) as u64).collect();
     let (memory, queue, len) =
         (device.upload(&content).unwrap(), device.queue().unwrap(), (chunks * CHUNK) as u64);

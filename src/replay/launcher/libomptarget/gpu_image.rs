@@ -6,8 +6,8 @@ use crate::backend::{GpuProperties, Module, Properties, Symbols};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, GpuImage, ImageKind, check_has_kernel};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::openmp::cuda_plugin;
 use crate::replay::launcher::ImageRole;
+use crate::shared::cuda_plugin;
 
 /// # Safety
 /// The image's constructors are sound to run.

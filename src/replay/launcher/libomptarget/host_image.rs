@@ -12,9 +12,9 @@ use crate::backend::host::library::{Library, already_loaded, symbols_of_fresh};
 use crate::backend::{Module, Symbols};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite, SharedObject, check_has_kernel};
-use crate::openmp::loaded;
 use crate::os::tool;
 use crate::replay::launcher::ImageRole;
+use crate::shared::loaded;
 
 /// # Safety
 /// The initialisers of the image and of the libraries that it names are sound to run.

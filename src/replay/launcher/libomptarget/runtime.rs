@@ -12,13 +12,13 @@ use crate::backend::host::library::describe;
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::openmp::abi::version;
-use crate::openmp::abi::{
+use crate::openmp::{RUNTIME_REMEDY, TargetRequest};
+use crate::shared::loaded;
+use crate::shared::openmp_abi::version;
+use crate::shared::openmp_abi::{
     CopyCall, DataCall, Descriptor, DeviceImage, Entry, KernelArgs, KernelCall, MappedAddrCall,
     Maps, Query, RegisterCall,
 };
-use crate::openmp::loaded;
-use crate::openmp::{RUNTIME_REMEDY, TargetRequest};
 use crate::support::bytes::{self, to_usize};
 use crate::support::sync;
 

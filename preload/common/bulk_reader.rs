@@ -1,0 +1,142 @@
+//! Reading an NVIDIA GPU for one snapshot: it hashes its own memory, and copies what is then wanted straight into the ring.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_uint};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use crate::common::own_calls;
+use crate::common::recorder::Recorder;
+use crate::lock;
+use crate::shared::bulk::{self, CHUNK_LEN, Hasher};
+use crate::shared::cuda_plugin::{Driver, Handle, Status};
+use crate::shared::protocol::{Hashes, Span};
+
+/// By context, or that none can be had there. Only a thread that is recording a launch locks it.
+static HASHERS: Mutex<BTreeMap<Handle, Option<Hasher>>> = Mutex::new(BTreeMap::new());
+
+/// Whether any snapshot has been large. It may be so for its variables, which `prepare` is not told of.
+static IS_WANTED: AtomicBool = AtomicBool::new(false);
+
+static POINTER_ATTRIBUTE: OnceLock<
+    Option<unsafe extern "C" fn(&mut usize, c_int, usize) -> Status>,
+> = OnceLock::new();
+
+/// The context has to be live for as long as this is used, and current except for `prepare`.
+pub(crate) struct BulkReader {
+    context: Handle,
+    /// What has been hashed, by address.
+    hashed: RefCell<Vec<Span>>,
+}
+
+impl BulkReader {
+    /// Gets ready for a snapshot with `len` bytes in allocations. This takes the loader's lock, so it must not
+    /// be done while other threads are kept waiting without a limit.
+    pub(crate) fn prepare(recorder: &Recorder, context: Handle, len: usize) -> Self {
+        if (len >= bulk::MIN_LEN || IS_WANTED.load(Ordering::Relaxed)) && !bulk::is_turned_off() {
+            let renew = || {
+                let mut hashers = lock(&HASHERS);
+                hashers.retain(|&it, hasher| {
+                    it != context || hasher.as_ref().is_none_or(Hasher::is_alive)
+                });
+                hashers.entry(context).or_insert_with(|| set_up(recorder));
+                Ok(())
+            };
+            // SAFETY: the context is live.
+            own_calls::during(|| unsafe { Driver::intercepted().in_context(context, renew) }).ok();
+        }
+        Self { context, hashed: RefCell::default() }
+    }
+
+    /// `is_allocation` says of a span that the program holds all of it as one, and `is_variable` the same of a variable. A kernel
+    /// that read any other might fault, which would end the program's use of the GPU.
+    pub(crate) fn hash(
+        &self,
+        spans: &[Span],
+        is_allocation: impl Fn(Span) -> bool,
+        is_variable: impl Fn(Span) -> bool,
+    ) -> Vec<Option<Hashes>> {
+        let is_safe = |span: Span| {
+            (is_allocation(span) || is_variable(span) && bulk::may_hash_variable(span.len))
+                && is_memory_of(self.context, span.addr)
+        };
+        own_calls::during(|| self.try_hash(spans, is_safe))
+            .unwrap_or_else(|| vec![None; spans.len()])
+    }
+
+    fn try_hash(
+        &self,
+        spans: &[Span],
+        is_safe: impl Fn(Span) -> bool,
+    ) -> Option<Vec<Option<Hashes>>> {
+        if spans.iter().map(|it| it.len).sum::<usize>() < bulk::MIN_LEN {
+            return None;
+        }
+        IS_WANTED.store(true, Ordering::Relaxed);
+        let mut hashers = lock(&HASHERS);
+        let hasher = hashers.get_mut(&self.context)?.as_mut().filter(|it| it.is_alive())?;
+        let chosen: Vec<_> = spans.iter().map(|&it| is_safe(it).then_some(it)).collect();
+        let ranges: Vec<_> = chosen.iter().flatten().map(|it| (it.addr, it.len)).collect();
+        // SAFETY: each range is a live allocation or variable in the GPU's own memory.
+        let mut of_chunks = unsafe { hasher.hash(&ranges) }.ok()?.into_iter();
+        let mut by_address: Vec<_> = chosen.iter().flatten().copied().collect();
+        by_address.sort_by_key(|it| it.addr);
+        self.hashed.replace(by_address);
+        Some(
+            chosen
+                .into_iter()
+                .map(|span| Some(of_chunks.by_ref().take(span?.len.div_ceil(CHUNK_LEN)).collect()))
+                .collect(),
+        )
+    }
+
+    /// Copies a part of what has been hashed, and says whether that worked. Returns `None` for any other memory.
+    ///
+    /// # Safety
+    /// As much as `from` has may be written at `to`.
+    pub(crate) unsafe fn copy(&self, from: Span, to: usize) -> Option<bool> {
+        let hashed = self.hashed.borrow();
+        hashed[..hashed.partition_point(|it| it.addr <= from.addr)]
+            .last()
+            .filter(|it| from.addr + from.len <= it.addr + it.len)?;
+        // SAFETY: the caller vouches for the destination.
+        Some(own_calls::during(|| unsafe { Driver::intercepted().read(to, from.addr, from.len) }))
+    }
+}
+
+/// For the current context.
+fn set_up(recorder: &Recorder) -> Option<Hasher> {
+    const PORTABLE: c_uint = 1;
+    let library = Driver::intercepted().library;
+    // SAFETY: the library is the driver, and the types are those of `cuda.h`. The ring is never unmapped, and copies to it
+    // work whether or not it is pinned.
+    unsafe {
+        POINTER_ATTRIBUTE.get_or_init(|| library.get(c"cuPointerGetAttribute"));
+        let hasher = Hasher::new(bulk::Driver::new(|name| library.address(name))?)?;
+        let pin = library
+            .get::<unsafe extern "C" fn(usize, usize, c_uint) -> Status>(c"cuMemHostRegister_v2");
+        pin.filter(|_| attribute(MEMORY_TYPE, recorder.ring().addr).is_none())
+            .map(|pin| pin(recorder.ring().addr, recorder.ring().len, PORTABLE));
+        Some(hasher)
+    }
+}
+
+fn attribute(which: c_int, addr: usize) -> Option<usize> {
+    let (ask, mut value) = ((*POINTER_ATTRIBUTE.get()?)?, 0);
+    // SAFETY: any address may be asked about, and these attributes have at most 8 bytes.
+    (unsafe { ask(&mut value, which, addr) } == 0).then_some(value)
+}
+
+const MEMORY_TYPE: c_int = 2;
+
+/// Pinned memory would cross the link anyway, reading managed memory would move it, and a kernel cannot read another context's.
+fn is_memory_of(context: Handle, addr: usize) -> bool {
+    const CONTEXT: c_int = 1;
+    const IS_MANAGED: c_int = 8;
+    const OF_DEVICE: usize = 2;
+    attribute(MEMORY_TYPE, addr) == Some(OF_DEVICE)
+        && attribute(IS_MANAGED, addr) == Some(0)
+        // Pools and mappings belong to no context.
+        && attribute(CONTEXT, addr).is_some_and(|it| it == context || it == 0)
+}

@@ -1,0 +1,54 @@
+//! Finding functions and mappings in this process.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::{fs, ptr};
+
+use crate::shared::library::Library;
+use crate::shared::loaded;
+
+/// `Dl_info`
+#[repr(C)]
+struct Definition {
+    path: *const c_char,
+    rest: [usize; 3],
+}
+
+unsafe extern "C" {
+    fn dladdr(addr: *const c_void, definition: &mut Definition) -> c_int;
+}
+
+impl Library {
+    /// Where the program's call of `name` would have gone without us. A runtime that came with a
+    /// `dlopen` is not in the search order, so every library is asked then.
+    pub(crate) fn behind_us(name: &CStr) -> Option<Self> {
+        let ours = path_of(Self::behind_us as *const c_void);
+        let others = || {
+            loaded::objects().into_iter().filter_map(|object| Self::already_loaded(&object.path))
+        };
+        let defines = |library: &Self| library.address(name).is_some_and(|it| path_of(it) != ours);
+        Some(Self::NEXT).filter(defines).or_else(|| others().find(defines))
+    }
+}
+
+/// The path of the library that `addr` lies in.
+pub(crate) fn path_of(addr: *const c_void) -> Option<String> {
+    let mut definition = Definition { path: ptr::null(), rest: [0; 3] };
+    // SAFETY: any address may be asked about, and an answer has a path.
+    unsafe {
+        (dladdr(addr, &mut definition) != 0)
+            .then(|| CStr::from_ptr(definition.path).to_string_lossy().into_owned())
+    }
+}
+
+/// The text of `/proc/self/maps`.
+pub(crate) fn memory_map() -> String {
+    String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default()).into_owned()
+}
+
+/// A path at which another process can open the program or the library that has `addr` in a segment.
+pub(crate) fn file_at(addr: usize) -> Option<String> {
+    // The loader has no path for the program itself.
+    let path = std::path::absolute(loaded::path_at(addr)?)
+        .unwrap_or_else(|_| format!("/proc/{}/exe", std::process::id()).into());
+    path.into_os_string().into_string().ok()
+}

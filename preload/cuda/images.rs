@@ -1,0 +1,254 @@
+//! The images that the program has loaded, and the functions that it has taken from them.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, OsStr, c_char};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::{fs, slice};
+
+use super::driver::Function;
+use super::hook::Call;
+use super::observer::Observer;
+use crate::shared::cuda_plugin::{Handle, Status};
+use crate::shared::loaded;
+use crate::shared::protocol::{Choice, Kernel, Shape, Span};
+
+/// What the CUDA runtime passes: a version and a pointer to the fat binary follow.
+const WRAPPER_MAGIC: usize = 0x4662_43b1;
+const FAT_BINARY_MAGIC: usize = 0xba55_ed50;
+const ELF_MAGIC: usize = 0x464c_457f;
+
+pub(super) struct Image {
+    content: Content,
+    hash: OnceLock<u64>,
+}
+
+pub(super) enum Content {
+    /// Libraries hold gigabytes of these, which stay as they are while the library is loaded.
+    InLibrary {
+        span: Span,
+        path: PathBuf,
+        offset: usize,
+    },
+    Copied(Vec<u8>),
+}
+
+/// # Safety
+/// `path` is a C string.
+pub(super) unsafe fn in_file(path: *const c_char) -> Option<Content> {
+    // SAFETY: the caller vouches for the string.
+    fs::read(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()))
+        .ok()
+        .map(Content::Copied)
+}
+
+/// # Safety
+/// The driver has accepted `image`, which is therefore whole: a fat binary or its wrapper, an ELF file, or a C string.
+pub(super) unsafe fn in_memory(image: *const u8) -> Option<Content> {
+    // SAFETY: each kind of image is as long as its header says.
+    unsafe {
+        let field = |offset: usize, len: usize| {
+            slice::from_raw_parts(image.add(offset), len)
+                .iter()
+                .rev()
+                .fold(0, |number, &byte| number << 8 | usize::from(byte))
+        };
+        let len = match field(0, 4) {
+            WRAPPER_MAGIC => return in_memory(image.with_addr(field(8, 8))),
+            FAT_BINARY_MAGIC => field(6, 2) + field(8, 8),
+            // It ends with its table of sections or of segments.
+            ELF_MAGIC => (field(40, 8) + field(58, 2) * field(60, 2))
+                .max(field(32, 8) + field(54, 2) * field(56, 2)),
+            _ => CStr::from_ptr(image.cast()).count_bytes(),
+        };
+        let span = Span { addr: image.expose_provenance(), len };
+        Some(
+            in_library(span)
+                .unwrap_or_else(|| Content::Copied(slice::from_raw_parts(image, len).to_vec())),
+        )
+    }
+}
+
+/// If `span` lies in a segment that cannot be written to.
+fn in_library(span: Span) -> Option<Content> {
+    const PT_LOAD: u32 = 1;
+    const PF_W: u32 = 2;
+    let mut found = None;
+    loaded::for_each_object(&mut |object| {
+        let offset = span.addr.wrapping_sub(object.bias);
+        let mut constant =
+            object.segments().iter().filter(|it| it.kind == PT_LOAD && it.flags & PF_W == 0);
+        if constant
+            .any(|it| offset >= it.addr && offset.saturating_add(span.len) <= it.addr + it.len)
+        {
+            found = Some(Content::InLibrary { span, path: object.path().into(), offset });
+        }
+    });
+    found
+}
+
+/// # Safety
+/// `name` is a C string.
+pub(super) unsafe fn text(name: *const c_char) -> String {
+    // SAFETY: the caller vouches for the string.
+    unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned()
+}
+
+impl Image {
+    /// Where its bytes are, unless their library has been closed.
+    pub(super) fn span(&self) -> Option<Span> {
+        match &self.content {
+            Content::Copied(bytes) => Some(Span { addr: bytes.as_ptr().expose_provenance(), len: bytes.len() }),
+            Content::InLibrary { span, path, offset } => {
+                matches!(in_library(*span)?, Content::InLibrary { path: now, offset: at, .. } if (&now, &at) == (path, offset)).then_some(*span)
+            }
+        }
+    }
+
+    /// It is the same in each of the program's processes.
+    fn hash(&self) -> u64 {
+        *self.hash.get_or_init(|| {
+            let mut hasher = DefaultHasher::new();
+            match &self.content {
+                Content::InLibrary { span, path, offset } => {
+                    (path, offset, span.len).hash(&mut hasher);
+                }
+                Content::Copied(bytes) => bytes.hash(&mut hasher),
+            }
+            hasher.finish()
+        })
+    }
+}
+
+/// What a handle that can be launched stands for.
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) name: Arc<str>,
+    /// `None` if its loading was not seen.
+    pub(super) image: Option<Arc<Image>>,
+    /// Whether it is a `CUkernel`, which belongs to no context.
+    pub(super) is_kernel: bool,
+}
+
+impl Entry {
+    pub(super) fn kernel(&self) -> Kernel {
+        Kernel {
+            symbol: self.name.to_string(),
+            images_hash: self.image.as_deref().map_or(0, Image::hash),
+        }
+    }
+
+    fn is_of(&self, image: Option<&Arc<Image>>) -> bool {
+        self.image.as_ref().map(Arc::as_ptr) == image.map(Arc::as_ptr)
+    }
+}
+
+/// The recorder's last word on a function's launches, by device and, if that matters, by shape.
+pub(super) type Choices = HashMap<(u32, Option<Shape>), Choice>;
+
+#[derive(Default)]
+pub(super) struct Images {
+    /// By module or library.
+    loaded: HashMap<Handle, Arc<Image>>,
+    functions: HashMap<Handle, (Entry, Choices)>,
+    /// What the recorder knows each module by, or that it has no use for it.
+    pub(super) numbers: HashMap<Handle, (Arc<Image>, Option<usize>)>,
+}
+
+impl Images {
+    pub(super) fn of(&self, owner: Handle) -> Option<&Arc<Image>> {
+        self.loaded.get(&owner)
+    }
+
+    pub(super) fn add_module(&mut self, module: Handle, library: Handle) {
+        if let Some(image) = self.of(library).cloned() {
+            self.loaded.insert(module, image);
+        }
+    }
+
+    pub(super) fn add_function(
+        &mut self,
+        function: Handle,
+        owner: Handle,
+        name: impl Into<Arc<str>>,
+        is_kernel: bool,
+    ) {
+        self.add_entry(
+            function,
+            Entry { name: name.into(), image: self.of(owner).cloned(), is_kernel },
+        );
+    }
+
+    /// Some programs look a function up before each launch.
+    fn add_entry(&mut self, function: Handle, entry: Entry) {
+        if !self
+            .functions
+            .get(&function)
+            .is_some_and(|(known, _)| known.name == entry.name && known.is_of(entry.image.as_ref()))
+        {
+            self.functions.insert(function, (entry, Choices::new()));
+        }
+    }
+
+    pub(super) fn choices_of(&mut self, function: Handle) -> Option<&mut Choices> {
+        self.functions.get_mut(&function).map(|(_, choices)| choices)
+    }
+
+    pub(super) fn forget_places(&mut self) {
+        self.numbers.clear();
+    }
+
+    /// The driver will give its handles to others.
+    fn remove(&mut self, owner: Handle) {
+        let image = self.loaded.remove(&owner);
+        let is_other = |other: &Arc<Image>| image.as_ref().is_none_or(|it| !Arc::ptr_eq(it, other));
+        self.loaded.retain(|_, it| is_other(it));
+        self.numbers.retain(|_, (it, _)| is_other(it));
+        self.functions.retain(|_, (it, _)| it.image.as_ref().is_some_and(is_other));
+    }
+}
+
+impl Observer {
+    pub(super) fn add_image(&self, owner: Handle, content: Option<Content>) {
+        let images = &mut self.state().images;
+        // A module goes with its context, unnoticed.
+        if images.of(owner).is_some() {
+            images.remove(owner);
+        }
+        images.loaded.extend(
+            content.map(|content| (owner, Arc::new(Image { content, hash: OnceLock::new() }))),
+        );
+    }
+
+    pub(super) fn add_function_of(&self, function: Handle, kernel: Handle) {
+        let entry = Entry { is_kernel: false, ..self.entry_of(Function(kernel)) };
+        self.state().images.add_entry(function, entry);
+    }
+
+    /// The driver is asked about a handle that did not come through us, as from an enumeration.
+    pub(super) fn entry_of(&self, function: Function) -> Entry {
+        if let Some((entry, _)) = self.state().images.functions.get(&function.0) {
+            return entry.clone();
+        }
+        let (name, owner, is_kernel) =
+            function.identify().unwrap_or_else(|| ("(unknown)".to_owned(), None, false));
+        let images = &mut self.state().images;
+        let entry = Entry {
+            name: name.into(),
+            image: owner.and_then(|it| images.of(it)).cloned(),
+            is_kernel,
+        };
+        images.add_entry(function.0, entry.clone());
+        entry
+    }
+}
+
+impl Call<'_> {
+    pub(super) fn unload(self, owner: Handle) -> Status {
+        let _pass = self.observer.gate.pass();
+        self.observer.state().images.remove(owner);
+        self.forward()
+    }
+}

@@ -1,0 +1,152 @@
+//! All that is kept about the program's use of the driver, and how that starts and ends.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+
+use super::driver::{self, Stream};
+use super::hook::Call;
+use super::images::Images;
+use super::memory::Memory;
+use super::tensor_maps::TensorMaps;
+use super::timing::Unread;
+use super::waiting::Waiter;
+use crate::common::fork_local::ForkLocal;
+use crate::common::gate::Gate;
+use crate::common::link::{Link, pthread_atfork};
+use crate::lock;
+use crate::shared::cuda_plugin::{Driver, Handle, Status};
+use crate::shared::loaded;
+use crate::shared::protocol::UNSEEN_RUNTIMES;
+
+static OBSERVER: OnceLock<Option<ForkLocal<Observer>>> = OnceLock::new();
+
+thread_local!(static IS_INSIDE_GATE: Cell<bool> = const { Cell::new(false) });
+
+pub(super) struct Observer {
+    pub(super) link: &'static Link,
+    pub(super) gate: Gate,
+    pub(super) waiter: Waiter,
+    pub(super) unread: Mutex<Unread>,
+    /// How many streams are being captured into graphs.
+    captures: AtomicUsize,
+    state: Mutex<State>,
+}
+
+/// It is never locked during a call of the driver or a conversation.
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) images: Images,
+    pub(super) memory: Memory,
+    /// A texture and a surface may have the same handle.
+    pub(super) textures: Vec<u64>,
+    pub(super) tensor_maps: TensorMaps,
+}
+
+impl Observer {
+    /// Returns `None` if there is no recorder.
+    pub(super) fn get() -> Option<&'static Self> {
+        let start = || {
+            let observer = Self::new(Link::get()?);
+            pthread_atfork(None, None, Some(in_child));
+            Some(ForkLocal::new(observer))
+        };
+        OBSERVER.get_or_init(start).as_ref().map(ForkLocal::get)
+    }
+
+    fn new(link: &'static Link) -> Self {
+        Self {
+            link,
+            gate: Gate::new(link.patience(), &IS_INSIDE_GATE),
+            waiter: Waiter::new(link.patience()),
+            unread: Mutex::default(),
+            captures: 0.into(),
+            state: Mutex::default(),
+        }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub(super) fn count(&self, counter: usize) {
+        self.link.recorder.counters()[counter].fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// A copy or a wait would spoil the graph then.
+    pub(super) fn is_any_stream_capturing(&self) -> bool {
+        self.captures.load(Ordering::Relaxed) > 0
+    }
+
+    pub(super) fn is_capturing(&self, stream: Stream) -> bool {
+        self.is_any_stream_capturing() && stream.is_capturing()
+    }
+
+    pub(super) fn forget_texture(&self, object: u64) {
+        let textures = &mut self.state().textures;
+        textures.iter().position(|&it| it == object).map(|index| textures.swap_remove(index));
+    }
+}
+
+impl Call<'_> {
+    pub(super) fn begin_capture(self) -> Status {
+        let (_pass, _no_event_is_read) = (self.observer.gate.pass(), lock(&self.observer.unread));
+        self.then(|it| _ = it.captures.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A capture may end with an error, and may go on after one.
+    pub(super) fn end_capture(self, stream: Handle) -> Status {
+        let stream = Stream(self.stream(stream));
+        let (was_capturing, status) = (self.observer.is_capturing(stream), self.forward());
+        if was_capturing && !stream.is_capturing() {
+            self.observer.captures.fetch_sub(1, Ordering::Relaxed);
+        }
+        status
+    }
+
+    /// A library's variables are elsewhere in the next context. Memory that goes with this one is noticed at the next launch.
+    pub(super) fn end_context(self) -> Status {
+        let _pass = self.observer.gate.pass();
+        self.observer.read_last_times();
+        self.then(|it| it.state().images.forget_places())
+    }
+
+    /// For launches that cannot be recorded.
+    pub(super) fn count_in(self, counter: usize) -> Status {
+        let _pass = self.observer.gate.pass();
+        self.then(|it| it.count(counter))
+    }
+}
+
+/// A child cannot use its parent's contexts, and other threads may have left their state locked.
+extern "C" fn in_child() {
+    if let Some(Some(observer)) = OBSERVER.get() {
+        observer.replace(Observer::new(observer.get().link));
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = at_exit;
+
+/// A library that is opened with `RTLD_DEEPBIND` goes round this one. That only shows if nothing else has used the driver.
+extern "C" fn at_exit() {
+    let is_loaded = || {
+        loaded::objects().iter().any(|it| {
+            it.path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcuda.so"))
+        })
+    };
+    match OBSERVER.get() {
+        Some(observer) => observer.iter().for_each(|it| it.get().send_trace()),
+        None if !crate::openmp::is_in_use()
+            && is_loaded()
+            && Driver::get().is_some()
+            && driver::has_been_initialised() =>
+        {
+            Observer::get().inspect(|it| it.count(UNSEEN_RUNTIMES));
+        }
+        None => {}
+    }
+}

@@ -1,0 +1,240 @@
+//! The runtime's functions that the program calls here instead, and one that the runtime calls.
+//!
+//! The safety contract of each is that of the function that it stands in for.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::{self, Write};
+use std::os::fd::IntoRawFd;
+use std::slice;
+use std::sync::OnceLock;
+
+use crate::common::fixed_range;
+use crate::openmp::arguments::MapEntry;
+use crate::openmp::guest::Guest;
+use crate::openmp::launch::Request;
+use crate::openmp::{mapping, plugin_file};
+use crate::shared::cuda_plugin;
+use crate::shared::library::Library;
+use crate::shared::openmp_abi::{
+    DataCall, Descriptor, KernelArgs, KernelCall, Location, MappedAddrCall, Maps, RegisterCall,
+};
+use crate::shared::protocol::Span;
+
+/// The function that this one hides.
+macro_rules! hidden {
+    ($name:ident: $type:ty) => {{
+        static FUNCTION: OnceLock<$type> = OnceLock::new();
+        // SAFETY: each use gives the type that the runtime declares.
+        *FUNCTION.get_or_init(|| unsafe { find(concat!(stringify!($name), "\0")) })
+    }};
+}
+
+unsafe fn find<F>(name: &str) -> F {
+    let name = CStr::from_bytes_until_nul(name.as_bytes()).unwrap_or_default();
+    // SAFETY: the caller vouches for the type.
+    Library::behind_us(name).and_then(|library| unsafe { library.get(name) }).unwrap_or_else(|| {
+        // The loader would have done the same.
+        writeln!(io::stderr(), "undefined symbol: {}", name.to_string_lossy()).ok();
+        std::process::exit(127)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_register_lib(descriptor: *const Descriptor) {
+    let register = hidden!(__tgt_register_lib: RegisterCall);
+    // SAFETY: the caller passes a descriptor that lives until it is unregistered.
+    unsafe {
+        if let Some(guest) = Guest::start() {
+            guest.state().images.register(&*descriptor);
+        }
+        register(descriptor);
+    }
+    // The runtime opens the driver for the first image that needs it, and uses it only later.
+    if let Some(guest) = Guest::get() {
+        cuda_plugin::intercept_loads();
+        cuda_plugin::intercept_launches();
+        fixed_range::intercept(guest.fixed_addresses);
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_unregister_lib(descriptor: *const Descriptor) {
+    let _pass = Guest::get().map(|guest| {
+        let pass = guest.gate().pass();
+        guest.forget_library(descriptor.addr());
+        pass
+    });
+    let unregister = hidden!(__tgt_unregister_lib: RegisterCall);
+    // SAFETY: the call is the program's own.
+    unsafe { unregister(descriptor) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_kernel(
+    location: Location,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    key: usize,
+    args: *mut KernelArgs,
+) -> c_int {
+    let launch = hidden!(__tgt_target_kernel: KernelCall);
+    // SAFETY: the call is the program's own.
+    unsafe {
+        match Guest::get() {
+            Some(guest) => {
+                Request { launch, location, device, teams, threads, key, args }.serve(guest)
+            }
+            None => launch(location, device, teams, threads, key, args),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_set_info_flag(level: u32) {
+    if let Some(guest) = Guest::get() {
+        guest.state().is_logging = level != 0;
+    }
+    hidden!(__tgt_set_info_flag: extern "C" fn(u32))(level);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_get_mapped_ptr(addr: usize, device: c_int) -> usize {
+    if let Some(guest) = Guest::get() {
+        guest.state().memory.undefined.define_all();
+    }
+    let look_up = hidden!(omp_get_mapped_ptr: MappedAddrCall);
+    // SAFETY: the call is the program's own.
+    unsafe { look_up(addr, device) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_associate_ptr(
+    original: usize,
+    addr: usize,
+    len: usize,
+    offset: usize,
+    device: c_int,
+) -> c_int {
+    let _pass = Guest::get().map(|guest| guest.gate().pass());
+    let associate = hidden!(omp_target_associate_ptr: unsafe extern "C" fn(usize, usize, usize, usize, c_int) -> c_int);
+    // SAFETY: the call is the program's own.
+    let status = unsafe { associate(original, addr, len, offset, device) };
+    if let Some(guest) = Guest::get().filter(|_| status == 0) {
+        guest
+            .state()
+            .memory
+            .associate((device, original), Span { addr: addr.wrapping_add(offset), len });
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_disassociate_ptr(original: usize, device: c_int) -> c_int {
+    let _pass = Guest::get().map(|guest| guest.gate().pass());
+    let disassociate =
+        hidden!(omp_target_disassociate_ptr: unsafe extern "C" fn(usize, c_int) -> c_int);
+    // SAFETY: the call is the program's own.
+    let status = unsafe { disassociate(original, device) };
+    if let Some(guest) = Guest::get().filter(|_| status == 0) {
+        guest.state().memory.associations.remove((device, original));
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_push_mapper_component(
+    handle: usize,
+    base: usize,
+    begin: usize,
+    size: usize,
+    bits: u64,
+    name: usize,
+) {
+    mapping::note_component(&MapEntry {
+        base,
+        begin,
+        size,
+        bits,
+        has_mapper: false,
+        name: String::new(),
+    });
+    let push = hidden!(__tgt_push_mapper_component: unsafe extern "C" fn(usize, usize, usize, usize, u64, usize));
+    // SAFETY: the call is that of the program's own mapper.
+    unsafe { push(handle, base, begin, size, bits, name) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mkstemp(template: *mut c_char) -> c_int {
+    // SAFETY: the template is a C string that may be written to.
+    let bytes = unsafe {
+        slice::from_raw_parts_mut(template.cast::<u8>(), CStr::from_ptr(template).count_bytes())
+    };
+    let guest = Guest::get().filter(|_| plugin_file::is_template(bytes));
+    if let Some(file) = guest.and_then(|guest| plugin_file::create(guest, bytes)) {
+        return file.into_raw_fd();
+    }
+    let create = hidden!(mkstemp: unsafe extern "C" fn(*mut c_char) -> c_int);
+    // SAFETY: the call is the program's own.
+    unsafe { create(template) }
+}
+
+/// Defines functions that wait until no launch is being recorded, and then call the hidden one.
+macro_rules! gated {
+    ($($name:ident($($parameter:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($parameter: $type),*) -> $result {
+            let _pass = Guest::get().map(|guest| guest.gate().pass());
+            let function = hidden!($name: unsafe extern "C" fn($($type),*) -> $result);
+            // SAFETY: the call is the program's own.
+            unsafe { function($($parameter),*) }
+        }
+    )*};
+}
+
+/// Defines a data function and its `nowait` form, whose further parameters the runtime ignores too.
+/// Both wait, for work that outlived the call would escape the gate. The second is called from a task,
+/// so the program still goes on meanwhile.
+macro_rules! data_functions {
+    ($($name:ident, $nowait:ident, maps: $maps:literal;)*) => {$(
+        data_functions!(@define $name, $name, $maps);
+        data_functions!(@define $nowait, $name, $maps);
+    )*};
+    (@define $name:ident, $hidden:ident, $maps:literal) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            location: Location, device: i64, count: u32, bases: *mut usize, begins: *mut usize,
+            sizes: *mut usize, types: *mut u64, names: *mut *const c_char, mappers: *mut *const c_void,
+        ) {
+            let _pass = Guest::get().map(|guest| guest.gate().pass());
+            let function = hidden!($hidden: DataCall);
+            // SAFETY: the call is the program's own.
+            let call = || unsafe { function(location, device, count, bases, begins, sizes, types, names, mappers) };
+            let maps = Maps { bases, begins, sizes, types, names, mappers };
+            match Guest::get().filter(|_| $maps) {
+                // SAFETY: the program's arrays have that many entries.
+                Some(guest) => unsafe { guest.follow_mapping(device, maps, count, call) },
+                None => call(),
+            }
+        }
+    };
+}
+
+data_functions! {
+    __tgt_target_data_begin_mapper, __tgt_target_data_begin_nowait_mapper, maps: true;
+    __tgt_target_data_end_mapper, __tgt_target_data_end_nowait_mapper, maps: false;
+    __tgt_target_data_update_mapper, __tgt_target_data_update_nowait_mapper, maps: false;
+}
+
+// OMPT tells of these too, but on a GPU only of their being queued.
+gated! {
+    omp_target_memcpy(
+        to: usize, from: usize, len: usize, to_offset: usize, from_offset: usize, to_device: c_int,
+        from_device: c_int
+    ) -> c_int;
+    omp_target_memcpy_rect(
+        to: usize, from: usize, element: usize, dimensions: c_int, volume: usize, to_offsets: usize,
+        from_offsets: usize, to_sizes: usize, from_sizes: usize, to_device: c_int, from_device: c_int
+    ) -> c_int;
+    omp_target_memset(to: usize, byte: c_int, len: usize, device: c_int) -> usize;
+}

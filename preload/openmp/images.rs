@@ -1,0 +1,281 @@
+//! What the program and its libraries have registered, and which device has loaded what.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{CStr, c_int};
+use std::hash::{DefaultHasher, Hasher};
+use std::{ptr, slice};
+
+use crate::common::host_memory;
+use crate::common::loader;
+use crate::common::recorder::Readable;
+use crate::openmp::guest::Guest;
+use crate::shared::cuda_plugin::{Handle, Module};
+use crate::shared::loaded;
+use crate::shared::openmp_abi::{Descriptor, Entry, VersionedEntry};
+use crate::shared::protocol::{HostImage, Image, ImagePlace, Kernel, Message, Span};
+
+#[derive(Default)]
+pub(crate) struct Images {
+    /// By the address of their descriptors. If several have a kernel's key, the runtime takes the lowest.
+    libraries: BTreeMap<usize, Library>,
+    loads: Vec<Load>,
+    /// The runtime never takes this back.
+    pub(crate) needs_unified_memory: bool,
+}
+
+struct Library {
+    images: Vec<Span>,
+    /// The hash of those images, which is computed when a kernel first needs it.
+    hash: Option<u64>,
+    /// By what the host knows them by.
+    kernels: HashMap<usize, String>,
+    /// With the host's memory for each.
+    globals: Vec<(String, Span)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    descriptor: usize,
+    device: c_int,
+    bytes: Span,
+    /// `None` on a GPU.
+    host_bias: Option<u64>,
+    /// Only for NVIDIA's GPUs. The runtime keeps it loaded for as long as the image is registered.
+    module: Option<Module>,
+    /// The recorder's, once it knows of this.
+    number: Option<usize>,
+}
+
+impl Images {
+    /// # Safety
+    /// The descriptor is valid, and stays so until it is unregistered.
+    pub(crate) unsafe fn register(&mut self, descriptor: &Descriptor) {
+        // SAFETY: the descriptor has this many images.
+        let images = (0..descriptor.image_count as usize)
+            .map(|index| unsafe { &*descriptor.images.add(index) });
+        let images = images.map(|image| Span {
+            addr: image.start.expose_provenance(),
+            len: image.end.addr() - image.start.addr(),
+        });
+        let mut library = Library {
+            images: images.collect(),
+            hash: None,
+            kernels: HashMap::new(),
+            globals: Vec::new(),
+        };
+        // SAFETY: the caller keeps the descriptor, and so its entries, valid.
+        for entry in unsafe { entries(descriptor) } {
+            if entry.flags & Entry::REQUIRES != 0 {
+                self.needs_unified_memory |= entry.data & Entry::UNIFIED_SHARED_MEMORY != 0;
+            } else if entry.flags & Entry::INDIRECT == 0 && entry.addr != 0 {
+                // SAFETY: kernels and globals have names.
+                let name = unsafe { CStr::from_ptr(entry.name) }.to_string_lossy().into_owned();
+                match entry.size {
+                    0 => drop(library.kernels.insert(entry.addr, name)),
+                    len => library.globals.push((name, Span { addr: entry.addr, len })),
+                }
+            }
+        }
+        self.libraries.insert(ptr::from_ref(descriptor).addr(), library);
+    }
+
+    pub(crate) fn unregister(&mut self, descriptor: usize) {
+        self.libraries.remove(&descriptor);
+        self.loads.retain(|load| load.descriptor != descriptor);
+    }
+
+    /// Whether the device's memory is known to be this process's own.
+    pub(crate) fn is_host(&self, device: c_int) -> bool {
+        self.loads.iter().any(|load| load.device == device && load.host_bias.is_some())
+    }
+
+    /// The loader may give the regions of two libraries one key. They count apart, by the file that has the launch's `location`.
+    pub(crate) fn kernel(&mut self, key: usize, location: usize) -> Option<Kernel> {
+        let owners = self.libraries.iter_mut().filter(|(_, it)| it.kernels.contains_key(&key));
+        let caller = loaded::path_at(location);
+        let (_, Library { images, hash, kernels, .. }) =
+            owners.min_by_key(|&(&descriptor, _)| loaded::path_at(descriptor) != caller)?;
+        let hash = hash.get_or_insert_with(|| {
+            let mut hasher = DefaultHasher::new();
+            for &image in &*images {
+                // SAFETY: the library is registered.
+                hasher.write(unsafe { content_of(image) });
+            }
+            hasher.finish()
+        });
+        Some(Kernel { symbol: kernels[&key].clone(), images_hash: *hash })
+    }
+
+    /// Notes that a device has loaded `content`, which may be the runtime's copy of what was registered.
+    fn add_load(
+        &mut self,
+        device: c_int,
+        content: &[u8],
+        host_bias: Option<u64>,
+        module: Option<Module>,
+    ) -> Option<Load> {
+        let is_new = |descriptor| {
+            !self.loads.iter().any(|load| (load.descriptor, load.device) == (descriptor, device))
+        };
+        let candidates = || {
+            let libraries = self.libraries.iter().filter(|&(&descriptor, _)| is_new(descriptor));
+            libraries.flat_map(|(&descriptor, library)| {
+                library.images.iter().map(move |&bytes| (descriptor, bytes))
+            })
+        };
+        // SAFETY: the image is registered.
+        let has_content = |&(_, bytes): &(usize, Span)| content == unsafe { content_of(bytes) };
+        let registered = candidates().find(|(_, bytes)| bytes.addr == content.as_ptr().addr());
+        let (descriptor, bytes) = registered.or_else(|| candidates().find(has_content))?;
+        self.loads.push(Load { descriptor, device, bytes, host_bias, module, number: None });
+        self.loads.last().copied()
+    }
+}
+
+impl Guest {
+    /// Tells the recorder at once if it can, since what constructors have left in the image matters.
+    pub(crate) fn note_load(&self, device: c_int, content: &[u8]) {
+        let host_bias = loaded::take_new_images().pop().map(|object| object.bias);
+        let load =
+            self.state().images.add_load(device, content, host_bias, Module::take_last_loaded());
+        if let Some(load) = load {
+            self.set_number(
+                load,
+                self.recorder.try_converse(load.source(), || load.message()).flatten(),
+            );
+        }
+    }
+
+    /// The images on a device with the kernel's first, and whether they run on the host.
+    pub(crate) fn images_for(&self, device: c_int, kernel: usize) -> Option<(Vec<Image>, bool)> {
+        let mut loads: Vec<_> = {
+            let images = &self.state().images;
+            let on_device = images.loads.iter().filter(|load| load.device == device);
+            on_device
+                .map(|&load| {
+                    let library = &images.libraries[&load.descriptor];
+                    let globals =
+                        if load.host_bias.is_some() { Vec::new() } else { library.globals.clone() };
+                    (library.kernels.contains_key(&kernel), load, globals)
+                })
+                .collect()
+        };
+        loads.sort_by_key(
+            |&(has_kernel, load, _)| if has_kernel { load.descriptor } else { usize::MAX },
+        );
+        let is_host = loads.first().filter(|(has_kernel, ..)| *has_kernel)?.1.host_bias.is_some();
+        let images = loads.into_iter().map(|(_, load, mut globals)| {
+            let number =
+                load.number.or_else(|| self.recorder.converse(load.source(), &load.message())?);
+            self.set_number(load, number);
+            for (_, span) in &mut globals {
+                // SAFETY: this only looks the address up.
+                span.addr = unsafe { (self.runtime.mapped_addr)(span.addr, device) };
+            }
+            globals.retain(|(_, span)| span.addr != 0);
+            let host_file = loader::file_at(load.bytes.addr);
+            Some(Image { number: number?, host_file, globals })
+        });
+        Some((images.collect::<Option<_>>()?, is_host))
+    }
+
+    pub(crate) fn is_host(&self, device: c_int) -> bool {
+        self.state()
+            .images
+            .loads
+            .iter()
+            .any(|load| load.device == device && load.host_bias.is_some())
+    }
+
+    /// That of an NVIDIA GPU, if the loading of an image there has been seen.
+    pub(crate) fn context_of(&self, device: c_int) -> Option<Handle> {
+        self.state()
+            .images
+            .loads
+            .iter()
+            .filter(|load| load.device == device)
+            .find_map(|load| load.module)
+            .map(Module::context)
+    }
+
+    fn set_number(&self, of: Load, number: Option<usize>) {
+        for load in &mut self.state().images.loads {
+            if (load.descriptor, load.device) == (of.descriptor, of.device) {
+                load.number = number;
+            }
+        }
+    }
+}
+
+impl Load {
+    fn source(self) -> Readable<'static> {
+        Readable { copy: &copy_from_host, module: self.module, ..Readable::NONE }
+    }
+
+    fn message(self) -> Message {
+        let on_host = self.host_bias.map(|bias| HostImage {
+            bias,
+            objects: loaded::objects()
+                .iter()
+                .filter_map(|object| {
+                    std::path::absolute(&object.path).ok()?.into_os_string().into_string().ok()
+                })
+                .collect(),
+            memory_map: loader::memory_map(),
+        });
+        let place = match (on_host, self.module) {
+            (Some(image), _) => ImagePlace::Host { image },
+            (None, Some(_)) => ImagePlace::Module,
+            (None, None) => ImagePlace::Gpu,
+        };
+        Message::Loaded { bytes: self.bytes, place }
+    }
+}
+
+/// # Safety
+/// The image stays registered while the result is used.
+unsafe fn content_of<'a>(image: Span) -> &'a [u8] {
+    // SAFETY: a registered image is readable, and nothing writes to it.
+    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(image.addr), image.len) }
+}
+
+fn copy_from_host(from: Span, to: usize) -> bool {
+    // SAFETY: the recorder asks for the image's file and its segments, and `to` is in the ring.
+    unsafe { host_memory::read(from, to) }
+}
+
+/// OpenMP's entries, from a table in either layout.
+///
+/// # Safety
+/// The descriptor is valid.
+unsafe fn entries(descriptor: &Descriptor) -> Vec<Entry> {
+    let (start, len) =
+        (descriptor.entries_start, descriptor.entries_end.addr() - descriptor.entries_start.addr());
+    if len == 0 {
+        return Vec::new();
+    }
+    // SAFETY: the table has `len` bytes, and any bits are a valid entry. Linkers need not align it.
+    unsafe {
+        let versioned: Vec<_> = (0..len / size_of::<VersionedEntry>())
+            .map(|index| start.cast::<VersionedEntry>().add(index).read_unaligned())
+            .collect();
+        // An old entry for a requirement starts with 0 too, but has a pointer where the version is.
+        if size_of_val(&*versioned) != len
+            || !versioned.iter().all(|entry| entry.reserved == 0 && entry.version == 1)
+        {
+            return (0..len / size_of::<Entry>())
+                .map(|index| start.add(index).read_unaligned())
+                .collect();
+        }
+        let of_openmp = versioned.into_iter().filter(|entry| entry.kind == VersionedEntry::OPENMP);
+        of_openmp
+            .map(|VersionedEntry { addr, name, size, flags, data, .. }| Entry {
+                addr,
+                name,
+                size,
+                flags,
+                data: data.try_into().unwrap_or(0),
+            })
+            .collect()
+    }
+}

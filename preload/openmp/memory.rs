@@ -1,0 +1,155 @@
+//! The live allocations of each device, and the steps that led to them.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+
+use crate::common::steps::Steps;
+use crate::openmp::arguments::MapEntry;
+use crate::openmp::associations::Associations;
+use crate::openmp::bases::Bases;
+use crate::openmp::undefined::{Key, Undefined};
+use crate::shared::protocol::{Allocation, Label, Span, Trace};
+
+/// OMPT does not tell. This is what the host plugin gives, and what LLVM's recorder rounds to.
+const ALIGNMENT: u64 = 16;
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    live: BTreeMap<Key, Live>,
+    pub(crate) undefined: Undefined,
+    pub(crate) associations: Associations,
+    allocations: u64,
+    frees: u64,
+    pub(crate) steps: Steps,
+}
+
+struct Live {
+    number: u64,
+    len: usize,
+    label: Label,
+    /// How far it is from the host's memory that it stands for, if that is known.
+    distance: Option<usize>,
+    bases: Bases,
+}
+
+impl Memory {
+    pub(crate) fn add(&mut self, device: c_int, span: Span, is_undefined: bool) {
+        self.allocations += 1;
+        self.live.insert(
+            (device, span.addr),
+            Live {
+                number: self.allocations,
+                len: span.len,
+                label: Label::None,
+                distance: None,
+                bases: Bases::default(),
+            },
+        );
+        if is_undefined {
+            self.undefined.add(device, span);
+        }
+        self.steps.push(self.allocations, span.len);
+    }
+
+    /// Pinned and shared memory may be freed in the name of another device than its own.
+    pub(crate) fn remove(&mut self, device: c_int, addr: usize) {
+        let removed = self.live.remove(&(device, addr)).or_else(|| {
+            let key = *self.live.keys().find(|key| key.1 == addr)?;
+            self.live.remove(&key)
+        });
+        self.undefined.remove((device, addr));
+        if let Some(Live { number, .. }) = removed {
+            self.frees += 1;
+            self.steps.push(number, 0);
+        }
+    }
+
+    /// Says that `entry` is mapped to `addr`, if the allocation there is later than number `since`.
+    pub(crate) fn describe(
+        &mut self,
+        (device, addr): Key,
+        since: u64,
+        entry: &MapEntry,
+        label: Label,
+    ) {
+        let below = self.live.range_mut((device, 0)..=(device, addr)).next_back();
+        if let Some((&allocation, live)) =
+            below.filter(|((_, start), live)| addr - start < live.len && live.number > since)
+        {
+            live.distance = Some(addr.wrapping_sub(entry.begin));
+            self.undefined.add_original(allocation, entry.host_range());
+            if matches!((&live.label, &label), (Label::None, _) | (_, Label::Descriptor { .. })) {
+                live.label = label;
+            }
+        }
+    }
+
+    /// The host's `original` now stands for `on_device`, which is not followed if it is OpenMP's own memory.
+    pub(crate) fn associate(&mut self, original: Key, on_device: Span) {
+        if on_device.len > 0 && !self.overlaps_live(original.0, on_device) {
+            self.allocations += 1;
+            self.associations.add(original, self.allocations, on_device);
+        }
+    }
+
+    fn overlaps_live(&self, device: c_int, span: Span) -> bool {
+        let below =
+            self.live.range((device, 0)..(device, span.addr.saturating_add(span.len))).next_back();
+        below.is_some_and(|((_, start), live)| start + live.len > span.addr)
+    }
+
+    /// Says that a pointer with the value `base` stands for the allocation that holds `addr`.
+    pub(crate) fn add_base(&mut self, (device, addr): Key, base: usize) {
+        let below = self.live.range_mut((device, 0)..=(device, addr)).next_back();
+        if let Some((&(_, start), live)) = below {
+            live.bases.add(Span { addr: start, len: live.len }, addr, base);
+        }
+        self.associations.add_base((device, addr), base);
+    }
+
+    /// The start of the first allocation above `addr` that is at this `distance` from its original.
+    pub(crate) fn next_at_distance(&self, (device, addr): Key, distance: usize) -> Option<usize> {
+        let mut above = self.live.range((device, addr)..=(device, usize::MAX));
+        above.find(|(_, live)| live.distance == Some(distance)).map(|(&(_, start), _)| start)
+    }
+
+    /// How far the allocation that holds `addr` is from its original, if that is known.
+    pub(crate) fn distance_at(&self, (device, addr): Key) -> Option<usize> {
+        let ((_, start), live) = self.live.range((device, 0)..=(device, addr)).next_back()?;
+        live.distance.filter(|_| addr - start < live.len)
+    }
+
+    /// By address.
+    pub(crate) fn of_device(&self, device: c_int) -> Vec<Allocation> {
+        let live = self.live.range((device, 0)..=(device, usize::MAX));
+        let live = live.map(|(key, live)| Allocation {
+            number: live.number,
+            span: Span { addr: key.1, len: live.len },
+            label: live.label.clone(),
+            undefined: self.undefined.parts_of(*key),
+            bases: live.bases.to_vec(),
+            is_foreign: false,
+        });
+        // The program may have freed such memory and left it associated.
+        let foreign = self
+            .associations
+            .of_device(device)
+            .into_iter()
+            .filter(|it| !self.overlaps_live(device, it.span));
+        let mut all: Vec<_> = live.chain(foreign).collect();
+        all.sort_by_key(|it| it.span.addr);
+        all
+    }
+
+    pub(crate) fn allocations(&self) -> u64 {
+        self.allocations
+    }
+
+    pub(crate) fn frees(&self) -> u64 {
+        self.frees
+    }
+
+    pub(crate) fn take_trace(&mut self) -> Trace {
+        self.steps.take(ALIGNMENT)
+    }
+}

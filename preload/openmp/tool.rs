@@ -1,0 +1,166 @@
+//! The OMPT tool, which is how allocations and loaded images become known.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, mem, ptr, slice};
+
+use crate::common::gate::Pass;
+use crate::common::loader;
+use crate::openmp::guest::{self, Guest};
+use crate::openmp::mapping::Purpose;
+use crate::openmp::timing;
+use crate::shared::library::Library;
+use crate::shared::protocol::{Obstacle, Span};
+
+const DEVICE_LOAD: c_int = 14;
+const DATA_OPERATION: c_int = 34;
+const SUBMIT: c_int = 35;
+const BEGIN: c_int = 1;
+const ALLOCATE: c_int = 1;
+const DELETE: c_int = 4;
+
+type Lookup = unsafe extern "C" fn(*const c_char) -> *const c_void;
+type StartTool = unsafe extern "C" fn(c_uint, *const c_char) -> *mut Tool;
+
+/// `ompt_start_tool_result_t`
+#[repr(C)]
+struct Tool {
+    initialize: unsafe extern "C" fn(Lookup, c_int, *mut c_void) -> c_int,
+    finalize: extern "C" fn(*mut c_void),
+    data: u64,
+}
+
+static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+static HAS_YIELDED: AtomicBool = AtomicBool::new(false);
+
+/// Whether any image has been seen to load.
+pub(crate) fn is_connected() -> bool {
+    IS_CONNECTED.load(Ordering::Relaxed)
+}
+
+/// Whether the callbacks have stopped, so that what is known of memory is out of date. They never come back.
+pub(crate) fn has_ended() -> bool {
+    HAS_ENDED.load(Ordering::Relaxed)
+}
+
+/// Why there are no callbacks, if there are none.
+pub(crate) fn obstacle() -> Option<Obstacle> {
+    let first = Library::program().and_then(|program| program.address(c"ompt_start_tool"));
+    let is_hidden = first
+        .is_some_and(|first| loader::path_of(first) != loader::path_of(obstacle as *const c_void));
+    let has_rival = is_hidden || HAS_YIELDED.load(Ordering::Relaxed);
+    (!is_connected()).then_some(if has_rival { Obstacle::OtherTool } else { Obstacle::NoTool })
+}
+
+/// A process has one tool. If the program has its own, taking its place would change what it does.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) -> *mut Tool {
+    // SAFETY: the standard gives this function's type, and the call is libomp's own.
+    let other = unsafe {
+        Library::NEXT
+            .get::<StartTool>(c"ompt_start_tool")
+            .map_or(ptr::null_mut(), |next| next(version, runtime))
+    };
+    // Under ThreadSanitizer, libomp loads its own tool, without which there would be false reports.
+    let is_sanitized =
+        Library::program().and_then(|program| program.address(c"__tsan_init")).is_some();
+    if !other.is_null()
+        || is_sanitized
+        || env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty())
+    {
+        HAS_YIELDED.store(true, Ordering::Relaxed);
+        return other;
+    }
+    Box::into_raw(Box::new(Tool { initialize, finalize, data: 0 }))
+}
+
+unsafe extern "C" fn initialize(lookup: Lookup, _host: c_int, _data: *mut c_void) -> c_int {
+    const SET_CALLBACK: &CStr = c"ompt_set_callback";
+    // SAFETY: these are the types that the standard gives.
+    unsafe {
+        let set = mem::transmute::<
+            *const c_void,
+            Option<unsafe extern "C" fn(c_int, *const c_void) -> c_int>,
+        >(lookup(SET_CALLBACK.as_ptr()));
+        let Some(set) = set else { return 0 };
+        set(DEVICE_LOAD, on_load as *const c_void);
+        set(DATA_OPERATION, on_data_operation as *const c_void);
+        set(SUBMIT, on_submit as *const c_void);
+    }
+    1
+}
+
+extern "C" fn finalize(_data: *mut c_void) {
+    HAS_ENDED.store(true, Ordering::Relaxed);
+}
+
+extern "C" fn on_submit(endpoint: c_int) {
+    timing::note_submission();
+    if let Some(guest) = Guest::get().filter(|_| endpoint == BEGIN && !guest::is_calling()) {
+        guest.count_unseen_launch();
+    }
+}
+
+unsafe extern "C" fn on_load(
+    device: c_int,
+    _file: usize,
+    _offset: i64,
+    _file_addr: usize,
+    len: usize,
+    content: *const u8,
+) {
+    IS_CONNECTED.store(true, Ordering::Relaxed);
+    if let Some(guest) = Guest::get() {
+        // SAFETY: the runtime passes the image that it has loaded.
+        guest.note_load(device, unsafe { slice::from_raw_parts(content, len) });
+    }
+}
+
+thread_local! {
+    /// For an operation that did not come through a function of ours, such as an asynchronous copy.
+    static PASS: Cell<Option<ManuallyDrop<Pass<'static>>>> = const { Cell::new(None) };
+}
+
+extern "C" fn on_data_operation(
+    endpoint: c_int,
+    _task: usize,
+    _region: usize,
+    _id: usize,
+    operation: c_int,
+    source: usize,
+    source_device: c_int,
+    destination: usize,
+    destination_device: c_int,
+    len: usize,
+) {
+    let purpose = Purpose::current();
+    let Some(guest) = Guest::get().filter(|_| purpose != Purpose::Ours) else { return };
+    let span = Span { addr: destination, len };
+    if endpoint == BEGIN {
+        if let Some(pass) = guest.gate().pass() {
+            PASS.set(Some(ManuallyDrop::new(pass)));
+        }
+        // Afterwards, another thread may have been given the address already.
+        if operation == DELETE {
+            guest.state().memory.remove(source_device, source);
+        } else if operation != ALLOCATE {
+            guest.state().memory.undefined.define(destination_device, span);
+        }
+        return;
+    }
+    if operation == ALLOCATE && destination != 0 && len > 0 {
+        // SAFETY: the runtime has just allocated this, and has not handed it out yet.
+        let is_zero = purpose != Purpose::Unseen
+            && unsafe { guest.zero_allocation(destination_device, span) };
+        let mut state = guest.state();
+        state.memory.add(destination_device, span, is_zero && purpose == Purpose::Map);
+        if state.memory.steps.is_long() {
+            drop(state);
+            guest.send_trace();
+        }
+    }
+    drop(PASS.take().map(ManuallyDrop::into_inner));
+}

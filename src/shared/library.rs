@@ -1,0 +1,80 @@
+//! Looking up functions in the libraries of this process.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{mem, ptr};
+
+const RTLD_LAZY: c_int = 1;
+const RTLD_NOLOAD: c_int = 4;
+
+unsafe extern "C" {
+    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    safe fn dlerror() -> *const c_char;
+}
+
+/// A library that is never closed.
+#[derive(Clone, Copy)]
+pub(crate) struct Library(usize);
+
+impl Library {
+    /// The libraries that come after this one in the search order.
+    pub(crate) const NEXT: Self = Self(usize::MAX);
+
+    /// # Safety
+    /// The library's initialisers are sound to run.
+    pub(crate) unsafe fn load(path: &Path) -> Option<Self> {
+        // SAFETY: the caller vouches for the library's initialisers.
+        unsafe { Self::open(path, RTLD_LAZY) }
+    }
+
+    /// The program, and all libraries in its search order.
+    pub(crate) fn program() -> Option<Self> {
+        Self::already_loaded("".as_ref())
+    }
+
+    pub(crate) fn already_loaded(path: &Path) -> Option<Self> {
+        // SAFETY: nothing is loaded, so nothing runs.
+        unsafe { Self::open(path, RTLD_LAZY | RTLD_NOLOAD) }
+    }
+
+    /// LLVM opens the first name, and everything else the second.
+    pub(crate) fn cuda_driver() -> Option<Self> {
+        ["libcuda.so", "libcuda.so.1"].iter().find_map(|name| Self::already_loaded(name.as_ref()))
+    }
+
+    pub(crate) fn handle(self) -> usize {
+        self.0
+    }
+
+    unsafe fn open(path: &Path, flags: c_int) -> Option<Self> {
+        let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+        // SAFETY: the path is a C string, and the caller vouches for the library.
+        Self::checked(unsafe { dlopen(path.as_ptr(), flags) })
+            .map(|handle| Self(handle.expose_provenance()))
+    }
+
+    /// A function of this library or of one that it needs.
+    ///
+    /// # Safety
+    /// `F` is a pointer to a function of that function's type.
+    pub(crate) unsafe fn get<F>(self, name: &CStr) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        // SAFETY: the caller vouches for the type.
+        self.address(name).map(|function| unsafe { mem::transmute_copy(&function) })
+    }
+
+    pub(crate) fn address(self, name: &CStr) -> Option<*mut c_void> {
+        // SAFETY: the library is open, and the name is a C string.
+        Self::checked(unsafe { dlsym(ptr::with_exposed_provenance_mut(self.0), name.as_ptr()) })
+    }
+
+    /// The program must not find an error of ours with its next `dlerror`.
+    pub(crate) fn checked(pointer: *mut c_void) -> Option<*mut c_void> {
+        if pointer.is_null() {
+            dlerror();
+        }
+        (!pointer.is_null()).then_some(pointer)
+    }
+}

@@ -1,0 +1,426 @@
+//! What a recorded program and its recorder say to each other.
+//!
+//! For each [`Message`], the program opens a connection of its own, so that it holds no descriptor
+//! for `fork` to share or for its own code to close. The recorder then gives any number of
+//! [`Order`]s to copy memory into the ring, and ends with an answer. It decides everything, and
+//! serves one connection at a time. No kernel runs while one is open.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use super::wire::{Wire, wire};
+
+/// The variable that holds the abstract name of the recorder's socket.
+pub(crate) const SOCKET_VARIABLE: &str = "OFFLOAD_RR_CAPTURE";
+
+/// The shared memory starts with this many 8-byte counters of launches, which outlast a crash.
+pub(crate) const COUNTERS: usize = 1 << 20;
+/// The last of them holds the system's error code, if a conversation could not be held.
+pub(crate) const LOST_CONTACT: usize = COUNTERS - 1;
+/// The one before it counts the launches that did not come through the preload library.
+pub(crate) const UNSEEN_LAUNCHES: usize = COUNTERS - 2;
+/// And the one before that, the processes in which nothing did.
+pub(crate) const UNSEEN_RUNTIMES: usize = COUNTERS - 3;
+/// CUDA's graphs, and launches by its obsolete calls.
+pub(crate) const GRAPH_LAUNCHES: usize = COUNTERS - 4;
+pub(crate) const OBSOLETE_LAUNCHES: usize = COUNTERS - 5;
+/// The look-ups of a function for launching that is newer than ours. The counters below this are the kernels'.
+pub(crate) const UNKNOWN_LAUNCH_CALLS: usize = COUNTERS - 6;
+
+/// The counters of one kernel, in their order. Only launches on a chosen device count for `skip` and `limit`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Counter {
+    Eligible,
+    OtherDevice,
+    FellBack,
+    Timed,
+    /// The launches that the timed ones stand for, and the nanoseconds of those.
+    Represented,
+    Nanoseconds,
+}
+
+impl Counter {
+    pub(crate) const PER_KERNEL: usize = 6;
+
+    /// The index of this one, for the kernel that has the counter at `sibling`.
+    pub(crate) fn beside(self, sibling: usize) -> usize {
+        sibling - sibling % Self::PER_KERNEL + self as usize
+    }
+}
+
+/// A launch that is timed in place of `weight` of those that the `counter` counts.
+#[derive(Clone, Copy)]
+pub(crate) struct Sample {
+    pub(crate) counter: usize,
+    pub(crate) weight: u64,
+}
+
+impl Sample {
+    pub(crate) fn add(self, counters: &[AtomicU64], time: Duration) {
+        let nanoseconds =
+            u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).saturating_mul(self.weight);
+        for (kind, amount) in [
+            (Counter::Timed, 1),
+            (Counter::Represented, self.weight),
+            (Counter::Nanoseconds, nanoseconds),
+        ] {
+            counters[kind.beside(self.counter)].fetch_add(amount, Ordering::Relaxed);
+        }
+    }
+}
+
+/// The ring follows, and takes up the rest of the file.
+pub(crate) const RING_START: usize = COUNTERS * size_of::<u64>();
+
+/// That of each chunk of a span, 0 for one of zeros.
+pub(crate) type Hashes = Vec<u128>;
+
+/// Where a GPU's memory is mapped if the driver's own addresses will not do. It is far from programs,
+/// heaps and libraries in any process.
+pub(crate) const FIXED_RANGE: std::ops::Range<usize> = 0x3000_0000_0000..0x3100_0000_0000;
+
+wire! {
+    #[derive(Debug)]
+    enum Message {
+        /// A process has loaded the runtime. The answer is a [`Welcome`].
+        Hello = 0,
+        /// Counts a launch. `device` is `None` if it falls back to the host. The answer is a [`Choice`].
+        Choose { kernel: Kernel, device: Option<u32>, shape: Shape, source_file: Option<String> } = 1,
+        /// A launch that was chosen cannot be recorded, or not to its end. The answer is `true`.
+        Failed { kernel: String, obstacle: Obstacle } = 2,
+        /// A device has loaded an image. The answer is the image's number, if it can be used.
+        Loaded { bytes: Span, place: ImagePlace } = 3,
+        /// The answer is the launch's number, if its output is wanted or its time.
+        Before { launch: Box<Launch>, trace: Trace } = 4,
+        /// The answer is `true`.
+        After { launch: usize, time_ns: u64 } = 5,
+        /// The answer is whether more steps are wanted.
+        Traced { trace: Trace } = 6,
+        /// The host plugin is about to create the file whose name has this end. The answer is `true`.
+        Creating { suffix: String } = 7,
+        /// The answer is as for `Before`.
+        BeforeCuda { launch: Box<CudaLaunch>, trace: Trace } = 8,
+        /// In place of `After`: the driver has refused the launch. The answer is `true`.
+        Refused { launch: usize } = 9,
+        /// The answer is the offset and the size of each of a kernel's parameters, if its image tells.
+        Parameters { image: usize, kernel: String } = 10,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    enum Order {
+        /// Fills the ring from `offset` on with these spans, back to back, and replies whether that worked.
+        Copy { offset: usize, spans: Vec<Span> } = 0,
+        /// Replies with the number of a new `userfaultfd`, if there are such, and keeps that open until the end.
+        ShareFaults = 1,
+        /// The answer follows.
+        Finish = 2,
+        /// Replies with the [`Span`] of a variable of the module that has been loaded, if the driver finds it.
+        Locate { variable: String } = 3,
+        /// Replies with 8 bytes of one of its variables, if they can be read.
+        ReadWord { addr: usize } = 4,
+        /// Replies with the text of `/proc/self/maps`.
+        ListMappings = 5,
+        /// Replies with the cubin that the driver makes of this PTX, if it does.
+        Compile { text: Vec<u8> } = 6,
+        /// Replies with the [`Hashes`] of each span, if the device can make them.
+        Hash { spans: Vec<Span> } = 7,
+    }
+}
+
+wire! {
+    /// Two libraries may build one header's region differently, and give both kernels the same symbol.
+    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    struct Kernel {
+        symbol: String,
+        /// A hash of the images that were registered with it.
+        images_hash: u64,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Welcome {
+        shared_memory: String,
+        /// A library with the name `libomp.so`.
+        libomp_alias: String,
+        patience_ms: u64,
+        /// Whether CUDA's allocations come from a fixed range. `None` leaves it to a trial of the driver.
+        fixed_addresses: Option<bool>,
+        /// Whether every launch is timed, and not only a sample.
+        times_all: bool,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug)]
+    struct Choice {
+        record: bool,
+        /// How many launches the counter had counted before.
+        occurrence: u64,
+        /// Until this counter has reached `ask_again_at`, such launches only add to it.
+        counter: usize,
+        ask_again_at: u64,
+        /// Whether a launch of another shape may get another answer.
+        is_for_this_shape: bool,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    enum Obstacle {
+        UnifiedMemory = 0,
+        NoTool = 1,
+        OtherTool = 2,
+        UnknownVersion { version: u32 } = 3,
+        UnknownFlags { flags: u64 } = 4,
+        UnknownMapType { bits: u64 } = 5,
+        UnknownImage = 6,
+        /// The launch came from a thread that was running another kernel.
+        Nested = 7,
+        /// Other threads did not leave the device, or did not wait for it.
+        Contended = 8,
+        NoDeviceMemory = 9,
+        /// The runtime prints its steps, and recording would add some.
+        Logging = 10,
+        BadMapping = 11,
+        NoFixedAddresses = 12,
+        /// The runtime has ended the OMPT connection, as it does in a hard pause.
+        ToolEnded = 13,
+        /// The runtime maps data to the host's own addresses.
+        ZeroCopy = 14,
+        /// The device's work did not end in time.
+        Busy = 15,
+        DeviceFailed = 16,
+        /// Another stream was being captured into a graph.
+        Capturing = 17,
+        UnknownAttribute { id: u32 } = 18,
+        UnknownArguments = 19,
+        /// The CUDA driver got the kernel's image in a way that we do not see, or the recorder has no use for it.
+        UnseenImage = 20,
+    }
+}
+
+wire! {
+    /// Bytes of the host's memory, or of the device's if the message is about a launch.
+    #[derive(Clone, Copy, Debug)]
+    struct Span {
+        addr: usize,
+        len: usize,
+    }
+}
+
+wire! {
+    /// A launch's configuration, as the program asks for it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    struct Shape {
+        teams: [i32; 3],
+        threads: [i32; 3],
+        dynamic_memory: u32,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    enum ImagePlace {
+        Host { image: HostImage } = 0,
+        /// A module of the CUDA driver's, which can be asked about its variables.
+        Module = 1,
+        /// A GPU, on which only the runtime's table of globals is known.
+        Gpu = 2,
+        /// The same as `Module`, of a fat binary, a cubin or PTX, on a GPU with this capability, as in `sm_90`.
+        Cuda { capability: u32, allows_cubins: bool } = 3,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct HostImage {
+        bias: u64,
+        /// The paths of the process's shared objects.
+        objects: Vec<String>,
+        /// The text of `/proc/self/maps`.
+        memory_map: String,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Launch {
+        kernel: Kernel,
+        occurrence: u64,
+        runtime: String,
+        device: u32,
+        shape: Shape,
+        trip_count: u64,
+        version: u32,
+        flags: u64,
+        args: Vec<Argument>,
+        /// Those on the device, the kernel's first.
+        images: Vec<Image>,
+        /// By address.
+        allocations: Vec<Allocation>,
+        environment: Vec<(String, String)>,
+        thread: Option<Caller>,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Allocation {
+        /// It is unique to the process, as in a [`Trace`].
+        number: u64,
+        span: Span,
+        label: Label,
+        /// The ascending parts that nothing can have written.
+        undefined: Vec<Span>,
+        /// The addresses outside it that stand for it, as the base of a section like `a[40:10]` does.
+        bases: Vec<usize>,
+        /// Whether the program got it elsewhere, and gave it to `omp_target_associate_ptr`.
+        is_foreign: bool,
+    }
+}
+
+wire! {
+    /// What the `map` clause that made an allocation calls it, as the compiler spells that.
+    #[derive(Clone, Debug)]
+    enum Label {
+        None = 0,
+        Whole { name: String } = 1,
+        /// It holds the structure that this is a member of.
+        Member { name: String } = 2,
+        /// It holds Fortran's descriptor of this array.
+        Descriptor { name: String } = 3,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Argument {
+        word: usize,
+        /// A mask of the bits that hold its value.
+        used_bits: usize,
+        origin: ArgumentKind,
+        /// What the compiler calls it, between semicolons, or nothing.
+        name: String,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    enum ArgumentKind {
+        Literal = 0,
+        /// It leads to device memory, of which `begin` is the first byte that is mapped, or 0 if that is not known.
+        Mapped { begin: usize } = 1,
+        /// It is a pointer of the host's, for which the device has nothing.
+        Unmapped = 2,
+    }
+}
+
+wire! {
+    #[derive(Debug)]
+    struct Image {
+        number: usize,
+        /// The path of the program or the library that holds it.
+        host_file: Option<String>,
+        /// On a GPU, those that the runtime knows. A host image's file tells them all.
+        globals: Vec<(String, Span)>,
+    }
+}
+
+wire! {
+    /// The thread that makes a launch: see `HostThread`.
+    #[derive(Debug)]
+    struct Caller {
+        processors: i32,
+        configured_processors: i32,
+        max_threads: i32,
+        max_teams: i32,
+        teams_thread_limit: i32,
+        max_active_levels: i32,
+        dynamic: i32,
+        thread_limit: i32,
+        default_device: i32,
+        stack_limit: u64,
+        schedule: (i32, i32),
+        ancestry: Vec<(i32, i32)>,
+        floating_point_mode: u64,
+    }
+}
+
+wire! {
+    /// Allocations and frees, each as a number that is unique to the process and a size, 0 for a free.
+    #[derive(Debug)]
+    struct Trace {
+        process: u32,
+        alignment: u64,
+        steps: Vec<(u64, usize)>,
+    }
+}
+
+wire! {
+    /// A launch through the CUDA driver.
+    #[derive(Debug)]
+    struct CudaLaunch {
+        kernel: Kernel,
+        occurrence: u64,
+        device: u32,
+        device_name: String,
+        /// As in `sm_90`.
+        capability: u32,
+        shape: Shape,
+        image: usize,
+        /// The bytes of each.
+        args: Vec<Vec<u8>>,
+        attributes: CudaAttributes,
+        /// By address.
+        blocks: Vec<CudaBlock>,
+        /// The words among the arguments that the driver knows as addresses, and that lie in no block.
+        unseen: Vec<usize>,
+        /// The live texture and surface objects.
+        textures: Vec<u64>,
+        /// Where the tensor maps among the arguments lead.
+        mapped_tensors: Vec<usize>,
+    }
+}
+
+wire! {
+    /// See `LaunchAttributes`. A cluster that is not given is all zeros.
+    #[derive(Debug)]
+    struct CudaAttributes {
+        cooperative: bool,
+        cluster: [u32; 3],
+        preferred_cluster: [u32; 3],
+        cluster_policy: u32,
+        large_clusters: bool,
+        shared_memory_carveout: Option<u32>,
+        stack_size: u64,
+        heap_size: u64,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug)]
+    struct CudaBlock {
+        /// It is unique to the process, as in a [`Trace`].
+        number: u64,
+        span: Span,
+        kind: CudaMemory,
+    }
+}
+
+wire! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    enum CudaMemory {
+        Device = 0,
+        /// Stream-ordered.
+        Pool = 1,
+        /// From `cuMemMap`.
+        Mapped = 2,
+        Managed = 3,
+        Pinned = 4,
+        /// A variable of any module, whose address the program has asked for.
+        Variable = 5,
+    }
+}
