@@ -43,12 +43,12 @@ unpack_libomp_19_dev() (
     mkdir -p "$(dirname "$1")" && mv "$scratch/files" "$1"
 )
 
-# Debian's main archive has no CUDA, so this takes conda-forge's. The directory must not exist yet.
-install_cuda_12() {
+# Debian's main archive has no CUDA, so this takes conda-forge's. It installs packages of the version $2 into the
+# directory $1, which must not exist yet.
+install_cuda() {
     has_command micromamba || return
-    echo "Installing CUDA 12 into $1" >&2
-    micromamba create --quiet --yes --prefix "$PWD/$1" --channel conda-forge cuda-version=12.4 cuda-nvcc-tools \
-        cuda-nvvm-impl cuda-nvcc-dev_linux-64 cuda-crt-dev_linux-64 cuda-cudart-dev >/dev/null ||
+    echo "Installing CUDA $2 into $1" >&2
+    micromamba create --quiet --yes --prefix "$PWD/$1" --channel conda-forge "cuda-version=$2" "${@:3}" >/dev/null ||
         { rm -rf "$1" && return 1; }
     # clang expects NVIDIA's own layout.
     ln -s targets/x86_64-linux/include "$1/include"
@@ -96,7 +96,7 @@ find_hip_headers() {
 
 # Installs what the tests need, as far as it can, and sets `cargo_features` to what can be built.
 install_for_tests() {
-    has_command cc && has_command make || need build-essential
+    has_command cc && has_command c++ && has_command make || need build-essential
     has_command setarch || need util-linux
     has_library libomp.so.5 || need libomp5-19 libomp5
     has_library libLLVMOffload.so.22.1 || need liboffload-22
@@ -120,8 +120,11 @@ install_for_tests() {
 
     [ -d target/llvm-23 ] || unpack_llvm_23 target/llvm-23 || echo "Cannot download LLVM 23 here." >&2
 
-    [ -d target/cuda-12 ] || install_cuda_12 target/cuda-12 ||
+    [ -d target/cuda-12 ] || install_cuda target/cuda-12 12.4 \
+        cuda-nvcc-tools cuda-nvvm-impl cuda-nvcc-dev_linux-64 cuda-crt-dev_linux-64 cuda-cudart-dev ||
         echo "Cannot install CUDA's assembler and linker here. That takes micromamba." >&2
+    [ -d target/cuda-13 ] || install_cuda target/cuda-13 13.0 cuda-cudart-dev_linux-64 ||
+        echo "Cannot install CUDA 13's headers here. That takes micromamba." >&2
 
     # NVIDIA's Python bindings are a client of the driver that we did not write, and numpy reads what `dump` writes.
     [ -d target/python/numpy ] || python3 -m pip install --quiet --target target/python 'cuda-bindings>=12.9,<14' numpy >/dev/null 2>&1 ||

@@ -2,15 +2,19 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_uint};
+use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
 
 use crate::common::own_calls;
 use crate::common::recorder::Recorder;
 use crate::lock;
 use crate::shared::bulk::{self, CHUNK_LEN, Hasher};
-use crate::shared::cuda_plugin::{Driver, Handle, Status};
+use crate::shared::cuda::constants::{
+    CU_MEMHOSTREGISTER_PORTABLE, CU_MEMORYTYPE_DEVICE, CU_POINTER_ATTRIBUTE_CONTEXT,
+    CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+};
+use crate::shared::cuda::{Driver, Handle};
 use crate::shared::protocol::{Hashes, Span};
 
 /// By context, or that none can be had there. Only a thread that is recording a launch locks it.
@@ -18,10 +22,6 @@ static HASHERS: Mutex<BTreeMap<Handle, Option<Hasher>>> = Mutex::new(BTreeMap::n
 
 /// Whether any snapshot has been large. It may be so for its variables, which `prepare` is not told of.
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
-
-static POINTER_ATTRIBUTE: OnceLock<
-    Option<unsafe extern "C" fn(&mut usize, c_int, usize) -> Status>,
-> = OnceLock::new();
 
 /// The context has to be live for as long as this is used, and current except for `prepare`.
 pub(crate) struct BulkReader {
@@ -44,7 +44,7 @@ impl BulkReader {
                 Ok(())
             };
             // SAFETY: the context is live.
-            own_calls::during(|| unsafe { Driver::intercepted().in_context(context, renew) }).ok();
+            own_calls::during(|| unsafe { Driver::found().in_context(context, renew) }).ok();
         }
         Self { context, hashed: RefCell::default() }
     }
@@ -101,42 +101,40 @@ impl BulkReader {
             .last()
             .filter(|it| from.addr + from.len <= it.addr + it.len)?;
         // SAFETY: the caller vouches for the destination.
-        Some(own_calls::during(|| unsafe { Driver::intercepted().read(to, from.addr, from.len) }))
+        Some(own_calls::during(|| unsafe { read_device(from, to) }))
     }
+}
+
+/// Copies from the device, and says whether that worked.
+///
+/// # Safety
+/// As much as `from` has may be written at `to`.
+pub(crate) unsafe fn read_device(from: Span, to: usize) -> bool {
+    let to = ptr::with_exposed_provenance_mut(to);
+    // SAFETY: the caller vouches for the destination, and the driver checks the source.
+    unsafe { Driver::found().cuMemcpyDtoH_v2(to, from.addr, from.len) }.is_ok()
 }
 
 /// For the current context.
 fn set_up(recorder: &Recorder) -> Option<Hasher> {
-    const PORTABLE: c_uint = 1;
-    let library = Driver::intercepted().library;
-    // SAFETY: the library is the driver, and the types are those of `cuda.h`. The ring is never unmapped, and copies to it
-    // work whether or not it is pinned.
+    let driver = Driver::found();
+    let hasher = Hasher::new(driver)?;
+    let ring = recorder.ring();
+    // SAFETY: the attribute is an `int`. The ring is never unmapped, and copies to it work whether or not it is pinned.
     unsafe {
-        POINTER_ATTRIBUTE.get_or_init(|| library.get(c"cuPointerGetAttribute"));
-        let hasher = Hasher::new(bulk::Driver::new(|name| library.address(name))?)?;
-        let pin = library
-            .get::<unsafe extern "C" fn(usize, usize, c_uint) -> Status>(c"cuMemHostRegister_v2");
-        pin.filter(|_| attribute(MEMORY_TYPE, recorder.ring().addr).is_none())
-            .map(|pin| pin(recorder.ring().addr, recorder.ring().len, PORTABLE));
-        Some(hasher)
+        if driver.pointer_attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, ring.addr).is_none() {
+            driver.cuMemHostRegister_v2(ring.addr, ring.len, CU_MEMHOSTREGISTER_PORTABLE).ok();
+        }
     }
+    Some(hasher)
 }
-
-fn attribute(which: c_int, addr: usize) -> Option<usize> {
-    let (ask, mut value) = ((*POINTER_ATTRIBUTE.get()?)?, 0);
-    // SAFETY: any address may be asked about, and these attributes have at most 8 bytes.
-    (unsafe { ask(&mut value, which, addr) } == 0).then_some(value)
-}
-
-const MEMORY_TYPE: c_int = 2;
 
 /// Pinned memory would cross the link anyway, reading managed memory would move it, and a kernel cannot read another context's.
 fn is_memory_of(context: Handle, addr: usize) -> bool {
-    const CONTEXT: c_int = 1;
-    const IS_MANAGED: c_int = 8;
-    const OF_DEVICE: usize = 2;
-    attribute(MEMORY_TYPE, addr) == Some(OF_DEVICE)
-        && attribute(IS_MANAGED, addr) == Some(0)
+    // SAFETY: these attributes have at most 8 bytes.
+    let attribute = |which| unsafe { Driver::found().pointer_attribute(which, addr) };
+    attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == Some(CU_MEMORYTYPE_DEVICE)
+        && attribute(CU_POINTER_ATTRIBUTE_IS_MANAGED) == Some(0)
         // Pools and mappings belong to no context.
-        && attribute(CONTEXT, addr).is_some_and(|it| it == context || it == 0)
+        && attribute(CU_POINTER_ATTRIBUTE_CONTEXT).is_some_and(|it| it == context as u64 || it == 0)
 }

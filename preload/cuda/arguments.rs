@@ -1,12 +1,10 @@
 //! The bytes of a launch's arguments, from either form that the driver takes them in.
 
 use crate::common::host_memory;
+use crate::shared::cuda::constants::{
+    CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END,
+};
 use crate::shared::protocol::{Obstacle, Span};
-
-/// The keys in a launch's `extra` options.
-const END: usize = 0;
-const BUFFER: usize = 1;
-const BUFFER_SIZE: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Arguments {
@@ -53,10 +51,12 @@ impl Arguments {
         let (mut next, mut addr, mut len) = (self.extra, None, None);
         // SAFETY: each key before the end has a value, and that of the size is a pointer to it.
         unsafe {
-            while !next.is_null() && *next != END {
+            while !next.is_null() && *next != CU_LAUNCH_PARAM_END {
                 match *next {
-                    BUFFER => addr = Some(*next.add(1)),
-                    BUFFER_SIZE => len = next.with_addr(*next.add(1)).as_ref().copied(),
+                    CU_LAUNCH_PARAM_BUFFER_POINTER => addr = Some(*next.add(1)),
+                    CU_LAUNCH_PARAM_BUFFER_SIZE => {
+                        len = next.with_addr(*next.add(1)).as_ref().copied()
+                    }
                     _ => return Err(Obstacle::UnknownArguments),
                 }
                 next = next.add(2);

@@ -1,20 +1,15 @@
 //! A function of the driver's that calls come to us for, and how one is defined.
 
-use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::observer::Observer;
 use crate::common::own_calls;
-use crate::shared::cuda_plugin::{Driver, Handle, Status};
-
-/// What stream 0 means to a function whose symbol ends in `_ptsz` or `_ptds`.
-const PER_THREAD_STREAM: Handle = 2;
+use crate::shared::cuda::constants::CU_STREAM_PER_THREAD;
+use crate::shared::cuda::{Driver, Handle, Status, Symbol};
 
 /// It has two entries, each with a function behind it, since another library may stand between us and the driver on one way only.
 pub(super) struct Hook {
-    pub(super) symbol: &'static CStr,
-    /// The first version of CUDA in which its plain name means this symbol.
-    pub(super) since: i32,
+    pub(super) symbol: Symbol,
     /// What the exported entry calls, once that has been needed.
     pub(super) behind_export: AtomicUsize,
     /// What a look-up has found, and the entry that was handed out in its place.
@@ -23,19 +18,6 @@ pub(super) struct Hook {
 }
 
 impl Hook {
-    fn text(&self) -> &'static str {
-        self.symbol.to_str().unwrap_or_default()
-    }
-
-    /// What `cuGetProcAddress` knows it by: `cuMemcpyHtoD` for `cuMemcpyHtoD_v2_ptds`.
-    pub(super) fn plain_name(&self) -> &'static str {
-        self.text().split('_').next().unwrap_or_default()
-    }
-
-    pub(super) fn is_per_thread(&self) -> bool {
-        self.symbol.to_bytes().ends_with(b"_ptsz") || self.symbol.to_bytes().ends_with(b"_ptds")
-    }
-
     /// The entry to hand out in place of `function`, which is this one of the driver's.
     pub(super) fn stand_in_for(&self, function: usize) -> usize {
         let stand_in = (self.stand_in)();
@@ -91,7 +73,7 @@ impl Call<'_> {
     /// Passes it on, and calls `note` if it has succeeded.
     pub(super) fn then(self, note: impl FnOnce(&Observer)) -> Status {
         let status = self.forward();
-        if status == 0 {
+        if status.is_success() {
             note(self.observer);
         }
         status
@@ -99,53 +81,50 @@ impl Call<'_> {
 
     /// The handle by which any other function knows this call's `stream`.
     pub(super) fn stream(self, stream: Handle) -> Handle {
-        if stream == 0 && self.hook.is_per_thread() { PER_THREAD_STREAM } else { stream }
+        if stream == 0 && self.hook.symbol.is_per_thread() { CU_STREAM_PER_THREAD } else { stream }
     }
 }
 
-/// Defines `ALL`, and exports each symbol. An entry lists the symbols of one signature, each with its [`since`](Hook::since).
+/// Defines `ALL`, and exports each symbol. An entry lists symbols whose declarations have parameters of the same names.
 macro_rules! hooks {
-    ($($($symbol:ident $since:literal),+: $parameters:tt => |$call:ident| $handler:expr;)*) => {
-        $($($crate::cuda::hook::hooks!(@one $symbol, $since, $parameters, $call, $handler);)+)*
+    ($($($symbol:ident),+: $parameters:tt => |$call:ident| $handler:expr;)*) => {
+        $($($crate::cuda::hook::hooks!(@one $symbol, $parameters, $call, $handler);)+)*
         pub(super) static ALL: &[&$crate::cuda::hook::Hook] = &[$($(&$symbol::HOOK,)+)*];
     };
-    (@one $symbol:ident, $since:literal, ($($parameter:ident: $type:ty),*), $call:ident, $handler:expr) => {
-        #[allow(non_snake_case, unused_unsafe, clippy::wildcard_imports, clippy::too_many_arguments, reason = "each is a function of the driver's")]
+    (@one $symbol:ident, ($($parameter:ident),*), $call:ident, $handler:expr) => {
+        #[allow(non_snake_case, unused_imports, unused_unsafe, clippy::wildcard_imports, clippy::too_many_arguments, reason = "each is a function of the driver's")]
         mod $symbol {
             use std::sync::atomic::{AtomicUsize, Ordering};
 
             use super::*;
             use $crate::cuda::hook::Hook;
+            use $crate::shared::cuda::Status;
+            use $crate::shared::cuda::functions::$symbol as declared;
 
             pub(super) static HOOK: Hook = Hook {
-                symbol: match std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($symbol), "\0").as_bytes()) {
-                    Ok(symbol) => symbol,
-                    Err(_) => unreachable!(),
-                },
-                since: $since,
+                symbol: declared::SYMBOL,
                 behind_export: AtomicUsize::new(0),
                 found: AtomicUsize::new(0),
                 stand_in: || (stand_in as *const ()).expose_provenance(),
             };
 
             #[unsafe(no_mangle)]
-            unsafe extern "C" fn $symbol($($parameter: $type),*) -> Status {
-                const NOT_FOUND: Status = 500;
+            unsafe extern "C" fn $symbol($($parameter: declared::$parameter),*) -> Status {
                 // SAFETY: the call is the program's own, and this is where it would have gone.
-                HOOK.function_behind_export().map_or(NOT_FOUND, |real| unsafe { serve(real, $($parameter),*) })
+                HOOK.function_behind_export().map_or(Status::NOT_FOUND, |real| unsafe { serve(real, $($parameter),*) })
             }
 
-            unsafe extern "C" fn stand_in($($parameter: $type),*) -> Status {
+            unsafe extern "C" fn stand_in($($parameter: declared::$parameter),*) -> Status {
                 // SAFETY: the call is the program's own, and this entry is only handed out for a function that was found.
                 unsafe { serve(HOOK.found.load(Ordering::Acquire), $($parameter),*) }
             }
 
             /// # Safety
             /// `real` is this function of the driver's, and the arguments keep its contract.
-            unsafe fn serve(real: usize, $($parameter: $type),*) -> Status {
+            unsafe fn serve(real: usize, $($parameter: declared::$parameter),*) -> Status {
                 // SAFETY: the caller vouches for both. A handler reads what the driver reads, or has written.
                 unsafe {
-                    let real: unsafe extern "C" fn($($type),*) -> Status = std::mem::transmute(std::ptr::with_exposed_provenance::<()>(real));
+                    let real: declared::Pointer = std::mem::transmute(std::ptr::with_exposed_provenance::<()>(real));
                     HOOK.serve(&|| real($($parameter),*), |$call| $handler)
                 }
             }

@@ -1,132 +1,122 @@
-//! The driver's functions that come to us, with the types of `cuda.h`. An argument that is only passed on is a `usize`, whatever
-//! integer or pointer it is: each takes one register or one slot of the stack.
-
-use std::ffi::{c_char, c_int, c_uint};
+//! The driver's functions that come to us, and what is done about each.
 
 use super::hook::hooks;
-use super::launch::{LaunchConfig, Request};
-use super::{driver, images, lookup};
-use crate::shared::cuda_plugin::{Handle, Status};
+use super::launch::Request;
+use super::{images, lookup, queries};
+use crate::shared::cuda::CUlaunchConfig;
+use crate::shared::cuda::functions::Functions;
 use crate::shared::protocol::CudaMemory::{Device, Managed, Mapped, Pinned, Pool};
 use crate::shared::protocol::{GRAPH_LAUNCHES, OBSOLETE_LAUNCHES};
 
 hooks! {
-    cuInit 2000: (flags: c_uint) => |call| call.forward();
-    cuGetProcAddress 11030: (name: *const c_char, function: *mut usize, version: c_int, flags: u64) =>
-        |call| lookup::replace_result(call, name, function, version, flags);
-    cuGetProcAddress_v2 12000: (name: *const c_char, function: *mut usize, version: c_int, flags: u64, outcome: usize) =>
-        |call| lookup::replace_result(call, name, function, version, flags);
-    cuCtxDestroy_v2 4000, cuDevicePrimaryCtxReset_v2 11000, cuDevicePrimaryCtxRelease_v2 11000: (which: usize) =>
-        |call| call.end_context();
+    cuInit: (flags) => |call| call.forward();
+    cuGetProcAddress: (name, function, version, flags) => |call| lookup::replace_result(call, name, function, version, flags);
+    cuGetProcAddress_v2: (name, function, version, flags, outcome) => |call| lookup::replace_result(call, name, function, version, flags);
+    cuCtxDestroy_v2: (context) => |call| call.end_context();
+    cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxRelease_v2: (device) => |call| call.end_context();
 
     // Images and their functions.
-    cuModuleLoad 2000: (module: *mut Handle, path: *const c_char) => |call| call.then(|it| it.add_image(*module, images::in_file(path)));
-    cuModuleLoadData 2000, cuModuleLoadFatBinary 2000: (module: *mut Handle, image: *const u8) =>
-        |call| call.then(|it| it.add_image(*module, images::in_memory(image)));
-    cuModuleLoadDataEx 2010: (module: *mut Handle, image: *const u8, a: usize, b: usize, c: usize) =>
-        |call| call.then(|it| it.add_image(*module, images::in_memory(image)));
-    cuLibraryLoadData 12000: (library: *mut Handle, image: *const u8, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) =>
-        |call| call.then(|it| it.add_image(*library, images::in_memory(image)));
-    cuLibraryLoadFromFile 12000: (library: *mut Handle, path: *const c_char, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) =>
+    cuModuleLoad: (module, path) => |call| call.then(|it| it.add_image(*module, images::in_file(path)));
+    cuModuleLoadData, cuModuleLoadFatBinary: (module, image) => |call| call.then(|it| it.add_image(*module, images::in_memory(image.cast())));
+    cuModuleLoadDataEx: (module, image, option_count, options, values) =>
+        |call| call.then(|it| it.add_image(*module, images::in_memory(image.cast())));
+    cuLibraryLoadData: (library, image, jit_options, jit_values, jit_count, options, values, count) =>
+        |call| call.then(|it| it.add_image(*library, images::in_memory(image.cast())));
+    cuLibraryLoadFromFile: (library, path, jit_options, jit_values, jit_count, options, values, count) =>
         |call| call.then(|it| it.add_image(*library, images::in_file(path)));
-    cuModuleUnload 2000, cuLibraryUnload 12000: (owner: Handle) => |call| call.unload(owner);
-    cuLibraryGetModule 12000: (module: *mut Handle, library: Handle) => |call| call.then(|it| it.state().images.add_module(*module, library));
-    cuModuleGetFunction 2000: (function: *mut Handle, module: Handle, name: *const c_char) =>
-        |call| call.then(|it| it.state().images.add_function(*function, module, images::text(name), false));
-    cuLibraryGetKernel 12000: (kernel: *mut Handle, library: Handle, name: *const c_char) =>
-        |call| call.then(|it| it.state().images.add_function(*kernel, library, images::text(name), true));
-    cuKernelGetFunction 12000: (function: *mut Handle, kernel: Handle) => |call| call.then(|it| it.add_function_of(*function, kernel));
-    cuModuleGetGlobal_v2 3020: (addr: usize, len: usize, owner: Handle, name: *const c_char) =>
-        |call| call.then(|it| it.add_variable(owner, driver::variable(driver::cuModuleGetGlobal_v2, owner, name)));
-    cuLibraryGetGlobal 12000: (addr: usize, len: usize, owner: Handle, name: *const c_char) =>
-        |call| call.then(|it| it.add_variable(owner, driver::variable(driver::cuLibraryGetGlobal, owner, name)));
-    cuLibraryGetManaged 12000: (addr: usize, len: usize, owner: Handle, name: *const c_char) =>
-        |call| call.then(|it| it.add_variable(owner, driver::variable(driver::cuLibraryGetManaged, owner, name)));
+    cuModuleUnload, cuLibraryUnload: (owner) => |call| call.unload(owner);
+    cuLibraryGetModule: (module, library) => |call| call.then(|it| it.state().images.add_module(*module, library));
+    cuModuleGetFunction: (function, owner, name) =>
+        |call| call.then(|it| it.state().images.add_function(*function, owner, queries::text(name), false));
+    cuLibraryGetKernel: (function, owner, name) =>
+        |call| call.then(|it| it.state().images.add_function(*function, owner, queries::text(name), true));
+    cuKernelGetFunction: (function, kernel) => |call| call.then(|it| it.add_function_of(*function, kernel));
+    cuModuleGetGlobal_v2: (addr, len, owner, name) =>
+        |call| call.then(|it| it.add_variable(owner, queries::variable(Functions::cuModuleGetGlobal_v2, owner, name)));
+    cuLibraryGetGlobal: (addr, len, owner, name) =>
+        |call| call.then(|it| it.add_variable(owner, queries::variable(Functions::cuLibraryGetGlobal, owner, name)));
+    cuLibraryGetManaged: (addr, len, owner, name) =>
+        |call| call.then(|it| it.add_variable(owner, queries::variable(Functions::cuLibraryGetManaged, owner, name)));
 
     // Memory.
-    cuMemAlloc_v2 3020: (addr: *mut usize, len: usize) => |call| call.allocate_on_device(addr, len);
-    cuMemAllocPitch_v2 3020: (addr: *mut usize, pitch: *mut usize, width: usize, height: usize, element: usize) =>
-        |call| call.allocate(Device, || (*addr, *pitch * height));
-    cuMemAllocManaged 6000: (addr: *mut usize, len: usize, flags: usize) => |call| call.allocate(Managed, || (*addr, len));
-    cuMemAllocHost_v2 3020: (addr: *mut usize, len: usize) => |call| call.allocate(Pinned, || (*addr, len));
-    cuMemHostAlloc 2020: (addr: *mut usize, len: usize, flags: usize) => |call| call.allocate(Pinned, || (*addr, len));
-    cuMemHostRegister_v2 6050: (addr: usize, len: usize, flags: usize) => |call| call.allocate(Pinned, || (addr, len));
-    cuMemMap 10020: (addr: usize, len: usize, offset: usize, memory: usize, flags: usize) => |call| call.allocate(Mapped, || (addr, len));
-    cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (addr: *mut usize, len: usize, stream: Handle) =>
+    cuMemAlloc_v2: (addr, len) => |call| call.allocate_on_device(addr, len);
+    cuMemAllocPitch_v2: (addr, pitch, width, height, element_size) => |call| call.allocate(Device, || (*addr, *pitch * height));
+    cuMemAllocManaged: (addr, len, flags) => |call| call.allocate(Managed, || (*addr, len));
+    cuMemAllocHost_v2: (addr, len) => |call| call.allocate(Pinned, || (*addr, len));
+    cuMemHostAlloc: (addr, len, flags) => |call| call.allocate(Pinned, || (*addr, len));
+    cuMemHostRegister_v2: (addr, len, flags) => |call| call.allocate(Pinned, || (addr, len));
+    cuMemMap: (addr, len, offset, memory, flags) => |call| call.allocate(Mapped, || (addr, len));
+    cuMemAllocAsync, cuMemAllocAsync_ptsz: (addr, len, stream) => |call| call.allocate_on_stream(stream, Pool, || (*addr, len));
+    cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz: (addr, len, pool, stream) =>
         |call| call.allocate_on_stream(stream, Pool, || (*addr, len));
-    cuMemAllocFromPoolAsync 11020, cuMemAllocFromPoolAsync_ptsz 11020: (addr: *mut usize, len: usize, pool: usize, stream: Handle) =>
-        |call| call.allocate_on_stream(stream, Pool, || (*addr, len));
-    cuMemFree_v2 3020, cuMemFreeHost 2000, cuMemHostUnregister 4000: (addr: usize) => |call| call.free(addr, 1);
-    cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: usize, stream: Handle) => |call| call.free(addr, 1);
-    cuMemUnmap 10020: (addr: usize, len: usize) => |call| call.free(addr, len);
+    cuMemFree_v2, cuMemFreeHost, cuMemHostUnregister: (addr) => |call| call.free(addr, 1);
+    cuMemFreeAsync, cuMemFreeAsync_ptsz: (addr, stream) => |call| call.free(addr, 1);
+    cuMemUnmap: (addr, len) => |call| call.free(addr, len);
 
     // What an argument may stand for.
-    cuTexObjectCreate 5000: (object: *mut u64, a: usize, b: usize, c: usize) => |call| call.then(|it| it.state().textures.push(*object));
-    cuSurfObjectCreate 5000: (object: *mut u64, a: usize) => |call| call.then(|it| it.state().textures.push(*object));
-    cuTexObjectDestroy 5000, cuSurfObjectDestroy 5000: (object: u64) => |call| call.then(|it| it.forget_texture(object));
-    cuTensorMapEncodeTiled 12000: (map: *const u64, b: usize, c: usize, tensor: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) =>
-        |call| call.encode_tensor_map(map, tensor);
-    cuTensorMapEncodeIm2col 12000: (map: *const u64, b: usize, c: usize, tensor: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize) =>
-        |call| call.encode_tensor_map(map, tensor);
-    cuTensorMapEncodeIm2colWide 12080: (map: *const u64, b: usize, c: usize, tensor: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize, p: usize) =>
-        |call| call.encode_tensor_map(map, tensor);
-    cuTensorMapReplaceAddress 12000: (map: *const u64, tensor: usize) => |call| call.encode_tensor_map(map, tensor);
+    cuTexObjectCreate: (object, resource, texture, view) => |call| call.then(|it| it.state().textures.push(*object));
+    cuSurfObjectCreate: (object, resource) => |call| call.then(|it| it.state().textures.push(*object));
+    cuTexObjectDestroy, cuSurfObjectDestroy: (object) => |call| call.then(|it| it.forget_texture(object));
+    cuTensorMapEncodeTiled: (map, data_type, rank, tensor, sizes, strides, tile, steps, interleave, swizzle, promotion, fill) =>
+        |call| call.then(|it| it.state().tensor_maps.add(&*map, tensor));
+    cuTensorMapEncodeIm2col:
+        (map, data_type, rank, tensor, sizes, strides, lower, upper, channels, pixels, steps, interleave, swizzle, promotion, fill) =>
+        |call| call.then(|it| it.state().tensor_maps.add(&*map, tensor));
+    cuTensorMapEncodeIm2colWide:
+        (map, data_type, rank, tensor, sizes, strides, lower, upper, channels, pixels, steps, interleave, mode, swizzle, promotion, fill) =>
+        |call| call.then(|it| it.state().tensor_maps.add(&*map, tensor));
+    cuTensorMapReplaceAddress: (map, tensor) => |call| call.then(|it| it.state().tensor_maps.add(&*map, tensor));
 
     // Launches.
-    cuLaunchKernel 4000, cuLaunchKernel_ptsz 4000:
-        (function: Handle, tx: c_int, ty: c_int, tz: c_int, x: c_int, y: c_int, z: c_int, shared: c_uint, stream: Handle, pointers: *const usize, extra: *const usize) =>
-        |call| Request::new(function, &LaunchConfig::plain([tx, ty, tz], [x, y, z], shared, stream), pointers, extra).serve(call);
-    cuLaunchCooperativeKernel 9000, cuLaunchCooperativeKernel_ptsz 9000:
-        (function: Handle, tx: c_int, ty: c_int, tz: c_int, x: c_int, y: c_int, z: c_int, shared: c_uint, stream: Handle, pointers: *const usize) =>
-        |call| Request::cooperative(function, &LaunchConfig::plain([tx, ty, tz], [x, y, z], shared, stream), pointers).serve(call);
-    cuLaunchKernelEx 11060, cuLaunchKernelEx_ptsz 11060: (config: *const LaunchConfig, function: Handle, pointers: *const usize, extra: *const usize) =>
-        |call| config.as_ref().map_or_else(|| call.forward(), |config| Request::new(function, config, pointers, extra).serve(call));
-    cuGraphLaunch 10000, cuGraphLaunch_ptsz 10000: (graph: usize, stream: Handle) => |call| call.count_in(GRAPH_LAUNCHES);
-    cuLaunch 2000: (function: Handle) => |call| call.count_in(OBSOLETE_LAUNCHES);
-    cuLaunchGrid 2000, cuLaunchCooperativeKernelMultiDevice 9000: (a: usize, b: usize, c: usize) => |call| call.count_in(OBSOLETE_LAUNCHES);
-    cuLaunchGridAsync 2000: (a: usize, b: usize, c: usize, d: usize) => |call| call.count_in(OBSOLETE_LAUNCHES);
-    cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010: (stream: Handle, mode: usize) => |call| call.begin_capture();
-    cuStreamBeginCaptureToGraph 12030, cuStreamBeginCaptureToGraph_ptsz 12030: (stream: Handle, a: usize, b: usize, c: usize, d: usize, e: usize) =>
-        |call| call.begin_capture();
-    cuStreamEndCapture 10000, cuStreamEndCapture_ptsz 10000: (stream: Handle, graph: usize) => |call| call.end_capture(stream);
+    cuLaunchKernel, cuLaunchKernel_ptsz: (function, teams_x, teams_y, teams_z, x, y, z, shared, stream, pointers, extra) => |call| {
+        let config = CUlaunchConfig::plain([teams_x, teams_y, teams_z], [x, y, z], shared, stream);
+        Request::new(call, function, &config, pointers, extra).serve()
+    };
+    cuLaunchCooperativeKernel, cuLaunchCooperativeKernel_ptsz: (function, teams_x, teams_y, teams_z, x, y, z, shared, stream, pointers) => |call| {
+        let config = CUlaunchConfig::plain([teams_x, teams_y, teams_z], [x, y, z], shared, stream);
+        Request::cooperative(call, function, &config, pointers).serve()
+    };
+    cuLaunchKernelEx, cuLaunchKernelEx_ptsz: (config, function, pointers, extra) => |call| match config.as_ref() {
+        Some(config) => Request::new(call, function, config, pointers, extra).serve(),
+        None => call.forward(),
+    };
+    cuGraphLaunch, cuGraphLaunch_ptsz: (graph, stream) => |call| call.count_in(GRAPH_LAUNCHES);
+    cuLaunch: (function) => |call| call.count_in(OBSOLETE_LAUNCHES);
+    cuLaunchGrid: (function, width, height) => |call| call.count_in(OBSOLETE_LAUNCHES);
+    cuLaunchGridAsync: (function, width, height, stream) => |call| call.count_in(OBSOLETE_LAUNCHES);
+    cuLaunchCooperativeKernelMultiDevice: (launches, count, flags) => |call| call.count_in(OBSOLETE_LAUNCHES);
+    cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz: (stream, mode) => |call| call.begin_capture();
+    cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz: (stream, graph, nodes, edges, count, mode) => |call| call.begin_capture();
+    cuStreamEndCapture, cuStreamEndCapture_ptsz: (stream, graph) => |call| call.end_capture(stream);
 
     // Other writes to the device, which must not fall between a launch's two snapshots.
-    cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 3020, cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 3020,
-    cuMemcpy3D_v2 3020, cuMemcpy3D_v2_ptds 3020, cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 4000:
-        (a: usize) => |call| call.forward_in_turn();
-    cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 3020, cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 3020,
-    cuMemcpy3DPeerAsync 4000, cuMemcpy3DPeerAsync_ptsz 4000:
-        (a: usize, b: usize) => |call| call.forward_in_turn();
-    cuMemcpy 4000, cuMemcpy_ptds 4000, cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 3020, cuMemcpyDtoD_v2 3020,
-    cuMemcpyDtoD_v2_ptds 3020:
-        (a: usize, b: usize, c: usize) => |call| call.forward_in_turn();
-    cuMemsetD8_v2 3020, cuMemsetD8_v2_ptds 3020, cuMemsetD16_v2 3020, cuMemsetD16_v2_ptds 3020, cuMemsetD32_v2 3020,
-    cuMemsetD32_v2_ptds 3020:
-        (a: usize, b: usize, c: usize) => |call| call.forward_in_turn();
-    cuMemcpyAtoD_v2 3020, cuMemcpyAtoD_v2_ptds 3020, cuMemcpyAsync 4000, cuMemcpyAsync_ptsz 4000:
-        (a: usize, b: usize, c: usize, d: usize) => |call| call.forward_in_turn();
-    cuMemcpyHtoDAsync_v2 3020, cuMemcpyHtoDAsync_v2_ptsz 3020, cuMemcpyDtoDAsync_v2 3020, cuMemcpyDtoDAsync_v2_ptsz 3020:
-        (a: usize, b: usize, c: usize, d: usize) => |call| call.forward_in_turn();
-    cuMemsetD8Async 3020, cuMemsetD8Async_ptsz 3020, cuMemsetD16Async 3020, cuMemsetD16Async_ptsz 3020,
-    cuMemsetD32Async 3020, cuMemsetD32Async_ptsz 3020:
-        (a: usize, b: usize, c: usize, d: usize) => |call| call.forward_in_turn();
-    cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070, cuStreamWriteValue64_v2 11070,
-    cuStreamWriteValue64_v2_ptsz 11070, cuStreamBatchMemOp_v2 11070, cuStreamBatchMemOp_v2_ptsz 11070:
-        (a: usize, b: usize, c: usize, d: usize) => |call| call.forward_in_turn();
-    cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000:
-        (a: usize, b: usize, c: usize, d: usize) => |call| call.forward_in_turn();
-    cuMemcpy3DBatchAsync 12080, cuMemcpy3DBatchAsync_ptsz 12080, cuMemcpyPeer 4000, cuMemcpyPeer_ptds 4000:
-        (a: usize, b: usize, c: usize, d: usize, e: usize) => |call| call.forward_in_turn();
-    cuMemsetD2D8_v2 3020, cuMemsetD2D8_v2_ptds 3020, cuMemsetD2D16_v2 3020, cuMemsetD2D16_v2_ptds 3020,
-    cuMemsetD2D32_v2 3020, cuMemsetD2D32_v2_ptds 3020:
-        (a: usize, b: usize, c: usize, d: usize, e: usize) => |call| call.forward_in_turn();
-    cuMemsetD2D8Async 3020, cuMemsetD2D8Async_ptsz 3020, cuMemsetD2D16Async 3020, cuMemsetD2D16Async_ptsz 3020,
-    cuMemsetD2D32Async 3020, cuMemsetD2D32Async_ptsz 3020:
-        (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) => |call| call.forward_in_turn();
-    cuMemcpyPeerAsync 4000, cuMemcpyPeerAsync_ptsz 4000:
-        (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) => |call| call.forward_in_turn();
-    cuMemcpyBatchAsync_v2 13000, cuMemcpyBatchAsync_v2_ptsz 13000:
-        (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) => |call| call.forward_in_turn();
-    cuMemcpyBatchAsync 12080, cuMemcpyBatchAsync_ptsz 12080:
-        (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize) => |call| call.forward_in_turn();
+    cuMemcpy, cuMemcpy_ptds, cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds, cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds:
+        (to, from, len) => |call| call.forward_in_turn();
+    cuMemcpyAsync, cuMemcpyAsync_ptsz, cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz, cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz:
+        (to, from, len, stream) => |call| call.forward_in_turn();
+    cuMemcpyAtoD_v2, cuMemcpyAtoD_v2_ptds: (to, array, offset, len) => |call| call.forward_in_turn();
+    cuMemcpyPeer, cuMemcpyPeer_ptds: (to, to_context, from, from_context, len) => |call| call.forward_in_turn();
+    cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz: (to, to_context, from, from_context, len, stream) => |call| call.forward_in_turn();
+    cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds,
+    cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds:
+        (copy) => |call| call.forward_in_turn();
+    cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz, cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz:
+        (copy, stream) => |call| call.forward_in_turn();
+    cuMemcpyBatchAsync, cuMemcpyBatchAsync_ptsz:
+        (to, from, lens, count, attributes, indices, attribute_count, failed, stream) => |call| call.forward_in_turn();
+    cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync_v2_ptsz:
+        (to, from, lens, count, attributes, indices, attribute_count, stream) => |call| call.forward_in_turn();
+    cuMemcpy3DBatchAsync, cuMemcpy3DBatchAsync_ptsz: (count, copies, failed, flags, stream) => |call| call.forward_in_turn();
+    cuMemcpy3DBatchAsync_v2, cuMemcpy3DBatchAsync_v2_ptsz: (count, copies, flags, stream) => |call| call.forward_in_turn();
+    cuMemsetD8_v2, cuMemsetD8_v2_ptds, cuMemsetD16_v2, cuMemsetD16_v2_ptds, cuMemsetD32_v2, cuMemsetD32_v2_ptds:
+        (to, value, count) => |call| call.forward_in_turn();
+    cuMemsetD8Async, cuMemsetD8Async_ptsz, cuMemsetD16Async, cuMemsetD16Async_ptsz, cuMemsetD32Async, cuMemsetD32Async_ptsz:
+        (to, value, count, stream) => |call| call.forward_in_turn();
+    cuMemsetD2D8_v2, cuMemsetD2D8_v2_ptds, cuMemsetD2D16_v2, cuMemsetD2D16_v2_ptds, cuMemsetD2D32_v2, cuMemsetD2D32_v2_ptds:
+        (to, pitch, value, width, height) => |call| call.forward_in_turn();
+    cuMemsetD2D8Async, cuMemsetD2D8Async_ptsz, cuMemsetD2D16Async, cuMemsetD2D16Async_ptsz, cuMemsetD2D32Async, cuMemsetD2D32Async_ptsz:
+        (to, pitch, value, width, height, stream) => |call| call.forward_in_turn();
+    cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz, cuStreamWriteValue64_v2, cuStreamWriteValue64_v2_ptsz:
+        (stream, to, value, flags) => |call| call.forward_in_turn();
+    cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz: (stream, count, operations, flags) => |call| call.forward_in_turn();
 }

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::{fs, slice};
 
-use super::driver::Function;
 use super::hook::Call;
 use super::observer::Observer;
-use crate::shared::cuda_plugin::{Handle, Status};
+use super::queries::Function;
+use crate::shared::cuda::{Handle, Status};
 use crate::shared::loaded;
 use crate::shared::protocol::{Choice, Kernel, Shape, Span};
 
@@ -87,13 +87,6 @@ fn in_library(span: Span) -> Option<Content> {
         }
     });
     found
-}
-
-/// # Safety
-/// `name` is a C string.
-pub(super) unsafe fn text(name: *const c_char) -> String {
-    // SAFETY: the caller vouches for the string.
-    unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned()
 }
 
 impl Image {

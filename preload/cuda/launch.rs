@@ -1,56 +1,35 @@
 //! Counting a launch, and finding out whether the recorder wants it.
 
-use std::ffi::{c_int, c_uint};
 use std::{ptr, slice};
 
 use super::arguments::Arguments;
-use super::attributes::Attribute;
-use super::driver::{self, Function, Stream};
 use super::hook::Call;
 use super::images::Entry;
 use super::observer::Observer;
+use super::queries::{self, Function, Stream};
 use crate::openmp;
-use crate::shared::cuda_plugin::{Driver, Handle, Status};
+use crate::shared::cuda::{CUlaunchAttribute, CUlaunchConfig, Driver, Handle, Status};
 use crate::shared::protocol::{Choice, Message, Shape};
-
-/// `CUlaunchConfig`
-#[repr(C)]
-pub(super) struct LaunchConfig {
-    teams: [c_int; 3],
-    threads: [c_int; 3],
-    shared_memory: c_uint,
-    stream: Handle,
-    attributes: *const Attribute,
-    attribute_count: c_uint,
-}
-
-impl LaunchConfig {
-    pub(super) fn plain(
-        teams: [c_int; 3],
-        threads: [c_int; 3],
-        shared_memory: c_uint,
-        stream: Handle,
-    ) -> Self {
-        Self { teams, threads, shared_memory, stream, attributes: ptr::null(), attribute_count: 0 }
-    }
-}
 
 /// A call of one of the driver's functions that launch. The safety contract of all methods is that the program is making it.
 pub(super) struct Request<'a> {
+    call: Call<'a>,
     pub(super) function: Function,
-    config: &'a LaunchConfig,
+    config: &'a CUlaunchConfig,
     pub(super) arguments: Arguments,
     pub(super) is_cooperative: bool,
 }
 
 impl<'a> Request<'a> {
     pub(super) fn new(
+        call: Call<'a>,
         function: Handle,
-        config: &'a LaunchConfig,
+        config: &'a CUlaunchConfig,
         pointers: *const usize,
         extra: *const usize,
     ) -> Self {
         Self {
+            call,
             function: Function(function),
             config,
             arguments: Arguments { pointers, extra },
@@ -59,23 +38,24 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn cooperative(
+        call: Call<'a>,
         function: Handle,
-        config: &'a LaunchConfig,
+        config: &'a CUlaunchConfig,
         pointers: *const usize,
     ) -> Self {
-        Self { is_cooperative: true, ..Self::new(function, config, pointers, ptr::null()) }
+        Self { is_cooperative: true, ..Self::new(call, function, config, pointers, ptr::null()) }
     }
 
     pub(super) fn shape(&self) -> Shape {
         Shape {
-            teams: self.config.teams,
-            threads: self.config.threads,
+            teams: self.config.teams.map(u32::cast_signed),
+            threads: self.config.threads.map(u32::cast_signed),
             dynamic_memory: self.config.shared_memory,
         }
     }
 
-    pub(super) unsafe fn attributes(&self) -> &[Attribute] {
-        let LaunchConfig { attributes, attribute_count, .. } = *self.config;
+    pub(super) unsafe fn attributes(&self) -> &[CUlaunchAttribute] {
+        let CUlaunchConfig { attributes, attribute_count, .. } = *self.config;
         if attributes.is_null() {
             return &[];
         }
@@ -83,7 +63,8 @@ impl<'a> Request<'a> {
         unsafe { slice::from_raw_parts(attributes, attribute_count as usize) }
     }
 
-    pub(super) unsafe fn serve(&self, call: Call<'_>) -> Status {
+    pub(super) unsafe fn serve(&self) -> Status {
+        let call = self.call;
         let (observer, stream) = (call.observer, Stream(call.stream(self.config.stream)));
         // What a stream captures does not run. It is counted with its graph.
         let is_ours =
@@ -105,7 +86,7 @@ impl<'a> Request<'a> {
         let (status, obstacle) = unsafe { self.record(call, (&entry, occurrence), stream) }
             .unwrap_or_else(|obstacle| (call.forward_in_turn(), Some(obstacle)));
         // A launch that the driver refuses has not been missed.
-        if let Some(obstacle) = obstacle.filter(|_| status == 0) {
+        if let Some(obstacle) = obstacle.filter(|_| status.is_success()) {
             observer
                 .link
                 .recorder
@@ -146,11 +127,9 @@ impl<'a> Request<'a> {
 
 /// A `CUkernel` can be launched with no context current. Without either, the driver refuses the launch.
 fn device_of(stream: Stream) -> Option<u32> {
-    driver::current_device().or_else(|| {
+    queries::current_device().or_else(|| {
         // SAFETY: a live stream has a live context.
-        unsafe {
-            Driver::intercepted().in_context(stream.context()?, || Ok(driver::current_device()))
-        }
-        .ok()?
+        unsafe { Driver::found().in_context(stream.context()?, || Ok(queries::current_device())) }
+            .ok()?
     })
 }

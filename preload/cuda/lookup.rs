@@ -5,12 +5,13 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{mem, ptr};
 
-use super::driver;
 use super::hook::{Call, Hook};
 use super::hooks::ALL;
+use super::queries;
 use crate::common::loader::path_of;
 use crate::common::own_calls;
-use crate::shared::cuda_plugin::Status;
+use crate::shared::cuda::constants::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+use crate::shared::cuda::{Driver, Status};
 use crate::shared::library::Library;
 use crate::shared::loaded;
 use crate::shared::protocol::UNKNOWN_LAUNCH_CALLS;
@@ -20,9 +21,6 @@ const RTLD_NEXT: usize = usize::MAX;
 
 /// The release of CUDA whose header the hooks follow. In a later one, a plain name may mean a function of another type.
 const NEWEST_KNOWN: c_int = 13_000;
-
-/// The flag of `cuGetProcAddress` for the per-thread default stream.
-const PER_THREAD: u64 = 2;
 
 type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
 
@@ -53,7 +51,9 @@ unsafe extern "C" fn route(library: usize, name: *const c_char, caller: *const c
 }
 
 fn hook_for(name: &CStr) -> Option<&'static Hook> {
-    name.to_bytes().starts_with(b"cu").then(|| ALL.iter().copied().find(|it| it.symbol == name))?
+    name.to_bytes()
+        .starts_with(b"cu")
+        .then(|| ALL.iter().copied().find(|it| it.symbol.name == name))?
 }
 
 /// That of the C library, or of a library that stands between that and us.
@@ -89,8 +89,10 @@ unsafe extern "C" fn find_in_library(library: usize, name: *const c_char) -> usi
     // SAFETY: the handle and the name are the program's.
     unsafe {
         let Some(hook) = hook_for(CStr::from_ptr(name)) else { return next_dlsym()(library, name) };
-        let (in_driver, exists) =
-            (defined_by_driver(hook.symbol), defined_by(RTLD_NEXT, hook.symbol).is_some());
+        let (in_driver, exists) = (
+            defined_by_driver(hook.symbol.name),
+            defined_by(RTLD_NEXT, hook.symbol.name).is_some(),
+        );
         // The program's own call comes last, for its `dlerror`.
         match next_dlsym()(library, name) {
             found if is_ours(found) && !exists => find_none(library, name),
@@ -116,16 +118,19 @@ fn defined_by(library: usize, name: &CStr) -> Option<usize> {
 }
 
 fn defined_by_driver(name: &CStr) -> Option<usize> {
-    defined_by(Library::cuda_driver()?.handle(), name)
+    defined_by(Driver::loaded_library()?.handle(), name)
 }
 
 impl Hook {
     /// Whether code at `caller` would find the symbol without us: in the global scope, or in a library that its own needs.
     fn is_in_scope_of(&self, caller: *const c_void) -> bool {
         let in_own_scope = || {
-            defined_by(Library::already_loaded(path_of(caller)?.as_ref())?.handle(), self.symbol)
+            defined_by(
+                Library::already_loaded(path_of(caller)?.as_ref())?.handle(),
+                self.symbol.name,
+            )
         };
-        defined_by(RTLD_NEXT, self.symbol).or_else(in_own_scope).is_some()
+        defined_by(RTLD_NEXT, self.symbol.name).or_else(in_own_scope).is_some()
     }
 
     /// Where a call of the symbol would have gone without us. A library that came with a `dlopen` is not in the search order.
@@ -133,11 +138,11 @@ impl Hook {
         let in_any_library = || {
             let mut libraries =
                 loaded::objects().into_iter().filter_map(|it| Library::already_loaded(&it.path));
-            libraries.find_map(|it| defined_by(it.handle(), self.symbol))
+            libraries.find_map(|it| defined_by(it.handle(), self.symbol.name))
         };
         Some(self.behind_export.load(Ordering::Acquire)).filter(|&it| it != 0).or_else(|| {
-            let found = defined_by(RTLD_NEXT, self.symbol)
-                .or_else(|| defined_by_driver(self.symbol))
+            let found = defined_by(RTLD_NEXT, self.symbol.name)
+                .or_else(|| defined_by_driver(self.symbol.name))
                 .or_else(in_any_library);
             found.inspect(|&it| self.behind_export.store(it, Ordering::Release))
         })
@@ -158,19 +163,25 @@ pub(super) unsafe fn replace_result(
     // SAFETY: a call that has succeeded has read the name and written the pointer.
     call.then(|observer| unsafe {
         let (name, found) = (CStr::from_ptr(name), *function);
-        let variants = || ALL.iter().filter(|it| it.plain_name().as_bytes() == name.to_bytes());
+        let variants =
+            || ALL.iter().filter(|it| it.symbol.plain_name().as_bytes() == name.to_bytes());
         if found == 0 || is_ours(found) || variants().next().is_none() {
             return;
         }
         let by_version = || {
             let is_known = version <= NEWEST_KNOWN
-                || driver::function_at(name, NEWEST_KNOWN, flags) == Some(found);
+                || queries::function_at(name, NEWEST_KNOWN, flags) == Some(found);
             let fitting = variants().filter(|it| {
-                is_known && it.since <= version && (flags & PER_THREAD != 0 || !it.is_per_thread())
+                is_known
+                    && it.symbol.since <= version
+                    && (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM != 0
+                        || !it.symbol.is_per_thread())
             });
-            fitting.max_by_key(|it| (it.since, it.is_per_thread()))
+            fitting.max_by_key(|it| (it.symbol.since, it.symbol.is_per_thread()))
         };
-        match variants().find(|it| defined_by_driver(it.symbol) == Some(found)).or_else(by_version)
+        match variants()
+            .find(|it| defined_by_driver(it.symbol.name) == Some(found))
+            .or_else(by_version)
         {
             Some(hook) => *function = hook.stand_in_for(found),
             // What any other function does shows later, as memory or an image that is not known.

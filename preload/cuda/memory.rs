@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use super::driver::{self, Stream};
 use super::hook::Call;
 use super::images::Image;
 use super::observer::Observer;
+use super::queries::{self, Stream};
 use crate::common::fixed_range;
 use crate::common::recorder::Readable;
 use crate::common::steps::Steps;
-use crate::shared::cuda_plugin::{Handle, Status};
+use crate::shared::cuda::{Handle, Status};
 use crate::shared::protocol::{CudaBlock, CudaMemory, Message, Span, Trace};
 
 /// What the driver promises of its allocations.
@@ -85,12 +85,12 @@ impl Observer {
         }
         drop(state);
         let is_reachable =
-            |block: &CudaBlock| match (block.kind, driver::device_at(block.span.addr)) {
+            |block: &CudaBlock| match (block.kind, queries::device_at(block.span.addr)) {
                 (CudaMemory::Variable, _) => true,
                 (CudaMemory::Managed | CudaMemory::Pinned, owner) => owner.is_some(),
                 (CudaMemory::Device | CudaMemory::Pool, owner) => owner == Some(device),
                 (CudaMemory::Mapped, owner) => {
-                    owner == Some(device) && driver::may_read(device, block.span.addr)
+                    owner == Some(device) && queries::may_read(device, block.span.addr)
                 }
             };
         let mut blocks: Vec<CudaBlock> = Vec::new();
@@ -169,11 +169,11 @@ impl Call<'_> {
             if addr.is_null()
                 || len == 0
                 || !self.observer.has_fixed_addresses()
-                || driver::current_device().is_none()
+                || queries::current_device().is_none()
             {
                 return self.allocate(CudaMemory::Device, || (*addr, len));
             }
-            self.instead(&|| fixed_range::allocate(&mut *addr, len))
+            self.instead(&|| fixed_range::allocate(addr, len))
                 .allocate(CudaMemory::Device, || (*addr, len))
         }
     }
@@ -189,7 +189,7 @@ impl Call<'_> {
         let status = if is_fixed { unsafe { fixed_range::free(addr) } } else { self.forward() };
         let memory = &mut self.observer.state().memory;
         for block in blocks {
-            if status == 0 {
+            if status.is_success() {
                 memory.trace(block, 0);
             } else {
                 _ = memory.blocks.insert(block.span.addr, block);

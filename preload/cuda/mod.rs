@@ -5,7 +5,6 @@
 
 mod arguments;
 mod attributes;
-mod driver;
 mod hook;
 mod hooks;
 mod images;
@@ -13,6 +12,7 @@ mod launch;
 mod lookup;
 mod memory;
 mod observer;
+mod queries;
 mod snapshots;
 mod tensor_maps;
 mod timing;

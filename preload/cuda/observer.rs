@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use super::driver::{self, Stream};
 use super::hook::Call;
 use super::images::Images;
 use super::memory::Memory;
+use super::queries::{self, Stream};
 use super::tensor_maps::TensorMaps;
 use super::timing::Unread;
 use super::waiting::Waiter;
@@ -15,7 +15,7 @@ use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
 use crate::common::link::{Link, pthread_atfork};
 use crate::lock;
-use crate::shared::cuda_plugin::{Driver, Handle, Status};
+use crate::shared::cuda::{Driver, Handle, Status};
 use crate::shared::loaded;
 use crate::shared::protocol::UNSEEN_RUNTIMES;
 
@@ -143,7 +143,7 @@ extern "C" fn at_exit() {
         None if !crate::openmp::is_in_use()
             && is_loaded()
             && Driver::get().is_some()
-            && driver::has_been_initialised() =>
+            && queries::has_been_initialised() =>
         {
             Observer::get().inspect(|it| it.count(UNSEEN_RUNTIMES));
         }

@@ -4,17 +4,17 @@ use std::env;
 use std::sync::Arc;
 
 use super::attributes;
-use super::driver::{self, Function, Stream};
 use super::hook::Call;
 use super::images::{Entry, Image};
 use super::launch::Request;
 use super::observer::Observer;
-use crate::common::bulk_reader::BulkReader;
+use super::queries::{self, Function, Stream};
+use crate::common::bulk_reader::{BulkReader, read_device};
 use crate::common::gate::Claim;
 use crate::common::recorder::Readable;
 use crate::common::{fixed_range, host_memory};
-use crate::shared::cuda_plugin::stopwatch::Events;
-use crate::shared::cuda_plugin::{Driver, Handle, Module, Status};
+use crate::shared::cuda::Events;
+use crate::shared::cuda::{Driver, Handle, Module, Status};
 use crate::shared::protocol::{
     CudaBlock, CudaLaunch, CudaMemory, ImagePlace, Message, Obstacle, Span,
 };
@@ -46,7 +46,7 @@ impl Request<'_> {
                 Ok(())
             };
             // A kernel that faults may leave the context unable even to be popped.
-            Driver::intercepted().in_context(context, record).ok();
+            Driver::found().in_context(context, record).ok();
             outcome
         }
     }
@@ -69,8 +69,8 @@ impl Request<'_> {
         } else {
             self.function
         };
-        let device = driver::current_device().ok_or(Obstacle::DeviceFailed)?;
-        let capability = driver::capability(device).ok_or(Obstacle::DeviceFailed)?;
+        let device = queries::current_device().ok_or(Obstacle::DeviceFailed)?;
+        let capability = queries::capability(device).ok_or(Obstacle::DeviceFailed)?;
         // SAFETY: the program is launching with these attributes.
         let attributes =
             unsafe { attributes::collect(function, self.attributes(), self.is_cooperative) }?;
@@ -96,10 +96,10 @@ impl Request<'_> {
         words.retain(|&word| {
             word != 0
                 && [word, word - 1].iter().all(|&it| block_at(&blocks, it).is_none())
-                && driver::device_at(word).is_some()
+                && queries::device_at(word).is_some()
         });
         let (device_name, kernel, state) =
-            (driver::device_name(device), entry.kernel(), observer.state());
+            (queries::device_name(device), entry.kernel(), observer.state());
         Ok(CudaLaunch {
             kernel,
             occurrence,
@@ -142,8 +142,8 @@ fn number_of(
     let copy = |from, to| unsafe { host_memory::read(from, to) };
     let source = Readable {
         copy: &copy,
-        module: Some(Module::new(module, context)),
-        compile: driver::compile,
+        module: Some(Module { handle: module, context }),
+        compile: |text| Driver::found().compile(text, &mut [0]).ok(),
         ..Readable::NONE
     };
     let number = observer.link.recorder.converse(source, &message)?;
@@ -172,7 +172,7 @@ unsafe fn between_snapshots(
         // The system cannot read all that the driver pins, such as write-combined memory.
         block_at(&blocks, from.addr).is_some_and(|it| it.kind == CudaMemory::Pinned)
             && host_memory::read(from, to)
-            || Driver::intercepted().read(to, from.addr, from.len)
+            || read_device(from, to)
     };
     // The recorder asks for blocks, and else for the variables of the kernel's module.
     let kind_of =
@@ -199,19 +199,13 @@ unsafe fn between_snapshots(
         return Ok((call.forward(), None));
     };
 
-    let (mut events, mut status) = (Events::default(), None);
+    let mut events = Events::default();
     // SAFETY: the caller vouches for the stream and its context.
     let (status, ended, time) = unsafe {
-        let timed =
-            events.surround(Driver::intercepted(), stream.0, || status = Some(call.forward()));
-        let status = status.unwrap_or_else(|| call.forward());
-        (
-            status,
-            observer.waiter.wait_until_idle(context),
-            events.finish(Driver::intercepted(), timed),
-        )
+        let (status, timed) = events.surround(stream.0, || call.forward());
+        (status, observer.waiter.wait_until_idle(context), events.finish(timed))
     };
-    if status != 0 {
+    if !status.is_success() {
         recorder.ask::<bool>(&Message::Refused { launch });
         return Ok((status, None));
     }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::Once;
 
-use super::driver::Stream;
 use super::hook::Call;
 use super::observer::Observer;
+use super::queries::Stream;
 use crate::common::own_calls;
 use crate::lock;
-use crate::shared::cuda_plugin::stopwatch::Events;
-use crate::shared::cuda_plugin::{Driver, Status};
+use crate::shared::cuda::Events;
+use crate::shared::cuda::Status;
 use crate::shared::protocol::Sample;
 
 /// Each timed launch looks at this many earlier ones, which is enough to keep up.
@@ -31,33 +31,32 @@ impl Call<'_> {
         // Handlers run in reverse, so this comes before those with which the runtime and the driver shut down.
         AT_EXIT.call_once(|| _ = atexit(read_at_exit));
         let _pass = self.observer.gate.pass();
-        let (driver, mut events, mut status) = (Driver::intercepted(), Events::default(), None);
+        let mut events = Events::default();
         // SAFETY: the program's stream is live, and so is its context.
-        let recorded =
-            unsafe { events.surround(driver, stream.0, || status = Some(self.forward())) };
-        if recorded.is_ok() && status == Some(0) {
+        let (status, recorded) = unsafe { events.surround(stream.0, || self.forward()) };
+        if recorded.is_ok() && status.is_success() {
             self.observer.read_times(READ_PER_LAUNCH);
             lock(&self.observer.unread).push_back((events, sample));
         } else {
             // SAFETY: the context is still live.
-            unsafe { events.discard(driver) };
+            unsafe { events.discard() };
         }
-        status.unwrap_or_else(|| self.forward())
+        status
     }
 }
 
 impl Observer {
     /// Adds the times of those among the `most` oldest that have ended.
     fn read_times(&self, most: usize) {
-        let (driver, mut unread) = (Driver::intercepted(), lock(&self.unread));
+        let mut unread = lock(&self.unread);
         // Asking after an event would spoil a graph. No capture begins while this lock is held.
         let count = if self.is_any_stream_capturing() { 0 } else { most.min(unread.len()) };
         for (events, sample) in unread.drain(..count).collect::<Vec<_>>() {
             // SAFETY: both have been recorded, and none outlasts its context.
             unsafe {
-                if events.are_pending(driver) {
+                if events.are_pending() {
                     unread.push_back((events, sample));
-                } else if let Ok(time) = events.finish(driver, Ok(())) {
+                } else if let Ok(time) = events.finish(Ok(())) {
                     sample.add(self.link.recorder.counters(), time);
                 }
             }
@@ -69,7 +68,7 @@ impl Observer {
         self.read_times(usize::MAX);
         for (events, _) in lock(&self.unread).drain(..) {
             // SAFETY: no context has ended since they were made.
-            unsafe { events.discard(Driver::intercepted()) };
+            unsafe { events.discard() };
         }
     }
 }

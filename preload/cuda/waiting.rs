@@ -5,9 +5,8 @@ use std::ptr;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::driver;
 use crate::lock;
-use crate::shared::cuda_plugin::{Driver, Handle};
+use crate::shared::cuda::{Driver, Handle};
 use crate::shared::protocol::Obstacle;
 
 // A thread of `std` takes the loader's lock as it starts, which a library's initialiser holds while it launches.
@@ -72,8 +71,9 @@ unsafe extern "C" fn make(wait: *const c_void) -> *mut c_void {
     // SAFETY: the caller vouches for both, and the driver ends a wait before it destroys a context.
     unsafe {
         let wait = Arc::from_raw(wait.cast::<Wait>());
-        let outcome = Driver::intercepted().in_context(wait.context, || Ok(driver::synchronize()));
-        *lock(&wait.has_succeeded) = Some(outcome.unwrap_or(false));
+        let driver = Driver::found();
+        let outcome = driver.in_context(wait.context, || driver.cuCtxSynchronize());
+        *lock(&wait.has_succeeded) = Some(outcome.is_ok());
         wait.has_ended.notify_one();
     }
     ptr::null_mut()

@@ -9,10 +9,10 @@ use crate::common::host_memory;
 use crate::common::loader;
 use crate::common::recorder::Readable;
 use crate::openmp::guest::Guest;
-use crate::shared::cuda_plugin::{Handle, Module};
-use crate::shared::loaded;
+use crate::shared::cuda::{Handle, Module};
 use crate::shared::openmp_abi::{Descriptor, Entry, VersionedEntry};
 use crate::shared::protocol::{HostImage, Image, ImagePlace, Kernel, Message, Span};
+use crate::shared::{cuda_plugin, loaded};
 
 #[derive(Default)]
 pub(crate) struct Images {
@@ -136,8 +136,12 @@ impl Guest {
     /// Tells the recorder at once if it can, since what constructors have left in the image matters.
     pub(crate) fn note_load(&self, device: c_int, content: &[u8]) {
         let host_bias = loaded::take_new_images().pop().map(|object| object.bias);
-        let load =
-            self.state().images.add_load(device, content, host_bias, Module::take_last_loaded());
+        let load = self.state().images.add_load(
+            device,
+            content,
+            host_bias,
+            cuda_plugin::take_last_loaded(),
+        );
         if let Some(load) = load {
             self.set_number(
                 load,
@@ -195,7 +199,7 @@ impl Guest {
             .iter()
             .filter(|load| load.device == device)
             .find_map(|load| load.module)
-            .map(Module::context)
+            .map(|module| module.context)
     }
 
     fn set_number(&self, of: Load, number: Option<usize>) {

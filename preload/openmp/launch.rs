@@ -15,8 +15,8 @@ use crate::openmp::arguments::{MapEntry, Resolver};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
 use crate::openmp::{timing, tool};
+use crate::shared::cuda::Driver;
 use crate::shared::cuda_plugin;
-use crate::shared::cuda_plugin::Driver;
 use crate::shared::openmp_abi::{
     KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version,
 };
@@ -342,7 +342,7 @@ fn show_device<T: Wire>(
     };
     // SAFETY: the plugin keeps its contexts for as long as it can launch.
     unsafe {
-        Driver::intercepted().in_context(context, || {
+        Driver::found().in_context(context, || {
             Ok(guest.recorder.converse(Readable { hash: &hash, ..source }, message))
         })
     }

@@ -87,7 +87,7 @@ impl Runtime {
         // SAFETY: the library is `libomp_alias.rs`, and this is the type of its function.
         unsafe {
             let lead_to: extern "C" fn(unsafe extern "C" fn(*mut c_void)) =
-                Library::load(Path::new(alias))?.get(c"offload_rr_lead_to")?;
+                Library::load(Path::new(alias)).ok()?.get(c"offload_rr_lead_to")?;
             lead_to(connect);
         }
         Some(())

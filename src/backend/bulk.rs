@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use crate::error::{Error, Result, log_failed_drop};
-use crate::shared::bulk::{Failure, Hasher, Staging};
+use crate::shared::bulk::{Hasher, Staging};
 use crate::support::sync;
 
 /// A GPU's hashing kernel and pinned buffer.
@@ -29,7 +29,7 @@ impl Bulk {
     /// Returns `None` if the device cannot run the kernel, or has no room for what that takes.
     #[cfg(feature = "cuda")]
     pub(super) fn new(
-        driver: crate::shared::bulk::Driver,
+        driver: &'static crate::shared::cuda::Driver,
         bind: impl Fn() -> Result<()> + Send + Sync + 'static,
     ) -> Option<Self> {
         bind().ok().filter(|()| !crate::shared::bulk::is_turned_off())?;
@@ -72,11 +72,5 @@ impl Drop for Bulk {
             "the hashing kernel",
             (self.bind)().and_then(|()| Ok(hasher.release().and(staging.release())?)),
         );
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(Failure { call, status }: Failure) -> Self {
-        Self::driver(&call.to_string_lossy(), status, None)
     }
 }

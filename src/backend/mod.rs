@@ -52,13 +52,7 @@ fn find_by_uid(image_kind: ImageKind, uid: &str) -> Result<Option<Box<dyn Backen
 pub(crate) fn time_plugin_launch(run: impl FnOnce() -> Result<Duration>) -> Result<Duration> {
     let (on_host, on_device) = cuda_plugin::time_kernel(run);
     let on_host = on_host?;
-    Ok(on_device.map_err(Error::of_cuda_plugin)?.unwrap_or(on_host))
-}
-
-impl Error {
-    pub(crate) fn of_cuda_plugin(failure: cuda_plugin::Failure) -> Self {
-        Self::driver(failure.call, failure.status, failure.describe().as_deref())
-    }
+    Ok(on_device?.unwrap_or(on_host))
 }
 
 /// The facts about a device, which never change.

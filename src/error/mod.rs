@@ -1,6 +1,7 @@
 //! What can go wrong, with the numbers involved.
 
 mod constructors;
+mod gpu_driver;
 mod kind;
 mod missing;
 mod setting;

@@ -7,7 +7,7 @@ use super::call::{Handle, ol};
 use crate::error::{Error, Result};
 use crate::model::{Dim3, Grid};
 use crate::openmp::{ExecutionMode, Generation, KernelEnvironment};
-use crate::shared::cuda_plugin::parameters::ParameterLayout;
+use crate::shared::cuda::ParameterLayout;
 
 impl Program {
     /// Looks up a kernel by its symbol name.

@@ -15,16 +15,18 @@ unsafe extern "C" {
 }
 
 /// A library that is never closed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Library(usize);
 
 impl Library {
     /// The libraries that come after this one in the search order.
     pub(crate) const NEXT: Self = Self(usize::MAX);
 
+    /// The error is the loader's message.
+    ///
     /// # Safety
     /// The library's initialisers are sound to run.
-    pub(crate) unsafe fn load(path: &Path) -> Option<Self> {
+    pub(crate) unsafe fn load(path: &Path) -> Result<Self, String> {
         // SAFETY: the caller vouches for the library's initialisers.
         unsafe { Self::open(path, RTLD_LAZY) }
     }
@@ -36,23 +38,26 @@ impl Library {
 
     pub(crate) fn already_loaded(path: &Path) -> Option<Self> {
         // SAFETY: nothing is loaded, so nothing runs.
-        unsafe { Self::open(path, RTLD_LAZY | RTLD_NOLOAD) }
-    }
-
-    /// LLVM opens the first name, and everything else the second.
-    pub(crate) fn cuda_driver() -> Option<Self> {
-        ["libcuda.so", "libcuda.so.1"].iter().find_map(|name| Self::already_loaded(name.as_ref()))
+        unsafe { Self::open(path, RTLD_LAZY | RTLD_NOLOAD) }.ok()
     }
 
     pub(crate) fn handle(self) -> usize {
         self.0
     }
 
-    unsafe fn open(path: &Path, flags: c_int) -> Option<Self> {
-        let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+    unsafe fn open(path: &Path, flags: c_int) -> Result<Self, String> {
+        let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: the path is a C string, and the caller vouches for the library.
-        Self::checked(unsafe { dlopen(path.as_ptr(), flags) })
-            .map(|handle| Self(handle.expose_provenance()))
+        let handle = unsafe { dlopen(path.as_ptr(), flags) };
+        if !handle.is_null() {
+            return Ok(Self(handle.expose_provenance()));
+        }
+        let message = dlerror();
+        if message.is_null() {
+            return Err("it is not loaded".to_owned());
+        }
+        // SAFETY: the message is a C string, which lasts until this thread's next call of the loader.
+        Err(unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned())
     }
 
     /// A function of this library or of one that it needs.

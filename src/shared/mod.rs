@@ -6,6 +6,8 @@
 
 #[expect(unsafe_code, reason = "it calls the driver")]
 pub(crate) mod bulk;
+#[expect(unsafe_code, reason = "it declares and calls the driver")]
+pub(crate) mod cuda;
 #[expect(unsafe_code, reason = "it calls the driver, and changes a library's variables")]
 pub(crate) mod cuda_plugin;
 #[expect(unsafe_code, reason = "it opens libraries")]

@@ -53,7 +53,7 @@ fn a_driver_that_lacks_a_function_names_it() {
         .unwrap();
     }
     let [_, cuda, hip] = reasons(|command| command.env("LD_LIBRARY_PATH", directory.path()));
-    assert_mentions(&cuda, &["lacks `cuGetErrorString`"]);
+    assert_mentions(&cuda, &["lacks `cuDeviceGetCount`"]);
     assert_mentions(
         &hip,
         &[if cfg!(feature = "hip") { "lacks `hipGetErrorString`" } else { "feature `hip`" }],

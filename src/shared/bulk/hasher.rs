@@ -1,11 +1,12 @@
 //! Running the kernels of `kernels.c`.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::mem::ManuallyDrop;
 use std::ptr;
 
-use super::driver::{Driver, Failure, Handle, STREAM};
 use super::{CHUNK_LEN, Extent};
+use crate::shared::cuda::constants::CU_POINTER_ATTRIBUTE_BUFFER_ID;
+use crate::shared::cuda::{DEFAULT_STREAM, Driver, Failure, Handle};
 
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 
@@ -32,7 +33,7 @@ fn sample() -> Vec<u8> {
 /// It holds a module and 9 MiB of the device until it is [released](Self::release).
 #[derive(Debug)]
 pub(crate) struct Hasher {
-    driver: Driver,
+    driver: &'static Driver,
     module: Handle,
     kernels: [Handle; 2],
     scratch: usize,
@@ -42,7 +43,7 @@ pub(crate) struct Hasher {
 
 impl Hasher {
     /// Returns `None` if the kernels cannot run here, or do not give the right hashes of a sample.
-    pub(crate) fn new(driver: Driver) -> Option<Self> {
+    pub(crate) fn new(driver: &'static Driver) -> Option<Self> {
         let mut hasher = Self { driver, module: 0, kernels: [0; 2], scratch: 0, identity: None };
         if hasher.set_up().is_ok_and(|sum| sum == SAMPLE_SUM) {
             return Some(hasher);
@@ -57,15 +58,16 @@ impl Hasher {
         let (driver, sample) = (self.driver, sample());
         // SAFETY: the image is ours, and the sample goes where its own few hashes do not.
         unsafe {
-            driver.load(&mut self.module, PTX.as_ptr().cast())?;
+            driver.cuModuleLoadData(&raw mut self.module, PTX.as_ptr().cast())?;
             for (kernel, name) in self.kernels.iter_mut().zip(NAMES) {
-                driver.function(kernel, self.module, name.as_ptr())?;
+                driver.cuModuleGetFunction(kernel, self.module, name.as_ptr())?;
             }
-            driver.allocate(&mut self.scratch, SCRATCH_LEN)?;
+            driver.cuMemAlloc_v2(&raw mut self.scratch, SCRATCH_LEN)?;
             self.identity = self.identity_now();
             let start = self.scratch + SCRATCH_LEN - CHUNK_LEN;
-            let sample =
-                self.after(sample, |it| driver.write(start, it.as_ptr(), it.len(), STREAM));
+            let sample = self.after(sample, |it| {
+                driver.cuMemcpyHtoDAsync_v2(start, it.as_ptr().cast(), it.len(), DEFAULT_STREAM)
+            });
             let hashes = sample.and_then(|_| {
                 self.hash(&SAMPLE_RANGES.map(|(offset, len)| (start + offset, len)))
             })?;
@@ -74,12 +76,8 @@ impl Hasher {
     }
 
     fn identity_now(&self) -> Option<u64> {
-        const BUFFER_ID: c_int = 7;
-        let mut identity = 0;
-        // SAFETY: any address may be asked about, and this attribute has 8 bytes.
-        unsafe { self.driver.pointer_attribute(&mut identity, BUFFER_ID, self.scratch) }
-            .ok()
-            .map(|()| identity)
+        // SAFETY: this attribute has 8 bytes.
+        unsafe { self.driver.pointer_attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, self.scratch) }
     }
 
     /// Whether it has not gone with its context, whose handle may be another's by now.
@@ -122,18 +120,18 @@ impl Hasher {
         let args = [scratch + RANGES, table.len(), chunks, scratch + PARTIALS, scratch + HASHES];
         // SAFETY: the scratch memory has room for this many of each, and the first kernel takes the first four arguments.
         let ran = self.after((table, vec![0_u128; chunks]), |(table, hashes)| unsafe {
-            driver.write(
+            driver.cuMemcpyHtoDAsync_v2(
                 scratch + RANGES,
                 table.as_ptr().cast(),
                 size_of_val(&table[..]),
-                STREAM,
+                DEFAULT_STREAM,
             )?;
             for (kernel, threads) in
                 self.kernels.into_iter().zip([chunks * THREADS_PER_CHUNK, chunks])
             {
                 let teams =
                     u32::try_from(threads).expect("the capacity is small").div_ceil(TEAM_SIZE);
-                driver.launch(
+                driver.cuLaunchKernel(
                     kernel,
                     teams,
                     1,
@@ -142,16 +140,16 @@ impl Hasher {
                     1,
                     1,
                     0,
-                    STREAM,
-                    args.each_ref().map(ptr::from_ref).as_ptr(),
-                    0,
+                    DEFAULT_STREAM,
+                    args.each_ref().map(|arg| ptr::from_ref(arg).expose_provenance()).as_ptr(),
+                    ptr::null(),
                 )?;
             }
-            driver.read(
+            driver.cuMemcpyDtoHAsync_v2(
                 hashes.as_mut_ptr().cast(),
                 scratch + HASHES,
                 size_of_val(&hashes[..]),
-                STREAM,
+                DEFAULT_STREAM,
             )
         });
         ran.map(|(_, hashes)| hashes)
@@ -166,7 +164,7 @@ impl Hasher {
         let mut memory = ManuallyDrop::new(memory);
         let queued = work(&mut memory);
         // SAFETY: the default stream always exists.
-        unsafe { self.driver.wait(STREAM) }?;
+        unsafe { self.driver.cuStreamSynchronize(DEFAULT_STREAM) }?;
         let memory = ManuallyDrop::into_inner(memory);
         queued.map(|()| memory)
     }
@@ -174,9 +172,14 @@ impl Hasher {
     pub(crate) fn release(self) -> Result<(), Failure> {
         // SAFETY: both are ours, and are given up once nothing uses them.
         unsafe {
-            self.driver.wait(STREAM)?;
-            let freed = if self.scratch == 0 { Ok(()) } else { self.driver.free(self.scratch) };
-            freed.and(if self.module == 0 { Ok(()) } else { self.driver.unload(self.module) })
+            self.driver.cuStreamSynchronize(DEFAULT_STREAM)?;
+            let freed =
+                if self.scratch == 0 { Ok(()) } else { self.driver.cuMemFree_v2(self.scratch) };
+            freed.and(if self.module == 0 {
+                Ok(())
+            } else {
+                self.driver.cuModuleUnload(self.module)
+            })
         }
     }
 }

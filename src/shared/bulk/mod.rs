@@ -3,11 +3,9 @@
 //! The GPU reads its own memory about sixty times as fast as its link carries it.
 //! Every function needs the context current that its value was made in.
 
-mod driver;
 mod hasher;
 mod staging;
 
-pub(crate) use driver::{Driver, Failure};
 pub(crate) use hasher::Hasher;
 pub(crate) use staging::{Download, Staging};
 

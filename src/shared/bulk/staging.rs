@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::{ptr, slice};
 
 use super::Extent;
-use super::driver::{Driver, Failure, STREAM};
+use crate::shared::cuda::{DEFAULT_STREAM, Driver, Failure};
 
 /// It holds pinned memory until it is [released](Self::release).
 #[derive(Debug)]
 pub(crate) struct Staging {
-    driver: Driver,
+    driver: &'static Driver,
     start: usize,
     /// The half that the host may use. Only the other can have a copy under way.
     free: usize,
@@ -21,14 +21,14 @@ impl Staging {
     /// The most bytes that move at a time.
     pub(crate) const HALF: usize = 16 << 20;
 
-    pub(crate) fn new(driver: Driver) -> Option<Self> {
-        let mut start = ptr::null_mut();
+    pub(crate) fn new(driver: &'static Driver) -> Option<Self> {
+        let mut start = 0;
         // SAFETY: the driver gives that many bytes. Setting them makes it sound to lend them out.
         unsafe {
-            driver.allocate_pinned(&mut start, 2 * Self::HALF).ok()?;
-            start.write_bytes(0, 2 * Self::HALF);
+            driver.cuMemAllocHost_v2(&raw mut start, 2 * Self::HALF).ok()?;
+            ptr::with_exposed_provenance_mut::<u8>(start).write_bytes(0, 2 * Self::HALF);
         }
-        Some(Self { driver, start: start.expose_provenance(), free: 0, is_busy: false })
+        Some(Self { driver, start, free: 0, is_busy: false })
     }
 
     fn half(&self, index: usize) -> *mut u8 {
@@ -45,7 +45,7 @@ impl Staging {
     pub(crate) fn wait(&mut self) -> Result<(), Failure> {
         if self.is_busy {
             // SAFETY: the default stream always exists.
-            unsafe { self.driver.wait(STREAM) }?;
+            unsafe { self.driver.cuStreamSynchronize(DEFAULT_STREAM) }?;
         }
         self.is_busy = false;
         Ok(())
@@ -58,7 +58,7 @@ impl Staging {
     pub(crate) unsafe fn send(&mut self, parts: &[Extent]) -> Result<(), Failure> {
         // SAFETY: the caller vouches for the destinations.
         self.swap(parts, |driver, host, (addr, len)| unsafe {
-            driver.write(addr, host, len, STREAM)
+            driver.cuMemcpyHtoDAsync_v2(addr, host.cast(), len, DEFAULT_STREAM)
         })
     }
 
@@ -66,7 +66,7 @@ impl Staging {
     fn swap(
         &mut self,
         parts: &[Extent],
-        copy: impl Fn(Driver, *mut u8, Extent) -> Result<(), Failure>,
+        copy: impl Fn(&Driver, *mut u8, Extent) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         assert!(parts.iter().map(|it| it.1).sum::<usize>() <= Self::HALF);
         self.wait()?;
@@ -81,7 +81,7 @@ impl Staging {
 
     pub(crate) fn release(mut self) -> Result<(), Failure> {
         // SAFETY: the memory is ours, and no copy uses it any more.
-        self.wait().and_then(|()| unsafe { self.driver.free_pinned(self.half(0)) })
+        self.wait().and_then(|()| unsafe { self.driver.cuMemFreeHost(self.start) })
     }
 }
 
@@ -116,7 +116,7 @@ impl Download {
                 let parts = self.take_a_half();
                 // SAFETY: the caller vouches for the sources.
                 staging.swap(&parts, |driver, host, (addr, len)| unsafe {
-                    driver.read(host, addr, len, STREAM)
+                    driver.cuMemcpyDtoHAsync_v2(host.cast(), addr, len, DEFAULT_STREAM)
                 })?;
                 (self.arrived, self.position) =
                     (std::mem::replace(&mut self.ordered, parts.into()), 0);

@@ -5,33 +5,32 @@
 //! comes in between. Its entries are replaced instead. A plugin that is linked against the driver has
 //! no such table, so its calls cannot be relied on to come here.
 
-mod driver;
-mod module;
-#[cfg(feature = "offload")]
-pub(crate) mod parameters;
+mod loads;
+mod parameters;
 mod redirect;
-pub(crate) mod stopwatch;
+mod stopwatch;
 
-pub(crate) use driver::{Driver, Failure, Handle, Status};
-pub(crate) use module::Module;
+pub(crate) use loads::take_last_loaded;
+pub(crate) use parameters::parameters_of;
 pub(crate) use redirect::redirect;
 pub(crate) use stopwatch::time_kernel;
+
+use crate::shared::cuda::Driver;
 
 /// Lets [`time_kernel`] see launches. That holds for the plugins that have opened the driver by now, as
 /// long as they last, and may be repeated.
 pub(crate) fn intercept_launches() {
     let Some(driver) = Driver::get() else { return };
-    // SAFETY: the replacement has the type of the driver's function, and passes its calls on.
-    unsafe { redirect(driver.launch as *const (), stopwatch::launch as *const ()) };
-    if let Some(function) = driver.launch_configured {
-        // SAFETY: this replacement has the type of its function too, and passes its calls on.
-        unsafe { redirect(function as *const (), stopwatch::launch_configured as *const ()) };
+    // SAFETY: the replacements pass their calls on. LLVM 23 uses the second function.
+    unsafe {
+        redirect(driver.cuLaunchKernel, stopwatch::launch);
+        redirect(driver.cuLaunchKernelEx, stopwatch::launch_configured);
     }
 }
 
-/// The same for [`Module::take_last_loaded`].
+/// Lets [`take_last_loaded`] see modules, in the same way.
 pub(crate) fn intercept_loads() {
     let Some(driver) = Driver::get() else { return };
-    // SAFETY: the replacement has the type of the driver's function, and passes its calls on.
-    unsafe { redirect(driver.load_module as *const (), module::load as *const ()) };
+    // SAFETY: the replacement passes its calls on.
+    unsafe { redirect(driver.cuModuleLoadDataEx, loads::load) };
 }

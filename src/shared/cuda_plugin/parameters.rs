@@ -3,38 +3,30 @@
 use std::cell::Cell;
 use std::ffi::c_char;
 
-use super::{Driver, Handle, Status, redirect};
+use super::redirect::redirect;
+use crate::shared::cuda::{Driver, Handle, ParameterLayout, Status};
 
-/// The offset and the size of each parameter.
-pub(crate) type ParameterLayout = Vec<(usize, usize)>;
-
-thread_local!(static FOUND: Cell<Handle> = const { Cell::new(0) });
+thread_local!(static FOUND: Cell<Option<Handle>> = const { Cell::new(None) });
 
 /// Calls `look_up`, which has the plugin look up one kernel on this thread and leaves that loaded. The layout
 /// is empty if no such call was seen, or the driver is older than CUDA 12.4.
 pub(crate) fn parameters_of<T>(look_up: impl FnOnce() -> T) -> (T, ParameterLayout) {
-    let Some((driver, ask)) = Driver::get().and_then(|it| Some((it, it.parameter?))) else {
-        return (look_up(), Vec::new());
-    };
-    // SAFETY: the replacement has the type of the driver's function, and passes its calls on.
-    unsafe { redirect(driver.function as *const (), find as *const ()) };
-    FOUND.set(0);
-    let (result, function) = (look_up(), FOUND.get());
-    let place = |index| {
-        let (mut offset, mut size) = (0, 0);
-        // SAFETY: the function is loaded, and the driver refuses an index past its last parameter.
-        (function != 0 && unsafe { ask(function, index, &mut offset, &mut size) } == 0)
-            .then_some((offset, size))
-    };
-    (result, (0..usize::MAX).map_while(place).collect())
+    let Some(driver) = Driver::get() else { return (look_up(), Vec::new()) };
+    // SAFETY: the replacement passes its calls on.
+    unsafe { redirect(driver.cuModuleGetFunction, find) };
+    FOUND.set(None);
+    let result = look_up();
+    // SAFETY: the function is still loaded.
+    let layout = FOUND.get().and_then(|function| unsafe { driver.parameters(function) });
+    (result, layout.unwrap_or_default())
 }
 
 /// Stands in for `cuModuleGetFunction`, and has its contract.
 unsafe extern "C" fn find(function: *mut Handle, module: Handle, name: *const c_char) -> Status {
     // SAFETY: the call is the plugin's own, and one that succeeds has written the handle.
     unsafe {
-        let status = (Driver::intercepted().function)(function, module, name);
-        FOUND.set(if status == 0 { function.read() } else { 0 });
-        status
+        let found = Driver::found().cuModuleGetFunction(function, module, name);
+        FOUND.set(found.is_ok().then(|| function.read()));
+        Status::of(found)
     }
 }

@@ -1,8 +1,8 @@
 //! Replacing a pointer to a function wherever LLVM's offload libraries keep it.
 
 use std::os::unix::ffi::OsStrExt;
-use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{mem, ptr};
 
 use crate::shared::loaded::{self, Info, Segment};
 
@@ -14,11 +14,16 @@ const PT_GNU_RELRO: u32 = 0x6474_e552;
 const PF_W: u32 = 2;
 
 /// Makes those libraries call `replacement` where they would call `function` through a variable.
-/// Returns whether any does now.
+/// Returns whether any does now. `function` is `None` if the driver lacks it.
 ///
 /// # Safety
-/// The two have the same type and the same contract.
-pub(crate) unsafe fn redirect(function: *const (), replacement: *const ()) -> bool {
+/// `F` is a pointer to a function, and the two have the same contract.
+pub(crate) unsafe fn redirect<F: Copy>(function: Option<F>, replacement: F) -> bool {
+    const { assert!(size_of::<F>() == size_of::<*const ()>()) };
+    let Some(function) = function else { return false };
+    // SAFETY: the caller says that they are pointers.
+    let [function, replacement] =
+        [function, replacement].map(|it| unsafe { mem::transmute_copy::<F, *const ()>(&it) });
     let mut is_redirected = false;
     loaded::for_each_object(&mut |object| {
         let name = object.path().file_name().unwrap_or_default().as_bytes();

@@ -17,6 +17,33 @@ pub(crate) fn toolkit() -> PathBuf {
     in_repository("target/cuda-12")
 }
 
+/// The directory with CUDA 13's headers. If `tests/run` has not put them there, the calling test is skipped.
+pub fn header_13() -> Option<PathBuf> {
+    let include = in_repository("target/cuda-13/include");
+    if !include.exists() {
+        skip("CUDA 13's headers are missing (tests/run installs them, with micromamba)");
+        return None;
+    }
+    Some(include)
+}
+
+/// Compiles C++ that includes [those headers](header_13).
+///
+/// # Errors
+/// The compiler's messages.
+pub fn compile_with_header_13(source: &str) -> Result<(), String> {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("check.cpp"), source).unwrap();
+    let mut compiler = Command::new("c++");
+    compiler.args(["-std=c++17", "-O1", "-w", "-c", "check.cpp", "-I"]).arg(header_13().unwrap());
+    let output = compiler.current_dir(&directory).output().unwrap();
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
+}
+
 /// The path of one of the programs.
 pub fn source(name: &str) -> PathBuf {
     in_repository("tests/programs/cuda").join(name)

@@ -28,7 +28,7 @@ pub(super) unsafe fn load(
     let keys = unsafe { runtime.register(image, architecture, &table) }?;
     cuda_plugin::intercept_loads();
     cuda_plugin::intercept_launches();
-    cuda_plugin::Module::take_last_loaded();
+    cuda_plugin::take_last_loaded();
     // The runtime numbers only the GPUs that fit, and has no way to tell which those are.
     match runtime.device_count() {
         0 => {
@@ -46,14 +46,14 @@ pub(super) unsafe fn load(
         // SAFETY: both number the devices alike, and the caller vouches for the constructors.
         _ => unsafe { runtime.load_images() },
     }
-    let module = cuda_plugin::Module::take_last_loaded();
+    let module = cuda_plugin::take_last_loaded();
     let mut symbols = parsed.symbols(|name| {
         let Some(module) = module else {
             let entry = keys.get(name).zip(parsed.size_of(name));
             return Ok(entry.and_then(|(&key, size)| runtime.global(key, size)));
         };
         // SAFETY: the runtime never unloads an image.
-        let found = unsafe { module.variable(name) }.map_err(Error::of_cuda_plugin)?;
+        let found = unsafe { module.variable(name) }?;
         Ok(found.and_then(|(addr, len)| AddrRange::new(DeviceAddr::new(addr as u64), len as u64)))
     })?;
     if module.is_none() && device.image_kind == ImageKind::Cuda {

@@ -1,0 +1,102 @@
+//! Timing a launch by two events on its stream.
+
+use std::time::Duration;
+
+use super::Handle;
+use super::driver::Driver;
+use super::status::{Failure, Status};
+
+/// The events before and after a launch. A handle is 0 until it has been obtained.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Events {
+    context: Handle,
+    start: Handle,
+    end: Handle,
+}
+
+impl Events {
+    /// Calls `launch` between two events, or without them if they cannot be had. The result says whether both were recorded.
+    ///
+    /// # Safety
+    /// The stream is live.
+    pub(crate) unsafe fn surround(
+        &mut self,
+        stream: Handle,
+        launch: impl Fn() -> Status,
+    ) -> (Status, Result<(), Failure>) {
+        let driver = Driver::found();
+        let mut status = None;
+        // SAFETY: a live stream has a live context, and the events are created in that. LLVM's plugin
+        // launches without making it current.
+        let recorded = unsafe {
+            driver.cuStreamGetCtx(stream, &raw mut self.context).and_then(|()| {
+                driver.in_context(self.context, || {
+                    driver.cuEventCreate(&raw mut self.start, 0)?;
+                    driver.cuEventCreate(&raw mut self.end, 0)?;
+                    driver.cuEventRecord(self.start, stream)?;
+                    status = Some(launch());
+                    driver.cuEventRecord(self.end, stream)
+                })
+            })
+        };
+        (status.unwrap_or_else(launch), recorded)
+    }
+
+    /// Whether the GPU has yet to get to the second event.
+    ///
+    /// # Safety
+    /// Both have been recorded, and the context is still live.
+    pub(crate) unsafe fn are_pending(self) -> bool {
+        // SAFETY: the caller vouches for the context, and the events are ours.
+        let elapsed = unsafe { Driver::found().in_context(self.context, || self.elapsed()) };
+        elapsed.is_err_and(|failure| failure.status == Status::NOT_READY)
+    }
+
+    /// Destroys the events unread.
+    ///
+    /// # Safety
+    /// The context is still live.
+    pub(crate) unsafe fn discard(self) {
+        if self.start != 0 {
+            // SAFETY: the caller vouches for the context.
+            unsafe { Driver::found().in_context(self.context, || self.destroy()) }.ok();
+        }
+    }
+
+    /// Reads the time, if both events have been `recorded`, and destroys them.
+    ///
+    /// # Safety
+    /// The context is still live.
+    pub(crate) unsafe fn finish(self, recorded: Result<(), Failure>) -> Result<Duration, Failure> {
+        if self.start == 0 {
+            return recorded.map(|()| Duration::ZERO);
+        }
+        // SAFETY: the caller vouches for the context, and this is the last use of the events.
+        unsafe {
+            Driver::found().in_context(self.context, || {
+                let elapsed = recorded.and_then(|()| self.elapsed());
+                let destroyed = self.destroy();
+                elapsed.and_then(|time| destroyed.map(|()| time))
+            })
+        }
+    }
+
+    /// # Safety
+    /// Both events are live, and their context is current.
+    unsafe fn elapsed(self) -> Result<Duration, Failure> {
+        let mut milliseconds = 0.0;
+        // SAFETY: the caller vouches for the events, and the driver refuses to read those that are not complete.
+        unsafe { Driver::found().cuEventElapsedTime(&raw mut milliseconds, self.start, self.end) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).unwrap_or_default())
+    }
+
+    /// # Safety
+    /// The context is current, and the events are not used again.
+    unsafe fn destroy(self) -> Result<(), Failure> {
+        let created = [self.start, self.end].into_iter().filter(|&event| event != 0);
+        // SAFETY: the caller gives the events up.
+        created
+            .map(|event| unsafe { Driver::found().cuEventDestroy_v2(event) })
+            .fold(Ok(()), Result::and)
+    }
+}
