@@ -8,13 +8,7 @@
 
 mod common;
 mod cuda;
+mod lock;
 mod openmp;
 #[path = "../src/shared/mod.rs"]
 mod shared;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic aborts here, so no lock is ever poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

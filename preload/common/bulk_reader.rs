@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::common::own_calls;
 use crate::common::recorder::Recorder;
-use crate::lock;
+use crate::lock::lock;
 use crate::shared::bulk::{self, CHUNK_LEN, Hasher};
 use crate::shared::cuda::constants::{
     CU_MEMHOSTREGISTER_PORTABLE, CU_MEMORYTYPE_DEVICE, CU_POINTER_ATTRIBUTE_CONTEXT,

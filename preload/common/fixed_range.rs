@@ -7,7 +7,7 @@
 use std::sync::Mutex;
 
 use crate::common::blocks::Blocks;
-use crate::lock;
+use crate::lock::lock;
 use crate::shared::cuda::constants::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
 use crate::shared::cuda::{CUmemAccessDesc, CUmemAllocationProp, Driver, Failure, Status};
 use crate::shared::cuda_plugin::redirect;

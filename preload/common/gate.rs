@@ -8,7 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::LocalKey;
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use crate::lock::lock;
 
 pub(crate) struct Gate {
     state: Mutex<State>,

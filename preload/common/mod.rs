@@ -2,7 +2,9 @@
 
 mod allocator;
 mod blocks;
+pub(crate) mod bracket;
 pub(crate) mod bulk_reader;
+pub(crate) mod choosing;
 pub(crate) mod fixed_range;
 pub(crate) mod fork_local;
 pub(crate) mod gate;

@@ -12,7 +12,7 @@ use std::{env, ptr, slice};
 
 use crate::common::fork_local::ForkLocal;
 use crate::common::loader;
-use crate::lock;
+use crate::lock::lock;
 use crate::shared::cuda::Module;
 use crate::shared::protocol::{
     COUNTERS, Choice, Hashes, LOST_CONTACT, Message, Order, RING_START, SOCKET_VARIABLE, Span,

@@ -3,9 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::observer::Observer;
+use super::symbols::{RTLD_NEXT, defined_by, defined_by_driver};
 use crate::common::own_calls;
 use crate::shared::cuda::constants::CU_STREAM_PER_THREAD;
 use crate::shared::cuda::{Driver, Handle, Status, Symbol};
+use crate::shared::library::Library;
+use crate::shared::loaded;
 
 /// It has two entries, each with a function behind it, since another library may stand between us and the driver on one way only.
 pub(super) struct Hook {
@@ -18,6 +21,21 @@ pub(super) struct Hook {
 }
 
 impl Hook {
+    /// Where a call of the symbol would have gone without us. A library that came with a `dlopen` is not in the search order.
+    pub(super) fn function_behind_export(&self) -> Option<usize> {
+        let in_any_library = || {
+            let mut libraries =
+                loaded::objects().into_iter().filter_map(|it| Library::already_loaded(&it.path));
+            libraries.find_map(|it| defined_by(it.handle(), self.symbol.name))
+        };
+        Some(self.behind_export.load(Ordering::Acquire)).filter(|&it| it != 0).or_else(|| {
+            let found = defined_by(RTLD_NEXT, self.symbol.name)
+                .or_else(|| defined_by_driver(self.symbol.name))
+                .or_else(in_any_library);
+            found.inspect(|&it| self.behind_export.store(it, Ordering::Release))
+        })
+    }
+
     /// The entry to hand out in place of `function`, which is this one of the driver's.
     pub(super) fn stand_in_for(&self, function: usize) -> usize {
         let stand_in = (self.stand_in)();

@@ -2,7 +2,7 @@
 
 use super::hook::hooks;
 use super::launch::Request;
-use super::{images, lookup, queries};
+use super::{images, proc_address, queries};
 use crate::shared::cuda::CUlaunchConfig;
 use crate::shared::cuda::functions::Functions;
 use crate::shared::protocol::CudaMemory::{Device, Managed, Mapped, Pinned, Pool};
@@ -10,8 +10,8 @@ use crate::shared::protocol::{GRAPH_LAUNCHES, OBSOLETE_LAUNCHES};
 
 hooks! {
     cuInit: (flags) => |call| call.forward();
-    cuGetProcAddress: (name, function, version, flags) => |call| lookup::replace_result(call, name, function, version, flags);
-    cuGetProcAddress_v2: (name, function, version, flags, outcome) => |call| lookup::replace_result(call, name, function, version, flags);
+    cuGetProcAddress: (name, function, version, flags) => |call| proc_address::serve(call, ALL, name, function, version, flags);
+    cuGetProcAddress_v2: (name, function, version, flags, outcome) => |call| proc_address::serve(call, ALL, name, function, version, flags);
     cuCtxDestroy_v2: (context) => |call| call.end_context();
     cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxRelease_v2: (device) => |call| call.end_context();
 

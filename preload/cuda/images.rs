@@ -8,12 +8,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::{fs, slice};
 
-use super::hook::Call;
-use super::observer::Observer;
-use super::queries::Function;
-use crate::shared::cuda::{Handle, Status};
+use crate::common::choosing::Answers;
+use crate::shared::cuda::Handle;
 use crate::shared::loaded;
-use crate::shared::protocol::{Choice, Kernel, Shape, Span};
+use crate::shared::protocol::{Kernel, Span};
 
 /// What the CUDA runtime passes: a version and a pointer to the fat binary follow.
 const WRAPPER_MAGIC: usize = 0x4662_43b1;
@@ -138,14 +136,12 @@ impl Entry {
     }
 }
 
-/// The recorder's last word on a function's launches, by device and, if that matters, by shape.
-pub(super) type Choices = HashMap<(u32, Option<Shape>), Choice>;
-
 #[derive(Default)]
 pub(super) struct Images {
     /// By module or library.
     loaded: HashMap<Handle, Arc<Image>>,
-    functions: HashMap<Handle, (Entry, Choices)>,
+    /// With the recorder's answers about each, by device.
+    functions: HashMap<Handle, (Entry, HashMap<u32, Answers>)>,
     /// What the recorder knows each module by, or that it has no use for it.
     pub(super) numbers: HashMap<Handle, (Arc<Image>, Option<usize>)>,
 }
@@ -175,18 +171,33 @@ impl Images {
     }
 
     /// Some programs look a function up before each launch.
-    fn add_entry(&mut self, function: Handle, entry: Entry) {
+    pub(super) fn add_entry(&mut self, function: Handle, entry: Entry) {
         if !self
             .functions
             .get(&function)
             .is_some_and(|(known, _)| known.name == entry.name && known.is_of(entry.image.as_ref()))
         {
-            self.functions.insert(function, (entry, Choices::new()));
+            self.functions.insert(function, (entry, HashMap::new()));
         }
     }
 
-    pub(super) fn choices_of(&mut self, function: Handle) -> Option<&mut Choices> {
-        self.functions.get_mut(&function).map(|(_, choices)| choices)
+    pub(super) fn entry(&self, function: Handle) -> Option<&Entry> {
+        self.functions.get(&function).map(|(entry, _)| entry)
+    }
+
+    pub(super) fn answers_about(&mut self, function: Handle, device: u32) -> Option<&mut Answers> {
+        let (_, by_device) = self.functions.get_mut(&function)?;
+        Some(by_device.entry(device).or_default())
+    }
+
+    pub(super) fn add(&mut self, owner: Handle, content: Option<Content>) {
+        // A module goes with its context, unnoticed.
+        if self.of(owner).is_some() {
+            self.remove(owner);
+        }
+        if let Some(content) = content {
+            self.loaded.insert(owner, Arc::new(Image { content, hash: OnceLock::new() }));
+        }
     }
 
     pub(super) fn forget_places(&mut self) {
@@ -194,54 +205,11 @@ impl Images {
     }
 
     /// The driver will give its handles to others.
-    fn remove(&mut self, owner: Handle) {
+    pub(super) fn remove(&mut self, owner: Handle) {
         let image = self.loaded.remove(&owner);
         let is_other = |other: &Arc<Image>| image.as_ref().is_none_or(|it| !Arc::ptr_eq(it, other));
         self.loaded.retain(|_, it| is_other(it));
         self.numbers.retain(|_, (it, _)| is_other(it));
         self.functions.retain(|_, (it, _)| it.image.as_ref().is_some_and(is_other));
-    }
-}
-
-impl Observer {
-    pub(super) fn add_image(&self, owner: Handle, content: Option<Content>) {
-        let images = &mut self.state().images;
-        // A module goes with its context, unnoticed.
-        if images.of(owner).is_some() {
-            images.remove(owner);
-        }
-        images.loaded.extend(
-            content.map(|content| (owner, Arc::new(Image { content, hash: OnceLock::new() }))),
-        );
-    }
-
-    pub(super) fn add_function_of(&self, function: Handle, kernel: Handle) {
-        let entry = Entry { is_kernel: false, ..self.entry_of(Function(kernel)) };
-        self.state().images.add_entry(function, entry);
-    }
-
-    /// The driver is asked about a handle that did not come through us, as from an enumeration.
-    pub(super) fn entry_of(&self, function: Function) -> Entry {
-        if let Some((entry, _)) = self.state().images.functions.get(&function.0) {
-            return entry.clone();
-        }
-        let (name, owner, is_kernel) =
-            function.identify().unwrap_or_else(|| ("(unknown)".to_owned(), None, false));
-        let images = &mut self.state().images;
-        let entry = Entry {
-            name: name.into(),
-            image: owner.and_then(|it| images.of(it)).cloned(),
-            is_kernel,
-        };
-        images.add_entry(function.0, entry.clone());
-        entry
-    }
-}
-
-impl Call<'_> {
-    pub(super) fn unload(self, owner: Handle) -> Status {
-        let _pass = self.observer.gate.pass();
-        self.observer.state().images.remove(owner);
-        self.forward()
     }
 }

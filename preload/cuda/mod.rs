@@ -1,19 +1,25 @@
 //! Standing between the program and the CUDA driver.
 //!
+//! A program finds the driver's functions by linking them, by `dlsym` and by `cuGetProcAddress`, and gets hooks in each way.
 //! The driver's own functions do all the work, with the program's own arguments. These modules only take note of images,
 //! functions and memory, and wait for the device round a chosen launch.
 
+mod allocating;
 mod arguments;
 mod attributes;
+mod contexts;
+mod dlsym;
 mod hook;
 mod hooks;
 mod images;
 mod launch;
-mod lookup;
+mod loading;
 mod memory;
 mod observer;
+mod proc_address;
 mod queries;
 mod snapshots;
+mod symbols;
 mod tensor_maps;
 mod timing;
 mod waiting;

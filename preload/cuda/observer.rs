@@ -1,23 +1,22 @@
 //! All that is kept about the program's use of the driver, and how that starts and ends.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use super::hook::Call;
 use super::images::Images;
 use super::memory::Memory;
 use super::queries::{self, Stream};
 use super::tensor_maps::TensorMaps;
-use super::timing::Unread;
 use super::waiting::Waiter;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
 use crate::common::link::{Link, pthread_atfork};
-use crate::lock;
-use crate::shared::cuda::{Driver, Handle, Status};
+use crate::lock::lock;
+use crate::shared::cuda::{Driver, Events};
 use crate::shared::loaded;
-use crate::shared::protocol::UNSEEN_RUNTIMES;
+use crate::shared::protocol::{Sample, UNSEEN_RUNTIMES};
 
 static OBSERVER: OnceLock<Option<ForkLocal<Observer>>> = OnceLock::new();
 
@@ -27,9 +26,10 @@ pub(super) struct Observer {
     pub(super) link: &'static Link,
     pub(super) gate: Gate,
     pub(super) waiter: Waiter,
-    pub(super) unread: Mutex<Unread>,
+    /// The timed launches whose events have not been read.
+    pub(super) unread: Mutex<VecDeque<(Events, Sample)>>,
     /// How many streams are being captured into graphs.
-    captures: AtomicUsize,
+    pub(super) captures: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -85,36 +85,6 @@ impl Observer {
     pub(super) fn forget_texture(&self, object: u64) {
         let textures = &mut self.state().textures;
         textures.iter().position(|&it| it == object).map(|index| textures.swap_remove(index));
-    }
-}
-
-impl Call<'_> {
-    pub(super) fn begin_capture(self) -> Status {
-        let (_pass, _no_event_is_read) = (self.observer.gate.pass(), lock(&self.observer.unread));
-        self.then(|it| _ = it.captures.fetch_add(1, Ordering::Relaxed))
-    }
-
-    /// A capture may end with an error, and may go on after one.
-    pub(super) fn end_capture(self, stream: Handle) -> Status {
-        let stream = Stream(self.stream(stream));
-        let (was_capturing, status) = (self.observer.is_capturing(stream), self.forward());
-        if was_capturing && !stream.is_capturing() {
-            self.observer.captures.fetch_sub(1, Ordering::Relaxed);
-        }
-        status
-    }
-
-    /// A library's variables are elsewhere in the next context. Memory that goes with this one is noticed at the next launch.
-    pub(super) fn end_context(self) -> Status {
-        let _pass = self.observer.gate.pass();
-        self.observer.read_last_times();
-        self.then(|it| it.state().images.forget_places())
-    }
-
-    /// For launches that cannot be recorded.
-    pub(super) fn count_in(self, counter: usize) -> Status {
-        let _pass = self.observer.gate.pass();
-        self.then(|it| it.count(counter))
     }
 }
 

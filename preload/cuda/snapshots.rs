@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use super::attributes;
 use super::hook::Call;
-use super::images::{Entry, Image};
+use super::images::Image;
 use super::launch::Request;
 use super::observer::Observer;
 use super::queries::{self, Function, Stream};
+use crate::common::bracket::{Bracketed, Ending, between_snapshots};
 use crate::common::bulk_reader::{BulkReader, read_device};
+use crate::common::choosing::Chosen;
 use crate::common::gate::Claim;
 use crate::common::recorder::Readable;
 use crate::common::{fixed_range, host_memory};
@@ -18,31 +20,27 @@ use crate::shared::cuda::{Driver, Handle, Module, Status};
 use crate::shared::protocol::{
     CudaBlock, CudaLaunch, CudaMemory, ImagePlace, Message, Obstacle, Span,
 };
+use crate::shared::wire::Wire;
 
 /// The status of a launch that has been made, and what has kept its output from the recording.
 type Outcome = (Status, Option<Obstacle>);
 
 impl Request<'_> {
     /// After an error, the launch is still to be made in the ordinary way.
-    pub(super) unsafe fn record(
-        &self,
-        call: Call<'_>,
-        chosen: (&Entry, u64),
-        stream: Stream,
-    ) -> Result<Outcome, Obstacle> {
-        let observer = call.observer;
+    pub(super) unsafe fn record(&self, chosen: &Chosen) -> Result<Outcome, Obstacle> {
+        let observer = self.call.observer;
         let claim = observer.gate.claim().ok_or(Obstacle::Contended)?;
         if observer.is_any_stream_capturing() {
             return Err(Obstacle::Capturing);
         }
-        let context = stream.context().ok_or(Obstacle::DeviceFailed)?;
+        let context = self.stream().context().ok_or(Obstacle::DeviceFailed)?;
         // SAFETY: the program's stream is live, and so is its context.
         unsafe {
             let mut outcome = Err(Obstacle::DeviceFailed);
             let record = || {
                 outcome = self
-                    .describe(observer, chosen, context)
-                    .and_then(|launch| between_snapshots(call, &claim, launch, (context, stream)));
+                    .describe(chosen, context)
+                    .map(|launch| self.take_snapshots(&claim, launch, context));
                 Ok(())
             };
             // A kernel that faults may leave the context unable even to be popped.
@@ -52,12 +50,9 @@ impl Request<'_> {
     }
 
     /// Waits for the current `context`, and then takes stock.
-    unsafe fn describe(
-        &self,
-        observer: &Observer,
-        (entry, occurrence): (&Entry, u64),
-        context: Handle,
-    ) -> Result<CudaLaunch, Obstacle> {
+    unsafe fn describe(&self, chosen: &Chosen, context: Handle) -> Result<CudaLaunch, Obstacle> {
+        let observer = self.call.observer;
+        let entry = observer.entry_of(self.function);
         if observer.link.welcome.fixed_addresses == Some(true) && fixed_range::was_refused() {
             return Err(Obstacle::NoFixedAddresses);
         }
@@ -98,15 +93,15 @@ impl Request<'_> {
                 && [word, word - 1].iter().all(|&it| block_at(&blocks, it).is_none())
                 && queries::device_at(word).is_some()
         });
-        let (device_name, kernel, state) =
-            (queries::device_name(device), entry.kernel(), observer.state());
+        let device_name = queries::device_name(device);
+        let state = observer.state();
         Ok(CudaLaunch {
-            kernel,
-            occurrence,
+            kernel: chosen.kernel.clone(),
+            occurrence: chosen.occurrence,
             device,
             device_name,
             capability,
-            shape: self.shape(),
+            shape: chosen.shape,
             image,
             args,
             attributes,
@@ -114,6 +109,29 @@ impl Request<'_> {
             unseen: words,
             textures: state.textures.clone(),
             mapped_tensors,
+        })
+    }
+
+    /// # Safety
+    /// The launch's `context` is current and idle.
+    unsafe fn take_snapshots(
+        &self,
+        claim: &Claim<'_>,
+        launch: CudaLaunch,
+        context: Handle,
+    ) -> Outcome {
+        let observer = self.call.observer;
+        let len = launch.blocks.iter().map(|it| it.span.len).sum();
+        let ready = ReadyLaunch {
+            call: self.call,
+            stream: self.stream(),
+            context,
+            blocks: launch.blocks.clone(),
+            reader: BulkReader::prepare(&observer.link.recorder, context, len),
+        };
+        between_snapshots(claim, &ready, || Message::BeforeCuda {
+            launch: launch.into(),
+            trace: observer.state().memory.take_trace(),
         })
     }
 }
@@ -157,61 +175,52 @@ fn block_at(blocks: &[CudaBlock], addr: usize) -> Option<&CudaBlock> {
         .filter(|it| addr - it.span.addr < it.span.len)
 }
 
-/// # Safety
-/// The stream is live, and its context is current and idle.
-unsafe fn between_snapshots(
-    call: Call<'_>,
-    claim: &Claim<'_>,
-    launch: CudaLaunch,
-    (context, stream): (Handle, Stream),
-) -> Result<Outcome, Obstacle> {
-    let (observer, recorder, blocks) =
-        (call.observer, &call.observer.link.recorder, launch.blocks.clone());
-    // SAFETY: the recorder asks for live memory, and `to` is in the ring.
-    let copy = |from: Span, to| unsafe {
-        // The system cannot read all that the driver pins, such as write-combined memory.
-        block_at(&blocks, from.addr).is_some_and(|it| it.kind == CudaMemory::Pinned)
-            && host_memory::read(from, to)
-            || read_device(from, to)
-    };
-    // The recorder asks for blocks, and else for the variables of the kernel's module.
-    let kind_of =
-        |span: Span| block_at(&blocks, span.addr).map_or(CudaMemory::Variable, |it| it.kind);
-    let reader = BulkReader::prepare(recorder, context, blocks.iter().map(|it| it.span.len).sum());
-    let hash = |spans: &[Span]| {
-        reader.hash(
-            spans,
-            |it| kind_of(it) != CudaMemory::Variable,
-            |it| kind_of(it) == CudaMemory::Variable,
-        )
-    };
-    let source = Readable { copy: &copy, hash: &hash, ..Readable::NONE };
-    let before = claim.undisturbed(|| {
-        let trace = observer.state().memory.take_trace();
-        recorder
-            .converse::<Option<usize>>(
-                source,
-                &Message::BeforeCuda { launch: launch.into(), trace },
-            )
-            .flatten()
-    });
-    let Some(launch) = before.ok_or(Obstacle::Contended)? else {
-        return Ok((call.forward(), None));
-    };
+/// Its stream is live, and its context is current.
+struct ReadyLaunch<'a> {
+    call: Call<'a>,
+    stream: Stream,
+    context: Handle,
+    blocks: Vec<CudaBlock>,
+    reader: BulkReader,
+}
 
-    let mut events = Events::default();
-    // SAFETY: the caller vouches for the stream and its context.
-    let (status, ended, time) = unsafe {
-        let (status, timed) = events.surround(stream.0, || call.forward());
-        (status, observer.waiter.wait_until_idle(context), events.finish(timed))
-    };
-    if !status.is_success() {
-        recorder.ask::<bool>(&Message::Refused { launch });
-        return Ok((status, None));
+impl Bracketed for ReadyLaunch<'_> {
+    type Status = Status;
+
+    fn show_device<T: Wire>(&self, message: &Message) -> Option<T> {
+        // The recorder asks for blocks, and else for the variables of the kernel's module.
+        let kind_of = |span: Span| {
+            block_at(&self.blocks, span.addr).map_or(CudaMemory::Variable, |it| it.kind)
+        };
+        // SAFETY: the recorder asks for live memory, and `to` is in the ring.
+        let copy = |from: Span, to| unsafe {
+            // The system cannot read all that the driver pins, such as write-combined memory.
+            kind_of(from) == CudaMemory::Pinned && host_memory::read(from, to)
+                || read_device(from, to)
+        };
+        let is_variable = |span| kind_of(span) == CudaMemory::Variable;
+        let hash = |spans: &[Span]| self.reader.hash(spans, |span| !is_variable(span), is_variable);
+        let source = Readable { copy: &copy, hash: &hash, ..Readable::NONE };
+        self.call.observer.link.recorder.converse(source, message)
     }
-    let time_ns = time.unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX);
-    let after = || {
-        claim.undisturbed(|| recorder.converse::<bool>(source, &Message::After { launch, time_ns }))
-    };
-    Ok((status, ended.and_then(|()| after().ok_or(Obstacle::Contended)).err()))
+
+    fn run(&self) -> Status {
+        self.call.forward()
+    }
+
+    fn run_to_end(&self) -> (Status, Ending) {
+        let mut events = Events::default();
+        // SAFETY: the stream and its context are live.
+        let (status, ended, time) = unsafe {
+            let (status, timed) = events.surround(self.stream.0, || self.call.forward());
+            let ended = self.call.observer.waiter.wait_until_idle(self.context);
+            (status, ended, events.finish(timed))
+        };
+        let ending = match ended {
+            _ if !status.is_success() => Ending::Refused,
+            Ok(()) => Ending::Finished(time.unwrap_or_default()),
+            Err(obstacle) => Ending::Lost(obstacle),
+        };
+        (status, ending)
+    }
 }

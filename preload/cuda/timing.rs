@@ -1,6 +1,5 @@
 //! Timing launches that are not recorded, by events that are read later, so that nothing waits.
 
-use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::Once;
 
@@ -8,16 +7,13 @@ use super::hook::Call;
 use super::observer::Observer;
 use super::queries::Stream;
 use crate::common::own_calls;
-use crate::lock;
+use crate::lock::lock;
 use crate::shared::cuda::Events;
 use crate::shared::cuda::Status;
 use crate::shared::protocol::Sample;
 
 /// Each timed launch looks at this many earlier ones, which is enough to keep up.
 const READ_PER_LAUNCH: usize = 2;
-
-/// The timed launches whose events have not been read.
-pub(super) type Unread = VecDeque<(Events, Sample)>;
 
 unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> c_int;

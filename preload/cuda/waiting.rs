@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::lock;
+use crate::lock::lock;
 use crate::shared::cuda::{Driver, Handle};
 use crate::shared::protocol::Obstacle;
 

@@ -2,82 +2,14 @@
 //!
 //! A mistake here changes the program, so each step mirrors what the runtime does before a launch.
 
-use std::ffi::{CStr, c_int};
-use std::ops::RangeInclusive;
+use std::ffi::c_int;
 use std::{mem, ptr};
 
 use crate::openmp::guest::Guest;
+use crate::openmp::map_entry::MapEntry;
 use crate::openmp::mapping::Purpose;
-use crate::shared::openmp_abi::{Location, Maps, map};
+use crate::shared::openmp_abi::{Location, map};
 use crate::shared::protocol::{Argument, ArgumentKind, Obstacle, Span};
-
-/// One entry of a launch's `map` clauses.
-pub(crate) struct MapEntry {
-    pub(crate) base: usize,
-    pub(crate) begin: usize,
-    pub(crate) size: usize,
-    pub(crate) bits: u64,
-    pub(crate) has_mapper: bool,
-    pub(crate) name: String,
-}
-
-impl MapEntry {
-    /// # Safety
-    /// The arrays have `count` entries.
-    pub(crate) unsafe fn list(maps: Maps, count: u32) -> Vec<Self> {
-        let Maps { bases, begins, sizes, types, names, mappers } = maps;
-        // SAFETY: each array has `count` entries, and a name is null or a C string.
-        let read = |index| unsafe {
-            let name = if names.is_null() { ptr::null() } else { *names.add(index) };
-            Self {
-                base: *bases.add(index),
-                begin: *begins.add(index),
-                size: *sizes.add(index),
-                bits: *types.add(index),
-                has_mapper: !mappers.is_null() && !(*mappers.add(index)).is_null(),
-                name: if name.is_null() {
-                    String::new()
-                } else {
-                    CStr::from_ptr(name).to_string_lossy().into_owned()
-                },
-            }
-        };
-        (0..count as usize).map(read).collect()
-    }
-
-    /// The host's addresses that the runtime takes to mean its data. For a section, they start at the array's.
-    pub(crate) fn host_range(&self) -> RangeInclusive<usize> {
-        // The base of the others is the place of a pointer.
-        let is_plain = self.bits & (map::PTR_AND_OBJ | map::ATTACH) == 0;
-        let len = if self.has(map::ATTACH) { 0 } else { self.size.saturating_sub(1) };
-        (if is_plain { self.base.min(self.begin) } else { self.begin })
-            ..=self.begin.saturating_add(len)
-    }
-
-    pub(crate) fn unknown_bits(&self) -> u64 {
-        self.bits & !map::KNOWN
-    }
-
-    /// Whether it only keeps a place among the kernel's arguments.
-    pub(crate) fn is_placeholder(&self) -> bool {
-        self.has(map::LITERAL | map::TARGET_PARAM) && self.base == 0
-    }
-
-    /// Whether it is a private pointer or Fortran descriptor, which has to lead to the device's copy of its target. Its
-    /// `base` and `size` are those of the pointer, and its `begin` is in the target.
-    fn is_private_pointer(&self) -> bool {
-        self.has(map::PRIVATE | map::ATTACH)
-    }
-
-    /// The index of the entry for the structure that this is a member of.
-    pub(crate) fn parent(&self) -> Option<usize> {
-        usize::try_from(self.bits >> map::MEMBER_OF_SHIFT).ok()?.checked_sub(1)
-    }
-
-    pub(crate) fn has(&self, bits: u64) -> bool {
-        self.bits & bits == bits
-    }
-}
 
 /// A launch's data on its device.
 pub(crate) struct Resolver<'a> {

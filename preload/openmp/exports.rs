@@ -9,9 +9,9 @@ use std::slice;
 use std::sync::OnceLock;
 
 use crate::common::fixed_range;
-use crate::openmp::arguments::MapEntry;
 use crate::openmp::guest::Guest;
 use crate::openmp::launch::Request;
+use crate::openmp::map_entry::MapEntry;
 use crate::openmp::{mapping, plugin_file};
 use crate::shared::cuda_plugin;
 use crate::shared::library::Library;

@@ -7,17 +7,18 @@ use std::ffi::{c_char, c_int};
 use std::mem::ManuallyDrop;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use crate::common::choosing::Answers;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
 use crate::common::link::{Link, pthread_atfork};
 use crate::common::recorder::{Readable, Recorder};
-use crate::lock;
+use crate::lock::lock;
+use crate::openmp::connection;
 use crate::openmp::images::Images;
 use crate::openmp::memory::Memory;
 use crate::openmp::runtime::Runtime;
-use crate::openmp::tool;
 use crate::shared::loaded;
-use crate::shared::protocol::{Choice, Message, Shape};
+use crate::shared::protocol::Message;
 
 unsafe extern "C" {
     fn unsetenv(name: *const c_char) -> c_int;
@@ -57,8 +58,8 @@ pub(crate) struct Guest {
 pub(crate) struct State {
     pub(crate) images: Images,
     pub(crate) memory: Memory,
-    /// The recorder's last word on each kernel, source location, device and shape.
-    pub(crate) choices: HashMap<(usize, usize, i64, Shape), Choice>,
+    /// By kernel, source location and device.
+    pub(crate) answers: HashMap<(usize, usize, i64), Answers>,
     pub(crate) is_logging: bool,
 }
 
@@ -114,10 +115,10 @@ impl Guest {
         {
             let mut state = self.state();
             state.images.unregister(descriptor);
-            state.choices.clear();
+            state.answers.clear();
         }
         self.send_trace();
-        if !tool::is_connected() {
+        if !connection::is_connected() {
             // No callback has removed their files.
             loaded::take_new_images();
         }

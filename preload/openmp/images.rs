@@ -5,45 +5,41 @@ use std::ffi::{CStr, c_int};
 use std::hash::{DefaultHasher, Hasher};
 use std::{ptr, slice};
 
-use crate::common::host_memory;
-use crate::common::loader;
-use crate::common::recorder::Readable;
-use crate::openmp::guest::Guest;
-use crate::shared::cuda::{Handle, Module};
+use crate::shared::cuda::Module;
+use crate::shared::loaded;
 use crate::shared::openmp_abi::{Descriptor, Entry, VersionedEntry};
-use crate::shared::protocol::{HostImage, Image, ImagePlace, Kernel, Message, Span};
-use crate::shared::{cuda_plugin, loaded};
+use crate::shared::protocol::{Kernel, Span};
 
 #[derive(Default)]
 pub(crate) struct Images {
     /// By the address of their descriptors. If several have a kernel's key, the runtime takes the lowest.
-    libraries: BTreeMap<usize, Library>,
-    loads: Vec<Load>,
+    pub(super) libraries: BTreeMap<usize, Library>,
+    pub(super) loads: Vec<Load>,
     /// The runtime never takes this back.
     pub(crate) needs_unified_memory: bool,
 }
 
-struct Library {
+pub(super) struct Library {
     images: Vec<Span>,
     /// The hash of those images, which is computed when a kernel first needs it.
     hash: Option<u64>,
     /// By what the host knows them by.
-    kernels: HashMap<usize, String>,
+    pub(super) kernels: HashMap<usize, String>,
     /// With the host's memory for each.
-    globals: Vec<(String, Span)>,
+    pub(super) globals: Vec<(String, Span)>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
-    descriptor: usize,
-    device: c_int,
-    bytes: Span,
+    pub(super) descriptor: usize,
+    pub(super) device: c_int,
+    pub(super) bytes: Span,
     /// `None` on a GPU.
-    host_bias: Option<u64>,
+    pub(super) host_bias: Option<u64>,
     /// Only for NVIDIA's GPUs. The runtime keeps it loaded for as long as the image is registered.
-    module: Option<Module>,
+    pub(super) module: Option<Module>,
     /// The recorder's, once it knows of this.
-    number: Option<usize>,
+    pub(super) number: Option<usize>,
 }
 
 impl Images {
@@ -107,7 +103,7 @@ impl Images {
     }
 
     /// Notes that a device has loaded `content`, which may be the runtime's copy of what was registered.
-    fn add_load(
+    pub(super) fn add_load(
         &mut self,
         device: c_int,
         content: &[u8],
@@ -132,120 +128,11 @@ impl Images {
     }
 }
 
-impl Guest {
-    /// Tells the recorder at once if it can, since what constructors have left in the image matters.
-    pub(crate) fn note_load(&self, device: c_int, content: &[u8]) {
-        let host_bias = loaded::take_new_images().pop().map(|object| object.bias);
-        let load = self.state().images.add_load(
-            device,
-            content,
-            host_bias,
-            cuda_plugin::take_last_loaded(),
-        );
-        if let Some(load) = load {
-            self.set_number(
-                load,
-                self.recorder.try_converse(load.source(), || load.message()).flatten(),
-            );
-        }
-    }
-
-    /// The images on a device with the kernel's first, and whether they run on the host.
-    pub(crate) fn images_for(&self, device: c_int, kernel: usize) -> Option<(Vec<Image>, bool)> {
-        let mut loads: Vec<_> = {
-            let images = &self.state().images;
-            let on_device = images.loads.iter().filter(|load| load.device == device);
-            on_device
-                .map(|&load| {
-                    let library = &images.libraries[&load.descriptor];
-                    let globals =
-                        if load.host_bias.is_some() { Vec::new() } else { library.globals.clone() };
-                    (library.kernels.contains_key(&kernel), load, globals)
-                })
-                .collect()
-        };
-        loads.sort_by_key(
-            |&(has_kernel, load, _)| if has_kernel { load.descriptor } else { usize::MAX },
-        );
-        let is_host = loads.first().filter(|(has_kernel, ..)| *has_kernel)?.1.host_bias.is_some();
-        let images = loads.into_iter().map(|(_, load, mut globals)| {
-            let number =
-                load.number.or_else(|| self.recorder.converse(load.source(), &load.message())?);
-            self.set_number(load, number);
-            for (_, span) in &mut globals {
-                // SAFETY: this only looks the address up.
-                span.addr = unsafe { (self.runtime.mapped_addr)(span.addr, device) };
-            }
-            globals.retain(|(_, span)| span.addr != 0);
-            let host_file = loader::file_at(load.bytes.addr);
-            Some(Image { number: number?, host_file, globals })
-        });
-        Some((images.collect::<Option<_>>()?, is_host))
-    }
-
-    pub(crate) fn is_host(&self, device: c_int) -> bool {
-        self.state()
-            .images
-            .loads
-            .iter()
-            .any(|load| load.device == device && load.host_bias.is_some())
-    }
-
-    /// That of an NVIDIA GPU, if the loading of an image there has been seen.
-    pub(crate) fn context_of(&self, device: c_int) -> Option<Handle> {
-        self.state()
-            .images
-            .loads
-            .iter()
-            .filter(|load| load.device == device)
-            .find_map(|load| load.module)
-            .map(|module| module.context)
-    }
-
-    fn set_number(&self, of: Load, number: Option<usize>) {
-        for load in &mut self.state().images.loads {
-            if (load.descriptor, load.device) == (of.descriptor, of.device) {
-                load.number = number;
-            }
-        }
-    }
-}
-
-impl Load {
-    fn source(self) -> Readable<'static> {
-        Readable { copy: &copy_from_host, module: self.module, ..Readable::NONE }
-    }
-
-    fn message(self) -> Message {
-        let on_host = self.host_bias.map(|bias| HostImage {
-            bias,
-            objects: loaded::objects()
-                .iter()
-                .filter_map(|object| {
-                    std::path::absolute(&object.path).ok()?.into_os_string().into_string().ok()
-                })
-                .collect(),
-            memory_map: loader::memory_map(),
-        });
-        let place = match (on_host, self.module) {
-            (Some(image), _) => ImagePlace::Host { image },
-            (None, Some(_)) => ImagePlace::Module,
-            (None, None) => ImagePlace::Gpu,
-        };
-        Message::Loaded { bytes: self.bytes, place }
-    }
-}
-
 /// # Safety
 /// The image stays registered while the result is used.
 unsafe fn content_of<'a>(image: Span) -> &'a [u8] {
     // SAFETY: a registered image is readable, and nothing writes to it.
     unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(image.addr), image.len) }
-}
-
-fn copy_from_host(from: Span, to: usize) -> bool {
-    // SAFETY: the recorder asks for the image's file and its segments, and `to` is in the ring.
-    unsafe { host_memory::read(from, to) }
 }
 
 /// OpenMP's entries, from a table in either layout.

@@ -1,27 +1,19 @@
 //! Letting a launch through, or recording it.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::env;
 use std::ffi::{CStr, c_char, c_int};
-use std::time::Instant;
 
-use crate::common::bulk_reader::BulkReader;
+use crate::common::choosing::{Answers, Candidate, Chosen, Counted, Identity};
 use crate::common::fixed_range;
-use crate::common::gate::Claim;
-use crate::common::host_memory;
-use crate::common::recorder::Readable;
-use crate::openmp::arguments::{MapEntry, Resolver};
+use crate::openmp::arguments::Resolver;
 use crate::openmp::guest::{self, Guest};
+use crate::openmp::map_entry::MapEntry;
 use crate::openmp::mapping::Purpose;
-use crate::openmp::{timing, tool};
-use crate::shared::cuda::Driver;
-use crate::shared::cuda_plugin;
+use crate::openmp::{connection, snapshots, timing};
 use crate::shared::openmp_abi::{
     KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version,
 };
-use crate::shared::protocol::{Choice, Kernel, Launch, Message, Obstacle, Shape, Span};
-use crate::shared::wire::Wire;
+use crate::shared::protocol::{Launch, Obstacle, Shape};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
 pub(crate) struct Request {
@@ -34,12 +26,33 @@ pub(crate) struct Request {
     pub(crate) args: *mut KernelArgs,
 }
 
-/// A launch that the recorder wants.
-struct Chosen {
-    kernel: Kernel,
-    occurrence: u64,
-    device: u32,
+/// What choosing a launch looks at.
+struct Question<'a> {
+    request: &'a Request,
+    guest: &'a Guest,
+    device: i64,
     shape: Shape,
+}
+
+impl Candidate for Question<'_> {
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn with_answers<T>(&self, use_them: impl FnOnce(&mut Answers) -> T) -> Option<T> {
+        let key = (self.request.key, self.request.location.addr(), self.device);
+        Some(use_them(self.guest.state().answers.entry(key).or_default()))
+    }
+
+    fn identify(&self) -> Option<Identity> {
+        let Self { request, guest, .. } = self;
+        let kernel = guest.state().images.kernel(request.key, request.location.addr());
+        let device = guest.runtime.offloads_to(self.device);
+        if kernel.is_none() && device.is_some() {
+            guest.count_unseen_launch();
+        }
+        Some(Identity { kernel: kernel?, device, source_file: request.source_file() })
+    }
 }
 
 impl Request {
@@ -52,15 +65,21 @@ impl Request {
             // Work that outlived the call would escape the gate. This is a task, so the program goes on.
             args.flags &= !flag::NOWAIT;
         }
-        let (counter, chosen) = self.choose(guest, args.as_ref()).unzip();
-        if let Some(chosen) = chosen.flatten() {
+        let device = guest.runtime.resolve_device(self.device);
+        let counted = guest.link.choose(&Question {
+            request: self,
+            guest,
+            device,
+            shape: self.shape(args.as_ref()),
+        });
+        if let Some(Counted { chosen: Some(chosen), .. }) = &counted {
             // SAFETY: the arguments are a copy of those that the program is launching with.
             let recorded = args
                 .ok_or(Obstacle::UnknownVersion { version })
-                .and_then(|args| unsafe { self.record(guest, &chosen, args) });
+                .and_then(|args| unsafe { self.record(guest, chosen, args) });
             match recorded {
                 Ok(status) => return status,
-                Err(obstacle) => chosen.report(guest, obstacle),
+                Err(obstacle) => guest.link.report(chosen, obstacle),
             }
         }
         let _pass = guest.gate().pass();
@@ -69,15 +88,17 @@ impl Request {
         // SAFETY: the call is the program's own.
         unsafe {
             let launch = || Purpose::Unseen.during(|| self.launch_with(passed));
-            let status =
-                counter.and_then(|it| guest.link.sample(it)).map_or_else(launch, |sample| {
-                    let device = guest.runtime.resolve_device(self.device).try_into().unwrap_or(-1);
+            let status = counted.and_then(|it| guest.link.sample(it.counter)).map_or_else(
+                launch,
+                |sample| {
+                    let device = device.try_into().unwrap_or(-1);
                     let (status, time) = timing::time(guest, device, launch);
                     if status == 0 {
                         sample.add(guest.recorder.counters(), time);
                     }
                     status
-                });
+                },
+            );
             guest.follow_launch(args.as_ref());
             status
         }
@@ -90,8 +111,7 @@ impl Request {
         }
     }
 
-    /// Counts the launch, and returns its counter. Only now and then does that take a word with the recorder.
-    fn choose(&self, guest: &Guest, args: Option<&KernelArgs>) -> Option<(usize, Option<Chosen>)> {
+    fn shape(&self, args: Option<&KernelArgs>) -> Shape {
         let mut shape = args.map_or_else(Shape::default, |args| Shape {
             teams: args.teams,
             threads: args.threads,
@@ -101,38 +121,7 @@ impl Request {
         if args.is_none() || self.teams == NO_TEAMS {
             shape.teams[0] = self.teams;
         }
-        let (location, device) = (self.location.addr(), guest.runtime.resolve_device(self.device));
-        let key = (self.key, location, device, shape);
-
-        let mut state = guest.state();
-        if let Some(choice) =
-            state.choices.get(&key).filter(|choice| guest.recorder.count_without_asking(choice))
-        {
-            return Some((choice.counter, None));
-        }
-        let kernel = state.images.kernel(self.key, location);
-        drop(state);
-        let device = guest.runtime.offloads_to(device);
-        if kernel.is_none() && device.is_some() {
-            guest.count_unseen_launch();
-        }
-        let kernel = kernel?;
-        let choice: Choice = guest.recorder.ask(&Message::Choose {
-            kernel: kernel.clone(),
-            device,
-            shape,
-            source_file: self.source_file(),
-        })?;
-        guest.state().choices.insert(key, choice);
-        Some((
-            choice.counter,
-            device.filter(|_| choice.record).map(|device| Chosen {
-                kernel,
-                occurrence: choice.occurrence,
-                device,
-                shape,
-            }),
-        ))
+        shape
     }
 
     /// With debug information, the location has a text like `;file;function;line;column;;`.
@@ -176,7 +165,7 @@ impl Request {
         unsafe { Maps::NONE.apply(runtime.data_begin, self.location, device.into(), 0) };
         let (images, is_host) = guest
             .images_for(device, self.key)
-            .ok_or_else(|| tool::obstacle().unwrap_or(Obstacle::UnknownImage))?;
+            .ok_or_else(|| connection::obstacle().unwrap_or(Obstacle::UnknownImage))?;
 
         if !is_host && fixed_range::was_refused() {
             return Err(Obstacle::NoFixedAddresses);
@@ -198,8 +187,7 @@ impl Request {
             guest.follow_mapping(device.into(), args.maps, args.count, begin);
             resolver.resolve(entries)
         };
-        let mut literals =
-            Literals::new(arguments.iter().map(|argument| argument.word).collect(), args.version);
+        let words: Vec<_> = arguments.iter().map(|argument| argument.word).collect();
         let launch = Launch {
             kernel: chosen.kernel.clone(),
             occurrence: chosen.occurrence,
@@ -215,27 +203,22 @@ impl Request {
             environment: settings(),
             thread: is_host.then(|| runtime.this_thread()),
         };
-        // SAFETY: the kernel gets the words that it would have got.
-        let run = || unsafe { self.launch_with(&mut literals.replace_args_of(args)) };
-        let (status, obstacle) = between_snapshots(guest, &claim, launch, run);
+        let run = || {
+            let mut literals = Literals::new(words.clone(), args.version);
+            // SAFETY: the kernel gets the words that it would have got.
+            unsafe { self.launch_with(&mut literals.replace_args_of(args)) }
+        };
+        let (status, obstacle) = snapshots::take(guest, &claim, launch, &run);
         // SAFETY: the arguments are the program's own, and this is its call.
         unsafe { guest.follow_launch(Some(&args)) };
         if let Some(obstacle) = obstacle.or(resolver.obstacle) {
-            chosen.report(guest, obstacle);
+            guest.link.report(chosen, obstacle);
         }
         // SAFETY: this ends what was begun above.
         unsafe { args.maps.apply(runtime.data_end, self.location, device.into(), args.count) };
         // The private copies are freed under the claim.
         drop(resolver);
         Ok(status)
-    }
-}
-
-impl Chosen {
-    fn report(&self, guest: &Guest, obstacle: Obstacle) {
-        guest
-            .recorder
-            .ask::<bool>(&Message::Failed { kernel: self.kernel.symbol.clone(), obstacle });
     }
 }
 
@@ -249,7 +232,7 @@ fn check_is_understood(
     let state = guest.state();
     let obstacles = [
         (state.images.needs_unified_memory, Obstacle::UnifiedMemory),
-        (tool::has_ended(), Obstacle::ToolEnded),
+        (connection::has_ended(), Obstacle::ToolEnded),
         (flags != 0, Obstacle::UnknownFlags { flags }),
         (bits != 0, Obstacle::UnknownMapType { bits }),
         (state.is_logging, Obstacle::Logging),
@@ -259,94 +242,6 @@ fn check_is_understood(
         .into_iter()
         .find(|&(applies, _)| applies)
         .map_or(Ok(()), |(_, obstacle)| Err(obstacle))
-}
-
-/// Runs the kernel whatever happens, and lets the recorder read the device before and after.
-fn between_snapshots(
-    guest: &Guest,
-    claim: &Claim<'_>,
-    mut launch: Launch,
-    run: impl FnOnce() -> c_int,
-) -> (c_int, Option<Obstacle>) {
-    let (device, is_host) = (launch.device.cast_signed(), launch.thread.is_some());
-    let (frees, allocations) = (guest.state().memory.frees(), RefCell::default());
-    let reader = guest.context_of(device).map(|context| {
-        let len = guest.state().memory.of_device(device).iter().map(|it| it.span.len).sum();
-        BulkReader::prepare(guest.recorder, context, len)
-    });
-    let before = claim.undisturbed(|| {
-        let mut state = guest.state();
-        launch.allocations = state.memory.of_device(device);
-        allocations
-            .replace(launch.allocations.iter().map(|it| (it.span.addr, it.is_foreign)).collect());
-        let message = Message::Before { launch: launch.into(), trace: state.memory.take_trace() };
-        drop(state);
-        show_device::<Option<usize>>(
-            guest,
-            (device, is_host),
-            reader.as_ref(),
-            &allocations.borrow(),
-            &message,
-        )
-        .flatten()
-    });
-
-    let start = Instant::now();
-    let (status, on_device) = cuda_plugin::time_kernel(run);
-    let time = on_device.ok().flatten().unwrap_or_else(|| start.elapsed());
-    let time_ns = time.as_nanos().try_into().unwrap_or(u64::MAX);
-
-    let is_whole = before.is_some_and(|number| {
-        number.is_none_or(|launch| {
-            let after = || {
-                show_device::<bool>(
-                    guest,
-                    (device, is_host),
-                    reader.as_ref(),
-                    &allocations.borrow(),
-                    &Message::After { launch, time_ns },
-                )
-            };
-            guest.state().memory.frees() == frees && claim.undisturbed(after).is_some()
-        })
-    });
-    (status, (!is_whole).then_some(Obstacle::Contended))
-}
-
-/// Holds a conversation in which the recorder reads a device. `is_foreign` has the address of each allocation there.
-fn show_device<T: Wire>(
-    guest: &Guest,
-    (device, is_host): (c_int, bool),
-    reader: Option<&BulkReader>,
-    is_foreign: &HashMap<usize, bool>,
-    message: &Message,
-) -> Option<T> {
-    // SAFETY: the recorder asks for live allocations and images, and `to` is in the ring.
-    let copy = |from, to| unsafe {
-        let otherwise = || {
-            if is_host { host_memory::read(from, to) } else { guest.runtime.read(device, from, to) }
-        };
-        reader.and_then(|it| it.copy(from, to)).unwrap_or_else(otherwise)
-    };
-    let source = Readable { copy: &copy, ..Readable::NONE };
-    let Some((reader, context)) = reader.zip(guest.context_of(device)) else {
-        return guest.recorder.converse(source, message);
-    };
-    // The program may have freed foreign memory. What is no allocation is a global.
-    let hash = |spans: &[Span]| {
-        reader.hash(
-            spans,
-            |it| is_foreign.get(&it.addr) == Some(&false),
-            |it| !is_foreign.contains_key(&it.addr),
-        )
-    };
-    // SAFETY: the plugin keeps its contexts for as long as it can launch.
-    unsafe {
-        Driver::found().in_context(context, || {
-            Ok(guest.recorder.converse(Readable { hash: &hash, ..source }, message))
-        })
-    }
-    .ok()?
 }
 
 /// The variables that may be the runtime's. A wrapper script may have set them, so the recorder cannot know.

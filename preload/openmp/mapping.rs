@@ -10,8 +10,8 @@ use std::ops::RangeInclusive;
 use std::ptr;
 
 use crate::common::host_memory;
-use crate::openmp::arguments::MapEntry;
 use crate::openmp::guest::Guest;
+use crate::openmp::map_entry::MapEntry;
 use crate::shared::openmp_abi::{KernelArgs, Location, Maps, map};
 use crate::shared::protocol::{Label, Span};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use crate::common::steps::Steps;
-use crate::openmp::arguments::MapEntry;
 use crate::openmp::associations::Associations;
 use crate::openmp::bases::Bases;
+use crate::openmp::map_entry::MapEntry;
 use crate::openmp::undefined::{Key, Undefined};
 use crate::shared::protocol::{Allocation, Label, Span, Trace};
 

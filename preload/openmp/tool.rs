@@ -3,16 +3,16 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::{env, mem, ptr, slice};
 
 use crate::common::gate::Pass;
-use crate::common::loader;
+use crate::openmp::connection::{HAS_ENDED, HAS_YIELDED, IS_CONNECTED};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
 use crate::openmp::timing;
 use crate::shared::library::Library;
-use crate::shared::protocol::{Obstacle, Span};
+use crate::shared::protocol::Span;
 
 const DEVICE_LOAD: c_int = 14;
 const DATA_OPERATION: c_int = 34;
@@ -30,29 +30,6 @@ struct Tool {
     initialize: unsafe extern "C" fn(Lookup, c_int, *mut c_void) -> c_int,
     finalize: extern "C" fn(*mut c_void),
     data: u64,
-}
-
-static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
-static HAS_ENDED: AtomicBool = AtomicBool::new(false);
-static HAS_YIELDED: AtomicBool = AtomicBool::new(false);
-
-/// Whether any image has been seen to load.
-pub(crate) fn is_connected() -> bool {
-    IS_CONNECTED.load(Ordering::Relaxed)
-}
-
-/// Whether the callbacks have stopped, so that what is known of memory is out of date. They never come back.
-pub(crate) fn has_ended() -> bool {
-    HAS_ENDED.load(Ordering::Relaxed)
-}
-
-/// Why there are no callbacks, if there are none.
-pub(crate) fn obstacle() -> Option<Obstacle> {
-    let first = Library::program().and_then(|program| program.address(c"ompt_start_tool"));
-    let is_hidden = first
-        .is_some_and(|first| loader::path_of(first) != loader::path_of(obstacle as *const c_void));
-    let has_rival = is_hidden || HAS_YIELDED.load(Ordering::Relaxed);
-    (!is_connected()).then_some(if has_rival { Obstacle::OtherTool } else { Obstacle::NoTool })
 }
 
 /// A process has one tool. If the program has its own, taking its place would change what it does.

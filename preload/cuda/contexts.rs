@@ -1,0 +1,38 @@
+//! Following the calls that capture graphs, end contexts, or launch what cannot be recorded.
+
+use std::sync::atomic::Ordering;
+
+use super::hook::Call;
+use super::queries::Stream;
+use crate::lock::lock;
+use crate::shared::cuda::{Handle, Status};
+
+impl Call<'_> {
+    pub(super) fn begin_capture(self) -> Status {
+        let (_pass, _no_event_is_read) = (self.observer.gate.pass(), lock(&self.observer.unread));
+        self.then(|it| _ = it.captures.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A capture may end with an error, and may go on after one.
+    pub(super) fn end_capture(self, stream: Handle) -> Status {
+        let stream = Stream(self.stream(stream));
+        let (was_capturing, status) = (self.observer.is_capturing(stream), self.forward());
+        if was_capturing && !stream.is_capturing() {
+            self.observer.captures.fetch_sub(1, Ordering::Relaxed);
+        }
+        status
+    }
+
+    /// A library's variables are elsewhere in the next context. Memory that goes with this one is noticed at the next launch.
+    pub(super) fn end_context(self) -> Status {
+        let _pass = self.observer.gate.pass();
+        self.observer.read_last_times();
+        self.then(|it| it.state().images.forget_places())
+    }
+
+    /// For launches that cannot be recorded.
+    pub(super) fn count_in(self, counter: usize) -> Status {
+        let _pass = self.observer.gate.pass();
+        self.then(|it| it.count(counter))
+    }
+}
