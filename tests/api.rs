@@ -34,8 +34,6 @@ fn document(package: &str, features: &str, rustdoc_flags: &[&str]) -> PathBuf {
         .arg("--")
         .args(rustdoc_flags)
         .envs([("RUSTC_BOOTSTRAP", "1"), ("DOCS_RS", "1")])
-        .env_remove("HIP_PATH")
-        .env_remove("ROCM_PATH")
         .status();
     assert!(status.unwrap().success());
     target
@@ -52,13 +50,13 @@ fn list(package: &str, features: &str) -> Vec<String> {
 
 #[test]
 fn the_public_api_is_as_listed() {
-    assert_is_listed("offload-rr.txt", list("offload-rr", "archive,capture,hip"));
+    assert_is_listed("offload-rr.txt", list("offload-rr", "archive,capture"));
     assert_is_listed("offload-rr-sys.txt", list("offload-rr-sys", ""));
 }
 
 #[test]
 fn the_documentation_builds_for_docs_rs_without_a_warning() {
     document("offload-rr-sys", "", &["--deny=warnings"]);
-    let target = document("offload-rr", "archive,capture,hip", &["--deny=warnings"]);
+    let target = document("offload-rr", "archive,capture", &["--deny=warnings"]);
     assert!(target.join("doc/offload_rr/capture/index.html").exists());
 }

@@ -94,13 +94,12 @@ find_hip_headers() {
     return 1
 }
 
-# Installs what the tests need, as far as it can, and sets `cargo_features` to what can be built.
+# Installs what the tests need, as far as it can.
 install_for_tests() {
     has_command cc && has_command c++ && has_command make || need build-essential
     has_command setarch || need util-linux
     has_library libomp.so.5 || need libomp5-19 libomp5
     has_library libLLVMOffload.so.22.1 || need liboffload-22
-    find_hip_headers || need libamdhip64-dev
     has_command mpirun || need openmpi-bin
     has_command chromium || need chromium
     has_command gdb || need gdb
@@ -129,9 +128,4 @@ install_for_tests() {
     # NVIDIA's Python bindings are a client of the driver that we did not write, and numpy reads what `dump` writes.
     [ -d target/python/numpy ] || python3 -m pip install --quiet --target target/python 'cuda-bindings>=12.9,<14' numpy >/dev/null 2>&1 ||
         echo "Cannot install Python packages here." >&2
-
-    cargo_features=()
-    if find_hip_headers; then
-        cargo_features=(--features offload-rr-cli/hip)
-    fi
 }

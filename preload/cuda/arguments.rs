@@ -55,7 +55,7 @@ impl Arguments {
                 match *next {
                     CU_LAUNCH_PARAM_BUFFER_POINTER => addr = Some(*next.add(1)),
                     CU_LAUNCH_PARAM_BUFFER_SIZE => {
-                        len = next.with_addr(*next.add(1)).as_ref().copied()
+                        len = next.with_addr(*next.add(1)).as_ref().copied();
                     }
                     _ => return Err(Obstacle::UnknownArguments),
                 }

@@ -59,13 +59,13 @@ pub(super) unsafe fn collect(
             constants::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION if word(0) == 0 => {}
             constants::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => all.cluster = [0, 1, 2].map(word),
             constants::CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
-                all.cluster_policy = word(0)
+                all.cluster_policy = word(0);
             }
             constants::CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION => {
-                all.preferred_cluster = [0, 1, 2].map(word)
+                all.preferred_cluster = [0, 1, 2].map(word);
             }
             constants::CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
-                all.shared_memory_carveout = Some(word(0))
+                all.shared_memory_carveout = Some(word(0));
             }
             id if ABOUT_OTHER_WORK.contains(&id) => {}
             id => return Err(Obstacle::UnknownAttribute { id }),

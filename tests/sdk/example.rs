@@ -11,16 +11,13 @@ use serde_json::Value;
 /// Runs an example, which has to succeed, and returns what it prints.
 fn run(example: &str, args: &[&Path]) -> String {
     static BUILT: LazyLock<String> = LazyLock::new(|| {
-        // With the features that the tests have, nothing needs compiling again.
-        let features = if cfg!(feature = "hip") { "offload-rr-cli/hip" } else { "" };
+        // With the whole workspace, as for the tests, nothing needs compiling again.
         let output = Command::new(env!("CARGO"))
             .args([
                 "build",
                 "--workspace",
                 "--examples",
                 "--message-format=json-render-diagnostics",
-                "--features",
-                features,
             ])
             .output()
             .unwrap();

@@ -1,11 +1,12 @@
 //! Machines without a library, a driver or a GPU.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::compile;
-use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, has_liboffload};
+use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, built, has_liboffload};
 use serde_json::Value;
 
 use crate::command::{Finished, OFFLOAD_RR};
@@ -31,7 +32,7 @@ fn with_no_library_at_all_each_back_end_says_what_to_install() {
         reasons(|command| command.env("OFFLOAD_RR_LIBOFFLOAD", "/no/such/libLLVMOffload.so"));
     assert_mentions(&offload, &["cannot load liboffload", "liboffload-22"]);
     assert_mentions(&cuda, &["driver"]);
-    assert_mentions(&hip, &[if cfg!(feature = "hip") { "install" } else { "feature `hip`" }]);
+    assert_mentions(&hip, &["install ROCm", "ROCM_PATH"]);
 }
 
 #[test]
@@ -54,10 +55,7 @@ fn a_driver_that_lacks_a_function_names_it() {
     }
     let [_, cuda, hip] = reasons(|command| command.env("LD_LIBRARY_PATH", directory.path()));
     assert_mentions(&cuda, &["lacks `cuDeviceGetCount`"]);
-    assert_mentions(
-        &hip,
-        &[if cfg!(feature = "hip") { "lacks `hipGetErrorString`" } else { "feature `hip`" }],
-    );
+    assert_mentions(&hip, &["lacks `hipGetErrorString`"]);
 }
 
 #[test]
@@ -98,4 +96,32 @@ fn a_gpu_that_fails_to_open_hides_no_other() {
             &["\ncuda:0 ", "No cuda:1 device: cuDevicePrimaryCtxRetain failed: out of memory"],
         );
     });
+}
+
+/// The loader's own search comes first, so this can only be told on a machine without ROCm.
+#[test]
+fn rocm_is_found_where_rocm_path_says() {
+    let root = tempfile::tempdir().unwrap();
+    let devices = || {
+        Finished::of(Command::new(OFFLOAD_RR).arg("devices").env("ROCM_PATH", root.path()))
+            .exits(0)
+            .stdout
+    };
+    if !devices().contains("ROCM_PATH is ") {
+        return offload_rr_test_support::skip("this machine has ROCm (optional)");
+    }
+    let put = |directory: &str| {
+        fs::create_dir_all(root.path().join(directory)).unwrap();
+        root.path().join(directory).join("libamdhip64.so.7")
+    };
+    fs::write(put("core-7.9/lib"), "damaged").unwrap();
+    assert_mentions(
+        &devices(),
+        &["No hip device: ", "core-7.9/lib/libamdhip64.so.7: file too short"],
+    );
+    symlink(built("hip"), put("core-10.0/lib")).unwrap();
+    assert_mentions(&devices(), &["\nhip:0 "]);
+    fs::remove_dir_all(root.path().join("core-10.0")).unwrap();
+    symlink(built("hip"), put("lib")).unwrap();
+    assert_mentions(&devices(), &["\nhip:0 "]);
 }

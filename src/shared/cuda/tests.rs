@@ -12,9 +12,11 @@ use super::{Status, Symbol, constants, functions, status, structures};
 #[derive(Clone, Copy)]
 pub(crate) struct Parameter {
     size: usize,
-    /// The name and the size of the type that a pointer leads to.
-    target: Option<(fn() -> &'static str, usize)>,
+    target: Option<Target>,
 }
+
+/// The name and the size of the type that a pointer leads to.
+type Target = (fn() -> &'static str, usize);
 
 pub(super) trait Described: Sized {
     const PARAMETER: Parameter = Parameter { size: size_of::<Self>(), target: None };

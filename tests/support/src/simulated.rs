@@ -11,7 +11,7 @@ use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use offload_rr::{BackendKind, Device, Error};
+use offload_rr::{BackendKind, Device};
 
 use crate::kernels::SUITE;
 use crate::{llvm_23, skip, this_test_again};
@@ -148,9 +148,7 @@ impl Rig {
 
     fn obstacle(self) -> Option<&'static str> {
         match self {
-            Self::Cuda => None,
-            Self::Hip => matches!(Device::open("hip:999"), Err(Error::NoDevice { reason, .. }) if reason.contains("feature `hip`"))
-                .then_some("the feature `hip` is off, as it needs ROCm's headers (Debian: libamdhip64-dev)"),
+            Self::Cuda | Self::Hip => None,
             Self::Offload | Self::Patched => (!has_liboffload()).then_some(NO_LIBOFFLOAD),
             Self::Offload23 => llvm_23::obstacle(),
         }
