@@ -34,12 +34,34 @@ pub(crate) struct Load {
     pub(super) descriptor: usize,
     pub(super) device: c_int,
     pub(super) bytes: Span,
-    /// `None` on a GPU.
-    pub(super) host_bias: Option<u64>,
-    /// Only for NVIDIA's GPUs. The runtime keeps it loaded for as long as the image is registered.
-    pub(super) module: Option<Module>,
+    pub(super) place: Place,
     /// The recorder's, once it knows of this.
     pub(super) number: Option<usize>,
+}
+
+/// Where a device has put an image.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Host {
+        bias: u64,
+    },
+    /// On an NVIDIA GPU. The runtime keeps the module loaded for as long as the image is registered.
+    Module(Module),
+    /// On another GPU, or one whose driver cannot be asked. Only AMD's loader tells where its code objects are.
+    Gpu {
+        code_object: Option<Span>,
+    },
+}
+
+impl Load {
+    pub(super) fn is_on_host(self) -> bool {
+        matches!(self.place, Place::Host { .. })
+    }
+
+    pub(super) fn module(self) -> Option<Module> {
+        let Place::Module(module) = self.place else { return None };
+        Some(module)
+    }
 }
 
 impl Images {
@@ -82,7 +104,7 @@ impl Images {
 
     /// Whether the device's memory is known to be this process's own.
     pub(crate) fn is_host(&self, device: c_int) -> bool {
-        self.loads.iter().any(|load| load.device == device && load.host_bias.is_some())
+        self.loads.iter().any(|load| load.device == device && load.is_on_host())
     }
 
     /// The loader may give the regions of two libraries one key. They count apart, by the file that has the launch's `location`.
@@ -103,13 +125,7 @@ impl Images {
     }
 
     /// Notes that a device has loaded `content`, which may be the runtime's copy of what was registered.
-    pub(super) fn add_load(
-        &mut self,
-        device: c_int,
-        content: &[u8],
-        host_bias: Option<u64>,
-        module: Option<Module>,
-    ) -> Option<Load> {
+    pub(super) fn add_load(&mut self, device: c_int, content: &[u8], place: Place) -> Option<Load> {
         let is_new = |descriptor| {
             !self.loads.iter().any(|load| (load.descriptor, load.device) == (descriptor, device))
         };
@@ -123,7 +139,7 @@ impl Images {
         let has_content = |&(_, bytes): &(usize, Span)| content == unsafe { content_of(bytes) };
         let registered = candidates().find(|(_, bytes)| bytes.addr == content.as_ptr().addr());
         let (descriptor, bytes) = registered.or_else(|| candidates().find(has_content))?;
-        self.loads.push(Load { descriptor, device, bytes, host_bias, module, number: None });
+        self.loads.push(Load { descriptor, device, bytes, place, number: None });
         self.loads.last().copied()
     }
 }

@@ -5,21 +5,26 @@ use std::ffi::c_int;
 use crate::common::recorder::Readable;
 use crate::common::{host_memory, loader};
 use crate::openmp::guest::Guest;
-use crate::openmp::images::Load;
+use crate::openmp::images::{Load, Place};
 use crate::shared::cuda::Handle;
 use crate::shared::protocol::{HostImage, Image, ImagePlace, Message, Span};
+use crate::shared::rocr::Rocr;
 use crate::shared::{cuda_plugin, loaded};
 
 impl Guest {
     /// Tells the recorder at once if it can, since what constructors have left in the image matters.
     pub(crate) fn note_load(&self, device: c_int, content: &[u8]) {
-        let host_bias = loaded::take_new_images().pop().map(|object| object.bias);
-        let load = self.state().images.add_load(
-            device,
-            content,
-            host_bias,
-            cuda_plugin::take_last_loaded(),
-        );
+        let on_host = loaded::take_new_images().pop();
+        let place = match (on_host, cuda_plugin::take_last_loaded()) {
+            (Some(object), _) => Place::Host { bias: object.bias },
+            (None, Some(module)) => Place::Module(module),
+            // The runtime loads one image at a time.
+            (None, None) => {
+                let newest = Rocr::get().and_then(|rocr| rocr.code_objects().pop());
+                Place::Gpu { code_object: newest.map(|it| Span { addr: it.start, len: it.len() }) }
+            }
+        };
+        let load = self.state().images.add_load(device, content, place);
         if let Some(load) = load {
             self.set_number(
                 load,
@@ -37,7 +42,7 @@ impl Guest {
                 .map(|&load| {
                     let library = &images.libraries[&load.descriptor];
                     let globals =
-                        if load.host_bias.is_some() { Vec::new() } else { library.globals.clone() };
+                        if load.is_on_host() { Vec::new() } else { library.globals.clone() };
                     (library.kernels.contains_key(&kernel), load, globals)
                 })
                 .collect()
@@ -45,7 +50,7 @@ impl Guest {
         loads.sort_by_key(
             |&(has_kernel, load, _)| if has_kernel { load.descriptor } else { usize::MAX },
         );
-        let is_host = loads.first().filter(|(has_kernel, ..)| *has_kernel)?.1.host_bias.is_some();
+        let is_host = loads.first().filter(|(has_kernel, ..)| *has_kernel)?.1.is_on_host();
         let images = loads.into_iter().map(|(_, load, mut globals)| {
             let number =
                 load.number.or_else(|| self.recorder.converse(load.source(), &load.message())?);
@@ -72,7 +77,7 @@ impl Guest {
             .loads
             .iter()
             .filter(|load| load.device == device)
-            .find_map(|load| load.module)
+            .find_map(|load| load.module())
             .map(|module| module.context)
     }
 
@@ -87,24 +92,23 @@ impl Guest {
 
 impl Load {
     fn source(self) -> Readable<'static> {
-        Readable { copy: &copy_from_host, module: self.module, ..Readable::NONE }
+        Readable { copy: &copy_from_host, module: self.module(), ..Readable::NONE }
     }
 
     fn message(self) -> Message {
-        let on_host = self.host_bias.map(|bias| HostImage {
-            bias,
-            objects: loaded::objects()
-                .iter()
-                .filter_map(|object| {
-                    std::path::absolute(&object.path).ok()?.into_os_string().into_string().ok()
-                })
-                .collect(),
-            memory_map: loader::memory_map(),
-        });
-        let place = match (on_host, self.module) {
-            (Some(image), _) => ImagePlace::Host { image },
-            (None, Some(_)) => ImagePlace::Module,
-            (None, None) => ImagePlace::Gpu,
+        let place = match self.place {
+            Place::Host { bias } => {
+                let paths = loaded::objects()
+                    .into_iter()
+                    .filter_map(|it| std::path::absolute(it.path).ok());
+                let objects =
+                    paths.filter_map(|it| it.into_os_string().into_string().ok()).collect();
+                ImagePlace::Host {
+                    image: HostImage { bias, objects, memory_map: loader::memory_map() },
+                }
+            }
+            Place::Module(_) => ImagePlace::Module,
+            Place::Gpu { code_object } => ImagePlace::Gpu { code_object },
         };
         Message::Loaded { bytes: self.bytes, place }
     }

@@ -5,6 +5,7 @@
 #![expect(unsafe_code, reason = "back ends touch device memory and run foreign code")]
 
 pub(crate) mod bulk;
+mod code_object;
 pub(crate) mod host;
 #[cfg(feature = "offload")]
 mod mapper;
@@ -24,7 +25,7 @@ use crate::image::{Architecture, ImageKind};
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
 use crate::model::{AddrRange, Convention, DeviceAddr, Grid, LaunchAttributes, Limits, Parameters};
 use crate::shared::cuda_plugin;
-use crate::support::bytes::HostBytes;
+use crate::support::bytes::{HostBytes, to_usize};
 
 /// NVIDIA promises nothing about which addresses it grants. A driver that manages them in units larger
 /// than its pages is asked for multiples of each of these, in turn.
@@ -278,4 +279,30 @@ pub(crate) enum Command {
         from: AddrRange,
     },
     Launch(KernelCall),
+}
+
+impl Command {
+    /// Where the memory starts that it writes or reads. A launch names none.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = DeviceAddr> {
+        let sides = match self {
+            Self::Write { to, .. } | Self::Fill { to, .. } => [Some(to.start()), None],
+            Self::Copy { to, from } => [Some(*to), Some(from.start())],
+            Self::Launch(_) => [None, None],
+        };
+        sides.into_iter().flatten()
+    }
+}
+
+/// Fills `to` with a whole number of patterns of 1, 2 or 4 bytes, where nothing but `write` reaches it.
+pub(crate) fn fill_by_writing(
+    to: AddrRange,
+    pattern: &[u8],
+    write: impl Fn(AddrRange, &[u8]) -> Result<()>,
+) -> Result<()> {
+    const PIECE: u64 = 1 << 20;
+    let piece = pattern.repeat(to_usize(to.len().min(PIECE)) / pattern.len());
+    (0..to.len()).step_by(to_usize(PIECE)).try_for_each(|offset| {
+        let part = to.try_slice(offset, PIECE.min(to.len() - offset))?;
+        write(part, &piece[..to_usize(part.len())])
+    })
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::code_object::watch_loading;
 use super::mapper::Mapper;
 use super::{
     Backend, Command, GpuProperties, KernelCall, KernelHandle, Module, Properties, Stream, Symbols,
@@ -156,8 +157,9 @@ impl Backend for Offload {
             _ => error,
         };
         // SAFETY: the caller vouches for the image.
-        let program = unsafe { self.device.load(image) }.map_err(advise)?;
-        let symbols = parsed.symbols(|name| program.global_range(name))?;
+        let (program, loaded) =
+            watch_loading(&parsed, || unsafe { self.device.load(image) }.map_err(advise))?;
+        let symbols = parsed.symbols(&loaded, |name| program.global_range(name))?;
         Ok((Box::new(program), symbols))
     }
 

@@ -68,13 +68,20 @@ impl LoadedImage {
                 if ImageKind::of(&content) == ImageKind::Cuda =>
             {
                 let image = GpuImage::parse(&content)?;
-                let mut symbols = image.symbols(|name| conversation.locate(name))?;
+                let mut symbols = image.symbols(&[], |name| conversation.locate(name))?;
                 image.add_loader_pointers(&mut symbols, |word| {
                     conversation.read_pointer(word.start())
                 })?;
                 (symbols, Vec::new())
             }
-            ImagePlace::Module | ImagePlace::Cuda { .. } | ImagePlace::Gpu => Default::default(),
+            ImagePlace::Gpu { code_object: Some(span) }
+                if ImageKind::of(&content) == ImageKind::AmdGpu =>
+            {
+                (GpuImage::parse(&content)?.symbols(&[span.range()?], |_| Ok(None))?, Vec::new())
+            }
+            ImagePlace::Module | ImagePlace::Cuda { .. } | ImagePlace::Gpu { .. } => {
+                Default::default()
+            }
         };
         Ok(Self {
             kind: ImageKind::of(&content),
@@ -88,9 +95,11 @@ impl LoadedImage {
 
     /// Whether a kernel of another image may depend on it, through a pointer.
     pub(super) fn has_state(&self) -> bool {
-        let Symbols { variables, external_pointers, .. } = &self.symbols;
+        let Symbols { variables, external_pointers, extent, .. } = &self.symbols;
         variables.iter().any(|variable| variable.class == VariableClass::State)
             || external_pointers.iter().any(|pointer| pointer.length.is_none())
+            // Memory may point to any function or constant of a code object.
+            || extent.is_some()
     }
 
     /// Reads those of an OpenMP program's image, unless it has been stored. `image` is what the program says of it.

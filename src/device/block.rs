@@ -34,6 +34,18 @@ impl Block {
         Self::zeroed(device, device.backend()?.allocate(len)?, Release::Free)
     }
 
+    /// An ordinary allocation that is only of use where it encloses `wanted`. Nothing else of it is zeroed, as that may be
+    /// gigabytes, so nothing else may be read.
+    pub(crate) fn allocate_for(device: &Device, len: u64, wanted: AddrRange) -> Result<Self> {
+        check_size(device, len)?;
+        let block = Self::new(device, device.backend()?.allocate(len)?, Release::Free);
+        if block.memory().range().encloses(wanted) {
+            // SAFETY: the back end has just granted the range.
+            unsafe { device.backend()?.zero(wanted) }?;
+        }
+        Ok(block)
+    }
+
     /// A mapping of at least `len` bytes. The hint is rounded down to the granularity.
     pub(crate) fn map(device: &Device, hint: Option<DeviceAddr>, len: u64) -> Result<Self> {
         let granularity = device.require_va()?;

@@ -14,7 +14,9 @@ use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner, start_up};
 use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
 use crate::error::{Error, Result};
-use crate::image::{FatBinary, GpuImage, ImageKind, check_has_kernel};
+use crate::image::{
+    DeclaredLen, FatBinary, GpuImage, ImageKind, check_has_kernel, len_that_no_driver_checks,
+};
 use crate::model::{AddrRange, Convention, DeviceAddr, ExternalPointer, Grid};
 use crate::openmp::KernelEnvironment;
 use crate::support::bytes;
@@ -153,7 +155,15 @@ impl Program {
         } else {
             None
         };
-        Ok(Kernel { handle, program: self.clone(), name: name.into(), convention, environment })
+        let declared_len = len_that_no_driver_checks(self.image(), name);
+        Ok(Kernel {
+            handle,
+            program: self.clone(),
+            name: name.into(),
+            convention,
+            environment,
+            declared_len,
+        })
     }
 
     /// Views a global variable as a buffer. A scalar has one element.
@@ -231,7 +241,7 @@ impl Program {
         &self.symbols().external_pointers
     }
 
-    /// The variables that kernels can change, and that the driver does not find.
+    /// The variables that kernels can change, and whose addresses are not known.
     pub(crate) fn unreachable_variables(&self) -> &[String] {
         &self.symbols().unreachable
     }
@@ -296,6 +306,7 @@ pub struct Kernel {
     name: Arc<str>,
     convention: Convention,
     environment: Option<KernelEnvironment>,
+    pub(super) declared_len: Option<DeclaredLen>,
 }
 
 impl Kernel {
@@ -321,6 +332,16 @@ impl Kernel {
                 GpuImage::parse(self.program.image()).ok()?.parameters_of(&self.name)?;
             Some(parameters.iter().map(ExactSizeIterator::len).collect())
         })
+    }
+
+    /// Whether it may use one of its program's [unreachable variables](Program::unreachable_variables).
+    pub(crate) fn may_use_unreachable_variable(&self) -> bool {
+        let unreachable = self.program.unreachable_variables();
+        !unreachable.is_empty()
+            && GpuImage::parse(self.program.image()).is_ok_and(|image| {
+                let reach = image.reaches()(&self.name);
+                unreachable.iter().any(|name| reach.uses(name) != Some(false))
+            })
     }
 
     /// Refuses a grid that is too large for the device, or for what the kernel was compiled for.

@@ -107,7 +107,8 @@ impl Queue {
     /// that is live now, and must not call back into this crate.
     ///
     /// # Errors
-    /// If the grid is empty or too large, or the kernel or a buffer is gone or on another device.
+    /// If the grid is empty or too large, or the kernel or a buffer is gone or on another device. On a GPU, also if the
+    /// arguments have another size than the kernel's parameters.
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
         let arguments = Arguments::of(&args);
         let access = self.device.shared()?;
@@ -153,7 +154,9 @@ impl Queue {
                 Err("an OpenMP kernel takes a structure by its address only".to_owned())
             }
             _ if self.device.is_host() => host::check_structures(parameters),
-            _ => Ok(()),
+            convention => kernel
+                .declared_len
+                .map_or(Ok(()), |it| it.check(parameters.packed(convention).len())),
         });
         checked.map_err(|reason| {
             Error::invalid(format!("cannot launch `{}`: {reason}; correct the arguments, or pass their data in a buffer", kernel.name()))

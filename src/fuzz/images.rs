@@ -74,8 +74,11 @@ pub(super) fn run(file: &[u8], _: &Path) {
         for function in image.functions() {
             image.reaches()(&function);
             image.parameters_of(&function);
+            image.declared_len(&function);
         }
-        let mut symbols = image.symbols(|_| Ok(AddrRange::new(START, 8))).unwrap();
+        image.kernels_with_dynamic_stack();
+        assert!(image.device_functions(START).is_sorted());
+        let mut symbols = image.symbols(&[], |_| Ok(AddrRange::new(START, 8))).unwrap();
         image.add_loader_pointers(&mut symbols, |_| Ok(START)).unwrap();
     }
     if let Ok(object) = SharedObject::parse(image) {

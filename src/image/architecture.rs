@@ -26,6 +26,13 @@ const AMD_MODELS: [(u8, &str); 53] = [
     (0x5a, "gfx1251"), (0x5f, "gfx9-4-generic"),
 ];
 
+/// Those that LLVM 23 adds.
+#[rustfmt::skip]
+const NEWER_AMD_MODELS: [(u8, &str); 8] = [
+    (0x50, "gfx1310"), (0x57, "gfx1154"), (0x5b, "gfx12-5-generic"), (0x5c, "gfx1172"), (0x5d, "gfx1170"),
+    (0x5e, "gfx1171"), (0x62, "gfx11-7-generic"), (0x63, "gfx13-generic"),
+];
+
 /// The processor that an image is built for, or that a GPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Architecture {
@@ -73,7 +80,7 @@ impl Architecture {
     /// `name` is the runtime's, such as `gfx90a:sramecc+:xnack-`.
     pub(crate) fn of_amd_gpu(name: &str) -> Option<Self> {
         let name = name.split(':').next()?;
-        AMD_MODELS.iter().find(|(_, known)| *known == name).map(|&(model, _)| Self::Amd { model })
+        amd_models().find(|(_, known)| *known == name).map(|&(model, _)| Self::Amd { model })
     }
 
     /// Whether a `gpu` can run code for this. AMD's optional features, and which of its models belong
@@ -101,24 +108,32 @@ impl Architecture {
         plain(self) == plain(other)
     }
 
-    /// Whether `image` claims to be for an AMD GPU that LLVM 22 has no name for. LLVM reads the
+    /// Whether `image` claims to be for an AMD GPU that this release of LLVM has no name for. LLVM reads the
     /// header of any ELF file, also one that [`ImageKind::of`] does not.
     #[cfg(feature = "offload")]
-    pub(crate) fn is_unknown_amd_gpu(image: &[u8]) -> bool {
+    pub(crate) fn is_unknown_amd_gpu(image: &[u8], llvm_release: u32) -> bool {
         let at = std::mem::offset_of!(FileHeader64<LE>, e_machine);
         let machine = image.get(at..).and_then(<[u8]>::first_chunk).copied();
         let claims_amd = [u16::from_le_bytes, u16::from_be_bytes]
             .iter()
             .any(|decode| machine.map(decode) == Some(object::elf::EM_AMDGPU.0));
-        let is_named = matches!(Self::of(image), Self::Amd { model } if amd_name(model).is_some());
+        let newer = if llvm_release >= 23 { &NEWER_AMD_MODELS[..] } else { &[] };
+        let is_named = AMD_MODELS
+            .iter()
+            .chain(newer)
+            .any(|&(model, _)| Self::of(image) == Self::Amd { model });
         let is_little_endian =
             FileHeader64::<LE>::parse(image).is_ok_and(FileHeader::is_little_endian);
         claims_amd && !(is_little_endian && is_named)
     }
 }
 
+fn amd_models() -> impl Iterator<Item = &'static (u8, &'static str)> {
+    AMD_MODELS.iter().chain(&NEWER_AMD_MODELS)
+}
+
 fn amd_name(model: u8) -> Option<&'static str> {
-    AMD_MODELS.iter().find(|&&(known, _)| known == model).map(|&(_, name)| name)
+    amd_models().find(|&&(known, _)| known == model).map(|&(_, name)| name)
 }
 
 fn has_accelerator_target(image: &[u8]) -> bool {
@@ -156,7 +171,7 @@ mod tests {
             header[..7].copy_from_slice(&[b"\x7fELF", &identity[..]].concat());
             header[18..20].copy_from_slice(&machine);
             header[48] = model;
-            Architecture::is_unknown_amd_gpu(&header)
+            Architecture::is_unknown_amd_gpu(&header, 22)
         };
         let (usual, narrow, big_endian) = (&[2, 1, 1], &[1, 1, 1], &[2, 2, 1]);
         let (gfx90a, reserved) = (0x3f, 0x40);

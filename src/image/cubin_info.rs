@@ -31,7 +31,7 @@ pub(super) fn attributes(mut section: &[u8]) -> impl Iterator<Item = (u8, &[u8])
 
 impl GpuImage<'_> {
     /// Where each of a kernel's parameters is, if this is a cubin that tells.
-    pub(crate) fn parameters_of(&self, kernel: &str) -> Option<Vec<Range<usize>>> {
+    pub(super) fn parameters_in_cubin(&self, kernel: &str) -> Option<Vec<Range<usize>>> {
         Some(parameters_in(self.0.section_by_name(&format!("{PREFIX}{kernel}"))?.data().ok()?))
     }
 

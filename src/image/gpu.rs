@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use object::read::elf::{ElfFile64, ElfSymbol64, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
+use super::symbols::is_kernel_descriptor;
 use super::{VariableClass, is_literal};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
@@ -65,6 +66,10 @@ impl<'data> GpuImage<'data> {
         Ok(Self(file))
     }
 
+    pub(crate) fn is_code_object(&self) -> bool {
+        ImageKind::of(self.0.data()) == ImageKind::AmdGpu
+    }
+
     /// The functions that may be kernels, by name.
     pub(crate) fn functions(&self) -> Vec<String> {
         let functions = self.definitions().filter(|symbol| {
@@ -86,8 +91,7 @@ impl<'data> GpuImage<'data> {
             let section = symbol.section_index().and_then(|it| self.0.section_by_index(it).ok());
             let (Ok(name), Some(section)) = (symbol.name(), section) else { continue };
             let section_name = section.name().unwrap_or_default();
-            let is_kernel_descriptor = name.rsplit_once('.').is_some_and(|(_, end)| end == "kd");
-            if is_kernel_descriptor
+            if is_kernel_descriptor(name)
                 || TRANSIENT_SECTIONS.iter().any(|prefix| section_name.starts_with(prefix))
             {
                 continue;

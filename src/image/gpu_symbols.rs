@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use object::{Object, ObjectSymbol};
 
-use super::gpu::is_variable;
+use super::gpu::{GpuVariable, is_variable};
 use super::loader_pointers::LoaderPointers;
 use super::{GpuImage, Symbols, Variable, VariableClass};
 use crate::error::Result;
@@ -26,30 +26,45 @@ impl FilledWord<'_> {
 }
 
 impl<'data> GpuImage<'data> {
-    /// `locate` asks the driver for a variable, which it may not know.
+    /// `locate` asks the driver for a variable, which it may not know. `loaded` has the addresses of code objects, of which this
+    /// may be one.
     pub(crate) fn symbols(
+        &self,
+        loaded: &[AddrRange],
+        locate: impl FnMut(&str) -> Result<Option<AddrRange>>,
+    ) -> Result<Symbols> {
+        let by_name = self.symbols_by_name(locate)?;
+        let mut symbols = self.symbols_from_base(&by_name, loaded)?.unwrap_or(by_name);
+        // A constant is not restored, but pointers to it have to follow it.
+        let constants = symbols.variables.iter().filter(|it| it.class == VariableClass::ReadOnly);
+        symbols.external_pointers = constants
+            .map(|Variable { name, range, .. }| ExternalPointer {
+                source: format!("&{name}"),
+                addr: range.start(),
+                length: Some(range.len()),
+            })
+            .collect();
+        symbols.external_pointers.sort_by_key(|pointer| pointer.addr);
+        Ok(symbols)
+    }
+
+    fn symbols_by_name(
         &self,
         mut locate: impl FnMut(&str) -> Result<Option<AddrRange>>,
     ) -> Result<Symbols> {
         let mut symbols = Symbols { kernels: self.functions(), ..Symbols::default() };
         for variable in self.variables() {
-            let (name, class) = (variable.name, variable.class);
+            let GpuVariable { name, class, .. } = variable;
             let found = locate(name)?;
             if variable.is_kernels_state && (found.is_none() || variable.has_namesake) {
                 symbols.unreachable.push(name.to_owned());
             }
-            let Some(range) = found else { continue };
-            symbols.variables.push(Variable { name: name.to_owned(), range, class });
-            // It is not restored, but pointers to it have to follow it.
-            symbols.external_pointers.extend((class == VariableClass::ReadOnly).then(|| {
-                ExternalPointer {
-                    source: format!("&{name}"),
-                    addr: range.start(),
-                    length: Some(range.len()),
-                }
+            symbols.variables.extend(found.map(|range| Variable {
+                name: name.to_owned(),
+                range,
+                class,
             }));
         }
-        symbols.external_pointers.sort_by_key(|pointer| pointer.addr);
         Ok(symbols)
     }
 

@@ -1,11 +1,14 @@
 //! What can be learnt from a device image without loading it.
 
+mod amd_metadata;
 mod architecture;
 mod binding;
+mod code_object;
 mod compiler;
 mod container;
 mod cubin_info;
 mod debug_info;
+mod declared_arguments;
 mod external;
 mod fat_binary;
 mod gpu;
@@ -27,6 +30,7 @@ pub(crate) use architecture::Architecture;
 pub(crate) use compiler::llvm_release;
 pub(crate) use container::embedded_images;
 pub(crate) use debug_info::Declarations;
+pub(crate) use declared_arguments::{DeclaredLen, len_that_no_driver_checks};
 pub(crate) use external::PointerScan;
 pub(crate) use fat_binary::FatBinary;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};

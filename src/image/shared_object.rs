@@ -33,6 +33,11 @@ impl<'data> SharedObject<'data> {
                 "it is {kind}, and the host runs ELF shared objects of {native}"
             )));
         }
+        Self::parse_any(image)
+    }
+
+    /// For any processor. An AMD code object has the same form.
+    pub(crate) fn parse_any(image: &'data [u8]) -> Result<Self> {
         let file = ElfFile64::<LE>::parse(image)
             .map_err(|error| Error::bad_image(format!("it is truncated or malformed ({error})")))?;
         let object = Self { file };
@@ -83,9 +88,14 @@ impl<'data> SharedObject<'data> {
             .filter_map(|symbol| symbol.name().ok())
     }
 
+    /// All of its addresses, before the loader adds to them.
+    pub(super) fn extent_in_file(&self) -> Result<AddrRange> {
+        Ok(LoadedSegments::new(self, 0)?.extent().unwrap_or_default())
+    }
+
     /// The functions and constants whose names are unique, with their places once the image starts at `start`.
     pub(crate) fn fixtures(&self, start: DeviceAddr) -> Result<HashMap<&'data str, AddrRange>> {
-        let linked_at = LoadedSegments::new(self, 0)?.extent().unwrap_or_default().start();
+        let linked_at = self.extent_in_file()?.start();
         let layout = LoadedSegments::new(self, start.get().wrapping_sub(linked_at.get()))?;
         let mut found = HashMap::new();
         for symbol in self

@@ -30,7 +30,7 @@ pub(crate) struct Symbols {
     pub(crate) extent: Option<AddrRange>,
     /// By address.
     pub(crate) external_pointers: Vec<ExternalPointer>,
-    /// The variables of a GPU image that kernels can change, and that the driver does not find.
+    /// The variables of a GPU image that kernels can change, and whose addresses are not known.
     pub(crate) unreachable: Vec<String>,
     /// Sentences on state that cannot be reached, and so is neither saved nor restored.
     pub(crate) caveats: Vec<String>,
@@ -56,8 +56,15 @@ impl VariableClass {
     /// The class of a writable variable. Restoring one of libomp's locks crashes it, and the rest
     /// hold addresses that a runtime has put there.
     pub(crate) fn of_writable(name: &str) -> Self {
-        const RESERVED_PREFIXES: [&str; 5] =
-            ["__omp_rtl_", "__init_array_", "__fini_array_", "__hip_cuid_", "__oclc_"];
+        const RESERVED_PREFIXES: [&str; 7] = [
+            "__omp_rtl_",
+            "__init_array_",
+            "__fini_array_",
+            "__hip_cuid_",
+            "__oclc_",
+            "__llvm_rpc_client",
+            "__llvm_libc_rpc_client",
+        ];
         const KERNEL_SUFFIXES: [&str; 3] =
             ["_kernel_environment", "_dynamic_environment", "_exec_mode"];
         // Compilers keep their own names from a program's by a dot, which NVIDIA's assembler needs as `$`.
@@ -65,8 +72,9 @@ impl VariableClass {
             || name.starts_with("_gomp_") && name.contains('$')
             || name.starts_with("_$");
         let is_runtimes = if name.starts_with("__omp_offloading_") {
-            // With a dot, it is a static variable inside the kernel.
-            !name.contains(['.', '$'])
+            // With a dot, it is a static variable inside the kernel. A `$` alone is part of a lambda's name.
+            !name.contains('.')
+                && !name.contains("_$_")
                 && KERNEL_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
         } else if is_made_up {
             name.contains("gomp_critical_user_") || name.contains("offloading.entry")
@@ -106,6 +114,11 @@ pub(crate) fn is_literal(name: &str) -> bool {
         "__cudart_",
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// AMD's runtimes launch a kernel by such a constant.
+pub(super) fn is_kernel_descriptor(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, end)| end == "kd")
 }
 
 /// That includes what C++ keeps beside them, for virtual bases and for type information.

@@ -1,6 +1,8 @@
 //! Each reader of images, on what nvcc and clang have written: see `tests/fixtures/gpu`.
 
+use object::{Object, ObjectSymbol};
 use offload_rr_test_support::gpu_images::{ALL, openmp_kernel, read};
+use offload_rr_test_support::openmp::Clang;
 
 use super::{Architecture, GpuImage, ImageKind, InitialValue, SharedObject, VariableClass};
 use crate::model::{AddrRange, DeviceAddr};
@@ -89,7 +91,7 @@ fn only_state_that_the_driver_does_not_find_counts_as_unreachable() {
     let (image, anywhere) = (read("clang19-sm_90-O0.cubin"), AddrRange::new(DeviceAddr::new(8), 4));
     let is_found = |name: &str| ["factor", "_ZL5total", "_ZTV5Shape"].contains(&name);
     let symbols =
-        GpuImage::parse(&image).unwrap().symbols(|it| Ok(anywhere.filter(|_| is_found(it))));
+        GpuImage::parse(&image).unwrap().symbols(&[], |it| Ok(anywhere.filter(|_| is_found(it))));
     let symbols = symbols.unwrap();
     assert_eq!(symbols.unreachable, ["_ZZL11next_ticketvE6ticket"]);
     let classes: Vec<_> = symbols.variables.iter().map(|it| (&*it.name, it.class)).collect();
@@ -102,7 +104,7 @@ fn the_functions_of_a_virtual_table_are_found_through_it() {
     let bytes = read("clang19-sm_90.cubin");
     let (image, start) = (GpuImage::parse(&bytes).unwrap(), DeviceAddr::new(1 << 40));
     let mut symbols =
-        image.symbols(|name| Ok(AddrRange::new(start, image.size_of(name).unwrap()))).unwrap();
+        image.symbols(&[], |name| Ok(AddrRange::new(start, image.size_of(name).unwrap()))).unwrap();
     image.add_loader_pointers(&mut symbols, |word| Ok(word.end())).unwrap();
     let read: Vec<_> = symbols.external_pointers.iter().filter(|it| it.length.is_none()).collect();
     assert!(matches!(read[..], [only] if only.source == "_ZTV5Shape+16"), "{read:?}");
@@ -162,5 +164,51 @@ fn an_edited_number_or_pointer_shows_in_the_initial_values() {
             values["counter"].is(&5_i32.to_le_bytes()) && values["zeroed"].is(&[0; 32]),
             "{name}"
         );
+    }
+}
+
+#[test]
+fn all_of_a_code_object_is_located_from_one_variable_or_from_its_size() {
+    let bytes = read(FOR_AMD);
+    let (image, base) = (GpuImage::parse(&bytes).unwrap(), DeviceAddr::new(1 << 40));
+    let in_file = |name: &str| {
+        let symbol = image.0.symbol_by_name(name).unwrap();
+        AddrRange::new(base.checked_add(symbol.address()).unwrap(), symbol.size())
+    };
+    let by_variable =
+        image.symbols(&[], |name| Ok(in_file(name).filter(|_| name == "spare"))).unwrap();
+    let extent = by_variable.extent.unwrap();
+    let of_another_size = AddrRange::new(DeviceAddr::new(1 << 41), extent.len() + 8).unwrap();
+    let by_size = image.symbols(&[extent, of_another_size], |_| Ok(None)).unwrap();
+    for symbols in [by_variable, by_size] {
+        let hidden = symbols.variables.iter().find(|it| it.name == "_ZL6hidden").unwrap();
+        assert_eq!(
+            (Some(hidden.range), hidden.class),
+            (in_file("_ZL6hidden"), VariableClass::State)
+        );
+        assert_eq!((symbols.extent.unwrap().start(), symbols.unreachable), (base, vec![]));
+    }
+    assert_eq!(image.device_functions(base), [in_file("_Z6helperi").unwrap().start()]);
+    assert_eq!(image.symbols(&[of_another_size], |_| Ok(None)).unwrap().extent, None);
+}
+
+#[test]
+fn both_vendors_declare_the_same_parameters() {
+    for name in FROM_NVCC.into_iter().chain([FOR_AMD]) {
+        let parameters = GpuImage::parse(&read(name)).unwrap().parameters_of("mixed");
+        assert_eq!(parameters.unwrap(), [0..1, 8..16, 16..18, 24..32], "{name}");
+    }
+}
+
+#[test]
+fn each_amd_model_of_clang_23_has_its_name() {
+    if !Clang::V23.can_build() {
+        return;
+    }
+    let objects = Clang::V23.objects_for_each_amd_gpu();
+    assert!(objects.len() > 50);
+    for (model, object) in objects {
+        assert_eq!(Architecture::of(&object).to_string(), model);
+        assert_eq!(Architecture::of_amd_gpu(&model), Some(Architecture::of(&object)));
     }
 }

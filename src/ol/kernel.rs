@@ -5,6 +5,7 @@ use offload_rr_sys as sys;
 use super::Program;
 use super::call::{Handle, ol};
 use crate::error::{Error, Result};
+use crate::image::{DeclaredLen, len_that_no_driver_checks};
 use crate::model::{Dim3, Grid};
 use crate::openmp::{ExecutionMode, Generation, KernelEnvironment};
 use crate::shared::cuda::ParameterLayout;
@@ -19,7 +20,8 @@ impl Program {
         // liboffload does not know the symbol of clang 16 and 17, and takes their kernels for bare.
         let environment = KernelEnvironment::read(self.image(), name)?
             .filter(|environment| environment.generation != Generation::Clang16);
-        Ok(Kernel { handle, environment, layout, program: self.clone() })
+        let declared_len = len_that_no_driver_checks(self.image(), name);
+        Ok(Kernel { handle, environment, layout, declared_len, program: self.clone() })
     }
 }
 
@@ -29,6 +31,7 @@ pub struct Kernel {
     pub(super) handle: Handle<sys::ol_symbol_impl_t>,
     /// Empty if it is not known.
     pub(super) layout: ParameterLayout,
+    pub(super) declared_len: Option<DeclaredLen>,
     environment: Option<KernelEnvironment>,
     pub(super) program: Program,
 }

@@ -21,7 +21,7 @@ impl Queue {
     /// grid. It only accesses memory that is live now, and none that Rust can see meanwhile.
     ///
     /// # Errors
-    /// If the grid is empty or too large, the arguments are known to be too short, or the kernel is another
+    /// If the grid is empty or too large, the arguments are known to have another size, or the kernel is another
     /// device's.
     #[doc(alias = "olLaunchKernel")]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &Args) -> Result<()> {
@@ -135,6 +135,11 @@ impl Packed {
 
     /// A pointer and a size for each parameter. LLVM 23 checks neither, and the driver would read past too few.
     fn split_for(&self, kernel: &Kernel) -> Result<(Vec<*mut c_void>, Vec<usize>)> {
+        if let Some(Err(reason)) = kernel.declared_len.map(|it| it.check(self.len)) {
+            return Err(Error::invalid(format!(
+                "cannot launch the kernel: {reason}; pass those that it declares"
+            )));
+        }
         let layout = if kernel.layout.is_empty() { &self.layout } else { &kernel.layout };
         let needed = layout.iter().map(|(offset, size)| offset + size).max().unwrap_or(0);
         if needed > self.len {

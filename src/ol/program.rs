@@ -26,8 +26,9 @@ impl Device {
     /// If the check itself fails.
     #[doc(alias = "olIsValidBinary")]
     pub fn accepts(&self, image: &[u8]) -> Result<bool> {
-        // LLVM 22 takes it for granted that it has a name for the GPU in an AMD header.
-        if !image.starts_with(b"\x7fELF") || Architecture::is_unknown_amd_gpu(image) {
+        let release = if self.runtime().abi() == sys::Abi::V23 { 23 } else { 22 };
+        // LLVM takes it for granted that it has a name for the GPU in an AMD header.
+        if !image.starts_with(b"\x7fELF") || Architecture::is_unknown_amd_gpu(image, release) {
             return Ok(false);
         }
         // LLVM reads an ELF file in place, and needs it aligned as a fresh allocation is.

@@ -143,12 +143,12 @@ fn map(device: &Device, wanted: AddrRange) -> Result<Attempt> {
 /// Asks for just the size of `wanted` first. If that lands below it, the next allocation is likely to
 /// start at the same address, so one more is made that would reach to its end.
 fn allocate_over(device: &Device, wanted: AddrRange) -> Result<Attempt> {
-    let mut block = Block::allocate(device, wanted.len())?;
+    let mut block = Block::allocate_for(device, wanted.len(), wanted)?;
     let first = block.memory().addr();
     if first < wanted.start() {
         block.release()?;
         let padded = wanted.end().get() - first.get();
-        block = match Block::allocate(device, padded) {
+        block = match Block::allocate_for(device, padded, wanted) {
             Ok(block) => block,
             Err(error) if is_out_of_memory(&error) => {
                 return Ok(Err(format!(

@@ -32,6 +32,29 @@ enum Storage {
 }
 
 impl Content {
+    /// The offset and the value of each 8-byte word that is wanted, and has a byte in one of the `ranges`. It need not be aligned.
+    pub(crate) fn find_words(
+        &self,
+        ranges: Vec<Range<u64>>,
+        is_wanted: impl Fn(u64) -> bool,
+    ) -> Result<Vec<(u64, u64)>> {
+        const OVERLAP: u64 = 7;
+        let mut found = Vec::new();
+        let mut buffer = Vec::new();
+        for range in ranges {
+            for starts in bytes::windows(range.start.saturating_sub(OVERLAP)..range.end) {
+                let window = starts.start..self.len().min(starts.end + OVERLAP);
+                let content = bytes::fit(&mut buffer, &window);
+                self.read(window.start, content)?;
+                let words = content
+                    .windows(8)
+                    .map(|it| u64::from_le_bytes(it.try_into().expect("it has 8 bytes")));
+                found.extend(starts.zip(words).filter(|&(_, word)| is_wanted(word)));
+            }
+        }
+        Ok(found)
+    }
+
     pub(crate) fn in_memory(bytes: Vec<u8>) -> Self {
         Self { start: 0, len: bytes.len() as u64, source: Storage::Memory(Arc::new(bytes)) }
     }

@@ -2,6 +2,7 @@
 
 use super::{Allocation, Call, Declaration, OpenMpSettings, RecordedDevice, Stored};
 use crate::error::Missing;
+use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Layout, Parameters};
 
 /// All that a recording keeps of a launch, with each piece of memory as the `P` that a
@@ -26,6 +27,7 @@ pub(crate) struct Draft<P> {
 
 pub(crate) struct ImageDraft<P> {
     pub(crate) file: Stored,
+    pub(crate) kind: ImageKind,
     pub(crate) extent: Option<AddrRange>,
     pub(crate) data: Vec<RegionDraft<P>>,
     pub(crate) external_pointers: Vec<ExternalPointer>,

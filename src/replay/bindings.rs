@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::global_margins::GlobalMargins;
+use super::packed_pointers::PackedPointers;
 use super::rebuild::{Builds, moved_fixtures, moved_literals};
 use super::regions::Regions;
 use super::relocation::Relocation;
@@ -27,6 +28,7 @@ pub(super) struct Bindings {
     unrecorded_names: Vec<String>,
     pub(super) margins: GlobalMargins,
     pub(super) relocation: Relocation,
+    packed_pointers: PackedPointers,
     pub(super) notes: Vec<String>,
 }
 
@@ -60,7 +62,7 @@ impl Bindings {
                 bindings.add_data_of_replacement(image, program)?;
                 // Those of the recorded image are among the launch's gaps.
                 bindings.notes.extend(program.unreachable_variables().iter().map(|name| {
-                    format!("The driver does not find `{name}` in this image, so it is neither restored nor verified; do not make it `static`.")
+                    format!("The driver does not find `{name}` in this image, so it starts afresh and is not compared; do not make it `static`.")
                 }));
             } else {
                 bindings.add_image_data(image, program)?;
@@ -68,6 +70,8 @@ impl Bindings {
             bindings.add_moves(image, program, globals_now);
             bindings.notes.extend_from_slice(program.caveats());
         }
+        bindings.packed_pointers =
+            PackedPointers::find(launch, &bindings.recorded, &bindings.relocation)?;
         Ok(bindings)
     }
 
@@ -89,7 +93,23 @@ impl Bindings {
         if !part.value_type().may_hold_pointers() {
             return Ok(0);
         }
-        self.relocation.apply(memory.range_at(offset, 0)?.start(), bytes)
+        let addr = memory.range_at(offset, 0)?.start();
+        Ok(self.relocation.apply(addr, bytes)? + self.packed_pointers.apply(addr, bytes))
+    }
+
+    /// Sets each pointer in a binding's `expected` bytes from `offset` on to the actual one, where that is the same pointer, moved.
+    pub(super) fn excuse_moved_pointers(
+        &self,
+        Binding { part, memory }: &Binding<Memory>,
+        offset: u64,
+        expected: &mut [u8],
+        actual: &[u8],
+    ) {
+        if part.value_type().may_hold_pointers() {
+            let addr = DeviceAddr::new(memory.addr().get() + offset);
+            self.relocation.excuse(addr, expected, actual);
+            self.packed_pointers.excuse(addr, expected, actual);
+        }
     }
 
     /// The variables that kernels can write, and whose results the recording lacks.

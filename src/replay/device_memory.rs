@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::device::{Access, Memory, Program};
 use crate::error::Result;
+use crate::image::ImageKind;
 use crate::recording::ReadInOrder;
 use crate::recording::native::Writer;
 use crate::recording::{GlobalDraft, ImageDraft, MemorySource, Reading, RegionDraft};
@@ -42,6 +43,7 @@ pub(crate) fn draft_program(
 ) -> Result<(ImageDraft<Memory>, Vec<GlobalDraft<Memory>>)> {
     let image = ImageDraft {
         file: writer.store_bytes(file)?,
+        kind: ImageKind::of(file),
         extent: program.extent(),
         data: program
             .unnamed_data()

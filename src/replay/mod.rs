@@ -9,6 +9,7 @@ mod host_writes;
 mod in_process;
 mod launcher;
 mod memcheck;
+mod packed_pointers;
 mod paint;
 mod probe;
 mod rebuild;

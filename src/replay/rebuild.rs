@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::device::Program;
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, InitialValue, SharedObject, stable_name};
+use crate::image::{GpuImage, InitialValue, SharedObject, is_literal, stable_name};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 use crate::recording::Global;
 use crate::recording::rebuilt::is_same_file;
@@ -30,7 +30,7 @@ impl Builds {
         let namesakes = by_stable_name(program.state().map(|(name, _)| name));
         let recorded_namesakes = by_stable_name(globals.map(Global::name));
         let files = [recorded, program.image()].map(|image| {
-            SharedObject::parse(image).map(|it| it.files_of_variables()).unwrap_or_default()
+            SharedObject::parse_any(image).map(|it| it.files_of_variables()).unwrap_or_default()
         });
         Self {
             old: InitialValue::all_in(recorded),
@@ -102,11 +102,13 @@ pub(super) fn moved_fixtures(
     program: &Program,
 ) -> Result<Vec<(AddrRange, DeviceAddr)>> {
     let (Some(was), Some(now)) = (extent, program.extent()) else { return Ok(Vec::new()) };
-    let (old, new) = (SharedObject::parse(recorded)?, SharedObject::parse(program.image())?);
+    let (old, new) =
+        (SharedObject::parse_any(recorded)?, SharedObject::parse_any(program.image())?);
     let new = new.fixtures(now.start())?;
     // Only the start of a function has a counterpart, and so does all of a constant of the same size.
     let moved = old.fixtures(was.start())?.into_iter().filter_map(|(name, old)| {
-        let new = new.get(name)?;
+        // A literal's number says nothing about another build.
+        let new = new.get(name).filter(|_| !is_literal(name))?;
         Some((old.slice(0, if old.len() == new.len() { old.len() } else { 0 })?, new.start()))
     });
     Ok(moved.collect())

@@ -349,7 +349,7 @@ fn hull(spans: &[AddrRange]) -> AddrRange {
     AddrRange::new(start, end.get() - start.get()).expect("the range ends where a span does")
 }
 
-/// Where those images were that can be loaded at an address.
+/// Where those images were that the host can load at an address.
 pub(super) fn image_extents(launch: &Launch) -> impl Iterator<Item = AddrRange> {
     launch
         .images()

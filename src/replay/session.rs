@@ -29,6 +29,8 @@ pub(super) struct Session {
     steps: Steps,
     /// Whether a kernel may leave state in a library, on which the next one could depend unnoticed.
     uses_library_state: bool,
+    /// Whether a kernel may have changed variables that nothing can reach. Only loading the images again sets those back.
+    pub(super) has_spent_images: bool,
 }
 
 impl Session {
@@ -41,7 +43,8 @@ impl Session {
     ) -> Result<Self> {
         let launcher = launcher::choose(device, launch);
         let (image_reservations, for_regions) = reservations.into_iter().partition(|reservation| {
-            regions::image_extents(launch).any(|extent| extent.overlaps(reservation.range()))
+            device.is_host()
+                && regions::image_extents(launch).any(|extent| extent.overlaps(reservation.range()))
         });
         let regions = Regions::place(launcher.device(), launch, steps, for_regions)?;
         // The host's memory is hardly ever where it was.
@@ -64,6 +67,7 @@ impl Session {
             image_reservations,
             steps: steps.clone(),
             uses_library_state: false,
+            has_spent_images: false,
         })
     }
 
@@ -71,14 +75,16 @@ impl Session {
         self.launcher.device()
     }
 
-    /// Loads the launch's images, unless the session has them.
+    /// Loads the launch's images, unless the session has them and they are not spent.
     ///
     /// # Safety
     /// The initialisers of the images, and of any library that the launch names, are sound to run.
     pub(super) unsafe fn load(&mut self, launch: &Launch) -> Result<()> {
-        if !self.programs.is_empty() {
+        if !self.programs.is_empty() && !self.has_spent_images {
             return Ok(());
         }
+        self.programs.clear();
+        self.has_spent_images = false;
         self.image_reservations.clear();
         let keeps_addresses = self.steps.allowed().contains(&PlacementStep::VaMap);
         let programs = launch.images().iter().enumerate().map(|(index, image)| {

@@ -17,4 +17,6 @@ pub(crate) mod loaded;
 #[expect(unsafe_code, reason = "it declares C functions")]
 pub(crate) mod openmp_abi;
 pub(crate) mod protocol;
+#[expect(unsafe_code, reason = "it calls the runtime")]
+pub(crate) mod rocr;
 pub(crate) mod wire;

@@ -227,8 +227,8 @@ wire! {
         Host { image: HostImage } = 0,
         /// A module of the CUDA driver's, which can be asked about its variables.
         Module = 1,
-        /// A GPU, on which only the runtime's table of globals is known.
-        Gpu = 2,
+        /// Any other GPU. AMD's loader tells where its newest code object is, and else only the runtime's table of globals is known.
+        Gpu { code_object: Option<Span> } = 2,
         /// The same as `Module`, of a fat binary, a cubin or PTX, on a GPU with this capability, as in `sm_90`.
         Cuda { capability: u32, allows_cubins: bool } = 3,
     }

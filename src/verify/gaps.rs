@@ -1,7 +1,7 @@
 //! What a launch on a GPU depends on, and its recording cannot bring back.
 //!
-//! A GPU's image comes back at other addresses. Its variables follow by name, if the driver found them
-//! when the launch was recorded. No driver tells where a function is.
+//! A GPU's image comes back at other addresses. An AMD code object moves as a whole, if its place was recorded. Otherwise
+//! variables follow by name, if the driver found them when the launch was recorded, and nothing tells where a function is.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,7 +11,6 @@ use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::{Content, Global, Image, Launch};
-use crate::support::bytes::{for_each_window, to_usize, word};
 
 const POINTER_LEN: u64 = 8;
 
@@ -49,7 +48,8 @@ impl Gap {
             let variables =
                 image.state.iter().zip(&kernel.state).filter(|(_, is_used)| **is_used == answer);
             let lost = variables.filter(|((name, has_namesake), _)| {
-                *has_namesake || !saved.contains(name.as_str())
+                // In a code object whose place is known, each has been saved under a name of its own.
+                *has_namesake && recorded.extent.is_none() || !saved.contains(name.as_str())
             });
             lost.map(|((name, _), _)| name.as_str()).collect()
         };
@@ -165,23 +165,8 @@ impl Gap {
 
 /// The offset of the first pointer to code that has a byte in one of the `ranges`. It need not be aligned.
 fn find_code(launch: &Launch, content: &Content, ranges: Vec<Range<u64>>) -> Result<Option<u64>> {
-    let (mut found, mut bytes) = (None, Vec::new());
-    for range in ranges {
-        let start = range.start.saturating_sub(POINTER_LEN - 1);
-        for_each_window(range.end - start, |offset, window| {
-            let start = start + offset;
-            if found.is_none() {
-                let len = (window.len() as u64 + POINTER_LEN - 1).min(content.len() - start);
-                bytes.resize(to_usize(len), 0);
-                content.read(start, &mut bytes)?;
-                let mut words = bytes.windows(to_usize(POINTER_LEN)).map(word);
-                let position = words.position(|bits| is_code(launch, DeviceAddr::new(bits)));
-                found = position.map(|position| start + position as u64);
-            }
-            Ok(())
-        })?;
-    }
-    Ok(found)
+    let found = content.find_words(ranges, |word| is_code(launch, DeviceAddr::new(word)))?;
+    Ok(found.first().map(|&(offset, _)| offset))
 }
 
 /// Drivers also reserve gigabytes at low addresses, which pairs of small integers would seem to point into.

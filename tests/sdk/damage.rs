@@ -103,9 +103,9 @@ fn a_damaged_input_is_not_launched_and_other_launches_are_usable() {
 fn a_newer_format_is_not_called_damage() {
     for file in ["recording.json", "finished.json", INPUT, OUTPUT] {
         let recorded = two_launches();
-        files::edit_json(&recorded.path.join(file), |document| document["format"] = 3.into());
+        files::edit_json(&recorded.path.join(file), |document| document["format"] = 4.into());
         assert!(
-            matches!(verify_all(&recorded), Err(Error::TooNew { found: 3, supported: 2, .. })),
+            matches!(verify_all(&recorded), Err(Error::TooNew { found: 4, supported: 3, .. })),
             "{file}"
         );
     }

@@ -33,6 +33,8 @@ fn must_leak(call: &str) -> &'static [&'static str] {
     match call.trim_start_matches("cu").trim_start_matches("hip").trim_end_matches("_v2") {
         "MemFree" | "Free" => &["memory"],
         "MemUnmap" => &["memory", "reservation", "physical"],
+        // HIP may crash in unmapping what it could not give access to.
+        "MemSetAccess" if call.starts_with("hip") => &["memory", "reservation", "physical"],
         "MemRelease" => &["physical"],
         "MemAddressFree" => &["reservation"],
         "StreamDestroy" => &["stream"],
@@ -86,7 +88,7 @@ fn fail_each_call(
 
 /// `Drop` can only log, so a failure while something is released may go unreported.
 fn may_be_in_a_drop(call: &str) -> bool {
-    !must_leak(call).is_empty()
+    !must_leak(call).is_empty() && !call.ends_with("MemSetAccess")
         || ["Synchronize", "Query", "SetCurrent", "SetDevice"].iter().any(|end| call.ends_with(end))
 }
 

@@ -10,6 +10,7 @@ mod command;
 mod absence;
 mod addresses;
 mod captured;
+mod code_objects;
 mod failures;
 mod gpus;
 mod hardware;

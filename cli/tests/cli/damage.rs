@@ -92,8 +92,8 @@ fn a_damaged_document_stops_only_its_own_launch() {
             replayed.fails(2, &[name(&path)]);
         }
         let whole = fs::read(&path).unwrap();
-        files::edit_json(&path, |document| document["format"] = 3.into());
-        replay(&recorded.path, &["--verify"]).fails(2, &[name(&path), "version 3", "upgrade"]);
+        files::edit_json(&path, |document| document["format"] = 4.into());
+        replay(&recorded.path, &["--verify"]).fails(2, &[name(&path), "version 4", "upgrade"]);
         fs::write(&path, whole).unwrap();
     }
 }

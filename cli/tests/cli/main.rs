@@ -8,6 +8,7 @@ mod damage;
 mod faults;
 mod format_1;
 mod format_2;
+mod format_3;
 mod inputs;
 mod isolation;
 mod limits;

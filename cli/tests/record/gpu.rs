@@ -263,3 +263,20 @@ fn a_program_s_openmp_and_cuda_launches_are_each_recorded_once() {
     let replayed = both.run("replay", &output, &STRICTLY).exits(0);
     assert_eq!(replayed.each("bytes_changed"), [1; 4]);
 }
+
+#[test]
+fn a_static_that_the_driver_hides_starts_afresh_for_every_run() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build_for(Processor::SimulatedGpu, "statics", &[]);
+    let machine = Machine(&program, "hide-local-variables");
+    let output = machine.record(&[], &[]);
+    let verdicts = |flags: &[&str]| {
+        machine.run("replay", &output, &[&STRICTLY, flags].concat()).each("verdict")
+    };
+    // Only the first launch found the initial values.
+    let together = verdicts(&["--repetitions", "3"]);
+    assert!(together[0] == "match" && together[1..].iter().all(|it| it != "match"), "{together:?}");
+    assert_eq!(["0", "1", "2"].map(|launch| verdicts(&["--launch", launch])).concat(), together);
+}

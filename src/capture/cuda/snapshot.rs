@@ -4,6 +4,7 @@ use super::signature;
 use crate::capture::images::LoadedImage;
 use crate::capture::mappings::Mappings;
 use crate::error::{Error, Result};
+use crate::image::ImageKind;
 use crate::image::VariableClass;
 use crate::model::{
     AddrRange, DataType, DeviceAddr, Dim3, Grid, LaunchAttributes, Layout, Parameter, Parameters,
@@ -87,6 +88,7 @@ pub(in crate::capture) fn draft(
         },
         images: vec![ImageDraft {
             file: image.store(writer)?,
+            kind: ImageKind::Cuda,
             extent: None,
             data: Vec::new(),
             external_pointers: image.symbols.external_pointers.clone(),

@@ -98,6 +98,7 @@ impl LaunchState {
             image.read_declarations(named);
             images.push(ImageDraft {
                 file: image.store(writer)?,
+                kind: image.kind,
                 extent: image.symbols.extent,
                 data: data.into_iter().map(|range| region(range, Vec::new())).collect(),
                 external_pointers: image.symbols.external_pointers.clone(),

@@ -116,14 +116,14 @@ fn geometry(fields: &Fields, is_rewrite: bool, is_final: bool) -> Result<Geometr
     // LLVM 22 leaves 0 for a kernel without an environment, and its tool takes that for no clause.
     let is_open = !is_rewrite && keys.iter().any(|key| fields.word(key) == Ok(0));
     if !is_final || is_open {
-        // A region without `teams` may show as -1.
-        let clause = |key| match fields.word(key)? {
-            u64::MAX | 0xffff_ffff => Ok(None),
+        let clause = |key, if_negative| match fields.word(key)? {
+            u64::MAX | 0xffff_ffff => Ok(if_negative),
             _ => fields.count(key).map(NonZeroU32::new),
         };
         return Ok(Geometry::Clauses {
-            num_teams: clause(keys[0])?,
-            thread_limit: clause(keys[1])?,
+            // A region without `teams` may show as -1, and runs in one team.
+            num_teams: clause(keys[0], NonZeroU32::new(1))?,
+            thread_limit: clause(keys[1], None)?,
         });
     }
     let size = |key| match fields.count::<u32>(key)? {

@@ -1,5 +1,6 @@
 //! Writing launches in the layout of LLVM 18, which the tool of LLVM 19 replays, or in that of LLVM 23.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::ops::RangeInclusive;
@@ -14,7 +15,8 @@ use crate::error::{Error, Result, Setting};
 use crate::image::{GpuImage, ImageKind};
 use crate::model::{AddrRange, Convention, DeviceAddr, Geometry, Value};
 use crate::openmp::{Generation, KernelEnvironment};
-use crate::recording::{Content, Format, Launch, Region, Snapshot};
+use crate::recording::{Content, Format, Global, Launch, Region, Snapshot};
+use crate::shared::openmp_abi::NO_TEAMS;
 use crate::support::bytes::for_each_window;
 
 /// LLVM's arena starts where a GPU's allocations do, and rounds each block up to 16 bytes.
@@ -97,6 +99,8 @@ impl Drop for Files<'_> {
 struct Export<'a> {
     launch: &'a Launch,
     image: Vec<u8>,
+    /// Those that go into the file.
+    globals: Vec<&'a Global>,
     arena: AddrRange,
     slots: Vec<u64>,
     teams: u32,
@@ -131,7 +135,20 @@ impl<'a> Export<'a> {
         let (arena, slots, teams, threads, shared_memory) =
             planned().map_err(|reason| inexpressible(launch, format, reason, None))?;
         let stem = if is_23 { format!("launch_{position:06}") } else { launch.entry().to_owned() };
-        Ok(Self { launch, image, arena, slots, teams, threads, shared_memory, format, stem })
+        let globals =
+            if is_23 { findable_globals(launch, &image) } else { launch.globals.iter().collect() };
+        Ok(Self {
+            launch,
+            image,
+            globals,
+            arena,
+            slots,
+            teams,
+            threads,
+            shared_memory,
+            format,
+            stem,
+        })
     }
 
     fn is_23(&self) -> bool {
@@ -147,6 +164,7 @@ impl<'a> Export<'a> {
             notes.push(format!("These files have exact sizes, which the runtime had chosen. They say num_teams({}) and thread_limit({}).", self.teams, self.threads));
         }
         let parsed = GpuImage::parse(&self.image).ok();
+        let written: HashSet<&str> = self.globals.iter().map(|global| global.name()).collect();
         for global in
             self.launch.globals.iter().filter(|global| !global.name.starts_with("__omp_rtl_"))
         {
@@ -159,10 +177,13 @@ impl<'a> Export<'a> {
                 Some(initial) => before.equals(&Content::in_memory(initial.to_vec()))?,
                 None => before.is_zero()?,
             };
-            notes.extend((!is_initial && !self.is_23()).then(|| {
-                format!(
-                    "`{name}` did not have its initial value, and LLVM's tool restores no globals."
-                )
+            let obstacle = match (self.is_23(), written.contains(&**name)) {
+                (false, _) => Some("restores no globals"),
+                (true, false) => Some("cannot find a static variable"),
+                (true, true) => None,
+            };
+            notes.extend(obstacle.filter(|_| !is_initial).map(|obstacle| {
+                format!("`{name}` did not have its initial value, and LLVM's tool {obstacle}.")
             }));
             notes.extend(global.snapshot.has_changed()?.then(|| {
                 format!("The kernel changes `{name}`, and these files keep no result for globals.")
@@ -240,9 +261,9 @@ impl<'a> Export<'a> {
         // `check_state` has made sure that the count and the names' lengths are small.
         let short = |number: usize| u32::try_from(number).unwrap_or(u32::MAX).to_le_bytes();
         if self.is_23() {
-            append(file, path, &short(self.launch.globals.len()))?;
+            append(file, path, &short(self.globals.len()))?;
         }
-        self.launch.globals.iter().try_for_each(|global| {
+        self.globals.iter().try_for_each(|global| {
             let (content, name) =
                 (&global.snapshot.before, [global.name.as_bytes(), &[0]].concat());
             let header = if self.is_23() {
@@ -288,6 +309,14 @@ fn inexpressible(launch: &Launch, format: Format, reason: &str, setting: Option<
         format!("LLVM {}'s layout", if format == Format::Llvm23 { 23 } else { 18 }),
     );
     Error::Inexpressible { index, format, reason: reason.to_owned(), setting }
+}
+
+/// The tool of LLVM 23 looks each global up, and AMD's runtime finds only those that are exported.
+fn findable_globals<'a>(launch: &'a Launch, image: &[u8]) -> Vec<&'a Global> {
+    let code_object = GpuImage::parse(image).ok().filter(GpuImage::is_code_object);
+    let variables = code_object.iter().flat_map(GpuImage::variables);
+    let local: HashSet<&str> = variables.filter(|it| !it.is_exported).map(|it| it.name).collect();
+    launch.globals.iter().filter(|global| !local.contains(global.name())).collect()
 }
 
 fn check_state(launch: &Launch, format: Format) -> Result<(), &'static str> {
@@ -340,7 +369,10 @@ fn sizes(launch: &Launch, format: Format) -> Result<(u32, u32, u32), &'static st
         ),
         _ => (false, 0),
     };
-    let (teams, threads) = launch.geometry().counts();
+    let (mut teams, threads) = launch.geometry().counts();
+    if launch.call.request().is_some_and(|it| it.teams[0] == NO_TEAMS) {
+        teams = Some(1);
+    }
     match (further_axes, shared_memory) {
         (true, _) => {
             Err("its grid has a y or z axis, and that layout has only x; use the native format")

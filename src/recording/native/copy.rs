@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{PendingSteps, Tree, Writer};
 use crate::error::{Error, Result};
+use crate::image::ImageKind;
 use crate::recording::Call;
 use crate::recording::{
     Content, Draft, GlobalDraft, ImageDraft, Launch, MemorySource, Reading, Region, RegionDraft,
@@ -34,8 +35,10 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
     }
     launch.check_args_are_in_order()?;
     let images = launch.images.iter().map(|image| {
+        let file = image.content.to_vec()?;
         Ok(ImageDraft {
-            file: writer.store_bytes(&image.content.to_vec()?)?,
+            file: writer.store_bytes(&file)?,
+            kind: ImageKind::of(&file),
             extent: image.extent,
             data: regions(&image.data),
             external_pointers: image.external_pointers.clone(),

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::recording::file;
 
 /// The newest format that this release reads.
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 
 /// Room for a launch with about a million buffers.
 pub(crate) const MAX_SIZE: u64 = 512 << 20;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Tree;
 use crate::error::Missing;
+use crate::image::ImageKind;
 use crate::model::{
     AddrRange, Convention, DataType, DeviceAddr, ExternalPointer, Geometry, Layout, Parameters,
     ValueType, encoding,
@@ -97,6 +98,7 @@ impl Input {
         let mut types = TypeTable::default();
         let images = draft.images.into_iter().map(|image| Image {
             content: image.file.0,
+            is_placed_code_object: image.kind == ImageKind::AmdGpu && image.extent.is_some(),
             loaded_at: image.extent.map(Into::into),
             data: image
                 .data
@@ -156,7 +158,9 @@ impl Input {
         let mut allocations = self.regions.iter().flat_map(|region| &region.allocations);
         let has_later_request =
             self.openmp.captured.as_ref().is_some_and(|it| it.version != version::HIDDEN_FIRST);
-        if has_later_request
+        if self.images.iter().any(|it| it.is_placed_code_object) {
+            3
+        } else if has_later_request
             || self.driver.is_some()
             || self.args.has_structures()
             || allocations.any(|it| !it.undefined.is_empty())
@@ -223,6 +227,9 @@ pub(super) struct Output {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Image {
     pub(super) content: Tree,
+    /// Only known to a writer, which chooses the format by it.
+    #[serde(skip)]
+    is_placed_code_object: bool,
     #[serde(with = "encoding::nullable")]
     pub(super) loaded_at: Option<Extent>,
     pub(super) data: Vec<Region>,

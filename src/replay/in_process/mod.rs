@@ -4,10 +4,10 @@
 mod patching;
 mod verifying;
 
-use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use super::bindings::Bindings;
 use super::launcher::{Run, SetUp};
@@ -81,6 +81,8 @@ struct Loaded {
     /// What the launcher says is no part of the result.
     ignored: Vec<Tolerance>,
     gaps: Vec<Gap>,
+    /// Whether a run may change variables that no restore reaches.
+    spends_images: bool,
 }
 
 /// What the device's memory holds.
@@ -152,12 +154,24 @@ impl Replay {
         let gaps = Gap::all_in(&self.launch, &mut KnownUses::default())?;
         Gap::check(&gaps, Prevents::Running)?;
         // SAFETY: the caller vouches for the images and their libraries.
+        let notes = unsafe { self.load_images(gaps) }?;
+        self.launch.notes.extend(notes);
+        Ok(())
+    }
+
+    /// Returns the notes on what cannot be restored.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load).
+    unsafe fn load_images(&mut self, gaps: Vec<Gap>) -> Result<Vec<String>> {
+        // SAFETY: the caller vouches for the images and their libraries.
         unsafe { self.session.load(&self.launch) }?;
         let Session { programs, regions, launcher, .. } = &self.session;
         // A complete launch has at least one image.
         let kernel = programs[0].kernel_with(self.launch.entry(), self.launch.convention())?;
         let bindings = Bindings::new(&self.launch, regions, programs)?;
-        let SetUp { mut notes, ignored } = launcher.set_up(&self.launch, &kernel)?;
+        let SetUp { notes: of_launcher, ignored } = launcher.set_up(&self.launch, &kernel)?;
+        let mut notes = [bindings.notes.clone(), of_launcher].concat();
         if let Some(region) = TargetRegion::of_symbol(kernel.name())
             .filter(|&region| Some(region) != TargetRegion::of_symbol(self.launch.kernel_name()))
         {
@@ -167,14 +181,26 @@ impl Replay {
             ));
         }
         notes.extend(gaps.iter().map(Gap::sentence));
-        self.launch.notes.extend(bindings.notes.iter().cloned().chain(notes));
+        let spends_images = kernel.may_use_unreachable_variable();
+        self.loaded = Some(Loaded { kernel, bindings, ignored, gaps, spends_images });
+        Ok(notes)
+    }
 
-        self.loaded = Some(Loaded { kernel, bindings, ignored, gaps });
-        Ok(())
+    /// Loads the images again if the last run has [spent](Session::has_spent_images) them.
+    fn renew_spent_images(&mut self) -> Result<()> {
+        let Some(Loaded { gaps, .. }) = self.loaded.take_if(|_| self.session.has_spent_images)
+        else {
+            return Ok(());
+        };
+        mem::take(&mut self.restorer).release()?;
+        self.comparison.take();
+        // SAFETY: these images were loaded, so the caller of `load` has vouched for them.
+        unsafe { self.load_images(gaps) }.map(drop)
     }
 
     /// Sets memory and globals to what they were before the launch, which undoes any
-    /// [`write`](Self::write).
+    /// [`write`](Self::write). A variable that was not recorded gets its initial value. If the driver does not find it, the images are
+    /// loaded again for that.
     ///
     /// If the device has room, it keeps a copy to restore from, from the second time on. On the host and on NVIDIA's GPUs,
     /// that holds only what is written.
@@ -183,6 +209,7 @@ impl Replay {
     /// If the recording is damaged or a copy fails. [`run`](Self::run) is then refused.
     pub fn restore(&mut self) -> Result<()> {
         (self.stage, self.has_unused_patch) = (Stage::Undefined, false);
+        self.renew_spent_images()?;
         let bindings = &self.loaded.as_ref().ok_or_else(not_loaded)?.bindings;
         self.moved = self.restorer.restore(&self.session.queue, &self.session.regions, bindings)?;
         bindings.margins.paint(Paint::Zeros)?;
@@ -219,6 +246,7 @@ impl Replay {
         // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
         let outcome = unsafe { launcher.run(queue, &run, parameters) };
         self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
+        self.session.has_spent_images = self.loaded()?.spends_images;
         (self.moved, self.has_unused_patch) = (moved, false);
         outcome
     }
@@ -230,7 +258,7 @@ impl Replay {
     pub(super) unsafe fn run_for_tool(&mut self) -> Result<()> {
         let (is_first, is_host) = (self.stage == Stage::Undefined, self.session.device().is_host());
         // Watching pages for a faster restore would add faults to the kernel's profile.
-        std::mem::take(&mut self.restorer).release()?;
+        mem::take(&mut self.restorer).release()?;
         self.restore()?;
         if is_host {
             is_first

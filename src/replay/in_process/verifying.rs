@@ -2,10 +2,9 @@
 
 use super::{Loaded, Replay, Stage};
 use crate::error::Result;
-use crate::model::DeviceAddr;
 use crate::replay::probe::Probe;
 use crate::replay::{explanations, host_writes};
-use crate::verify::{Binding, Comparison, Gap, Overrun, Prevents, Tolerance, Verification};
+use crate::verify::{Comparison, Gap, Overrun, Prevents, Tolerance, Verification};
 
 impl Replay {
     /// Compares memory and globals with what the recorded launch left.
@@ -20,7 +19,7 @@ impl Replay {
     pub fn verify(&self) -> Result<Verification> {
         self.launch.check_has_output()?;
         self.require(&[Stage::Output], "call `run` before `verify`")?;
-        let Loaded { kernel, bindings, ignored, gaps } = self.loaded()?;
+        let Loaded { kernel, bindings, ignored, gaps, .. } = self.loaded()?;
         Gap::check(gaps, Prevents::Verifying)?;
         let comparison = if let Some(planned) = self.comparison.get() {
             planned
@@ -44,14 +43,8 @@ impl Replay {
                     .zip(range)
                     .is_some_and(|(touched, range)| range.parts_in(touched).next().is_none())
             },
-            |Binding { part, memory }, offset, expected, actual| {
-                if part.value_type().may_hold_pointers() {
-                    bindings.relocation.excuse(
-                        DeviceAddr::new(memory.addr().get() + offset),
-                        expected,
-                        actual,
-                    );
-                }
+            |binding, offset, expected, actual| {
+                bindings.excuse_moved_pointers(binding, offset, expected, actual);
             },
         )?;
         verification.is_after_relocation = self.session.regions.is_relocated();

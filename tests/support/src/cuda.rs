@@ -1,6 +1,5 @@
 //! The programs of `tests/programs/cuda`, on the simulated driver.
 
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -9,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::files::in_repository;
 use crate::kernels::compile;
-use crate::simulated::{Rig, built};
+use crate::simulated::Rig;
 use crate::skip;
 
 /// Where `tests/run` puts CUDA 12.
@@ -76,9 +75,7 @@ impl Machine {
         }
         let machine =
             Self { directory: tempfile::tempdir().unwrap(), settings: settings.to_owned() };
-        for name in ["libcuda.so", "libcuda.so.1"] {
-            symlink(built("cuda"), machine.path(name)).unwrap();
-        }
+        Rig::Cuda.link_driver(machine.directory.path());
         machine.write("kernels", kernels(&[]));
         Some(machine)
     }

@@ -71,6 +71,11 @@ pub fn format_2(name: &str) -> PathBuf {
     in_repository("tests/fixtures/format-2").join(name)
 }
 
+/// One of the recordings in `tests/fixtures/format-3`.
+pub fn format_3(name: &str) -> PathBuf {
+    in_repository("tests/fixtures/format-3").join(name)
+}
+
 /// A path from the root of the repository.
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)

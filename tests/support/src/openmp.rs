@@ -108,6 +108,19 @@ impl Clang {
         obstacle.as_deref().map(skip).is_none()
     }
 
+    /// The name of each AMD GPU that this release knows, with an empty object file for it.
+    pub fn objects_for_each_amd_gpu(self) -> Vec<(String, Vec<u8>)> {
+        let run = |flags: &[&str]| {
+            let mut clang = Command::new(self.root().join("bin/clang"));
+            clang.args(["--target=amdgcn-amd-amdhsa", "-nogpulib"]).args(flags).output().unwrap()
+        };
+        let listing = String::from_utf8(run(&["--print-supported-cpus"]).stderr).unwrap();
+        let models = listing.split_whitespace().filter(|word| word.starts_with("gfx"));
+        let compile =
+            |model| run(&[&format!("-mcpu={model}"), "-c", "-xc", "/dev/null", "-o", "-"]).stdout;
+        models.map(|model| (model.to_owned(), compile(model))).collect()
+    }
+
     /// This release's offload runtime.
     pub fn libomptarget(self) -> PathBuf {
         self.development_root().join("lib/libomptarget.so")

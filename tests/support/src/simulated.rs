@@ -110,11 +110,13 @@ impl Rig {
 
     /// Links this rig's driver into `directory`, under the name of the real one.
     pub fn link_driver(self, directory: &Path) {
-        symlink(
-            built(if self == Self::Hip { "hip" } else { "cuda" }),
-            directory.join(self.driver_name()),
-        )
-        .unwrap();
+        let (driver, names) = match self {
+            Self::Hip => ("hip", ["libamdhip64.so.7", "libhsa-runtime64.so.1"]),
+            _ => ("cuda", ["libcuda.so", "libcuda.so.1"]),
+        };
+        for name in names {
+            symlink(built(driver), directory.join(name)).unwrap();
+        }
     }
 
     /// Makes a command find this rig's libraries, given the `directory` that has its driver.

@@ -47,7 +47,7 @@ pub(super) unsafe fn load(
         _ => unsafe { runtime.load_images() },
     }
     let module = cuda_plugin::take_last_loaded();
-    let mut symbols = parsed.symbols(|name| {
+    let mut symbols = parsed.symbols(&[], |name| {
         let Some(module) = module else {
             let entry = keys.get(name).zip(parsed.size_of(name));
             return Ok(entry.and_then(|(&key, size)| runtime.global(key, size)));
@@ -78,13 +78,14 @@ fn entry_table<'a>(
         variables.map(|variable| variable.name).partition(|name| role.globals.contains(name));
     let entry = |name| Some((name, image.size_of(name)?));
     let kernels = role.kernel.into_iter().flat_map(|first| kernels_to_register(first, functions));
-    let mut table: Vec<_> =
-        kernels.map(|kernel| (kernel, 0)).chain(wanted.into_iter().filter_map(entry)).collect();
+    let mut table: Vec<_> = wanted.into_iter().filter_map(entry).collect();
+    // Any variable tells where a code object is.
+    if table.is_empty() && (role.kernel.is_none() || image.is_code_object()) {
+        table.extend(others.into_iter().find_map(entry));
+    }
+    table.splice(..0, kernels.map(|kernel| (kernel, 0)));
     if table.is_empty() {
-        let any = others.into_iter().find_map(entry);
-        table.push(
-            any.ok_or_else(|| Error::bad_image("it has neither the kernel nor any globals"))?,
-        );
+        return Err(Error::bad_image("it has neither the kernel nor any globals"));
     }
     Ok(table)
 }

@@ -14,10 +14,11 @@ mod runtime;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{ImageRole, Launcher, Run};
+use super::{ImageRole, Launcher, Run, SetUp};
 use crate::backend::{self, KernelHandle, Module};
-use crate::device::{Device, Program, Queue};
+use crate::device::{Device, Kernel, Program, Queue};
 use crate::error::{Error, Result};
+use crate::image::GpuImage;
 use crate::model::Parameters;
 use crate::openmp::{TargetRegion, TargetRequest};
 use crate::recording::Launch;
@@ -74,11 +75,27 @@ impl Launcher for Libomptarget {
             // SAFETY: the caller vouches for the image's constructors.
             let (module, symbols) =
                 unsafe { gpu_image::load(runtime, properties, gpu, image, role) }?;
-            self.routing.add_globals(symbols.variables.iter().map(|variable| variable.range));
+            let variables = symbols.variables.iter().map(|variable| variable.range);
+            self.routing.add_globals(variables.chain(symbols.extent));
             Ok((module, symbols))
         };
         // SAFETY: both loaders give the addresses that the variables have on this device.
         unsafe { self.device.load_with(image, load) }
+    }
+
+    /// The runtime checks no arguments, and would end the process or give the kernel wrong ones.
+    fn set_up(&self, launch: &Launch, kernel: &Kernel) -> Result<SetUp> {
+        let image = GpuImage::parse(kernel.program().image()).ok();
+        // A kernel with an environment takes the hidden argument too.
+        if let Some(declared) = image.and_then(|image| image.declared_len(kernel.name()))
+            && kernel.environment().is_some()
+        {
+            let count = launch.arg_order.as_ref().map_or(launch.parameters.len(), Vec::len);
+            declared.check((count + 1) * size_of::<u64>()).map_err(|reason| {
+                Error::bad_image(format!("its kernel has other parameters than the recorded one: {reason}; keep them, or record the rebuilt program"))
+            })?;
+        }
+        Ok(SetUp::default())
     }
 
     fn check_geometry(&self, run: &Run<'_>) -> Result<()> {

@@ -47,11 +47,9 @@ impl Routing {
         self.runtime().filter(|_| self.properties().gpu.is_some())
     }
 
-    /// The runtime, if one of these addresses is in a global of its own.
-    fn owner_of(&self, addrs: &[DeviceAddr]) -> Option<&Runtime> {
-        let is_in = |global: &AddrRange| {
-            addrs.iter().any(|addr| (global.start()..global.end()).contains(addr))
-        };
+    /// The runtime, if `addr` is in a global of its own.
+    fn owner_of(&self, addr: DeviceAddr) -> Option<&Runtime> {
+        let is_in = |global: &AddrRange| (global.start()..global.end()).contains(&addr);
         self.runtime().filter(|_| sync::lock(&self.globals).iter().any(is_in))
     }
 }
@@ -90,7 +88,7 @@ impl Backend for Routing {
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
         // SAFETY: the caller keeps the range live, and it goes to the side that knows it.
         unsafe {
-            self.owner_of(&[range.start()])
+            self.owner_of(range.start())
                 .map_or_else(|| self.driver.zero(range), |runtime| runtime.fill(range, &[0]))
         }
     }
@@ -139,13 +137,7 @@ struct RoutedStream {
 
 impl Stream for RoutedStream {
     unsafe fn submit(&self, command: Command) -> Result<()> {
-        let owner = match &command {
-            Command::Write { to, .. } | Command::Fill { to, .. } => {
-                self.routing.owner_of(&[to.start()])
-            }
-            Command::Copy { to, from } => self.routing.owner_of(&[*to, from.start()]),
-            Command::Launch(_) => None,
-        };
+        let owner = command.addresses().find_map(|addr| self.routing.owner_of(addr));
         if owner.is_some() {
             self.wait()?;
         }

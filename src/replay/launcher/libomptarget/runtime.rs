@@ -8,6 +8,7 @@ use std::sync::{OnceLock, RwLock};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::libomp::{Libomp, function};
+use crate::backend::fill_by_writing;
 use crate::backend::host::library::describe;
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite};
@@ -222,13 +223,8 @@ impl Runtime {
     /// # Safety
     /// `to` is live device memory, and a whole number of patterns of 1, 2 or 4 bytes.
     pub(super) unsafe fn fill(&self, to: AddrRange, pattern: &[u8]) -> Result<()> {
-        const PIECE: u64 = 1 << 20;
-        let piece = pattern.repeat(to_usize(to.len().min(PIECE)) / pattern.len());
-        (0..to.len()).step_by(to_usize(PIECE)).try_for_each(|offset| {
-            let part = to.try_slice(offset, PIECE.min(to.len() - offset))?;
-            // SAFETY: the caller vouches for the range, of which this is a part.
-            unsafe { self.write(part, &piece[..to_usize(part.len())]) }
-        })
+        // SAFETY: the caller vouches for the range, of which each write gets a part.
+        fill_by_writing(to, pattern, |part, bytes| unsafe { self.write(part, bytes) })
     }
 
     /// # Safety

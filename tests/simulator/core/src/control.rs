@@ -43,6 +43,7 @@ pub(crate) struct Settings {
     pub(crate) hints: Hints,
     /// As in `sm_80`.
     pub(crate) capability: usize,
+    pub(crate) amd_model: String,
     /// What any two events are apart, in place of the truth.
     pub(crate) event_milliseconds: Option<f32>,
     pub(crate) hides_local_variables: bool,
@@ -50,6 +51,7 @@ pub(crate) struct Settings {
     pub(crate) queries_wait: bool,
     pub(crate) hides_variables: bool,
     pub(crate) has_virtual_memory: bool,
+    pub(crate) maps_fail: bool,
     pub(crate) hip_version: i32,
     pub(crate) tells_parameters: bool,
     pub(crate) assembles_all: bool,
@@ -68,12 +70,14 @@ impl Default for Settings {
             gate: Gate::Lazy,
             hints: Hints { limit: usize::MAX, unit: 1, margin: 0 },
             capability: 80,
+            amd_model: "gfx90a".to_owned(),
             event_milliseconds: None,
             hides_local_variables: false,
             allows_any_context: false,
             queries_wait: false,
             hides_variables: false,
             has_virtual_memory: true,
+            maps_fail: false,
             hip_version: 60_300_000,
             tells_parameters: true,
             assembles_all: false,
@@ -122,6 +126,7 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
             ["hint-unit", bytes] => settings.hints.unit = hex(bytes),
             ["hint-margin", bytes] => settings.hints.margin = hex(bytes),
             ["compute-capability", number] => settings.capability = number.parse().unwrap(),
+            ["amd-model", name] => name.clone_into(&mut settings.amd_model),
             ["event-time", time] => settings.event_milliseconds = Some(time.parse().unwrap()),
             ["hide-local-variables"] => settings.hides_local_variables = true,
             ["assemble-all"] => settings.assembles_all = true,
@@ -133,6 +138,7 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
             ["any-context"] => settings.allows_any_context = true,
             ["queries-wait"] => settings.queries_wait = true,
             ["hide-variables"] => settings.hides_variables = true,
+            ["failing-maps"] => settings.maps_fail = true,
             ["no-virtual-memory"] => settings.has_virtual_memory = false,
             ["hip-version", version] => settings.hip_version = version.parse().unwrap(),
             ["allocate-at", addr] => settings.next_allocation = Some(hex(addr)),
@@ -158,6 +164,9 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
                         .sum::<u64>()
                         .to_string(),
                 ];
+            }
+            ["stack-size"] => {
+                answer = state.limits.get(&0).iter().map(ToString::to_string).collect();
             }
             ["expect-leaks"] => settings.expects_leaks = true,
             ["leaks"] if settings.expects_leaks => {}

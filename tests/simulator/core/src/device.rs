@@ -161,6 +161,11 @@ pub fn has_virtual_memory() -> c_int {
     state().settings.has_virtual_memory.into()
 }
 
+/// The processor that HIP reports, as in `gfx90a`.
+pub fn amd_model() -> String {
+    state().settings.amd_model.clone()
+}
+
 /// The version that HIP reports.
 pub fn hip_version() -> c_int {
     state().settings.hip_version

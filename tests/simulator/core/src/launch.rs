@@ -180,8 +180,10 @@ unsafe fn read_args(function: &Function, extra: *const usize) -> Outcome<Vec<u64
         return Ok(read_what_is_there(buffer));
     }
     let layout = &function.kernel.layout;
+    let declared = layout.last().map_or(0, |(offset, size)| offset + size);
+    // HIP never reads the size, and so reads past too few.
     require(
-        layout.last().map_or(0, |(offset, size)| offset + size) == size,
+        if is_hip() { declared <= size } else { declared == size },
         "the arguments have another size than the kernel's parameters",
     )?;
     let words = layout.iter().flat_map(|&(offset, size)| {

@@ -11,6 +11,7 @@
     reason = "the vendors' documentation gives the contracts, on 64-bit targets"
 )]
 
+pub mod code_object;
 pub mod control;
 pub mod device;
 pub mod graph;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int};
 
-use crate::image::{self, Kernel, Symbol, Symbols};
+use crate::image::{self, Image, Kernel, Symbol};
 use crate::memory::{Block, Kind, engine, protect};
 use crate::{
     Handle, INVALID_HANDLE, INVALID_VALUE, NOT_FOUND, Outcome, device, is_hip, require, state,
@@ -21,7 +21,7 @@ pub(crate) const LARGE_CLUSTERS: c_int = 14;
 
 pub(crate) struct Module {
     device: usize,
-    symbols: Symbols,
+    pub(crate) image: Image,
 }
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Function {
 pub unsafe fn load(image: *const u8) -> Outcome<Handle> {
     let device = device::current()?;
     // SAFETY: the caller passes an image.
-    let module = Module { device, symbols: unsafe { image::load(image) }? };
+    let module = Module { device, image: unsafe { image::load(image) }? };
     let mut state = state();
     let handle = state.new_handle();
     state.modules.insert(handle, module);
@@ -62,7 +62,7 @@ pub fn unload(handle: Handle) -> Outcome {
         .remove(&handle)
         .ok_or_else(|| violation(INVALID_HANDLE, "a module is not live"))?;
     state.functions.retain(|_, function| function.module != handle);
-    for symbol in module.symbols.values() {
+    for symbol in module.image.symbols.values() {
         if let Symbol::Variable { addr, .. } = symbol {
             state.blocks.remove(addr);
         }
@@ -80,7 +80,7 @@ unsafe fn look_up(module: Handle, name: *const c_char) -> Outcome<(Symbol, Strin
     let found = state()
         .modules
         .get(&module)
-        .map(|module| (module.device, module.symbols.get(&name).cloned()));
+        .map(|module| (module.device, module.image.symbols.get(&name).cloned()));
     let (device, symbol) =
         found.ok_or_else(|| violation(INVALID_HANDLE, "a module is not live"))?;
     // HIP aborts over this.
@@ -153,6 +153,7 @@ pub fn describe(function: Handle) -> Outcome<(Handle, *const c_char)> {
 pub unsafe fn enumerate(out: *mut Handle, count: u32, module: Handle) -> Outcome {
     let is_kernel = |(_, symbol): &(&String, &Symbol)| matches!(symbol, Symbol::Kernel(_));
     let mut names: Vec<_> = state().modules[&module]
+        .image
         .symbols
         .iter()
         .filter(is_kernel)

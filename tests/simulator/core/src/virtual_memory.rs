@@ -190,6 +190,10 @@ pub fn map(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) -
         .next_back()
         .is_none_or(|(start, block)| start + block.len <= addr);
     require(is_reserved && is_free, "the addresses of a mapping are not reserved and unmapped")?;
+    // HIP reports success all the same.
+    if state.settings.maps_fail {
+        return if is_hip() { Ok(()) } else { Err(OUT_OF_MEMORY) };
+    }
     state.virtual_memory.mappings.insert(addr, handle);
     state.add_block(addr, len, device, Kind::Mapped { has_access: false });
     Ok(())
@@ -200,6 +204,9 @@ pub fn set_access(addr: usize, len: usize, access: &Access, count: usize) -> Out
     require_support()?;
     let device = access.location.device()?;
     let mut state = state();
+    if state.settings.maps_fail {
+        return Err(INVALID_VALUE);
+    }
     let block = state.blocks.get_mut(&addr).filter(|block| {
         matches!(block.kind, Kind::Mapped { .. }) && (block.len, block.device) == (len, device)
     });

@@ -1,13 +1,14 @@
-//! A `libamdhip64.so` with what this project needs.
+//! A `libamdhip64.so` with what this project needs, which is its own `libhsa-runtime64.so` too.
 #![expect(unsafe_code, reason = "this is a C library")]
 
 use std::ffi::{c_char, c_int, c_void};
+use std::ptr;
 
 use simulator::launch::{self, Shape};
 use simulator::memory::{self, Kind};
 use simulator::transfer::{self, Side};
 use simulator::virtual_memory::{self as mapping, Access, Properties};
-use simulator::{Handle, INVALID_VALUE, Outcome, Status, device, module, put, stream};
+use simulator::{Handle, INVALID_VALUE, Outcome, Status, code_object, device, module, put, stream};
 
 fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
     device::check(device)?;
@@ -28,14 +29,25 @@ fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
 
 /// `hipDeviceProp_tR0600`, with nothing but `gcnArchName` in it.
 fn properties(device: c_int) -> Outcome<[u8; 1472]> {
-    let (mut properties, name) = ([0; 1472], b"gfx90a:sramecc+:xnack-");
-    properties[1160..][..name.len()].copy_from_slice(name);
+    let (mut properties, name) = ([0; 1472], device::amd_model() + ":sramecc+:xnack-");
+    properties[1160..][..name.len()].copy_from_slice(name.as_bytes());
     device::check(device).map(|_| properties)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hipGetErrorString(status: Status) -> *const c_char {
     simulator::describe(status).unwrap_or(c"unknown error").as_ptr()
+}
+
+/// Of the loader's extension, only the second function is there.
+unsafe fn loader_functions(extension: u16, out: *mut [*const (); 3]) -> Outcome {
+    unsafe extern "C" fn query_segments(out: *mut [usize; 8], count: *mut usize) -> Status {
+        // SAFETY: the caller passes its count, and a list that is as long.
+        unsafe { code_object::list(out, &mut *count) }.err().unwrap_or(0)
+    }
+    simulator::require(extension == 0x201, "an extension of ROCr is unknown")?;
+    // SAFETY: the caller passes its table.
+    unsafe { put(out, Ok([ptr::null(), query_segments as *const (), ptr::null()])) }
 }
 
 simulator::export! {
@@ -50,6 +62,8 @@ simulator::export! {
     hipDeviceTotalMem(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::TOTAL_MEMORY));
     hipGetDevicePropertiesR0600(out: *mut [u8; 1472], index: c_int) => put(out, properties(index));
     hipSetDevice(index: c_int) => device::set_current(index);
+    hipDeviceGetLimit(out: *mut usize, limit: c_int) => put(out, Ok(device::limit(limit)));
+    hipDeviceSetLimit(limit: c_int, value: usize) => device::set_limit(limit, value);
     hipDeviceSynchronize() => stream::synchronize_device();
 
     hipMalloc(out: *mut usize, len: usize) => put(out, memory::allocate(Kind::Device, len));
@@ -78,6 +92,9 @@ simulator::export! {
     hipFuncGetAttribute(out: *mut c_int, which: c_int, function: Handle) => put(out, module::attribute(which, function));
     hipModuleLaunchKernel(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void, extra: *const usize) =>
         launch::launch(function, Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, queue, parameters, extra);
+
+    hsa_system_get_major_extension_table(extension: u16, _version: u16, _len: usize, out: *mut [*const (); 3]) => loader_functions(extension, out);
+    hsa_memory_copy(to: usize, from: usize, len: usize) => code_object::copy(to, from, len);
 
     hipStreamCreateWithFlags(out: *mut Handle, flags: u32) => put(out, stream::create(flags));
     hipStreamDestroy(queue: Handle) => stream::destroy(queue);

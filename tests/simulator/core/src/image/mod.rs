@@ -1,14 +1,22 @@
 //! What the simulator takes for an image, and the symbols that loading one gives.
 
+mod code_object;
 pub(crate) mod container;
 mod cubin;
 mod shared_object;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::{INVALID_IMAGE, NO_BINARY_FOR_GPU, Outcome, is_hip, state};
 
 pub(crate) type Symbols = HashMap<String, Symbol>;
+
+pub(crate) struct Image {
+    pub(crate) symbols: Symbols,
+    /// All of its addresses, unless it is a cubin.
+    pub(crate) extent: Option<Range<usize>>,
+}
 
 #[derive(Clone)]
 pub(crate) enum Symbol {
@@ -36,8 +44,9 @@ pub(crate) enum Body {
 }
 
 /// Loads an image for good.
-pub(crate) unsafe fn load(image: *const u8) -> Outcome<Symbols> {
+pub(crate) unsafe fn load(image: *const u8) -> Outcome<Image> {
     const EXECUTABLE: usize = 2;
+    const HSA_ABI: usize = 64;
     // SAFETY: the caller passes an image.
     let image = &unsafe { container::elf_in(image) }?;
     let field = |offset: usize, len: usize| container::number(&image[offset..][..len]);
@@ -49,5 +58,11 @@ pub(crate) unsafe fn load(image: *const u8) -> Outcome<Symbols> {
     if !is_hip() && (built_for / 10 != gpu / 10 || built_for > gpu) {
         return Err(NO_BINARY_FOR_GPU);
     }
-    if field(16, 2) == EXECUTABLE { cubin::load(image) } else { shared_object::load(image) }
+    if field(16, 2) == EXECUTABLE {
+        Ok(Image { symbols: cubin::load(image)?, extent: None })
+    } else if field(7, 1) == HSA_ABI {
+        code_object::load(image)
+    } else {
+        shared_object::load(image)
+    }
 }

@@ -6,14 +6,16 @@ use std::io::Write;
 use std::os::fd::{FromRawFd, IntoRawFd};
 
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind, SymbolKind,
+};
 
-use super::{Body, Kernel, Symbol, Symbols};
+use super::{Body, Image, Kernel, Symbol, Symbols};
 use crate::launch::{STRUCTURE_WORDS, TENSOR_MAP_WORDS};
 use crate::memory::pointer;
 use crate::{INVALID_IMAGE, Outcome, is_hip};
 
-pub(super) fn load(image: &[u8]) -> Outcome<Symbols> {
+pub(super) fn load(image: &[u8]) -> Outcome<Image> {
     let mut image = image.to_vec();
     image[7..9].fill(0);
     image[18] = if cfg!(target_arch = "aarch64") { 183 } else { 62 };
@@ -47,7 +49,8 @@ pub(super) fn load(image: &[u8]) -> Outcome<Symbols> {
         // SAFETY: that kernel takes no arguments.
         unsafe { std::mem::transmute::<*mut u8, extern "C" fn()>(pointer(constructors))() };
     }
-    Ok(symbols)
+    let len = file.segments().map(|it| it.address() + it.size()).max().unwrap_or(0) as usize;
+    Ok(Image { symbols, extent: Some(bias..bias + len) })
 }
 
 /// `letters` is the address of the string that describes its parameters.
