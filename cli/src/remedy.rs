@@ -37,6 +37,7 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::MemorySize => "--memory-size",
         Setting::Patience => "--patience",
         Setting::FixedAddresses => "--fixed-addresses off",
+        Setting::KeepFree => "--keep-free SIZE",
         _ => return None,
     })
 }

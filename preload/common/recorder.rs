@@ -58,6 +58,8 @@ pub(crate) struct Readable<'a> {
     pub(crate) hash: &'a dyn Fn(&[Span]) -> Vec<Option<Hashes>>,
     /// Makes a cubin of PTX.
     pub(crate) compile: fn(&[u8]) -> Option<Vec<u8>>,
+    /// Makes a cubin of what the module was linked from.
+    pub(crate) link_parts: &'a dyn Fn() -> Option<Vec<u8>>,
 }
 
 impl Readable<'_> {
@@ -66,6 +68,7 @@ impl Readable<'_> {
         module: None,
         hash: &|spans| vec![None; spans.len()],
         compile: |_| None,
+        link_parts: &|| None,
     };
 
     fn locate(self, variable: &str) -> Option<Span> {
@@ -217,6 +220,7 @@ impl Recorder {
                     .to_bytes(),
                 Order::ListMappings => loader::memory_map().to_bytes(),
                 Order::Compile { text } => (source.compile)(&text).to_bytes(),
+                Order::LinkParts => (source.link_parts)().to_bytes(),
                 Order::Finish => return T::take(&mut orders),
             };
             send_all(&socket, &reply)?;

@@ -5,11 +5,14 @@ use std::ffi::{CStr, c_char, c_void};
 
 use super::hook::Hook;
 use super::hooks::ALL;
+use super::observer::Observer;
 use super::symbols::{
     Dlsym, RTLD_DEFAULT, RTLD_NEXT, defined_by, defined_by_driver, is_ours, next_dlsym,
 };
+use super::unknown_launches;
 use crate::common::loader::path_of;
 use crate::common::own_calls;
+use crate::shared::cuda::Driver;
 use crate::shared::library::Library;
 
 /// `RTLD_NEXT` and `RTLD_DEFAULT` go by the return address, so this jumps to where [`route`] says, and leaves no frame.
@@ -30,11 +33,15 @@ unsafe extern "C" fn look_up(library: usize, name: *const c_char) -> usize {
 /// nor a thread's own variables.
 unsafe extern "C" fn route(library: usize, name: *const c_char, caller: *const c_void) -> Dlsym {
     // SAFETY: `dlsym` takes a C string.
-    let hook = (!name.is_null()).then(|| hook_for(unsafe { CStr::from_ptr(name) })).flatten();
-    match (hook, library) {
+    let Some(name) = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }) else {
+        return next_dlsym();
+    };
+    match (hook_for(name), library) {
         (Some(hook), RTLD_DEFAULT | RTLD_NEXT) if !hook.is_in_scope_of(caller) => find_none,
-        (Some(_), RTLD_DEFAULT | RTLD_NEXT) | (None, _) => next_dlsym(),
+        (_, RTLD_DEFAULT | RTLD_NEXT) => next_dlsym(),
         (Some(_), _) => find_in_library,
+        (None, _) if unknown_launches::may_launch(name) => find_unknown_launch,
+        (None, _) => next_dlsym(),
     }
 }
 
@@ -67,6 +74,23 @@ unsafe extern "C" fn find_in_library(library: usize, name: *const c_char) -> usi
                 hook.stand_in_for(found)
             }
             found => found,
+        }
+    }
+}
+
+unsafe extern "C" fn find_unknown_launch(library: usize, name: *const c_char) -> usize {
+    // SAFETY: the handle and the name are the program's.
+    unsafe {
+        let in_driver =
+            defined_by_driver(CStr::from_ptr(name)).filter(|_| !own_calls::are_being_made());
+        let observer =
+            in_driver.and_then(|_| Driver::get()).and_then(|_| own_calls::during(Observer::get));
+        // The program's own call comes last, for its `dlerror`.
+        match (next_dlsym()(library, name), observer) {
+            (found, Some(observer)) if Some(found) == in_driver => {
+                observer.watch_unknown_launch(found)
+            }
+            (found, _) => found,
         }
     }
 }

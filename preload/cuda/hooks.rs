@@ -12,16 +12,17 @@ hooks! {
     cuInit: (flags) => |call| call.forward();
     cuGetProcAddress: (name, function, version, flags) => |call| proc_address::serve(call, ALL, name, function, version, flags);
     cuGetProcAddress_v2: (name, function, version, flags, outcome) => |call| proc_address::serve(call, ALL, name, function, version, flags);
-    cuCtxDestroy_v2: (context) => |call| call.end_context();
-    cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxRelease_v2: (device) => |call| call.end_context();
+    cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach, cuGreenCtxDestroy: (context) => |call| call.end_context();
+    cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2:
+        (device) => |call| call.end_context();
 
     // Images and their functions.
     cuModuleLoad: (module, path) => |call| call.then(|it| it.add_image(*module, images::in_file(path)));
-    cuModuleLoadData, cuModuleLoadFatBinary: (module, image) => |call| call.then(|it| it.add_image(*module, images::in_memory(image.cast())));
+    cuModuleLoadData, cuModuleLoadFatBinary: (module, image) => |call| call.then(|it| it.add_image(*module, Some(images::in_memory(image.cast()))));
     cuModuleLoadDataEx: (module, image, option_count, options, values) =>
-        |call| call.then(|it| it.add_image(*module, images::in_memory(image.cast())));
+        |call| call.then(|it| it.add_image(*module, Some(images::in_memory(image.cast()))));
     cuLibraryLoadData: (library, image, jit_options, jit_values, jit_count, options, values, count) =>
-        |call| call.then(|it| it.add_image(*library, images::in_memory(image.cast())));
+        |call| call.then(|it| it.add_image(*library, Some(images::in_memory(image.cast()))));
     cuLibraryLoadFromFile: (library, path, jit_options, jit_values, jit_count, options, values, count) =>
         |call| call.then(|it| it.add_image(*library, images::in_file(path)));
     cuModuleUnload, cuLibraryUnload: (owner) => |call| call.unload(owner);
@@ -44,7 +45,7 @@ hooks! {
     cuMemAllocManaged: (addr, len, flags) => |call| call.allocate(Managed, || (*addr, len));
     cuMemAllocHost_v2: (addr, len) => |call| call.allocate(Pinned, || (*addr, len));
     cuMemHostAlloc: (addr, len, flags) => |call| call.allocate(Pinned, || (*addr, len));
-    cuMemHostRegister_v2: (addr, len, flags) => |call| call.allocate(Pinned, || (addr, len));
+    cuMemHostRegister, cuMemHostRegister_v2: (addr, len, flags) => |call| call.allocate(Pinned, || (addr, len));
     cuMemMap: (addr, len, offset, memory, flags) => |call| call.allocate(Mapped, || (addr, len));
     cuMemAllocAsync, cuMemAllocAsync_ptsz: (addr, len, stream) => |call| call.allocate_on_stream(stream, Pool, || (*addr, len));
     cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz: (addr, len, pool, stream) =>
@@ -85,6 +86,7 @@ hooks! {
     cuLaunchGrid: (function, width, height) => |call| call.count_in(OBSOLETE_LAUNCHES);
     cuLaunchGridAsync: (function, width, height, stream) => |call| call.count_in(OBSOLETE_LAUNCHES);
     cuLaunchCooperativeKernelMultiDevice: (launches, count, flags) => |call| call.count_in(OBSOLETE_LAUNCHES);
+    cuStreamBeginCapture, cuStreamBeginCapture_ptsz: (stream) => |call| call.begin_capture();
     cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz: (stream, mode) => |call| call.begin_capture();
     cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz: (stream, graph, nodes, edges, count, mode) => |call| call.begin_capture();
     cuStreamEndCapture, cuStreamEndCapture_ptsz: (stream, graph) => |call| call.end_capture(stream);
@@ -116,7 +118,13 @@ hooks! {
         (to, pitch, value, width, height) => |call| call.forward_in_turn();
     cuMemsetD2D8Async, cuMemsetD2D8Async_ptsz, cuMemsetD2D16Async, cuMemsetD2D16Async_ptsz, cuMemsetD2D32Async, cuMemsetD2D32Async_ptsz:
         (to, pitch, value, width, height, stream) => |call| call.forward_in_turn();
+    cuStreamWriteValue32, cuStreamWriteValue32_ptsz, cuStreamWriteValue64, cuStreamWriteValue64_ptsz,
     cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz, cuStreamWriteValue64_v2, cuStreamWriteValue64_v2_ptsz:
         (stream, to, value, flags) => |call| call.forward_in_turn();
-    cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz: (stream, count, operations, flags) => |call| call.forward_in_turn();
+    cuStreamBatchMemOp, cuStreamBatchMemOp_ptsz, cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz:
+        (stream, count, operations, flags) => |call| call.forward_in_turn();
+    cuMemDiscardBatchAsync, cuMemDiscardBatchAsync_ptsz: (to, lens, count, flags, stream) => |call| call.forward_in_turn();
+    cuMemDiscardAndPrefetchBatchAsync, cuMemDiscardAndPrefetchBatchAsync_ptsz:
+        (to, lens, count, locations, indices, location_count, flags, stream) => |call| call.forward_in_turn();
+    cuMemBatchDecompressAsync, cuMemBatchDecompressAsync_ptsz: (jobs, count, flags, failed, stream) => |call| call.forward_in_turn();
 }

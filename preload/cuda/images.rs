@@ -6,24 +6,40 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::{fs, slice};
+use std::{fs, ptr, slice};
 
 use crate::common::choosing::Answers;
-use crate::shared::cuda::Handle;
+use crate::shared::cuda::constants::CU_JIT_INPUT_FATBINARY;
+use crate::shared::cuda::{Driver, Handle};
 use crate::shared::loaded;
 use crate::shared::protocol::{Kernel, Span};
 
-/// What the CUDA runtime passes: a version and a pointer to the fat binary follow.
-const WRAPPER_MAGIC: usize = 0x4662_43b1;
+const WRAPPER_MAGIC: u32 = 0x4662_43b1;
 const FAT_BINARY_MAGIC: usize = 0xba55_ed50;
 const ELF_MAGIC: usize = 0x464c_457f;
 
+/// `__fatBinC_Wrapper_t`, which the CUDA runtime passes.
+#[repr(C)]
+struct Wrapper {
+    magic: u32,
+    version: u32,
+    fat_binary: *const u8,
+    /// In the version for linked code, the fat binaries that went into it, up to a null pointer.
+    parts: *const *const u8,
+}
+
+impl Wrapper {
+    const FOR_LINKED_CODE: u32 = 2;
+}
+
 pub(super) struct Image {
     content: Content,
+    /// What `nvcc -rdc=true` has linked it from. Only these have PTX, which the driver links if no cubin fits.
+    parts: Vec<Content>,
     hash: OnceLock<u64>,
 }
 
-pub(super) enum Content {
+enum Content {
     /// Libraries hold gigabytes of these, which stay as they are while the library is loaded.
     InLibrary {
         span: Span,
@@ -35,16 +51,31 @@ pub(super) enum Content {
 
 /// # Safety
 /// `path` is a C string.
-pub(super) unsafe fn in_file(path: *const c_char) -> Option<Content> {
+pub(super) unsafe fn in_file(path: *const c_char) -> Option<Image> {
     // SAFETY: the caller vouches for the string.
-    fs::read(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()))
-        .ok()
-        .map(Content::Copied)
+    let bytes = fs::read(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes())).ok()?;
+    Some(Image::new(Content::Copied(bytes), Vec::new()))
 }
 
 /// # Safety
 /// The driver has accepted `image`, which is therefore whole: a fat binary or its wrapper, an ELF file, or a C string.
-pub(super) unsafe fn in_memory(image: *const u8) -> Option<Content> {
+pub(super) unsafe fn in_memory(image: *const u8) -> Image {
+    // SAFETY: each kind of image has at least 4 bytes, and a wrapper leads to whole fat binaries.
+    unsafe {
+        if image.cast::<u32>().read_unaligned() != WRAPPER_MAGIC {
+            return Image::new(content_at(image), Vec::new());
+        }
+        let Wrapper { version, fat_binary, parts, .. } = image.cast::<Wrapper>().read_unaligned();
+        let has_parts = version == Wrapper::FOR_LINKED_CODE && !parts.is_null();
+        let listed = (0..).take_while(|_| has_parts).map(|index| *parts.add(index));
+        let parts = listed.take_while(|part| !part.is_null()).map(|part| content_at(part));
+        Image::new(content_at(fat_binary), parts.collect())
+    }
+}
+
+/// # Safety
+/// `image` is a whole fat binary, ELF file or C string.
+unsafe fn content_at(image: *const u8) -> Content {
     // SAFETY: each kind of image is as long as its header says.
     unsafe {
         let field = |offset: usize, len: usize| {
@@ -54,7 +85,6 @@ pub(super) unsafe fn in_memory(image: *const u8) -> Option<Content> {
                 .fold(0, |number, &byte| number << 8 | usize::from(byte))
         };
         let len = match field(0, 4) {
-            WRAPPER_MAGIC => return in_memory(image.with_addr(field(8, 8))),
             FAT_BINARY_MAGIC => field(6, 2) + field(8, 8),
             // It ends with its table of sections or of segments.
             ELF_MAGIC => (field(40, 8) + field(58, 2) * field(60, 2))
@@ -62,10 +92,8 @@ pub(super) unsafe fn in_memory(image: *const u8) -> Option<Content> {
             _ => CStr::from_ptr(image.cast()).count_bytes(),
         };
         let span = Span { addr: image.expose_provenance(), len };
-        Some(
-            in_library(span)
-                .unwrap_or_else(|| Content::Copied(slice::from_raw_parts(image, len).to_vec())),
-        )
+        in_library(span)
+            .unwrap_or_else(|| Content::Copied(slice::from_raw_parts(image, len).to_vec()))
     }
 }
 
@@ -87,15 +115,42 @@ fn in_library(span: Span) -> Option<Content> {
     found
 }
 
-impl Image {
+impl Content {
     /// Where its bytes are, unless their library has been closed.
-    pub(super) fn span(&self) -> Option<Span> {
-        match &self.content {
+    fn span(&self) -> Option<Span> {
+        match self {
             Content::Copied(bytes) => Some(Span { addr: bytes.as_ptr().expose_provenance(), len: bytes.len() }),
             Content::InLibrary { span, path, offset } => {
                 matches!(in_library(*span)?, Content::InLibrary { path: now, offset: at, .. } if (&now, &at) == (path, offset)).then_some(*span)
             }
         }
+    }
+}
+
+impl Image {
+    fn new(content: Content, parts: Vec<Content>) -> Self {
+        Self { content, parts, hash: OnceLock::new() }
+    }
+
+    /// Where its bytes are, unless their library has been closed.
+    pub(super) fn span(&self) -> Option<Span> {
+        self.content.span()
+    }
+
+    /// The cubin that the driver links from its parts for the current context, if it has any.
+    pub(super) fn link_parts(&self) -> Option<Vec<u8>> {
+        let bytes_of = |part: &Content| {
+            let Span { addr, len } = part.span()?;
+            // SAFETY: the bytes are a copy of ours, or constants of a library that is loaded, and whose kernel is being launched.
+            Some(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(addr), len) })
+        };
+        let parts = self
+            .parts
+            .iter()
+            .map(bytes_of)
+            .collect::<Option<Vec<_>>>()
+            .filter(|it| !it.is_empty())?;
+        Driver::found().link(CU_JIT_INPUT_FATBINARY, &parts, &mut [0]).ok()
     }
 
     /// It is the same in each of the program's processes.
@@ -190,14 +245,12 @@ impl Images {
         Some(by_device.entry(device).or_default())
     }
 
-    pub(super) fn add(&mut self, owner: Handle, content: Option<Content>) {
+    pub(super) fn add(&mut self, owner: Handle, image: Option<Image>) {
         // A module goes with its context, unnoticed.
         if self.of(owner).is_some() {
             self.remove(owner);
         }
-        if let Some(content) = content {
-            self.loaded.insert(owner, Arc::new(Image { content, hash: OnceLock::new() }));
-        }
+        self.loaded.extend(image.map(|image| (owner, Arc::new(image))));
     }
 
     pub(super) fn forget_places(&mut self) {

@@ -1,14 +1,14 @@
 //! Following the calls that load and unload images, and look functions up in them.
 
 use super::hook::Call;
-use super::images::{Content, Entry};
+use super::images::{Entry, Image};
 use super::observer::Observer;
 use super::queries::Function;
 use crate::shared::cuda::{Handle, Status};
 
 impl Observer {
-    pub(super) fn add_image(&self, owner: Handle, content: Option<Content>) {
-        self.state().images.add(owner, content);
+    pub(super) fn add_image(&self, owner: Handle, image: Option<Image>) {
+        self.state().images.add(owner, image);
     }
 
     pub(super) fn add_function_of(&self, function: Handle, kernel: Handle) {

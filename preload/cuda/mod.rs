@@ -21,5 +21,8 @@ mod queries;
 mod snapshots;
 mod symbols;
 mod tensor_maps;
+#[cfg(test)]
+mod tests;
 mod timing;
+mod unknown_launches;
 mod waiting;

@@ -15,8 +15,8 @@ use crate::common::choosing::Chosen;
 use crate::common::gate::Claim;
 use crate::common::recorder::Readable;
 use crate::common::{fixed_range, host_memory};
-use crate::shared::cuda::Events;
-use crate::shared::cuda::{Driver, Handle, Module, Status};
+use crate::shared::cuda::constants::CU_JIT_INPUT_PTX;
+use crate::shared::cuda::{Driver, Events, Handle, Module, Status};
 use crate::shared::protocol::{
     CudaBlock, CudaLaunch, CudaMemory, ImagePlace, Message, Obstacle, Span,
 };
@@ -161,7 +161,8 @@ fn number_of(
     let source = Readable {
         copy: &copy,
         module: Some(Module { handle: module, context }),
-        compile: |text| Driver::found().compile(text, &mut [0]).ok(),
+        compile: |text| Driver::found().link(CU_JIT_INPUT_PTX, &[text], &mut [0]).ok(),
+        link_parts: &|| image.link_parts(),
         ..Readable::NONE
     };
     let number = observer.link.recorder.converse(source, &message)?;

@@ -1,24 +1,31 @@
 //! Telling a tensor map among a launch's arguments, whose form only the driver knows.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::shared::cuda::CUtensorMap;
 
 const LEN: usize = size_of::<CUtensorMap>();
 
-/// Where the tensor of each map is, by the map's first word. Libraries change bits in later ones.
+/// Libraries change a bit in this word after the driver has made a map.
+const EDITED: Range<usize> = 8..16;
+
+/// Where the tensor of each map is, by the map's other bytes. A part would not do: the first word may be a plain address.
 #[derive(Default)]
-pub(super) struct TensorMaps(HashMap<u64, usize>);
+pub(super) struct TensorMaps(HashMap<[u8; LEN], usize>);
 
 impl TensorMaps {
     pub(super) fn add(&mut self, map: &CUtensorMap, tensor: usize) {
-        self.0.insert(u64::from_ne_bytes(map.bytes.as_chunks().0[0]), tensor);
+        self.0.insert(key_of(map.bytes), tensor);
     }
 
     pub(super) fn targets_among(&self, args: &[Vec<u8>]) -> Vec<usize> {
-        let starts = args.iter().flat_map(|bytes| bytes.windows(LEN).step_by(size_of::<u64>()));
-        starts
-            .filter_map(|map| self.0.get(&u64::from_ne_bytes(*map.first_chunk()?)).copied())
-            .collect()
+        let candidates = args.iter().flat_map(|bytes| bytes.windows(LEN).step_by(size_of::<u64>()));
+        candidates.filter_map(|bytes| self.0.get(&key_of(*bytes.first_chunk()?)).copied()).collect()
     }
+}
+
+fn key_of(mut map: [u8; LEN]) -> [u8; LEN] {
+    map[EDITED].fill(0);
+    map
 }

@@ -179,6 +179,11 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
+    /// Its ways to get pinned memory, if it has any.
+    fn pinned_memory(&self) -> Option<&dyn PinnedMemory> {
+        None
+    }
+
     /// Its faster ways with much memory, if it has any. They are only set up once they are `worth_setting_up`.
     fn bulk(&self, _worth_setting_up: bool) -> Option<&bulk::Bulk> {
         None
@@ -193,6 +198,19 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Waits for all work submitted so far, to any stream.
     fn synchronize(&self) -> Result<()>;
+}
+
+/// The host's memory, which a GPU's kernels reach over the link. Its content is undefined, and copies take it for the device's.
+pub(crate) trait PinnedMemory {
+    /// Like [`Backend::va_map`], and released in the same way. Not every driver and system can do it.
+    fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange>;
+
+    /// Pins new pages of this process, at `hint` if possible. Both are multiples of the host's page size.
+    fn allocate(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange>;
+
+    /// # Safety
+    /// `range` came from [`allocate`](Self::allocate), and nothing uses it or will use it.
+    unsafe fn free(&self, range: AddrRange) -> Result<()>;
 }
 
 /// Work that runs in the order of submission, at once or at any later time.

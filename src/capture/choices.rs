@@ -1,6 +1,6 @@
 //! Counting each kernel's launches, and choosing among them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -43,6 +43,8 @@ pub(super) struct Choices {
     indices: HashMap<Kernel, usize>,
     /// For each kernel and configuration that has been chosen.
     searches: HashMap<(usize, Shape), Search>,
+    /// The others, which came after a kernel had had its share.
+    left_out: HashSet<(usize, Shape)>,
     /// Whether any launch was of a wanted kernel, and whether any was chosen.
     pub(super) has_wanted_kernel: bool,
     pub(super) has_chosen: bool,
@@ -81,6 +83,9 @@ impl Choices {
         let window = skip..skip.saturating_add(limit.unwrap_or(u64::MAX));
         let choice = match limit {
             _ if earlier < window.start => Choice { ask_again_at: window.start, ..never_again },
+            None if !self.admit(index, shape, settings.configurations) => {
+                Choice { is_for_this_shape: true, ..never_again }
+            }
             None => {
                 let never_again = Choice { is_for_this_shape: true, ..never_again };
                 let state = &mut self.searches.entry((index, shape)).or_default().state;
@@ -107,6 +112,20 @@ impl Choices {
         };
         self.has_chosen |= choice.record;
         Some(choice)
+    }
+
+    /// Whether a configuration is among the first `most` of the kernel with this `index`.
+    fn admit(&mut self, index: usize, shape: Shape, most: u64) -> bool {
+        let kernel = &mut self.kernels[index];
+        if self.searches.contains_key(&(index, shape)) {
+            return true;
+        }
+        if kernel.configurations < most {
+            kernel.configurations += 1;
+            return true;
+        }
+        kernel.configurations_left_out += u64::from(self.left_out.insert((index, shape)));
+        false
     }
 
     /// Learns how a recorded launch has ended, and returns the launch that is of no use now, if any.

@@ -125,6 +125,12 @@ impl<'a> Conversation<'a> {
         Wire::take(&mut self.socket).map_err(broken)
     }
 
+    /// The cubin that the program's driver makes of what the loaded module was linked from. No memory may be under way.
+    pub(super) fn link_parts(&mut self) -> Result<Option<Vec<u8>>> {
+        self.send(&Order::LinkParts.to_bytes())?;
+        Wire::take(&mut self.socket).map_err(broken)
+    }
+
     /// A pointer in one of a module's variables, or null if it cannot be read.
     pub(super) fn read_pointer(&mut self, at: DeviceAddr) -> Result<DeviceAddr> {
         self.send(&Order::ReadWord { addr: to_usize(at.get()) }.to_bytes())?;

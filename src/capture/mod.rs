@@ -50,16 +50,18 @@ use crate::support::selection::{Filter, Selection};
 /// Says which launches of a program to record, and starts it.
 ///
 /// By default, that is the first launch of each kernel with each configuration: its numbers of teams
-/// and threads, and its dynamic shared memory. If that launch changes nothing, a few later ones are tried,
-/// and the first that does takes its place. A program's child processes count with it.
+/// and threads, and its dynamic shared memory. Of those, a kernel's [first 8](Self::configurations) count. If a launch changes
+/// nothing, a few later ones are tried, and the first that does takes its place. A program's child processes count with it.
 #[must_use = "a builder does nothing until `spawn` is called"]
 pub struct Capture {
     selection: Selection,
     /// For some kernels, in place of those of the selection. The last that matches counts.
     skips: Vec<(Filter, u64)>,
     limits: Vec<(Filter, u64)>,
+    configurations: u64,
     device: Option<u32>,
     memory_size: u64,
+    keep_free: Option<u64>,
     save_output: bool,
     durable: bool,
     patience: Duration,
@@ -75,8 +77,10 @@ impl Capture {
             selection: Selection::default(),
             skips: Vec::new(),
             limits: Vec::new(),
+            configurations: 8,
             device: None,
             memory_size: u64::MAX,
+            keep_free: None,
             save_output: true,
             durable: false,
             patience: Duration::from_secs(10),
@@ -142,6 +146,13 @@ impl Capture {
         self
     }
 
+    /// The most configurations that are recorded of a kernel without a [limit](Self::limit), 8 by default. `u64::MAX` records
+    /// them all. The summary counts those that were [left out](KernelSummary::configurations_left_out).
+    pub fn configurations(mut self, most: u64) -> Self {
+        self.configurations = most;
+        self
+    }
+
     fn skip_and_limit_of(&self, kernel: &str) -> (u64, Option<u64>) {
         let own = |rules: &[(Filter, u64)]| {
             rules.iter().rfind(|(matches, _)| matches(kernel)).map(|&(_, launches)| launches)
@@ -162,6 +173,13 @@ impl Capture {
     /// which is a [problem](Summary::problems). By default there is no limit.
     pub fn memory_size(mut self, bytes: u64) -> Self {
         self.memory_size = bytes;
+        self
+    }
+
+    /// Stops recording before the disk has fewer free bytes than this, which is a [problem](Summary::problems). By default that
+    /// is a tenth of the disk, or nine tenths of what is free at the start if that is less.
+    pub fn keep_free(mut self, bytes: u64) -> Self {
+        self.keep_free = Some(bytes);
         self
     }
 

@@ -18,7 +18,8 @@ use crate::shared::protocol::{
 use crate::support::selection::Filter;
 
 const GRAPHS_OFF: &str = "turn graphs off: for PyTorch, use neither `torch.cuda.graph` nor the compile modes `reduce-overhead` and \
-    `max-autotune`; for vLLM, pass --enforce-eager; for llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1";
+    `max-autotune`; for vLLM, pass --enforce-eager; for llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1; for JAX, set \
+    XLA_FLAGS=--xla_gpu_enable_command_buffer= and, lest most of the GPU's memory be recorded, XLA_PYTHON_CLIENT_PREALLOCATE=false";
 
 /// What kept a chosen launch out of the recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -140,7 +141,7 @@ pub(super) fn explain_missed(counters: &[AtomicU64]) -> Vec<Error> {
         "{} not recorded, being made by cuLaunch, cuLaunchGrid or cuLaunchCooperativeKernelMultiDevice; use cuLaunchKernel", were(obsolete)
     )));
     reasons.extend((unknown > 0).then(|| {
-        "launches may be missing, as the program has asked for a way of launching that is newer than CUDA 13.0; build it with that, or update offload-rr".to_owned()
+        "launches may be missing, as the program has used a way of launching that is newer than CUDA 13.0; build it with that, or update offload-rr".to_owned()
     }));
     reasons.into_iter().map(Error::not_captured).collect()
 }
@@ -236,6 +237,9 @@ pub(super) fn explain_nothing_chosen(
         ),
         _ if settings.selection.limit == Some(0) => {
             ("the limit is 0 launches; raise it".to_owned(), Some(Setting::Limit))
+        }
+        _ if settings.configurations == 0 => {
+            ("no configuration may be recorded; allow at least 1".to_owned(), None)
         }
         _ if !settings.skips.is_empty() => (
             "no wanted kernel was launched more often than is skipped; skip fewer launches"

@@ -237,7 +237,11 @@ impl Receiver {
 }
 
 fn open(settings: &Capture, path: &Path, tracer: &Tracer) -> Result<Guard<Writer>> {
-    let create = |path| Writer::create(path, settings.durable, tracer.steps.clone());
+    let create = |path| {
+        let mut writer = Writer::create(path, settings.durable, tracer.steps.clone())?;
+        writer.keep_free(settings.keep_free);
+        Ok(writer)
+    };
     let Some(rank) = settings.rank else { return create(path) };
     // A rank's directory would hide in another recording, which may also start at the same moment.
     let (of_rank, is_taken) = (rank.path_in(path), || native::is_store(path));

@@ -15,7 +15,7 @@ use super::problems::Problems;
 use super::shared_memory::SharedMemory;
 use super::trace::Tracer;
 use super::{Capture, cuda};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::model::AddrRange;
 use crate::recording::Draft;
 use crate::recording::llvm::ReportRow;
@@ -77,7 +77,8 @@ impl State {
     pub(super) fn keep_going<T>(&mut self, result: Result<T>) -> Option<T> {
         result
             .map_err(|error| {
-                self.has_stopped |= error.kind() == ErrorKind::Recording;
+                self.has_stopped |= error.kind() == ErrorKind::Recording
+                    || error.settings().contains(&Setting::KeepFree);
                 self.problems.add_error(error);
             })
             .ok()

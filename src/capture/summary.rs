@@ -52,6 +52,9 @@ pub struct KernelSummary {
     pub(super) total: KernelTotal,
     pub(super) seen: u64,
     pub(super) recorded: u64,
+    /// Those that were chosen.
+    pub(super) configurations: u64,
+    pub(super) configurations_left_out: u64,
     pub(super) time: Option<Duration>,
     pub(super) bytes_stored: u64,
 }
@@ -67,7 +70,15 @@ impl KernelSummary {
             timed: 0,
             time_ns: 0,
         };
-        Self { total, seen: 0, recorded: 0, time: None, bytes_stored: 0 }
+        Self {
+            total,
+            seen: 0,
+            recorded: 0,
+            configurations: 0,
+            configurations_left_out: 0,
+            time: None,
+            bytes_stored: 0,
+        }
     }
 
     /// The kernel's symbol.
@@ -89,6 +100,11 @@ impl KernelSummary {
     /// has only its input can be replayed too, but is a [problem](Summary::problems).
     pub fn recorded(&self) -> u64 {
         self.recorded
+    }
+
+    /// How many of its configurations were not recorded, because it had [too many](super::Capture::configurations).
+    pub fn configurations_left_out(&self) -> u64 {
+        self.configurations_left_out
     }
 
     /// The time of the recorded launches together, if any of them ended. It is that between the device's

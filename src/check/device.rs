@@ -2,14 +2,18 @@
 
 use super::{Finding, Severity};
 use crate::backend::host;
-use crate::device::Device;
+use crate::device::{Device, Residence};
 use crate::model::Geometry;
 use crate::recording::{Launch, Region};
 
 pub(super) fn check(launch: &Launch, device: &Device) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let needed = launch.regions().iter().map(Region::len).fold(0, u64::saturating_add);
+    let [needed, pinned] = [false, true].map(|is_pinned| {
+        let there = launch.regions().iter().filter(|it| launch.is_pinned(it) == is_pinned);
+        there.map(Region::len).fold(0, u64::saturating_add)
+    });
     findings.extend(device.check_fits(needed).err().map(Finding::from));
+    findings.extend(Residence::Pinned.check_fits(device, pinned).err().map(Finding::from));
     if let (Geometry::Grid(grid), Some(_)) = (launch.geometry(), device.properties().gpu) {
         findings.extend(
             device

@@ -1,19 +1,34 @@
 //! Ownership of memory that came from a back end.
 #![expect(unsafe_code, reason = "releasing memory is unsafe in the back ends")]
 
+use std::mem;
+
 use super::memory::Lease;
 use super::{Access, Device, Memory};
+use crate::backend::PinnedMemory;
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
+use crate::os::pages;
 use crate::support::guard::{Guard, Resource};
 
 /// How a block is released, which follows from how it was obtained.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Release {
     Free,
     Unmap,
+    Unpin,
+    /// It consists of these mappings.
+    Parts(Vec<Block>),
     /// Somebody else releases it.
     Never,
+}
+
+/// Where memory is that a device's kernels can use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Residence {
+    Device,
+    /// The host's, for a device that [can pin](Device::can_pin) that.
+    Pinned,
 }
 
 /// Zeroed device memory, which is released once, in the way that it was obtained.
@@ -30,14 +45,14 @@ struct Granted {
 impl Block {
     /// An ordinary allocation.
     pub(crate) fn allocate(device: &Device, len: u64) -> Result<Self> {
-        check_size(device, len)?;
+        Residence::Device.check_size(device, len)?;
         Self::zeroed(device, device.backend()?.allocate(len)?, Release::Free)
     }
 
     /// An ordinary allocation that is only of use where it encloses `wanted`. Nothing else of it is zeroed, as that may be
     /// gigabytes, so nothing else may be read.
     pub(crate) fn allocate_for(device: &Device, len: u64, wanted: AddrRange) -> Result<Self> {
-        check_size(device, len)?;
+        Residence::Device.check_size(device, len)?;
         let block = Self::new(device, device.backend()?.allocate(len)?, Release::Free);
         if block.memory().range().encloses(wanted) {
             // SAFETY: the back end has just granted the range.
@@ -48,8 +63,17 @@ impl Block {
 
     /// A mapping of at least `len` bytes. The hint is rounded down to the granularity.
     pub(crate) fn map(device: &Device, hint: Option<DeviceAddr>, len: u64) -> Result<Self> {
+        Self::map_in(Residence::Device, device, hint, len)
+    }
+
+    fn map_in(
+        residence: Residence,
+        device: &Device,
+        hint: Option<DeviceAddr>,
+        len: u64,
+    ) -> Result<Self> {
         let granularity = device.require_va()?;
-        check_size(device, len)?;
+        residence.check_size(device, len)?;
         let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
         let len = len.checked_next_multiple_of(granularity).ok_or_else(|| Error::OutOfMemory {
             device: device.name().to_owned(),
@@ -57,24 +81,75 @@ impl Block {
             total: device.total_memory(),
         })?;
         let hint = hint.filter(|hint| hint.checked_add(len).is_some());
-        Self::zeroed(device, device.backend()?.va_map(hint, len)?, Release::Unmap)
+        let range = match residence {
+            Residence::Device => device.backend()?.va_map(hint, len)?,
+            Residence::Pinned => device.pinned_memory()?.va_map(hint, len)?,
+        };
+        Self::zeroed(device, range, Release::Unmap)
     }
 
     /// A mapping of at least `len` bytes at `addr`, or an error.
     pub(crate) fn map_exact(device: &Device, addr: DeviceAddr, len: u64) -> Result<Self> {
+        Self::map_exact_in(Residence::Device, device, addr, len)
+    }
+
+    pub(crate) fn map_exact_in(
+        residence: Residence,
+        device: &Device,
+        addr: DeviceAddr,
+        len: u64,
+    ) -> Result<Self> {
         let granularity = device.require_va()?;
         if !addr.get().is_multiple_of(granularity) {
             return Err(Error::invalid(format!(
                 "{addr} is not a multiple of the mapping granularity, {granularity} bytes; round it down"
             )));
         }
-        let block = Self::map(device, Some(addr), len)?;
+        let block = Self::map_in(residence, device, Some(addr), len)?;
         if block.memory().addr() == addr {
             return Ok(block);
         }
         let len = block.memory().len();
         block.release()?;
         Err(Error::address_taken(addr, len))
+    }
+
+    /// At least `len` bytes of pinned memory. The hint is a multiple of the host's page size.
+    pub(crate) fn pin(device: &Device, hint: Option<DeviceAddr>, len: u64) -> Result<Self> {
+        Residence::Pinned.check_size(device, len)?;
+        let range = device.pinned_memory()?.allocate(hint, len.next_multiple_of(pages::size()))?;
+        Self::zeroed(device, range, Release::Unpin)
+    }
+
+    /// One block of mappings, each of which starts where the one before ends. They keep their content.
+    ///
+    /// Returns `None`, and releases them, if the driver does not copy across their ends.
+    pub(crate) fn join(device: &Device, parts: Vec<Self>) -> Result<Option<Self>> {
+        let ranges: Vec<_> = parts.iter().map(|part| part.memory().range()).collect();
+        assert!(
+            ranges.is_sorted_by(|lower, higher| lower.end() == higher.start()),
+            "the parts are adjacent"
+        );
+        let whole = AddrRange::granted(
+            "a mapping",
+            ranges[0].start(),
+            ranges.iter().map(|it| it.len()).sum(),
+        )?;
+        let block = Self::new(device, whole, Release::Parts(parts));
+        let access = device.shared()?;
+        let can_cross = |part: &AddrRange| {
+            access.read(block.memory(), whole.offsets_of(*part).start - 1, &mut [0; 2]).is_ok()
+        };
+        let is_usable = ranges[1..].iter().all(can_cross);
+        drop(access);
+        if is_usable { Ok(Some(block)) } else { block.release().map(|()| None) }
+    }
+
+    /// The mappings that it was [joined](Self::join) from, or else itself.
+    pub(crate) fn into_parts(mut self) -> Result<Vec<Self>> {
+        let Release::Parts(parts) = &mut self.0.release else { return Ok(vec![self]) };
+        let parts = mem::take(parts);
+        self.release().map(|()| parts)
     }
 
     /// Memory that the caller keeps valid until this is released. It is not zeroed.
@@ -128,15 +203,62 @@ impl Resource for Granted {
             match self.release {
                 Release::Free => device.backend()?.free(range),
                 Release::Unmap => device.backend()?.va_unmap(range),
+                Release::Unpin => device.pinned_memory()?.free(range),
+                Release::Parts(parts) => parts.into_iter().try_for_each(Block::release),
                 Release::Never => Ok(()),
             }
         })
     }
 }
 
-fn check_size(device: &Device, len: u64) -> Result<()> {
-    if len == 0 {
-        return Err(Error::zero_size());
+impl Residence {
+    /// Refuses more bytes than there are.
+    pub(crate) fn check_fits(self, device: &Device, requested: u64) -> Result<()> {
+        match self {
+            Self::Device => device.check_fits(requested),
+            Self::Pinned if requested <= pages::total_memory() => Ok(()),
+            Self::Pinned => Err(Error::OutOfMemory {
+                device: "host".to_owned(),
+                requested,
+                total: pages::total_memory(),
+            }),
+        }
     }
-    device.check_fits(len)
+
+    fn check_size(self, device: &Device, len: u64) -> Result<()> {
+        if len == 0 {
+            return Err(Error::zero_size());
+        }
+        self.check_fits(device, len)
+    }
+}
+
+impl Device {
+    /// Whether it can get pinned memory of the host's.
+    pub(crate) fn can_pin(&self) -> bool {
+        self.pinned_memory().is_ok()
+    }
+
+    fn pinned_memory(&self) -> Result<&dyn PinnedMemory> {
+        self.backend()?
+            .pinned_memory()
+            .ok_or_else(|| self.unsupported("pin the host's memory; use cuda:N"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::MockDevice;
+
+    #[test]
+    fn the_padding_of_an_allocation_is_not_zeroed() {
+        let (mock, start) = (MockDevice::new(), DeviceAddr::new(1 << 32));
+        mock.land_next_allocation_at(start);
+        let (device, wanted) =
+            (mock.device(), AddrRange::new(DeviceAddr::new(start.get() + 8), 8).unwrap());
+        let (block, mut bytes) = (Block::allocate_for(&device, 16, wanted).unwrap(), [0; 16]);
+        device.shared().unwrap().read(block.memory(), 0, &mut bytes).unwrap();
+        assert!(!bytes[..8].contains(&0) && bytes[8..] == [0; 8], "{bytes:?}");
+    }
 }

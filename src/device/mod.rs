@@ -18,7 +18,7 @@ use std::sync::{Arc, RwLock};
 pub(crate) use access::Access;
 pub(crate) use args::Arguments;
 pub use args::{KernelArg, KernelArgs};
-pub(crate) use block::Block;
+pub(crate) use block::{Block, Residence};
 pub use buffer::Buffer;
 pub(crate) use buffer::Owner;
 pub(crate) use bulk::{BulkAccess, ChunkHashes};

@@ -43,6 +43,8 @@ pub enum Setting {
     Patience,
     /// Whether a recorded program's memory comes from a fixed range of addresses.
     FixedAddresses,
+    /// How much of its disk the recording of a program leaves free.
+    KeepFree,
 }
 
 impl Error {

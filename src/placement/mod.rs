@@ -3,13 +3,15 @@
 //! A [`Block`] releases itself in the way that it was obtained, so a step that gives up leaks nothing.
 
 mod guard;
+mod pinned;
 mod report;
+mod reuse;
 
 pub use guard::PlacedMemory;
 pub use report::Placement;
 pub(crate) use report::Steps;
 
-use crate::device::{Block, Device, Memory};
+use crate::device::{Block, Device, Memory, Residence};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 
@@ -19,6 +21,8 @@ const RELOCATION_ALIGN: u64 = 4096;
 /// How often relocation asks again when an allocation lands on recorded addresses.
 const RELOCATION_ATTEMPTS: usize = 16;
 
+const ADDRESSES_TAKEN: &str = "the addresses are in use, or the driver gave others";
+
 /// Memory that stands for a range of addresses, and that goes when this does.
 #[derive(Debug)]
 pub(crate) struct PlacedBlock {
@@ -26,6 +30,7 @@ pub(crate) struct PlacedBlock {
     /// The part of the block that stands for the range.
     pub(crate) content: Memory,
     pub(crate) report: Placement,
+    pub(crate) residence: Residence,
 }
 
 /// A block and the address in it for the start of the range, or why a step cannot give one. A driver
@@ -41,9 +46,11 @@ impl PlacedBlock {
         recorded: &[AddrRange],
     ) -> Result<Self> {
         Self::by_first_of(steps, wanted, |step| match step {
-            PlacementStep::VaMap => map(device, wanted),
+            PlacementStep::VaMap => map(Residence::Device, device, wanted),
             PlacementStep::Heuristic => allocate_over(device, wanted),
-            PlacementStep::Relocate => allocate_apart(device, wanted, recorded),
+            PlacementStep::Relocate => {
+                allocate_apart(wanted, recorded, |len| Block::allocate(device, len))
+            }
         })
     }
 
@@ -67,34 +74,10 @@ impl PlacedBlock {
         Ok(placed)
     }
 
-    /// Whether it is what placing `wanted` at its own addresses would give.
-    pub(crate) fn serves(&self, wanted: AddrRange) -> bool {
-        let granted = self.block.memory();
-        match self.report.step {
-            PlacementStep::VaMap => {
-                granted.device().va_granularity().and_then(|unit| wanted.round_out(unit))
-                    == Some(granted.range())
-            }
-            PlacementStep::Heuristic => wanted == self.content.range(),
-            PlacementStep::Relocate => false,
-        }
-    }
-
-    /// The same block for a range that it [serves](Self::serves).
-    pub(crate) fn reuse_for(self, wanted: AddrRange) -> Result<Self> {
-        let padding = wanted.start().get() - self.block.memory().addr().get();
-        let report = Placement { asked: (wanted.start(), wanted.len()), padding, ..self.report };
-        Ok(Self {
-            content: self.block.memory().slice(padding, wanted.len())?,
-            block: self.block,
-            report,
-        })
-    }
-
     fn by_first_of(
         steps: &Steps,
         wanted: AddrRange,
-        attempt: impl Fn(PlacementStep) -> Result<Attempt>,
+        mut attempt: impl FnMut(PlacementStep) -> Result<Attempt>,
     ) -> Result<Self> {
         let mut failures = Vec::new();
         for &step in steps.allowed() {
@@ -114,6 +97,7 @@ impl PlacedBlock {
                         content: granted.slice(padding, wanted.len())?,
                         block,
                         report,
+                        residence: Residence::Device,
                     });
                 }
                 Err(reason) => failures.push((step, reason)),
@@ -127,15 +111,13 @@ fn cannot_map(device: &Device) -> String {
     format!("{} cannot map addresses", device.name())
 }
 
-fn map(device: &Device, wanted: AddrRange) -> Result<Attempt> {
+fn map(residence: Residence, device: &Device, wanted: AddrRange) -> Result<Attempt> {
     let Some(granularity) = device.va_granularity() else { return Ok(Err(cannot_map(device))) };
     let Some(pages) = wanted.round_out(granularity) else {
         return Ok(Err("its last page is outside the address space".to_owned()));
     };
-    match Block::map_exact(device, pages.start(), pages.len()) {
-        Err(Error::AddressTaken { .. }) => {
-            Ok(Err("the addresses are in use, or the driver gave others".to_owned()))
-        }
+    match Block::map_exact_in(residence, device, pages.start(), pages.len()) {
+        Err(Error::AddressTaken { .. }) => Ok(Err(ADDRESSES_TAKEN.to_owned())),
         mapped => Ok(Ok((mapped?, wanted.start()))),
     }
 }
@@ -172,14 +154,17 @@ pub(crate) fn is_out_of_memory(error: &Error) -> bool {
 }
 
 /// If the two ranges overlapped, a moved pointer could not be told from one that was missed.
-fn allocate_apart(device: &Device, wanted: AddrRange, recorded: &[AddrRange]) -> Result<Attempt> {
+fn allocate_apart(
+    wanted: AddrRange,
+    recorded: &[AddrRange],
+    allocate: impl Fn(u64) -> Result<Block>,
+) -> Result<Attempt> {
     // These are kept until the end, so that each allocation lands somewhere new.
     let mut rejected = Vec::new();
     while rejected.len() < RELOCATION_ATTEMPTS {
-        let block = Block::allocate(device, wanted.len().saturating_add(RELOCATION_ALIGN))?;
+        let block = allocate(wanted.len().saturating_add(RELOCATION_ALIGN))?;
         let granted = block.memory().range();
-        // A pointer just past the end of a range counts as one into it, so they may not touch either.
-        if recorded.iter().any(|old| old.start() <= granted.end() && granted.start() <= old.end()) {
+        if touches_any(granted, recorded) {
             rejected.push(block);
             continue;
         }
@@ -189,4 +174,9 @@ fn allocate_apart(device: &Device, wanted: AddrRange, recorded: &[AddrRange]) ->
         return Ok(Ok((block, start)));
     }
     Ok(Err(format!("{RELOCATION_ATTEMPTS} allocations all landed on recorded addresses")))
+}
+
+/// A pointer just past the end of a range counts as one into it, so relocated memory may not touch recorded addresses either.
+fn touches_any(granted: AddrRange, recorded: &[AddrRange]) -> bool {
+    recorded.iter().any(|old| old.start() <= granted.end() && granted.start() <= old.end())
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::extract::Search;
-use super::{Launch, Region};
+use super::{Allocation, Launch, Region};
 use crate::error::{Error, Result};
 use crate::model::{DeviceAddr, LaunchAttributes};
 
@@ -22,6 +22,11 @@ pub(crate) struct DriverRequest {
     pub(crate) capability: u32,
     /// What the arguments seem to stand for and the recording lacks, each with its remedy.
     pub(crate) lacks: Vec<String>,
+}
+
+impl DriverRequest {
+    /// How the name of a pinned allocation starts.
+    pub(crate) const PINNED: &str = "pinned";
 }
 
 impl Launch {
@@ -47,6 +52,13 @@ impl Launch {
             .addr
             .zip(self.call.driver_request())
             .is_some_and(|(addr, it)| it.shared_with_host.contains(&addr))
+    }
+
+    /// Whether a CUDA program had this region in the host's memory.
+    pub(crate) fn is_pinned(&self, region: &Region) -> bool {
+        let name = region.allocations().first().and_then(Allocation::name);
+        self.call.driver_request().is_some()
+            && name.is_some_and(|name| name.starts_with(DriverRequest::PINNED))
     }
 
     /// Those of the regions at `addrs` that the host can write to, and that no chain of pointers leads the kernel to.

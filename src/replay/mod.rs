@@ -7,6 +7,7 @@ mod explanations;
 mod global_margins;
 mod host_writes;
 mod in_process;
+mod kept;
 mod launcher;
 mod memcheck;
 mod packed_pointers;
@@ -20,6 +21,7 @@ mod restore;
 mod saving;
 mod session;
 mod shadow;
+mod spans;
 pub mod worker;
 
 pub(crate) use device_memory::draft_program;

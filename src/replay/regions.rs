@@ -3,19 +3,17 @@
 use std::ops::Range;
 use std::{iter, mem};
 
+use super::kept::Kept;
 use super::paint::Paint;
 use super::relocation::Relocation;
-use crate::backend::RESERVATION_UNITS;
-use crate::device::{Block, ChunkHashes, Device, Memory};
+use super::spans::{self, Span};
+use crate::device::{Block, ChunkHashes, Device, Memory, Residence};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, PlacementStep};
-use crate::os::pages::{self, Reservation};
+use crate::os::pages::Reservation;
 use crate::placement::{PlacedBlock, Placement, Steps, is_out_of_memory};
 use crate::recording::{Launch, Region};
 use crate::verify::Overrun;
-
-/// NVIDIA's mapping granularity, and AMD's is less. It stands in where a device's is not known.
-const GPU_GRANULARITY: u64 = 2 << 20;
 
 /// The memory of one launch.
 #[derive(Debug, Default)]
@@ -34,6 +32,12 @@ pub(super) struct Regions {
     moves: Vec<(AddrRange, DeviceAddr)>,
 }
 
+#[derive(Clone, Copy)]
+struct StepsByResidence<'a> {
+    for_device: &'a Steps,
+    for_pinned: &'a Steps,
+}
+
 impl Regions {
     /// Places the launch's regions. Each reservation is given up just before its addresses are needed.
     pub(super) fn place(
@@ -43,7 +47,8 @@ impl Regions {
         reservations: Vec<Reservation>,
     ) -> Result<Self> {
         let mut placed = Self::default();
-        match placed.add(device, launch, steps, reservations, Vec::new()) {
+        let for_all = StepsByResidence { for_device: steps, for_pinned: steps };
+        match placed.add(device, launch, for_all, reservations, Kept::default()) {
             // One range's padding may have taken the room of the next.
             Err(error)
                 if is_out_of_memory(&error)
@@ -65,58 +70,67 @@ impl Regions {
         }
     }
 
-    /// Places the regions of another launch at their own addresses, and keeps the blocks that serve it too.
+    /// Places the regions of another launch at their own addresses, and keeps the memory that serves it too.
     pub(super) fn move_to(&mut self, device: &Device, next: &Launch, steps: &Steps) -> Result<()> {
-        let spans = spans_on(device, next);
-        let is_needed = |placed: &PlacedBlock| {
-            let first = spans.partition_point(|span| span.start() < placed.block.memory().addr());
-            spans.get(first).is_some_and(|&span| placed.serves(span))
-        };
-        let (mut kept, mut unused): (Vec<_>, Vec<_>) =
-            mem::take(self).blocks.into_iter().partition(is_needed);
-        // A GPU's mappings share reservations, which would stand in the way of new ones.
-        if device.properties().gpu.is_some() && kept.len() < spans.len() {
-            unused.append(&mut kept);
-        }
-        unused.into_iter().try_for_each(|placed| placed.block.release())?;
-        let mut steps = steps.clone();
-        steps.forbid(PlacementStep::Relocate);
+        let kept = Kept::among(mem::take(self).blocks, &spans::on(device, next))?;
+        let mut for_pinned = steps.clone();
+        for_pinned.forbid(PlacementStep::Relocate);
+        let mut for_device = for_pinned.clone();
         if device.is_va_supported() && steps.allowed().contains(&PlacementStep::VaMap) {
-            steps.require(PlacementStep::VaMap);
+            for_device.require(PlacementStep::VaMap);
         }
-        self.add(device, next, &steps, Vec::new(), kept)
+        let (steps, has_kept) = (
+            StepsByResidence { for_device: &for_device, for_pinned: &for_pinned },
+            !kept.is_empty(),
+        );
+        match self.add(device, next, steps, Vec::new(), kept) {
+            // A GPU's mappings share reservations, which may stand in the way of new ones.
+            Err(Error::NotPlaced { .. }) if has_kept && device.properties().gpu.is_some() => {
+                mem::take(self).release()?;
+                self.add(device, next, steps, Vec::new(), Kept::default())
+            }
+            added => added,
+        }
     }
 
-    /// The `kept` blocks ascend, and each serves one of the launch's spans.
     fn add(
         &mut self,
         device: &Device,
         launch: &Launch,
-        steps: &Steps,
+        steps: StepsByResidence<'_>,
         reservations: Vec<Reservation>,
-        kept: Vec<PlacedBlock>,
+        mut kept: Kept,
     ) -> Result<()> {
-        let spans = spans_on(device, launch);
-        device.check_fits(spans.iter().map(|span| span.len()).sum())?;
+        let spans = spans::on(device, launch);
+        for residence in [Residence::Device, Residence::Pinned] {
+            let there = spans.iter().filter(|span| span.residence == residence);
+            residence.check_fits(device, there.map(|span| span.range.len()).sum())?;
+        }
+        let recorded: Vec<_> = spans.iter().map(|span| span.range).collect();
         let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
         // They ascend, as the spans do.
         let mut reservations = reservations.into_iter().peekable();
         let are_mapped_on_gpu = kept.is_empty()
             && device.properties().gpu.is_some()
-            && steps.allowed().contains(&PlacementStep::VaMap);
-        let mut kept = kept.into_iter().peekable();
-        for group in spans.chunk_by(|&lower, &higher| are_mapped_on_gpu && are_near(lower, higher))
+            && steps.for_device.allowed().contains(&PlacementStep::VaMap);
+        for group in
+            spans.chunk_by(|lower, higher| are_mapped_on_gpu && spans::are_near(lower, higher))
         {
-            let whole = hull(group);
+            let whole = spans::hull(group);
             while reservations.next_if(|it| it.range().start() < whole.end()).is_some() {}
             let mut place = || {
-                group.iter().try_for_each(|&span| {
-                    let inside = iter::from_fn(|| regions.next_if(|&region| span.encloses(region)));
-                    let placed = match kept.next_if(|placed| placed.serves(span)) {
-                        Some(placed) => placed.reuse_for(span)?,
-                        None => PlacedBlock::at(device, span, steps, &spans)?,
-                    };
-                    self.add_span(span, placed, inside)
+                group.iter().try_for_each(|&Span { range, residence }| {
+                    let placed = kept.take(device, range).unwrap_or_else(|| match residence {
+                        Residence::Device => {
+                            PlacedBlock::at(device, range, steps.for_device, &recorded)
+                        }
+                        Residence::Pinned => {
+                            PlacedBlock::pinned_at(device, range, steps.for_pinned, &recorded)
+                        }
+                    })?;
+                    let inside =
+                        iter::from_fn(|| regions.next_if(|&region| range.encloses(region)));
+                    self.add_span(range, placed, inside)
                 })
             };
             if group.len() > 1 { device.while_reserving(whole, place) } else { place() }?;
@@ -130,7 +144,7 @@ impl Regions {
         placed: PlacedBlock,
         regions: impl Iterator<Item = AddrRange>,
     ) -> Result<()> {
-        let PlacedBlock { block, content, report } = &placed;
+        let PlacedBlock { block, content, report, .. } = &placed;
         let first = self.memory.len();
         for region in regions {
             let offset = region.start().get() - span.start().get();
@@ -297,88 +311,4 @@ impl Regions {
 
 fn hash(pieces: &[Memory]) -> Result<Vec<Option<ChunkHashes>>> {
     pieces.first().map_or(Ok(Vec::new()), |it| it.device().shared()?.hash(&Vec::from_iter(pieces)))
-}
-
-/// Keeps a launch's addresses free in this process, until [`Regions::place`] takes them over. A
-/// GPU's granularity cannot be asked before its driver is loaded.
-pub(super) fn reserve(launch: &Launch, is_for_gpu: bool) -> Result<Vec<Reservation>> {
-    let granularity = if is_for_gpu { GPU_GRANULARITY } else { pages::size() };
-    let reserve = |span: AddrRange| {
-        let pages = span
-            .round_out(granularity)
-            .ok_or_else(|| Error::address_taken(span.start(), span.len()));
-        Reservation::new(pages?)
-    };
-    let spans = spans(launch, granularity);
-    if !is_for_gpu {
-        return spans.into_iter().chain(image_extents(launch)).map(reserve).collect();
-    }
-    let mut reservations = Vec::new();
-    for group in spans.chunk_by(|&lower, &higher| are_near(lower, higher)) {
-        // The driver may need the room round the spans too. Only they themselves are worth another start.
-        let mut widened =
-            RESERVATION_UNITS.iter().rev().filter_map(|&unit| widen(hull(group), unit));
-        match widened.find_map(|range| Reservation::new(range).ok()) {
-            Some(all) => reservations.push(all),
-            None => {
-                reservations
-                    .extend(group.iter().copied().map(reserve).collect::<Result<Vec<_>>>()?);
-            }
-        }
-    }
-    Ok(reservations)
-}
-
-/// What a driver may need in order to reserve `range` in multiples of `unit`: to align it, one more.
-fn widen(range: AddrRange, unit: u64) -> Option<AddrRange> {
-    let aligned = range.round_out(unit)?;
-    AddrRange::new(aligned.start(), aligned.len().checked_add(unit)?)
-}
-
-/// Whether a reservation for one of two spans may stand in the way of one for the other.
-fn are_near(lower: AddrRange, higher: AddrRange) -> bool {
-    let [.., unit] = RESERVATION_UNITS;
-    widen(lower, unit)
-        .zip(widen(higher, unit))
-        .is_some_and(|(lower, higher)| lower.overlaps(higher))
-}
-
-/// From the first of some ascending spans to the last.
-fn hull(spans: &[AddrRange]) -> AddrRange {
-    let (start, end) = (spans[0].start(), spans[spans.len() - 1].end());
-    AddrRange::new(start, end.get() - start.get()).expect("the range ends where a span does")
-}
-
-/// Where those images were that the host can load at an address.
-pub(super) fn image_extents(launch: &Launch) -> impl Iterator<Item = AddrRange> {
-    launch
-        .images()
-        .iter()
-        .filter(|image| launch.is_captured() && !image.is_replacement)
-        .filter_map(|image| image.extent)
-}
-
-fn spans_on(device: &Device, launch: &Launch) -> Vec<AddrRange> {
-    spans(launch, device.va_granularity().unwrap_or(GPU_GRANULARITY))
-}
-
-/// Regions are unaligned and may share a page, so those on the same or on adjacent pages are placed
-/// as one span: from the first byte of the first to the last byte of the last.
-fn spans(launch: &Launch, granularity: u64) -> Vec<AddrRange> {
-    let mut spans: Vec<AddrRange> = Vec::new();
-    for region in
-        launch.regions().iter().filter_map(Region::range).filter(|region| !region.is_empty())
-    {
-        let joined = spans
-            .last()
-            .filter(|last| {
-                region.start().get() / granularity <= last.end().get().div_ceil(granularity)
-            })
-            .and_then(|last| AddrRange::new(last.start(), region.end().get() - last.start().get()));
-        if joined.is_some() {
-            spans.pop();
-        }
-        spans.push(joined.unwrap_or(region));
-    }
-    spans
 }

@@ -5,7 +5,8 @@ use libloading::os::unix::Library;
 
 use super::explanations::STATEFUL;
 use super::launcher::{self, ImageRole, Launcher};
-use super::regions::{self, Regions};
+use super::regions::Regions;
+use super::spans;
 use crate::device::Memory;
 use crate::device::{Device, Program, Queue};
 use crate::error::{Error, Result};
@@ -44,21 +45,10 @@ impl Session {
         let launcher = launcher::choose(device, launch);
         let (image_reservations, for_regions) = reservations.into_iter().partition(|reservation| {
             device.is_host()
-                && regions::image_extents(launch).any(|extent| extent.overlaps(reservation.range()))
+                && spans::image_extents(launch).any(|extent| extent.overlaps(reservation.range()))
         });
         let regions = Regions::place(launcher.device(), launch, steps, for_regions)?;
-        // The host's memory is hardly ever where it was.
-        let has_moved = |(region, (range, memory)): (&Region, &(AddrRange, Memory))| {
-            memory.addr() != range.start() && !launch.is_shared_with_host(region)
-        };
-        if launch.call.driver_request().is_some_and(|it| it.has_tensor_map)
-            && launch.regions().iter().zip(regions.all()).any(has_moved)
-        {
-            return Err(Error::Unrecorded {
-                reason: "its memory is not at the recorded addresses, and an argument may be a tensor map, whose address cannot be \
-                         moved; do not force relocation, or record with fixed addresses".to_owned(),
-            });
-        }
+        check_tensor_maps(launch, &regions)?;
         Ok(Self {
             regions,
             queue: launcher.device().queue()?,
@@ -133,7 +123,8 @@ impl Session {
 
     /// Places the memory of a launch that the session [can move](Self::can_move) to.
     pub(super) fn move_to(&mut self, next: &Launch) -> Result<()> {
-        self.regions.move_to(self.launcher.device(), next, &self.steps)
+        self.regions.move_to(self.launcher.device(), next, &self.steps)?;
+        check_tensor_maps(next, &self.regions)
     }
 
     /// Adds the file to the error for an image that was refused, if it is one of LLVM's.
@@ -152,6 +143,23 @@ impl Session {
             Error::bad_image(format!("{}: {reason}", file.display()))
         }
     }
+}
+
+/// Refuses a launch whose tensor maps may lead to memory that has moved.
+fn check_tensor_maps(launch: &Launch, regions: &Regions) -> Result<()> {
+    // The host's memory may not be where it was.
+    let has_moved = |(region, (range, memory)): (&Region, &(AddrRange, Memory))| {
+        memory.addr() != range.start() && !launch.is_shared_with_host(region)
+    };
+    if launch.call.driver_request().is_some_and(|it| it.has_tensor_map)
+        && launch.regions().iter().zip(regions.all()).any(has_moved)
+    {
+        return Err(Error::Unrecorded {
+                reason: "its memory is not at the recorded addresses, and an argument may be a tensor map, whose address cannot be \
+                         moved; do not force relocation, or record with fixed addresses".to_owned(),
+            });
+    }
+    Ok(())
 }
 
 /// Whether a loaded host image imports from any library but the language's and OpenMP's, or what keeps state in those.

@@ -126,6 +126,8 @@ wire! {
         Compile { text: Vec<u8> } = 6,
         /// Replies with the [`Hashes`] of each span, if the device can make them.
         Hash { spans: Vec<Span> } = 7,
+        /// Replies with the cubin that the driver makes of what the loaded module was linked from, if it does.
+        LinkParts = 8,
     }
 }
 

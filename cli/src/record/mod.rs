@@ -60,6 +60,8 @@ fn configure(options: &Options) -> Result<Capture, Failure> {
             None => capture.limit(launches),
         };
     }
+    capture = options.configurations.into_iter().fold(capture, Capture::configurations);
+    capture = options.keep_free.into_iter().fold(capture, Capture::keep_free);
     capture = options.device_id.into_iter().fold(capture, Capture::device_index);
     capture = options.memory_size.into_iter().fold(capture, Capture::memory_size);
     capture = options.fixed_addresses.into_iter().fold(capture, Capture::fixed_addresses);
@@ -89,6 +91,7 @@ fn print_text(summary: &Summary, rank: Option<Rank>) {
             print::count(recorded, "launch", "launches")
         ));
     }
+    lines.extend(left_out(summary).map(|sentence| format!("note: {whose}{sentence}")));
     lines.extend(
         summary
             .problems()
@@ -99,6 +102,22 @@ fn print_text(summary: &Summary, rank: Option<Rank>) {
     print::aside(lines.join("\n"));
 }
 
+/// Says which kernels had more configurations than were recorded.
+fn left_out(summary: &Summary) -> Option<String> {
+    let kernels: Vec<_> =
+        summary.kernels().iter().filter(|it| it.configurations_left_out() > 0).collect();
+    let first = kernel_name::short_label(kernels.first()?.name());
+    let whose = match kernels.len() as u64 - 1 {
+        0 => first,
+        more => format!("{first} and {}", print::count(more, "other kernel", "other kernels")),
+    };
+    let count = kernels.iter().map(|it| it.configurations_left_out()).sum();
+    let configurations = print::count(count, "more configuration", "more configurations");
+    Some(format!(
+        "left out {configurations} of {whose}; to record more of each kernel, raise --configurations"
+    ))
+}
+
 fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
     let kernels = summary.kernels().iter().map(|kernel| {
         json!({
@@ -106,6 +125,7 @@ fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
             "label": kernel_name::label(kernel.name()),
             "seen": kernel.seen(),
             "recorded": kernel.recorded(),
+            "configurations_left_out": kernel.configurations_left_out(),
             "time_ns": kernel.time().map(print::nanoseconds),
             "bytes_stored": kernel.bytes_stored(),
         })
@@ -116,7 +136,7 @@ fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
         "exit_code": summary.status().code(),
         "signal": summary.status().signal(),
         "kernels": kernels.collect::<Value>(),
-    "totals": totals::to_json(&summary.totals()),
+        "totals": totals::to_json(&summary.totals()),
         "errors": summary.problems().iter().map(remedy::explain).collect::<Value>(),
     })
 }

@@ -23,6 +23,9 @@ pub(crate) struct Options {
     /// Do not record a launch for which the device holds more than this, such as 4G
     #[arg(long, value_name = "SIZE", value_parser = offload_rr::parse_size)]
     pub(super) memory_size: Option<u64>,
+    /// Stop recording before the disk has less than this free, such as 20G [default: a tenth of it]
+    #[arg(long, value_name = "SIZE", value_parser = offload_rr::parse_size)]
+    pub(super) keep_free: Option<u64>,
     /// Whether to save each launch's result, which verifying needs [default: on]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(super) save_output: Option<bool>,
@@ -48,6 +51,9 @@ pub(crate) struct Options {
     /// Record this many launches of each kernel, or of those that match; may be repeated [default: for each configuration, the first that changes something]
     #[arg(long, value_name = "[REGEX=]N|all", value_parser = |text: &str| Rule::parse(text, limit), help_heading = CHOOSING)]
     pub(super) limit: Vec<Rule>,
+    /// Without --limit, record at most this many configurations of each kernel [default: 8]
+    #[arg(long, value_name = "N|all", value_parser = configurations, help_heading = CHOOSING)]
+    pub(super) configurations: Option<u64>,
     /// Record only on the device with this OpenMP number [default: all]
     #[arg(long, value_name = "N", help_heading = CHOOSING)]
     pub(super) device_id: Option<u32>,
@@ -99,4 +105,8 @@ fn skip(text: &str) -> Result<u64, &'static str> {
 fn limit(text: &str) -> Result<u64, &'static str> {
     let limit = if text.eq_ignore_ascii_case("all") { Some(u64::MAX) } else { text.parse().ok() };
     limit.filter(|&limit| limit > 0).ok_or("give a number of launches from 1, or `all`")
+}
+
+fn configurations(text: &str) -> Result<u64, &'static str> {
+    limit(text).map_err(|_| "give a number of configurations from 1, or `all`")
 }

@@ -1,15 +1,15 @@
 //! Machines without a library, a driver or a GPU.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
+use std::{env, fs};
 
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, built, has_liboffload};
 use serde_json::Value;
 
-use crate::command::{Finished, OFFLOAD_RR};
+use crate::command::{Finished, OFFLOAD_RR, utf8};
 
 /// Runs `devices`, which has to list the host alone, and returns why offload, cuda and hip are absent.
 fn reasons(configure: impl FnOnce(&mut Command) -> &mut Command) -> [Value; 3] {
@@ -46,7 +46,7 @@ fn the_real_liboffload_without_a_driver_finds_no_gpu() {
 #[test]
 fn a_driver_that_lacks_a_function_names_it() {
     let directory = tempfile::tempdir().unwrap();
-    for (library, function) in [("libcuda.so", "cuInit"), ("libamdhip64.so.7", "hipInit")] {
+    for (library, function) in [("libcuda.so.1", "cuInit"), ("libamdhip64.so.7", "hipInit")] {
         fs::write(
             directory.path().join(library),
             compile(&format!("int {function}(void) {{ return 0; }}"), &[]),
@@ -56,6 +56,28 @@ fn a_driver_that_lacks_a_function_names_it() {
     let [_, cuda, hip] = reasons(|command| command.env("LD_LIBRARY_PATH", directory.path()));
     assert_mentions(&cuda, &["lacks `cuDeviceGetCount`"]);
     assert_mentions(&hip, &["lacks `hipGetErrorString`"]);
+}
+
+#[test]
+fn the_toolkit_s_stub_does_not_hide_the_driver_and_is_named_if_it_is_alone() {
+    Rig::Cuda.run("", |_| {
+        let stubs = tempfile::tempdir().unwrap();
+        fs::write(stubs.path().join("libcuda.so"), compile("int cuInit(void) { return 34; }", &[]))
+            .unwrap();
+        let search_path =
+            format!("{}:{}", utf8(stubs.path()), env::var("LD_LIBRARY_PATH").unwrap());
+        let listed = Finished::of(
+            Command::new(OFFLOAD_RR).arg("devices").env("LD_LIBRARY_PATH", search_path),
+        );
+        assert_mentions(&listed.exits(0).stdout, &["cuda:0"]);
+
+        let [_, cuda, _] = reasons(|command| {
+            command
+                .env("OFFLOAD_RR_SIMULATOR", "fail cuInit after 0 with 34")
+                .env("OFFLOAD_RR_LIBOFFLOAD", "none")
+        });
+        assert_mentions(&cuda, &["the toolkit's stub", "LD_LIBRARY_PATH"]);
+    });
 }
 
 #[test]

@@ -304,3 +304,40 @@ fn a_recorded_cuda_program_does_too_and_moves_a_gibibyte_in_few_calls() {
         Finished::of(machine.prepare(&mut command("replay", &path, &["--verify", "--json"])));
     assert_eq!(replayed.exits(0).each("bytes_changed"), [1, 1, 1]);
 }
+
+#[test]
+fn memory_that_grows_between_launches_is_not_uploaded_again() {
+    let directory = tempfile::tempdir().unwrap();
+    let log = Log(directory.path().join("log"));
+    let Some(machine) = Machine::new(&log.setting()) else { return };
+    let client = machine.build("client.c", &["-DBY_DLSYM"]);
+    for scene in ["growing", "expanding"] {
+        let (path, mut record) = (directory.path().join(scene), Command::new(OFFLOAD_RR));
+        record
+            .args(["record", "--kernel", "add", "--limit", "all", "-o"])
+            .arg(&path)
+            .arg("--")
+            .arg(&client);
+        Finished::of(machine.prepare(record.arg(machine.path("kernels")).arg(scene))).exits(0);
+        // The second driver refuses to add to what is there, and the third to copy across two mappings.
+        for (driver, most) in [
+            ("", Some(LEN + 16 * MIB)),
+            ("hint-margin 0x200000", None),
+            ("separate-mappings", None),
+        ] {
+            log.take();
+            let mut replay =
+                command("replay", &path, &["--verify", "--json", "--relocate", "never"]);
+            machine
+                .prepare(&mut replay)
+                .env("OFFLOAD_RR_SIMULATOR", format!("{}; {driver}", log.setting()));
+            assert_eq!(
+                Finished::of(&mut replay).exits(0).each("verdict"),
+                ["match"; 8],
+                "{scene} {driver}"
+            );
+            let uploaded: u64 = log.take().iter().map(|it| it.over_link).sum();
+            assert!(most.is_none_or(|most| (LEN..most).contains(&uploaded)), "{scene}: {uploaded}");
+        }
+    }
+}

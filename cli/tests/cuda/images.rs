@@ -6,7 +6,7 @@ use offload_rr::{ImageKind, Recording};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::cuda::kernels;
 use offload_rr_test_support::files::in_repository;
-use offload_rr_test_support::gpu_images::FAT_BINARIES;
+use offload_rr_test_support::gpu_images::{self, FAT_BINARIES};
 
 use crate::command::{Finished, command, utf8};
 use crate::scene::{ALL, Stage, Take};
@@ -201,4 +201,31 @@ fn the_recording_of_format_2_verifies() {
     assert_eq!(replayed.exits(0).each("verdict"), ["match"; 7]);
     let launch = Recording::open(fixture).unwrap().launch(5).unwrap();
     assert_eq!(launch.attributes().unwrap().to_string(), "clusters of 16");
+}
+
+#[test]
+fn separately_compiled_code_without_a_cubin_for_the_gpu_is_linked_from_its_parts() {
+    let Some(mut stage) = Stage::new("compute-capability 90") else { return };
+    let machine = &stage.machine;
+    let caller = "__device__ int callee(int);\nextern \"C\" __global__ void caller(int *x) { *x = callee(*x); }";
+    let definition =
+        "__device__ int offset = 6;\n__device__ int callee(int x) { return x + offset; }";
+    for (name, text) in [("first", caller), ("second", definition)] {
+        let source = machine.write(&format!("{name}.cu"), text);
+        machine.nvcc(
+            &[&source],
+            &["-rdc=true", "-fatbin", "-arch=sm_70"],
+            &format!("kernels.{name}"),
+        );
+    }
+    // The device linker's output has no PTX.
+    let source = machine.write("whole.cu", [definition, caller].join("\n"));
+    machine.nvcc(&[&source], &["-fatbin", "-gencode=arch=compute_70,code=sm_70"], "kernels.whole");
+
+    stage.image = machine.write("kernels", gpu_images::read("nvcc12.fatbin"));
+    let take = stage.play("linked", &[]).has(0, &["caller 1 of 1"]);
+    let launch = take.launch(0);
+    let offset = launch.globals().iter().find(|it| it.name() == "offset").unwrap();
+    assert_eq!(offset.snapshot().before().to_vec().unwrap(), 6_i32.to_le_bytes());
+    assert_eq!(take.run("replay", &["--verify", "--json"]).exits(0).each("verdict"), ["match"]);
 }

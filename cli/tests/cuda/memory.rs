@@ -1,10 +1,14 @@
 //! Each kind of memory, and what an argument may stand for that is none.
 
+use std::process::Command;
+
 use offload_rr::Recording;
 use offload_rr::strategy::Step;
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::cuda::kernels;
 
+use crate::command::{Finished, OFFLOAD_RR, command};
+use crate::run::summary;
 use crate::scene::{ALL, Stage, Take};
 
 fn allocations(take: &Take<'_>, launch: usize) -> Vec<String> {
@@ -110,9 +114,8 @@ fn a_kernel_that_no_longer_writes_by_an_offset_to_the_host_s_memory_does_not_mat
     assert!(!take.verify()[0].to_string().contains("not compared"));
     assert_eq!(take.replay_with(&wrong).exits(2).each("verdict"), ["not_verified"]);
     take.run("convert", &["copy", "--image", wrong.to_str().unwrap()]).exits(0);
-    let mut replay =
-        crate::command::command("replay", take.output.scratch().join("copy"), &["--verify"]);
-    crate::command::Finished::of(stage.machine.prepare(&mut replay)).exits(1);
+    let mut replay = command("replay", take.output.scratch().join("copy"), &["--verify"]);
+    Finished::of(stage.machine.prepare(&mut replay)).exits(1);
 }
 
 #[test]
@@ -146,8 +149,8 @@ fn a_tensor_map_replays_at_its_addresses_only() {
     let rebuilt = stage.machine.write("rebuilt", kernels(&["-DSTEP=2"]));
     let flags = ["copy", "--launch", "0", "--all-memory", "--image", rebuilt.to_str().unwrap()];
     take.run("convert", &flags).exits(0);
-    let mut replay = crate::command::command("replay", take.output.scratch().join("copy"), &[]);
-    crate::command::Finished::of(stage.machine.prepare(&mut replay)).exits(0);
+    let mut replay = command("replay", take.output.scratch().join("copy"), &[]);
+    Finished::of(stage.machine.prepare(&mut replay)).exits(0);
 }
 
 #[test]
@@ -188,4 +191,40 @@ fn diff_pairs_allocations_by_their_use_and_not_by_their_numbers() {
         &["-c", r#"SPARE=1 exec "$0" "$@""#, client, image, "numbered"],
     );
     stage.play("numbered", &[]).run("diff", &[with_spare.output.path().to_str().unwrap()]).exits(0);
+}
+
+#[test]
+fn pinned_memory_comes_back_on_the_host_in_whichever_way_the_driver_allows() {
+    // The scene pins 32 MiB.
+    for driver in ["", "no-host-mappings", "no-host-mappings; hint-unit 0x40000000"] {
+        let Some(stage) = Stage::new(&format!("total-memory 0x1800000; {driver}")) else { return };
+        let take = stage.play("pinned", &ALL).has(0, &["add 2 of 2"]);
+        take.run("check", &[]).exits(0);
+        for relocate in ["auto", "always"] {
+            let replayed = take
+                .run(
+                    "replay",
+                    &["--verify", "--json", "--repetitions", "3", "--relocate", relocate],
+                )
+                .exits(0);
+            assert_eq!(replayed.each("verdict"), ["match"; 2], "{driver}");
+            assert_eq!(replayed.each("bytes_changed"), [1, 2], "{driver}");
+        }
+        if driver.is_empty() {
+            take.verify();
+        }
+    }
+}
+
+#[test]
+fn a_reset_at_the_version_of_cuda_s_runtime_leaves_no_dead_events() {
+    let Some(stage) = Stage::new("") else { return };
+    stage.play("timed_reset", &[]).has(0, &["add 1 of 8"]).verify();
+    let mut profile = Command::new(OFFLOAD_RR);
+    profile
+        .args(["profile", "--json", "--"])
+        .args([&stage.client, &stage.image])
+        .arg("timed_reset");
+    let profiled = Finished::of(stage.machine.prepare(&mut profile)).exits(0);
+    assert_eq!(summary(&profiled)["totals"][0]["launches"], 8);
 }

@@ -3,7 +3,8 @@
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::cuda::Machine;
 
-use crate::command::utf8;
+use crate::command::{Finished, utf8};
+use crate::run::{Output, summary};
 use crate::scene::{Stage, record};
 
 #[test]
@@ -15,6 +16,8 @@ fn nothing_is_touched_during_a_capture_and_graphs_are_counted() {
         &[
             "2 launches were of a CUDA graph",
             "turn graphs off",
+            "--xla_gpu_enable_command_buffer=",
+            "XLA_PYTHON_CLIENT_PREALLOCATE=false",
             "a launch of choose was not recorded: another stream",
         ],
     );
@@ -66,13 +69,13 @@ fn a_kernel_that_crashes_leaves_its_input() {
 fn a_failed_device_is_reported_and_the_program_goes_on() {
     let Some(stage) = Stage::new("") else { return };
     // The client itself waits once before its launch.
-    let output = crate::run::Output::new();
+    let output = Output::new();
     let mut command = output.command(&[], &stage.client);
     stage
         .machine
         .prepare(command.args([utf8(&stage.image), "one"]))
         .env("OFFLOAD_RR_SIMULATOR", "fail cuCtxSynchronize after 2 with 700");
-    crate::command::Finished::of(&mut command)
+    Finished::of(&mut command)
         .fails(2, &["the driver reported an error", "launch 0 (add) is incomplete"]);
 }
 
@@ -90,4 +93,47 @@ fn a_client_that_goes_round_us_is_noticed() {
     record(&machine, &[], from_the_future, &[utf8(&machine.path("kernels")), "one"])
         .finished
         .fails(9, &["newer than CUDA 13.0"]);
+}
+
+#[test]
+fn a_launch_function_with_an_unknown_name_is_noticed_once_it_is_called() {
+    let Some(machine) = Machine::new("") else { return };
+    for way in ["-DBY_DLSYM", "-DBY_ADDRESS=12040"] {
+        let (client, image) = (machine.build("client.c", &[way]), machine.path("kernels"));
+        let play = |scene| record(&machine, &[], &client, &[utf8(&image), scene]);
+        play("find_anew").has(0, &["add 1 of 1"]);
+        let called = play("call_anew").has(2, &["add 1 of 1"]);
+        assert_mentions(
+            &called.finished.stderr,
+            &["launches may be missing", "newer than CUDA 13.0"],
+        );
+    }
+}
+
+#[test]
+fn only_the_first_configurations_of_a_kernel_are_kept_and_the_rest_are_counted() {
+    let Some(stage) = Stage::new("") else { return };
+    for (flags, kept) in
+        [(&[][..], 8), (&["--configurations", "2"], 2), (&["--configurations", "all"], 300)]
+    {
+        let take = stage.play("grids", flags).has(0, &[&format!("add {kept} of 300")]);
+        assert_eq!(summary(&take.finished)["kernels"][0]["configurations_left_out"], 300 - kept);
+    }
+    let output = Output::new();
+    let mut command = output.command(&[], &stage.client);
+    Finished::of(stage.machine.prepare(command.args([utf8(&stage.image), "grids"]))).fails(
+        0,
+        &["recorded 8 launches", "left out 292 more configurations of add", "--configurations"],
+    );
+}
+
+#[test]
+fn recording_stops_before_the_disk_is_too_full() {
+    let Some(stage) = Stage::new("") else { return };
+    let take = stage.play("grids", &["--keep-free", "1000000T"]).has(2, &["add 0 of 300"]);
+    assert_mentions(
+        &take.finished.stderr,
+        &["recording was stopped", "of its disk free", "--keep-free SIZE"],
+    );
+    stage.play("one", &["--keep-free", "0"]).has(0, &["add 1 of 1"]);
 }

@@ -14,7 +14,13 @@ pub(in crate::capture) fn cubin_of(
 ) -> Result<Vec<u8>> {
     if FatBinary::is_one(&file) {
         let gpu = Architecture::of_nvidia_gpu(capability / 10, capability % 10);
-        file = FatBinary::parse(&file)?.unpack_for(gpu, allows_cubins)?;
+        let fat_binary = FatBinary::parse(&file)?;
+        let linked = match fat_binary.entry_for(gpu, allows_cubins) {
+            Some(_) => None,
+            // Code from `nvcc -rdc=true` keeps its PTX apart.
+            None => conversation.link_parts()?,
+        };
+        file = linked.map_or_else(|| fat_binary.unpack_for(gpu, allows_cubins), Ok)?;
     }
     let cubin = if ImageKind::of(&file) == ImageKind::Ptx {
         conversation.compile(ptx::as_c_string(&file))?

@@ -130,7 +130,7 @@ fn name_of(block: &CudaBlock) -> String {
         CudaMemory::Pool => "pool",
         CudaMemory::Mapped => "mapped",
         CudaMemory::Managed => "managed",
-        CudaMemory::Pinned => "pinned",
+        CudaMemory::Pinned => DriverRequest::PINNED,
         CudaMemory::Variable => "variable",
     };
     format!("{kind}{}", block.number)

@@ -3,6 +3,7 @@
 mod assembler;
 mod canonical;
 mod copy;
+mod disk_limit;
 pub(crate) mod document;
 mod pack;
 mod reader;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
+use super::disk_limit::DiskLimit;
 use crate::error::{Error, Result};
 use crate::model::encoding;
 use crate::recording::file;
@@ -54,6 +55,7 @@ pub(super) struct PackWriter {
     /// The first pack that may have bytes that are not on the disk yet.
     first_unsynced: u32,
     known: HashMap<u128, Chunk>,
+    pub(super) disk_limit: Option<DiskLimit>,
 }
 
 impl PackWriter {
@@ -67,6 +69,7 @@ impl PackWriter {
             bytes_written: 0,
             first_unsynced: 0,
             known: HashMap::new(),
+            disk_limit: None,
         }
     }
 
@@ -80,6 +83,9 @@ impl PackWriter {
         let Some(hash) = hash_of(bytes) else { return Ok(None) };
         if let Some(&chunk) = self.known.get(&hash) {
             return Ok(Some(chunk));
+        }
+        if let Some(limit) = &mut self.disk_limit {
+            limit.admit(bytes.len() as u64)?;
         }
         if self.end >= self.pack_len {
             (self.file, self.pack, self.end) = (None, self.pack + 1, 0);

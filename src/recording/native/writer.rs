@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::disk_limit::DiskLimit;
 use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};
 use super::{MAX_LAUNCHES, PackReader, PendingSteps, StorePaths, Tree, document, snapshot};
@@ -68,6 +69,12 @@ impl Writer {
         Ok(writer)
     }
 
+    /// Makes storing fail before the disk has fewer free `bytes` than these, or than a default. Finishing is never refused.
+    #[cfg(feature = "capture")]
+    pub(crate) fn keep_free(&mut self, bytes: Option<u64>) {
+        self.packs.disk_limit = Some(DiskLimit::new(self.layout.packs(), bytes));
+    }
+
     /// Makes releasing remove the store instead of finishing it, so that it never looks whole.
     pub(crate) fn abandon(&mut self) {
         self.is_abandoned = true;
@@ -93,6 +100,10 @@ impl Writer {
                 Setting::Limit,
                 format!("a recording holds at most {MAX_LAUNCHES} launches; set a limit"),
             ));
+        }
+        // A launch takes room even if all its content is there already.
+        if let Some(limit) = &mut self.packs.disk_limit {
+            limit.check()?;
         }
         let pieces: Vec<_> = draft.pieces().cloned().collect();
         let contents = self.store(&pieces, source)?.into_iter().collect::<Option<_>>();

@@ -11,7 +11,7 @@ use super::{faults, os, plugin_files};
 use crate::device::{BackendKind, Device};
 use crate::error::{Error, Result};
 use crate::recording::Recording;
-use crate::replay::{Replay, regions};
+use crate::replay::{Replay, spans};
 
 pub(super) fn serve_and_exit() -> ! {
     match serve() {
@@ -65,8 +65,7 @@ pub(super) fn start(job: Job, image: &[u8], recording: &mut Option<Recording>) -
     let mut launch = job.launch.read(recording)?;
     job.replacement.map(|replacement| launch.replace_image(image, replacement)).transpose()?;
     // Before a driver or a runtime is loaded.
-    let reservations = match regions::reserve(&launch, job.device != BackendKind::Host.to_string())
-    {
+    let reservations = match spans::reserve(&launch, job.device != BackendKind::Host.to_string()) {
         Err(Error::AddressTaken { .. }) if !job.insists_on_addresses => Vec::new(),
         reserved => reserved?,
     };

@@ -8,14 +8,14 @@ use std::{ptr, slice};
 use super::Handle;
 use super::constants::{
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-    CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_INPUT_PTX,
+    CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
 };
 use super::functions::Functions;
 use super::status::{Failure, Status};
 use crate::shared::library::Library;
 
-/// LLVM opens the first name, and everything else the second.
-const NAMES: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
+/// The driver installs the first. The second, which LLVM opens, may be the toolkit's stub.
+const NAMES: [&str; 2] = ["libcuda.so.1", "libcuda.so"];
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
 
@@ -141,32 +141,42 @@ impl Driver {
         }
     }
 
-    /// Compiles PTX for the current context. Unlike loading the text, this gives the cubin, which lists the variables. `text` ends
-    /// with a zero, and `log` gets the compiler's errors.
-    pub(crate) fn compile(&self, text: &[u8], log: &mut [u8]) -> Result<Vec<u8>, Failure> {
+    /// Links `inputs` of one `kind` for the current context. Unlike loading them, this gives the cubin, which lists the variables. PTX
+    /// ends with a zero, and `log` gets the compiler's errors.
+    pub(crate) fn link(
+        &self,
+        kind: c_int,
+        inputs: &[&[u8]],
+        log: &mut [u8],
+    ) -> Result<Vec<u8>, Failure> {
         let options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().expose_provenance(), log.len()];
         let mut linker = 0;
         let (mut cubin, mut len) = (ptr::null(), 0);
-        // SAFETY: the options, the log and the text outlive the linker, and the cubin is copied while that lives.
+        // SAFETY: the options, the log and the inputs outlive the linker, and the cubin is copied while that lives.
         unsafe {
             self.cuLinkCreate_v2(2, options.as_ptr(), values.as_mut_ptr(), &raw mut linker)?;
-            let compiled = self
-                .cuLinkAddData_v2(
+            let add = |input: &&[u8]| {
+                let (data, name) = (input.as_ptr().cast(), c"image".as_ptr());
+                self.cuLinkAddData_v2(
                     linker,
-                    CU_JIT_INPUT_PTX,
-                    text.as_ptr().cast(),
-                    text.len(),
-                    c"image".as_ptr(),
+                    kind,
+                    data,
+                    input.len(),
+                    name,
                     0,
                     ptr::null(),
                     ptr::null_mut(),
                 )
+            };
+            let outcome = inputs
+                .iter()
+                .try_for_each(add)
                 .and_then(|()| self.cuLinkComplete(linker, &raw mut cubin, &raw mut len))
                 .map(|()| slice::from_raw_parts(cubin, len).to_vec());
             // The cubin is good whether or not the linker goes.
             self.cuLinkDestroy(linker).ok();
-            compiled
+            outcome
         }
     }
 }

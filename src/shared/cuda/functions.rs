@@ -36,7 +36,7 @@ functions! {
         cuDeviceGetAttribute 2000: (value: *mut c_int, attribute: c_int, device: c_int);
         cuDeviceTotalMem_v2 3020: (len: *mut usize, device: c_int);
         cuDevicePrimaryCtxRetain 7000: (context: *mut Handle, device: c_int);
-        cuDevicePrimaryCtxRelease_v2 11000: (device: c_int);
+        cuDevicePrimaryCtxRelease_v2 11000, cuDevicePrimaryCtxRelease 7000: (device: c_int);
         cuCtxGetCurrent 4000: (context: *mut Handle);
         cuCtxSetCurrent 4000: (context: Handle);
         cuCtxPushCurrent_v2 4000: (context: Handle);
@@ -73,7 +73,7 @@ functions! {
         cuMemFree_v2 3020: (addr: usize);
         cuMemAllocHost_v2 3020: (addr: *mut usize, len: usize);
         cuMemFreeHost 2000: (addr: usize);
-        cuMemHostRegister_v2 6050: (addr: usize, len: usize, flags: c_uint);
+        cuMemHostRegister_v2 6050, cuMemHostRegister 4000: (addr: usize, len: usize, flags: c_uint);
         cuMemHostUnregister 4000: (addr: usize);
         cuMemHostGetDevicePointer_v2 3020: (on_device: *mut usize, addr: usize, flags: c_uint);
         cuPointerGetAttribute 4000: (value: *mut c_void, attribute: c_int, addr: usize);
@@ -121,8 +121,8 @@ functions! {
 
     intercepted {
         cuGetProcAddress 11030: (name: *const c_char, function: *mut usize, version: c_int, flags: u64);
-        cuDevicePrimaryCtxReset_v2 11000: (device: c_int);
-        cuCtxDestroy_v2 4000: (context: Handle);
+        cuDevicePrimaryCtxReset_v2 11000, cuDevicePrimaryCtxReset 7000: (device: c_int);
+        cuCtxDestroy_v2 4000, cuCtxDestroy 2000, cuCtxDetach 2000, cuGreenCtxDestroy 12040: (context: Handle);
 
         // Images and their functions.
         cuModuleLoad 2000: (module: *mut Handle, path: *const c_char);
@@ -173,6 +173,7 @@ functions! {
         cuLaunchGrid 2000: (function: Handle, width: c_int, height: c_int);
         cuLaunchGridAsync 2000: (function: Handle, width: c_int, height: c_int, stream: Handle);
         cuGraphLaunch 10000, cuGraphLaunch_ptsz 10000: (graph: Handle, stream: Handle);
+        cuStreamBeginCapture 10000, cuStreamBeginCapture_ptsz 10000: (stream: Handle);
         cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010: (stream: Handle, mode: c_int);
         cuStreamBeginCaptureToGraph 12030, cuStreamBeginCaptureToGraph_ptsz 12030:
             (stream: Handle, graph: Handle, nodes: *const Handle, edges: *const c_void, count: usize, mode: c_int);
@@ -212,8 +213,18 @@ functions! {
         cuMemsetD2D8Async 3020, cuMemsetD2D8Async_ptsz 7000: (to: usize, pitch: usize, value: u8, width: usize, height: usize, stream: Handle);
         cuMemsetD2D16Async 3020, cuMemsetD2D16Async_ptsz 7000: (to: usize, pitch: usize, value: u16, width: usize, height: usize, stream: Handle);
         cuMemsetD2D32Async 3020, cuMemsetD2D32Async_ptsz 7000: (to: usize, pitch: usize, value: u32, width: usize, height: usize, stream: Handle);
-        cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070: (stream: Handle, to: usize, value: u32, flags: c_uint);
-        cuStreamWriteValue64_v2 11070, cuStreamWriteValue64_v2_ptsz 11070: (stream: Handle, to: usize, value: u64, flags: c_uint);
-        cuStreamBatchMemOp_v2 11070, cuStreamBatchMemOp_v2_ptsz 11070: (stream: Handle, count: c_uint, operations: *const c_void, flags: c_uint);
+        cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070, cuStreamWriteValue32 8000, cuStreamWriteValue32_ptsz 8000:
+            (stream: Handle, to: usize, value: u32, flags: c_uint);
+        cuStreamWriteValue64_v2 11070, cuStreamWriteValue64_v2_ptsz 11070, cuStreamWriteValue64 9000, cuStreamWriteValue64_ptsz 9000:
+            (stream: Handle, to: usize, value: u64, flags: c_uint);
+        cuStreamBatchMemOp_v2 11070, cuStreamBatchMemOp_v2_ptsz 11070, cuStreamBatchMemOp 8000, cuStreamBatchMemOp_ptsz 8000:
+            (stream: Handle, count: c_uint, operations: *const c_void, flags: c_uint);
+        cuMemDiscardBatchAsync 13000, cuMemDiscardBatchAsync_ptsz 13000: (to: *const usize, lens: *const usize, count: usize, flags: u64, stream: Handle);
+        cuMemDiscardAndPrefetchBatchAsync 13000, cuMemDiscardAndPrefetchBatchAsync_ptsz 13000: (
+            to: *const usize, lens: *const usize, count: usize, locations: *const CUmemLocation, indices: *const usize, location_count: usize,
+            flags: u64, stream: Handle
+        );
+        cuMemBatchDecompressAsync 12060, cuMemBatchDecompressAsync_ptsz 12060:
+            (jobs: *const c_void, count: usize, flags: c_uint, failed: *mut usize, stream: Handle);
     }
 }

@@ -21,7 +21,8 @@ static void *driver(void) { return dlopen("libcuda.so.1", RTLD_NOW); }
 #ifdef BY_DLSYM
 #define FIND(name, plain) ((__typeof__(&name))dlsym(driver(), SYMBOL(name)))
 #else
-/* As CUDA's runtime does it: the first function is asked for an empty name, and then for itself. */
+/* As CUDA's runtime does it: the first function is asked for an empty name, and then for itself.
+ * Those for the primary context are asked for at their first version. */
 static void *by_address(const char *plain) {
     typedef CUresult (*finder)(const char *, void **, int, cuuint64_t, void *);
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
@@ -32,7 +33,7 @@ static void *by_address(const char *plain) {
     void *find = dlsym(driver(), "cuGetProcAddress_v2"), *found;
     ((finder)find)("", &found, 0, 0, NULL);
     ((finder)find)("cuGetProcAddress", &find, BY_ADDRESS, 0, NULL);
-    ((finder)find)(plain, &found, BY_ADDRESS, flags, NULL);
+    ((finder)find)(plain, &found, strstr(plain, "PrimaryCtxRe") ? 7000 : BY_ADDRESS, flags, NULL);
     return found;
 }
 #define FIND(name, plain) ((__typeof__(&name))by_address(plain))
@@ -56,8 +57,8 @@ static const char *path;
 static CUdeviceptr x;
 static long total;
 
-static void *read_file(void) {
-    FILE *file = fopen(path, "rb");
+static void *read_file(const char *name) {
+    FILE *file = fopen(name, "rb");
     char *bytes = calloc(1, 1 << 20);
     return fread(bytes, 1, 1 << 20, file) && !fclose(file) ? bytes : NULL;
 }
@@ -149,7 +150,7 @@ static void images(void) {
     CUkernel kernel;
     CUfunction found;
     int count = 3;
-    struct { int magic, version; void *image, *rest; } wrapper = {0x466243b1, 1, read_file()};
+    struct { int magic, version; void *image, *rest; } wrapper = {0x466243b1, 1, read_file(path)};
     CU(cuLibraryLoadData, &library, &wrapper, NULL, NULL, 0, NULL, NULL, 0);
     memset(wrapper.image, 0, 1 << 20);
     CU(cuLibraryGetKernel, &kernel, library, "add");
@@ -162,9 +163,9 @@ static void images(void) {
     CU(cuLibraryLoadFromFile, &library, path, NULL, NULL, 0, NULL, NULL, 0);
     CU(cuLibraryGetModule, &module, library);
     add(x, 2);
-    CU(cuModuleLoadFatBinary, &module, read_file());
+    CU(cuModuleLoadFatBinary, &module, read_file(path));
     add(x, 2);
-    CU(cuModuleLoadDataEx, &module, read_file(), 0, NULL, NULL);
+    CU(cuModuleLoadDataEx, &module, read_file(path), 0, NULL, NULL);
     CUfunction by_name[2];
     CU(cuModuleEnumerateFunctions, by_name, 2, module);
     launch_on(NULL, by_name[1], 1, 4, ARGS(&x, &count));
@@ -231,6 +232,62 @@ static void reset(void) {
     add(x = allocate(4096), 1);
 }
 
+/* Launches that are not recorded are timed, by events that the reset destroys. */
+static void timed_reset(void) {
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 4; i++)
+            one();
+        CU(cuDevicePrimaryCtxReset, 0);
+        CU(cuModuleLoad, &module, path);
+        x = allocate(4096);
+    }
+}
+
+/* No header has this function. */
+__attribute__((weak)) CUresult cuLaunchAnew(CUfunction, CUstream, void **);
+
+static void find_anew(void) {
+    total = FIND(cuLaunchAnew, "cuLaunchAnew") != NULL;
+    one();
+}
+
+static void call_anew(void) {
+    CU(cuLaunchAnew, function("add"), NULL, ARGS(&x, &(int){1}));
+    one();
+}
+
+/* Each grid is a configuration of its own. */
+static void grids(void) {
+    for (int teams = 1; teams <= 300; teams++)
+        launch_on(NULL, function("add"), teams, 1, ARGS(&x, &(int){1}));
+}
+
+static void *read_beside(const char *extension) {
+    char name[4096];
+    snprintf(name, sizeof name, "%s.%s", path, extension);
+    return read_file(name);
+}
+
+/* IMAGE.whole was linked from IMAGE.first and IMAGE.second, as by `nvcc -rdc=true`. */
+static void linked(void) {
+    void *whole = read_beside("whole"), *parts[] = {read_beside("first"), read_beside("second"), NULL};
+    struct { int magic, version; void *image, **parts; } wrapper = {0x466243b1, 2, whole, parts};
+    CUlibrary library;
+    CU(cuLibraryLoadData, &library, &wrapper, NULL, NULL, 0, NULL, NULL, 0);
+    CU(cuLibraryGetModule, &module, library);
+    launch("caller", ARGS(&x));
+}
+
+/* The host has more pinned memory than the GPU has memory. */
+static void pinned(void) {
+    int *small, *large;
+    CU(cuMemAllocHost, (void **)&large, 32 << 20);
+    CU(cuMemAllocHost, (void **)&small, 4096);
+    *small = 5;
+    add((CUdeviceptr)small, 1);
+    add((CUdeviceptr)small, 2);
+}
+
 /* No two chunks are alike, and the host has nothing to do with them. */
 static CUdeviceptr stamped(size_t size) {
     CUdeviceptr memory;
@@ -245,6 +302,29 @@ static void large(void) {
     CU(cuDevicePrimaryCtxReset, 0);
     CU(cuModuleLoad, &module, path);
     add(x = stamped(8 << 20), 1);
+}
+
+/* Before each launch, a caching allocator takes more: by a new allocation, or by a page more of its one segment. */
+static void growing(void) {
+    CUdeviceptr memory = stamped(64 << 20);
+    for (int i = 0; i < 8; i++)
+        add(memory, 1), allocate(2 << 20);
+}
+
+static void expanding(void) {
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr segment;
+    CU(cuMemAddressReserve, &segment, 128 << 20, 0, 0, 0);
+    for (size_t i = 0, used = 0, size = 64 << 20; i < 8; i++, used += size, size = 2 << 20) {
+        CUmemGenericAllocationHandle handle;
+        CUdeviceptr end = segment + used;
+        CU(cuMemCreate, &handle, size, &properties, 0);
+        CU(cuMemMap, end, size, 0, handle, 0);
+        CU(cuMemSetAccess, end, size, &access, 1);
+        launch("stamp", ARGS(&end, &size));
+        add(end + size - 4, 1);
+    }
 }
 
 static void graph(void) {
@@ -281,8 +361,11 @@ static void tensor_map(void) {
     CU(cuMemAllocHost, &(void *){0}, 4096);
     launch("through_map", ARGS(&(int){5}, &map));
     CU(cuTensorMapReplaceAddress, &map, (void *)allocate(4096));
+    /* As CUTLASS does. */
+    map.opaque[1] ^= 1 << 21;
     launch("through_map", ARGS(&(int){5}, &map));
-    launch("no_map", ARGS(&x, &(CUtensorMap){{7}}));
+    /* This structure starts with the same pointer as the first map. */
+    launch("no_map", ARGS(&(CUtensorMap){{x, 7}}));
 }
 
 static void texture(void) {
@@ -413,7 +496,8 @@ static void timed(void) {
 static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(one), SCENE(launches), SCENE(numbered), SCENE(images), SCENE(memory), SCENE(reset), SCENE(large), SCENE(graph), SCENE(unknown_attribute),
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
-    SCENE(crash), SCENE(real), SCENE(each), SCENE(timed),
+    SCENE(crash), SCENE(real), SCENE(each), SCENE(timed), SCENE(timed_reset), SCENE(grids), SCENE(linked), SCENE(pinned), SCENE(growing), SCENE(expanding),
+    SCENE(find_anew), SCENE(call_anew),
 };
 
 int main(int count, char **args) {

@@ -63,9 +63,9 @@ KERNEL(describe, "l", uint64_t *x) {
 
 KERNEL(share, "l", int32_t *x) { *x += ((int32_t *)t->place.shared)[20000] + 1; }
 
-KERNEL(through_map, "it", int32_t value, struct tensor_map map) { *(int32_t *)~map.opaque[0] += value; }
+KERNEL(through_map, "it", int32_t value, struct tensor_map map) { *(int32_t *)map.opaque[0] += value; }
 
-KERNEL(no_map, "lt", int32_t *x, struct tensor_map large) { *x += large.opaque[0]; }
+KERNEL(no_map, "t", struct tensor_map large) { *(int32_t *)large.opaque[0] += large.opaque[1]; }
 
 KERNEL(at_offset, "ll", int32_t *x, int64_t offset) {
     *x += 1;

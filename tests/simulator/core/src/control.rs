@@ -39,6 +39,8 @@ pub(crate) struct Hints {
 #[expect(clippy::struct_excessive_bools, reason = "each is a command of its own")]
 pub(crate) struct Settings {
     pub(crate) devices: usize,
+    /// That of each device.
+    pub(crate) total_memory: usize,
     pub(crate) gate: Gate,
     pub(crate) hints: Hints,
     /// As in `sm_80`.
@@ -51,6 +53,8 @@ pub(crate) struct Settings {
     pub(crate) queries_wait: bool,
     pub(crate) hides_variables: bool,
     pub(crate) has_virtual_memory: bool,
+    pub(crate) maps_host_memory: bool,
+    pub(crate) copies_across_mappings: bool,
     pub(crate) maps_fail: bool,
     pub(crate) hip_version: i32,
     pub(crate) tells_parameters: bool,
@@ -67,6 +71,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             devices: 1,
+            total_memory: 4 << 30,
             gate: Gate::Lazy,
             hints: Hints { limit: usize::MAX, unit: 1, margin: 0 },
             capability: 80,
@@ -77,6 +82,8 @@ impl Default for Settings {
             queries_wait: false,
             hides_variables: false,
             has_virtual_memory: true,
+            maps_host_memory: true,
+            copies_across_mappings: true,
             maps_fail: false,
             hip_version: 60_300_000,
             tells_parameters: true,
@@ -117,6 +124,7 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
         match command.split_whitespace().collect::<Vec<_>>()[..] {
             [] => {}
             ["devices", count] => settings.devices = count.parse().unwrap(),
+            ["total-memory", bytes] => settings.total_memory = hex(bytes),
             ["gate", "lazy"] => settings.gate = Gate::Lazy,
             ["gate", "kernels-closed"] => settings.gate = Gate::KernelsClosed,
             ["gate", "closed"] => settings.gate = Gate::Closed,
@@ -138,6 +146,8 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
             ["any-context"] => settings.allows_any_context = true,
             ["queries-wait"] => settings.queries_wait = true,
             ["hide-variables"] => settings.hides_variables = true,
+            ["no-host-mappings"] => settings.maps_host_memory = false,
+            ["separate-mappings"] => settings.copies_across_mappings = false,
             ["failing-maps"] => settings.maps_fail = true,
             ["no-virtual-memory"] => settings.has_virtual_memory = false,
             ["hip-version", version] => settings.hip_version = version.parse().unwrap(),

@@ -5,11 +5,10 @@ use std::ffi::{c_char, c_int};
 use std::mem::ManuallyDrop;
 
 use crate::{
-    Handle, INVALID_CONTEXT, INVALID_DEVICE, NO_DEVICE, Outcome, is_hip, require, state, violation,
+    Handle, INVALID_CONTEXT, INVALID_DEVICE, NO_DEVICE, Outcome, is_hip, memory, module, require,
+    state, stream, violation,
 };
 
-/// The memory of each device.
-pub const TOTAL_MEMORY: usize = 4 << 30;
 /// The most threads in a team.
 pub const TEAM_SIZE: c_int = 1024;
 /// The most threads in a team, along each axis.
@@ -36,6 +35,11 @@ pub fn initialise(flags: u32) -> Outcome {
 /// The number of devices, or an error if there is none.
 pub fn count() -> Outcome<c_int> {
     c_int::try_from(state().settings.devices).ok().filter(|&count| count > 0).ok_or(NO_DEVICE)
+}
+
+/// The memory of each device.
+pub fn total_memory() -> usize {
+    state().settings.total_memory
 }
 
 /// Checks a device's number.
@@ -108,7 +112,7 @@ pub fn pop_context() -> Outcome<Handle> {
 
 /// The context that a stream belongs to.
 pub fn context_of_stream(stream: Handle) -> Outcome<Handle> {
-    crate::stream::resolve(stream).map(|(_, device)| FIRST_CONTEXT + device)
+    stream::resolve(stream).map(|(_, device)| FIRST_CONTEXT + device)
 }
 
 /// The major and the minor number of CUDA's compute capability.
@@ -130,6 +134,17 @@ pub fn release(device: c_int) -> Outcome {
     require(is_active(device), "a context was released more often than it was retained")?;
     state().retained.entry(device).and_modify(|count| *count -= 1);
     Ok(())
+}
+
+/// Destroys all that a device's primary context has. It stays retained.
+pub fn reset(device: c_int) -> Outcome {
+    let device = check(device)?;
+    let covered = CURRENT.replace(Some(device));
+    let ended = stream::destroy_all()
+        .and_then(|()| module::unload_all(device))
+        .and_then(|()| memory::free_all(device));
+    CURRENT.set(covered);
+    ended
 }
 
 /// Writes the device's name.

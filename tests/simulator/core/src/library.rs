@@ -1,11 +1,13 @@
 //! CUDA's libraries, which belong to no context, and its linker.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::fs;
 
 use crate::image::container;
-use crate::{Handle, INVALID_HANDLE, Outcome, device, module, put, state, violation};
+use crate::{
+    Handle, INVALID_HANDLE, INVALID_VALUE, Outcome, device, module, put, state, violation,
+};
 
 const FILE_NOT_FOUND: u32 = 301;
 
@@ -15,8 +17,16 @@ pub(crate) struct Tables {
     libraries: BTreeMap<Handle, (Vec<u8>, BTreeMap<usize, Handle>)>,
     /// Each kernel's library and name.
     kernels: BTreeMap<Handle, (Handle, CString)>,
-    /// What each linker has made.
-    linkers: BTreeMap<Handle, Vec<u8>>,
+    /// What each linker has been given, or what it has made of that.
+    linkers: BTreeMap<Handle, Vec<Vec<u8>>>,
+}
+
+impl Tables {
+    pub(crate) fn forget_modules(&mut self, device: usize) {
+        for (_, modules) in self.libraries.values_mut() {
+            modules.remove(&device);
+        }
+    }
 }
 
 fn not_live() -> u32 {
@@ -108,22 +118,28 @@ pub fn create_linker() -> Outcome<Handle> {
     device::current().map(|_| state().new_handle())
 }
 
-/// Takes one piece of PTX.
-pub unsafe fn add_to_linker(linker: Handle, text: *const c_char) -> Outcome {
-    // SAFETY: PTX is a C string.
-    let cubin = container::compile(&unsafe { CStr::from_ptr(text) }.to_string_lossy())?;
-    state().libraries.linkers.insert(linker, cubin);
+/// Takes PTX or a fat binary.
+pub unsafe fn add_to_linker(linker: Handle, kind: c_int, input: *const u8) -> Outcome {
+    const PTX: c_int = 1;
+    const FAT_BINARY: c_int = 2;
+    // SAFETY: the input is of that kind.
+    let input = unsafe {
+        match kind {
+            PTX => container::compile(&CStr::from_ptr(input.cast()).to_string_lossy())?,
+            FAT_BINARY => container::object_in(input)?,
+            _ => return Err(violation(INVALID_VALUE, "a linker's input is of an unknown kind")),
+        }
+    };
+    state().libraries.linkers.entry(linker).or_default().push(input);
     Ok(())
 }
 
 /// Lends out the cubin.
 pub unsafe fn complete(linker: Handle, cubin: *mut *const u8, len: *mut usize) -> Outcome {
-    let made = state()
-        .libraries
-        .linkers
-        .get(&linker)
-        .map(|it| (it.as_ptr(), it.len()))
-        .ok_or(INVALID_HANDLE)?;
+    let inputs = state().libraries.linkers.remove(&linker).ok_or(INVALID_HANDLE)?;
+    let image = container::link(inputs)?;
+    let made = (image.as_ptr(), image.len());
+    state().libraries.linkers.insert(linker, vec![image]);
     // SAFETY: the pointers are to the caller's variables.
     unsafe { put(cubin, Ok(made.0)).and(put(len, Ok(made.1))) }
 }

@@ -5,12 +5,13 @@ use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
 use crate::control::Gate;
-use crate::device::{self, TOTAL_MEMORY};
+use crate::device;
 use crate::{
     INVALID_VALUE, OUT_OF_MEMORY, Outcome, State, is_hip, require, state, stream, violation,
 };
 
 pub(crate) const PAGE: usize = 4096;
+pub(crate) const GPU_PAGE: usize = 2 << 20;
 
 /// What fresh memory starts with, since no driver promises zeros.
 const GARBAGE: u8 = 0xa5;
@@ -41,6 +42,7 @@ pub(crate) struct Block {
     pub(crate) device: usize,
     pub(crate) kind: Kind,
     pub(crate) is_guarded: bool,
+    pub(crate) is_on_host: bool,
     /// No other block of the process has had it, except that variables and registered memory have 0.
     pub(crate) identity: usize,
 }
@@ -71,14 +73,25 @@ impl State {
         let used: usize = self
             .blocks
             .values()
-            .filter(|block| block.device == device && !block.is_global())
+            .filter(|block| block.device == device && !block.is_global() && !block.is_on_host)
             .map(|block| block.len)
             .sum();
-        if len > TOTAL_MEMORY.saturating_sub(used) { Err(OUT_OF_MEMORY) } else { Ok(()) }
+        if len > self.settings.total_memory.saturating_sub(used) {
+            Err(OUT_OF_MEMORY)
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes over fresh pages that nothing can access yet.
-    pub(crate) fn add_block(&mut self, addr: usize, len: usize, device: usize, kind: Kind) {
+    pub(crate) fn add_block(
+        &mut self,
+        addr: usize,
+        len: usize,
+        device: usize,
+        kind: Kind,
+        is_on_host: bool,
+    ) {
         let is_strict = self.settings.gate != Gate::Immediate;
         protect(addr, len, true);
         if is_strict {
@@ -88,7 +101,7 @@ impl State {
         let is_guarded = is_strict && matches!(kind, Kind::Device | Kind::Mapped { .. });
         protect(addr, len, !is_guarded);
         let identity = self.new_handle();
-        self.blocks.insert(addr, Block { len, device, kind, is_guarded, identity });
+        self.blocks.insert(addr, Block { len, device, kind, is_guarded, is_on_host, identity });
     }
 }
 
@@ -102,6 +115,16 @@ pub(crate) fn map_pages(addr: usize, len: usize, flags: i32) -> Option<usize> {
     // SAFETY: only callers that own the range pass `MAP_FIXED`.
     let start = unsafe { libc::mmap(pointer(addr).cast(), len, libc::PROT_NONE, flags, -1, 0) };
     (start != libc::MAP_FAILED).then(|| start.expose_provenance())
+}
+
+/// Pinned memory shares no page of the GPU's with other memory.
+fn map_gpu_pages(len: usize) -> Option<usize> {
+    let taken = len.next_multiple_of(GPU_PAGE);
+    let start = map_pages(0, taken + GPU_PAGE, 0)?;
+    let addr = start.next_multiple_of(GPU_PAGE);
+    unmap_pages(start, addr - start);
+    unmap_pages(addr + taken, start + GPU_PAGE - addr);
+    Some(addr)
 }
 
 pub(crate) fn unmap_pages(addr: usize, len: usize) {
@@ -141,7 +164,10 @@ pub fn allocate(kind: Kind, len: usize) -> Outcome<usize> {
     let device = device::current()?;
     require(len > 0, "0 bytes were allocated")?;
     let mut state = state();
-    state.check_room(device, len)?;
+    let is_on_host = kind == Kind::Host;
+    if !is_on_host {
+        state.check_room(device, len)?;
+    }
     if kind == Kind::Device {
         state.log("allocated", len);
     }
@@ -150,8 +176,9 @@ pub fn allocate(kind: Kind, len: usize) -> Outcome<usize> {
         .next_allocation
         .take()
         .and_then(|addr| map_pages(addr, len, libc::MAP_FIXED_NOREPLACE));
-    let addr = wanted.or_else(|| map_pages(0, len, 0)).ok_or(OUT_OF_MEMORY)?;
-    state.add_block(addr, len, device, kind);
+    let anywhere = || if is_on_host { map_gpu_pages(len) } else { map_pages(0, len, 0) };
+    let addr = wanted.or_else(anywhere).ok_or(OUT_OF_MEMORY)?;
+    state.add_block(addr, len, device, kind, is_on_host);
     Ok(addr)
 }
 
@@ -168,7 +195,10 @@ pub fn free(addr: usize, kinds: &[Kind]) -> Outcome {
     }
     let engine = engine();
     state().blocks.remove(&addr);
-    unmap_pages(addr, block.len);
+    unmap_pages(
+        addr,
+        if block.is_on_host { block.len.next_multiple_of(GPU_PAGE) } else { block.len },
+    );
     drop(engine);
     stream::synchronize_device()
 }
@@ -219,12 +249,19 @@ pub fn register(addr: usize, len: usize) -> Outcome {
         device: device::current()?,
         kind: Kind::Registered,
         is_guarded: false,
+        is_on_host: true,
         identity: 0,
     };
     require(state().blocks.insert(addr, block).is_none(), "memory is pinned twice")
 }
 
-/// Undoes that.
+/// The address at which a device reaches pinned memory.
+pub fn device_pointer(addr: usize) -> Outcome<usize> {
+    require(state().block(addr, 1).is_some_and(|it| it.is_on_host), "memory is not pinned")
+        .map(|()| addr)
+}
+
+/// Undoes [`register`].
 pub fn unregister(addr: usize) -> Outcome {
     stream::synchronize_device()?;
     require(
@@ -234,9 +271,8 @@ pub fn unregister(addr: usize) -> Outcome {
 }
 
 /// Frees all allocations of a device, as ending its context does.
-pub fn free_all(device: c_int) -> Outcome {
+pub(crate) fn free_all(device: usize) -> Outcome {
     const OF_CONTEXT: &[Kind] = &[Kind::Device, Kind::Managed, Kind::Host];
-    let device = device::check(device)?;
     let blocks = state().blocks.clone();
     blocks
         .into_iter()

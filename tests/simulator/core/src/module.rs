@@ -73,6 +73,18 @@ pub fn unload(handle: Handle) -> Outcome {
     )
 }
 
+/// Unloads those of the current `device`. A library is loaded again when it is needed.
+pub(crate) fn unload_all(device: usize) -> Outcome {
+    state().libraries.forget_modules(device);
+    let handles: Vec<_> = state()
+        .modules
+        .iter()
+        .filter(|(_, it)| it.device == device)
+        .map(|(&handle, _)| handle)
+        .collect();
+    handles.into_iter().try_for_each(unload)
+}
+
 /// The symbol with its name and its device.
 unsafe fn look_up(module: Handle, name: *const c_char) -> Outcome<(Symbol, String, usize)> {
     // SAFETY: the caller passes a C string.
@@ -124,9 +136,17 @@ pub unsafe fn global(
         return Err(NOT_FOUND);
     }
     protect(addr, len, true);
-    state()
-        .blocks
-        .insert(addr, Block { len, device, kind: Kind::Global, is_guarded: false, identity: 0 });
+    state().blocks.insert(
+        addr,
+        Block {
+            len,
+            device,
+            kind: Kind::Global,
+            is_guarded: false,
+            is_on_host: false,
+            identity: 0,
+        },
+    );
     for (out, value) in [(addr_out, addr), (size_out, len)] {
         // SAFETY: each pointer is null or the caller's variable.
         unsafe { out.as_mut() }.into_iter().for_each(|out| *out = value);

@@ -138,6 +138,9 @@ pub(crate) fn resolve(handle: Handle) -> Outcome<(Handle, usize)> {
         let device = device::current()?;
         return Ok((
             OWN.with_borrow_mut(|own| {
+                own.retain(|_, stream| {
+                    state().streams.get(stream).is_some_and(|it| !it.is_destroyed)
+                });
                 *own.entry(device).or_insert_with(|| state().start_stream(device, false))
             }),
             device,
@@ -193,6 +196,19 @@ pub fn destroy(stream: Handle) -> Outcome {
     let end = state.end_of(stream);
     state.release(end);
     state.streams.entry(stream).and_modify(|stream| stream.is_destroyed = true);
+    CHANGED.notify_all();
+    Ok(())
+}
+
+/// Waits for the current device, and destroys its streams and events.
+pub(crate) fn destroy_all() -> Outcome {
+    let device = device::current()?;
+    synchronize_device()?;
+    let mut state = state();
+    state.events.retain(|_, event| event.device != device);
+    for stream in state.streams.values_mut().filter(|it| it.device == device && !it.is_default) {
+        stream.is_destroyed = true;
+    }
     CHANGED.notify_all();
     Ok(())
 }

@@ -27,6 +27,13 @@ impl Side {
     /// Checks a range for a stream of `device`, and returns it if it is guarded.
     fn check(self, len: usize, device: usize) -> Outcome<Option<(usize, usize)>> {
         let block = state().block(self.addr(), len);
+        let last = state().block(self.addr() + len - 1, 1);
+        // No document says whether that is allowed, so trying is no breach.
+        if block.zip(last).is_some_and(|(first, last)| first.identity != last.identity)
+            && !state().settings.copies_across_mappings
+        {
+            return Err(INVALID_VALUE);
+        }
         let is_valid = match self {
             Self::Device(_) => block.is_some_and(|block| {
                 block.device == device || matches!(block.kind, Kind::Host | Kind::Registered)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use crate::control::Hints;
-use crate::memory::{Kind, PAGE, engine, map_pages, unmap_pages};
+use crate::memory::{GPU_PAGE, Kind, PAGE, engine, map_pages, unmap_pages};
 use crate::{
     Handle, INVALID_VALUE, OUT_OF_MEMORY, Outcome, device, is_hip, require, state, violation,
 };
@@ -43,11 +43,20 @@ impl Location {
 }
 
 impl Properties {
+    fn is_on_host(&self) -> bool {
+        const HOST_NUMA: u32 = 3;
+        !is_hip() && self.location.kind == HOST_NUMA
+    }
+
     fn device(&self) -> Outcome<usize> {
         let is_plain =
             (self.kind, self.handle_types, self.windows_metadata, self.flags) == (1, 0, 0, 0);
         require(is_plain, "an allocation's properties are not those of plain pinned memory")?;
-        self.location.device()
+        if !self.is_on_host() {
+            return self.location.device();
+        }
+        require(self.location.device == 0, "the host has no such node")?;
+        if state().settings.maps_host_memory { device::current() } else { Err(INVALID_VALUE) }
     }
 }
 
@@ -55,8 +64,8 @@ impl Properties {
 pub(crate) struct Tables {
     /// By address, the length that was asked for and the one that is taken up.
     reservations: BTreeMap<usize, (usize, usize)>,
-    /// Length and device by handle.
-    physical: BTreeMap<Handle, (usize, usize)>,
+    /// By handle: the length, the device, and whether it is the host's memory.
+    physical: BTreeMap<Handle, (usize, usize, bool)>,
     /// Handles by address.
     mappings: BTreeMap<usize, Handle>,
 }
@@ -68,7 +77,7 @@ impl Tables {
 }
 
 fn minimum() -> usize {
-    if is_hip() { PAGE } else { 2 << 20 }
+    if is_hip() { PAGE } else { GPU_PAGE }
 }
 
 fn require_support() -> Outcome {
@@ -148,9 +157,11 @@ pub fn create(len: usize, properties: &Properties, flags: u64) -> Outcome<Handle
     require_granular(&[len])?;
     let device = properties.device()?;
     let mut state = state();
-    state.check_room(device, len)?;
+    if !properties.is_on_host() {
+        state.check_room(device, len)?;
+    }
     let handle = state.new_handle();
-    state.virtual_memory.physical.insert(handle, (len, device));
+    state.virtual_memory.physical.insert(handle, (len, device, properties.is_on_host()));
     Ok(handle)
 }
 
@@ -175,8 +186,8 @@ pub fn map(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) -
     let mut state = state();
     let tables = &state.virtual_memory;
     let physical =
-        tables.physical.get(&handle).filter(|&&(size, _)| (size, offset, flags) == (len, 0, 0));
-    let &(_, device) = physical.ok_or_else(|| {
+        tables.physical.get(&handle).filter(|&&(size, ..)| (size, offset, flags) == (len, 0, 0));
+    let &(_, device, is_on_host) = physical.ok_or_else(|| {
         violation(INVALID_VALUE, "what was mapped is not all of a physical allocation")
     })?;
     let is_reserved = tables
@@ -195,7 +206,7 @@ pub fn map(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) -
         return if is_hip() { Ok(()) } else { Err(OUT_OF_MEMORY) };
     }
     state.virtual_memory.mappings.insert(addr, handle);
-    state.add_block(addr, len, device, Kind::Mapped { has_access: false });
+    state.add_block(addr, len, device, Kind::Mapped { has_access: false }, is_on_host);
     Ok(())
 }
 

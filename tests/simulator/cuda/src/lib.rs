@@ -29,6 +29,8 @@ fn attribute(attribute: c_int, device: c_int) -> Outcome<c_int> {
         89 | 95 => 1,
         97 => device::SHARED_MEMORY_ON_REQUEST,
         102 => device::has_virtual_memory(),
+        // The host has no NUMA nodes.
+        134 => -1,
         _ => 0,
     })
 }
@@ -63,6 +65,13 @@ impl LaunchConfig {
 
 const COOPERATIVE: Attributes = Attributes { cluster: [0; 3], cooperative: 1 };
 
+/// Its first word is the plain address, as it probably is on Hopper.
+fn tensor_map(addr: usize) -> [usize; 16] {
+    let mut map = [0x0310_0002; 16];
+    map[0] = addr;
+    map
+}
+
 /// What a pitched allocation's rows are aligned to.
 const PITCH: usize = 512;
 
@@ -87,7 +96,7 @@ simulator::export! {
     cuDeviceGetAttribute(out: *mut c_int, which: c_int, index: c_int) => put(out, attribute(which, index));
     cuDeviceGetName(out: *mut c_char, len: c_int, index: c_int) => device::name(out, len, index);
     cuDeviceGetUuid(out: *mut [u8; 16], index: c_int) => put(out, device::uuid(index));
-    cuDeviceTotalMem_v2(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::TOTAL_MEMORY));
+    cuDeviceTotalMem_v2(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::total_memory()));
     cuDeviceCanAccessPeer(out: *mut c_int, _index: c_int, _peer: c_int) => put(out, Ok(1));
 
     cuDevicePrimaryCtxGetState(index: c_int, flags: *mut u32, active: *mut c_int) =>
@@ -95,7 +104,7 @@ simulator::export! {
     cuDevicePrimaryCtxSetFlags_v2(index: c_int, _flags: u32) => device::check(index).map(drop);
     cuDevicePrimaryCtxRetain(out: *mut Handle, index: c_int) => put(out, device::retain(index));
     cuDevicePrimaryCtxRelease_v2(index: c_int) => device::release(index);
-    cuDevicePrimaryCtxReset_v2(index: c_int) => memory::free_all(index);
+    cuDevicePrimaryCtxReset_v2(index: c_int) => device::reset(index);
     cuCtxSetCurrent(context: Handle) => device::set_context(context);
     cuCtxPushCurrent_v2(context: Handle) => device::push_context(context);
     cuCtxPopCurrent_v2(out: *mut Handle) => put(out, device::pop_context());
@@ -118,6 +127,7 @@ simulator::export! {
         put(pitch, Ok(width.next_multiple_of(PITCH))).and(put(out, memory::allocate(Kind::Device, width.next_multiple_of(PITCH) * height)));
     cuMemHostAlloc(out: *mut usize, len: usize, _flags: u32) => put(out, memory::allocate(Kind::Host, len));
     cuMemHostRegister_v2(addr: usize, len: usize, _flags: u32) => memory::register(addr, len);
+    cuMemHostGetDevicePointer_v2(out: *mut usize, addr: usize, _flags: u32) => put(out, memory::device_pointer(addr));
     cuMemHostUnregister(addr: usize) => memory::unregister(addr);
     cuIpcOpenMemHandle_v2(out: *mut usize) => put(out, memory::allocate(Kind::Device, 4096));
     cuMemFreeAsync_ptsz(addr: usize, _queue: Handle) => stream::synchronize_device().and_then(|()| memory::free(addr, FREED_BY_MEM_FREE));
@@ -125,7 +135,7 @@ simulator::export! {
     cuMemFreeAsync(addr: usize, queue: Handle) => stream::synchronize(queue).and_then(|()| memory::free(addr, FREED_BY_MEM_FREE));
     cuMemFreeHost(addr: usize) => memory::free(addr, &[Kind::Host]);
 
-    cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => put(free, Ok(device::TOTAL_MEMORY)).and(put(total, Ok(device::TOTAL_MEMORY)));
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => put(free, Ok(device::total_memory())).and(put(total, Ok(device::total_memory())));
     cuPointerGetAttribute(out: *mut u32, which: c_int, addr: usize) =>
         if which == memory::CONTEXT { put(out.cast(), memory::context_at(addr)) } else { put(out, memory::attribute(which, addr)) };
     cuMemGetAccess(out: *mut u64, location: &[c_int; 2], addr: usize) => put(out, memory::access(location[1], addr));
@@ -173,7 +183,7 @@ simulator::export! {
     cuFuncGetModule(out: *mut Handle, function: Handle) => put(out, module::describe(function).map(|it| it.0));
     cuFuncGetName(out: *mut *const c_char, function: Handle) => put(out, module::describe(function).map(|it| it.1));
     cuLinkCreate_v2(_count: u32, _options: usize, _values: usize, out: *mut Handle) => put(out, library::create_linker());
-    cuLinkAddData_v2(linker: Handle, _kind: c_int, text: *const c_char) => library::add_to_linker(linker, text);
+    cuLinkAddData_v2(linker: Handle, kind: c_int, input: *const u8) => library::add_to_linker(linker, kind, input);
     cuLinkComplete(linker: Handle, cubin: *mut *const u8, len: *mut usize) => library::complete(linker, cubin, len);
     cuLinkDestroy(linker: Handle) => { library::destroy_linker(linker); Ok(()) };
     cuModuleUnload(handle: Handle) => module::unload(handle);
@@ -198,6 +208,9 @@ simulator::export! {
         launch::launch_with(function, (Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, COOPERATIVE), queue, parameters, ptr::null());
     cuLaunchCooperativeKernel_ptsz(function: Handle, tx: u32, ty: u32, tz: u32, x: u32, y: u32, z: u32, shared: u32, queue: Handle, parameters: *const c_void) =>
         launch::launch_with(function, (Shape { teams: [tx, ty, tz], threads: [x, y, z], shared }, COOPERATIVE), stream::per_thread(queue), parameters, ptr::null());
+    // No release of CUDA has this one.
+    cuLaunchAnew(function: Handle, queue: Handle, parameters: *const c_void) =>
+        launch::launch(function, Shape { teams: [1; 3], threads: [1; 3], shared: 0 }, queue, parameters, ptr::null());
     cuStreamBeginCapture_v2(queue: Handle, _mode: c_int) => graph::begin_capture(queue);
     cuStreamIsCapturing(queue: Handle, out: *mut c_int) => put(out, graph::is_capturing(queue).map(c_int::from));
     cuStreamEndCapture(queue: Handle, out: *mut Handle) => put(out, graph::end_capture(queue));
@@ -207,9 +220,8 @@ simulator::export! {
     cuStreamEndCapture_ptsz(queue: Handle, out: *mut Handle) => put(out, graph::end_capture(stream::per_thread(queue)));
     cuGraphLaunch_ptsz(graph: Handle, queue: Handle) => graph::launch(graph, stream::per_thread(queue));
     cuTexObjectCreate(out: *mut u64) => put(out, device::create_texture());
-    // The address is stored in a form that nothing would take for one.
-    cuTensorMapEncodeTiled(out: *mut [usize; 16], _type: c_int, _rank: u32, addr: usize) => put(out, Ok([!addr; 16]));
-    cuTensorMapReplaceAddress(out: *mut [usize; 16], addr: usize) => put(out, Ok([!addr; 16]));
+    cuTensorMapEncodeTiled(out: *mut [usize; 16], _type: c_int, _rank: u32, addr: usize) => put(out, Ok(tensor_map(addr)));
+    cuTensorMapReplaceAddress(out: *mut [usize; 16], addr: usize) => put(out, Ok(tensor_map(addr)));
     cuOccupancyMaxActiveBlocksPerMultiprocessor(out: *mut c_int, _function: Handle, threads: c_int, _shared: usize) => put(out, Ok(2048 / threads.max(1)));
 
     cuStreamCreate(out: *mut Handle, flags: u32) => put(out, stream::create(flags));

@@ -59,7 +59,7 @@ simulator::export! {
     hipDeviceGetAttribute(out: *mut c_int, which: c_int, index: c_int) => put(out, attribute(which, index));
     hipDeviceGetName(out: *mut c_char, len: c_int, index: c_int) => device::name(out, len, index);
     hipDeviceGetUuid(out: *mut [u8; 16], index: c_int) => put(out, device::uuid(index));
-    hipDeviceTotalMem(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::TOTAL_MEMORY));
+    hipDeviceTotalMem(out: *mut usize, index: c_int) => put(out, device::check(index).map(|_| device::total_memory()));
     hipGetDevicePropertiesR0600(out: *mut [u8; 1472], index: c_int) => put(out, properties(index));
     hipSetDevice(index: c_int) => device::set_current(index);
     hipDeviceGetLimit(out: *mut usize, limit: c_int) => put(out, Ok(device::limit(limit)));

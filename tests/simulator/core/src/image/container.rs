@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::io::Read;
 use std::process::Command;
-use std::{env, fs, process, slice};
+use std::{env, fs, process, ptr, slice};
 
 use crate::{INVALID_IMAGE, NO_BINARY_FOR_GPU, Outcome, is_hip, state};
 
@@ -28,17 +28,50 @@ pub(crate) unsafe fn elf_in(image: *const u8) -> Outcome<Vec<u8>> {
                 Ok(slice::from_raw_parts(image, len).to_vec())
             }
             _ if is_hip() => Err(INVALID_IMAGE),
-            0x4662_43b1 => elf_in(image.with_addr(field(8, 8))),
-            0xba55_ed50 => {
-                elf_in(best_entry(slice::from_raw_parts(image.add(16), field(8, 8)))?.as_ptr())
-            }
+            0x4662_43b1 => match elf_in(image.with_addr(field(8, 8))) {
+                // This version lists the fat binaries that its code was linked from.
+                Err(NO_BINARY_FOR_GPU) if field(4, 4) == 2 => {
+                    let list = ptr::with_exposed_provenance::<*const u8>(field(16, 8));
+                    let parts =
+                        (0..).map(|index| list.add(index).read()).take_while(|it| !it.is_null());
+                    link(parts.map(|part| object_in(part)).collect::<Outcome<_>>()?)
+                }
+                found => found,
+            },
+            0xba55_ed50 => elf_in(best_entry(image)?.as_ptr()),
             _ => compile(&CStr::from_ptr(image.cast()).to_string_lossy()),
         }
     }
 }
 
+/// The code of a fat binary from `nvcc -dc`, ready to be linked.
+pub(crate) unsafe fn object_in(fat_binary: *const u8) -> Outcome<Vec<u8>> {
+    // SAFETY: the caller passes a whole fat binary.
+    let entry = unsafe { best_entry(fat_binary) }?;
+    if entry.starts_with(b"\x7fELF") {
+        return Ok(entry);
+    }
+    let text = CStr::from_bytes_until_nul(&entry).unwrap().to_bytes();
+    run("ptxas", &["--compile-only"], "ptx", &[text])
+}
+
+/// One input is taken to be linked already. Several go through the `nvlink` on the path.
+pub(crate) fn link(mut inputs: Vec<Vec<u8>>) -> Outcome<Vec<u8>> {
+    if inputs.len() == 1 {
+        return Ok(inputs.remove(0));
+    }
+    run("nvlink", &[], "cubin", &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>())
+}
+
 /// It ends with a zero.
-fn best_entry(mut entries: &[u8]) -> Outcome<Vec<u8>> {
+unsafe fn best_entry(fat_binary: *const u8) -> Outcome<Vec<u8>> {
+    // SAFETY: the caller passes a whole fat binary, whose header has the length of its entries.
+    let mut entries = unsafe {
+        slice::from_raw_parts(
+            fat_binary.add(16),
+            number(slice::from_raw_parts(fat_binary.add(8), 8)),
+        )
+    };
     let (gpu, mut best) = (state().settings.capability, None);
     while !entries.is_empty() {
         let field = |offset: usize, len: usize| number(&entries[offset..][..len]);
@@ -83,15 +116,27 @@ pub(crate) fn compile(text: &str) -> Outcome<Vec<u8>> {
     } else if let Some(path) = text.lines().find_map(|line| line.strip_prefix(SIMULATED)) {
         return fs::read(path).map_err(|_| INVALID_PTX);
     }
-    let name = format!("simulated-{}-{}", process::id(), state().new_handle());
-    let [source, cubin] = ["ptx", "cubin"].map(|it| env::temp_dir().join(&name).with_extension(it));
-    fs::write(&source, text).unwrap();
-    let architecture = format!("-arch=sm_{}", state().settings.capability);
-    let ran = Command::new("ptxas").arg(architecture).arg(&source).arg("-o").arg(&cubin).output();
-    let image = fs::read(&cubin).map_err(|_| INVALID_PTX);
-    for file in [source, cubin] {
-        fs::remove_file(file).ok();
+    run("ptxas", &[], "ptx", &[text.as_bytes()])
+}
+
+/// The cubin that one of the toolkit's programs makes of `inputs`, which are files with this `extension`.
+fn run(tool: &str, flags: &[&str], extension: &str, inputs: &[&[u8]]) -> Outcome<Vec<u8>> {
+    let directory =
+        env::temp_dir().join(format!("simulated-{}-{}", process::id(), state().new_handle()));
+    fs::create_dir(&directory).unwrap();
+    let mut command = Command::new(tool);
+    command
+        .current_dir(&directory)
+        .arg(format!("-arch=sm_{}", state().settings.capability))
+        .args(flags);
+    for (index, input) in inputs.iter().enumerate() {
+        let name = format!("{index}.{extension}");
+        fs::write(directory.join(&name), input).unwrap();
+        command.arg(name);
     }
-    ran.expect("ptxas is on the path");
+    let ran = command.args(["-o", "made.cubin"]).output();
+    let image = fs::read(directory.join("made.cubin")).map_err(|_| INVALID_PTX);
+    fs::remove_dir_all(directory).ok();
+    ran.expect("the toolkit is on the path");
     image
 }
