@@ -23,9 +23,12 @@ pub(crate) mod flag {
     /// What to do without enough dynamic group memory.
     const GROUP_MEMORY_FALLBACK: u64 = 0b1100;
     const COOPERATIVE: u64 = 0x10;
+    /// From LLVM 24 on, the first is for the teams only.
     const EXACT_SIZES: u64 = 0x40;
+    const EXACT_THREADS: u64 = 0x80;
     /// Those that the runtime alone acts on, and that a replay passes again.
-    pub(crate) const PASSED_ON: u64 = GROUP_MEMORY_FALLBACK | COOPERATIVE | EXACT_SIZES;
+    pub(crate) const PASSED_ON: u64 =
+        GROUP_MEMORY_FALLBACK | COOPERATIVE | EXACT_SIZES | EXACT_THREADS;
 }
 
 /// The bits of an argument's map type.

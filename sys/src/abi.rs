@@ -27,7 +27,10 @@ impl Abi {
     /// Judges by exported names, which show the patch and some releases, but no changed signature.
     /// The error describes what was found instead.
     pub(crate) fn of_exports(exports: impl Fn(&str) -> bool) -> Result<Self, &'static str> {
-        if exports("olQueryQueue") || exports("olGetEventElapsedTime") {
+        // That release has changed the parameters of older functions, and kept their names.
+        if exports("olCreateContext") {
+            Err("the functions of LLVM 24 or later")
+        } else if exports("olQueryQueue") || exports("olGetEventElapsedTime") {
             Ok(Self::V23)
         } else if exports("olSyncQueue") {
             Ok(if exports("olMemVAMap") { Self::V22WithVa } else { Self::V22 })
@@ -70,6 +73,13 @@ pub(crate) fn is_release(soname: &str, abi: Abi) -> bool {
             "libLLVMOffload.so.22."
         })
         .is_some_and(|minor| minor.parse::<u32>().is_ok_and(|minor| minor > 0))
+}
+
+/// Whether a soname is that of a release after 23, or of a development build towards one.
+pub(crate) fn is_later(soname: &str) -> bool {
+    let major =
+        soname.strip_prefix("libLLVMOffload.so.").and_then(|version| version.split('.').next());
+    major.and_then(|major| major.parse::<u32>().ok()).is_some_and(|major| major > 23)
 }
 
 #[cfg(test)]

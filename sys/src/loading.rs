@@ -122,13 +122,13 @@ impl AnyLibrary {
         unsafe { Self::load(path.as_ref(), None) }
     }
 
-    /// Loads a library whatever its soname says, as a development build needs.
+    /// Loads a library whose soname does not show its release, as that of a development build does not.
     ///
     /// # Safety
     /// As for [`open`](Self::open), and every function has the signature that it has in `abi`.
     ///
     /// # Errors
-    /// If it cannot be loaded, or its exported names contradict `abi`.
+    /// If it cannot be loaded, its exported names contradict `abi`, or it is from LLVM 24 or later.
     pub unsafe fn open_as(path: impl AsRef<Path>, abi: Abi) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the library and its interface.
         unsafe { Self::load(path.as_ref(), Some(abi)) }
@@ -179,6 +179,9 @@ impl AnyLibrary {
         let abi = exported
             .map_err(|found| unsupported(format!("the soname {soname} and {found}"), &use_known))?;
         match named {
+            _ if abi::is_later(&soname) => {
+                return Err(unsupported(format!("the soname {soname}"), &use_known));
+            }
             Some(named) if named != abi => {
                 return Err(LoadError::WrongAbi { path: path.to_owned(), named, found: abi });
             }

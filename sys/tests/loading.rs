@@ -149,3 +149,22 @@ fn the_41_functions_of_23_never_get_the_table_of_22() {
         );
     }
 }
+
+#[test]
+fn a_later_release_is_refused_whichever_abi_is_named() {
+    let of_23 = functions_of(include_str!("../src/generated/functions_23.rs"));
+    for (version, added) in [
+        ("24.1", &["olCreateContext"][..]),
+        ("23.0git", &["olCreateContext"]),
+        ("24.0git", &[]),
+        ("25.1", &[]),
+    ] {
+        let (_directory, path) = stub(version, &[&of_23, added]);
+        // SAFETY: a stub has no initialisers, and none of its functions is called.
+        for outcome in unsafe { [AnyLibrary::open(&path), AnyLibrary::open_as(&path, Abi::V23)] } {
+            let error = outcome.unwrap_err().to_string();
+            assert_mentions(&error, &[version, "only LLVM 22 and 23 are supported"]);
+            assert!(!error.contains("OFFLOAD_RR_LIBOFFLOAD_ABI"), "{error}");
+        }
+    }
+}

@@ -97,7 +97,7 @@ fn what_is_not_understood_runs_untouched() {
     let (Some(program), output) = (repeats(), Output::new()) else { return };
     for (change, reason) in [
         ("args->version = 4", "unknown version 4"),
-        ("args->flags |= 128", "unknown flags 0x80"),
+        ("args->flags |= 256", "unknown flags 0x100"),
         ("types[0] |= 1L << 30", "unknown map-type bits 0x40000000"),
     ] {
         let source = format!(

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use offload_rr::{Allocation, Recording, Value};
+use offload_rr_test_support::files::read_json;
 use offload_rr_test_support::openmp::{Clang, Program};
 use offload_rr_test_support::{assert_mentions, files};
 use serde_json::json;
@@ -158,6 +159,17 @@ fn a_grid_keeps_its_three_sizes_and_a_small_argument_only_its_own_bytes() {
         json!({ "num_teams": 2, "thread_limit": 8, "teams": [2, 3, 4], "threads": [8, 2, 1] })
     );
     assert_mentions(&inspect(&[]).stdout, &["(2, 3, 4) teams x (8, 2, 1) threads"]);
+}
+
+#[test]
+fn the_flag_that_llvm_24_adds_is_passed_on() {
+    if Clang::V22.can_build() {
+        let output =
+            record_unchanged(&Clang::V22.build("foreign_compiler", &["-DFLAGS=0x80"]), &[]);
+        output.verify();
+        let input = read_json(&output.path().join("launches/000000.input.json"));
+        assert_eq!(input["openmp"]["captured"]["flags"], 0x80);
+    }
 }
 
 #[test]

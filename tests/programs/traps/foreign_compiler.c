@@ -31,6 +31,10 @@ struct Request {
 
 int __tgt_target_kernel(void *, int64_t, int32_t, int32_t, void *, struct Request *);
 
+#ifndef FLAGS
+#define FLAGS 0
+#endif
+
 static char key;
 static struct Entry entries[] __attribute__((used, section("llvm_offload_entries"), aligned(8))) = {
     {0, 1, 1, 0, &key, "add"},
@@ -43,7 +47,7 @@ int main(void) {
     double cell = 1;
     /* The upper half of the word is no part of the value. */
     void *words[] = {&cell, (void *)0x5ec2e70000000003};
-    struct Request request = {3, 2, words, words, (int64_t[]){8, 4}, (int64_t[]){0x23, 0x320}, .teams = {2, 3, 4}, .threads = {8, 2, 1}};
+    struct Request request = {3, 2, words, words, (int64_t[]){8, 4}, (int64_t[]){0x23, 0x320}, .flags = FLAGS, .teams = {2, 3, 4}, .threads = {8, 2, 1}};
     int status = __tgt_target_kernel(0, -1, 2 * 3 * 4, 8 * 2, &key, &request);
     printf("%g\n", cell);
     return status;
