@@ -164,7 +164,8 @@ fn allocate_apart(
     while rejected.len() < RELOCATION_ATTEMPTS {
         let block = allocate(wanted.len().saturating_add(RELOCATION_ALIGN))?;
         let granted = block.memory().range();
-        if touches_any(granted, recorded) {
+        // A pointer just past the end of a range counts as one into it, so they may not touch either.
+        if recorded.iter().any(|old| old.start() <= granted.end() && granted.start() <= old.end()) {
             rejected.push(block);
             continue;
         }
@@ -174,9 +175,4 @@ fn allocate_apart(
         return Ok(Ok((block, start)));
     }
     Ok(Err(format!("{RELOCATION_ATTEMPTS} allocations all landed on recorded addresses")))
-}
-
-/// A pointer just past the end of a range counts as one into it, so relocated memory may not touch recorded addresses either.
-fn touches_any(granted: AddrRange, recorded: &[AddrRange]) -> bool {
-    recorded.iter().any(|old| old.start() <= granted.end() && granted.start() <= old.end())
 }

@@ -2,36 +2,28 @@
 
 use std::mem;
 
-use super::{ADDRESSES_TAKEN, Attempt, PlacedBlock, Placement, Steps, touches_any};
+use super::{ADDRESSES_TAKEN, Attempt, PlacedBlock, Placement, Steps};
 use crate::device::{Block, Device, Residence};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, PlacementStep};
 
 impl PlacedBlock {
-    /// Whether it is what placing `wanted` anew would give, among these `recorded` ranges.
-    pub(crate) fn serves(&self, wanted: AddrRange, recorded: &[AddrRange]) -> bool {
+    /// Whether it is what placing `wanted` at its own addresses would give.
+    pub(crate) fn serves(&self, wanted: AddrRange) -> bool {
         let granted = self.block.memory();
         match self.report.step {
             PlacementStep::VaMap => {
                 granted.device().va_granularity().and_then(|unit| wanted.round_out(unit))
                     == Some(granted.range())
             }
-            PlacementStep::Heuristic => self.is_for(wanted),
-            // A new process might get a device's memory at its addresses. For pinned memory, it has the same driver.
-            PlacementStep::Relocate => {
-                self.residence == Residence::Pinned
-                    && self.is_for(wanted)
-                    && !touches_any(granted.range(), recorded)
-            }
+            PlacementStep::Heuristic => wanted == self.content.range(),
+            PlacementStep::Relocate => false,
         }
     }
 
     /// The same block for a range that it [serves](Self::serves).
     pub(crate) fn reuse_for(self, wanted: AddrRange) -> Result<Self> {
-        if self.is_for(wanted) {
-            return Ok(self);
-        }
         let padding = wanted.start().get() - self.block.memory().addr().get();
         let report = Placement { asked: (wanted.start(), wanted.len()), padding, ..self.report };
         Ok(Self { content: self.block.memory().slice(padding, wanted.len())?, report, ..self })
@@ -56,10 +48,6 @@ impl PlacedBlock {
         Self::by_first_of(&steps, wanted, |_| {
             fill_gaps(device, wanted, pages, mem::take(&mut kept))
         })
-    }
-
-    fn is_for(&self, wanted: AddrRange) -> bool {
-        self.report.asked == (wanted.start(), wanted.len())
     }
 }
 
