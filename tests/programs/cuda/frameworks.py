@@ -1,4 +1,4 @@
-"""`frameworks.py torch|triton|cupy [count]` runs a small job on a real GPU, or prints how many kernels CUPTI sees in it."""
+"""`frameworks.py torch|triton|cupy|jax [count]` runs a small job on a real GPU, or prints how many kernels CUPTI sees in it."""
 
 import sys
 
@@ -54,6 +54,19 @@ def with_cupy():
     bend = cupy.ElementwiseKernel("float64 x", "float64 y", "y = sqrt(x) - 3", "bend")
     square = bend(ramp).reshape(256, 256)
     return float((square @ square).sum())
+
+
+def with_jax():
+    import jax
+    from jax import numpy
+
+    @jax.jit
+    def step(square):
+        return numpy.tanh(square @ square.T).sum(axis=1).cumsum()
+
+    ramp = numpy.arange(1 << 16, dtype=numpy.float32).reshape(256, 256) / (1 << 20)
+    assert ramp.device.platform == "gpu", "JAX has found no GPU"
+    return float(numpy.sort(step(ramp))[-1])
 
 
 job = globals()["with_" + sys.argv[1]]

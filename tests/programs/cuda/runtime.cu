@@ -1,5 +1,5 @@
 /* Kernels as programs for CUDA's runtime have them. Each changes memory, and only the last is in a graph.
- * That runtime needs a real driver. */
+ * With an argument, all of it runs again after a reset. That runtime needs a real driver. */
 #include <cooperative_groups.h>
 #include <cstdio>
 #include <new>
@@ -63,7 +63,7 @@ template <class T> T *on_device(size_t count) {
     return memory;
 }
 
-int main() {
+static int run() {
     const int n = 1 << 15;
     std::vector<double> values(n);
     std::iota(values.begin(), values.end(), 1);
@@ -125,3 +125,5 @@ int main() {
     printf("%.17g\n", std::accumulate(values.begin(), values.end(), 0.0));
     return cudaGetLastError();
 }
+
+int main(int words, char **) { return run() || (words > 1 && (cudaDeviceReset() || run())); }

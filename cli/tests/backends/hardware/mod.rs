@@ -4,6 +4,8 @@ mod cuda_programs;
 mod probes;
 mod programs;
 mod speed;
+mod steps;
+mod tally;
 
 use std::env;
 use std::fmt::Display;
@@ -27,7 +29,7 @@ fn bundled(name: &str) -> PathBuf {
     Path::new(&setting("OFFLOAD_RR_TEST_COMMAND")).with_file_name(name)
 }
 
-/// A new directory that the bundle keeps with its logs.
+/// A new directory that the bundle keeps with its logs, if it is small.
 fn kept() -> PathBuf {
     setting("OFFLOAD_RR_TEST_OUTPUT").into()
 }

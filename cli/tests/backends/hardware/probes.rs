@@ -2,6 +2,7 @@
 //! work with it. They go through cudarc, so that none of our own code stands in between.
 
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::time::Instant;
 use std::{env, ptr};
 
@@ -100,6 +101,43 @@ fn addresses_of_another_process() {
         let granted =
             addrs.iter().filter(|&&addr| Reservation::is_granted(addr - addr % unit, unit));
         report(format_args!("{} of 3 by {} MiB", granted.count(), unit / MIB));
+    }
+}
+
+/// A replay adds to its memory in that way, and brings pinned memory back to its addresses.
+#[test]
+#[ignore = "tests/gpu/run starts it"]
+fn mappings() {
+    const BASE: u64 = 0x4000_0000_0000;
+    const LEN: u64 = 1024 * MIB;
+    const HOST_NUMA: u32 = 3;
+    /// `CUmemAllocationProp` and `CUmemAccessDesc`. The bindings are older than that kind of location.
+    fn map(addr: u64, location: u32) -> Result<(), result::DriverError> {
+        let (properties, access) = ([1, u64::from(location), 0, 0], [1_u32, 0, 3]);
+        let (mut memory, len) = (0, 2 << 20);
+        // SAFETY: the arrays have the layouts of those structures, and the addresses are reserved.
+        unsafe {
+            sys::cuMemCreate(&raw mut memory, len, properties.as_ptr().cast(), 0).result()?;
+            sys::cuMemMap(addr, len, 0, memory, 0).result()?;
+            sys::cuMemSetAccess(addr, len, access.as_ptr().cast(), 1).result()
+        }
+    }
+    // SAFETY: a copy from addresses that are not mapped is refused.
+    let read = |addr| unsafe { result::memcpy_dtoh_sync(&mut [0_u8; 2], addr) };
+    let _context = CudaContext::new(0).unwrap();
+    // What is mapped stays until the process ends.
+    let [lower, upper] =
+        [BASE, BASE + LEN].map(|hint| ManuallyDrop::new(Reservation::new(hint, LEN).unwrap()).addr);
+    report(format_args!(
+        "the host's memory: {:?}",
+        map(lower, HOST_NUMA).and_then(|()| read(lower))
+    ));
+    for addr in [lower + LEN - 4 * MIB, lower + LEN - 2 * MIB, upper] {
+        map(addr, 1).unwrap();
+    }
+    report(format_args!("a copy across mappings: {:?}", read(lower + LEN - 2 * MIB - 1)));
+    if upper == lower + LEN {
+        report(format_args!("across reservations: {:?}", read(upper - 1)));
     }
 }
 

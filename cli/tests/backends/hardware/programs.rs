@@ -8,6 +8,8 @@ use offload_rr::{BackendKind, DeviceAddr};
 use offload_rr_test_support::openmp::verdict_on_gpu;
 use offload_rr_test_support::{assert_mentions, skip};
 
+use super::steps::Steps;
+use super::tally::Tally;
 use super::{kept, report, setting};
 use crate::command::{Finished, command, offload_rr, replay, utf8};
 use crate::first_launch;
@@ -33,7 +35,12 @@ fn record(name: &str, flags: &[&str], args: &[&str]) -> PathBuf {
 }
 
 fn assert_verdict(recording: &Path, verdict: &str) {
-    let replayed = replay(recording, &STRICTLY).exits(if verdict == "match" { 0 } else { 2 });
+    let replayed = replay(recording, &STRICTLY);
+    if replayed.each("verdict").iter().any(|it| it != verdict) {
+        // That tells whether anything but the addresses is in the way.
+        Tally::of(recording, &[]);
+    }
+    let replayed = replayed.exits(if verdict == "match" { 0 } else { 2 });
     let verdicts = replayed.each("verdict");
     assert!(!verdicts.is_empty() && verdicts.iter().all(|it| it == verdict), "{replayed:#?}");
     assert!(!replayed.stderr.contains("the host's clock"), "{replayed:#?}");
@@ -80,8 +87,12 @@ fn rebuilt_image() {
     let recording = record("traps/rebuilt", &[], &[]);
     let verdicts =
         |build, status| replay_with(&recording, build, &[]).exits(status).each("verdict");
-    assert_eq!(verdicts("traps/rebuilt-right", 0), ["match", "match"]);
-    assert_eq!(verdicts("traps/rebuilt-wrong", 1), ["match", "mismatch"]);
+    let mut steps = Steps::default();
+    steps
+        .run("a right edit", || assert_eq!(verdicts("traps/rebuilt-right", 0), ["match", "match"]));
+    steps.run("a wrong edit", || {
+        assert_eq!(verdicts("traps/rebuilt-wrong", 1), ["match", "mismatch"]);
+    });
 }
 
 #[test]
@@ -117,9 +128,13 @@ fn tune() {
 #[test]
 #[ignore = "tests/gpu/run starts it"]
 fn crash() {
-    let recorded = try_record("traps/crash", &[], &[]);
-    assert!(recorded.status != Some(0) && recorded.stdout == "42\n", "{recorded:#?}");
-    assert_eq!(replay(kept(), &STRICTLY).exits(3).each("verdict"), ["match", "fault"]);
+    let (recorded, mut steps) = (try_record("traps/crash", &[], &[]), Steps::default());
+    steps.run("record", || {
+        assert!(recorded.status != Some(0) && recorded.stdout == "42\n", "{recorded:#?}");
+    });
+    steps.run("replay", || {
+        assert_eq!(replay(kept(), &STRICTLY).exits(3).each("verdict"), ["match", "fault"]);
+    });
 }
 
 #[test]
@@ -127,9 +142,11 @@ fn crash() {
 fn hang() {
     let recording = record("traps/rebuilt", &[], &[]);
     let replayed = replay_with(&recording, "traps/rebuilt-endless", &["--timeout", "10"]);
-    assert_eq!(replayed.exits(3).each("verdict"), ["match", "timeout"]);
-    // The GPU is of use again afterwards.
-    assert_verdict(&recording, "match");
+    let mut steps = Steps::default();
+    steps.run("the time-out", || {
+        assert_eq!(replayed.exits(3).each("verdict"), ["match", "timeout"]);
+    });
+    steps.run("using the GPU afterwards", || assert_verdict(&recording, "match"));
 }
 
 #[test]
