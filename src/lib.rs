@@ -22,7 +22,8 @@
 //!
 //! The host is a real device, not a mock: `mmap` gives it fixed addresses, and its kernels are C
 //! functions in shared objects (see [`HOST_KERNEL_HEADER`]). GPUs are reached through liboffload,
-//! CUDA or HIP (see [`BackendKind`]). Those back ends have run on simulated drivers only.
+//! CUDA or HIP (see [`BackendKind`]). Those back ends have not run on a real GPU: NVIDIA's side has run on a simulated driver, and AMD's
+//! under the real runtimes on an emulator.
 //!
 //! Guards have two exits: a method that consumes them and reports a failure, and `Drop`, which does
 //! the same work and reports to the [`log`](https://docs.rs/log) crate.
