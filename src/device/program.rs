@@ -241,6 +241,11 @@ impl Program {
         &self.symbols().external_pointers
     }
 
+    /// Each pointer that a recording of this image may list among its external ones.
+    pub(crate) fn known_pointers(&self) -> impl Iterator<Item = &ExternalPointer> {
+        self.external_pointers().iter().chain(&self.symbols().internal_pointers)
+    }
+
     /// The variables that kernels can change, and whose addresses are not known.
     pub(crate) fn unreachable_variables(&self) -> &[String] {
         &self.symbols().unreachable

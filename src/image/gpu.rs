@@ -97,7 +97,9 @@ impl<'data> GpuImage<'data> {
                 continue;
             }
             let class = VariableClass::on_gpu(name);
+            // The loader fills in the pointers of such constants.
             let is_kernels_state = class == VariableClass::State
+                && !section_name.starts_with(".data.rel.ro")
                 && matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData);
             // Both symbol tables list an exported one.
             let place = (section.index(), symbol.address());

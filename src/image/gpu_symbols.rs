@@ -81,10 +81,17 @@ impl<'data> GpuImage<'data> {
             let place = found
                 .get(word.variable)
                 .filter(|variable| variable.class != VariableClass::ProcessLocal)
-                .and_then(|variable| variable.range.slice(word.offset, 8))
-                .filter(|_| !word.targets.iter().any(|target| found.contains_key(target)));
+                .and_then(|variable| variable.range.slice(word.offset, 8));
+            let pointers = match (
+                word.targets.iter().any(|target| found.contains_key(target)),
+                symbols.extent,
+            ) {
+                (false, _) => &mut symbols.external_pointers,
+                (true, Some(_)) => &mut symbols.internal_pointers,
+                (true, None) => continue,
+            };
             let addr = place.map(&mut read).transpose()?.filter(|addr| addr.is_plausible());
-            symbols.external_pointers.extend(addr.map(|addr| ExternalPointer {
+            pointers.extend(addr.map(|addr| ExternalPointer {
                 source: word.source(),
                 addr,
                 length: None,

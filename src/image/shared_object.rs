@@ -173,6 +173,7 @@ impl<'data> SharedObject<'data> {
             rest_of_last_page: layout.rest_of_last_page(),
             extent: layout.extent(),
             external_pointers: Vec::new(),
+            internal_pointers: Vec::new(),
             unreachable: Vec::new(),
             caveats: self.segments(elf::PT_TLS).map(|_| caveat.to_owned()).collect(),
         })

@@ -30,6 +30,8 @@ pub(crate) struct Symbols {
     pub(crate) extent: Option<AddrRange>,
     /// By address.
     pub(crate) external_pointers: Vec<ExternalPointer>,
+    /// What the loader has stored in a code object's variables. A recording that does not have its place knows those addresses only.
+    pub(crate) internal_pointers: Vec<ExternalPointer>,
     /// The variables of a GPU image that kernels can change, and whose addresses are not known.
     pub(crate) unreachable: Vec<String>,
     /// Sentences on state that cannot be reached, and so is neither saved nor restored.
@@ -79,7 +81,9 @@ impl VariableClass {
         } else if is_made_up {
             name.contains("gomp_critical_user_") || name.contains("offloading.entry")
         } else {
-            RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            // In the GPU's C library, the exported name of the client is only a pointer to it.
+            let is_rpc_client = name.contains("__llvm_libc") && name.ends_with("3rpc6clientE");
+            is_rpc_client || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         };
         if is_runtimes { Self::ProcessLocal } else { Self::State }
     }
@@ -99,7 +103,7 @@ impl VariableClass {
 /// Whether a GPU image's variable is a constant that the compiler has made up a name for, which says
 /// nothing about another build. A C compound literal is not: it can be written to.
 pub(crate) fn is_literal(name: &str) -> bool {
-    const PREFIXES: [&str; 10] = [
+    const PREFIXES: [&str; 12] = [
         // Strings, as nvcc names them, and clang for each vendor.
         "$str",
         "_$_str",
@@ -110,7 +114,9 @@ pub(crate) fn is_literal(name: &str) -> bool {
         "__func__",
         // Initialisers of local arrays, and the tables of `switch` and of NVIDIA's mathematics.
         "__const_$_",
+        "__const.",
         "switch_$_table",
+        "switch.table",
         "__cudart_",
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))

@@ -193,6 +193,21 @@ fn all_of_a_code_object_is_located_from_one_variable_or_from_its_size() {
 }
 
 #[test]
+fn the_runtimes_and_the_compilers_variables_are_not_the_program_s() {
+    for name in [
+        "_ZN22__llvm_libc_19_0_0_git3rpc6clientE",
+        "__llvm_libc_rpc_client",
+        "__omp_offloading_1_2__Z1fIZ4mainE3$_0Ev_l7_dynamic_environment",
+    ] {
+        assert_eq!(VariableClass::on_gpu(name), VariableClass::ProcessLocal, "{name}");
+    }
+    for name in ["__const.main.table", "switch.table.f", ".str.1"] {
+        assert_eq!(VariableClass::on_gpu(name), VariableClass::ReadOnly, "{name}");
+    }
+    assert_eq!(VariableClass::on_gpu("_ZN3rpc6clientE"), VariableClass::State);
+}
+
+#[test]
 fn both_vendors_declare_the_same_parameters() {
     for name in FROM_NVCC.into_iter().chain([FOR_AMD]) {
         let parameters = GpuImage::parse(&read(name)).unwrap().parameters_of("mixed");

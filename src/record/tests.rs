@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
-use crate::device::{Device, Kernel};
+use crate::device::{Block, Device, Kernel};
 use crate::error::{Error, Result};
-use crate::model::{DeviceAddr, Grid};
+use crate::model::{AddrRange, DeviceAddr, Grid};
 use crate::record::{RecordReplay, Recorder};
 use crate::recording::{Launch, Recording};
 use crate::testing::MockDevice;
@@ -175,4 +175,15 @@ fn each_failing_call_is_reported_by_name_and_leaks_nothing_else() {
         }
         assert_eq!(mock.problems().len(), usize::from(is_release), "call {index}, {call}");
     }
+}
+
+#[test]
+fn the_padding_of_an_allocation_is_not_zeroed() {
+    let (mock, start) = (MockDevice::new(), DeviceAddr::new(1 << 32));
+    mock.land_next_allocation_at(start);
+    let (device, wanted) =
+        (mock.device(), AddrRange::new(DeviceAddr::new(start.get() + 8), 8).unwrap());
+    let (block, mut bytes) = (Block::allocate_for(&device, 16, wanted).unwrap(), [0; 16]);
+    device.shared().unwrap().read(block.memory(), 0, &mut bytes).unwrap();
+    assert!(!bytes[..8].contains(&0) && bytes[8..] == [0; 8], "{bytes:?}");
 }

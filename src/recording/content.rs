@@ -32,27 +32,26 @@ enum Storage {
 }
 
 impl Content {
-    /// The offset and the value of each 8-byte word that is wanted, and has a byte in one of the `ranges`. It need not be aligned.
-    pub(crate) fn find_words(
+    /// Calls `search` with the offset and the bytes of one window after another, until it finds something. The windows overlap, so
+    /// that each 8 bytes of which one is in the `ranges` lie in one of them, aligned or not.
+    pub(crate) fn search_words<T>(
         &self,
         ranges: Vec<Range<u64>>,
-        is_wanted: impl Fn(u64) -> bool,
-    ) -> Result<Vec<(u64, u64)>> {
+        mut search: impl FnMut(u64, &[u8]) -> Option<T>,
+    ) -> Result<Option<T>> {
         const OVERLAP: u64 = 7;
-        let mut found = Vec::new();
         let mut buffer = Vec::new();
         for range in ranges {
             for starts in bytes::windows(range.start.saturating_sub(OVERLAP)..range.end) {
                 let window = starts.start..self.len().min(starts.end + OVERLAP);
                 let content = bytes::fit(&mut buffer, &window);
                 self.read(window.start, content)?;
-                let words = content
-                    .windows(8)
-                    .map(|it| u64::from_le_bytes(it.try_into().expect("it has 8 bytes")));
-                found.extend(starts.zip(words).filter(|&(_, word)| is_wanted(word)));
+                if let Some(found) = search(window.start, content) {
+                    return Ok(Some(found));
+                }
             }
         }
-        Ok(found)
+        Ok(None)
     }
 
     pub(crate) fn in_memory(bytes: Vec<u8>) -> Self {

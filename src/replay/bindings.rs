@@ -146,11 +146,8 @@ impl Bindings {
             }
             (None, _) => globals_now,
         };
-        let now: HashMap<&str, &ExternalPointer> = program
-            .external_pointers()
-            .iter()
-            .map(|pointer| (pointer.source.as_str(), pointer))
-            .collect();
+        let now: HashMap<&str, &ExternalPointer> =
+            program.known_pointers().map(|pointer| (pointer.source.as_str(), pointer)).collect();
         for pointer in &image.external_pointers {
             let Some(recorded) = pointer.range() else { continue };
             let counterpart = now.get(pointer.source.as_str()).filter(|now| {

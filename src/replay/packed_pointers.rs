@@ -6,13 +6,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use memchr::memmem;
+
 use super::relocation::Relocation;
 use crate::device::Memory;
 use crate::error::Result;
 use crate::image::{GpuImage, ImageKind};
 use crate::model::DeviceAddr;
-use crate::recording::{Image, Launch};
-use crate::support::bytes::to_usize;
+use crate::recording::{Content, Image, Launch};
+use crate::support::bytes::{self, to_usize};
 use crate::verify::Binding;
 
 const LEN: u64 = 8;
@@ -37,13 +39,9 @@ impl PackedPointers {
     ) -> Result<Self> {
         let mut found = Self::default();
         let functions = functions_of(launch)?;
-        let Some((&first, &last)) = functions.first().zip(functions.last()) else {
+        if functions.is_empty() {
             return Ok(found);
-        };
-        let is_function = |word| {
-            let addr = DeviceAddr::new(word);
-            (first..=last).contains(&addr) && functions.binary_search(&addr).is_ok()
-        };
+        }
         for Binding { part, memory } in
             recorded.iter().filter(|it| it.part.value_type().may_hold_pointers())
         {
@@ -53,7 +51,7 @@ impl PackedPointers {
                 sides.push((after, part.snapshot.changed_ranges(LEN)?, false));
             }
             for (content, ranges, is_input) in sides {
-                for (offset, word) in content.find_words(ranges, is_function)? {
+                for (offset, word) in pointers_in(content, ranges, &functions)? {
                     let addr = memory.addr().get() + offset;
                     if !addr.is_multiple_of(LEN) {
                         let moved = relocation.translate(word)?;
@@ -104,6 +102,31 @@ impl PackedPointers {
             (from(start), from(at), recorded, pointer)
         })
     }
+}
+
+/// The offset and the value of each pointer to one of the ascending `functions` that has a byte in one of the `ranges`.
+fn pointers_in(
+    content: &Content,
+    ranges: Vec<Range<u64>>,
+    functions: &[DeviceAddr],
+) -> Result<Vec<(u64, u64)>> {
+    const HALF: usize = 4;
+    // There is hardly ever more than one, and searching for it is much faster than looking at each word.
+    let mut upper_halves: Vec<_> =
+        functions.iter().map(|addr| addr.get().to_le_bytes()[HALF..].to_vec()).collect();
+    upper_halves.dedup();
+    let mut pointers = Vec::new();
+    content.search_words(ranges, |offset, bytes| {
+        let hits = upper_halves.iter().flat_map(|half| memmem::find_iter(bytes, half));
+        for start in hits.filter_map(|hit| hit.checked_sub(HALF)) {
+            let word = bytes::word(&bytes[start..][..2 * HALF]);
+            if functions.binary_search(&DeviceAddr::new(word)).is_ok() {
+                pointers.push((offset + start as u64, word));
+            }
+        }
+        None::<()>
+    })?;
+    Ok(pointers)
 }
 
 /// The recorded addresses of the functions in the launch's code objects, ascending.

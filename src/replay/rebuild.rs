@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::device::Program;
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, InitialValue, SharedObject, is_literal, stable_name};
+use crate::image::{GpuImage, ImageKind, InitialValue, SharedObject, is_literal, stable_name};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 use crate::recording::Global;
 use crate::recording::rebuilt::is_same_file;
@@ -105,10 +105,11 @@ pub(super) fn moved_fixtures(
     let (old, new) =
         (SharedObject::parse_any(recorded)?, SharedObject::parse_any(program.image())?);
     let new = new.fixtures(now.start())?;
+    let is_for_host = ImageKind::of(recorded) == ImageKind::NATIVE;
     // Only the start of a function has a counterpart, and so does all of a constant of the same size.
     let moved = old.fixtures(was.start())?.into_iter().filter_map(|(name, old)| {
-        // A literal's number says nothing about another build.
-        let new = new.get(name).filter(|_| !is_literal(name))?;
+        // A GPU's literals follow by their content.
+        let new = new.get(name).filter(|_| is_for_host || !is_literal(name))?;
         Some((old.slice(0, if old.len() == new.len() { old.len() } else { 0 })?, new.start()))
     });
     Ok(moved.collect())

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::{Content, Global, Image, Launch};
+use crate::support::bytes::{self, to_usize};
 
 const POINTER_LEN: u64 = 8;
 
@@ -47,9 +48,9 @@ impl Gap {
         let used = |answer| -> Vec<&str> {
             let variables =
                 image.state.iter().zip(&kernel.state).filter(|(_, is_used)| **is_used == answer);
+            // All of a code object has been saved if its place is known.
             let lost = variables.filter(|((name, has_namesake), _)| {
-                // In a code object whose place is known, each has been saved under a name of its own.
-                *has_namesake && recorded.extent.is_none() || !saved.contains(name.as_str())
+                recorded.extent.is_none() && (*has_namesake || !saved.contains(name.as_str()))
             });
             lost.map(|((name, _), _)| name.as_str()).collect()
         };
@@ -165,8 +166,12 @@ impl Gap {
 
 /// The offset of the first pointer to code that has a byte in one of the `ranges`. It need not be aligned.
 fn find_code(launch: &Launch, content: &Content, ranges: Vec<Range<u64>>) -> Result<Option<u64>> {
-    let found = content.find_words(ranges, |word| is_code(launch, DeviceAddr::new(word)))?;
-    Ok(found.first().map(|&(offset, _)| offset))
+    content.search_words(ranges, |offset, bytes| {
+        let mut words = bytes.windows(to_usize(POINTER_LEN)).map(bytes::word);
+        words
+            .position(|word| is_code(launch, DeviceAddr::new(word)))
+            .map(|index| offset + index as u64)
+    })
 }
 
 /// Drivers also reserve gigabytes at low addresses, which pairs of small integers would seem to point into.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use offload_rr::{Error, Geometry, Global, Grid, RecordReplay};
-use offload_rr_test_support::files::{edit_json, format_3, read_json};
+use offload_rr_test_support::files::{edit_json, forge, format_3, read_json};
 use offload_rr_test_support::simulated::Rig;
 use offload_rr_test_support::{assert_mentions, gpu_images};
 use serde_json::json;
@@ -101,6 +101,65 @@ fn statics_are_recorded_and_restored_and_pointers_follow_the_code_object() {
             exported.globals().iter().map(Global::name).collect::<Vec<_>>(),
             ["chosen", "counter", "spare", "weights", "zeroed"]
         );
+    });
+}
+
+#[test]
+fn an_unaligned_pointer_to_a_function_follows_the_code_object() {
+    /// As `nm` gives it.
+    const FROM_HELPER_TO_HIDDEN: u64 = 0x4900 - 0x1f00;
+    Rig::Hip.run("", |simulator| {
+        let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
+        let (program, recorder) = (
+            load(&device, &gpu_images::read(FOR_GFX90A)).unwrap(),
+            recorder(&device, &directory).unwrap(),
+        );
+        let helper = program.global::<i32>(HIDDEN).unwrap().addr().get() - FROM_HELPER_TO_HIDDEN;
+        let packed = recorder
+            .upload(&[&[7][..], &helper.to_le_bytes(), &(helper + 1).to_le_bytes()].concat())
+            .unwrap()
+            .named("packed");
+        record(&recorder, &program, "_ZL13static_kernelPi", (&packed,)).unwrap();
+        recorder.finish().unwrap();
+
+        let mut replay = RecordReplay::builder(&device).replay(&first_launch(&directory)).unwrap();
+        // SAFETY: the image is one of the tests' own.
+        unsafe { replay.repeat(1) }.unwrap();
+        assert!(replay.verify().unwrap().is_match());
+        let bytes = replay.read::<u8>("packed", 17).unwrap();
+        let [pointer, number] = bytemuck::pod_read_unaligned::<[u64; 2]>(&bytes[1..]);
+        assert!(pointer != helper && pointer % 4096 == helper % 4096 && number == helper + 1);
+    });
+}
+
+/// Before format 3, the target of such a pointer was known by the variable that held it.
+#[test]
+fn a_pointer_to_a_literal_follows_in_a_recording_without_the_code_object_s_place() {
+    Rig::Hip.run(MI300X, |simulator| {
+        let (device, directory) = (simulator.device(), tempfile::tempdir().unwrap());
+        let unpacked = tempfile::tempdir().unwrap();
+        Finished::of(&mut command("convert", format_3("literals.tar.zst"), &[utf8(unpacked.path())])).exits(0);
+        let captured = first_launch(&unpacked);
+        let program = load(&device, &captured.images()[0].content().to_vec().unwrap()).unwrap();
+        let first = program.global::<u64>("names").unwrap().to_vec().unwrap()[0];
+        let recorder = recorder(&device, &directory).unwrap();
+        record(&recorder, &program, captured.kernel_name(), (u64::MAX, 0_u64, 0_u64)).unwrap();
+        recorder.finish().unwrap();
+        let pieces_of_data = first_launch(&directory).images()[0].data().len();
+        forge(&directory.path().join("launches/000000.output.json"), |output| {
+            output["after"].as_array_mut().unwrap().drain(..pieces_of_data);
+        });
+        forge(&directory.path().join("launches/000000.input.json"), |input| {
+            let (image, pointer) = (&mut input["images"][0], json!({ "source": "names+0", "addr": format!("{first:#x}") }));
+            *image = json!({ "content": image["content"], "loaded_at": null, "data": [], "external_pointers": [pointer] });
+            input["format"] = 1.into();
+        });
+
+        let mut replay = RecordReplay::builder(&device).replay(&first_launch(&directory)).unwrap();
+        // SAFETY: the image is one of the tests' own.
+        unsafe { replay.repeat(1) }.unwrap();
+        let moved = replay.read::<u64>("names", 1).unwrap()[0];
+        assert!(moved != first && moved % 4096 == first % 4096);
     });
 }
 

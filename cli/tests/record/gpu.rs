@@ -280,3 +280,18 @@ fn a_static_that_the_driver_hides_starts_afresh_for_every_run() {
     assert!(together[0] == "match" && together[1..].iter().all(|it| it != "match"), "{together:?}");
     assert_eq!(["0", "1", "2"].map(|launch| verdicts(&["--launch", launch])).concat(), together);
 }
+
+#[test]
+fn a_rebuilt_kernel_with_one_more_parameter_never_reaches_the_runtime() {
+    if !can_build_for_gpu() {
+        return;
+    }
+    let program = Clang::V19.build_for(SM_90, "statics", &[]);
+    let edit = |source: String| source.replace("+= next_ticket()", "+= next_ticket() + round");
+    let (machine, wider) =
+        (Machine(&program, ""), Clang::V19.build_edited_for(SM_90, "statics", edit, &[]));
+    let flags = ["--image", utf8(wider.path()), "--arg-order", "same"];
+    machine
+        .run("replay", &machine.record(&[], &[]), &flags)
+        .fails(2, &["other parameters than the recorded one", "bytes of arguments"]);
+}

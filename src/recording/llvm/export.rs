@@ -313,10 +313,12 @@ fn inexpressible(launch: &Launch, format: Format, reason: &str, setting: Option<
 
 /// The tool of LLVM 23 looks each global up, and AMD's runtime finds only those that are exported.
 fn findable_globals<'a>(launch: &'a Launch, image: &[u8]) -> Vec<&'a Global> {
-    let code_object = GpuImage::parse(image).ok().filter(GpuImage::is_code_object);
-    let variables = code_object.iter().flat_map(GpuImage::variables);
-    let local: HashSet<&str> = variables.filter(|it| !it.is_exported).map(|it| it.name).collect();
-    launch.globals.iter().filter(|global| !local.contains(global.name())).collect()
+    let Some(code_object) = GpuImage::parse(image).ok().filter(GpuImage::is_code_object) else {
+        return launch.globals.iter().collect();
+    };
+    let variables = code_object.variables().into_iter();
+    let exported: HashSet<&str> = variables.filter(|it| it.is_exported).map(|it| it.name).collect();
+    launch.globals.iter().filter(|global| exported.contains(global.name())).collect()
 }
 
 fn check_state(launch: &Launch, format: Format) -> Result<(), &'static str> {
