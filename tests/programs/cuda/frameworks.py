@@ -1,6 +1,9 @@
 """`frameworks.py torch|triton|cupy|jax [count]` runs a small job on a real GPU, or prints how many kernels CUPTI sees in it."""
 
+import importlib
 import sys
+
+NODE_IS_UNFIT = 77
 
 
 def with_torch():
@@ -65,10 +68,25 @@ def with_jax():
         return numpy.tanh(square @ square.T).sum(axis=1).cumsum()
 
     ramp = numpy.arange(1 << 16, dtype=numpy.float32).reshape(256, 256) / (1 << 20)
-    assert ramp.device.platform == "gpu", "JAX has found no GPU"
     return float(numpy.sort(step(ramp))[-1])
 
 
+def check_node(name):
+    """Ends the program unless the package is there, and finds a GPU."""
+    try:
+        package = importlib.import_module(name)
+        if name == "jax":
+            package.devices("gpu")
+        elif name == "cupy":
+            package.cuda.runtime.getDeviceCount()
+        else:
+            importlib.import_module("torch").cuda.init()
+    except Exception as error:
+        print(error, file=sys.stderr)
+        sys.exit(NODE_IS_UNFIT)
+
+
+check_node(sys.argv[1])
 job = globals()["with_" + sys.argv[1]]
 if sys.argv[2:]:
     from torch import profiler

@@ -63,7 +63,7 @@ template <class T> T *on_device(size_t count) {
     return memory;
 }
 
-static int run() {
+static cudaError_t run() {
     const int n = 1 << 15;
     std::vector<double> values(n);
     std::iota(values.begin(), values.end(), 1);
@@ -126,4 +126,15 @@ static int run() {
     return cudaGetLastError();
 }
 
-int main(int words, char **) { return run() || (words > 1 && (cudaDeviceReset() || run())); }
+int main(int words, char **) {
+    const int node_is_unfit = 77;
+    int devices;
+    cudaError_t error = cudaGetDeviceCount(&devices);
+    bool has_gpu = !error;
+    if (!error) error = run();
+    if (!error && words > 1) error = cudaDeviceReset();
+    if (!error && words > 1) error = run();
+    if (!error) return 0;
+    fprintf(stderr, "%s\n", cudaGetErrorString(error));
+    return has_gpu && error != cudaErrorUnsupportedPtxVersion ? 1 : node_is_unfit;
+}

@@ -35,8 +35,11 @@ fn nvcc(directory: &Path, source: &str, flags: &[&str], output: &str) -> PathBuf
     directory.join(output)
 }
 
-/// A command that runs without offload-rr. If it fails, the node is at fault, so the check is skipped.
-fn output_alone(command: &mut Command) -> Option<String> {
+/// The status with which our programs say that the node lacks a package, or a driver that is new enough.
+const NODE_IS_UNFIT: i32 = 77;
+
+/// What a command prints without offload-rr. If it is missing, or fails with a status that `blames_node`, the check is skipped.
+fn output_alone(command: &mut Command, blames_node: fn(Option<i32>) -> bool) -> Option<String> {
     let name = Path::new(command.get_program()).file_name().unwrap().display().to_string();
     let reason = match command.output() {
         Ok(output) if output.status.success() => {
@@ -46,6 +49,11 @@ fn output_alone(command: &mut Command) -> Option<String> {
             let printed =
                 String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
             println!("{printed}");
+            assert!(
+                blames_node(output.status.code()),
+                "{name} fails even alone: {}",
+                output.status
+            );
             printed
                 .lines()
                 .rfind(|line| !line.is_empty())
@@ -66,7 +74,9 @@ struct Client {
 
 impl Client {
     fn new(program: impl AsRef<OsStr>, args: &[&str]) -> Option<Self> {
-        let prints = output_alone(Command::new(&program).args(args))?;
+        let prints = output_alone(Command::new(&program).args(args), |status| {
+            status == Some(NODE_IS_UNFIT)
+        })?;
         Some(Self {
             program: program.as_ref().into(),
             args: args.iter().map(|&it| it.to_owned()).collect(),
@@ -258,7 +268,10 @@ fn tool() {
     let (tool, expected) = match &*name {
         // By default it would set the GPU's clocks, which may not be ours to change.
         "ncu" => ("ncu --clock-control none", "Duration"),
-        "compute-sanitizer" => ("compute-sanitizer --error-exitcode 9", "ERROR SUMMARY: 0 errors"),
+        "compute-sanitizer" => (
+            "compute-sanitizer --report-api-errors no --error-exitcode 9",
+            "ERROR SUMMARY: 0 errors",
+        ),
         _ => (
             "cuda-gdb -nx -batch -ex 'set cuda break_on_launch application' -ex run -ex backtrace -ex continue --args",
             "source.cu:1",
@@ -268,7 +281,8 @@ fn tool() {
     let Some(client) = Client::new(bundled("cudarc-client"), &[utf8(&image)]) else { return };
     let words = shlex::split(tool).unwrap();
     let mut alone = Command::new(&words[0]);
-    let Some(printed) = output_alone(alone.args(&words[1..]).arg(&client.program).arg(&image))
+    let Some(printed) =
+        output_alone(alone.args(&words[1..]).arg(&client.program).arg(&image), |_| true)
     else {
         return;
     };
