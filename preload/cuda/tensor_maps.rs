@@ -1,6 +1,7 @@
 //! Telling a tensor map among a launch's arguments, whose form only the driver knows.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
 use crate::shared::cuda::CUtensorMap;
@@ -10,9 +11,9 @@ const LEN: usize = size_of::<CUtensorMap>();
 /// Libraries change a bit in this word after the driver has made a map.
 const EDITED: Range<usize> = 8..16;
 
-/// Where the tensor of each map is, by the map's other bytes. A part would not do: the first word may be a plain address.
+/// Where the tensor of each map is, by the hash of the map's other bytes. A part would not do: the first word may be a plain address.
 #[derive(Default)]
-pub(super) struct TensorMaps(HashMap<[u8; LEN], usize>);
+pub(super) struct TensorMaps(HashMap<u64, usize>);
 
 impl TensorMaps {
     pub(super) fn add(&mut self, map: &CUtensorMap, tensor: usize) {
@@ -25,7 +26,7 @@ impl TensorMaps {
     }
 }
 
-fn key_of(mut map: [u8; LEN]) -> [u8; LEN] {
+fn key_of(mut map: [u8; LEN]) -> u64 {
     map[EDITED].fill(0);
-    map
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(map)
 }

@@ -3,6 +3,8 @@
 
 use std::mem;
 
+use serde::{Deserialize, Serialize};
+
 use super::memory::Lease;
 use super::{Access, Device, Memory};
 use crate::backend::PinnedMemory;
@@ -24,7 +26,7 @@ enum Release {
 }
 
 /// Where memory is that a device's kernels can use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Residence {
     Device,
     /// The host's, for a device that [can pin](Device::can_pin) that.
@@ -239,26 +241,14 @@ impl Device {
         self.pinned_memory().is_ok()
     }
 
+    /// Whether its driver maps that at addresses of its own, which only trying tells.
+    pub(crate) fn maps_pinned_memory(&self) -> bool {
+        Block::map_in(Residence::Pinned, self, None, 1).and_then(Block::release).is_ok()
+    }
+
     fn pinned_memory(&self) -> Result<&dyn PinnedMemory> {
         self.backend()?
             .pinned_memory()
             .ok_or_else(|| self.unsupported("pin the host's memory; use cuda:N"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::MockDevice;
-
-    #[test]
-    fn the_padding_of_an_allocation_is_not_zeroed() {
-        let (mock, start) = (MockDevice::new(), DeviceAddr::new(1 << 32));
-        mock.land_next_allocation_at(start);
-        let (device, wanted) =
-            (mock.device(), AddrRange::new(DeviceAddr::new(start.get() + 8), 8).unwrap());
-        let (block, mut bytes) = (Block::allocate_for(&device, 16, wanted).unwrap(), [0; 16]);
-        device.shared().unwrap().read(block.memory(), 0, &mut bytes).unwrap();
-        assert!(!bytes[..8].contains(&0) && bytes[8..] == [0; 8], "{bytes:?}");
     }
 }

@@ -30,7 +30,6 @@ pub(crate) struct PlacedBlock {
     /// The part of the block that stands for the range.
     pub(crate) content: Memory,
     pub(crate) report: Placement,
-    pub(crate) residence: Residence,
 }
 
 /// A block and the address in it for the start of the range, or why a step cannot give one. A driver
@@ -87,6 +86,7 @@ impl PlacedBlock {
                     let padding = start.get() - granted.addr().get();
                     let report = Placement {
                         step,
+                        residence: Residence::Device,
                         asked: (wanted.start(), wanted.len()),
                         granted: (granted.addr(), granted.len()),
                         padding,
@@ -97,7 +97,6 @@ impl PlacedBlock {
                         content: granted.slice(padding, wanted.len())?,
                         block,
                         report,
-                        residence: Residence::Device,
                     });
                 }
                 Err(reason) => failures.push((step, reason)),
@@ -164,8 +163,7 @@ fn allocate_apart(
     while rejected.len() < RELOCATION_ATTEMPTS {
         let block = allocate(wanted.len().saturating_add(RELOCATION_ALIGN))?;
         let granted = block.memory().range();
-        // A pointer just past the end of a range counts as one into it, so they may not touch either.
-        if recorded.iter().any(|old| old.start() <= granted.end() && granted.start() <= old.end()) {
+        if touches_any(granted, recorded) {
             rejected.push(block);
             continue;
         }
@@ -175,4 +173,9 @@ fn allocate_apart(
         return Ok(Ok((block, start)));
     }
     Ok(Err(format!("{RELOCATION_ATTEMPTS} allocations all landed on recorded addresses")))
+}
+
+/// A pointer just past the end of a range counts as one into it, so relocated memory may not touch recorded addresses either.
+fn touches_any(granted: AddrRange, recorded: &[AddrRange]) -> bool {
+    recorded.iter().any(|old| old.start() <= granted.end() && granted.start() <= old.end())
 }

@@ -14,7 +14,7 @@ impl PlacedBlock {
         steps: &Steps,
         recorded: &[AddrRange],
     ) -> Result<Self> {
-        let placed = Self::by_first_of(steps, wanted, |step| match step {
+        let mut placed = Self::by_first_of(steps, wanted, |step| match step {
             PlacementStep::VaMap => match map(Residence::Pinned, device, wanted) {
                 Err(refusal @ Error::Driver { .. }) => {
                     Ok(Err(format!("the driver does not map the host's memory ({refusal})")))
@@ -26,7 +26,8 @@ impl PlacedBlock {
                 allocate_apart(wanted, recorded, |len| Block::pin(device, None, len))
             }
         })?;
-        Ok(Self { residence: Residence::Pinned, ..placed })
+        placed.report.residence = Residence::Pinned;
+        Ok(placed)
     }
 }
 

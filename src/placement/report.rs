@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::device::Residence;
 use crate::model::{DeviceAddr, PlacementStep};
 
 /// The steps that may be taken, in order.
@@ -39,6 +40,7 @@ impl Default for Steps {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub(super) step: PlacementStep,
+    pub(crate) residence: Residence,
     pub(super) asked: (DeviceAddr, u64),
     pub(super) granted: (DeviceAddr, u64),
     pub(super) padding: u64,

@@ -2,28 +2,37 @@
 
 use std::mem;
 
-use super::{ADDRESSES_TAKEN, Attempt, PlacedBlock, Placement, Steps};
+use super::{ADDRESSES_TAKEN, Attempt, PlacedBlock, Placement, Steps, touches_any};
+use crate::backend::RESERVATION_UNITS;
 use crate::device::{Block, Device, Residence};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, PlacementStep};
 
 impl PlacedBlock {
-    /// Whether it is what placing `wanted` at its own addresses would give.
-    pub(crate) fn serves(&self, wanted: AddrRange) -> bool {
+    /// Whether it is what placing `wanted` anew would give, among these `recorded` ranges.
+    pub(crate) fn serves(&self, wanted: AddrRange, recorded: &[AddrRange]) -> bool {
         let granted = self.block.memory();
         match self.report.step {
             PlacementStep::VaMap => {
                 granted.device().va_granularity().and_then(|unit| wanted.round_out(unit))
                     == Some(granted.range())
             }
-            PlacementStep::Heuristic => wanted == self.content.range(),
-            PlacementStep::Relocate => false,
+            PlacementStep::Heuristic => self.is_for(wanted),
+            // A new process might get a device's memory at its addresses. Those of pinned memory are taken by the driver itself.
+            PlacementStep::Relocate => {
+                self.report.residence == Residence::Pinned
+                    && self.is_for(wanted)
+                    && !touches_any(granted.range(), recorded)
+            }
         }
     }
 
     /// The same block for a range that it [serves](Self::serves).
     pub(crate) fn reuse_for(self, wanted: AddrRange) -> Result<Self> {
+        if self.is_for(wanted) {
+            return Ok(self);
+        }
         let padding = wanted.start().get() - self.block.memory().addr().get();
         let report = Placement { asked: (wanted.start(), wanted.len()), padding, ..self.report };
         Ok(Self { content: self.block.memory().slice(padding, wanted.len())?, report, ..self })
@@ -33,11 +42,11 @@ impl PlacedBlock {
     pub(crate) fn can_be_split(&self) -> bool {
         let device = self.block.memory().device();
         self.report.step == PlacementStep::VaMap
-            && self.residence == Residence::Device
+            && self.report.residence == Residence::Device
             && device.image_kind() == ImageKind::Cuda
     }
 
-    /// Memory for `wanted`, whose `pages` are mapped where the ascending `kept` mappings leave gaps.
+    /// Memory for `wanted`, whose `pages` are mapped where the `kept` mappings leave gaps.
     pub(crate) fn around(
         device: &Device,
         wanted: AddrRange,
@@ -49,6 +58,10 @@ impl PlacedBlock {
             fill_gaps(device, wanted, pages, mem::take(&mut kept))
         })
     }
+
+    fn is_for(&self, wanted: AddrRange) -> bool {
+        self.report.asked == (wanted.start(), wanted.len())
+    }
 }
 
 fn fill_gaps(
@@ -57,13 +70,26 @@ fn fill_gaps(
     pages: AddrRange,
     mut parts: Vec<Block>,
 ) -> Result<Attempt> {
-    for gap in pages.without(parts.iter().map(|part| part.memory().range())) {
+    let mut gaps = pages.without(AddrRange::merge(parts.iter().map(|part| part.memory().range())));
+    while let Some(gap) = gaps.pop() {
         match Block::map_exact(device, gap.start(), gap.len()) {
-            Err(Error::AddressTaken { .. }) => return Ok(Err(ADDRESSES_TAKEN.to_owned())),
+            Err(Error::AddressTaken { .. }) => {
+                let Some(halves) = split_at_unit(gap) else {
+                    return Ok(Err(ADDRESSES_TAKEN.to_owned()));
+                };
+                gaps.extend(halves);
+            }
             mapped => parts.push(mapped?),
         }
     }
     parts.sort_by_key(|part| part.memory().addr());
     let joined = Block::join(device, parts)?.map(|block| (block, wanted.start()));
     Ok(joined.ok_or_else(|| "the driver does not copy across mappings".to_owned()))
+}
+
+/// A gap may lie partly in the reservation of a mapping next to it, which then ends at a multiple of the driver's unit.
+fn split_at_unit(gap: AddrRange) -> Option<[AddrRange; 2]> {
+    let [unit, ..] = RESERVATION_UNITS;
+    let lower = gap.slice(0, unit - gap.start().get() % unit).filter(|&lower| lower != gap)?;
+    Some([gap.slice(lower.len(), gap.len() - lower.len())?, lower])
 }

@@ -12,22 +12,23 @@ use crate::placement::PlacedBlock;
 #[derive(Default)]
 pub(super) struct Kept {
     whole: BTreeMap<DeviceAddr, PlacedBlock>,
-    /// The pages of a span that has grown or shrunk, and the ascending mappings that lie in them.
+    /// The pages of a span that has grown or shrunk, and the mappings that lie in them.
     parts: BTreeMap<DeviceAddr, (AddrRange, Vec<Block>)>,
 }
 
 impl Kept {
-    /// Keeps what `spans` can use of the ascending `blocks`, and releases the rest.
+    /// Keeps what `spans` can use of `blocks`, and releases the rest.
     pub(super) fn among(blocks: Vec<PlacedBlock>, spans: &[Span]) -> Result<Self> {
+        let recorded: Vec<_> = spans.iter().map(|span| span.range).collect();
         let mut kept = Self::default();
         for placed in blocks {
             let is_mapping = placed.report.step() == PlacementStep::VaMap;
             let start =
                 if is_mapping { placed.block.memory().addr() } else { placed.report.asked().0 };
             let first = spans.get(spans.partition_point(|span| span.range.start() < start));
-            if let Some(span) =
-                first.filter(|span| span.residence == placed.residence && placed.serves(span.range))
-            {
+            if let Some(span) = first.filter(|span| {
+                span.residence == placed.report.residence && placed.serves(span.range, &recorded)
+            }) {
                 kept.whole.insert(span.range.start(), placed);
             } else if placed.can_be_split() {
                 placed

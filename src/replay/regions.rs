@@ -1,7 +1,7 @@
 //! The device memory of a launch's regions.
 
+use std::mem;
 use std::ops::Range;
-use std::{iter, mem};
 
 use super::kept::Kept;
 use super::paint::Paint;
@@ -107,33 +107,44 @@ impl Regions {
             residence.check_fits(device, there.map(|span| span.range.len()).sum())?;
         }
         let recorded: Vec<_> = spans.iter().map(|span| span.range).collect();
-        let mut regions = launch.regions().iter().filter_map(Region::range).peekable();
-        // They ascend, as the spans do.
-        let mut reservations = reservations.into_iter().peekable();
+        let regions: Vec<_> = launch.regions().iter().filter_map(Region::range).collect();
         let are_mapped_on_gpu = kept.is_empty()
             && device.properties().gpu.is_some()
             && steps.for_device.allowed().contains(&PlacementStep::VaMap);
-        for group in
-            spans.chunk_by(|lower, higher| are_mapped_on_gpu && spans::are_near(lower, higher))
-        {
+        let mut place = |&Span { range, residence }: &Span| {
+            let placed = kept.take(device, range).unwrap_or_else(|| match residence {
+                Residence::Device => PlacedBlock::at(device, range, steps.for_device, &recorded),
+                Residence::Pinned => {
+                    PlacedBlock::pinned_at(device, range, steps.for_pinned, &recorded)
+                }
+            })?;
+            let from_first = &regions[regions.partition_point(|it| it.start() < range.start())..];
+            self.add_span(
+                range,
+                placed,
+                from_first.iter().copied().take_while(|&it| range.encloses(it)),
+            )
+        };
+
+        // Pinned memory that the driver does not map must stay outside its reservations, and must not be in their way.
+        let is_pinned = |span: &Span| span.residence == Residence::Pinned;
+        let pins_last = spans.iter().any(is_pinned) && !device.maps_pinned_memory();
+        let is_late = |span: &Span| pins_last && is_pinned(span);
+        // They ascend, as the spans do.
+        let mut reservations = reservations.into_iter().peekable();
+        for group in spans.split(is_late).flat_map(|run| {
+            run.chunk_by(|lower, higher| are_mapped_on_gpu && spans::are_near(lower, higher))
+        }) {
             let whole = spans::hull(group);
             while reservations.next_if(|it| it.range().start() < whole.end()).is_some() {}
-            let mut place = || {
-                group.iter().try_for_each(|&Span { range, residence }| {
-                    let placed = kept.take(device, range).unwrap_or_else(|| match residence {
-                        Residence::Device => {
-                            PlacedBlock::at(device, range, steps.for_device, &recorded)
-                        }
-                        Residence::Pinned => {
-                            PlacedBlock::pinned_at(device, range, steps.for_pinned, &recorded)
-                        }
-                    })?;
-                    let inside =
-                        iter::from_fn(|| regions.next_if(|&region| range.encloses(region)));
-                    self.add_span(range, placed, inside)
-                })
-            };
-            if group.len() > 1 { device.while_reserving(whole, place) } else { place() }?;
+            let mut place_all = || group.iter().try_for_each(&mut place);
+            if group.len() > 1 { device.while_reserving(whole, place_all) } else { place_all() }?;
+        }
+        if pins_last {
+            drop(reservations);
+            spans.iter().filter(|span| is_pinned(span)).try_for_each(place)?;
+            self.memory.sort_by_key(|(recorded, _)| recorded.start());
+            self.placements.sort_by_key(Placement::asked);
         }
         Ok(())
     }
@@ -144,7 +155,7 @@ impl Regions {
         placed: PlacedBlock,
         regions: impl Iterator<Item = AddrRange>,
     ) -> Result<()> {
-        let PlacedBlock { block, content, report, .. } = &placed;
+        let PlacedBlock { block, content, report } = &placed;
         let first = self.memory.len();
         for region in regions {
             let offset = region.start().get() - span.start().get();
@@ -291,7 +302,7 @@ impl Regions {
         let gaps = self.surroundings.iter().map(|&(index, offset, len)| {
             Ok((
                 self.blocks[index].block.memory().slice(offset, len)?,
-                self.placements[index].pointer_offset(),
+                self.blocks[index].report.pointer_offset(),
             ))
         });
         gaps.chain(self.margins.iter().flatten().map(|block| Ok((block.memory().clone(), 0))))

@@ -123,7 +123,8 @@ impl Session {
 
     /// Places the memory of a launch that the session [can move](Self::can_move) to.
     pub(super) fn move_to(&mut self, next: &Launch) -> Result<()> {
-        self.regions.move_to(self.launcher.device(), next, &self.steps)
+        self.regions.move_to(self.launcher.device(), next, &self.steps)?;
+        check_tensor_maps(next, &self.regions)
     }
 
     /// Adds the file to the error for an image that was refused, if it is one of LLVM's.

@@ -309,9 +309,9 @@ fn a_recorded_cuda_program_does_too_and_moves_a_gibibyte_in_few_calls() {
 fn memory_that_grows_between_launches_is_not_uploaded_again() {
     let directory = tempfile::tempdir().unwrap();
     let log = Log(directory.path().join("log"));
-    let Some(machine) = Machine::new(&log.setting()) else { return };
+    let Some(machine) = Machine::new("") else { return };
     let client = machine.build("client.c", &["-DBY_DLSYM"]);
-    for scene in ["growing", "expanding"] {
+    for (scene, total) in [("growing", LEN + 14 * MIB), ("expanding", LEN + 140 * MIB)] {
         let (path, mut record) = (directory.path().join(scene), Command::new(OFFLOAD_RR));
         record
             .args(["record", "--kernel", "add", "--limit", "all", "-o"])
@@ -319,15 +319,22 @@ fn memory_that_grows_between_launches_is_not_uploaded_again() {
             .arg("--")
             .arg(&client);
         Finished::of(machine.prepare(record.arg(machine.path("kernels")).arg(scene))).exits(0);
-        // The second driver refuses to add to what is there, and the third to copy across two mappings.
-        for (driver, most) in [
-            ("", Some(LEN + 16 * MIB)),
-            ("hint-margin 0x200000", None),
-            ("separate-mappings", None),
-        ] {
-            log.take();
-            let mut replay =
-                command("replay", &path, &["--verify", "--json", "--relocate", "never"]);
+        // The last two drivers refuse to add to what is there, and to copy across two mappings.
+        let drivers = [
+            "",
+            "hint-unit 0x2000000",
+            "no-host-mappings; hint-unit 0x40000000",
+            "hint-margin 0x200000",
+            "separate-mappings",
+        ];
+        for (driver, most) in drivers.into_iter().zip([
+            Some(total + MIB),
+            Some(total + MIB),
+            Some(total + MIB),
+            None,
+            None,
+        ]) {
+            let mut replay = command("replay", &path, &["--verify", "--json"]);
             machine
                 .prepare(&mut replay)
                 .env("OFFLOAD_RR_SIMULATOR", format!("{}; {driver}", log.setting()));

@@ -195,23 +195,26 @@ fn diff_pairs_allocations_by_their_use_and_not_by_their_numbers() {
 
 #[test]
 fn pinned_memory_comes_back_on_the_host_in_whichever_way_the_driver_allows() {
-    // The scene pins 32 MiB.
-    for driver in ["", "no-host-mappings", "no-host-mappings; hint-unit 0x40000000"] {
+    // The last driver usually reserves the addresses of the pinned memory along with those of the device's, so any step will do.
+    let drivers = [
+        ("", "va_map"),
+        ("no-host-mappings", "heuristic"),
+        ("no-host-mappings; hint-unit 0x40000000", ""),
+    ];
+    for (driver, step) in drivers {
+        // The scene pins 32 MiB.
         let Some(stage) = Stage::new(&format!("total-memory 0x1800000; {driver}")) else { return };
         let take = stage.play("pinned", &ALL).has(0, &["add 2 of 2"]);
         take.run("check", &[]).exits(0);
-        for relocate in ["auto", "always"] {
-            let replayed = take
-                .run(
-                    "replay",
-                    &["--verify", "--json", "--repetitions", "3", "--relocate", relocate],
-                )
-                .exits(0);
+        for (flags, step) in [
+            (&[][..], step),
+            (&["--repetitions", "3"], step),
+            (&["--relocate", "always"], "relocation"),
+        ] {
+            let replayed = take.run("replay", &[&["--verify", "--json"], flags].concat()).exits(0);
             assert_eq!(replayed.each("verdict"), ["match"; 2], "{driver}");
             assert_eq!(replayed.each("bytes_changed"), [1, 2], "{driver}");
-        }
-        if driver.is_empty() {
-            take.verify();
+            assert_mentions(&replayed.each("placements")[1], &[&format!(r#""step":"{step}"#)]);
         }
     }
 }

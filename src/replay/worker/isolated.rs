@@ -10,6 +10,7 @@ use super::Isolation;
 use super::judge::Findings;
 use super::process::{Code, Process};
 use super::protocol::{LaunchRef, Request, Step};
+use crate::device::Residence;
 use crate::error::{Error, Result};
 use crate::image::SharedObject;
 use crate::model::{Geometry, PlacementStep, Structure, Value};
@@ -379,7 +380,9 @@ impl IsolatedReplay {
     fn load(&mut self) -> Result<()> {
         let ((notes, placements), _): ((Vec<String>, Vec<Placement>), _) =
             self.call(Step::Load, &[])?;
-        self.is_reusable &= placements.iter().all(|it| it.step() != PlacementStep::Relocate);
+        self.is_reusable &= placements
+            .iter()
+            .all(|it| it.step() != PlacementStep::Relocate || it.residence == Residence::Pinned);
         self.current.placements = placements;
         for note in notes {
             self.current.note(note);

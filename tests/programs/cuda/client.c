@@ -306,6 +306,7 @@ static void large(void) {
 
 /* Before each launch, a caching allocator takes more: by a new allocation, or by a page more of its one segment. */
 static void growing(void) {
+    CU(cuMemAllocHost, &(void *){0}, 4096);
     CUdeviceptr memory = stamped(64 << 20);
     for (int i = 0; i < 8; i++)
         add(memory, 1), allocate(2 << 20);
@@ -315,8 +316,8 @@ static void expanding(void) {
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUdeviceptr segment;
-    CU(cuMemAddressReserve, &segment, 128 << 20, 0, 0, 0);
-    for (size_t i = 0, used = 0, size = 64 << 20; i < 8; i++, used += size, size = 2 << 20) {
+    CU(cuMemAddressReserve, &segment, 256 << 20, 0, 0, 0);
+    for (size_t i = 0, used = 0, size = 64 << 20; i < 8; i++, used += size, size = 20 << 20) {
         CUmemGenericAllocationHandle handle;
         CUdeviceptr end = segment + used;
         CU(cuMemCreate, &handle, size, &properties, 0);
