@@ -9,7 +9,9 @@ use std::sync::Mutex;
 use crate::common::blocks::Blocks;
 use crate::lock::lock;
 use crate::shared::cuda::constants::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-use crate::shared::cuda::{CUmemAccessDesc, CUmemAllocationProp, Driver, Failure, Status};
+use crate::shared::cuda::{
+    CUmemAccessDesc, CUmemAllocationProp, CUmemLocation, Driver, Failure, Status,
+};
 use crate::shared::cuda_plugin::redirect;
 use crate::shared::protocol::FIXED_RANGE;
 
@@ -163,7 +165,7 @@ impl Mapped {
         // where the new one goes. That keeps its memory alive.
         unsafe {
             driver.cuCtxGetDevice(&raw mut device)?;
-            let properties = CUmemAllocationProp::on(device);
+            let properties = CUmemAllocationProp::at(CUmemLocation::on(device));
             let access = CUmemAccessDesc::read_write(device);
             driver.cuMemGetAllocationGranularity(
                 &raw mut page,

@@ -66,8 +66,10 @@ pub(super) unsafe fn in_memory(image: *const u8) -> Image {
             return Image::new(content_at(image), Vec::new());
         }
         let Wrapper { version, fat_binary, parts, .. } = image.cast::<Wrapper>().read_unaligned();
-        let has_parts = version == Wrapper::FOR_LINKED_CODE && !parts.is_null();
-        let listed = (0..).take_while(|_| has_parts).map(|index| *parts.add(index));
+        if version != Wrapper::FOR_LINKED_CODE || parts.is_null() {
+            return Image::new(content_at(fat_binary), Vec::new());
+        }
+        let listed = (0..).map(|index| *parts.add(index));
         let parts = listed.take_while(|part| !part.is_null()).map(|part| content_at(part));
         Image::new(content_at(fat_binary), parts.collect())
     }

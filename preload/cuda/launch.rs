@@ -84,12 +84,12 @@ impl<'a> Request<'a> {
     }
 
     fn count(&self) -> Option<Counted> {
-        let observer = self.call.observer;
+        let (observer, stream) = (self.call.observer, self.stream());
         // What a stream captures does not run. It is counted with its graph.
-        if self.function.0 == 0 || openmp::is_calling() || observer.is_capturing(self.stream()) {
+        if self.function.0 == 0 || openmp::is_calling() || observer.is_capturing(stream) {
             return None;
         }
-        observer.link.choose(&Question { request: self, device: device_of(self.stream())? })
+        observer.link.choose(&Question { request: self, device: device_of(stream)? })
     }
 }
 

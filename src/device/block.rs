@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "releasing memory is unsafe in the back ends")]
 
 use std::mem;
+use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
@@ -241,9 +242,16 @@ impl Device {
         self.pinned_memory().is_ok()
     }
 
-    /// Whether its driver maps that at addresses of its own, which only trying tells.
+    /// Whether its driver maps that at addresses of its own, which only trying tells. A failure is not remembered, as
+    /// memory may have been short.
     pub(crate) fn maps_pinned_memory(&self) -> bool {
-        Block::map_in(Residence::Pinned, self, None, 1).and_then(Block::release).is_ok()
+        let has_mapped = &self.0.has_mapped_pinned_memory;
+        if has_mapped.load(Ordering::Relaxed) {
+            return true;
+        }
+        let maps = Block::map_in(Residence::Pinned, self, None, 1).and_then(Block::release).is_ok();
+        has_mapped.fetch_or(maps, Ordering::Relaxed);
+        maps
     }
 
     fn pinned_memory(&self) -> Result<&dyn PinnedMemory> {

@@ -13,6 +13,7 @@ mod queue;
 mod start_up;
 
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, RwLock};
 
 pub(crate) use access::Access;
@@ -53,6 +54,8 @@ struct Shared {
     backend: Guard<Arc<dyn Backend>>,
     /// See [`Access`].
     gate: RwLock<()>,
+    /// See [`Device::maps_pinned_memory`].
+    has_mapped_pinned_memory: AtomicBool,
 }
 
 impl Resource for Arc<dyn Backend> {
@@ -74,7 +77,11 @@ impl WeakDevice {
 
 impl Device {
     pub(crate) fn new(backend: impl Backend + 'static) -> Self {
-        Self(Arc::new(Shared { backend: Guard::new(Arc::new(backend)), gate: RwLock::new(()) }))
+        Self(Arc::new(Shared {
+            backend: Guard::new(Arc::new(backend)),
+            gate: RwLock::new(()),
+            has_mapped_pinned_memory: AtomicBool::new(false),
+        }))
     }
 
     /// The name that [`open`](Self::open) takes.

@@ -118,10 +118,9 @@ impl Architecture {
             .iter()
             .any(|decode| machine.map(decode) == Some(object::elf::EM_AMDGPU.0));
         let newer = if llvm_release >= 23 { &NEWER_AMD_MODELS[..] } else { &[] };
-        let is_named = AMD_MODELS
-            .iter()
-            .chain(newer)
-            .any(|&(model, _)| Self::of(image) == Self::Amd { model });
+        let architecture = Self::of(image);
+        let is_named =
+            AMD_MODELS.iter().chain(newer).any(|&(model, _)| architecture == Self::Amd { model });
         let is_little_endian =
             FileHeader64::<LE>::parse(image).is_ok_and(FileHeader::is_little_endian);
         claims_amd && !(is_little_endian && is_named)

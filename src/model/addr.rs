@@ -115,6 +115,10 @@ impl AddrRange {
         (self.start..=self.end).contains(&addr.0).then(|| addr.0 - self.start)
     }
 
+    pub(crate) fn contains(self, addr: DeviceAddr) -> bool {
+        (self.start..self.end).contains(&addr.0)
+    }
+
     pub(crate) fn encloses(self, other: Self) -> bool {
         self.start <= other.start && other.end <= self.end
     }

@@ -48,7 +48,8 @@ impl Regions {
     ) -> Result<Self> {
         let mut placed = Self::default();
         let for_all = StepsByResidence { for_device: steps, for_pinned: steps };
-        match placed.add(device, launch, for_all, reservations, Kept::default()) {
+        let spans = spans::on(device, launch);
+        match placed.add(device, launch, &spans, for_all, reservations, Kept::default()) {
             // One range's padding may have taken the room of the next.
             Err(error)
                 if is_out_of_memory(&error)
@@ -72,7 +73,8 @@ impl Regions {
 
     /// Places the regions of another launch at their own addresses, and keeps the memory that serves it too.
     pub(super) fn move_to(&mut self, device: &Device, next: &Launch, steps: &Steps) -> Result<()> {
-        let kept = Kept::among(mem::take(self).blocks, &spans::on(device, next))?;
+        let spans = spans::on(device, next);
+        let kept = Kept::among(mem::take(self).blocks, &spans)?;
         let mut for_pinned = steps.clone();
         for_pinned.forbid(PlacementStep::Relocate);
         let mut for_device = for_pinned.clone();
@@ -83,11 +85,11 @@ impl Regions {
             StepsByResidence { for_device: &for_device, for_pinned: &for_pinned },
             !kept.is_empty(),
         );
-        match self.add(device, next, steps, Vec::new(), kept) {
+        match self.add(device, next, &spans, steps, Vec::new(), kept) {
             // A GPU's mappings share reservations, which may stand in the way of new ones.
             Err(Error::NotPlaced { .. }) if has_kept && device.properties().gpu.is_some() => {
                 mem::take(self).release()?;
-                self.add(device, next, steps, Vec::new(), Kept::default())
+                self.add(device, next, &spans, steps, Vec::new(), Kept::default())
             }
             added => added,
         }
@@ -97,11 +99,11 @@ impl Regions {
         &mut self,
         device: &Device,
         launch: &Launch,
+        spans: &[Span],
         steps: StepsByResidence<'_>,
         reservations: Vec<Reservation>,
         mut kept: Kept,
     ) -> Result<()> {
-        let spans = spans::on(device, launch);
         for residence in [Residence::Device, Residence::Pinned] {
             let there = spans.iter().filter(|span| span.residence == residence);
             residence.check_fits(device, there.map(|span| span.range.len()).sum())?;

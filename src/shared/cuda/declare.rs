@@ -32,7 +32,8 @@ impl Symbol {
 
     /// Whether stream 0 is the calling thread's own default stream for this function.
     pub(crate) fn is_per_thread(self) -> bool {
-        self.text().ends_with("_ptsz") || self.text().ends_with("_ptds")
+        let name = self.name.to_bytes();
+        name.ends_with(b"_ptsz") || name.ends_with(b"_ptds")
     }
 }
 

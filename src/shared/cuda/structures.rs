@@ -80,12 +80,12 @@ impl CUmemLocation {
 }
 
 impl CUmemAllocationProp {
-    /// Plain memory of `device`.
-    pub(crate) fn on(device: c_int) -> Self {
+    /// Plain memory at `location`.
+    pub(crate) fn at(location: CUmemLocation) -> Self {
         Self {
             kind: CU_MEM_ALLOCATION_TYPE_PINNED,
             handle_types: 0,
-            location: CUmemLocation::on(device),
+            location,
             windows_metadata: 0,
             flags: 0,
         }

@@ -49,8 +49,8 @@ impl Routing {
 
     /// The runtime, if `addr` is in a global of its own.
     fn owner_of(&self, addr: DeviceAddr) -> Option<&Runtime> {
-        let is_in = |global: &AddrRange| (global.start()..global.end()).contains(&addr);
-        self.runtime().filter(|_| sync::lock(&self.globals).iter().any(is_in))
+        self.runtime()
+            .filter(|_| sync::lock(&self.globals).iter().any(|global| global.contains(addr)))
     }
 }
 
