@@ -62,6 +62,7 @@ pub mod ol;
 mod openmp;
 mod os;
 mod placement;
+mod rebuild;
 mod record;
 mod recording;
 mod replay;
@@ -86,10 +87,11 @@ pub use model::{
 };
 pub use openmp::TargetRegion;
 pub use placement::{PlacedMemory, Placement};
+pub use rebuild::ArgOrder;
 pub use record::{RecordReplay, Recorder};
 pub use recording::{
-    Allocation, ArgOrder, Content, ContentReader, Format, Global, Image, KernelId, KernelTotal,
-    Launch, OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
+    Allocation, Content, ContentReader, Format, Global, Image, KernelId, KernelTotal, Launch,
+    OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
 };
 pub use replay::{MovedPointers, Replay, Replayer, TrustedReplay, worker};
 pub use support::number::parse_size;

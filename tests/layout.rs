@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may use those before it.
-const LAYERS: [&str; 23] = [
+const LAYERS: [&str; 24] = [
     "shared",
     "model",
     "error",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 23] = [
     "placement",
     "arena",
     "recording",
+    "rebuild",
     "verify",
     "archive",
     "capture",
@@ -32,7 +33,7 @@ const LAYERS: [&str; 23] = [
 
 /// Any machine can open and compare recordings, so the data wing uses nothing of the device wing.
 const DEVICE_WING: [&str; 5] = ["ol", "backend", "device", "placement", "arena"];
-const DATA_WING: [&str; 4] = ["recording", "verify", "archive", "capture"];
+const DATA_WING: [&str; 5] = ["recording", "rebuild", "verify", "archive", "capture"];
 
 /// The same for the preload library, which has `shared` too.
 const PRELOAD_LAYERS: [&str; 5] = ["shared", "lock", "common", "openmp", "cuda"];

@@ -32,7 +32,7 @@ pub(super) fn check(launch: &Launch, uses: &mut KnownUses) -> Vec<Finding> {
 
     let is_stray = stray_test(launch);
     let unexplained = launch.unexplained_pointer_args();
-    for (index, offset, arg) in launch.parameters.possible_pointers() {
+    for (index, offset, arg) in launch.current_parameters().possible_pointers() {
         let addr = DeviceAddr::new(arg.to_bits());
         let is_stray = match arg {
             // Capturing has noted those that the program did not map.

@@ -24,7 +24,7 @@ pub(super) fn check(launch: &Launch, device: &Device) -> Vec<Finding> {
         );
     }
     if let Some(reason) =
-        host::check_structures(&launch.parameters).err().filter(|_| device.is_host())
+        host::check_structures(launch.current_parameters()).err().filter(|_| device.is_host())
     {
         findings.push(Finding::new(Severity::Unavailable, reason));
     }

@@ -9,7 +9,8 @@ use crate::image::{
 };
 use crate::model::{AddrRange, DeviceAddr};
 use crate::openmp::KernelEnvironment;
-use crate::recording::{Recording, rebuilt};
+use crate::rebuild::kernel::{choose_image, find_kernel};
+use crate::recording::Recording;
 
 const KERNEL: &str = "__omp_offloading_fe00_996742_main_l14";
 const START: DeviceAddr = DeviceAddr::new(0x7000_0000_0000);
@@ -57,8 +58,8 @@ pub(super) fn run(file: &[u8], _: &Path) {
         entry.unpack().ok();
     }
     assert!(ptx::kernels(file).is_sorted());
-    let Ok(image) = rebuilt::choose_image(file, Some(file)) else { return };
-    let Ok(kernel) = rebuilt::find_kernel(image, Some(file), KERNEL, None, &declarations) else {
+    let Ok(image) = choose_image(file, Some(file)) else { return };
+    let Ok(kernel) = find_kernel(image, Some(file), KERNEL, None, &declarations) else {
         return;
     };
     KernelEnvironment::read(image, &kernel).ok();

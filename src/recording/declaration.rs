@@ -56,7 +56,9 @@ impl Launch {
             symbol == self.kernel
         });
         let mut declaration = Declaration::of(&self.kernel, &declarations);
-        declaration.parameters.take_if(|parameters| parameters.len() != self.parameters.len());
+        declaration
+            .parameters
+            .take_if(|parameters| parameters.len() != self.current_parameters().len());
         Ok(Cow::Owned(declaration))
     }
 }

@@ -37,7 +37,8 @@ impl Launch {
 
     /// Refuses a kernel whose parameters have other `sizes` than the arguments.
     pub(crate) fn check_parameter_sizes(&self, sizes: &[usize]) -> Result<()> {
-        let recorded: Vec<_> = self.parameters.iter().map(|(_, bytes)| bytes.len()).collect();
+        let recorded: Vec<_> =
+            self.current_parameters().iter().map(|(_, bytes)| bytes.len()).collect();
         if recorded == sizes {
             return Ok(());
         }

@@ -51,7 +51,7 @@ impl Launch {
                 self.section_of(index).filter(|it| offset == 0 && it.get() != 0).unwrap_or(addr);
             (is_pointer && addr.get() != 0 && !self.is_recorded(data)).then_some((index, addr))
         };
-        self.parameters.possible_pointers().filter_map(unexplained).collect()
+        self.current_parameters().possible_pointers().filter_map(unexplained).collect()
     }
 
     /// Where the data of a captured launch's argument begins.
@@ -114,7 +114,7 @@ impl<'a> Search<'a> {
     fn start_from_arguments_and_globals(&mut self) -> Result<()> {
         let launch = self.launch;
         let has_recorded_args = !launch.has_other_args();
-        for (index, (_, bytes)) in launch.parameters.iter().enumerate() {
+        for (index, (_, bytes)) in launch.current_parameters().iter().enumerate() {
             let as_buffer =
                 launch.buffer_args.contains(&index).then(|| DeviceAddr::new(bytes::word(bytes)));
             let data = launch.section_of(index).or(as_buffer).and_then(|addr| self.holding(addr));
@@ -123,7 +123,7 @@ impl<'a> Search<'a> {
                 self.follow_all(bytes);
             }
         }
-        let data = launch.images.iter().flat_map(Image::data).map(Region::snapshot);
+        let data = launch.images().iter().flat_map(Image::data).map(Region::snapshot);
         for snapshot in launch.globals.iter().map(|it| &it.snapshot).chain(data) {
             self.search(snapshot.before())?;
         }

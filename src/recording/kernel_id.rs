@@ -18,7 +18,7 @@ impl Launch {
     /// If the image is damaged.
     pub fn kernel_id(&self) -> Result<KernelId> {
         let image =
-            self.images.first().and_then(Image::recorded_content).filter(|it| it.file().is_none());
+            self.recorded_images.first().map(Image::content).filter(|it| it.file().is_none());
         Ok(KernelId { symbol: self.kernel.clone(), image: image.map(Content::digest).transpose()? })
     }
 }

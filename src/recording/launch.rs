@@ -1,13 +1,12 @@
 //! One recorded launch.
 
-use std::mem;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allocation, Call, Declaration, Format, Global, Image, OpenMpSettings, Region, Replacement,
+    Allocation, Call, Changes, Declaration, Format, Global, Image, OpenMpSettings, Region,
 };
 use crate::error::{Error, Missing, Result, Setting};
 use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
@@ -51,29 +50,19 @@ pub struct Launch {
     pub(crate) rank: Option<u32>,
     pub(crate) format: Format,
     pub(crate) kernel: String,
-    /// The kernel's name in an image that was supplied.
-    pub(crate) entry: Option<String>,
     pub(crate) call: Call,
     /// Whether it comes from an unmodified program, which says nothing about how it is made.
     pub(crate) is_captured: bool,
     /// Zeros while [`Missing::Args`] is listed.
-    pub(crate) parameters: Parameters,
+    pub(crate) recorded_parameters: Parameters,
     /// The indices of those that were given as buffers, and so point into theirs and not past the one before.
     pub(crate) buffer_args: Vec<usize>,
     pub(crate) occurrence: Option<u64>,
-    /// What they were before they were first replaced.
-    pub(crate) recorded_parameters: Option<Parameters>,
-    /// Whether the supplied image is other code than the recorded one.
-    pub(crate) is_rebuilt: bool,
-    /// For each parameter of a rebuilt kernel, the index of its argument, if those are not in order.
-    pub(crate) arg_order: Option<Vec<usize>>,
-    /// The other kernels of a rebuilt image that could be meant.
-    pub(crate) rivals: Vec<Replacement>,
     /// `None` if the recorder has not looked for it.
     pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device: RecordedDevice,
-    pub(crate) images: Vec<Image>,
+    pub(crate) recorded_images: Vec<Image>,
     pub(crate) globals: Vec<Global>,
     pub(crate) regions: Vec<Region>,
     /// All addresses that the program could use, ascending, or none if they are not known.
@@ -85,6 +74,7 @@ pub struct Launch {
     pub(crate) no_output: Option<String>,
     pub(crate) missing: Vec<Missing>,
     pub(crate) notes: Vec<String>,
+    pub(crate) changes: Changes,
 }
 
 impl Launch {
@@ -133,12 +123,12 @@ impl Launch {
     /// as its first eight bytes, in a [`Value::Raw`].
     pub fn args(&self) -> Option<&[Value]> {
         (!self.missing.iter().any(|missing| matches!(missing, Missing::Args { .. })))
-            .then_some(self.parameters.values())
+            .then_some(self.current_parameters().values())
     }
 
     /// The argument at `index`, if that is a structure.
     pub fn structure_arg(&self, index: usize) -> Option<Structure> {
-        self.parameters.structure(index)
+        self.current_parameters().structure(index)
     }
 
     /// Whether OpenMP's hidden argument, the launch environment, is among the arguments if the kernel
@@ -178,11 +168,6 @@ impl Launch {
         self.device.name.as_deref()
     }
 
-    /// The images. The first holds the kernel; there is none if the recording lacks it.
-    pub fn images(&self) -> &[Image] {
-        &self.images
-    }
-
     /// The globals of the images.
     pub fn globals(&self) -> &[Global] {
         &self.globals
@@ -206,8 +191,7 @@ impl Launch {
             .get(index)
             .filter(|it| matches!(it, Value::Ptr(_) | Value::Raw(_)))?
             .to_bits();
-        let is_recorded =
-            self.recorded_parameters.as_ref().is_none_or(|it| it.values()[index].to_bits() == arg);
+        let is_recorded = self.recorded_parameters.values()[index].to_bits() == arg;
         let data = self.section_of(index).filter(|_| is_recorded).unwrap_or(DeviceAddr::new(arg));
         let allocation = self
             .region_at(data)?
@@ -265,28 +249,19 @@ impl Launch {
     /// # Errors
     /// If their number is not the recorded one, or a type is not where the recording has types.
     pub fn set_args(&mut self, args: &[Value]) -> Result<()> {
-        let (given, count) = (args.len(), self.parameters.len());
+        let (given, count) = (args.len(), self.current_parameters().len());
         if given != count {
             let hidden = if self.includes_hidden_arg() { ", the hidden one included" } else { "" };
             return Err(Error::invalid(format!(
                 "{given} arguments were given, and the kernel takes {count}{hidden}"
             )));
         }
-        let mut parameters = self.parameters.clone();
+        let mut parameters = self.current_parameters().clone();
         for (index, &arg) in args.iter().enumerate() {
             set_scalar(&mut parameters, index, arg)?;
         }
         self.set_parameters(parameters);
         Ok(())
-    }
-
-    pub(crate) fn set_parameters(&mut self, parameters: Parameters) {
-        let was_known = self.args().is_some();
-        let earlier = mem::replace(&mut self.parameters, parameters);
-        if was_known && self.recorded_parameters.is_none() {
-            self.recorded_parameters = Some(earlier);
-        }
-        self.missing.retain(|missing| !matches!(missing, Missing::Args { .. }));
     }
 
     /// Checks a geometry against the limits that the program stated, which LLVM 23 records. The
@@ -311,7 +286,7 @@ impl Launch {
     /// # Errors
     /// If there is no image, or no kind of device runs it.
     pub fn replay_device_name(&self, index: Option<u32>) -> Result<String> {
-        let image = self.images.first().ok_or_else(|| self.incomplete())?;
+        let image = self.images().first().ok_or_else(|| self.incomplete())?;
         let kind = image.kind()?;
         if let (ImageKind::Unknown, Some(file)) = (kind, image.content.file()) {
             return Err(Error::damaged(file, "it is no device image"));
@@ -343,11 +318,6 @@ impl Launch {
         }
     }
 
-    /// The symbol that a replay launches.
-    pub(crate) fn entry(&self) -> &str {
-        self.entry.as_deref().unwrap_or(&self.kernel)
-    }
-
     /// The region that `addr` lies in or just past.
     pub(crate) fn region_at(&self, addr: DeviceAddr) -> Option<&Region> {
         let region = self.regions
@@ -359,7 +329,7 @@ impl Launch {
     /// Whether `addr` lies in or just past memory that a replay brings back.
     pub(crate) fn is_recorded(&self, addr: DeviceAddr) -> bool {
         let globals = self.globals.iter().filter_map(Global::range);
-        let images = self.images.iter().filter_map(|image| image.extent);
+        let images = self.images().iter().filter_map(|image| image.extent);
         self.region_at(addr).is_some()
             || images.chain(globals).any(|range| range.offset_of(addr).is_some())
     }
@@ -367,7 +337,7 @@ impl Launch {
     /// Whether the program had memory at `addr` that a replay lacks.
     pub(crate) fn is_lost(&self, addr: DeviceAddr) -> bool {
         let is_imported = || {
-            self.images
+            self.images()
                 .iter()
                 .flat_map(|image| &image.external_pointers)
                 .any(|pointer| pointer.range().is_some_and(|range| range.offset_of(addr).is_some()))
@@ -378,15 +348,15 @@ impl Launch {
     }
 
     pub(crate) fn set_arg(&mut self, index: usize, value: Value) -> Result<()> {
-        let mut parameters = self.parameters.clone();
+        let mut parameters = self.current_parameters().clone();
         set_scalar(&mut parameters, index, value).map(|()| self.set_parameters(parameters))
     }
 
     pub(crate) fn set_structure_arg(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
-        let scalar = arg_at(&self.parameters, index)?.value_type();
+        let scalar = arg_at(self.current_parameters(), index)?.value_type();
         let reason = match self.structure_arg(index).map(|recorded| recorded.as_bytes().len()) {
             Some(size) if size == bytes.len() => {
-                let mut parameters = self.parameters.clone();
+                let mut parameters = self.current_parameters().clone();
                 parameters.overwrite(index, bytes);
                 self.set_parameters(parameters);
                 return Ok(());
@@ -402,7 +372,7 @@ impl Launch {
 
     /// The arguments, each pointing at its own data even if that is a section of an array.
     pub(crate) fn args_at_their_data(&self) -> Vec<Value> {
-        let mut args = self.parameters.values().to_vec();
+        let mut args = self.current_parameters().values().to_vec();
         let sections = self.call.request().into_iter().flat_map(|request| &request.sections);
         for (arg, section) in args.iter_mut().zip(sections) {
             *arg = section.map_or(*arg, Value::Ptr);

@@ -2,8 +2,8 @@
 //!
 //! Nothing here touches a device or runs code, so any machine can open any recording.
 
-mod arg_order;
 mod call;
+mod changes;
 mod content;
 mod content_reader;
 mod declaration;
@@ -19,10 +19,6 @@ pub(crate) mod native;
 mod openmp;
 mod rank;
 mod rank_problem;
-pub(crate) mod rebuilt;
-mod rebuilt_cuda;
-mod recorded_inputs;
-mod replacement;
 mod source;
 mod state;
 mod totals;
@@ -31,8 +27,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-pub use arg_order::ArgOrder;
 pub(crate) use call::Call;
+pub(crate) use changes::{Changes, Resolved, SuppliedImage, SuppliedKernel};
 pub use content::Content;
 pub use content_reader::ContentReader;
 pub(crate) use declaration::Declaration;
@@ -45,7 +41,6 @@ pub(crate) use launch::{Origin, RecordedDevice};
 pub use openmp::OpenMpSettings;
 pub use rank::Rank;
 pub use rank_problem::RankProblem;
-pub(crate) use replacement::Replacement;
 pub(crate) use source::{MemorySource, ReadInOrder, Reading, Stored, differing_chunks};
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 pub use totals::KernelTotal;

@@ -240,8 +240,6 @@ pub struct Image {
     pub(crate) external_pointers: Vec<ExternalPointer>,
     /// Whether the user supplied this, and it is not the recorded image.
     pub(crate) is_replacement: bool,
-    /// The recorded image, if there was one and the user has supplied another.
-    pub(crate) replaced: Option<Content>,
 }
 
 impl Image {
@@ -255,12 +253,7 @@ impl Image {
             data: Vec::new(),
             external_pointers: Vec::new(),
             is_replacement: false,
-            replaced: None,
         }
-    }
-
-    pub(crate) fn recorded_content(&self) -> Option<&Content> {
-        if self.is_replacement { self.replaced.as_ref() } else { Some(&self.content) }
     }
 
     /// The image's file.

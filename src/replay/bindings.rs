@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::global_margins::GlobalMargins;
 use super::packed_pointers::PackedPointers;
-use super::rebuild::{Builds, moved_fixtures, moved_literals};
+use super::rebuilt_state::{Builds, moved_fixtures, moved_literals};
 use super::regions::Regions;
 use super::relocation::Relocation;
 use crate::device::{Memory, Program};
@@ -43,11 +43,7 @@ impl Bindings {
         bindings.in_regions = bindings.recorded.len();
         for (index, (image, program)) in launch.images().iter().zip(programs).enumerate() {
             let globals = launch.globals().iter().filter(|global| global.image_index() == index);
-            let replaced = image
-                .recorded_content()
-                .filter(|_| image.is_replacement)
-                .map(Content::to_vec)
-                .transpose()?;
+            let replaced = if image.is_replacement { launch.recorded_image()? } else { None };
             let rebuilt = image.is_replacement.then(|| {
                 Builds::of(replaced.as_deref().unwrap_or_default(), globals.clone(), program)
             });

@@ -13,7 +13,7 @@ mod memcheck;
 mod packed_pointers;
 mod paint;
 mod probe;
-mod rebuild;
+mod rebuilt_state;
 mod regions;
 mod relocation;
 mod replayer;

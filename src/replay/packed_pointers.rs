@@ -13,7 +13,7 @@ use crate::device::Memory;
 use crate::error::Result;
 use crate::image::{GpuImage, ImageKind};
 use crate::model::DeviceAddr;
-use crate::recording::{Content, Image, Launch};
+use crate::recording::{Content, Launch};
 use crate::support::bytes::{self, to_usize};
 use crate::verify::Binding;
 
@@ -132,11 +132,11 @@ fn pointers_in(
 /// The recorded addresses of the functions in the launch's code objects, ascending.
 fn functions_of(launch: &Launch) -> Result<Vec<DeviceAddr>> {
     let mut functions = Vec::new();
-    for image in launch.images() {
-        if let Some((start, content)) = image.load_addr().zip(image.recorded_content())
-            && Image::kind_of(content)? == ImageKind::AmdGpu
+    for image in &launch.recorded_images {
+        if let Some(start) = image.load_addr()
+            && image.kind()? == ImageKind::AmdGpu
         {
-            functions.extend(GpuImage::parse(&content.to_vec()?)?.device_functions(start));
+            functions.extend(GpuImage::parse(&image.content().to_vec()?)?.device_functions(start));
         }
     }
     functions.sort_unstable();

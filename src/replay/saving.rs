@@ -14,10 +14,8 @@ pub(super) struct NextRun<'a> {
     pub(super) launch: &'a Launch,
     pub(super) session: &'a Session,
     pub(super) bindings: &'a Bindings,
-    pub(super) geometry: Geometry,
     /// With their pointers moved, and in the kernel's order.
     pub(super) parameters: Parameters,
-    pub(super) is_patched: bool,
 }
 
 impl NextRun<'_> {
@@ -50,7 +48,11 @@ impl NextRun<'_> {
         let regions =
             launch.regions().iter().zip(session.regions.all()).map(|(region, (_, memory))| {
                 let as_now = |it: &Allocation| Allocation {
-                    undefined: if self.is_patched { Vec::new() } else { it.undefined.clone() },
+                    undefined: if launch.changes.patches.is_empty() {
+                        it.undefined.clone()
+                    } else {
+                        Vec::new()
+                    },
                     ..it.clone()
                 };
                 RegionDraft {
@@ -63,7 +65,7 @@ impl NextRun<'_> {
             file: it.file.clone(),
             parameters: it.parameters.as_deref().map(|all| self.in_order(all)),
         });
-        let keeps_args = !launch.has_other_args() && launch.arg_order.is_none();
+        let keeps_args = !launch.has_other_args() && launch.arg_order().is_none();
         Ok(Draft {
             kernel: launch.entry().to_owned(),
             call: self.call()?,
@@ -84,7 +86,7 @@ impl NextRun<'_> {
     }
 
     fn call(&self) -> Result<Call> {
-        match (&self.launch.call, self.geometry) {
+        match (&self.launch.call, self.launch.current_geometry()) {
             (Call::Direct(_), Geometry::Grid(grid)) => Ok(Call::Direct(grid)),
             (Call::Driver(_, request), Geometry::Grid(grid)) => {
                 Ok(Call::Driver(grid, request.clone()))
@@ -94,9 +96,8 @@ impl NextRun<'_> {
             }
             (Call::Libomptarget(request), geometry) if geometry == self.launch.geometry() => {
                 let mut request = request.clone();
-                let recorded =
-                    self.launch.recorded_parameters.as_ref().unwrap_or(&self.launch.parameters);
-                let args = recorded.values().iter().zip(self.launch.parameters.values());
+                let recorded = &self.launch.recorded_parameters;
+                let args = recorded.values().iter().zip(self.launch.current_parameters().values());
                 for (section, (was, is)) in request.sections.iter_mut().zip(args) {
                     let moved = section
                         .filter(|_| was == is)
@@ -114,9 +115,9 @@ impl NextRun<'_> {
 
     /// From one for each recorded argument to one for each parameter of the kernel.
     fn in_order<T: Clone>(&self, recorded: &[T]) -> Vec<T> {
-        let reordered = |order: &Vec<usize>| {
+        let reordered = |order: &[usize]| {
             order.iter().filter_map(|&index| recorded.get(index).cloned()).collect()
         };
-        self.launch.arg_order.as_ref().map_or_else(|| recorded.to_vec(), reordered)
+        self.launch.arg_order().map_or_else(|| recorded.to_vec(), reordered)
     }
 }

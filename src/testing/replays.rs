@@ -9,7 +9,8 @@ use std::time::Duration;
 use std::{env, fs, process};
 
 use crate::error::{Error, Result};
-use crate::recording::{ArgOrder, Format, Launch, RankProblem, Recording};
+use crate::rebuild::ArgOrder;
+use crate::recording::{Format, Launch, RankProblem, Recording};
 use crate::replay::worker::{IsolatedReplay, Isolation};
 use crate::verify::Tolerance;
 

@@ -147,7 +147,7 @@ impl Open {
             tuning.tolerances.iter().map(ToString::to_string).collect();
         tolerances.sort();
         let backend = tuning.isolation.device_for(launch)?.split(':').next().map(str::to_owned);
-        let args: Vec<u64> = launch.parameters.words().collect();
+        let args: Vec<u64> = launch.current_parameters().words().collect();
         let setup =
             serde_json::json!([launch.origin.fingerprint.to_string(), args, backend, tolerances]);
         let setup = XxHash3_128::oneshot(setup.to_string().as_bytes());

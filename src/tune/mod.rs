@@ -39,7 +39,8 @@ pub use sweep::Progress;
 pub use timing::Timing;
 
 use crate::error::Result;
-use crate::recording::{ArgOrder, Launch};
+use crate::rebuild::ArgOrder;
+use crate::recording::Launch;
 use crate::replay::worker::Isolation;
 use crate::verify::Tolerance;
 use candidate::ImageId;

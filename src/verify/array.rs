@@ -119,7 +119,7 @@ impl Launch {
     fn name_of(&self, place: &Place) -> String {
         const MAX_CHARS: usize = 200;
         let argument = || {
-            (0..self.parameters.len()).find(|&index| {
+            (0..self.current_parameters().len()).find(|&index| {
                 self.target_of_arg(index).is_some_and(|(it, _)| Some(it.addr()) == place.addr())
             })
         };

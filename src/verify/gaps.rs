@@ -10,7 +10,7 @@ use super::{KnownUses, Part};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr};
-use crate::recording::{Content, Global, Image, Launch};
+use crate::recording::{Content, Global, Launch};
 use crate::support::bytes::{self, to_usize};
 
 const POINTER_LEN: u64 = 8;
@@ -35,12 +35,11 @@ pub(crate) enum Prevents {
 impl Gap {
     /// This goes by the recorded image, even if another replaces it.
     pub(crate) fn all_in(launch: &Launch, known: &mut KnownUses) -> Result<Vec<Self>> {
-        let Some(recorded) = launch.images().first() else { return Ok(Vec::new()) };
-        let Some(content) = recorded.recorded_content() else { return Ok(Vec::new()) };
-        if ![ImageKind::Cuda, ImageKind::AmdGpu].contains(&Image::kind_of(content)?) {
+        let Some(recorded) = launch.recorded_images.first() else { return Ok(Vec::new()) };
+        if ![ImageKind::Cuda, ImageKind::AmdGpu].contains(&recorded.kind()?) {
             return Ok(Vec::new());
         }
-        let image = known.of(content, launch.kernel_name())?;
+        let image = known.of(recorded.content(), launch.kernel_name())?;
         let kernel = &image.kernels[launch.kernel_name()];
 
         let own = launch.globals().iter().filter(|global| global.image_index() == 0);
@@ -76,7 +75,7 @@ impl Gap {
             lacks.map(|reason| Self { prevents: Prevents::Blaming, reason: reason.clone() }),
         );
         // What the recorded image may use says little about another.
-        gaps.retain(|gap| gap.prevents != Prevents::Nothing || !recorded.is_replacement);
+        gaps.retain(|gap| gap.prevents != Prevents::Nothing || !launch.images()[0].is_replacement);
         Ok(gaps)
     }
 
@@ -125,9 +124,10 @@ impl Gap {
         if called.is_some() {
             // The pointer for a section of an array leads to before its data, and so to anywhere.
             let at_data = launch.args_at_their_data();
-            let mut words = launch.parameters.possible_pointers().map(|(index, offset, word)| {
-                (index, if offset == 0 { at_data[index] } else { word })
-            });
+            let mut words =
+                launch.current_parameters().possible_pointers().map(|(index, offset, word)| {
+                    (index, if offset == 0 { at_data[index] } else { word })
+                });
             if let Some((index, _)) =
                 words.find(|(_, it)| is_code(launch, DeviceAddr::new(it.to_bits())))
             {

@@ -1,12 +1,10 @@
 //! Naming a place in a replay's memory.
 
-use serde::{Deserialize, Serialize};
-
 use super::anchor::Anchor;
 use super::{Part, Place};
 use crate::error::{Error, Result};
 use crate::model::{DeviceAddr, DevicePtr, ValueType};
-use crate::recording::{Allocation, Global, Launch};
+use crate::recording::{Allocation, Global, Launch, Resolved};
 use crate::support::bytes;
 
 /// Where a launch or a replay is read or patched. A recorded address, a pointer, an [`Allocation`] and a [`Global`] convert
@@ -19,15 +17,6 @@ pub struct Location {
     pub(super) offset: u64,
     /// Whether the anchor stands for an allocation or a global, which an access may not leave.
     is_confined: bool,
-}
-
-/// What a [`Location`] means in one launch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Resolved {
-    /// A recorded address, which has to be in a region.
-    Memory(DeviceAddr),
-    /// The image is not known if the recording lacks the variable, as it does a constant.
-    Global { name: String, image_index: Option<usize>, offset: u64 },
 }
 
 impl Location {

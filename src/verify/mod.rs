@@ -30,7 +30,6 @@ pub use diff::{Diff, Divergence};
 pub use difference::{Difference, Sample};
 pub(crate) use gaps::{Gap, Prevents};
 pub use location::Location;
-pub(crate) use location::Resolved;
 pub use overrun::Overrun;
 pub(crate) use patches::Patches;
 pub(crate) use place::Part;

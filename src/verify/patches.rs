@@ -9,18 +9,14 @@ use crate::support::bytes::to_usize;
 
 /// In the order in which they were written.
 #[derive(Debug, Default)]
-pub(crate) struct Patches(Vec<(AddrRange, Vec<u8>)>);
+pub(crate) struct Patches<'a>(Vec<(AddrRange, &'a [u8])>);
 
 /// One of them, by its offset in a part.
 pub(crate) type Patch<'a> = (u64, &'a [u8]);
 
-impl Patches {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn add(&mut self, range: AddrRange, bytes: &[u8]) {
-        self.0.push((range, bytes.to_vec()));
+impl<'a> Patches<'a> {
+    pub(crate) fn add(&mut self, range: AddrRange, bytes: &'a [u8]) {
+        self.0.push((range, bytes));
     }
 
     /// As much of each as lies in `memory`.

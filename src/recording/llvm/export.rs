@@ -117,7 +117,7 @@ impl<'a> Export<'a> {
     fn plan(launch: &'a Launch, format: Format, position: usize) -> Result<Self> {
         launch.check_complete()?;
         launch.check_args_are_in_order()?;
-        let image = launch.images[0].content.to_vec()?;
+        let image = launch.images()[0].content.to_vec()?;
         let is_23 = format == Format::Llvm23;
         let planned = || {
             check_state(launch, format)?;
@@ -347,11 +347,11 @@ fn check_state(launch: &Launch, format: Format) -> Result<(), &'static str> {
             "it has too many globals, or one with a name that cannot be written; use the native format",
         ),
         (
-            launch.images.len() > 1,
+            launch.images().len() > 1,
             "it has several images, and that layout has one; use the native format",
         ),
         (
-            launch.parameters.possible_pointers().any(points_outside),
+            launch.current_parameters().possible_pointers().any(points_outside),
             "an argument points to a global, whose address that layout does not keep; use the native format",
         ),
     ];
@@ -402,7 +402,7 @@ fn arena(launch: &Launch, base_alignment: u64) -> Result<AddrRange, &'static str
 }
 
 fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
-    let words = launch.parameters.words();
+    let words = launch.current_parameters().words();
     match launch.convention() {
         Convention::OpenMp if launch.generation_of(image) == Some(Generation::Clang23) => {
             Err("its kernel is from clang 23, which the tool of LLVM 19 cannot run; use llvm23")
@@ -421,7 +421,7 @@ fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
             "its kernel is called once for each thread on the host, which that layout cannot say; record it on a GPU",
         ),
         // A driver takes the slots as one structure, and checks its size.
-        Convention::Grid => match launch.parameters.as_bytes().as_chunks() {
+        Convention::Grid => match launch.current_parameters().as_bytes().as_chunks() {
             (slots, []) => Ok(slots.iter().copied().map(u64::from_le_bytes).collect()),
             _ => Err(
                 "its arguments do not fill whole 8-byte slots; make the last one a 64-bit value",

@@ -47,7 +47,7 @@ pub(super) fn exact_sizes(
 /// The tool passes each slot as one parameter.
 pub(super) fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static str> {
     let (words, generation): (Vec<_>, _) =
-        (launch.parameters.words().collect(), launch.generation_of(image));
+        (launch.current_parameters().words().collect(), launch.generation_of(image));
     match launch.convention() {
         Convention::OpenMp if generation.is_some_and(|it| it != Generation::Clang23) => Err(
             "its kernel is from a clang before 23, which the runtime of LLVM 23 refuses; use llvm18",
@@ -76,7 +76,7 @@ pub(super) fn slots(launch: &Launch, image: &[u8]) -> Result<Vec<u64>, &'static 
         Convention::Grid if ImageKind::of(image) == ImageKind::NATIVE => Err(
             "its kernel is called once for each thread on the host, which that layout cannot say; record it on a GPU",
         ),
-        Convention::Grid if words.len() > launch.parameters.len() => {
+        Convention::Grid if words.len() > launch.current_parameters().len() => {
             Err("a parameter has more than 8 bytes; use the native format")
         }
         Convention::Grid => Ok(words),

@@ -19,7 +19,9 @@ pub(super) use output_path::replay_output_path;
 pub(crate) use report::{Report, ReportRow};
 pub(crate) use variables::Variables;
 
-use super::{Call, Content, Format, Image, Launch, Origin, RecordedDevice, Region, Snapshot, file};
+use super::{
+    Call, Changes, Content, Format, Image, Launch, Origin, RecordedDevice, Region, Snapshot, file,
+};
 use crate::error::{Error, Missing, Result};
 use crate::model::{AddrRange, Value};
 use crate::recording::Declaration;
@@ -78,23 +80,19 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         rank: None,
         format,
         kernel: descriptor.name,
-        entry: None,
         declaration: Some(Declaration::default()),
-        is_rebuilt: false,
-        arg_order: None,
         occurrence: None,
         buffer_args: Vec::new(),
-        rivals: Vec::new(),
-        recorded_parameters: None,
+        changes: Changes::default(),
         call: Call::OpenMp {
             geometry: descriptor.geometry,
             includes_hidden_arg: format != Format::Llvm16,
         },
         is_captured: false,
-        parameters: slots.into_iter().map(Value::Raw).collect(),
+        recorded_parameters: slots.into_iter().map(Value::Raw).collect(),
         openmp: descriptor.openmp,
         device: RecordedDevice { name: None, index: descriptor.device_index, description: None },
-        images: image.into_iter().collect(),
+        recorded_images: image.into_iter().collect(),
         globals,
         regions: region.into_iter().collect(),
         address_space: Vec::new(),

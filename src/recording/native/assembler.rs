@@ -9,7 +9,8 @@ use super::{PackReader, Tree};
 use crate::error::Missing;
 use crate::model::{AddrRange, DataType, DeviceAddr, Layout};
 use crate::recording::{
-    Allocation, Content, Format, Global, Image, Launch, OpenMpSettings, Origin, Region, Snapshot,
+    Allocation, Changes, Content, Format, Global, Image, Launch, OpenMpSettings, Origin, Region,
+    Snapshot,
 };
 
 /// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
@@ -95,20 +96,16 @@ impl Assembler<'_> {
             origin,
             format: Format::Native,
             kernel: input.kernel,
-            entry: None,
             declaration: input.declaration,
-            is_rebuilt: false,
-            arg_order: None,
-            rivals: Vec::new(),
-            recorded_parameters: None,
+            changes: Changes::default(),
             call,
             is_captured: captured.is_some() || input.driver.is_some(),
-            parameters: input.args,
+            recorded_parameters: input.args,
             occurrence: input.occurrence,
             buffer_args: input.buffer_args,
             openmp: OpenMpSettings { trip_count, teams_limits, threads_limits, environment },
             device: input.device,
-            images,
+            recorded_images: images,
             globals,
             regions,
             address_space: merged(&input.address_space)?,

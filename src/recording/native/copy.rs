@@ -28,13 +28,13 @@ pub(in crate::recording) fn write_launches(
 }
 
 fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
-    if launch.images.iter().any(|image| image.is_replacement && image.extent.is_some()) {
+    if launch.images().iter().any(|image| image.is_replacement && image.extent.is_some()) {
         return Err(Error::invalid(
             "a launch's state holds addresses of its recorded image, so it cannot be stored with another; convert it as it is",
         ));
     }
     launch.check_args_are_in_order()?;
-    let images = launch.images.iter().map(|image| {
+    let images = launch.images().iter().map(|image| {
         let file = image.content.to_vec()?;
         Ok(ImageDraft {
             file: writer.store_bytes(&file)?,
@@ -53,13 +53,13 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
     });
     let mut call = launch.call.clone();
     if let Call::Driver(_, request) = &mut call {
-        request.is_altered |= launch.is_rebuilt || launch.has_other_args();
+        request.is_altered |= launch.is_rebuilt() || launch.has_other_args();
     }
     let draft = Draft {
         kernel: launch.entry().to_owned(),
         call,
         declaration: launch.declaration.clone(),
-        parameters: launch.parameters.clone(),
+        parameters: launch.current_parameters().clone(),
         occurrence: launch.occurrence,
         buffer_args: launch.buffer_args.clone(),
         openmp: launch.openmp.clone(),

@@ -26,7 +26,7 @@ use crate::os::pages::Reservation;
 use crate::placement::{Placement, Steps};
 use crate::recording::Launch;
 use crate::recording::native::{PendingSteps, Writer};
-use crate::verify::{Comparison, Gap, KnownUses, Patches, Prevents, Tolerance};
+use crate::verify::{Comparison, Gap, KnownUses, Prevents, Tolerance};
 
 /// A recorded launch with memory at its addresses, in this process.
 ///
@@ -56,17 +56,11 @@ pub struct Replay {
     restorer: Restorer,
     loaded: Option<Loaded>,
     session: Session,
-    /// With the arguments as patched.
     launch: Launch,
-    geometry: Geometry,
     tolerances: Vec<Tolerance>,
     comparison: OnceLock<Comparison>,
     stage: Stage,
     has_unused_patch: bool,
-    /// Whether memory has been written to since the last restore.
-    has_written: bool,
-    /// What has been written to the input since then.
-    patches: Patches,
     /// What has been applied since the last restore.
     probe: Probe,
     /// What that has set undefined bytes to.
@@ -111,14 +105,11 @@ impl Replay {
             restorer,
             loaded: None,
             session,
-            geometry: launch.geometry(),
             launch,
             tolerances: Vec::new(),
             comparison: OnceLock::new(),
             stage: Stage::Undefined,
             has_unused_patch: false,
-            has_written: false,
-            patches: Patches::default(),
             probe: Probe::default(),
             poison: 0,
             moved: MovedPointers::default(),
@@ -213,21 +204,13 @@ impl Replay {
         let bindings = &self.loaded.as_ref().ok_or_else(not_loaded)?.bindings;
         self.moved = self.restorer.restore(&self.session.queue, &self.session.regions, bindings)?;
         bindings.margins.paint(Paint::Zeros)?;
-        self.patches = Patches::default();
-        (self.has_written, self.probe, self.poison) = (false, Probe::default(), 0);
-        if self.is_changed() || self.session.regions.has_margins() {
+        self.launch.changes.patches.clear();
+        (self.probe, self.poison) = (Probe::default(), 0);
+        if self.launch.is_changed() || self.session.regions.has_margins() {
             self.session.regions.prepare_margins()?;
         }
         self.stage = Stage::Input;
         Ok(())
-    }
-
-    /// Whether what runs is not what was recorded.
-    fn is_changed(&self) -> bool {
-        self.launch.is_rebuilt
-            || self.launch.has_other_args()
-            || self.geometry != self.launch.geometry()
-            || self.has_written
     }
 
     /// Runs the kernel once, on freshly restored memory, and returns its time.
@@ -240,7 +223,8 @@ impl Replay {
     /// If memory has not been restored since the last run, or the launch fails.
     pub unsafe fn run(&mut self) -> Result<Duration> {
         self.require(&[Stage::Input], "call `restore` before each `run`")?;
-        let (run, (parameters, moved)) = (self.run_with(self.geometry)?, self.parameters_now()?);
+        let run = self.run_with(self.launch.current_geometry())?;
+        let (parameters, moved) = self.parameters_now()?;
         let Session { launcher, queue, .. } = &self.session;
         launcher.check_geometry(&run)?;
         // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
@@ -293,9 +277,7 @@ impl Replay {
             launch: &self.launch,
             session: &self.session,
             bindings: &self.loaded()?.bindings,
-            geometry: self.geometry,
             parameters: self.parameters_now()?.0,
-            is_patched: !self.patches.is_empty(),
         };
         next.check_can_be_saved()?;
         let (mut writer, device) = (
@@ -368,13 +350,13 @@ impl Replay {
     /// The arguments as the kernel gets them, and all pointers that have been moved with those.
     fn parameters_now(&self) -> Result<(Parameters, MovedPointers)> {
         let (relocation, mut moved) = (&self.loaded()?.bindings.relocation, self.moved);
-        let parameters = self.launch.parameters.map_pointers(|pointer| {
+        let parameters = self.launch.current_parameters().map_pointers(|pointer| {
             let bits = relocation.translate(pointer.to_bits());
             bits.inspect(|&bits| {
                 moved.add((bits != pointer.to_bits()).into(), pointer.value_type());
             })
         })?;
-        let parameters = match &self.launch.arg_order {
+        let parameters = match self.launch.arg_order() {
             Some(order) => order.iter().map(|&index| parameters.values()[index]).collect(),
             None => parameters,
         };

@@ -5,10 +5,10 @@ use bytemuck::Pod;
 use super::{Replay, Stage};
 use crate::device::{Memory, Program};
 use crate::error::{Error, Result};
-use crate::model::{Geometry, Parameters, Structure, Value};
-use crate::recording::Allocation;
+use crate::model::{Geometry, Structure, Value};
+use crate::recording::{Allocation, Changes, Resolved};
 use crate::support::bytes;
-use crate::verify::{Location, Resolved};
+use crate::verify::{Location, Patches};
 
 impl Replay {
     /// Reads `len` elements from a recorded address, an allocation or a global. Pointers among them are as the kernel
@@ -51,16 +51,16 @@ impl Replay {
     pub(in crate::replay) fn write_resolved(&mut self, at: &Resolved, bytes: &[u8]) -> Result<()> {
         let memory = self.locate(at, bytes.len() as u64)?;
         self.session.device().shared()?.write(&memory, 0, bytes)?;
-        (self.has_unused_patch, self.has_written) = (true, true);
+        self.has_unused_patch = true;
         if self.stage == Stage::Input {
-            self.patches.add(memory.range(), bytes);
+            self.launch.changes.patches.push((at.clone(), bytes.to_vec()));
         }
         Ok(())
     }
 
     /// The arguments that the next run gets, as [`Launch::args`](crate::Launch::args) shows them.
     pub fn args(&self) -> &[Value] {
-        self.launch.parameters.values()
+        self.launch.current_parameters().values()
     }
 
     /// The argument at `index` as the next run gets it, if that is a structure.
@@ -89,9 +89,18 @@ impl Replay {
         Ok(())
     }
 
-    pub(in crate::replay) fn set_parameters(&mut self, parameters: Parameters) {
-        self.launch.set_parameters(parameters);
-        self.comparison.take();
+    /// Takes over the arguments and the geometry of `changes`.
+    pub(in crate::replay) fn change(&mut self, changes: Changes) -> Result<()> {
+        if let Some(geometry) = changes.geometry {
+            self.set_geometry(geometry)?;
+        }
+        if let Some(parameters) = changes.parameters
+            && parameters.as_bytes() != self.launch.current_parameters().as_bytes()
+        {
+            self.launch.set_parameters(parameters);
+            self.comparison.take();
+        }
+        Ok(())
     }
 
     /// Replaces the geometry for all later runs.
@@ -102,8 +111,17 @@ impl Replay {
     pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
         let geometry = geometry.into();
         self.session.launcher.check_geometry(&self.run_with(geometry)?)?;
-        self.geometry = geometry;
+        self.launch.changes.geometry = Some(geometry);
         Ok(())
+    }
+
+    /// The patches to the input, by where they are now.
+    pub(super) fn patches(&self) -> Result<Patches<'_>> {
+        let mut patches = Patches::default();
+        for (at, bytes) in &self.launch.changes.patches {
+            patches.add(self.locate(at, bytes.len() as u64)?.range(), bytes);
+        }
+        Ok(patches)
     }
 
     fn locate(&self, at: &Resolved, len: u64) -> Result<Memory> {

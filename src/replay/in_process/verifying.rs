@@ -32,10 +32,11 @@ impl Replay {
             self.comparison.get_or_init(|| planned)
         };
         let touched = self.restorer.touched();
+        let patches = self.patches()?;
         let mut verification = comparison.run(
             &&self.session.device().shared()?,
             &bindings.recorded,
-            |memory| self.patches.within(memory.range()),
+            |memory| patches.within(memory.range()),
             |memory, bytes| {
                 let range = memory.range().slice(bytes.start, bytes.end - bytes.start);
                 touched
@@ -56,11 +57,11 @@ impl Replay {
         host_writes::excuse(
             &self.launch,
             &self.session.regions,
-            self.is_changed(),
+            self.launch.is_changed(),
             &mut verification,
         )?;
         verification.unverified_globals = bindings.unverified_globals();
-        if self.is_changed() {
+        if self.launch.is_changed() {
             explanations::note_unwritten_output(&self.launch, self.poison, &mut verification);
         } else if !verification.is_match() {
             Gap::check(gaps, Prevents::Blaming)?;
@@ -98,7 +99,7 @@ impl Replay {
     }
 
     pub(super) fn overruns(&self) -> Result<Vec<Overrun>> {
-        let (paint, is_own) = (self.probe.paint(), !self.is_changed());
+        let (paint, is_own) = (self.probe.paint(), !self.launch.is_changed());
         let mut overruns =
             Overrun::all_in(&self.launch, &self.session.regions.find_stray_writes(paint)?, is_own)?;
         overruns.extend(self.loaded()?.bindings.margins.find_overruns(paint, is_own)?);

@@ -153,7 +153,7 @@ fn add_hidden_arg(
 fn scratch_memory(launch: &Launch, kernel: &Kernel) -> Result<Vec<Tolerance>> {
     let generation = kernel.environment().map(|environment| environment.generation);
     let is_last = generation == Some(Generation::Clang23);
-    let args = launch.parameters.values();
+    let args = launch.current_parameters().values();
     let hidden = if is_last { args.last() } else { args.first() };
     let hidden =
         hidden.filter(|_| launch.includes_hidden_arg() && generation != Some(Generation::Clang16));

@@ -15,11 +15,11 @@ use crate::error::{Error, Result};
 use crate::image::SharedObject;
 use crate::model::{Geometry, PlacementStep, Structure, Value};
 use crate::placement::Placement;
-use crate::recording::Launch;
+use crate::recording::{Changes, Launch};
 use crate::replay::MovedPointers;
 use crate::replay::in_process::{Stage, check_nothing_is_undone};
 use crate::support::bytes::{self, to_usize};
-use crate::verify::{Location, Resolved, Tolerance, Verification};
+use crate::verify::{Location, Tolerance, Verification};
 
 /// How often a launch that was wrong in an inherited worker has to be right in a fresh one, while that is cheap.
 const RETRIALS: u32 = 50;
@@ -50,13 +50,9 @@ pub struct IsolatedReplay {
 /// What is known of the current launch, which includes all that a fresh worker has to be told.
 #[derive(Debug)]
 pub(super) struct Current {
-    /// With the arguments as patched.
     pub(super) launch: Launch,
-    pub(super) geometry: Geometry,
     pub(super) tolerances: Vec<Tolerance>,
     pub(super) findings: Findings,
-    /// The patches to the input since the last restore.
-    pub(super) writes: Vec<(Resolved, Vec<u8>)>,
     has_unused_patch: bool,
     stage: Stage,
     /// Whether the last run has given exactly the recorded result.
@@ -70,9 +66,7 @@ impl Current {
     fn new(launch: &Launch) -> Self {
         Self {
             launch: launch.clone(),
-            geometry: launch.geometry(),
             tolerances: Vec::new(),
-            writes: Vec::new(),
             findings: Findings::default(),
             is_exact: false,
             has_unused_patch: false,
@@ -81,15 +75,6 @@ impl Current {
             placements: Vec::new(),
             moved_pointers: MovedPointers::default(),
         }
-    }
-
-    /// Whether what runs is not what was recorded.
-    pub(super) fn is_changed(&self) -> bool {
-        self.has_other_code() || self.launch.has_other_args() || !self.writes.is_empty()
-    }
-
-    pub(super) fn has_other_code(&self) -> bool {
-        self.launch.is_rebuilt || self.geometry != self.launch.geometry()
     }
 
     pub(super) fn note(&mut self, note: String) {
@@ -148,8 +133,11 @@ impl IsolatedReplay {
         self.current = Current::new(launch);
         if may_stay {
             self.is_inherited = true;
-            let moved =
-                self.process.call(self.code_of(None), &Request::MoveTo(LaunchRef::to(launch)), &[]);
+            let moved = self.process.call(
+                self.code_of(None),
+                &Request::MoveTo(LaunchRef::to(launch)),
+                &LaunchRef::payload(launch)?,
+            );
             if matches!(moved, Ok((true, _))) && self.load().is_ok() {
                 return Ok(());
             }
@@ -166,12 +154,8 @@ impl IsolatedReplay {
         self.process.kill();
         (self.is_inherited, self.is_reusable) = (false, false);
         self.process = self.isolation.start(&self.current.launch)?;
-        self.is_reusable = !self.current.is_changed();
+        self.is_reusable = !self.current.launch.is_changed();
         self.load()?;
-        // The recorded geometry may be one that this device refuses.
-        if self.current.geometry != self.current.launch.geometry() {
-            self.call::<()>(Step::SetGeometry(self.current.geometry), &[])?;
-        }
         self.call::<()>(Step::SetTolerances(self.current.tolerances.clone()), &[])?;
         if self.current.stage == Stage::Undefined { Ok(()) } else { self.restore_with_writes() }
     }
@@ -182,7 +166,7 @@ impl IsolatedReplay {
         if self.is_inherited && self.current.stage == Stage::Output {
             self.leave_inherited_worker()?;
         }
-        self.current.writes.clear();
+        self.current.launch.changes.patches.clear();
         (self.current.stage, self.current.has_unused_patch) = (Stage::Undefined, false);
         self.current.moved_pointers = self.ask(&Step::Restore)?;
         self.current.stage = Stage::Input;
@@ -214,7 +198,7 @@ impl IsolatedReplay {
         let current = &mut self.current;
         if let Err(Error::Fault { addr: Some(addr), .. }) = reply
             && current.launch.call.request().is_some()
-            && !current.has_other_code()
+            && !current.launch.has_other_code()
             && current.launch.is_lost(addr)
         {
             current.note(format!(
@@ -304,7 +288,7 @@ impl IsolatedReplay {
         self.claim_worker()?;
         self.call::<()>(Step::Write { at: at.clone() }, bytes)?;
         if self.current.stage == Stage::Input {
-            self.current.writes.push((at, bytes.to_vec()));
+            self.current.launch.changes.patches.push((at, bytes.to_vec()));
         }
         self.current.has_unused_patch = true;
         Ok(())
@@ -312,7 +296,7 @@ impl IsolatedReplay {
 
     /// The arguments that the next run gets, as [`Launch::args`] shows them.
     pub fn args(&self) -> &[Value] {
-        self.current.launch.parameters.values()
+        self.current.launch.current_parameters().values()
     }
 
     /// See [`Replay::structure_arg`](crate::Replay::structure_arg).
@@ -333,11 +317,12 @@ impl IsolatedReplay {
     /// Replaces the geometry, as [`Replay::set_geometry`](crate::Replay::set_geometry) does.
     pub fn set_geometry(&mut self, geometry: impl Into<Geometry>) -> Result<()> {
         let geometry = geometry.into();
-        if geometry != self.current.geometry {
+        if geometry != self.current.launch.current_geometry() {
             self.claim_worker()?;
         }
-        self.ask::<()>(&Step::SetGeometry(geometry))?;
-        self.current.geometry = geometry;
+        let changes = Changes { geometry: Some(geometry), ..self.current.launch.changes.clone() };
+        self.ask::<()>(&Step::Change(changes.clone()))?;
+        self.current.launch.changes = changes;
         Ok(())
     }
 
@@ -355,7 +340,7 @@ impl IsolatedReplay {
 
     /// Whether the image, the geometry, the arguments and the input are all the recorded ones.
     pub fn is_as_recorded(&self) -> bool {
-        !self.current.is_changed()
+        !self.current.launch.is_changed()
     }
 
     /// The launch's [notes](Launch::notes), those on what could not be restored, and on a fault.
@@ -392,11 +377,11 @@ impl IsolatedReplay {
 
     pub(super) fn restore_with_writes(&mut self) -> Result<()> {
         self.current.moved_pointers = self.call(Step::Restore, &[])?.0;
-        for (at, bytes) in self.current.writes.clone() {
+        for (at, bytes) in self.current.launch.changes.patches.clone() {
             self.call::<()>(Step::Write { at }, &bytes)?;
         }
         (self.current.stage, self.current.has_unused_patch) =
-            (Stage::Input, !self.current.writes.is_empty());
+            (Stage::Input, !self.current.launch.changes.patches.is_empty());
         Ok(())
     }
 
@@ -404,7 +389,7 @@ impl IsolatedReplay {
         self.claim_worker()?;
         let mut patched = self.current.launch.clone();
         patch(&mut patched)?;
-        self.call::<()>(Step::SetParameters(patched.parameters.clone()), &[])?;
+        self.call::<()>(Step::Change(patched.changes.clone()), &[])?;
         self.current.launch = patched;
         self.current.findings.forget_probes();
         Ok(())

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::model::PlacementStep;
 use crate::os::child;
 use crate::placement::Steps;
-use crate::recording::{Content, Launch, OpenMpSettings};
+use crate::recording::{Launch, OpenMpSettings};
 
 /// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
 const MAX_STARTS: u32 = 8;
@@ -135,15 +135,13 @@ impl Isolation {
     /// With the image that replaces the recorded one, which is empty if none does.
     pub(super) fn job_for(&self, launch: &Launch) -> Result<(Job, Vec<u8>)> {
         launch.check_complete()?;
-        let (image, replacement) = launch.replacement().unzip();
         let job = Job {
             launch: LaunchRef::to(launch),
             device: self.device_for(launch)?,
-            replacement,
             steps: self.steps.clone(),
             insists_on_addresses: false,
         };
-        Ok((job, image.map(Content::to_vec).transpose()?.unwrap_or_default()))
+        Ok((job, LaunchRef::payload(launch)?))
     }
 
     pub(super) fn worker_command(&self) -> Result<Command> {

@@ -63,10 +63,10 @@ enum Control {
 impl IsolatedReplay {
     /// Turns the `verification` of the last run into a verdict. Memory holds the result of such a run afterwards.
     pub(super) fn judge(&mut self, mut verification: Verification) -> Result<Verification> {
-        let (is_changed, launch) = (self.current.is_changed(), &self.current.launch);
+        let (is_changed, launch) = (self.current.launch.is_changed(), &self.current.launch);
         let may_write_zeros = verification.is_idle() && Probe::of(launch, false).has_poison();
         let (has_other_code, is_patched) =
-            (self.current.has_other_code(), !self.current.writes.is_empty());
+            (self.current.launch.has_other_code(), !self.current.launch.changes.patches.is_empty());
         if has_other_code && !is_patched && !verification.has_wrong_values() {
             verification = self.look_for_race()?.unwrap_or(verification);
         }
@@ -80,12 +80,12 @@ impl IsolatedReplay {
                 return self.run_again_if(has_other_runs).and(Err(error));
             }
             if verification.has_wrong_values() && !self.current.findings.has_tried_rivals {
-                has_other_runs |= !self.current.launch.rivals.is_empty();
+                has_other_runs |= !self.current.launch.alternatives().is_empty();
                 self.try_rivals()?;
             }
         }
         if (has_other_code || may_write_zeros) && !is_patched && verification.is_match() {
-            let geometry = self.current.geometry;
+            let geometry = self.current.launch.current_geometry();
             let known = self.current.findings.probed.iter().find(|(probed, _)| *probed == geometry);
             let result = if let Some((_, result)) = known {
                 result.clone()
@@ -112,10 +112,10 @@ impl IsolatedReplay {
 
     /// The first of some further runs that is wrong, if any is. This is done once for each geometry.
     fn look_for_race(&mut self) -> Result<Option<Verification>> {
-        if self.current.findings.retried.contains(&self.current.geometry) {
+        if self.current.findings.retried.contains(&self.current.launch.current_geometry()) {
             return Ok(None);
         }
-        self.current.findings.retried.push(self.current.geometry);
+        self.current.findings.retried.push(self.current.launch.current_geometry());
         let start = Instant::now();
         for _ in (0..RETRIALS).take_while(|_| start.elapsed() < RETRIAL_BUDGET) {
             self.restore_or_restart()?;
@@ -130,7 +130,7 @@ impl IsolatedReplay {
     /// A kernel is found by its place in its function, so it may be the wrong one if regions have been moved. Refuses
     /// the image if another that could be meant gives the recorded result.
     fn try_rivals(&mut self) -> Result<()> {
-        for rival in self.current.launch.with_rivals() {
+        for rival in self.current.launch.alternatives() {
             self.process.kill();
             let result = self.isolation.replay(&rival).and_then(|mut replay| {
                 replay.set_tolerances(&self.current.tolerances)?;
@@ -155,7 +155,7 @@ impl IsolatedReplay {
     /// Passes on the `error` of a run, unless that is not the change's fault.
     pub(super) fn blame(&mut self, error: Error) -> Result<Duration> {
         if error.kind() == ErrorKind::Kernel
-            && self.current.is_changed()
+            && self.current.launch.is_changed()
             && self.current.launch.has_output()
         {
             self.control().check()?;

@@ -8,28 +8,26 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::model::{DeviceAddr, Geometry, Parameters, encoding};
+use crate::model::{DeviceAddr, Parameters, encoding};
 use crate::placement::Steps;
-use crate::recording::{Launch, Origin, Recording, Region, Replacement};
+use crate::recording::{Changes, Launch, Origin, Recording, Region, Resolved};
 use crate::replay::probe::Probe;
-use crate::verify::{Resolved, Tolerance};
+use crate::verify::Tolerance;
 
 /// The version goes up with any change to these messages or to a type in them.
-pub(super) const GREETING: &str = "offload-rr worker protocol 2";
+pub(super) const GREETING: &str = "offload-rr worker protocol 3";
 
-/// What a worker is started for.
+/// What a worker is started for. The payload is the supplied image, if there is one.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Job {
     pub(super) launch: LaunchRef,
     pub(super) device: String,
-    /// If there is one, the payload is its image.
-    pub(super) replacement: Option<Replacement>,
     pub(super) steps: Steps,
     /// Whether a worker in which the addresses are taken should say so, for another to be started.
     pub(super) insists_on_addresses: bool,
 }
 
-/// Where a worker can read a launch again, with the base address and the arguments that the user has supplied.
+/// Where a worker can read a launch again, with what the user has supplied or changed.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct LaunchRef {
     origin: Origin,
@@ -37,6 +35,7 @@ pub(super) struct LaunchRef {
     index: usize,
     base: Option<DeviceAddr>,
     parameters: Parameters,
+    changes: Changes,
 }
 
 impl LaunchRef {
@@ -45,22 +44,38 @@ impl LaunchRef {
             origin: launch.origin.clone(),
             index: launch.index(),
             base: launch.regions().first().and_then(Region::addr),
-            parameters: launch.parameters.clone(),
+            parameters: launch.recorded_parameters.clone(),
+            changes: launch.changes.clone(),
+        }
+    }
+
+    /// The supplied image, which is empty if there is none.
+    pub(super) fn payload(launch: &Launch) -> Result<Vec<u8>> {
+        match launch.changes.image {
+            Some(_) => launch.images()[0].content().to_vec(),
+            None => Ok(Vec::new()),
         }
     }
 
     /// `open` keeps the recording open for the next launch.
-    pub(super) fn read(self, open: &mut Option<Recording>) -> Result<Launch> {
+    pub(super) fn read(mut self, image: &[u8], open: &mut Option<Recording>) -> Result<Launch> {
         let mut launch = Launch { index: self.index, ..self.origin.read(open)? };
-        self.base.map(|base| launch.set_base(base)).transpose()?;
+        if let Some(base) = self.base {
+            launch.set_base(base)?;
+        }
         launch.set_parameters(self.parameters);
+        let supplied = self.changes.image.take();
+        launch.changes = self.changes;
+        if let Some(supplied) = supplied {
+            launch.supply_image(image, supplied)?;
+        }
         Ok(launch)
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
-    /// The reply says whether the worker has moved on to this launch. If not, it ends.
+    /// The reply says whether the worker has moved on to this launch. If not, it ends. The payload is as for a [`Job`].
     MoveTo(LaunchRef),
     Step(Step),
 }
@@ -87,7 +102,7 @@ pub(super) enum Step {
     Write {
         at: Resolved,
     },
-    SetParameters(Parameters),
-    SetGeometry(Geometry),
+    /// Other arguments or another geometry. The image stays.
+    Change(Changes),
     SetTolerances(Vec<Tolerance>),
 }

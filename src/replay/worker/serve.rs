@@ -50,8 +50,11 @@ fn serve() -> io::Result<()> {
         match request {
             Request::Step(step) => answer(&channel, &mut replay, step, &payload)?,
             Request::MoveTo(next) => {
-                let moved =
-                    next.read(&mut recording).and_then(|next| replay.move_to(next)).ok().flatten();
+                let moved = next
+                    .read(&payload, &mut recording)
+                    .and_then(|next| replay.move_to(next))
+                    .ok()
+                    .flatten();
                 // After a failure, the parent starts a fresh worker, which reports the cause if it meets it too.
                 channel.send(&Ok::<bool, Error>(moved.is_some()), &[])?;
                 let Some(moved) = moved else { return Ok(()) };
@@ -62,8 +65,7 @@ fn serve() -> io::Result<()> {
 }
 
 pub(super) fn start(job: Job, image: &[u8], recording: &mut Option<Recording>) -> Result<Replay> {
-    let mut launch = job.launch.read(recording)?;
-    job.replacement.map(|replacement| launch.replace_image(image, replacement)).transpose()?;
+    let launch = job.launch.read(image, recording)?;
     // Before a driver or a runtime is loaded.
     let reservations = match spans::reserve(&launch, job.device != BackendKind::Host.to_string()) {
         Err(Error::AddressTaken { .. }) if !job.insists_on_addresses => Vec::new(),
@@ -102,12 +104,8 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             Err(error) => channel.send(&Err::<(), Error>(error), &[]),
         },
         Step::Write { at } => channel.send(&replay.write_resolved(&at, payload), &[]),
-        Step::SetParameters(parameters) => {
-            replay.set_parameters(parameters);
-            channel.send(&Ok::<(), Error>(()), &[])
-        }
+        Step::Change(changes) => channel.send(&replay.change(changes), &[]),
         Step::SetTolerances(tolerances) => channel.send(&replay.set_tolerances(&tolerances), &[]),
-        Step::SetGeometry(geometry) => channel.send(&replay.set_geometry(geometry), &[]),
     }
 }
 

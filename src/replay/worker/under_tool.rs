@@ -49,7 +49,6 @@ pub struct UnderTool<'a> {
 #[derive(Serialize, Deserialize)]
 struct Task {
     job: Job,
-    geometry: Geometry,
     repetitions: NonZeroU32,
 }
 
@@ -88,13 +87,11 @@ impl UnderTool<'_> {
             ));
         }
         self.isolation.replay(self.launch)?.set_geometry(self.geometry)?;
-        let (job, image) = self.isolation.job_for(self.launch)?;
-        let task = serde_json::to_vec(&Task {
-            job,
-            geometry: self.geometry,
-            repetitions: self.repetitions,
-        })
-        .map_err(|error| Error::worker(error.to_string()))?;
+        let mut launch = self.launch.clone();
+        launch.changes.geometry = Some(self.geometry);
+        let (job, image) = self.isolation.job_for(&launch)?;
+        let task = serde_json::to_vec(&Task { job, repetitions: self.repetitions })
+            .map_err(|error| Error::worker(error.to_string()))?;
         let file = MemoryFile::holding("offload-rr-task", &[&task[..], b"\n", &image].concat())?;
         restore_environment(
             self.launch,
@@ -131,13 +128,12 @@ fn run(path: &Path) -> Result<()> {
     let file = fs::read(path).map_err(Error::io("read", path))?;
     let (task, image) =
         file.split_at(file.iter().position(|&it| it == b'\n').map_or(0, |end| end + 1));
-    let Task { job, geometry, repetitions } = serde_json::from_slice(task)
+    let Task { job, repetitions } = serde_json::from_slice(task)
         .map_err(|error| Error::worker(format!("its task makes no sense: {error}")))?;
     let may_keep_addresses = job.steps.allowed() != [PlacementStep::Relocate];
     let mut replay = tool::unreported(|| serve::start(job, image, &mut None))?;
     // SAFETY: it is not known to be, which is why this is a process of its own.
     tool::unreported(|| unsafe { replay.load() })?;
-    replay.set_geometry(geometry)?;
     replay.notes().iter().for_each(|note| say("note", note));
     if may_keep_addresses
         && replay.placements().iter().any(|it| it.step() == PlacementStep::Relocate)

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::error::Result;
 use crate::image::unnamespaced;
 use crate::openmp::TargetRegion;
-use crate::recording::{Launch, rebuilt};
+use crate::rebuild::kernel::functions;
+use crate::recording::Launch;
 
 /// What a kernel is known by in any build.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,7 +49,7 @@ impl Build {
         let is_new = TargetRegion::of_symbol(launch.kernel_name()).is_some()
             && self.symbols.insert(launch.kernel_name().to_owned());
         let Some(image) = launch.images().first().filter(|_| is_new) else { return Ok(()) };
-        for symbol in rebuilt::functions(&image.content().to_vec()?) {
+        for symbol in functions(&image.content().to_vec()?) {
             let Identity { function, region } = Identity::of(&symbol);
             self.built.entry(function).or_default().extend(region);
             self.symbols.insert(symbol);

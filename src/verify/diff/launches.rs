@@ -133,7 +133,7 @@ fn differing_arguments(launches: [&Launch; 2]) -> Result<Vec<(String, [Value; 2]
         let declared =
             [0, 1].into_iter().find_map(|side| parameters[side].as_ref()?.get(indices[side]));
         let [first, second] = [0, 1]
-            .map(|side| launches[side].parameters.values()[indices[side]])
+            .map(|side| launches[side].current_parameters().values()[indices[side]])
             .map(|arg| declared.map_or(arg, |it| it.view(arg)));
         let is_number = ![ValueType::Raw, ValueType::Ptr].contains(&first.value_type())
             && declared.is_none_or(|it| it.passing == Passing::Value);

@@ -90,7 +90,7 @@ impl Launcher for Libomptarget {
         if let Some(declared) = image.and_then(|image| image.declared_len(kernel.name()))
             && kernel.environment().is_some()
         {
-            let count = launch.arg_order.as_ref().map_or(launch.parameters.len(), Vec::len);
+            let count = launch.arg_order().map_or(launch.current_parameters().len(), <[_]>::len);
             declared.check((count + 1) * size_of::<u64>()).map_err(|reason| {
                 Error::bad_image(format!("its kernel has other parameters than the recorded one: {reason}; keep them, or record the rebuilt program"))
             })?;

@@ -6,8 +6,8 @@ use crate::device::Program;
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, ImageKind, InitialValue, SharedObject, is_literal, stable_name};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
+use crate::rebuild::kernel::is_same_file;
 use crate::recording::Global;
-use crate::recording::rebuilt::is_same_file;
 
 /// The variables of the recorded image, and of the one that replaces it.
 pub(super) struct Builds {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::rebuilt;
+use super::kernel::is_same_file;
 use crate::error::{Error, Result, Setting};
 use crate::image::Declarations;
 use crate::model::{Parameter, Passing, Value};
@@ -194,7 +194,7 @@ pub(super) fn rebuilt_parameters(
             .split(|&byte| byte == 0)
             .filter_map(|it| MapName::parse(str::from_utf8(it).ok()?));
         let is_in_file = |it: &MapName<'_>| {
-            declarations.file_of(kernel).is_some_and(|file| rebuilt::is_same_file(file, it.file))
+            declarations.file_of(kernel).is_some_and(|file| is_same_file(file, it.file))
         };
         positions.extend(
             strings

@@ -1,28 +1,20 @@
-//! Giving a launch another image than the recorded one, and taking that back.
+//! Matching another build to a launch: its image, its kernel, and that kernel's parameters.
 
-use serde::{Deserialize, Serialize};
+mod arg_order;
+mod cuda;
+pub(crate) mod kernel;
+mod recorded_inputs;
 
-use super::{
-    ArgOrder, Content, Declaration, Global, Image, Launch, arg_order, rebuilt, rebuilt_cuda,
-};
-use crate::error::{Error, Missing, Result};
-use crate::image::Architecture;
-use crate::image::{Declarations, FatBinary, GpuImage};
+pub use arg_order::ArgOrder;
+
+use crate::error::{Error, Result};
+use crate::image::{Architecture, Declarations, FatBinary, GpuImage};
 use crate::model::{Convention, DataType, Layout, Parameter};
 use crate::openmp::Generation;
-use crate::shared::openmp_abi::version;
+use crate::recording::{Declaration, Global, Launch, SuppliedImage, SuppliedKernel};
 
 /// The bytes that say what an ELF file runs on, and little else.
 const ELF_HEADER_LEN: usize = 64;
-
-/// How the launch fits a supplied image.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Replacement {
-    entry: String,
-    /// Whether it is other code than the recording has, and not just the same with another header.
-    is_rebuilt: bool,
-    arg_order: Option<Vec<usize>>,
-}
 
 impl Launch {
     /// Supplies the kernel's image, or replaces it with a rebuilt one. `file` is a device image, or a
@@ -50,18 +42,18 @@ impl Launch {
             if is_openmp { None } else { self.choose_cuda_image(file, recorded.as_deref())? };
         let image = from_nvcc
             .as_deref()
-            .map_or_else(|| rebuilt::choose_image(file, recorded.as_deref()), Ok)?;
+            .map_or_else(|| kernel::choose_image(file, recorded.as_deref()), Ok)?;
         let is_rebuilt = recorded
             .as_ref()
             .is_some_and(|it| it.get(ELF_HEADER_LEN..) != image.get(ELF_HEADER_LEN..));
         let declarations = if is_openmp && is_rebuilt {
             let globals = self.globals.iter().map(Global::name).collect();
-            rebuilt::declarations(file, image, &self.kernel, &globals)
+            kernel::declarations(file, image, &self.kernel, &globals)
         } else {
             Declarations::default()
         };
         let source_file = self.declaration()?.file.clone();
-        let entry = rebuilt::find_kernel(
+        let entry = kernel::find_kernel(
             image,
             recorded.as_deref(),
             &self.kernel,
@@ -70,31 +62,30 @@ impl Launch {
         )?;
 
         if self.attributes().is_some() {
-            rebuilt_cuda::check_signature_is_kept(&entry, &rebuilt::functions(image))?;
+            cuda::check_signature_is_kept(&entry, &kernel::functions(image))?;
             let parameters = GpuImage::parse(image).ok().and_then(|it| it.parameters_of(&entry));
             let sizes =
                 parameters.map(|all| all.iter().map(ExactSizeIterator::len).collect::<Vec<_>>());
             sizes.map(|it| self.check_parameter_sizes(&it)).transpose()?;
         }
 
-        let (mut replacement, mut rivals) =
-            (Replacement { entry, is_rebuilt, arg_order: None }, Vec::new());
+        let mut supplied =
+            SuppliedImage::new(SuppliedKernel { symbol: entry, arg_order: None }, is_rebuilt);
         if let Some(recorded) = recorded.filter(|_| is_openmp && is_rebuilt) {
-            let fit = |entry: String| {
+            let fit = |symbol: String| {
                 if self.includes_hidden_arg() || self.is_captured {
-                    Generation::check_is_kept(self.generation_of(&recorded), image, &entry)?;
+                    Generation::check_is_kept(self.generation_of(&recorded), image, &symbol)?;
                 }
-                let parameters = arg_order::rebuilt_parameters(file, &declarations, &entry);
+                let parameters = arg_order::rebuilt_parameters(file, &declarations, &symbol);
                 let arg_order = self.order_args(&recorded, parameters.as_deref(), order)?;
-                Ok::<_, Error>(Replacement { entry, is_rebuilt, arg_order })
+                Ok::<_, Error>(SuppliedKernel { symbol, arg_order })
             };
-            let similar = rebuilt::similar_kernels(image, &replacement.entry)?;
-            replacement = fit(replacement.entry)?;
+            let similar = kernel::similar_kernels(image, &supplied.kernel.symbol)?;
+            supplied.kernel = fit(supplied.kernel.symbol)?;
             self.check_types_are_as_recorded(&declarations)?;
-            let is_declared = |entry: &String| declarations.parameters_of(entry).is_some();
-            rivals.extend(
-                similar.into_iter().filter(is_declared).filter_map(|entry| fit(entry).ok()),
-            );
+            let is_declared = |symbol: &String| declarations.parameters_of(symbol).is_some();
+            supplied.alternatives =
+                similar.into_iter().filter(is_declared).filter_map(|it| fit(it).ok()).collect();
         }
         if is_openmp && (is_rebuilt || self.is_captured) {
             let mut notes = self.note_recorded_inputs(file)?;
@@ -102,7 +93,7 @@ impl Launch {
             self.notes.retain(|note| !notes.contains(note));
             self.notes.extend(notes);
         }
-        self.replace_image(image, replacement).map(|()| self.rivals = rivals)
+        self.supply_image(image, supplied)
     }
 
     /// `None` if `file` holds no fat binary.
@@ -113,25 +104,8 @@ impl Launch {
             .driver_request()
             .map(|it| Architecture::of_nvidia_gpu(it.capability / 10, it.capability % 10));
         (!fat_binaries.is_empty())
-            .then(|| rebuilt_cuda::choose_image(&fat_binaries, recorded, gpu, &self.kernel))
+            .then(|| cuda::choose_image(&fat_binaries, recorded, gpu, &self.kernel))
             .transpose()
-    }
-
-    /// Which compilers the kernel in `image` is from. A captured request tells, too, if the image does not.
-    pub(super) fn generation_of(&self, image: &[u8]) -> Option<Generation> {
-        let is_from_23 = self.call.request().is_some_and(|it| it.version == version::HIDDEN_LAST);
-        Generation::of(image, self.entry()).or(is_from_23.then_some(Generation::Clang23))
-    }
-
-    /// This launch with each other kernel of the supplied image that could be meant.
-    pub(crate) fn with_rivals(&self) -> Vec<Self> {
-        let with = |Replacement { entry, arg_order, .. }| Self {
-            entry: Some(entry),
-            arg_order,
-            rivals: Vec::new(),
-            ..self.clone()
-        };
-        self.rivals.iter().cloned().map(with).collect()
     }
 
     /// Memory keeps its recorded bytes, so a rebuilt kernel must not take them for something else.
@@ -159,76 +133,13 @@ impl Launch {
         Ok(())
     }
 
-    pub(crate) fn replace_image(
-        &mut self,
-        image: &[u8],
-        Replacement { entry, is_rebuilt, arg_order }: Replacement,
-    ) -> Result<()> {
-        let content = Content::in_memory(image.to_vec());
-        let recorded = self.images.first().and_then(Image::recorded_content).cloned();
-        let is_recorded = recorded.as_ref().map_or(Ok(false), |it| it.equals(&content))?;
-        if self.images.is_empty() {
-            self.images.push(Image::new(content.clone()));
-        }
-        let first = &mut self.images[0];
-        (first.content, first.is_replacement, first.replaced) = (content, !is_recorded, recorded);
-        (self.entry, self.is_rebuilt, self.arg_order) = (Some(entry), is_rebuilt, arg_order);
-        self.missing.retain(|missing| !matches!(missing, Missing::Image { .. }));
-        Ok(())
-    }
-
-    /// The image that has been supplied, if any, and how the launch fits it.
-    pub(crate) fn replacement(&self) -> Option<(&Content, Replacement)> {
-        let image = self.images.first().filter(|image| image.is_replacement)?;
-        Some((
-            &image.content,
-            Replacement {
-                entry: self.entry().to_owned(),
-                is_rebuilt: self.is_rebuilt,
-                arg_order: self.arg_order.clone(),
-            },
-        ))
-    }
-
-    /// Whether it has other arguments than those that its recording has.
-    pub(crate) fn has_other_args(&self) -> bool {
-        self.recorded_parameters
-            .as_ref()
-            .is_some_and(|it| it.as_bytes() != self.parameters.as_bytes())
-    }
-
-    /// The launch with its recorded image and arguments. What its files lack stays as it was supplied.
-    pub(crate) fn as_recorded(&self) -> Self {
-        let mut launch = self.clone();
-        launch.parameters = launch.recorded_parameters.take().unwrap_or(launch.parameters);
-        if let Some(first) = launch.images.first_mut().filter(|_| self.is_rebuilt)
-            && let Some(recorded) = first.replaced.take()
-        {
-            (first.content, first.is_replacement) = (recorded, false);
-            (launch.entry, launch.is_rebuilt, launch.arg_order) = (None, false, None);
-            launch.rivals.clear();
-        }
-        launch
-    }
-
-    /// No format can store the order in which a rebuilt kernel takes the arguments.
-    pub(crate) fn check_args_are_in_order(&self) -> Result<()> {
-        self.arg_order.as_ref().map_or(Ok(()), |_| {
-            Err(Error::invalid("the rebuilt kernel takes other parameters, so the launch cannot be stored with it; convert it as it is"))
-        })
-    }
-
-    pub(super) fn recorded_image(&self) -> Result<Option<Vec<u8>>> {
-        self.images.first().and_then(Image::recorded_content).map(Content::to_vec).transpose()
-    }
-
     fn order_args(
         &self,
         recorded_image: &[u8],
         rebuilt: Option<&[Parameter]>,
         order: ArgOrder,
     ) -> Result<Option<Vec<usize>>> {
-        let args = self.parameters.values();
+        let args = self.current_parameters().values();
         if self.is_captured {
             return arg_order::bind(
                 self.declaration()?.parameters.as_deref(),

@@ -3,9 +3,9 @@
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind};
 
-use super::Launch;
 use crate::error::Result;
 use crate::model::Parameter;
+use crate::recording::Launch;
 
 impl Launch {
     pub(super) fn note_recorded_inputs(&self, program: &[u8]) -> Result<Vec<String>> {
@@ -22,7 +22,7 @@ impl Launch {
         let mut notes = vec![format!(
             "{inputs} are the recording's, whatever the rebuilt program would pass or map."
         )];
-        let args = declaration.parameters.iter().flatten().zip(self.parameters.values());
+        let args = declaration.parameters.iter().flatten().zip(self.current_parameters().values());
         notes
             .extend(args.filter(|(it, _)| it.name() == Parameter::CLAUSE).map(|(clause, &arg)| {
             let place = clause

@@ -1,6 +1,6 @@
 //! Finding the image of a recorded kernel among what nvcc has built.
 
-use super::rebuilt::{functions, without_signature};
+use super::kernel::{functions, without_signature};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, FatBinary, unnamespaced};
 
