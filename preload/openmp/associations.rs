@@ -54,6 +54,7 @@ impl Associations {
                     span,
                     label: Label::None,
                     undefined: Vec::new(),
+                    copied: Vec::new(),
                     bases: bases.to_vec(),
                     is_foreign: true,
                 }),

@@ -127,6 +127,7 @@ impl Memory {
             span: Span { addr: key.1, len: live.len },
             label: live.label.clone(),
             undefined: self.undefined.parts_of(*key),
+            copied: Vec::new(),
             bases: live.bases.to_vec(),
             is_foreign: false,
         });

@@ -38,6 +38,7 @@ pub(super) fn draft(
                 name,
                 layout: Layout::of_values(element_type),
                 undefined: Vec::new(),
+                copied: Vec::new(),
             };
             RegionDraft { addr: memory.addr(), memory, allocations: vec![whole] }
         });

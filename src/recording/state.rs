@@ -156,6 +156,8 @@ pub struct Allocation {
     pub(crate) layout: Option<Layout>,
     /// The ascending parts that nothing can have written before the launch. They hold zeros.
     pub(crate) undefined: Vec<AddrRange>,
+    /// The ascending parts that a captured program was seen to copy to or fill. Only a kernel may have written the others.
+    pub(crate) copied: Vec<AddrRange>,
 }
 
 impl Allocation {

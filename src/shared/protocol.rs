@@ -277,6 +277,8 @@ wire! {
         label: Label,
         /// The ascending parts that nothing can have written.
         undefined: Vec<Span>,
+        /// The ascending parts that a copy or a fill was seen to write.
+        copied: Vec<Span>,
         /// The addresses outside it that stand for it, as the base of a section like `a[40:10]` does.
         bases: Vec<usize>,
         /// Whether the program got it elsewhere, and gave it to `omp_target_associate_ptr`.

@@ -58,8 +58,13 @@ pub(in crate::capture) fn draft(
     let regions = blocks.iter().map(|&(block, range)| {
         let layout = element_type(range, &parameters, declared.as_deref().unwrap_or_default())
             .and_then(Layout::of_values);
-        let allocation =
-            Allocation { range, name: Some(name_of(block)), layout, undefined: Vec::new() };
+        let allocation = Allocation {
+            range,
+            name: Some(name_of(block)),
+            layout,
+            undefined: Vec::new(),
+            copied: Vec::new(),
+        };
         RegionDraft { addr: range.start(), memory: range, allocations: vec![allocation] }
     });
     let regions = regions.collect();

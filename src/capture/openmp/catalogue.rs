@@ -12,7 +12,7 @@ use crate::image::Declarations;
 use crate::model::{AddrRange, DataType, DeviceAddr, Layout, Passing};
 use crate::openmp::MapName;
 use crate::recording::Allocation;
-use crate::shared::protocol::{self, Label};
+use crate::shared::protocol::{self, Label, Span};
 use crate::support::bytes::{self, to_usize};
 
 /// How much of an allocation is searched for pointers.
@@ -174,13 +174,16 @@ impl Catalogue {
         }
 
         let allocations = live.iter().zip(ranges).zip(known).map(|((live, range), known)| {
-            let undefined =
-                live.undefined.iter().map(|span| span.range()).collect::<Result<Vec<_>>>()?;
+            let parts = |spans: &[Span]| -> Result<Vec<AddrRange>> {
+                let ranges = spans.iter().map(|span| span.range()).collect::<Result<Vec<_>>>()?;
+                Ok(range.parts_in(&AddrRange::merge(ranges)).collect())
+            };
             let allocation = Allocation {
                 range,
                 name: known.name.clone(),
                 layout: known.layout.clone().filter(|_| !known.is_mixed),
-                undefined: range.parts_in(&AddrRange::merge(undefined)).collect(),
+                undefined: parts(&live.undefined)?,
+                copied: parts(&live.copied)?,
             };
             Ok((allocation, (live.number, known)))
         });

@@ -175,17 +175,22 @@ impl Assembler<'_> {
     fn region(&mut self, region: schema::Region) -> Result<Region, String> {
         let whole = range(region.addr, region.before.length)?;
         let allocations = region.allocations.into_iter().map(
-            |schema::Allocation { offset, length, name, element_type, layout, undefined }| {
+            |schema::Allocation {
+                 offset,
+                 length,
+                 name,
+                 element_type,
+                 layout,
+                 undefined,
+                 copied,
+             }| {
                 let range = whole
                     .slice(offset, length)
                     .ok_or_else(|| format!("an allocation runs out of the region {whole}"))?;
-                let undefined: Option<Vec<_>> =
-                    undefined.into_iter().map(|(offset, len)| range.slice(offset, len)).collect();
-                let undefined = undefined
-                    .ok_or_else(|| format!("undefined bytes run out of the allocation {range}"))?;
-                require_ascending("undefined bytes", undefined.iter().copied())?;
+                let undefined = parts_of(range, "undefined bytes", &undefined)?;
+                let copied = parts_of(range, "copied bytes", &copied)?;
                 let layout = self.layout(layout)?.or_else(|| Layout::of_values(element_type));
-                Ok(Allocation { range, name, layout, undefined })
+                Ok(Allocation { range, name, layout, undefined, copied })
             },
         );
         let allocations = allocations.collect::<Result<Vec<_>, String>>()?;
@@ -222,6 +227,18 @@ fn range(addr: DeviceAddr, len: u64) -> Result<AddrRange, String> {
 fn merged(extents: &[schema::Extent]) -> Result<Vec<AddrRange>, String> {
     let ranges = extents.iter().map(|extent| range(extent.addr, extent.length));
     Ok(AddrRange::merge(ranges.collect::<Result<Vec<_>, _>>()?))
+}
+
+fn parts_of(
+    allocation: AddrRange,
+    what: &str,
+    parts: &[(u64, u64)],
+) -> Result<Vec<AddrRange>, String> {
+    let parts: Option<Vec<_>> =
+        parts.iter().map(|&(offset, len)| allocation.slice(offset, len)).collect();
+    let parts = parts.ok_or_else(|| format!("{what} run out of the allocation {allocation}"))?;
+    require_ascending(what, parts.iter().copied())?;
+    Ok(parts)
 }
 
 fn require_ascending(what: &str, ranges: impl Iterator<Item = AddrRange>) -> Result<(), String> {

@@ -276,7 +276,8 @@ impl Region {
             offset: allocation.addr().get() - addr.get(),
             length: allocation.len(),
             element_type: allocation.element_type(),
-            undefined: allocation.undefined().map(|it| (it.start, it.end - it.start)).collect(),
+            undefined: offsets_and_lengths(allocation.range, &allocation.undefined),
+            copied: offsets_and_lengths(allocation.range, &allocation.copied),
             // An array of numbers is told by its `type` alone.
             layout: allocation
                 .layout
@@ -301,6 +302,13 @@ pub(super) struct Allocation {
     /// Each as an offset and a length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) undefined: Vec<(u64, u64)>,
+    /// Each as an offset and a length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) copied: Vec<(u64, u64)>,
+}
+
+fn offsets_and_lengths(whole: AddrRange, parts: &[AddrRange]) -> Vec<(u64, u64)> {
+    parts.iter().map(|&part| (whole.offsets_of(part).start, part.len())).collect()
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
