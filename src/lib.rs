@@ -9,6 +9,7 @@
 //! | open a recording, ours or LLVM's, on any machine | [`Recording`], [`Launch`] |
 //! | replay in this process | [`Replay`] |
 //! | replay where a crash is only an error | [`worker`] |
+//! | get a verdict on a launch, or on a change to it | [`judge`] |
 //! | allow for rounding, and tell noise from a wrong result | [`Tolerance`], [`Diagnosis`] |
 //! | find where two runs part, or hand their data to numpy | [`Diff`], [`Launch::arrays`] |
 //! | find the fastest configuration | [`tune`] |
@@ -56,6 +57,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzz;
 mod image;
+pub mod judge;
 mod model;
 #[cfg(feature = "offload")]
 pub mod ol;
@@ -72,6 +74,7 @@ mod support;
 pub mod testing;
 pub mod tune;
 mod verify;
+pub mod worker;
 
 /// Buffers hold types that are `bytemuck::Pod`. To derive that, also depend on it, with its feature `derive`.
 pub use bytemuck;
@@ -93,7 +96,7 @@ pub use recording::{
     Allocation, Content, ContentReader, Format, Global, Image, KernelId, KernelTotal, Launch,
     OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
 };
-pub use replay::{MovedPointers, Replay, Replayer, TrustedReplay, worker};
+pub use replay::{MovedPointers, Replay, Replayer, TrustedReplay};
 pub use support::number::parse_size;
 pub use verify::{
     Array, Diagnosis, Diff, Difference, Divergence, Location, Moment, Overrun, Place, Sample,

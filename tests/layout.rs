@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may use those before it.
-const LAYERS: [&str; 24] = [
+const LAYERS: [&str; 26] = [
     "shared",
     "model",
     "error",
@@ -26,6 +26,8 @@ const LAYERS: [&str; 24] = [
     "replay",
     "record",
     "check",
+    "judge",
+    "worker",
     "tune",
     "testing",
     "fuzz",

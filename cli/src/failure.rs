@@ -49,10 +49,6 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    pub(crate) fn is_of_kernel(&self) -> bool {
-        matches!(self, Self::Library(error) if error.kind() == ErrorKind::Kernel)
-    }
-
     pub(crate) fn status(&self) -> Status {
         match self {
             Self::Library(error) => Status::of(error),

@@ -298,7 +298,7 @@ pub enum Error {
         tolerances: Vec<String>,
     },
 
-    /// A launch cannot be tuned, because wrong code would verify too.
+    /// A launch cannot judge other code, because wrong code would verify too.
     #[error("the launch cannot tell right code from wrong: {reason}")]
     #[non_exhaustive]
     ProvesNothing {

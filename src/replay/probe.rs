@@ -19,7 +19,7 @@ use crate::verify::Verification;
 
 /// What undefined bytes are set to, one in each run. The first is a NaN, which arithmetic passes on. A
 /// maximum or a minimum drops that, so the others are huge, one of each sign.
-pub(super) const POISONS: [u8; 3] = [0xff, 0x7f, 0xfe];
+pub(crate) const POISONS: [u8; 3] = [0xff, 0x7f, 0xfe];
 
 /// Memory that a kernel leaves unwritten in more pieces than this is described by a repeating pattern.
 const MAX_PIECES: usize = 100_000;
@@ -29,7 +29,7 @@ const DEFAULT_PERIOD: u64 = 960;
 const MAX_PERIOD: u64 = 1 << 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Probe {
+pub(crate) struct Probe {
     paints: bool,
     /// In ascending order.
     poisoned: Vec<Poisoned>,
@@ -46,16 +46,16 @@ struct Poisoned {
 
 impl Probe {
     /// With all undefined bytes poisoned.
-    pub(super) fn of(launch: &Launch, paints: bool) -> Self {
+    pub(crate) fn of(launch: &Launch, paints: bool) -> Self {
         let undefined = launch.allocations().flat_map(|allocation| &allocation.undefined);
         Self { paints, poisoned: undefined.copied().map(Poisoned::whole).collect() }
     }
 
-    pub(super) fn without_poison(&self) -> Self {
+    pub(crate) fn without_poison(&self) -> Self {
         Self { paints: self.paints, poisoned: Vec::new() }
     }
 
-    pub(super) fn has_poison(&self) -> bool {
+    pub(crate) fn has_poison(&self) -> bool {
         !self.poisoned.is_empty()
     }
 

@@ -9,9 +9,10 @@ use std::time::Duration;
 use std::{env, fs, process};
 
 use crate::error::{Error, Result};
+use crate::judge::{Answer, Judge, Summary};
 use crate::rebuild::ArgOrder;
 use crate::recording::{Format, Launch, RankProblem, Recording};
-use crate::replay::worker::{IsolatedReplay, Isolation};
+use crate::replay::worker::Isolation;
 use crate::verify::Tolerance;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -139,55 +140,22 @@ impl ReplayTest {
                 tolerance.check_applies_to(&launches[0])?;
             }
         }
-        let (mut faults, mut worker, mut are_all_idle) = (String::new(), None, true);
+        let mut judge =
+            tolerances.into_iter().fold(Judge::new(self.isolation.clone()), Judge::tolerance);
+        let mut summary = Summary::default();
+        let mut faults = String::new();
         for launch in &launches {
-            let applying: Vec<_> = tolerances
-                .iter()
-                .filter(|it| it.applies_to(launch).unwrap_or(true))
-                .cloned()
-                .collect();
-            let verification = self.enter(&mut worker, launch).and_then(|replay| {
-                replay
-                    .set_tolerances(&applying)
-                    .and_then(|()| replay.repeat(1))
-                    .and_then(|_| replay.verify())
-            });
-            are_all_idle &= verification.as_ref().is_ok_and(|it| it.is_match() && it.is_idle());
-            let fault = match verification {
-                Ok(verification) if verification.is_match() => continue,
-                Ok(verification) => verification.to_string(),
-                Err(error) => error.to_string(),
-            };
-            let notes = worker.iter().flat_map(IsolatedReplay::notes).map(String::as_str);
-            let lines: Vec<_> = fault.lines().chain(notes).collect();
-            write!(
-                faults,
-                "\nlaunch {} of `{}`: {}",
-                launch.index(),
-                launch.kernel_name().escape_debug(),
-                lines.join("\n  ")
-            )
-            .expect("a string takes any text");
+            let judgement = judge.judge(launch);
+            summary.add(&judgement);
+            if judgement.answer() != Answer::Same {
+                let kernel = launch.kernel_name().escape_debug();
+                let lines = judgement.to_string().replace('\n', "\n  ");
+                write!(faults, "\nlaunch {} of `{kernel}`: {lines}", launch.index())
+                    .expect("a string takes any text");
+            }
         }
-        if are_all_idle && self.image.is_some() {
-            let reason =
-                "each is idle, and changes nothing that is compared; record a later one".to_owned();
-            return Err(Error::ProvesNothing { reason });
-        }
+        summary.check_proves_something()?;
         Ok(faults)
-    }
-
-    /// Keeps the `worker` of the launch before, where that can be.
-    fn enter<'a>(
-        &self,
-        worker: &'a mut Option<IsolatedReplay>,
-        launch: &Launch,
-    ) -> Result<&'a mut IsolatedReplay> {
-        let replay = match worker.take() {
-            Some(mut earlier) => earlier.move_to(launch).map(|()| earlier),
-            None => self.isolation.replay(launch),
-        };
-        Ok(worker.insert(replay?))
     }
 
     /// There is at least one.

@@ -12,6 +12,7 @@ use super::{Timing, Tuning};
 use crate::error::{Error, Result};
 use crate::model::Geometry;
 use crate::recording::Launch;
+use crate::verify::Verification;
 
 /// The same code is faster in all pairs by chance once in 64 times, and it then has to be clearly so.
 const PAIRS: usize = 6;
@@ -43,12 +44,10 @@ pub(super) fn measure(
             // Neither always goes first.
             for side in [(pair + run) % 2, (pair + run + 1) % 2] {
                 let (runner, geometry, times) = &mut sides[side];
-                let (time, verification) =
+                let (time, judgement) =
                     runner.measure(*geometry, timeout, times.last().copied())?;
-                match (
-                    verification.differences().first().and_then(|_| verification.first_fault()),
-                    side,
-                ) {
+                let differing = judgement.verification().filter(|it| !it.differences().is_empty());
+                match (differing.and_then(Verification::first_fault), side) {
                     (None, _) => times.push(time),
                     (Some(fault), 0) => return Ok(Err(fault)),
                     (Some(reason), _) => {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::Tuning;
 use crate::error::Result;
+use crate::judge::isolated::IsolatedReplay;
+use crate::judge::{Answer, Depth, Judgement, Plan};
 use crate::model::Geometry;
 use crate::recording::Launch;
-use crate::replay::worker::IsolatedReplay;
-use crate::verify::{Diagnosis, Verification};
+use crate::verify::Diagnosis;
 
 /// After a change of geometry, a runtime rebuilds its threads. A longer kernel hardly shows that.
 const SHORT: Duration = Duration::from_millis(50);
@@ -17,18 +18,17 @@ pub(super) struct Runner<'a> {
     tuning: &'a Tuning,
     launch: &'a Launch,
     replay: Option<IsolatedReplay>,
-    /// Whether its code has had its verdict in other workers, so that each run only has to match.
-    is_judged: bool,
+    depth: Depth,
 }
 
 impl<'a> Runner<'a> {
     pub(super) fn new(tuning: &'a Tuning, launch: &'a Launch) -> Self {
-        Self { tuning, launch, replay: None, is_judged: false }
+        Self { tuning, launch, replay: None, depth: Depth::Experiments }
     }
 
-    /// For a candidate that has passed a sweep.
+    /// For a candidate that has passed a sweep, so that each run only has to match.
     pub(super) fn judged(self) -> Self {
-        Self { is_judged: true, ..self }
+        Self { depth: Depth::Comparison, ..self }
     }
 
     /// Ends its worker, so that the next run gets a fresh one.
@@ -42,19 +42,25 @@ impl<'a> Runner<'a> {
         geometry: Geometry,
         timeout: Option<Duration>,
         earlier: Option<Duration>,
-    ) -> Result<(Duration, Verification)> {
+    ) -> Result<(Duration, Judgement)> {
         let needs_warming = self.replay.is_none() || earlier.is_none_or(|time| time < SHORT);
         let mut replay = match self.replay.take() {
             Some(replay) => replay,
             None => self.start(timeout)?,
         };
         replay.set_timeout(timeout);
-        replay.set_geometry(geometry)?;
-        let time = replay.repeat(1 + u32::from(needs_warming))?.pop().unwrap_or_default();
-        let verification = if self.is_judged { replay.verify_alone() } else { replay.verify() }?;
+        let prepared = replay.set_geometry(geometry);
+        let plan = Plan {
+            warm_ups: needs_warming.into(),
+            repetitions: 1,
+            depth: Some(self.depth),
+            // Only the recorded configuration needs its noise explained.
+            diagnoses: !self.launch.is_rebuilt() && geometry == self.launch.geometry(),
+        };
+        let judgement = Judgement::of(&mut replay, prepared, plan).into_result()?;
         // A kernel that has gone wrong may have written anywhere.
-        self.replay = (verification.is_match() || self.is_judged).then_some(replay);
-        Ok((time, verification))
+        self.replay = (judgement.answer() == Answer::Same).then_some(replay);
+        Ok((judgement.times()[0], judgement))
     }
 
     fn start(&self, timeout: Option<Duration>) -> Result<IsolatedReplay> {
@@ -74,7 +80,8 @@ impl<'a> Runner<'a> {
 }
 
 /// How a candidate's run was wrong, if it was, with the tolerances that would accept mere rounding.
-pub(super) fn fault_of(run: &Verification) -> Option<String> {
+pub(super) fn fault_of(judgement: &Judgement) -> Option<String> {
+    let run = judgement.verification()?;
     let fault = run.first_fault()?;
     let tolerances = Diagnosis::of(slice::from_ref(run)).rounding_tolerances();
     let Some(tolerances) = tolerances.filter(|_| run.is_right_but_for_rounding()) else {

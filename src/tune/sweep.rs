@@ -10,8 +10,8 @@ use super::ranking::timing;
 use super::runner::{Runner, fault_of};
 use super::{Candidate, Entry, Ranking, Tuning, Verdict};
 use crate::error::{Error, ErrorKind, Result};
+use crate::judge::Answer;
 use crate::recording::Launch;
-use crate::verify::{Diagnosis, Verification};
 
 /// A crash may be the doing of an earlier candidate, so each gets a second try in a fresh worker.
 const MAX_CRASHES: u32 = 2;
@@ -143,19 +143,12 @@ impl<'a> Sweep<'a> {
         let is_fresh = self.baseline_time.is_none();
         let mut measure = || self.baseline.measure(geometry, timeout, self.baseline_time);
         // A candidate may have spoilt the worker.
-        let (time, verification) = match measure() {
-            Ok((_, verification)) if !verification.is_match() && !is_fresh => measure(),
+        let (time, judgement) = match measure() {
+            Ok((_, judgement)) if judgement.answer() != Answer::Same && !is_fresh => measure(),
             Err(error) if is_crash(&error) && !is_fresh => measure(),
             first => first,
         }?;
-        if !verification.is_match() {
-            let diagnosis = Diagnosis::by_replaying(&verification, || {
-                measure().map(|(_, verification)| verification)
-            })?;
-            let (reason, tolerances) = diagnosis.explain(&verification);
-            return Err(Error::BaselineDiffers { reason, tolerances });
-        }
-        check_can_judge(&verification)?;
+        judgement.check_can_judge()?;
         self.baseline_time = Some(time);
         Ok(time)
     }
@@ -190,11 +183,11 @@ impl<'a> Sweep<'a> {
 
         let entry = &mut self.file.journal.results[index];
         (entry.verdict, entry.reason) = match measured {
-            Ok((time, verification)) => {
+            Ok((time, judgement)) => {
                 entry.crashes -= 1;
                 entry.times_ns.push(nanoseconds(time));
                 entry.baseline_ns.push(nanoseconds(baseline));
-                match fault_of(&verification) {
+                match fault_of(&judgement) {
                     Some(fault) => (Verdict::Wrong, Some(fault)),
                     _ if entry.times_ns.len() >= self.tuning.repetitions as usize => {
                         (Verdict::Measured, None)
@@ -299,20 +292,4 @@ fn is_crash(error: &Error) -> bool {
 
 fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-/// Refuses a launch on which wrong code would verify too, given how it verifies as it was recorded.
-fn check_can_judge(baseline: &Verification) -> Result<()> {
-    let reason = if !baseline.unverified_globals.is_empty() {
-        format!(
-            "its recording lacks the results of globals that a kernel can write, `{}`; capture the program, or make them `const`",
-            baseline.unverified_globals.join("`, `")
-        )
-    } else if baseline.is_idle() {
-        "it is idle, and changes nothing that is compared; record a later launch of its kernel"
-            .to_owned()
-    } else {
-        return Ok(());
-    };
-    Err(Error::ProvesNothing { reason })
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::ArgPredicate;
+use offload_rr::judge::Judge;
 use offload_rr::worker::Isolation;
 use offload_rr::{Geometry, Launch};
 
@@ -18,7 +19,7 @@ use crate::running::Running;
 pub(crate) struct Options {
     /// Compare memory and globals with the recorded result, after each repetition; --tolerance implies it
     #[arg(long, default_value_if("tolerance", ArgPredicate::IsPresent, "true"))]
-    pub(super) verify: bool,
+    verify: bool,
     /// A rebuilt device image or program to take the kernel from, or the image that LLVM 16's files lack
     #[arg(long, value_name = "FILE")]
     pub(super) image: Option<PathBuf>,
@@ -57,9 +58,13 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// Only a launch's first run could be in a shared worker.
-    pub(super) fn shares_workers(&self) -> bool {
-        !self.fresh_workers && self.repetitions.get() == 1 && self.choice.args.is_none()
+    pub(super) fn judge(&self) -> Judge {
+        let judge = Judge::new(self.isolation()).repetitions(self.repetitions);
+        let mut judge = self.running.tolerance.iter().cloned().fold(judge, Judge::tolerance);
+        if self.fresh_workers || self.choice.args.is_some() {
+            judge = judge.fresh_workers();
+        }
+        if self.verify { judge } else { judge.without_comparing() }
     }
 
     pub(super) fn isolation(&self) -> Isolation {

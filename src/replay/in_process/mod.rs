@@ -80,9 +80,10 @@ struct Loaded {
 }
 
 /// What the device's memory holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
     /// Nothing meaningful: there has been no restore yet, or a step failed half-way.
+    #[default]
     Undefined,
     Input,
     Output,
@@ -384,7 +385,7 @@ impl Replay {
     }
 }
 
-pub(super) fn check_nothing_is_undone(has_unused_patch: bool) -> Result<()> {
+pub(crate) fn check_nothing_is_undone(has_unused_patch: bool) -> Result<()> {
     if has_unused_patch {
         return Err(Error::invalid(
             "`repeat` restores memory, which would undo the `write` before it; call `run` instead",

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::process::{Code, Process};
 use super::protocol::{Job, LaunchRef};
-use super::{IsolatedReplay, WORKER_FLAG, before_main, os};
+use super::{WORKER_FLAG, before_main, os};
 use crate::error::{Error, Result};
 use crate::model::PlacementStep;
 use crate::os::child;
@@ -16,7 +16,7 @@ use crate::recording::{Launch, OpenMpSettings};
 /// Even 64 GiB collide in only one fresh process of twenty, so this many failures are no accident.
 const MAX_STARTS: u32 = 8;
 
-/// Builds an [`IsolatedReplay`].
+/// Builds an [`IsolatedReplay`](crate::worker::IsolatedReplay).
 #[derive(Clone, Debug, Default)]
 #[must_use = "a builder does nothing until `replay` is called"]
 pub struct Isolation {
@@ -73,16 +73,6 @@ impl Isolation {
         self
     }
 
-    /// Starts a worker, which places the launch's memory and loads its image. If the addresses are
-    /// taken there, it is started again, up to 8 times in all, before memory is relocated.
-    ///
-    /// # Errors
-    /// Those of [`RecordReplay::replay`](crate::RecordReplay::replay) and
-    /// [`Replay::load`](crate::Replay::load), and [`Error::Worker`] if no worker can be started.
-    pub fn replay(&self, launch: &Launch) -> Result<IsolatedReplay> {
-        IsolatedReplay::new(self.clone(), launch)
-    }
-
     /// libomp's idle threads spin for 200 ms, which would slow down a worker that runs next.
     pub(crate) fn without_idle_spinning(mut self) -> Self {
         self.limits_spinning = true;
@@ -94,7 +84,7 @@ impl Isolation {
     }
 
     /// Whether a worker for `next` would be started as one for `current` is.
-    pub(super) fn starts_alike(&self, current: &Launch, next: &Launch) -> bool {
+    pub(crate) fn starts_alike(&self, current: &Launch, next: &Launch) -> bool {
         self.device_for(current).ok() == self.device_for(next).ok()
             && current.openmp().environment().eq(next.openmp().environment())
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::isolation::restore_environment;
 use super::protocol::Job;
-use super::{Isolation, WORKER_FLAG, os, serve};
+use super::{Isolation, Remote, WORKER_FLAG, os, serve};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Geometry, PlacementStep};
 use crate::os::memory_file::MemoryFile;
@@ -86,9 +86,9 @@ impl UnderTool<'_> {
                 "a tool needs a worker that calls `offload_rr::worker::enter()` first in `main`",
             ));
         }
-        self.isolation.replay(self.launch)?.set_geometry(self.geometry)?;
         let mut launch = self.launch.clone();
         launch.changes.geometry = Some(self.geometry);
+        Remote::start(self.isolation.clone(), self.launch)?.change(launch.changes.clone())?;
         let (job, image) = self.isolation.job_for(&launch)?;
         let task = serde_json::to_vec(&Task { job, repetitions: self.repetitions })
             .map_err(|error| Error::worker(error.to_string()))?;

@@ -1,0 +1,212 @@
+//! The parent's end of a replay in a worker: one method for each step, and no policy.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::Isolation;
+use super::process::{Code, Process};
+use super::protocol::{LaunchRef, Request, Step};
+use crate::error::{Error, Result};
+use crate::image::SharedObject;
+use crate::model::PlacementStep;
+use crate::placement::Placement;
+use crate::recording::{Changes, Launch, Resolved};
+use crate::replay::MovedPointers;
+use crate::replay::probe::Probe;
+use crate::verify::{Tolerance, Verification};
+
+/// In a corrupted process, our own code may hang too. It has this long, besides the kernel's time-out.
+const OWN_STEP_LIMIT: Duration = Duration::from_secs(120);
+
+/// A worker with a launch loaded, and all that a fresh one has to be told to take its place.
+#[derive(Debug)]
+pub(crate) struct Remote {
+    pub(crate) isolation: Isolation,
+    process: Process,
+    /// Whether the worker has served earlier launches, any of which may have corrupted it.
+    is_inherited: bool,
+    pub(crate) launch: Launch,
+    pub(crate) tolerances: Vec<Tolerance>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) placements: Vec<Placement>,
+    pub(crate) moved_pointers: MovedPointers,
+    /// How many runs have been started for this launch.
+    pub(crate) runs: u64,
+}
+
+impl Remote {
+    pub(crate) fn start(isolation: Isolation, launch: &Launch) -> Result<Self> {
+        let mut remote = Self {
+            process: isolation.start(launch)?,
+            isolation,
+            is_inherited: false,
+            launch: launch.clone(),
+            tolerances: Vec::new(),
+            notes: launch.notes().to_vec(),
+            placements: Vec::new(),
+            moved_pointers: MovedPointers::default(),
+            runs: 0,
+        };
+        remote.load()?;
+        Ok(remote)
+    }
+
+    /// Goes on to another launch: in this worker if that `may_stay` and can, and else in a fresh one.
+    pub(crate) fn move_to(&mut self, launch: &Launch, may_stay: bool) -> Result<()> {
+        self.launch = launch.clone();
+        self.tolerances.clear();
+        self.notes = launch.notes().to_vec();
+        self.placements.clear();
+        self.moved_pointers = MovedPointers::default();
+        self.runs = 0;
+        if may_stay {
+            self.is_inherited = true;
+            let request = Request::MoveTo(LaunchRef::to(launch));
+            let payload = LaunchRef::payload(launch)?;
+            let moved = self.process.call(self.code_of(None), &request, &payload);
+            if matches!(moved, Ok((true, _))) && self.load().is_ok() {
+                return Ok(());
+            }
+        }
+        self.restart()
+    }
+
+    /// Replaces the worker with a fresh one, in which nothing has been restored yet.
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        // The old worker's memory may leave a GPU no room for the new one's.
+        self.stop();
+        self.process = self.isolation.start(&self.launch)?;
+        self.load()?;
+        self.ask(Step::SetTolerances(self.tolerances.clone()))
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.process.kill();
+        self.is_inherited = false;
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.process.has_ended()
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.is_inherited
+    }
+
+    pub(crate) fn is_relocated(&self) -> bool {
+        self.placements.iter().any(|it| it.step() == PlacementStep::Relocate)
+    }
+
+    pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.isolation.timeout = timeout;
+    }
+
+    pub(crate) fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Restores the input, with the launch's patches.
+    pub(crate) fn restore(&mut self) -> Result<()> {
+        self.moved_pointers = self.ask(Step::Restore)?;
+        for (at, bytes) in self.launch.changes.patches.clone() {
+            self.write(at, &bytes)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn probe(&mut self, probe: &Probe, poison: u8) -> Result<()> {
+        self.ask(Step::Probe(probe.clone(), poison))
+    }
+
+    pub(crate) fn narrow_probe(&mut self) -> Result<Probe> {
+        self.ask(Step::NarrowProbe)
+    }
+
+    pub(crate) fn run(&mut self) -> Result<Duration> {
+        self.run_by(Step::Run)
+    }
+
+    pub(crate) fn run_and_save(&mut self, path: PathBuf) -> Result<Duration> {
+        self.run_by(Step::RunAndSave(path))
+    }
+
+    pub(crate) fn verify(&mut self) -> Result<Verification> {
+        self.ask(Step::Verify)
+    }
+
+    pub(crate) fn read(&mut self, at: Resolved, len: usize) -> Result<Vec<u8>> {
+        let ((), bytes) = self.call(Step::Read { at, len }, &[])?;
+        if bytes.len() != len {
+            return Err(Error::worker(format!("it sent {} bytes instead of {len}", bytes.len())));
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn write(&mut self, at: Resolved, bytes: &[u8]) -> Result<()> {
+        self.call::<()>(Step::Write { at }, bytes).map(drop)
+    }
+
+    /// Sets other arguments or another geometry.
+    pub(crate) fn change(&mut self, changes: Changes) -> Result<()> {
+        self.ask::<()>(Step::Change(changes.clone()))?;
+        self.launch.changes = changes;
+        Ok(())
+    }
+
+    pub(crate) fn set_tolerances(&mut self, tolerances: &[Tolerance]) -> Result<()> {
+        self.ask::<()>(Step::SetTolerances(tolerances.to_vec()))?;
+        tolerances.clone_into(&mut self.tolerances);
+        Ok(())
+    }
+
+    fn load(&mut self) -> Result<()> {
+        let (notes, placements): (Vec<String>, _) = self.ask(Step::Load)?;
+        self.placements = placements;
+        for note in notes {
+            self.note(note);
+        }
+        Ok(())
+    }
+
+    fn run_by(&mut self, step: Step) -> Result<Duration> {
+        self.runs += 1;
+        let (time, moved_pointers) = self.ask(step)?;
+        self.moved_pointers = moved_pointers;
+        Ok(time)
+    }
+
+    /// Takes a step that has no payload either way.
+    fn ask<T: DeserializeOwned>(&mut self, step: Step) -> Result<T> {
+        self.call(step, &[]).map(|(reply, _)| reply)
+    }
+
+    fn call<T: DeserializeOwned>(&mut self, step: Step, payload: &[u8]) -> Result<(T, Vec<u8>)> {
+        let code = self.code_of(Some(&step));
+        let mut reply = self.process.call(code, &Request::Step(step), payload);
+        if let Err(Error::Fault { source_line, .. }) = &mut reply {
+            *source_line = self.faulting_line();
+        }
+        reply
+    }
+
+    fn faulting_line(&self) -> Option<String> {
+        let offset = self.process.faulting_code?;
+        let image = self.launch.images().first()?.content().to_vec().ok()?;
+        SharedObject::parse(&image).ok()?.line_at(offset)
+    }
+
+    fn code_of(&self, step: Option<&Step>) -> Code {
+        let timeout = self.isolation.timeout;
+        match step {
+            Some(Step::Load | Step::Run) => Code::Foreign { timeout },
+            _ if self.is_inherited || matches!(step, Some(Step::RunAndSave(_))) => {
+                Code::Foreign { timeout: timeout.map(|it| it.saturating_add(OWN_STEP_LIMIT)) }
+            }
+            _ => Code::Ours,
+        }
+    }
+}
