@@ -84,6 +84,7 @@ pub use device::{
 };
 pub use error::{Error, ErrorKind, Missing, Result, Setting};
 pub use image::ImageKind;
+pub use judge::replayer::{Replayer, TrustedReplay};
 pub use model::{
     Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, LaunchAttributes, Parameter,
     PlacementStep, Structure, Value, ValueType,
@@ -96,7 +97,7 @@ pub use recording::{
     Allocation, Content, ContentReader, Format, Global, Image, KernelId, KernelTotal, Launch,
     OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
 };
-pub use replay::{MovedPointers, Replay, Replayer, TrustedReplay};
+pub use replay::{MovedPointers, Replay};
 pub use support::number::parse_size;
 pub use verify::{
     Array, Diagnosis, Diff, Difference, Divergence, Location, Moment, Overrun, Place, Sample,
@@ -118,4 +119,5 @@ pub const HOST_KERNEL_HEADER: &str = include_str!("../include/offload_rr.h");
 #[doc = include_str!("../docs/sdk-tutorial.md")]
 #[doc = include_str!("../docs/strategies.md")]
 #[doc = include_str!("../docs/testing.md")]
+#[doc = include_str!("../docs/verification.md")]
 struct Manual;

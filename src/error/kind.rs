@@ -40,6 +40,7 @@ impl Error {
             | Self::NoOutput { .. }
             | Self::NotCaptured { .. }
             | Self::BaselineDiffers { .. }
+            | Self::CannotTell { .. }
             | Self::ProvesNothing { .. }
             | Self::UntypedMemory { .. }
             | Self::AlreadyExists { .. }

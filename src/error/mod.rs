@@ -298,6 +298,14 @@ pub enum Error {
         tolerances: Vec<String>,
     },
 
+    /// A result is neither shown to be the recorded one nor shown to differ.
+    #[error("cannot tell whether the result is right: {reason}")]
+    #[non_exhaustive]
+    CannotTell {
+        /// What is in doubt, and what would settle it.
+        reason: String,
+    },
+
     /// A launch cannot judge other code, because wrong code would verify too.
     #[error("the launch cannot tell right code from wrong: {reason}")]
     #[non_exhaustive]

@@ -1,29 +1,21 @@
 //! The policy by which one run becomes a verdict.
 //!
-//! A match is only believed if it survives a [probe](crate::replay::probe). A failure is only believed if the
-//! control does better: the launch as it was recorded, under the same conditions.
+//! A run's comparison reports some differences and [sets others aside](Survey). Each of those is excused by an experiment, or becomes a
+//! difference, or leaves a doubt. Other code that matches is then run under conditions that would show what one run can hide. A failure is only
+//! believed if the [control](super::control) does better.
 
 use std::time::Duration;
 
 use super::Note;
-use super::budget::Budget;
+use super::case::Case;
+use super::control::Control;
+use super::doubt::Doubt;
 use super::lab::{Lab, Subject};
-use crate::error::{Error, ErrorKind, Result};
+use super::slack::SlackKnowledge;
+use crate::error::{Error, Result};
 use crate::model::Geometry;
-use crate::openmp::TargetRegion;
-use crate::recording::Launch;
-use crate::replay::probe::{POISONS, Probe};
-use crate::replay::worker::Remote;
-use crate::verify::{Diagnosis, Overrun, Verification, unrecorded_cause};
-
-/// How often a probe is narrowed before its poison is given up.
-const MAX_NARROWINGS: usize = 3;
-
-/// A race may spare some runs, so other code that matches is run again.
-const FOR_RACES: Budget = Budget { runs: 16, time: Duration::from_millis(200) };
-
-/// A launch that was wrong in a shared worker must not get away with one second try.
-const FOR_DOUBTED: Budget = Budget { runs: 50, time: Duration::from_secs(2) };
+use crate::replay::experiment::{Conditions, Observation};
+use crate::verify::{ByteSet, Diagnosis, Overrun, Survey, Verification};
 
 /// How far a judgement goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,45 +26,36 @@ pub(crate) enum Depth {
     Experiments,
 }
 
-/// What is being judged.
-pub(super) struct Case {
-    launch: Launch,
-    is_relocated: bool,
-}
-
-impl Case {
-    pub(super) fn of(remote: &Remote) -> Self {
-        Self { launch: remote.launch.clone(), is_relocated: remote.is_relocated() }
-    }
-}
-
-/// What earlier inquiries have shown, which holds as long as the tolerances do.
+/// What earlier inquiries into a launch have shown, which holds as long as the tolerances do.
 #[derive(Debug, Default)]
 pub(super) struct Knowledge {
-    control: Option<Control>,
-    /// The geometries that have been run again and again.
-    retried: Vec<Geometry>,
-    /// The result under a probe, for each geometry that has had one.
-    probed: Vec<(Geometry, Option<Finding>)>,
-    has_tried_alternatives: bool,
+    pub(super) control: Option<Control>,
+    pub(super) slack: SlackKnowledge,
+    pub(super) has_tried_alternatives: bool,
+    pub(super) has_global_results: bool,
+    /// How many undefined bytes the recorded kernel sets to zero.
+    pub(super) zeros_written: Option<u64>,
+    /// The geometries with which the changed kernel has passed all experiments.
+    passes: Vec<Pass>,
 }
 
 impl Knowledge {
-    pub(super) fn forget_change(&mut self) {
-        self.probed.clear();
+    /// For when other tolerances are set. The results of globals stay with the workers.
+    pub(super) fn forget_comparisons(&mut self) {
+        *self = Self { has_global_results: self.has_global_results, ..Self::default() };
+    }
+
+    /// For when the kernel gets other arguments.
+    pub(super) fn forget_passes(&mut self) {
+        self.passes.clear();
     }
 }
 
 #[derive(Clone, Debug)]
-enum Control {
-    /// It verifies, also under this probe, and makes these overruns.
-    Verifies(Probe, Vec<Overrun>),
-    Fails {
-        reason: String,
-        tolerances: Vec<String>,
-    },
-    /// It cannot be run or verified here, as when its image is for another device.
-    Unavailable,
+struct Pass {
+    geometry: Geometry,
+    notes: Vec<Note>,
+    own_overruns: Vec<Overrun>,
 }
 
 /// The comparison that decides, and what led to it.
@@ -80,13 +63,13 @@ enum Control {
 pub(super) struct Finding {
     pub(super) verification: Verification,
     pub(super) notes: Vec<Note>,
+    /// Those of the run that it comes from.
+    conditions: Conditions,
+    /// The bytes that the recorded kernel gets wrong too under those.
+    minded: ByteSet,
 }
 
 impl Finding {
-    fn of(verification: Verification) -> Self {
-        Self { verification, notes: Vec::new() }
-    }
-
     pub(super) fn into_verification(mut self) -> Verification {
         self.verification.notes.extend(self.notes.iter().map(ToString::to_string));
         self.verification
@@ -94,226 +77,232 @@ impl Finding {
 }
 
 pub(super) struct Inquiry<'a, L> {
-    lab: &'a mut L,
-    case: Case,
-    knowledge: &'a mut Knowledge,
-    /// Those that explain an error.
+    pub(super) lab: &'a mut L,
+    pub(super) case: Case<'a>,
+    pub(super) knowledge: &'a mut Knowledge,
+    /// How long the run took that is being judged.
+    pub(super) time: Duration,
     notes: Vec<Note>,
+    /// The first that has arisen. It decides unless something is shown to differ.
+    doubt: Option<Doubt>,
+    /// The overruns that an experiment has shown, and that the recorded kernel makes too.
+    own_overruns: Vec<Overrun>,
 }
 
 impl<'a, L: Lab> Inquiry<'a, L> {
-    pub(super) fn new(lab: &'a mut L, case: Case, knowledge: &'a mut Knowledge) -> Self {
-        Self { lab, case, knowledge, notes: Vec::new() }
+    pub(super) fn new(lab: &'a mut L, case: Case<'a>, knowledge: &'a mut Knowledge) -> Self {
+        let time = Duration::ZERO;
+        Self {
+            lab,
+            case,
+            knowledge,
+            time,
+            notes: Vec::new(),
+            doubt: None,
+            own_overruns: Vec::new(),
+        }
     }
 
+    /// The notes that no finding has taken, and that so explain an error.
     pub(super) fn into_notes(self) -> Vec<Note> {
         self.notes
     }
 
-    pub(super) fn judge(&mut self, mut first: Verification, depth: Depth) -> Result<Finding> {
-        if depth == Depth::Comparison {
-            return Ok(Finding::of(first));
+    /// Turns the `first` run, which was a plain one, into a finding.
+    pub(super) fn judge(&mut self, first: Observation, depth: Depth) -> Result<Finding> {
+        let launch = self.case.launch;
+        self.time = first.time;
+        let first = self.complete_globals(first)?;
+        let mut finding =
+            self.rule(Subject::Change, first, Conditions::default(), ByteSet::default())?;
+        if depth == Depth::Experiments {
+            if launch.has_other_code() {
+                finding = self.try_other_code(finding)?;
+            }
+            if launch.is_changed() && !finding.verification.is_match() {
+                self.check_change_is_at_fault(&finding.verification)?;
+            }
+            if finding.verification.is_match() && finding.verification.is_idle() {
+                finding.verification.add_changes(self.zeros_written()?);
+            }
         }
-        let launch = &self.case.launch;
-        let is_changed = launch.is_changed();
-        let geometry = launch.current_geometry();
-        let is_patched = !launch.changes.patches.is_empty();
-        let has_other_code = launch.has_other_code() && !is_patched;
-        let may_write_zeros =
-            first.is_idle() && !is_patched && Probe::of(launch, false).has_poison();
-        if has_other_code
-            && !first.has_wrong_values()
-            && !self.knowledge.retried.contains(&geometry)
+        if let Some(doubt) = self.doubt.take()
+            && finding.verification.is_match()
         {
-            self.knowledge.retried.push(geometry);
-            first = self.repeat(FOR_RACES, Verification::has_wrong_values)?.unwrap_or(first);
+            return Err(Error::CannotTell { reason: doubt.to_string() });
         }
-        if is_changed && !first.is_match() {
-            if let Control::Verifies(_, own) = self.control()? {
-                first.excuse(&own);
-            }
-            if first.has_wrong_values() {
-                self.try_alternatives()?;
-            }
-        }
-        if !(has_other_code || may_write_zeros) || !first.is_match() {
-            return Ok(Finding::of(first));
-        }
-        let mut finding = Finding::of(first);
-        if let Some(probed) = self.probed(geometry)? {
-            let written = probed.verification.bytes_poisoned;
-            if !probed.verification.is_right_but_for_rounding() {
-                finding = probed;
-            } else if !probed.verification.overruns.is_empty() {
-                finding.verification.overruns = probed.verification.overruns;
-            }
-            if may_write_zeros {
-                finding.verification.add_changes(written);
-            }
-        }
+        finding.notes.append(&mut self.notes);
         Ok(finding)
     }
 
+    /// Repeats the run of a `finding` that differs.
     pub(super) fn diagnose(&mut self, finding: &Finding) -> Result<Diagnosis> {
-        Diagnosis::by_replaying(&finding.verification, || {
-            let run = self.lab.run(Subject::Change, None)?;
-            Ok(self.judge(run, Depth::Experiments)?.verification)
-        })
+        self.diagnose_subject(Subject::Change, finding)
     }
 
-    /// The first wrong run of a launch that was wrong in a shared worker, and right in a fresh one.
-    pub(super) fn repeat_doubted(&mut self) -> Result<Option<Verification>> {
-        self.repeat(FOR_DOUBTED, |run| !run.is_match() || run.stray_write().is_some())
-    }
-
-    pub(super) fn check_control(&mut self) -> Result<()> {
-        self.control().map(drop)
-    }
-
-    fn repeat(
+    pub(super) fn diagnose_subject(
         &mut self,
-        budget: Budget,
-        is_wrong: impl Fn(&Verification) -> bool,
-    ) -> Result<Option<Verification>> {
-        let start = self.lab.now();
-        let mut runs = 0;
-        while budget.allows(runs, self.lab.now() - start) {
-            let run = self.lab.run(Subject::Change, None)?;
-            if is_wrong(&run) {
-                return Ok(Some(run));
-            }
-            runs += 1;
-        }
-        Ok(None)
+        subject: Subject,
+        finding: &Finding,
+    ) -> Result<Diagnosis> {
+        let notes = self.notes.len();
+        let diagnosis = Diagnosis::by_replaying(&finding.verification, || {
+            let run = self.lab.run(subject, &finding.conditions)?;
+            Ok(self
+                .rule(subject, run, finding.conditions.clone(), finding.minded.clone())?
+                .verification)
+        });
+        self.notes.truncate(notes);
+        diagnosis
     }
 
-    /// A kernel is found by its place in its function, so it may be the wrong one if regions have been moved. Refuses
-    /// the image if another that could be meant gives the recorded result.
-    fn try_alternatives(&mut self) -> Result<()> {
-        if self.knowledge.has_tried_alternatives {
+    /// Returns the finding of the first experiment that the change fails, or else the `plain` one.
+    fn try_other_code(&mut self, mut plain: Finding) -> Result<Finding> {
+        let launch = self.case.launch;
+        let geometry = launch.current_geometry();
+        let is_patched = !launch.changes.patches.is_empty();
+        let known =
+            self.knowledge.passes.iter().find(|pass| pass.geometry == geometry && !is_patched);
+        let pass = if let Some(pass) = known {
+            pass.clone()
+        } else {
+            // What is off by rounding may be a race too, and must then get no tolerance.
+            if !plain.verification.has_wrong_values()
+                && let Some(fault) = self.look_for_race()?
+            {
+                return Ok(fault);
+            }
+            if !plain.verification.is_match() {
+                return Ok(plain);
+            }
+            if let Some(fault) = self.look_for_reliance_on_undefined()? {
+                return Ok(fault);
+            }
+            self.look_for_reliance_on_unconfirmed()?;
+            let pass = Pass {
+                geometry,
+                notes: self.notes.clone(),
+                own_overruns: self.own_overruns.clone(),
+            };
+            if self.doubt.is_none() && !is_patched {
+                self.knowledge.passes.push(pass.clone());
+            }
+            pass
+        };
+        pass.notes.into_iter().for_each(|note| self.note(note));
+        if !pass.own_overruns.is_empty() {
+            plain.verification.overruns = pass.own_overruns;
+        }
+        Ok(plain)
+    }
+
+    /// Decides on all that a run of `subject` under `conditions` has set aside. Its `minded` bytes are excused.
+    pub(super) fn rule(
+        &mut self,
+        subject: Subject,
+        run: Observation,
+        conditions: Conditions,
+        minded: ByteSet,
+    ) -> Result<Finding> {
+        let Observation { mut verification, survey, stores, .. } = run;
+        let is_recorded = subject == Subject::Control || !self.case.launch.is_changed();
+        let excused = minded
+            .union(&self.rule_on_host_writes(&survey, is_recorded)?)
+            .union(&self.rule_on_slack(subject, &survey, &minded, is_recorded)?);
+        let unexcused = survey.set_aside().without(&excused);
+        let is_all_minded = survey.wrong.without(&excused).is_empty();
+        let is_some_minded = !survey.wrong.intersection(&excused).is_empty();
+        if !unexcused.is_empty() || is_some_minded && !is_all_minded {
+            let describing = Conditions { excused: Some(excused), ..conditions.clone() };
+            verification = self.lab.run(subject, &describing)?.verification;
+            let slack = unexcused.intersection(&survey.slack());
+            if let Some(place) = slack.places().next()
+                && verification.differences().is_empty()
+            {
+                self.doubt(Doubt::Slack(place.clone()));
+            }
+        } else if is_some_minded {
+            verification.clear_differences();
+        }
+        if !is_recorded {
+            self.rule_on_overruns(&mut verification, &stores.seen, &conditions)?;
+        }
+        if stores.is_partial {
+            self.note(Note::StoresPartlyWatched);
+        }
+        Ok(Finding { verification, notes: Vec::new(), conditions, minded })
+    }
+
+    /// Memory that the recorded kernel leaves alone, and that changed during its launch, was written by the host.
+    fn rule_on_host_writes(&mut self, survey: &Survey, is_recorded: bool) -> Result<ByteSet> {
+        let candidates = &survey.left_to_host;
+        let Some(first) = candidates.places().next() else { return Ok(ByteSet::default()) };
+        let confirmed = if is_recorded {
+            candidates.clone()
+        } else {
+            match self.control()? {
+                Ok(control) => candidates.intersection(&control.survey.left_to_host),
+                Err(why) => {
+                    self.doubt(Doubt::HostWrite(first.clone(), why));
+                    return Ok(candidates.clone());
+                }
+            }
+        };
+        for place in confirmed.places() {
+            self.note(Note::WrittenByHost(place.clone()));
+        }
+        Ok(confirmed)
+    }
+
+    /// Marks the overruns that the recorded kernel makes too, and adds the `stores` that it does not make.
+    fn rule_on_overruns(
+        &mut self,
+        verification: &mut Verification,
+        stores: &[Overrun],
+        conditions: &Conditions,
+    ) -> Result<()> {
+        if verification.overruns.is_empty() && stores.is_empty() {
             return Ok(());
         }
-        let line =
-            |launch: &Launch| TargetRegion::of_symbol(launch.entry()).map_or(0, TargetRegion::line);
-        for (index, alternative) in self.case.launch.alternatives().iter().enumerate() {
-            let run = self.lab.run(Subject::Alternative(index), None);
-            if run.is_ok_and(|it| it.is_match() && !it.is_idle()) {
-                return Err(Error::bad_image(format!(
-                    "the kernel at line {} is in the recorded one's place and gives another result, but another at line {} gives the \
-                     recorded result; keep the regions in their order, or record the rebuilt program",
-                    line(&self.case.launch),
-                    line(alternative)
-                )));
+        let mut unexplained = stores.to_vec();
+        match self.control()? {
+            Ok(plain) => {
+                verification.excuse(&plain.verification.overruns);
+                let undisturbed =
+                    Conditions { poison: None, time_limit: None, ..conditions.clone() };
+                if (undisturbed.is_disturbed() || !stores.is_empty())
+                    && let Some(control) = self.try_control(&undisturbed)?
+                {
+                    verification.excuse(&control.verification.overruns);
+                    let is_own = |store: &Overrun| {
+                        control.stores.seen.iter().any(|own| own.place() == store.place())
+                    };
+                    unexplained.retain(|store| !is_own(store));
+                }
+            }
+            Err(why) => {
+                if let Some(store) = unexplained.drain(..).next() {
+                    self.doubt(Doubt::Store(store.place().clone(), why));
+                }
             }
         }
-        self.knowledge.has_tried_alternatives = true;
+        if conditions.is_disturbed()
+            && verification.overruns.iter().all(Overrun::is_own)
+            && !verification.overruns.is_empty()
+        {
+            self.own_overruns.clone_from(&verification.overruns);
+        }
+        verification.overruns.append(&mut unexplained);
         Ok(())
     }
 
-    fn probed(&mut self, geometry: Geometry) -> Result<Option<Finding>> {
-        if let Some((_, known)) = self.knowledge.probed.iter().find(|(it, _)| *it == geometry) {
-            return Ok(known.clone());
-        }
-        let finding = if self.case.launch.is_changed() {
-            self.probe_change()?
-        } else {
-            self.calibrate()?.1.map(Finding::of)
-        };
-        self.knowledge.probed.push((geometry, finding.clone()));
-        Ok(finding)
-    }
-
-    /// The result of the changed kernel under the strongest probe that the recorded one passes.
-    fn probe_change(&mut self) -> Result<Option<Finding>> {
-        // Most kernels pass the whole probe, and then the control is not needed.
-        if self.knowledge.control.is_none()
-            && let Ok(result) = self.run_probe(Subject::Change, &Probe::of(&self.case.launch, true))
-            && result.is_right_but_for_rounding()
-        {
-            return Ok(Some(Finding::of(result)));
-        }
-        let Control::Verifies(probe, own) = self.control()? else { return Ok(None) };
-        let result = self.run_probe(Subject::Change, &probe);
-        let mut finding =
-            Finding::of(result.inspect_err(|_| self.notes.push(Note::ReliesOnUndefinedZeros))?);
-        finding.verification.excuse(&own);
-        if !finding.verification.differences().is_empty() {
-            finding.notes.push(Note::ReliesOnUndefinedZeros);
-        }
-        Ok(Some(finding))
-    }
-
-    /// The strongest probe under which the control verifies, and its result there.
-    fn calibrate(&mut self) -> Result<(Probe, Option<Verification>)> {
-        for paints in [true, false] {
-            let mut probe = Probe::of(&self.case.launch, paints);
-            for round in 0.. {
-                let narrower = match self.run_probe(Subject::Control, &probe) {
-                    Ok(result) if result.is_right_but_for_rounding() => {
-                        return Ok((probe, Some(result)));
-                    }
-                    Ok(_) if round < MAX_NARROWINGS => self.lab.narrow_probe(Subject::Control)?,
-                    Err(error) if error.kind() == ErrorKind::Recording => return Err(error),
-                    _ => probe.without_poison(),
-                };
-                if !probe.has_poison() {
-                    break;
-                }
-                probe = if narrower == probe { probe.without_poison() } else { narrower };
-            }
-        }
-        Ok((Probe::default(), None))
-    }
-
-    /// Runs with each poison in turn, and returns the first result that has wrong values, or else the last.
-    fn run_probe(&mut self, subject: Subject, probe: &Probe) -> Result<Verification> {
-        let [first, others @ ..] = POISONS;
-        let mut result = self.lab.run(subject, Some((probe, first)))?;
-        for poison in others {
-            if probe.has_poison() && !result.has_wrong_values() {
-                result = self.lab.run(subject, Some((probe, poison)))?;
-            }
-        }
-        Ok(result)
-    }
-
-    /// How the launch does as it was recorded. It is an error if it does not verify.
-    fn control(&mut self) -> Result<Control> {
-        let known = self.knowledge.control.take();
-        let control = known.unwrap_or_else(|| match self.run_control() {
-            Ok(control) => control,
-            Err(Error::BaselineDiffers { reason, tolerances }) => {
-                Control::Fails { reason, tolerances }
-            }
-            Err(error) if error.kind() == ErrorKind::Kernel => Control::Fails {
-                reason: format!("{error}; {}", unrecorded_cause(self.case.is_relocated)),
-                tolerances: Vec::new(),
-            },
-            Err(_) => Control::Unavailable,
-        });
-        match self.knowledge.control.insert(control).clone() {
-            Control::Fails { reason, tolerances } => {
-                Err(Error::BaselineDiffers { reason, tolerances })
-            }
-            control => Ok(control),
+    pub(super) fn note(&mut self, note: Note) {
+        if !self.notes.iter().any(|known| known.says_the_same_as(&note)) {
+            self.notes.push(note);
         }
     }
 
-    fn run_control(&mut self) -> Result<Control> {
-        let mut first = self.lab.run(Subject::Control, None)?;
-        if !first.is_match() {
-            let diagnosis =
-                Diagnosis::by_replaying(&first, || self.lab.run(Subject::Control, None))?;
-            return Err(baseline_differs(&first, &diagnosis));
-        }
-        let (probe, result) = self.calibrate()?;
-        first.overruns.extend(result.into_iter().flat_map(|it| it.overruns));
-        Ok(Control::Verifies(probe, first.overruns))
+    pub(super) fn doubt(&mut self, doubt: Doubt) {
+        self.doubt.get_or_insert(doubt);
     }
-}
-
-/// The error for a launch whose `first` run as it was recorded did not verify.
-pub(super) fn baseline_differs(first: &Verification, diagnosis: &Diagnosis) -> Error {
-    let (reason, tolerances) = diagnosis.explain(first);
-    Error::BaselineDiffers { reason, tolerances }
 }

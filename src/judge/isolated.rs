@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::inquiry::{Case, Depth, Finding, Inquiry, Knowledge};
+use super::case::Case;
+use super::inquiry::{Depth, Finding, Inquiry, Knowledge};
 use super::note::Note;
+use super::races::is_right;
 use super::workers::Workers;
 use crate::device::Residence;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Geometry, PlacementStep, Structure, Value};
 use crate::placement::Placement;
 use crate::recording::{Changes, Launch};
+use crate::replay::experiment::Observation;
 use crate::replay::worker::{Isolation, Remote};
-use crate::replay::{
-    MovedPointers, Replayer, Sealed, Stage, check_nothing_is_undone, forward_safe_steps,
-};
+use crate::replay::{MovedPointers, Stage, check_nothing_is_undone};
 use crate::support::bytes::{self, to_usize};
 use crate::verify::{Diagnosis, Location, Tolerance, Verification};
 
@@ -166,9 +167,8 @@ impl IsolatedReplay {
     /// Compares the result with the recorded one, as [`Replay::verify`](crate::Replay::verify) does, and makes sure of the
     /// verdict on another image, geometry or patch. That may run the kernel again, in this worker or in others.
     ///
-    /// Other code has to match with its [undefined](crate::Allocation::undefined) input poisoned too, and must write nothing
-    /// next to its memory, as far as the recorded kernel passes the same test. Before anything is called wrong, the launch is replayed as it
-    /// was recorded. If that does not verify either, the error is [`Error::BaselineDiffers`].
+    /// These are the [judge's](crate::judge) experiments. Before anything is called wrong, the launch is replayed as it was recorded. If that
+    /// does not verify either, the error is [`Error::BaselineDiffers`]. If a doubt remains, it is [`Error::CannotTell`].
     pub fn verify(&mut self) -> Result<Verification> {
         Ok(self.find(Depth::Experiments)?.into_verification())
     }
@@ -239,7 +239,7 @@ impl IsolatedReplay {
             .iter()
             .try_for_each(|tolerance| tolerance.check_applies_to(&self.remote.launch))?;
         self.step(|remote| remote.set_tolerances(tolerances))?;
-        self.state.knowledge = Knowledge::default();
+        self.state.knowledge.forget_comparisons();
         Ok(())
     }
 
@@ -284,15 +284,19 @@ impl IsolatedReplay {
         // Checked here, so that a missing output does not cause a restart.
         self.remote.launch.check_has_output()?;
         self.bring_back_result()?;
-        let is_right = |it: &Verification| it.is_match() && it.stray_write().is_none();
-        let is_exact = |it: &Verification| is_right(it) && it.values_tolerated() == 0;
-        let mut first = self.step(Remote::verify)?;
+        let is_exact =
+            |run: &Observation| is_right(run) && run.verification.values_tolerated() == 0;
+        let mut first = self.step(Remote::observe)?;
         if self.remote.is_inherited() && !is_exact(&first) {
             let was_right = is_right(&first);
             self.leave_inherited_worker()?;
-            first = self.remote.verify()?;
+            first = self.remote.observe()?;
             if !was_right && is_right(&first) {
-                match self.inquire(|inquiry| inquiry.repeat_doubted())? {
+                #[expect(
+                    clippy::redundant_closure_for_method_calls,
+                    reason = "the method alone does not fit every lifetime"
+                )]
+                match self.inquire(|inquiry| inquiry.repeat_after_shared_worker())? {
                     Some(wrong) => first = wrong,
                     None => self.note(&Note::OnlyInFreshWorker),
                 }
@@ -314,7 +318,7 @@ impl IsolatedReplay {
         let launch = &self.remote.launch;
         if launch.is_changed()
             && launch.has_output()
-            && let Err(of_control) = self.inquire(|inquiry| inquiry.check_control())
+            && let Err(of_control) = self.inquire(|inquiry| inquiry.control().map(drop))
         {
             return of_control;
         }
@@ -330,7 +334,8 @@ impl IsolatedReplay {
         &mut self,
         ask: impl FnOnce(&mut Inquiry<'_, Workers<'_>>) -> Result<T>,
     ) -> Result<T> {
-        let case = Case::of(&self.remote);
+        let launch = self.remote.launch.clone();
+        let case = Case { launch: &launch, is_relocated: self.remote.is_relocated() };
         let had_ended = self.remote.has_ended();
         let mut workers = Workers::new(&mut self.remote);
         let mut inquiry = Inquiry::new(&mut workers, case, &mut self.state.knowledge);
@@ -376,7 +381,7 @@ impl IsolatedReplay {
         let mut patched = self.remote.launch.clone();
         patch(&mut patched)?;
         self.step(|remote| remote.change(patched.changes.clone()))?;
-        self.state.knowledge.forget_change();
+        self.state.knowledge.forget_passes();
         Ok(())
     }
 
@@ -426,31 +431,5 @@ impl IsolatedReplay {
 
     fn note(&mut self, note: &Note) {
         self.remote.note(note.to_string());
-    }
-}
-
-impl Sealed for IsolatedReplay {}
-
-impl Replayer for IsolatedReplay {
-    forward_safe_steps!(Self);
-
-    fn run(&mut self) -> Result<Duration> {
-        Self::run(self)
-    }
-
-    fn run_and_save(&mut self, path: impl AsRef<Path>) -> Result<Duration> {
-        Self::run_and_save(self, path)
-    }
-
-    fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
-        Self::repeat(self, repetitions)
-    }
-
-    fn verify(&mut self) -> Result<Verification> {
-        Self::verify(self)
-    }
-
-    fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
-        Self::read(self, at, len)
     }
 }

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::inquiry::{Depth, Finding, baseline_differs};
+use super::case::Case;
+use super::control::baseline_differs;
+use super::inquiry::{Depth, Finding};
 use super::isolated::IsolatedReplay;
 use super::{Answer, Note, Verdict};
 use crate::check::Severity;
@@ -63,7 +65,7 @@ impl Judgement {
         let launch = replay.launch();
         judgement.is_changed = launch.is_changed();
         judgement.has_output = launch.has_output();
-        judgement.judges_image = judges_image(launch);
+        judgement.judges_image = Case::judges_image(launch);
         if judgement.answer() == Answer::Differs && !launch.is_changed() && launch.is_captured() {
             judgement.explain_failure_as_recorded(launch);
         }
@@ -220,7 +222,8 @@ impl Judgement {
             && self.verification.as_ref().is_some_and(Verification::is_idle)
     }
 
-    pub(super) fn judges_image(&self) -> bool {
+    /// Whether an image was supplied to be judged. One that the files lack, or one for another device, only makes the launch run here.
+    pub fn judges_image(&self) -> bool {
         self.judges_image
     }
 
@@ -233,25 +236,12 @@ impl Judgement {
     pub(crate) fn check_can_judge(&self) -> Result<()> {
         match (&self.verification, &self.diagnosis) {
             (Some(first), Some(diagnosis)) => Err(baseline_differs(first, diagnosis)),
-            (Some(first), _) if !first.unverified_globals.is_empty() => Err(Error::ProvesNothing {
-                reason: format!(
-                    "its recording lacks the results of globals that a kernel can write, `{}`; capture the program, or make them `const`",
-                    first.unverified_globals.join("`, `")
-                ),
-            }),
             _ if self.proves_nothing() => Err(Error::ProvesNothing {
                 reason: "it is idle, and changes nothing that is compared; record a later launch of its kernel".to_owned(),
             }),
             _ => Ok(()),
         }
     }
-}
-
-/// An image that the files lack, or one for another device, only makes the launch run here.
-fn judges_image(launch: &Launch) -> bool {
-    let recorded = launch.recorded_images.first().and_then(|image| image.kind().ok());
-    let supplied = launch.images().first().and_then(|image| image.kind().ok());
-    launch.changes.image.is_some() && [recorded, Some(ImageKind::Ptx)].contains(&supplied)
 }
 
 /// The error or the comparison, and then the notes, each on its own line.

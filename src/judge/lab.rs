@@ -3,13 +3,12 @@
 use std::time::Instant;
 
 use crate::error::Result;
-use crate::replay::probe::Probe;
-use crate::verify::Verification;
+use crate::replay::experiment::{Conditions, Observation};
 
 /// Which kernel an experiment runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Subject {
-    /// The launch with its changes.
+    /// The launch with its changes, if it has any.
     Change,
     /// The launch as it was recorded.
     Control,
@@ -19,11 +18,15 @@ pub(super) enum Subject {
 
 /// Runs kernels for an [`Inquiry`](super::inquiry::Inquiry).
 pub(super) trait Lab {
-    /// Restores the input, applies a probe with its poison, runs, and compares.
-    fn run(&mut self, subject: Subject, probe: Option<(&Probe, u8)>) -> Result<Verification>;
+    /// Restores the input, runs under `conditions`, and compares.
+    ///
+    /// An error of the [kernel's kind](crate::ErrorKind::Kernel) is an outcome. Any other means that the run could not be made.
+    fn run(&mut self, subject: Subject, conditions: &Conditions) -> Result<Observation>;
 
-    /// The part of the last run's probe that has been shown to be harmless.
-    fn narrow_probe(&mut self, subject: Subject) -> Result<Probe>;
+    /// Runs the control, and from then on expects its results of the globals for which the recording has none.
+    fn adopt_global_results(&mut self) -> Result<()>;
 
-    fn now(&self) -> Instant;
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
 }

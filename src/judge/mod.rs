@@ -21,22 +21,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod budget;
+mod case;
+mod control;
+mod coverage;
+mod doubt;
+#[cfg(test)]
+mod fake;
+mod in_process;
 mod inquiry;
 pub(crate) mod isolated;
 mod judgement;
 mod lab;
 mod note;
+mod races;
+pub(crate) mod replayer;
+mod slack;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod verdict;
 mod workers;
+mod zeros;
 
 use std::num::NonZeroU32;
 
+pub(crate) use control::is_crash;
+pub use coverage::Coverage;
 pub(crate) use inquiry::Depth;
 pub use judgement::Judgement;
 pub(crate) use judgement::Plan;
-pub use note::Note;
+pub use note::{NoControl, Note};
 pub use summary::Summary;
 pub use verdict::{Answer, Verdict};
 

@@ -1,11 +1,11 @@
 //! What the judge has to say beside a verdict.
 
-use std::fmt;
+use std::{fmt, mem};
 
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::{Launch, Region};
-use crate::verify::Overrun;
+use crate::verify::{Overrun, Place};
 
 /// From further off, the nearest allocation says nothing about the one that was meant.
 const MAX_BLAMED_DISTANCE: u64 = 16 << 20;
@@ -24,9 +24,53 @@ pub enum Note {
     ReliesOnUndefinedZeros,
     /// An AMD code object is not at its recorded address, which may be why the launch fails as it was recorded.
     CodeObjectHasMoved,
+    /// Padding or a union differs, in bytes that the recorded kernel is shown to keep no data in.
+    #[non_exhaustive]
+    SlackExcused {
+        /// How many those are.
+        bytes: u64,
+    },
+    /// An allocation is not compared: it changed during the recorded launch, and the recorded kernel leaves it alone.
+    WrittenByHost(Place),
+    /// The recording has no result for these globals, and no run of another kernel has supplied one.
+    GlobalsNotCompared(Vec<String>),
+    /// A change differs from the recording, and nothing shows that the recorded kernel would not.
+    NoControl(NoControl),
+    /// A change needs zeros that nothing was seen to write, and nothing shows whether the recorded kernel does too.
+    ZerosNotTried(NoControl),
+    /// The recorded kernel crashes or hangs without some zeros that nothing was seen to write, so only those that it overwrites were replaced.
+    ZerosPartlyTried,
+    /// The kernel has several threads, and no two were seen to run at the same instant.
+    NoContention,
+    /// The launch has more allocations than a process can watch for stray stores.
+    StoresPartlyWatched,
+}
+
+/// Why the launch cannot be run here as it was recorded. `Display` says so.
+#[derive(Clone, Debug)]
+pub struct NoControl(String);
+
+impl NoControl {
+    pub(super) fn because_of(error: &Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl fmt::Display for NoControl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the recorded kernel cannot be run here ({})", self.0)
+    }
 }
 
 impl Note {
+    /// Whether one of the two is enough. Each experiment may excuse other slack.
+    pub(super) fn says_the_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::WrittenByHost(ours), Self::WrittenByHost(theirs)) => ours == theirs,
+            _ => mem::discriminant(self) == mem::discriminant(other),
+        }
+    }
+
     /// What is known about the address at which a run of `launch` has failed with `error`.
     pub(super) fn on_fault(launch: &Launch, error: &Error) -> Result<Option<Self>> {
         let &Error::Fault { addr: Some(addr), .. } = error else { return Ok(None) };
@@ -66,6 +110,32 @@ impl fmt::Display for Note {
             }
             Self::CodeObjectHasMoved => f.write_str(
                 "A GPU's image cannot be loaded at its old address, so stored pointers to its functions and vtables may be stale.",
+            ),
+            Self::SlackExcused { bytes } => write!(
+                f,
+                "{bytes} bytes of padding or of unions differ. They hold no data: the recorded kernel leaves them alone, or fills them with leftovers."
+            ),
+            Self::WrittenByHost(place) => write!(
+                f,
+                "`{}` is not compared: the host wrote to it during the launch, and the kernel does not.",
+                place.name().unwrap_or_default()
+            ),
+            Self::GlobalsNotCompared(names) => {
+                write!(f, "The recording has no result for these globals, which are not compared: `{}`.", names.join("`, `"))
+            }
+            Self::NoControl(why) => write!(f, "The cause need not be the change, since {why}."),
+            Self::ZerosNotTried(why) => write!(
+                f,
+                "This kernel needs zeros of its input that nothing was seen to write. Whether it should is not known, since {why}."
+            ),
+            Self::ZerosPartlyTried => f.write_str(
+                "The recorded kernel crashes or hangs without some zeros that nothing was seen to write, so only those that it overwrites were replaced.",
+            ),
+            Self::NoContention => f.write_str(
+                "No two of the kernel's threads ran at the same instant, so a race would hardly have shown. Replay it with two idle processors.",
+            ),
+            Self::StoresPartlyWatched => f.write_str(
+                "The launch has more allocations than can be watched, so a stray store that changes no value may have been missed.",
             ),
             Self::ReliesOnUndefinedZeros => f.write_str(
                 "This kernel is right only as long as undefined memory, and the bytes next to its allocations, hold zeros. \

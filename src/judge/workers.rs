@@ -1,16 +1,15 @@
 //! The lab of an isolated replay: its own worker, and a second one for any other subject.
 
-use std::time::Instant;
-
 use super::lab::{Lab, Subject};
 use crate::error::Result;
 use crate::model::PlacementStep;
-use crate::recording::Launch;
-use crate::replay::probe::Probe;
+use crate::recording::Region;
+use crate::replay::experiment::{Conditions, Observation};
 use crate::replay::worker::Remote;
-use crate::verify::Verification;
 
-/// There is one worker at a time, since a GPU may have room for no more.
+/// Two workers on the host may each hold this much at the same time. Otherwise they take turns, since a GPU may have room for only one.
+const MAX_SHARED_LEN: u64 = 1 << 30;
+
 pub(super) struct Workers<'a> {
     own: &'a mut Remote,
     other: Option<(Subject, Remote)>,
@@ -20,7 +19,7 @@ pub(super) struct Workers<'a> {
 /// What the experiments have cost the replay.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Usage {
-    /// Whether the replay's worker no longer holds the result of the user's run.
+    /// Whether the replay's worker no longer holds the result of a plain run.
     pub(super) has_displaced_result: bool,
     pub(super) other_runs: u64,
 }
@@ -35,14 +34,22 @@ impl<'a> Workers<'a> {
         self.usage
     }
 
+    fn is_own(&self, subject: Subject) -> bool {
+        subject == Subject::Change || !self.own.launch.is_changed()
+    }
+
     /// A worker that has `subject` loaded, and has run no other launch.
     fn worker_for(&mut self, subject: Subject) -> Result<&mut Remote> {
-        let remote = if subject == Subject::Change || !self.own.launch.is_changed() {
-            self.end_other();
+        let take_turns = !self.has_room_for_two();
+        let remote = if self.is_own(subject) {
+            if take_turns {
+                self.end_other();
+            }
             &mut *self.own
         } else {
-            self.own.stop();
-            self.usage.has_displaced_result = true;
+            if take_turns {
+                self.stop_own();
+            }
             let remote = match self.other.take_if(|(loaded, _)| *loaded == subject) {
                 Some((_, remote)) => remote,
                 None => self.start_other(subject)?,
@@ -55,21 +62,33 @@ impl<'a> Workers<'a> {
         Ok(remote)
     }
 
+    fn has_room_for_two(&self) -> bool {
+        let launch = &self.own.launch;
+        self.own.isolation.device_for(launch).is_ok_and(|name| name == "host")
+            && launch.regions().iter().map(Region::len).sum::<u64>() <= MAX_SHARED_LEN
+    }
+
     /// It gets the conditions that the replay's own worker has.
     fn start_other(&mut self, subject: Subject) -> Result<Remote> {
         self.end_other();
         let own = &*self.own;
-        let launch: Launch = match subject {
+        let launch = match subject {
             Subject::Alternative(index) => own.launch.alternatives().swap_remove(index),
             Subject::Change | Subject::Control => own.launch.as_recorded(),
         };
-        let mut isolation = own.isolation.clone().device(own.isolation.device_for(&own.launch)?);
+        let device = own.isolation.device_for(&own.launch)?;
+        let mut isolation = own.isolation.clone().device(device).without_idle_spinning();
         if own.is_relocated() {
             isolation = isolation.require(PlacementStep::Relocate);
         }
-        let mut remote = Remote::start(isolation, &launch)?;
+        let mut remote = Remote::start_expecting(isolation, &launch, own.global_results.clone())?;
         remote.set_tolerances(&own.tolerances)?;
         Ok(remote)
+    }
+
+    fn stop_own(&mut self) {
+        self.own.stop();
+        self.usage.has_displaced_result = true;
     }
 
     fn end_other(&mut self) {
@@ -80,22 +99,23 @@ impl<'a> Workers<'a> {
 }
 
 impl Lab for Workers<'_> {
-    fn run(&mut self, subject: Subject, probe: Option<(&Probe, u8)>) -> Result<Verification> {
-        self.usage.has_displaced_result |= probe.is_some();
+    fn run(&mut self, subject: Subject, conditions: &Conditions) -> Result<Observation> {
         let remote = self.worker_for(subject)?;
-        remote.restore()?;
-        if let Some((probe, poison)) = probe {
-            remote.probe(probe, poison)?;
-        }
         // After a fault, a GPU's context is of no use even if its process lives.
-        remote.run().and_then(|_| remote.verify()).inspect_err(|_| remote.stop())
+        let observed = remote.experiment(conditions).inspect_err(|_| remote.stop());
+        if self.is_own(subject) {
+            self.usage.has_displaced_result = observed.is_err() || !conditions.is_plain();
+        }
+        observed
     }
 
-    fn narrow_probe(&mut self, subject: Subject) -> Result<Probe> {
-        self.worker_for(subject)?.narrow_probe()
-    }
-
-    fn now(&self) -> Instant {
-        Instant::now()
+    fn adopt_global_results(&mut self) -> Result<()> {
+        let control = self.worker_for(Subject::Control)?;
+        control.experiment(&Conditions::default())?;
+        self.own.global_results = control.read_global_results()?;
+        // Each takes them over as it starts. In a new process, the control also shows whether they can be reproduced.
+        self.end_other();
+        self.stop_own();
+        Ok(())
     }
 }

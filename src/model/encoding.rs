@@ -74,3 +74,21 @@ pub(crate) mod io_error {
         Ok(code.map_or_else(|| io::Error::other(text), io::Error::from_raw_os_error))
     }
 }
+
+/// Bytes compressed with LZ4, for what is long and repeats itself.
+pub(crate) mod compressed {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    /// LZ4 cannot do better.
+    const MAX_RATIO: usize = 255;
+
+    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        (bytes.len(), lz4_flex::block::compress(bytes)).serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        let (len, block) = <(usize, Vec<u8>)>::deserialize(from)?;
+        lz4_flex::block::decompress(&block, len.min(block.len() * MAX_RATIO)).map_err(Error::custom)
+    }
+}

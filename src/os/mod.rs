@@ -7,4 +7,5 @@ pub(crate) mod page_watch;
 pub(crate) mod pages;
 #[cfg(feature = "archive")]
 pub(crate) mod private_directory;
+pub(crate) mod store_watch;
 pub(crate) mod tool;

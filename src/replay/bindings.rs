@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::global_margins::GlobalMargins;
+use super::global_results::is_of_runtime;
 use super::packed_pointers::PackedPointers;
 use super::rebuilt_state::{Builds, moved_fixtures, moved_literals};
 use super::regions::Regions;
@@ -23,13 +24,19 @@ pub(super) struct Bindings {
     pub(super) in_regions: usize,
     /// State that the recording lacks, as the image had it when it was loaded. It is restored too,
     /// or one repetition would start from the result of the last.
-    pub(super) unrecorded: Vec<(Memory, Vec<u8>)>,
-    /// The names of the variables among that.
-    unrecorded_names: Vec<String>,
+    pub(super) unrecorded: Vec<Unrecorded>,
     pub(super) margins: GlobalMargins,
     pub(super) relocation: Relocation,
     packed_pointers: PackedPointers,
     pub(super) notes: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Unrecorded {
+    /// `None` for data without a symbol.
+    pub(super) name: Option<String>,
+    pub(super) memory: Memory,
+    pub(super) initial: Vec<u8>,
 }
 
 impl Bindings {
@@ -108,21 +115,11 @@ impl Bindings {
         }
     }
 
-    /// The variables that kernels can write, and whose results the recording lacks.
-    pub(super) fn unverified_globals(&self) -> Vec<String> {
-        let parts = self.recorded[self.in_regions..].iter().map(|binding| &binding.part);
-        let without_result = parts
-            .filter(|part| part.snapshot.after().is_none())
-            .filter_map(|part| part.place.name());
-        let names = without_result.chain(self.unrecorded_names.iter().map(String::as_str));
-        names.filter(|name| !name.starts_with("__omp_rtl_")).map(str::to_owned).collect()
-    }
-
     /// Gives the state that the recording lacks the values that it had when its image was loaded.
     pub(super) fn reset_unrecorded(&self) -> Result<()> {
         self.unrecorded
             .iter()
-            .try_for_each(|(memory, initial)| memory.device().shared()?.write(memory, 0, initial))
+            .try_for_each(|it| it.memory.device().shared()?.write(&it.memory, 0, &it.initial))
     }
 
     /// The recorded image moves as a whole where its addresses are known, and else global by global.
@@ -181,7 +178,7 @@ impl Bindings {
         if holds_values {
             self.notes.push("The recorded image has static data without symbols, which is not restored in another image.".to_owned());
         }
-        program.unnamed_data().try_for_each(|memory| self.add_unrecorded(memory))
+        program.unnamed_data().try_for_each(|memory| self.add_unrecorded(None, memory))
     }
 
     fn add_region(&mut self, region: &Region, recorded: AddrRange, memory: &Memory) -> Result<()> {
@@ -203,7 +200,7 @@ impl Bindings {
         for global in globals {
             by_name.entry(global.name()).or_default().push(global);
         }
-        let mut variables: HashMap<&str, Memory> = program.state().collect();
+        let mut variables: BTreeMap<&str, Memory> = program.state().collect();
 
         let (mut moved, mut skipped) = (Vec::new(), Vec::new());
         for (name, namesakes) in by_name {
@@ -211,8 +208,7 @@ impl Bindings {
             let found = counterpart.and_then(|counterpart| variables.remove_entry(counterpart));
             let Some((new_name, memory)) = found else {
                 check_may_be_skipped(namesakes[0])?;
-                // The device runtime's own variables are listed whether or not the image has them.
-                skipped.extend((!name.starts_with("__omp_rtl_")).then_some(name));
+                skipped.extend((!is_of_runtime(name)).then_some(name));
                 continue;
             };
             let global = self.choose(&namesakes, memory.len())?;
@@ -238,9 +234,9 @@ impl Bindings {
             let names = skipped.join("`, `");
             self.notes.push(format!("These globals are constant or absent in the image, and are not restored: `{names}`."));
         }
-        self.unrecorded_names.extend(variables.keys().copied().map(str::to_owned));
-        self.unrecorded_names.sort_unstable();
-        variables.into_values().try_for_each(|memory| self.add_unrecorded(memory))?;
+        for (name, memory) in variables {
+            self.add_unrecorded(Some(name), memory)?;
+        }
         Ok(moved)
     }
 
@@ -284,17 +280,17 @@ impl Bindings {
         unnamed
             .into_iter()
             .filter(|memory| !covered.contains(&memory.range()))
-            .try_for_each(|memory| self.add_unrecorded(memory))
+            .try_for_each(|memory| self.add_unrecorded(None, memory))
     }
 
-    fn add_unrecorded(&mut self, memory: Memory) -> Result<()> {
+    fn add_unrecorded(&mut self, name: Option<&str>, memory: Memory) -> Result<()> {
         let initial = read_all(&memory)?;
-        self.unrecorded.push((memory, initial));
+        self.unrecorded.push(Unrecorded { name: name.map(str::to_owned), memory, initial });
         Ok(())
     }
 }
 
-fn read_all(memory: &Memory) -> Result<Vec<u8>> {
+pub(super) fn read_all(memory: &Memory) -> Result<Vec<u8>> {
     let mut content = bytes::zeroed_vec(to_usize(memory.len()))?;
     memory.device().shared()?.read(memory, 0, &mut content).map(|()| content)
 }

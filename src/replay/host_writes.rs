@@ -1,47 +1,32 @@
 //! Telling what the program's own threads wrote during a launch, as one that loads the next batch into pinned memory does.
 
 use super::regions::Regions;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::recording::{Launch, Region};
 use crate::support::bytes;
-use crate::verify::Verification;
+use crate::verify::{ByteSet, Place, Verification};
 
-/// Takes back the differences in memory that the host can write to, that no pointer leads to, and that the run has left alone.
+/// Takes out the differences in memory that the host can write to, that no pointer leads to, and that the run has left alone.
+/// Returns those allocations.
 ///
-/// A kernel may also get there by an offset. So only the recorded launch proves this, and not one that `is_changed`.
-pub(super) fn excuse(
+/// A kernel may also get there by an offset. So only a run of the recorded kernel shows that it was the host that wrote.
+pub(super) fn set_aside(
     launch: &Launch,
     regions: &Regions,
-    is_changed: bool,
     verification: &mut Verification,
-) -> Result<()> {
-    let differing: Vec<_> =
-        verification.differences().iter().filter_map(|it| it.place().addr()).collect();
-    let mut left_alone = Vec::new();
-    for region in launch.left_to_host(&differing)? {
-        if holds_input(region, regions)? {
-            left_alone.push(region);
+) -> Result<ByteSet> {
+    let places: Vec<_> = verification.differences().iter().map(|it| it.place().clone()).collect();
+    let addrs: Vec<_> = places.iter().filter_map(Place::addr).collect();
+    let mut set_aside = ByteSet::default();
+    for region in launch.left_to_host(&addrs)? {
+        if let Some(place) = places.iter().find(|place| place.addr() == region.addr())
+            && holds_input(region, regions)?
+        {
+            verification.leave_out(region)?;
+            set_aside.append(place, std::iter::once(0..region.len()).collect());
         }
     }
-    let names = left_alone
-        .iter()
-        .filter_map(|it| it.allocations().first()?.name())
-        .collect::<Vec<_>>()
-        .join("`, `");
-    if left_alone.is_empty() || is_changed && verification.differences().len() > left_alone.len() {
-        return Ok(());
-    }
-    if is_changed {
-        return Err(Error::Unrecorded {
-            reason: format!(
-                "all matches but `{names}`, which this kernel leaves alone, and which either the recorded one or the host wrote to; \
-                 if a replay of the recorded kernel says that it was the host, give that memory the tolerance `ignore`"
-            ),
-        });
-    }
-    verification.leave_out(&left_alone)?;
-    verification.notes.push(format!("`{names}` is not compared: the host wrote to it during the launch, and the kernel does not."));
-    Ok(())
+    Ok(set_aside)
 }
 
 fn holds_input(region: &Region, regions: &Regions) -> Result<bool> {

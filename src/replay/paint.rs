@@ -2,14 +2,17 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::device::Memory;
 use crate::error::Result;
 use crate::recording::native::{CHUNK_LEN, hash_of};
 use crate::support::bytes::{for_each_window, to_usize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Paint {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Paint {
     /// Any addition changes these.
+    #[default]
     Zeros,
     /// Large numbers, read as any type, which no sum absorbs. They differ from word to word, so
     /// that a copy from past the end of one array to past the end of another shows.

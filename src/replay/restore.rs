@@ -64,8 +64,7 @@ impl Restorer {
         if is_repeated {
             let outside_regions =
                 bindings.recorded[bindings.in_regions..].iter().map(|binding| &binding.memory);
-            let others =
-                outside_regions.chain(bindings.unrecorded.iter().map(|(memory, _)| memory));
+            let others = outside_regions.chain(bindings.unrecorded.iter().map(|it| &it.memory));
             self.shadow = Shadow::take(queue, regions.spans(), others.cloned().collect(), || {
                 changed_pages(bindings)
             })?;

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::runner::Runner;
+use super::runner::{Runner, fault_of};
 use super::{Timing, Tuning};
 use crate::error::{Error, Result};
 use crate::model::Geometry;
 use crate::recording::Launch;
-use crate::verify::Verification;
 
 /// The same code is faster in all pairs by chance once in 64 times, and it then has to be clearly so.
 const PAIRS: usize = 6;
@@ -46,8 +45,7 @@ pub(super) fn measure(
                 let (runner, geometry, times) = &mut sides[side];
                 let (time, judgement) =
                     runner.measure(*geometry, timeout, times.last().copied())?;
-                let differing = judgement.verification().filter(|it| !it.differences().is_empty());
-                match (differing.and_then(Verification::first_fault), side) {
+                match (fault_of(&judgement), side) {
                     (None, _) => times.push(time),
                     (Some(fault), 0) => return Ok(Err(fault)),
                     (Some(reason), _) => {

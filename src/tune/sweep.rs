@@ -10,7 +10,7 @@ use super::ranking::timing;
 use super::runner::{Runner, fault_of};
 use super::{Candidate, Entry, Ranking, Tuning, Verdict};
 use crate::error::{Error, ErrorKind, Result};
-use crate::judge::Answer;
+use crate::judge::{Answer, is_crash};
 use crate::recording::Launch;
 
 /// A crash may be the doing of an earlier candidate, so each gets a second try in a fresh worker.
@@ -284,10 +284,6 @@ impl<'a> Sweep<'a> {
         (self.saved)(Progress { done, total: results.len() });
         Ok(())
     }
-}
-
-fn is_crash(error: &Error) -> bool {
-    error.kind() == ErrorKind::Kernel || matches!(error, Error::Worker { .. })
 }
 
 fn nanoseconds(time: Duration) -> u64 {

@@ -1,14 +1,14 @@
 //! Comparing memory from any source with a launch's recorded result.
 
+use std::iter;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::anchor::Pointers;
 use super::float::Float;
-use super::patches::{self, Patch};
-use super::{Difference, Part, Segment, Tolerance, Verification};
+use super::{ByteSet, Difference, Part, Place, Segment, Tolerance, Verification, Window};
 use crate::error::Result;
-use crate::model::{AddrRange, Leaf, ValueType};
+use crate::model::{Leaf, ValueType};
 use crate::recording::native::CHUNK_LEN;
 use crate::recording::{Content, Launch, MemorySource, differing_chunks};
 use crate::support::bytes::{self, to_usize};
@@ -26,14 +26,14 @@ pub(crate) struct Binding<M> {
 #[derive(Debug)]
 pub(crate) struct Comparison {
     segments: Vec<Segment>,
-    windows: Vec<Window>,
+    windows: Vec<Stretch>,
     /// Those of each binding's result, once a source has hashed that binding.
     expected_hashes: Vec<OnceLock<Vec<u128>>>,
 }
 
 /// As much of one segment as is compared at a time.
 #[derive(Clone, Debug)]
-struct Window {
+struct Stretch {
     binding: usize,
     segment: usize,
     bytes: Range<u64>,
@@ -41,7 +41,7 @@ struct Window {
     changed: u64,
 }
 
-impl Window {
+impl Stretch {
     fn len(&self) -> u64 {
         self.bytes.end - self.bytes.start
     }
@@ -84,13 +84,14 @@ impl Comparison {
         let parts = bindings.iter().map(|binding| &binding.part).enumerate();
         for (binding, part) in parts.filter(|(_, part)| part.snapshot.after().is_some()) {
             for planned in Segment::plan(part, tolerances, &args)? {
-                let window = |bytes| Window { binding, segment: segments.len(), bytes, changed: 0 };
+                let window =
+                    |bytes| Stretch { binding, segment: segments.len(), bytes, changed: 0 };
                 windows.extend(bytes::windows(planned.bytes.clone()).map(window));
                 segments.push(planned);
             }
         }
         let changed =
-            parallel::map(&windows, windows.iter().map(Window::len).sum(), |window, _| {
+            parallel::map(&windows, windows.iter().map(Stretch::len).sum(), |window, _| {
                 let snapshot = &bindings[window.binding].part.snapshot;
                 snapshot.slice(window.bytes.start, window.len())?.changed_bytes()
             })?;
@@ -100,48 +101,72 @@ impl Comparison {
         Ok(Self { segments, windows, expected_hashes: vec![OnceLock::new(); bindings.len()] })
     }
 
-    /// The recorded addresses of all that is compared, ascending.
-    pub(crate) fn ranges<M>(&self, bindings: &[Binding<M>]) -> Vec<AddrRange> {
-        AddrRange::merge(self.windows.iter().filter_map(|window| {
-            AddrRange::new(
-                bindings[window.binding].part.addr?.checked_add(window.bytes.start)?,
-                window.len(),
-            )
-        }))
+    /// All bytes that are compared.
+    pub(crate) fn bytes<M>(&self, bindings: &[Binding<M>]) -> ByteSet {
+        let mut compared = ByteSet::default();
+        for window in &self.windows {
+            let place = &bindings[window.binding].part.place;
+            compared.append(place, iter::once(window.bytes.clone()).collect());
+        }
+        compared
+    }
+
+    /// The compared bytes of each allocation that the recorded kernel has left as it was, with the index of its binding.
+    pub(crate) fn unchanged_allocations<M>(
+        &self,
+        bindings: &[Binding<M>],
+    ) -> Vec<(usize, Range<u64>)> {
+        let mut unchanged = Vec::new();
+        for of_binding in self.windows.chunk_by(|a, b| a.binding == b.binding) {
+            let index = of_binding[0].binding;
+            let is_allocation = matches!(bindings[index].part.place, Place::Allocation { .. });
+            if is_allocation && of_binding.iter().all(|window| window.changed == 0) {
+                let segments = of_binding.chunk_by(|a, b| a.segment == b.segment);
+                unchanged
+                    .extend(segments.map(|it| (index, self.segments[it[0].segment].bytes.clone())));
+            }
+        }
+        unchanged
     }
 
     /// Compares what `source` has for the `bindings` that this was planned with.
     ///
-    /// Bytes for which `holds_input` is true are known to be as they were before the launch. `excuse` gets
-    /// an offset with the expected and the actual bytes there, and equates the pointers that have only moved.
-    pub(crate) fn run<'a, S: MemorySource<Piece: Sync> + Sync>(
+    /// Bytes for which `holds_input` is true are known to be as they were before the launch. `adjust` may change what is
+    /// expected in each window that differs. The values that differ nonetheless are added to `wrong`, if that is given.
+    pub(crate) fn run<S: MemorySource<Piece: Sync> + Sync>(
         &self,
         source: &S,
         bindings: &[Binding<S::Piece>],
-        patches_of: impl Fn(&S::Piece) -> Vec<Patch<'a>>,
         holds_input: impl Fn(&S::Piece, &Range<u64>) -> bool,
-        excuse: impl Fn(&Binding<S::Piece>, u64, &mut [u8], &[u8]),
+        mut adjust: impl FnMut(&Binding<S::Piece>, &mut Window<'_>) -> Result<()>,
+        mut wrong: Option<&mut ByteSet>,
     ) -> Result<Verification> {
         let suspects = self.find_suspects(source, bindings, holds_input)?;
         let parts: Vec<_> =
             suspects.iter().map(|it| (&bindings[it.binding].memory, it.bytes.clone())).collect();
-        let (mut read, mut verification, mut scratch) =
-            (source.in_order(&parts)?, Verification::of_nothing(), [Vec::new(), Vec::new()]);
-        for window in &suspects {
-            let (binding @ Binding { part, memory }, offset) =
-                (&bindings[window.binding], window.bytes.start);
+        let mut read = source.in_order(&parts)?;
+        let mut verification = Verification::of_nothing();
+        let mut scratch = [Vec::new(), Vec::new()];
+        for suspect in &suspects {
+            let binding @ Binding { part, memory } = &bindings[suspect.binding];
+            let offset = suspect.bytes.start;
             let [expected, actual] =
-                scratch.each_mut().map(|scratch| bytes::fit(scratch, &window.bytes));
+                scratch.each_mut().map(|scratch| bytes::fit(scratch, &suspect.bytes));
             read(memory, offset, actual)?;
             binding.result().read(offset, expected)?;
-            excuse(binding, offset, expected, actual);
-            let patches = patches_of(memory);
-            if !patches.is_empty() {
-                patches::expect(&patches, part, &window.bytes, expected, actual)?;
+            adjust(binding, &mut Window { part, offset, expected, actual })?;
+            if expected == actual {
+                continue;
             }
-            verification.compare(part, &self.segments[window.segment], offset, expected, actual);
+            verification.compare(part, &self.segments[suspect.segment], offset, expected, actual);
+            if let Some(wrong) = &mut wrong {
+                wrong.append(
+                    &part.place,
+                    Window { part, offset, expected, actual }.differing_values(),
+                );
+            }
         }
-        verification.bytes_compared = self.windows.iter().map(Window::len).sum();
+        verification.bytes_compared = self.windows.iter().map(Stretch::len).sum();
         verification.bytes_changed = self.windows.iter().map(|window| window.changed).sum();
         verification.check_types_are_known()?;
         verification.note_if_idle();
@@ -154,7 +179,7 @@ impl Comparison {
         source: &S,
         bindings: &[Binding<S::Piece>],
         holds_input: impl Fn(&S::Piece, &Range<u64>) -> bool,
-    ) -> Result<Vec<Window>> {
+    ) -> Result<Vec<Stretch>> {
         let hashes = source.hash(&bindings.iter().map(|it| &it.memory).collect::<Vec<_>>())?;
         let (mut suspects, mut unhashed) = (Vec::new(), Vec::new());
         for window in &self.windows {
@@ -197,7 +222,8 @@ impl Comparison {
 }
 
 impl Verification {
-    /// Compares the bytes at `offset` of a part, which lie in `segment` and have to come in order.
+    /// Compares the bytes at `offset` of a part, which lie in `segment` and have to come in order. Each value that is
+    /// within its tolerance is set to the expected one.
     pub(super) fn compare(
         &mut self,
         part: &Part,
@@ -230,21 +256,22 @@ impl Verification {
                 .as_ref()
                 .map_or_else(word, |layout| layout.leaf_at(offset + at, &within));
             next = to_usize(bytes.end - offset);
-            let pair @ [ours, theirs] =
-                [expected, &*actual].map(|all| &all[to_usize(bytes.start - offset)..next]);
+            let indices = to_usize(bytes.start - offset)..next;
+            let ours = &expected[indices.clone()];
+            let theirs = &actual[indices.clone()];
             let value_type = match leaf {
-                Leaf::Byte(mask) if (ours[0] ^ theirs[0]) & mask == 0 => continue,
                 Leaf::Byte(_) => ValueType::U8,
                 Leaf::Value(value_type) => value_type,
             };
             if Float::of(value_type).is_some_and(|float| segment.accepts(float, ours, theirs)) {
                 self.tolerated += 1;
+                actual[indices].copy_from_slice(ours);
             } else {
                 difference.get_or_insert_with(|| Difference::new(part)).add(
                     part,
                     bytes.start,
                     value_type,
-                    pair,
+                    [ours, theirs],
                     &mut self.outliers_kept,
                 );
             }

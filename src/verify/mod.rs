@@ -2,6 +2,7 @@
 
 mod anchor;
 mod array;
+mod byte_set;
 mod comparison;
 mod diagnosis;
 mod diff;
@@ -14,6 +15,8 @@ mod overrun;
 mod patches;
 mod place;
 mod segment;
+mod slack;
+mod survey;
 mod target;
 mod tolerance;
 mod uses;
@@ -23,6 +26,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use array::{Array, Moment};
+pub(crate) use byte_set::{ByteSet, Offsets};
 pub(crate) use comparison::{Binding, Comparison};
 pub use diagnosis::Diagnosis;
 pub(crate) use diagnosis::unrecorded_cause;
@@ -35,6 +39,8 @@ pub(crate) use patches::Patches;
 pub(crate) use place::Part;
 pub use place::Place;
 use segment::Segment;
+pub(crate) use slack::Slack;
+pub(crate) use survey::{Poison, STACK_PAINT, Sieve, Survey, Window};
 pub use target::Target;
 pub use tolerance::Tolerance;
 pub(crate) use uses::KnownUses;
@@ -43,7 +49,7 @@ use crate::error::{Error, Result};
 use crate::model::DeviceAddr;
 use crate::recording::Region;
 
-const IDLE: &str = "The launch changed nothing that is compared, so it verifies trivially. Skip it when recording, to get a later one.";
+const IDLE: &str = "The launch changed nothing that is compared, so it verifies trivially.";
 
 /// The outcome of comparing memory and globals with a recording.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,8 +57,6 @@ const IDLE: &str = "The launch changed nothing that is compared, so it verifies 
 pub struct Verification {
     pub(crate) bytes_compared: u64,
     pub(crate) bytes_changed: u64,
-    /// How many of the compared bytes were undefined, and poisoned before the run.
-    pub(crate) bytes_poisoned: u64,
     tolerated: u64,
     differences: Vec<Difference>,
     #[serde(skip)]
@@ -60,8 +64,8 @@ pub struct Verification {
     /// The places without a type that have only passed by a tolerance without a target.
     #[serde(skip)]
     untyped: Vec<Place>,
-    /// The globals that kernels can write, and whose results the recording lacks.
-    pub(crate) unverified_globals: Vec<String>,
+    /// Whether the run is known to have had no second thread, and so no race.
+    pub(crate) is_single_threaded: bool,
     pub(crate) notes: Vec<String>,
     pub(crate) overruns: Vec<Overrun>,
     pub(crate) is_after_relocation: bool,
@@ -73,12 +77,11 @@ impl Verification {
         Self {
             bytes_compared: 0,
             bytes_changed: 0,
-            bytes_poisoned: 0,
             tolerated: 0,
             differences: Vec::new(),
             outliers_kept: 0,
             untyped: Vec::new(),
-            unverified_globals: Vec::new(),
+            is_single_threaded: false,
             notes: Vec::new(),
             overruns: Vec::new(),
             is_after_relocation: false,
@@ -156,14 +159,17 @@ impl Verification {
         }
     }
 
-    /// Makes it as if some regions, each one allocation, had not been compared.
-    pub(crate) fn leave_out(&mut self, regions: &[&Region]) -> Result<()> {
-        for region in regions {
-            self.differences.retain(|it| it.place().addr() != region.addr());
-            self.bytes_compared = self.bytes_compared.saturating_sub(region.snapshot().len());
-            self.bytes_changed =
-                self.bytes_changed.saturating_sub(region.snapshot().changed_bytes()?);
-        }
+    /// For a run whose differences have all been accounted for.
+    pub(crate) fn clear_differences(&mut self) {
+        self.differences.clear();
+        self.notes.clear();
+    }
+
+    /// Makes it as if a region, which is one allocation, had not been compared.
+    pub(crate) fn leave_out(&mut self, region: &Region) -> Result<()> {
+        self.differences.retain(|it| it.place().addr() != region.addr());
+        self.bytes_compared = self.bytes_compared.saturating_sub(region.snapshot().len());
+        self.bytes_changed = self.bytes_changed.saturating_sub(region.snapshot().changed_bytes()?);
         self.note_if_idle();
         Ok(())
     }
@@ -171,11 +177,11 @@ impl Verification {
     /// For an idle launch that has turned out to write this many undefined bytes.
     pub(crate) fn add_changes(&mut self, bytes: u64) {
         self.bytes_changed = self.bytes_changed.saturating_add(bytes).min(self.bytes_compared);
-        self.notes.retain(|note| note != IDLE);
         self.note_if_idle();
     }
 
     fn note_if_idle(&mut self) {
+        self.notes.retain(|note| note != IDLE);
         self.notes.extend((self.is_match() && self.is_idle()).then(|| IDLE.to_owned()));
     }
 

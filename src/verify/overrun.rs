@@ -1,4 +1,4 @@
-//! Writes next to the recorded memory.
+//! Stores where a kernel has no business.
 
 use std::fmt;
 use std::ops::Range;
@@ -10,16 +10,24 @@ use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::recording::Launch;
 
-/// A write past the end of an allocation or a global, or before an allocation's start.
+/// A write past the end of an allocation or a global, before an allocation's start, or into an allocation that the recorded
+/// kernel never writes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overrun {
     place: Place,
     addr: DeviceAddr,
-    is_past_end: bool,
-    /// How far it reaches from the allocation, in bytes.
+    side: Side,
+    /// How far it reaches from the allocation, in bytes, or its offset if it is inside.
     reach: u64,
     element_size: Option<u64>,
     pub(super) is_own: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Side {
+    Before,
+    Inside,
+    After,
 }
 
 impl Overrun {
@@ -35,9 +43,10 @@ impl Overrun {
         let mut overruns = Vec::<Self>::new();
         for &range in written {
             let Some(overrun) = Self::at(launch, range, is_own)? else { continue };
-            match overruns.last_mut().filter(|last| {
-                (&last.place, last.is_past_end) == (&overrun.place, overrun.is_past_end)
-            }) {
+            match overruns
+                .last_mut()
+                .filter(|last| (&last.place, last.side) == (&overrun.place, overrun.side))
+            {
                 Some(last) => last.reach = last.reach.max(overrun.reach),
                 None => overruns.push(overrun),
             }
@@ -76,7 +85,7 @@ impl Overrun {
             if is_before { parts.min_by_key(|it| it.addr) } else { parts.max_by_key(|it| it.addr) };
         Ok(part.map(|part| Self {
             addr: range.start(),
-            is_past_end: !is_before,
+            side: if is_before { Side::Before } else { Side::After },
             ..Self::past_end_of(&part, distance..distance + range.len(), is_own)
         }))
     }
@@ -89,10 +98,19 @@ impl Overrun {
                 .addr
                 .and_then(|addr| addr.checked_add(part.len() + written.start))
                 .unwrap_or_default(),
-            is_past_end: true,
+            side: Side::After,
             reach: written.end,
             element_size: part.layout.as_ref().map(|it| it.element.size()),
             is_own,
+        }
+    }
+
+    /// A store at `offset` of an allocation that the recorded launch has left as it was.
+    pub(crate) fn inside(part: &Part, offset: u64) -> Self {
+        Self {
+            addr: part.addr.and_then(|addr| addr.checked_add(offset)).unwrap_or_default(),
+            side: Side::Inside,
+            ..Self::past_end_of(part, offset..offset, false)
         }
     }
 
@@ -114,7 +132,7 @@ impl Overrun {
     /// Whether it reaches no further than `other`. The last bytes of a value may happen to be what was there.
     pub(super) fn is_within(&self, other: &Self) -> bool {
         let unit = self.element_size.unwrap_or(8).max(1);
-        (&self.place, self.is_past_end) == (&other.place, other.is_past_end)
+        (&self.place, self.side) == (&other.place, other.side)
             && self.reach.div_ceil(unit) <= other.reach.div_ceil(unit)
     }
 }
@@ -125,11 +143,19 @@ impl fmt::Display for Overrun {
         let (count, unit) = self
             .element_size
             .map_or((self.reach, "byte"), |size| (self.reach.div_ceil(size.max(1)), "element"));
-        let side = if self.is_past_end { "past the end" } else { "before the start" };
-        write!(f, "{count} {unit}{} {side} of ", if count == 1 { "" } else { "s" })?;
-        match self.place.name() {
-            Some(name) => write!(f, "`{}`", name.escape_debug()),
-            None => write!(f, "the {}", self.place),
+        let plural = if count == 1 { "" } else { "s" };
+        let place = match self.place.name() {
+            Some(name) => format!("`{}`", name.escape_debug()),
+            None => format!("the {}", self.place),
+        };
+        match self.side {
+            Side::Before => write!(f, "{count} {unit}{plural} before the start of {place}"),
+            Side::After => write!(f, "{count} {unit}{plural} past the end of {place}"),
+            Side::Inside => write!(
+                f,
+                "at offset {} of {place}, which the recorded kernel never writes",
+                self.reach
+            ),
         }
     }
 }

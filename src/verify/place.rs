@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr, Layout, ValueType};
-use crate::recording::{Global, Image, Launch, Region, Snapshot};
+use crate::recording::{Allocation, Global, Image, Launch, Region, Snapshot};
 
 /// A part of a launch's state. Addresses are the recorded ones.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +60,10 @@ impl fmt::Display for Place {
 }
 
 impl Place {
+    pub(crate) fn of(allocation: &Allocation) -> Self {
+        Self::Allocation { addr: allocation.addr(), name: allocation.name.clone() }
+    }
+
     pub(crate) fn name(&self) -> Option<&str> {
         match self {
             Self::Allocation { name, .. } => name.as_deref(),
@@ -114,7 +118,7 @@ impl Part {
         Ok(parts)
     }
 
-    /// Each allocation on its own, and whatever lies between them.
+    /// Each allocation on its own, in order, and then whatever lies between them.
     pub(crate) fn in_region(region: &Region) -> Result<Vec<Self>> {
         let Some(whole) = region.range() else {
             let place = Place::Memory { addr: DeviceAddr::default() };
@@ -125,11 +129,10 @@ impl Part {
                 snapshot: region.snapshot().clone(),
             }]);
         };
-        let allocations = region.allocations().iter().map(|allocation| {
-            let place =
-                Place::Allocation { addr: allocation.addr(), name: allocation.name.clone() };
-            (allocation.range, place, allocation.layout.clone())
-        });
+        let allocations = region
+            .allocations()
+            .iter()
+            .map(|allocation| (allocation.range, Place::of(allocation), allocation.layout.clone()));
         let gaps = whole.without(region.allocations().iter().map(|allocation| allocation.range));
         let gaps = gaps.into_iter().map(|gap| (gap, Place::Memory { addr: gap.start() }, None));
         let part = |(range, place, layout): (AddrRange, _, _)| {

@@ -6,7 +6,7 @@ mod outcome;
 mod save;
 pub(crate) mod under;
 
-use offload_rr::judge::{Judge, Summary};
+use offload_rr::judge::{Coverage, Judge, Summary};
 use offload_rr::{Launch, RankProblem, Recording};
 
 pub(crate) use options::Options;
@@ -14,6 +14,9 @@ pub(crate) use options::Options;
 use crate::progress::Progress;
 use crate::{Failure, Status, choice, print};
 use outcome::Outcome;
+
+const ONLY_THE_KERNEL: &str = "Only the rebuilt kernels were judged, on the recorded inputs. To judge an edit of the host's code, \
+    record the rebuilt program, and compare the two runs with `offload-rr diff`.";
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     if options.load_bitcode {
@@ -34,22 +37,28 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         judge: options.judge(),
         progress: &progress,
     };
+    let coverage = coverage(options, &recording);
+    let mut judges_image = false;
     let mut status = Status::Success;
     let mut summary = Summary::default();
     for (index, launch) in options.choice.launches(&recording) {
-        let mut outcome = Outcome::new(index);
-        let replayed =
-            launch.map_err(Failure::from).and_then(|it| replayer.replay(it, &mut outcome));
-        if let Err(failure) = replayed {
+        let mut outcome = Outcome::new(index, coverage);
+        let result = launch.map_err(Failure::from).and_then(|it| replayer.replay(it, &mut outcome));
+        if let Err(failure) = result {
             outcome.fail(failure);
         }
         progress.suspend(|| outcome.print(options.json))?;
         progress.set(index + 1);
         status = status.max(outcome.status());
         outcome.add_to(&mut summary);
+        judges_image |= outcome.judgement.judges_image();
+    }
+    if judges_image && options.verify {
+        progress.suspend(|| print::diagnostic("note", ONLY_THE_KERNEL));
     }
     if !options.json {
-        progress.suspend(|| print::result(&summary))?;
+        let runs = print::count(summary.runs(), "run", "runs");
+        progress.suspend(|| print::result(format_args!("{summary}; {coverage}, {runs}")))?;
     }
     summary.check_proves_something()?;
     // No rank could say this by its own status.
@@ -60,6 +69,17 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         status = status.max(Status::BadInput);
     }
     Ok(status)
+}
+
+fn coverage(options: &Options, recording: &Recording) -> Coverage {
+    if !options.choice.is_narrowed() {
+        return Coverage::of_all(recording);
+    }
+    let kernel = |launch: Launch| launch.kernel_name().to_owned();
+    let launches = options.choice.launches(recording);
+    let kernels: Vec<_> =
+        launches.map(|(_, launch)| launch.map(kernel).unwrap_or_default()).collect();
+    Coverage::of_some(recording, &kernels)
 }
 
 struct Replayer<'a> {

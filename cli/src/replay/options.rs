@@ -19,7 +19,7 @@ use crate::running::Running;
 pub(crate) struct Options {
     /// Compare memory and globals with the recorded result, after each repetition; --tolerance implies it
     #[arg(long, default_value_if("tolerance", ArgPredicate::IsPresent, "true"))]
-    verify: bool,
+    pub(super) verify: bool,
     /// A rebuilt device image or program to take the kernel from, or the image that LLVM 16's files lack
     #[arg(long, value_name = "FILE")]
     pub(super) image: Option<PathBuf>,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offload_rr::judge::{Answer, Judgement, Summary, Verdict};
+use offload_rr::judge::{Answer, Coverage, Judgement, Summary, Verdict};
 use offload_rr::tune::Timing;
 use offload_rr::{
     DeviceAddr, Diagnosis, Difference, Error, Overrun, Placement, PlacementStep, Tolerance,
@@ -18,9 +18,10 @@ use crate::{Failure, Status, kernel_name, remedy};
 /// The text names this many places that differ. JSON has them all.
 const MAX_DIFFERENCES_SHOWN: usize = 20;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Outcome {
     launch: usize,
+    coverage: Coverage,
     pub(super) kernel: Option<String>,
     pub(super) rank: Option<u32>,
     pub(super) device: Option<String>,
@@ -32,8 +33,18 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn new(launch: usize) -> Self {
-        Self { launch, ..Self::default() }
+    pub(super) fn new(launch: usize, coverage: Coverage) -> Self {
+        Self {
+            launch,
+            coverage,
+            kernel: None,
+            rank: None,
+            device: None,
+            judgement: Judgement::default(),
+            notes_printed: 0,
+            saved_output: None,
+            failure: None,
+        }
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
@@ -60,7 +71,9 @@ impl Outcome {
 
     /// The notes that are known before the kernel runs must not wait for it to end.
     pub(super) fn print_early_notes(&mut self, notes: &[String]) {
-        notes.iter().for_each(|note| self.print_note(note));
+        for note in notes {
+            self.print_note(note);
+        }
         self.notes_printed = notes.len();
     }
 
@@ -214,6 +227,11 @@ impl Outcome {
             "rank": self.rank,
             "device": self.device,
             "verdict": self.judgement.verdict().to_string(),
+            "answer": self.judgement.answer().to_string(),
+            "covers": self.coverage.to_string(),
+            "launches_judged": self.coverage.launches(),
+            "launches_in_run": self.coverage.launches_in_run(),
+            "runs": self.judgement.runs(),
             "relocated": self.relocations().next().is_some(),
             "placements": self.judgement.placements().iter().map(placement_json).collect::<Value>(),
             "moved_pointers": self.judgement.moved_pointers().total(),

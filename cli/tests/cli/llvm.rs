@@ -159,8 +159,15 @@ fn globals_of_other_images_are_passed_over_with_a_note() {
         },
     );
     let notes = replay(&directory, &["--verify"]).exits(0).stderr;
-    assert_mentions(&notes, &["not restored: `foreign`.", "Several images had a global `table`"]);
-    assert!(!notes.contains("`bias`"), "its size tells which one is meant");
+    assert_mentions(
+        &notes,
+        &[
+            "not restored: `foreign`.",
+            "Several images had a global `table`",
+            "not compared: `bias`, `table`",
+        ],
+    );
+    assert!(!notes.contains("a global `bias`"), "its size tells which one is meant");
 }
 
 #[test]

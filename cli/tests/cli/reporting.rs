@@ -57,11 +57,9 @@ fn launches_are_chosen_by_lists_and_ranges() {
     );
     replay(&recorded.path, &["--launch", "1-3"]).fails(2, &["there is no launch 3"]);
     replay(&recorded.path, &["--launch", "2-1"]).fails(2, &["such as 0,4-7"]);
-    assert!(
-        replay(&recorded.path, &["--verify"])
-            .stdout
-            .ends_with("\n3 matched, 0 idle, 0 different, 0 failed\n")
-    );
+    assert!(replay(&recorded.path, &["--verify"]).stdout.ends_with(
+        "\n3 matched, 0 idle, 0 different, 0 failed; 3 of 3 recorded launches, 3 runs\n"
+    ));
 }
 
 #[test]

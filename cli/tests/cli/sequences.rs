@@ -82,8 +82,8 @@ fn other_images_patches_and_relocation_get_a_worker_for_each_launch() {
     for flags in
         [["--image", utf8(&image)], ["--args", &x], ["--num-teams", "2"], ["--relocate", "always"]]
     {
-        // More teams give another result, which takes a control and a restart each time.
-        let wanted = if flags[0] == "--num-teams" { 9 } else { 3 };
+        // More teams give another result, which takes a control each time.
+        let wanted = if flags[0] == "--num-teams" { 6 } else { 3 };
         assert_eq!(verify(&recorded.path, &flags, &[]).1, wanted, "{flags:?}");
     }
 }

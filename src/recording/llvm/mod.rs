@@ -29,7 +29,6 @@ use descriptor::Descriptor;
 use files::Files;
 
 const NO_GLOBALS: &str = "LLVM 16 and 17 store no globals: the kernel sees the values in the image, not those that the program had set.";
-const NO_FINAL_GLOBALS: &str = "LLVM stores globals as they were before the kernel only, so they are restored but not verified.";
 
 pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
     let descriptor = Descriptor::read(path)?;
@@ -69,9 +68,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
     let (globals, note) = if format == Format::Llvm16 {
         (Vec::new(), Some(NO_GLOBALS))
     } else {
-        let globals = globals::read(&files.globals, files.globals_layout)?;
-        let note = (!globals.is_empty()).then_some(NO_FINAL_GLOBALS);
-        (globals, note)
+        (globals::read(&files.globals, files.globals_layout)?, None)
     };
 
     Ok(Launch {

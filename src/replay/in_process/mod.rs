@@ -1,6 +1,7 @@
 //! Replaying a launch in this process, step by step.
 #![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
 
+mod experimenting;
 mod patching;
 mod verifying;
 
@@ -10,10 +11,11 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use super::bindings::Bindings;
+use super::experiment::{Conditions, GlobalResult, Stores, Threads};
+use super::global_results::hidden_globals;
 use super::launcher::{Run, SetUp};
 use super::memcheck;
 use super::paint::Paint;
-use super::probe::Probe;
 use super::relocation::MovedPointers;
 use super::restore::Restorer;
 use super::saving::NextRun;
@@ -61,11 +63,20 @@ pub struct Replay {
     comparison: OnceLock<Comparison>,
     stage: Stage,
     has_unused_patch: bool,
-    /// What has been applied since the last restore.
-    probe: Probe,
-    /// What that has set undefined bytes to.
-    poison: u8,
+    /// Those of the next or the last run. A restore makes them the plain ones.
+    conditions: Conditions,
+    /// What is expected of the globals whose results the recording lacks.
+    global_results: Vec<GlobalResult>,
+    last_run: LastRun,
     moved: MovedPointers,
+}
+
+/// What only shows while a kernel runs.
+#[derive(Default)]
+struct LastRun {
+    time: Duration,
+    threads: Threads,
+    stores: Stores,
 }
 
 /// What one launch has in the session's images.
@@ -77,6 +88,8 @@ struct Loaded {
     gaps: Vec<Gap>,
     /// Whether a run may change variables that no restore reaches.
     spends_images: bool,
+    /// The variables among those that the kernel is known to use.
+    hidden_globals: Vec<String>,
 }
 
 /// What the device's memory holds.
@@ -111,8 +124,9 @@ impl Replay {
             comparison: OnceLock::new(),
             stage: Stage::Undefined,
             has_unused_patch: false,
-            probe: Probe::default(),
-            poison: 0,
+            conditions: Conditions::default(),
+            global_results: Vec::new(),
+            last_run: LastRun::default(),
             moved: MovedPointers::default(),
         }
     }
@@ -161,7 +175,8 @@ impl Replay {
         let Session { programs, regions, launcher, .. } = &self.session;
         // A complete launch has at least one image.
         let kernel = programs[0].kernel_with(self.launch.entry(), self.launch.convention())?;
-        let bindings = Bindings::new(&self.launch, regions, programs)?;
+        let mut bindings = Bindings::new(&self.launch, regions, programs)?;
+        bindings.expect(&self.global_results)?;
         let SetUp { notes: of_launcher, ignored } = launcher.set_up(&self.launch, &kernel)?;
         let mut notes = [bindings.notes.clone(), of_launcher].concat();
         if let Some(region) = TargetRegion::of_symbol(kernel.name())
@@ -174,7 +189,9 @@ impl Replay {
         }
         notes.extend(gaps.iter().map(Gap::sentence));
         let spends_images = kernel.may_use_unreachable_variable();
-        self.loaded = Some(Loaded { kernel, bindings, ignored, gaps, spends_images });
+        let hidden_globals = hidden_globals(&kernel);
+        self.loaded =
+            Some(Loaded { kernel, bindings, ignored, gaps, spends_images, hidden_globals });
         Ok(notes)
     }
 
@@ -206,7 +223,7 @@ impl Replay {
         self.moved = self.restorer.restore(&self.session.queue, &self.session.regions, bindings)?;
         bindings.margins.paint(Paint::Zeros)?;
         self.launch.changes.patches.clear();
-        (self.probe, self.poison) = (Probe::default(), 0);
+        self.conditions = Conditions::default();
         if self.launch.is_changed() || self.session.regions.has_margins() {
             self.session.regions.prepare_margins()?;
         }
@@ -229,7 +246,11 @@ impl Replay {
         let Session { launcher, queue, .. } = &self.session;
         launcher.check_geometry(&run)?;
         // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
-        let outcome = unsafe { launcher.run(queue, &run, parameters) };
+        let (outcome, stores) =
+            self.watching_stores(|| unsafe { launcher.run(queue, &run, parameters) })?;
+        if let Ok(time) = outcome {
+            self.last_run = LastRun { time, threads: launcher.threads(&run), stores };
+        }
         self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
         self.session.has_spent_images = self.loaded()?.spends_images;
         (self.moved, self.has_unused_patch) = (moved, false);
@@ -365,7 +386,12 @@ impl Replay {
     }
 
     fn run_with(&self, geometry: Geometry) -> Result<Run<'_>> {
-        Ok(Run { launch: &self.launch, kernel: &self.loaded()?.kernel, geometry })
+        Ok(Run {
+            launch: &self.launch,
+            kernel: &self.loaded()?.kernel,
+            geometry,
+            threads: self.conditions.threads,
+        })
     }
 
     fn loaded(&self) -> Result<&Loaded> {

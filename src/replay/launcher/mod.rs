@@ -8,8 +8,10 @@ mod openmp;
 
 use std::time::Duration;
 
+use super::experiment::{ThreadSetUp, Threads};
 use crate::device::{Device, Kernel, Program, Queue};
 use crate::error::Result;
+use crate::image::SharedObject;
 use crate::model::{DeviceAddr, Geometry, Grid, Parameters};
 use crate::recording::{Call, Launch};
 use crate::verify::Tolerance;
@@ -42,6 +44,16 @@ pub(super) trait Launcher: Send + Sync {
     /// # Safety
     /// The kernel is sound to run with these parameters and this geometry, on memory as it is now.
     unsafe fn run(&self, queue: &Queue, run: &Run<'_>, parameters: Parameters) -> Result<Duration>;
+
+    /// What is known of the threads of the `run` that has just ended.
+    fn threads(&self, run: &Run<'_>) -> Threads {
+        let is_serial = match run.geometry {
+            _ if self.device().is_host() => !may_start_threads(run.kernel.program().image()),
+            Geometry::Grid(grid) => grid.with_shared_memory(0) == Grid::new(1, 1),
+            Geometry::Clauses { .. } => false,
+        };
+        if is_serial { Threads::One } else { Threads::Unknown }
+    }
 }
 
 /// The launcher that `launch` needs on `device`.
@@ -76,6 +88,17 @@ pub(super) struct Run<'a> {
     pub(super) launch: &'a Launch,
     pub(super) kernel: &'a Kernel,
     pub(super) geometry: Geometry,
+    pub(super) threads: ThreadSetUp,
+}
+
+/// Whether a host image imports a function by which C, C++ or OpenMP starts threads.
+fn may_start_threads(image: &[u8]) -> bool {
+    const PREFIXES: [&str; 5] =
+        ["__kmpc_fork_", "GOMP_", "pthread_create", "thrd_create", "_ZNSt6thread"];
+    let starts_threads = |symbol: &str| PREFIXES.iter().any(|prefix| symbol.starts_with(prefix));
+    SharedObject::parse(image)
+        .ok()
+        .is_none_or(|object| object.required_symbols().any(starts_threads))
 }
 
 /// Launches through the device's own back end.

@@ -55,7 +55,7 @@ impl Launcher for OpenMp {
     }
 }
 
-fn grid(properties: &Properties, &Run { launch, kernel, geometry }: &Run<'_>) -> Result<Grid> {
+fn grid(properties: &Properties, &Run { launch, kernel, geometry, .. }: &Run<'_>) -> Result<Grid> {
     let environment = kernel.environment();
     let grid = match (geometry, properties.gpu) {
         (_, None) => return grid_on_host(launch, geometry),

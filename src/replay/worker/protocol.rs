@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::model::{DeviceAddr, Parameters, encoding};
 use crate::placement::Steps;
 use crate::recording::{Changes, Launch, Origin, Recording, Region, Resolved};
-use crate::replay::probe::Probe;
+use crate::replay::experiment::{Conditions, GlobalResult};
 use crate::verify::Tolerance;
 
 /// The version goes up with any change to these messages or to a type in them.
@@ -83,16 +83,15 @@ pub(super) enum Request {
 /// One for each step of a [`Replay`](crate::Replay).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Step {
-    Load,
+    /// With what is expected of the globals whose results the recording lacks.
+    Load(Vec<GlobalResult>),
     Restore,
-    /// Follows a restore. The byte is the poison.
-    Probe(Probe, u8),
-    /// The reply is the part of that probe which the last run has shown to be harmless.
-    NarrowProbe,
+    SetConditions(Conditions),
     Run,
     /// Like `Run`.
     RunAndSave(#[serde(with = "encoding::path")] PathBuf),
-    Verify,
+    Observe,
+    GlobalResults,
     /// The bytes are the reply's payload.
     Read {
         at: Resolved,

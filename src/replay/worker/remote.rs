@@ -14,8 +14,8 @@ use crate::model::PlacementStep;
 use crate::placement::Placement;
 use crate::recording::{Changes, Launch, Resolved};
 use crate::replay::MovedPointers;
-use crate::replay::probe::Probe;
-use crate::verify::{Tolerance, Verification};
+use crate::replay::experiment::{Conditions, GlobalResult, Observation};
+use crate::verify::Tolerance;
 
 /// In a corrupted process, our own code may hang too. It has this long, besides the kernel's time-out.
 const OWN_STEP_LIMIT: Duration = Duration::from_secs(120);
@@ -29,6 +29,8 @@ pub(crate) struct Remote {
     is_inherited: bool,
     pub(crate) launch: Launch,
     pub(crate) tolerances: Vec<Tolerance>,
+    /// What is expected of the globals whose results the recording lacks, from the next restart on.
+    pub(crate) global_results: Vec<GlobalResult>,
     pub(crate) notes: Vec<String>,
     pub(crate) placements: Vec<Placement>,
     pub(crate) moved_pointers: MovedPointers,
@@ -38,12 +40,21 @@ pub(crate) struct Remote {
 
 impl Remote {
     pub(crate) fn start(isolation: Isolation, launch: &Launch) -> Result<Self> {
+        Self::start_expecting(isolation, launch, Vec::new())
+    }
+
+    pub(crate) fn start_expecting(
+        isolation: Isolation,
+        launch: &Launch,
+        global_results: Vec<GlobalResult>,
+    ) -> Result<Self> {
         let mut remote = Self {
             process: isolation.start(launch)?,
             isolation,
             is_inherited: false,
             launch: launch.clone(),
             tolerances: Vec::new(),
+            global_results,
             notes: launch.notes().to_vec(),
             placements: Vec::new(),
             moved_pointers: MovedPointers::default(),
@@ -57,6 +68,7 @@ impl Remote {
     pub(crate) fn move_to(&mut self, launch: &Launch, may_stay: bool) -> Result<()> {
         self.launch = launch.clone();
         self.tolerances.clear();
+        self.global_results.clear();
         self.notes = launch.notes().to_vec();
         self.placements.clear();
         self.moved_pointers = MovedPointers::default();
@@ -112,18 +124,20 @@ impl Remote {
     /// Restores the input, with the launch's patches.
     pub(crate) fn restore(&mut self) -> Result<()> {
         self.moved_pointers = self.ask(Step::Restore)?;
-        for (at, bytes) in self.launch.changes.patches.clone() {
-            self.write(at, &bytes)?;
-        }
-        Ok(())
+        self.apply_patches()
     }
 
-    pub(crate) fn probe(&mut self, probe: &Probe, poison: u8) -> Result<()> {
-        self.ask(Step::Probe(probe.clone(), poison))
-    }
-
-    pub(crate) fn narrow_probe(&mut self) -> Result<Probe> {
-        self.ask(Step::NarrowProbe)
+    /// Restores, runs and compares under `conditions`.
+    pub(crate) fn experiment(&mut self, conditions: &Conditions) -> Result<Observation> {
+        self.moved_pointers = self.ask(Step::Restore)?;
+        self.ask::<()>(Step::SetConditions(conditions.clone()))?;
+        self.apply_patches()?;
+        let timeout = self.isolation.timeout;
+        self.isolation.timeout = timeout.into_iter().chain(conditions.time_limit).min();
+        let ran = self.run();
+        self.isolation.timeout = timeout;
+        ran?;
+        self.observe()
     }
 
     pub(crate) fn run(&mut self) -> Result<Duration> {
@@ -134,8 +148,12 @@ impl Remote {
         self.run_by(Step::RunAndSave(path))
     }
 
-    pub(crate) fn verify(&mut self) -> Result<Verification> {
-        self.ask(Step::Verify)
+    pub(crate) fn observe(&mut self) -> Result<Observation> {
+        self.ask(Step::Observe)
+    }
+
+    pub(crate) fn read_global_results(&mut self) -> Result<Vec<GlobalResult>> {
+        self.ask(Step::GlobalResults)
     }
 
     pub(crate) fn read(&mut self, at: Resolved, len: usize) -> Result<Vec<u8>> {
@@ -163,8 +181,14 @@ impl Remote {
         Ok(())
     }
 
+    fn apply_patches(&mut self) -> Result<()> {
+        let patches = self.launch.changes.patches.clone();
+        patches.into_iter().try_for_each(|(at, bytes)| self.write(at, &bytes))
+    }
+
     fn load(&mut self) -> Result<()> {
-        let (notes, placements): (Vec<String>, _) = self.ask(Step::Load)?;
+        let (notes, placements): (Vec<String>, _) =
+            self.ask(Step::Load(self.global_results.clone()))?;
         self.placements = placements;
         for note in notes {
             self.note(note);
@@ -202,7 +226,7 @@ impl Remote {
     fn code_of(&self, step: Option<&Step>) -> Code {
         let timeout = self.isolation.timeout;
         match step {
-            Some(Step::Load | Step::Run) => Code::Foreign { timeout },
+            Some(Step::Load(_) | Step::Run) => Code::Foreign { timeout },
             _ if self.is_inherited || matches!(step, Some(Step::RunAndSave(_))) => {
                 Code::Foreign { timeout: timeout.map(|it| it.saturating_add(OWN_STEP_LIMIT)) }
             }

@@ -76,7 +76,8 @@ pub(super) fn start(job: Job, image: &[u8], recording: &mut Option<Recording>) -
 
 fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) -> io::Result<()> {
     match step {
-        Step::Load => {
+        Step::Load(global_results) => {
+            replay.expect_globals(global_results);
             // SAFETY: it is not known to be, which is why this is a process of its own. Nothing here
             // is shared with the parent, and the parent trusts nothing that comes back.
             let loaded = plugin_files::while_loading(|| unsafe { replay.load() });
@@ -86,8 +87,7 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
         Step::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
-        Step::Probe(probe, poison) => channel.send(&replay.probe(probe, poison), &[]),
-        Step::NarrowProbe => channel.send(&replay.narrow_probe(), &[]),
+        Step::SetConditions(conditions) => channel.send(&replay.set_conditions(conditions), &[]),
         Step::Run => {
             // SAFETY: nobody vouches for the kernel either, and whatever it breaks is in this process.
             let time = unsafe { replay.run() };
@@ -98,7 +98,8 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             let time = unsafe { replay.run_and_save(path) };
             channel.send(&time.map(|time| (time, replay.moved_pointers())), &[])
         }
-        Step::Verify => channel.send(&replay.verify(), &[]),
+        Step::Observe => channel.send(&replay.observe(), &[]),
+        Step::GlobalResults => channel.send(&replay.global_results(), &[]),
         Step::Read { at, len } => match replay.read_resolved(&at, len) {
             Ok(bytes) => channel.send(&Ok::<(), Error>(()), &bytes),
             Err(error) => channel.send(&Err::<(), Error>(error), &[]),

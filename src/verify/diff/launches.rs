@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::addresses::Addresses;
 use super::late_types::LateTypes;
+use super::padding;
 use super::pairing::{Pairing, paired_arguments};
 use crate::error::{Error, Result};
 use crate::model::{Passing, Value, ValueType};
 use crate::recording::{Allocation, Content, Launch, MemorySource, Reading, Snapshot};
-use crate::support::bytes::to_usize;
-use crate::verify::{Binding, Comparison, Difference, Part, Place, Tolerance};
+use crate::verify::{Binding, Comparison, Difference, Part, Place, Tolerance, Window};
 
 /// How the results of two launches differ. [`Sample::expected`](crate::Sample::expected) is the first recording's value, and
 /// places have their addresses there.
@@ -22,6 +22,14 @@ pub struct Divergence {
     arguments: Vec<(String, [Value; 2])>,
     sizes: Vec<(Place, [u64; 2])>,
     uncompared: Vec<Place>,
+}
+
+/// What comes of comparing two launches.
+pub(super) enum Outcome {
+    Equal,
+    /// All that differs is what the type of this place calls padding, and a kernel has written that.
+    PaddingDiffers(Place),
+    Diverges(Divergence),
 }
 
 impl Divergence {
@@ -65,12 +73,11 @@ impl Divergence {
         !(self.input.is_empty() && self.arguments.is_empty() && self.sizes.is_empty())
     }
 
-    /// `None` if the results are the same.
     pub(super) fn between(
         launches: [&Launch; 2],
         late_types: [&LateTypes; 2],
         tolerances: &[Tolerance],
-    ) -> Result<Option<Self>> {
+    ) -> Result<Outcome> {
         for launch in launches {
             launch.check_has_output().map_err(|error| match error {
                 Error::NoOutput { index, reason } => Error::NoOutput {
@@ -88,16 +95,17 @@ impl Divergence {
             pairs.partition(|[first, second]| first.len() == second.len());
         let sides =
             Sides { launches, pairs, addresses: Addresses::new(launches, &pairing), tolerances };
-        let output = sides.compare(Snapshot::after, false)?;
+        let (output, doubtful) = sides.compare(Snapshot::after, false)?;
         if output.is_empty() && resized.is_empty() {
-            return check_all_results_are_paired(launches, &pairing).map(|()| None);
+            check_all_results_are_paired(launches, &pairing)?;
+            return Ok(doubtful.map_or(Outcome::Equal, Outcome::PaddingDiffers));
         }
         let unpaired = [0, 1].into_iter().flat_map(|side| pairing.unpaired(side));
-        Ok(Some(Self {
+        Ok(Outcome::Diverges(Self {
             launches: launches.map(Launch::index),
             kernel: launches[0].kernel_name().to_owned(),
             output,
-            input: sides.compare(|it| Some(it.before()), true)?,
+            input: sides.compare(|it| Some(it.before()), true)?.0,
             arguments: differing_arguments(launches)?,
             sizes: resized
                 .into_iter()
@@ -156,14 +164,17 @@ struct Sides<'a> {
 struct Counterpart {
     content: Content,
     undefined: Vec<Range<u64>>,
+    /// What the part held before the launch, in each run.
+    inputs: [Content; 2],
 }
 
 impl Sides<'_> {
+    /// Returns the differences, and the first place whose padding differs and may be data.
     fn compare(
         &self,
         content: fn(&Snapshot) -> Option<&Content>,
         is_input: bool,
-    ) -> Result<Vec<Difference>> {
+    ) -> Result<(Vec<Difference>, Option<Place>)> {
         let bind = |&[first, second]: &[&Part; 2]| {
             let (ours, theirs) =
                 (content(&first.snapshot)?.clone(), content(&second.snapshot)?.clone());
@@ -180,23 +191,32 @@ impl Sides<'_> {
                     snapshot: Snapshot { before: ours.clone(), after: Some(ours) },
                     ..first.clone()
                 },
-                memory: Counterpart { content: theirs, undefined: undefined.collect() },
+                memory: Counterpart {
+                    content: theirs,
+                    undefined: undefined.collect(),
+                    inputs: [first, second].map(|it| it.snapshot.before().clone()),
+                },
             })
         };
         let bindings: Vec<_> = self.pairs.iter().filter_map(bind).collect();
-        let excuse = |Binding { part, memory }: &Binding<Counterpart>,
-                      offset: u64,
-                      first: &mut [u8],
-                      second: &[u8]| {
-            self.addresses.equate(part, offset, first, second);
+        let mut doubtful = None;
+        let adjust = |Binding { part, memory }: &Binding<Counterpart>, window: &mut Window<'_>| {
+            self.addresses.equate(part, window.offset, window.expected, window.actual);
+            let offsets = window.offsets();
             for range in &memory.undefined {
-                let [start, end] = [range.start, range.end]
-                    .map(|it| to_usize(it.saturating_sub(offset)).min(first.len()));
-                first[start..end].copy_from_slice(&second[start..end]);
+                let [start, end] =
+                    [range.start, range.end].map(|it| it.clamp(offsets.start, offsets.end));
+                window.accept(start..end);
             }
+            let inputs = (!is_input).then_some(memory.inputs.each_ref());
+            if padding::take_out(window, self.launches, inputs)? {
+                doubtful.get_or_insert_with(|| part.place.clone());
+            }
+            Ok(())
         };
         let comparison = Comparison::plan(self.launches[0], &bindings, self.tolerances)?;
-        Ok(comparison.run(&Stored, &bindings, |_| Vec::new(), |_, _| false, excuse)?.differences)
+        let verification = comparison.run(&Stored, &bindings, |_, _| false, adjust, None)?;
+        Ok((verification.differences, doubtful))
     }
 }
 

@@ -4,6 +4,7 @@ mod addresses;
 mod kernels;
 mod late_types;
 mod launches;
+mod padding;
 mod pairing;
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
@@ -15,10 +16,11 @@ use crate::error::{Error, Result};
 use crate::recording::{KernelTotal, Recording};
 use kernels::{Build, Identity};
 use late_types::LateTypes;
+use launches::Outcome;
 
 /// The outcome of comparing two recordings, as before and after a change of compiler or flags. No code is run.
 ///
-/// Launches are paired by rank, kernel and [occurrence](crate::Launch::occurrence), or else by their order. Addresses, padding, undefined bytes and the numbers of teams and
+/// Launches are paired by rank, kernel and [occurrence](crate::Launch::occurrence), or else by their order. Addresses, padding that no kernel writes, undefined bytes and the numbers of teams and
 /// threads are no difference, so two runs of a deterministic program are equal.
 ///
 /// ```no_run
@@ -44,7 +46,7 @@ impl Diff {
     ///
     /// # Errors
     /// If the recordings have no launch in common, a launch is damaged or has no output, a result cannot be paired, or a
-    /// tolerance applies to no launch.
+    /// tolerance applies to no launch. [`Error::CannotTell`] if all that differs is padding that a kernel has written.
     pub fn between(
         first: &Recording,
         second: &Recording,
@@ -94,20 +96,34 @@ impl Diff {
             unpaired,
             counts: other_counts([&first.totals(), &second.totals()], identity_of),
         };
+        let mut doubt = None;
         for (index, counterpart) in
             counterparts.into_iter().enumerate().filter_map(|(index, it)| Some((index, it?)))
         {
-            diff.divergence = Divergence::between(
+            let outcome = Divergence::between(
                 [&first.launch(index)?, &second.launch(counterpart)?],
                 [&ours.types, &theirs.types],
                 tolerances,
             )?;
-            if diff.divergence.is_some() {
-                break;
+            match outcome {
+                Outcome::Equal => {}
+                Outcome::PaddingDiffers(place) => doubt = doubt.or(Some((index, place))),
+                Outcome::Diverges(divergence) => {
+                    diff.divergence = Some(divergence);
+                    return Ok(diff);
+                }
             }
             diff.equal += 1;
         }
-        Ok(diff)
+        match doubt {
+            Some((index, place)) if diff.counts.is_empty() => Err(Error::CannotTell {
+                reason: format!(
+                    "the runs differ only in what the type of the {place} calls padding, but launch {index} writes those bytes, so they may be \
+                     data; `replay --image` asks the recorded kernel, and a tolerance that ignores the place accepts them"
+                ),
+            }),
+            _ => Ok(diff),
+        }
     }
 
     /// Whether each launch has a counterpart with the same result, and each kernel ran as often in both runs.

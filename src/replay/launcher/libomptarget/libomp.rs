@@ -17,6 +17,20 @@ pub(super) static NOWHERE: Place = Place([0, 2, 0, 0], &b";unknown;unknown;0;0;;
 /// The body of a parallel region with one shared variable.
 pub(super) type Region = unsafe extern "C" fn(*const c_int, *const c_int, *mut c_void);
 
+/// What each thread calls at the start of a loop that it shares with others, and at the end of a static one.
+pub(super) const LOOP_FUNCTIONS: [&str; 9] = [
+    "__kmpc_for_static_init_4",
+    "__kmpc_for_static_init_4u",
+    "__kmpc_for_static_init_8",
+    "__kmpc_for_static_init_8u",
+    "__kmpc_for_static_fini",
+    "__kmpc_dispatch_init_4",
+    "__kmpc_dispatch_init_4u",
+    "__kmpc_dispatch_init_8",
+    "__kmpc_dispatch_init_8u",
+];
+
+type Jump = unsafe extern "C" fn();
 type Get = unsafe extern "C" fn() -> c_int;
 type Set = unsafe extern "C" fn(c_int);
 
@@ -32,6 +46,7 @@ pub(super) struct Libomp {
     pub(super) max_threads: Get,
     pub(super) thread_number: Get,
     pub(super) team_size: Get,
+    pub(super) league_size: Get,
     pub(super) thread_limit: Get,
     pub(super) set_thread_limit: unsafe extern "C" fn(&Place, c_int, c_int),
     pub(super) set_default_device: Set,
@@ -41,6 +56,8 @@ pub(super) struct Libomp {
     pub(super) set_max_active_levels: Set,
     pub(super) set_dynamic: Set,
     pub(super) set_schedule: unsafe extern "C" fn(c_int, c_int),
+    /// Those of [`LOOP_FUNCTIONS`], which are only jumped to.
+    pub(super) loop_functions: [Jump; LOOP_FUNCTIONS.len()],
     /// libm's. A mode has 8 bytes at most.
     pub(super) get_floating_point_mode: unsafe extern "C" fn(&mut u64) -> c_int,
     pub(super) set_floating_point_mode: unsafe extern "C" fn(&u64) -> c_int,
@@ -52,7 +69,12 @@ impl Libomp {
     pub(super) unsafe fn behind(runtime: &'static Library) -> Result<Self> {
         // SAFETY: these are the types that those libraries declare.
         unsafe {
+            let mut loop_functions = [function(runtime, LOOP_FUNCTIONS[0])?; LOOP_FUNCTIONS.len()];
+            for (slot, name) in loop_functions.iter_mut().zip(LOOP_FUNCTIONS) {
+                *slot = function(runtime, name)?;
+            }
             Ok(Self {
+                loop_functions,
                 this_thread: function(runtime, "__kmpc_global_thread_num")?,
                 push_teams: function(runtime, "__kmpc_push_num_teams")?,
                 push_threads: function(runtime, "__kmpc_push_num_threads")?,
@@ -63,6 +85,7 @@ impl Libomp {
                 max_threads: function(runtime, "omp_get_max_threads")?,
                 thread_number: function(runtime, "omp_get_thread_num")?,
                 team_size: function(runtime, "omp_get_num_threads")?,
+                league_size: function(runtime, "omp_get_num_teams")?,
                 thread_limit: function(runtime, "omp_get_thread_limit")?,
                 set_thread_limit: function(runtime, "__kmpc_set_thread_limit")?,
                 set_default_device: function(runtime, "omp_set_default_device")?,

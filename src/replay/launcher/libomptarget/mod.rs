@@ -10,6 +10,8 @@ mod libomp;
 mod overrides;
 mod routing;
 mod runtime;
+mod threads;
+mod trampoline;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -22,6 +24,7 @@ use crate::image::GpuImage;
 use crate::model::Parameters;
 use crate::openmp::{TargetRegion, TargetRequest};
 use crate::recording::Launch;
+use crate::replay::experiment::Threads;
 use crate::shared::openmp_abi::{KernelArgs, Literals, Maps, NO_TEAMS};
 use crate::support::bytes::to_usize;
 use crate::support::sync;
@@ -137,8 +140,16 @@ impl Launcher for Libomptarget {
             return backend::time_plugin_launch(launch);
         }
         let _exclusive = backend::host::lock_memory();
+        let mut launch = || {
+            threads::begin(run.threads);
+            launch()
+        };
         // SAFETY: `launch` does not depend on its thread, and the lock keeps other kernels off the host.
         unsafe { host_thread::run_as_recorded(&runtime.libomp, request, overrides, &mut launch) }
+    }
+
+    fn threads(&self, _: &Run<'_>) -> Threads {
+        if self.device.is_host() { threads::seen() } else { Threads::Unknown }
     }
 }
 

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::libomp::{Libomp, NOWHERE};
+use super::threads;
+use super::trampoline::trampoline;
 use crate::error::{Error, Result};
 use crate::image::Rewrite;
 use crate::model::{Geometry, Grid};
@@ -63,7 +65,7 @@ static ACTIVE: RwLock<Option<Active>> = RwLock::new(None);
 static HAS_FORKED_TEAMS: AtomicBool = AtomicBool::new(false);
 static HAS_FORKED_THREADS: AtomicBool = AtomicBool::new(false);
 
-/// Leads the image's forks through this module.
+/// Leads the image's forks through this module, and its shared loops through [`threads`].
 pub(super) fn redirect_forks(libomp: &Libomp, image: &mut Rewrite<'_>) {
     sync::write(&ACTIVE).get_or_insert(Active {
         libomp: *libomp,
@@ -72,6 +74,7 @@ pub(super) fn redirect_forks(libomp: &Libomp, image: &mut Rewrite<'_>) {
     });
     image.redirect("__kmpc_fork_teams", (fork_teams as *const ()).expose_provenance());
     image.redirect("__kmpc_fork_call", (fork_parallel as *const ()).expose_provenance());
+    threads::redirect_loops(libomp, image);
 }
 
 /// Runs a kernel, and fails if an override has not taken effect.
@@ -100,6 +103,7 @@ fn active() -> Active {
 
 /// Returns the function to go on with.
 extern "C" fn before_teams() -> *const () {
+    threads::note_fork();
     let Active { libomp, overrides, league: [teams, threads] } = active();
     if overrides != Overrides::default() {
         HAS_FORKED_TEAMS.store(true, Ordering::Relaxed);
@@ -110,6 +114,7 @@ extern "C" fn before_teams() -> *const () {
 }
 
 extern "C" fn before_parallel() -> *const () {
+    threads::note_fork();
     let Active { libomp, overrides, .. } = active();
     if let Some(threads) = overrides.threads {
         HAS_FORKED_THREADS.store(true, Ordering::Relaxed);
@@ -117,37 +122,6 @@ extern "C" fn before_parallel() -> *const () {
         unsafe { (libomp.push_threads)(&NOWHERE, (libomp.this_thread)(&NOWHERE), threads) };
     }
     libomp.fork_parallel as *const ()
-}
-
-/// Defines a function that calls `$before`, and then jumps to what that returns with the integer
-/// arguments and the stack as they were. Rust cannot pass variadic arguments on, and these are all words.
-macro_rules! trampoline {
-    ($name:ident, $before:ident) => {
-        #[unsafe(naked)]
-        extern "C" fn $name() {
-            // Seven pushes after the return address leave the stack aligned.
-            #[cfg(target_arch = "x86_64")]
-            std::arch::naked_asm!(
-                "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
-                "call {before}",
-                "mov r11, rax",
-                "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
-                "jmp r11",
-                before = sym $before,
-            );
-            #[cfg(target_arch = "aarch64")]
-            std::arch::naked_asm!(
-                "stp x29, x30, [sp, #-80]!",
-                "stp x0, x1, [sp, #16]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]",
-                "bl {before}",
-                "mov x16, x0",
-                "ldp x0, x1, [sp, #16]; ldp x2, x3, [sp, #32]; ldp x4, x5, [sp, #48]; ldp x6, x7, [sp, #64]",
-                "ldp x29, x30, [sp], #80",
-                "br x16",
-                before = sym $before,
-            );
-        }
-    };
 }
 
 trampoline!(fork_teams, before_teams);

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::{MovedPointers, Replay};
+use super::isolated::IsolatedReplay;
 use crate::error::Result;
 use crate::model::{Geometry, Value};
 use crate::placement::Placement;
+use crate::replay::{MovedPointers, Replay};
 use crate::verify::{Location, Tolerance, Verification};
 
-/// The steps of an [`IsolatedReplay`](crate::worker::IsolatedReplay) and of a [`TrustedReplay`], for a tool that takes either. Each is the
+/// The steps of an [`IsolatedReplay`] and of a [`TrustedReplay`], for a tool that takes either. Each is the
 /// method of [`Replay`] with its name.
 ///
 /// ```no_run
@@ -41,7 +42,7 @@ pub trait Replayer: Sealed {
     fn run_and_save(&mut self, path: impl AsRef<Path>) -> Result<Duration>;
     /// See [`Replay::repeat`].
     fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>>;
-    /// See [`Replay::verify`] and [`IsolatedReplay::verify`](crate::worker::IsolatedReplay::verify), which makes further runs.
+    /// See [`Replay::verify`] and [`IsolatedReplay::verify`], which makes further runs.
     fn verify(&mut self) -> Result<Verification>;
     /// See [`Replay::read`].
     fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>>;
@@ -138,8 +139,6 @@ macro_rules! forward_safe_steps {
     };
 }
 
-pub(crate) use forward_safe_steps;
-
 impl Sealed for TrustedReplay {}
 
 impl Replayer for TrustedReplay {
@@ -166,5 +165,31 @@ impl Replayer for TrustedReplay {
 
     fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
         self.0.read(at, len)
+    }
+}
+
+impl Sealed for IsolatedReplay {}
+
+impl Replayer for IsolatedReplay {
+    forward_safe_steps!(Self);
+
+    fn run(&mut self) -> Result<Duration> {
+        Self::run(self)
+    }
+
+    fn run_and_save(&mut self, path: impl AsRef<Path>) -> Result<Duration> {
+        Self::run_and_save(self, path)
+    }
+
+    fn repeat(&mut self, repetitions: u32) -> Result<Vec<Duration>> {
+        Self::repeat(self, repetitions)
+    }
+
+    fn verify(&mut self) -> Result<Verification> {
+        Self::verify(self)
+    }
+
+    fn read<T: Pod>(&mut self, at: impl Into<Location>, len: usize) -> Result<Vec<T>> {
+        Self::read(self, at, len)
     }
 }

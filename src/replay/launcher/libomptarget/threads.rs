@@ -1,0 +1,171 @@
+//! Watching the threads of a kernel on the host, and making them contend.
+//!
+//! A short loop is over in one thread before the next has woken up, so a race in it hardly ever shows. The image's calls at the start
+//! and the end of each shared loop are led through here, where threads can be made to wait until two of them run at the same instant.
+
+use std::hint::{self, black_box};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use super::libomp::{LOOP_FUNCTIONS, Libomp};
+use super::trampoline::trampoline;
+use crate::image::Rewrite;
+use crate::replay::experiment::{ThreadSetUp, Threads};
+use crate::verify::STACK_PAINT;
+
+/// How long a thread waits for another that has yet to get a processor, and how long once two have met.
+const FIRST_PATIENCE: Duration = Duration::from_millis(8);
+const LATER_PATIENCE: Duration = Duration::from_micros(100);
+
+/// How often the threads of one run wait in vain, and how often they meet, before they are left alone.
+const MAX_MISSES: u32 = 4;
+const MAX_MEETINGS: u32 = 256;
+
+/// Two threads that answer each other this often in a row, each time this soon, are both on a processor.
+const ANSWERS: u32 = 4;
+const ANSWER_TIME: Duration = Duration::from_micros(5);
+
+/// How much of a stack is painted.
+const PAINTED_LEN: usize = 64 << 10;
+
+static LIBOMP: OnceLock<Libomp> = OnceLock::new();
+
+/// The state of the current run. Only one kernel runs on the host at a time.
+static RUN: State = State {
+    aligns: AtomicBool::new(false),
+    paints_stacks: AtomicBool::new(false),
+    has_forked: AtomicBool::new(false),
+    has_loop: AtomicBool::new(false),
+    has_several: AtomicBool::new(false),
+    meetings: AtomicU32::new(0),
+    misses: AtomicU32::new(0),
+    last_caller: AtomicUsize::new(0),
+};
+
+struct State {
+    aligns: AtomicBool,
+    paints_stacks: AtomicBool,
+    has_forked: AtomicBool,
+    has_loop: AtomicBool,
+    /// Whether a loop was shared by several threads or teams.
+    has_several: AtomicBool,
+    meetings: AtomicU32,
+    misses: AtomicU32,
+    /// The waiting thread that has called out last, by an address on its stack.
+    last_caller: AtomicUsize,
+}
+
+pub(super) fn redirect_loops(libomp: &Libomp, image: &mut Rewrite<'_>) {
+    LIBOMP.get_or_init(|| *libomp);
+    for (name, trampoline) in LOOP_FUNCTIONS.into_iter().zip(TRAMPOLINES) {
+        image.redirect(name, (trampoline as *const ()).expose_provenance());
+    }
+}
+
+/// Prepares for a run that the calling thread is about to launch.
+pub(super) fn begin(set_up: ThreadSetUp) {
+    RUN.aligns.store(set_up.aligns && has_several_processors(), Relaxed);
+    RUN.paints_stacks.store(set_up.paints_stacks, Relaxed);
+    for flag in [&RUN.has_forked, &RUN.has_loop, &RUN.has_several] {
+        flag.store(false, Relaxed);
+    }
+    RUN.meetings.store(0, Relaxed);
+    RUN.misses.store(0, Relaxed);
+    if set_up.paints_stacks {
+        paint_stack();
+    }
+}
+
+pub(super) fn note_fork() {
+    set(&RUN.has_forked);
+}
+
+/// What has been seen since [`begin`].
+pub(super) fn seen() -> Threads {
+    if RUN.meetings.load(Relaxed) > 0 {
+        Threads::Contended
+    } else if RUN.has_several.load(Relaxed) {
+        if has_several_processors() { Threads::Apart } else { Threads::OnOneProcessor }
+    } else if RUN.has_forked.load(Relaxed) && !RUN.has_loop.load(Relaxed) {
+        Threads::Unknown
+    } else {
+        Threads::One
+    }
+}
+
+/// libomp counts them before it binds any thread.
+fn has_several_processors() -> bool {
+    // SAFETY: the query has no preconditions.
+    LIBOMP.get().is_some_and(|libomp| unsafe { (libomp.processors)() } > 1)
+}
+
+/// A store to a flag that is set already would take its cache line from the other threads.
+fn set(flag: &AtomicBool) {
+    if !flag.load(Relaxed) {
+        flag.store(true, Relaxed);
+    }
+}
+
+/// Returns the function to go on with.
+extern "C" fn at_loop<const FUNCTION: usize>() -> *const () {
+    let libomp = LIBOMP.get().expect("it is set before any call is redirected");
+    set(&RUN.has_loop);
+    if RUN.paints_stacks.load(Relaxed) {
+        paint_stack();
+    }
+    // SAFETY: the queries have no preconditions.
+    if unsafe { (libomp.team_size)() > 1 || (libomp.league_size)() > 1 } {
+        set(&RUN.has_several);
+        if RUN.aligns.load(Relaxed) {
+            meet();
+        }
+    }
+    libomp.loop_functions[FUNCTION] as *const ()
+}
+
+/// Waits until another thread is seen to run at the same instant. All that wait then go on together.
+fn meet() {
+    let meetings = RUN.meetings.load(Relaxed);
+    if meetings >= MAX_MEETINGS || RUN.misses.load(Relaxed) >= MAX_MISSES {
+        return;
+    }
+    let this_thread = (&raw const meetings).addr();
+    let mut last_answer = Instant::now();
+    let deadline = last_answer + if meetings == 0 { FIRST_PATIENCE } else { LATER_PATIENCE };
+    let mut answers = 0;
+    while RUN.meetings.load(Relaxed) == meetings {
+        let now = Instant::now();
+        if RUN.last_caller.load(Relaxed) != this_thread {
+            RUN.last_caller.store(this_thread, Relaxed);
+            answers = if now - last_answer < ANSWER_TIME { answers + 1 } else { 0 };
+            last_answer = now;
+        }
+        if answers > ANSWERS {
+            RUN.meetings.fetch_add(1, Relaxed);
+        } else if now > deadline {
+            RUN.misses.fetch_add(if meetings == 0 { MAX_MISSES / 2 } else { 1 }, Relaxed);
+            return;
+        }
+        hint::spin_loop();
+    }
+}
+
+#[inline(never)]
+#[expect(clippy::large_stack_arrays, reason = "filling the stack is the purpose")]
+fn paint_stack() {
+    black_box(&mut [STACK_PAINT; PAINTED_LEN]);
+}
+
+/// One for each of the [`LOOP_FUNCTIONS`].
+macro_rules! trampolines {
+    ($($index:literal)*) => {
+        [$({
+            trampoline!(on_the_way, at_loop::<$index>);
+            on_the_way
+        }),*]
+    };
+}
+
+const TRAMPOLINES: [extern "C" fn(); LOOP_FUNCTIONS.len()] = trampolines!(0 1 2 3 4 5 6 7 8);
