@@ -5,17 +5,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceAddr, DevicePtr, encoding};
+use super::{Bf16, DeviceAddr, DevicePtr, F16, encoding};
 
 /// Defines the two enums and their conversions from one list of number types.
 macro_rules! values {
-    ($($variant:ident($number:ident)),*) => {
+    ($($variant:ident($number:ident) $name:literal),* $(,)?) => {
         /// A kernel argument, or one element of a buffer.
         #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(into = "Tagged", from = "Tagged")]
         #[non_exhaustive]
         pub enum Value {
-            $(#[doc = concat!("A number of type `", stringify!($number), "`.")] $variant($number),)*
+            $(#[doc = concat!("A number of type `", $name, "`.")] $variant($number),)*
             /// A pointer to device memory.
             Ptr(DeviceAddr),
             /// Eight bytes of unknown type, as in LLVM's recordings.
@@ -27,7 +27,7 @@ macro_rules! values {
         #[serde(rename_all = "lowercase")]
         #[non_exhaustive]
         pub enum ValueType {
-            $(#[doc = concat!("`", stringify!($number), "`.")] $variant,)*
+            $(#[doc = concat!("`", $name, "`.")] $variant,)*
             /// A pointer to device memory.
             Ptr,
             /// Eight bytes of unknown type.
@@ -101,7 +101,7 @@ macro_rules! values {
         impl fmt::Display for ValueType {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self {
-                    $(Self::$variant => stringify!($number),)*
+                    $(Self::$variant => $name,)*
                     Self::Ptr => "ptr",
                     Self::Raw => "raw",
                 })
@@ -117,14 +117,21 @@ macro_rules! values {
 }
 
 values! {
-    I8(i8), I16(i16), I32(i32), I64(i64), U8(u8), U16(u16), U32(u32), U64(u64), F32(f32), F64(f64)
+    I8(i8) "i8", I16(i16) "i16", I32(i32) "i32", I64(i64) "i64",
+    U8(u8) "u8", U16(u16) "u16", U32(u32) "u32", U64(u64) "u64",
+    F32(f32) "f32", F64(f64) "f64", F16(F16) "f16", Bf16(Bf16) "bf16",
 }
 
 impl ValueType {
     /// Whether the aligned 8-byte words in memory of this type may be pointers. Structures are often
     /// uploaded as integers or bytes, so only floats are ruled out.
     pub(crate) fn may_hold_pointers(self) -> bool {
-        !matches!(self, Self::F32 | Self::F64)
+        !matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is one of the floating-point types of 16 bits.
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
     }
 }
 

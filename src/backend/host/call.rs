@@ -55,6 +55,10 @@ pub(crate) fn check_structures(parameters: &Parameters) -> Result<(), String> {
             return Err(format!(
                 "argument {index} is a structure that the host passes in registers, so it needs `Structure::with_fields`"
             ));
+        } else if fields.iter().any(|field| field.is_half()) && bytes.len() <= MAX_IN_REGISTERS {
+            return Err(format!(
+                "argument {index} is a small structure with a 16-bit float, which the host cannot pass; pass a pointer to it, or its fields one by one"
+            ));
         }
     }
     Ok(())
@@ -125,7 +129,9 @@ fn parameter_type(kind: &ParameterType, size: usize) -> Type {
             Type::structure(iter::repeat_n(unit, size / align).map(ffi_type))
         }
         ParameterType::Structure { fields, .. } => {
-            Type::structure(fields.iter().copied().map(ffi_type))
+            // A structure with a 16-bit float is passed in memory too, where only the field's size counts.
+            let stored = |&field: &ValueType| if field.is_half() { ValueType::U16 } else { field };
+            Type::structure(fields.iter().map(stored).map(ffi_type))
         }
     }
 }
@@ -148,7 +154,8 @@ fn ffi_type(value_type: ValueType) -> Type {
         ValueType::U16 => Type::u16(),
         ValueType::U32 => Type::u32(),
         ValueType::U64 | ValueType::Raw => Type::u64(),
-        ValueType::F32 => Type::f32(),
+        // libffi has no 16-bit float. One travels in the low bits of the register or the stack slot that an `f32` would take.
+        ValueType::F16 | ValueType::Bf16 | ValueType::F32 => Type::f32(),
         ValueType::F64 => Type::f64(),
         ValueType::Ptr => Type::pointer(),
     }
