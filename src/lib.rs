@@ -86,8 +86,8 @@ pub use error::{Error, ErrorKind, Missing, Result, Setting};
 pub use image::ImageKind;
 pub use judge::replayer::{Replayer, TrustedReplay};
 pub use model::{
-    Convention, DeviceAddr, DevicePtr, Dim3, Geometry, Grid, LaunchAttributes, Parameter,
-    PlacementStep, Structure, Value, ValueType,
+    Bf16, Convention, DeviceAddr, DevicePtr, Dim3, F16, Geometry, Grid, LaunchAttributes,
+    Parameter, PlacementStep, Structure, Value, ValueType,
 };
 pub use openmp::TargetRegion;
 pub use placement::{PlacedMemory, Placement};

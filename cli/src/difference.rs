@@ -1,6 +1,6 @@
 //! A difference as JSON.
 
-use offload_rr::{Difference, Place};
+use offload_rr::{Difference, Place, Sample};
 use serde_json::{Value, json};
 
 pub(crate) fn to_json(difference: &Difference) -> Value {
@@ -11,9 +11,14 @@ pub(crate) fn to_json(difference: &Difference) -> Value {
         Place::StaticData { addr, .. } => ("static_data", None, Some(addr)),
         _ => ("other", None, None),
     };
-    let samples = difference.samples().iter().map(|sample| {
-        json!({ "offset": sample.offset(), "path": difference.path_of(*sample), "expected": sample.expected().to_string(), "actual": sample.actual().to_string() })
-    });
+    let sample = |sample: Sample| {
+        json!({
+            "offset": sample.offset(),
+            "path": difference.path_of(sample),
+            "expected": sample.expected().to_string(),
+            "actual": sample.actual().to_string(),
+        })
+    };
     json!({
         "kind": kind,
         "name": name,
@@ -21,6 +26,10 @@ pub(crate) fn to_json(difference: &Difference) -> Value {
         "type": difference.value_type().to_string(),
         "values": difference.values_differing(),
         "bytes": difference.bytes_differing(),
-        "samples": samples.collect::<Value>(),
+        "samples": difference.samples().iter().copied().map(sample).collect::<Value>(),
+        "worst": difference.worst().map(sample),
+        "max_absolute_error": difference.max_absolute_error(),
+        "max_relative_error": difference.max_relative_error(),
+        "max_ulp_error": difference.max_ulp_error(),
     })
 }

@@ -17,7 +17,7 @@ const PIECE: usize = 1 << 20;
 pub(crate) struct Options {
     /// A recording
     path: PathBuf,
-    /// A name, an address or arg:N, perhaps with some bytes, as in y[0..64] [default: all allocations and globals]
+    /// A name, a path like p[17].v, an address or arg:N, perhaps with some bytes, as in y[0..64] [default: all allocations and globals]
     #[arg(value_name = "TARGET", value_parser = str::parse::<Target>)]
     targets: Vec<Target>,
     /// The launch, counted from 0. A recording of one needs no number

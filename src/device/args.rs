@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{Buffer, Memory};
-use crate::model::{DeviceAddr, DevicePtr, Parameters, Structure, Value};
+use crate::model::{Bf16, DeviceAddr, DevicePtr, F16, Parameters, Structure, Value};
 
 /// The arguments of one launch.
 ///
@@ -66,7 +66,8 @@ macro_rules! by_value {
     )*};
 }
 
-by_value!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64, DeviceAddr, Value);
+by_value!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+by_value!(F16, Bf16, f32, f64, DeviceAddr, Value);
 
 impl KernelArg for Structure {}
 impl Append for Structure {

@@ -20,6 +20,8 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         "arg:2[0..4K]=f32:ulp:4",
         "0x1000[8..]=ignore",
         "a.b#2=rel:1e-9",
+        "\"a.b\"[].v[2][0..2]=bf16:ulp:2",
+        "grid(3, -1)%x=f16:abs:0.5",
         "__omp_offloading_fd00_2a41b__Z4stepv_l42_1",
         "x_9c41d_decl_tgt_ref_ptr.llvm.7",
     ];
@@ -40,9 +42,15 @@ pub(super) fn run(input: &[u8], _: &Path) {
     if let Ok(tolerance) = text.parse::<Tolerance>() {
         assert_eq!(tolerance.to_string().parse::<Tolerance>().unwrap(), tolerance);
     }
-    for value_type in
-        [ValueType::I8, ValueType::U32, ValueType::F32, ValueType::F64, ValueType::Ptr]
-    {
+    for value_type in [
+        ValueType::I8,
+        ValueType::U32,
+        ValueType::F16,
+        ValueType::Bf16,
+        ValueType::F32,
+        ValueType::F64,
+        ValueType::Ptr,
+    ] {
         if let Ok(value) = Value::parse(value_type, text) {
             assert_eq!(
                 Value::parse(value_type, &value.to_string()).unwrap().to_string(),

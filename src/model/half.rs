@@ -1,5 +1,7 @@
 //! The two floating-point types of 16 bits, which stable Rust lacks.
+#![expect(unsafe_code, reason = "`Pod` is an unsafe trait")]
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
@@ -25,14 +27,14 @@ impl Format {
 
     fn widen(self, bits: u16) -> f64 {
         let magnitude = bits & !Self::SIGN;
-        let size = if magnitude < self.infinity() {
-            let binade = (magnitude >> self.fraction_bits).saturating_sub(1);
-            let significand = magnitude - (binade << self.fraction_bits);
-            f64::from(significand) * self.spacing(i32::from(binade))
-        } else if magnitude == self.infinity() {
-            f64::INFINITY
-        } else {
-            f64::NAN
+        let size = match magnitude.cmp(&self.infinity()) {
+            Ordering::Less => {
+                let binade = (magnitude >> self.fraction_bits).saturating_sub(1);
+                let significand = magnitude - (binade << self.fraction_bits);
+                f64::from(significand) * self.spacing(i32::from(binade))
+            }
+            Ordering::Equal => f64::INFINITY,
+            Ordering::Greater => f64::NAN,
         };
         size.copysign(if bits & Self::SIGN == 0 { 1.0 } else { -1.0 })
     }
@@ -66,11 +68,9 @@ macro_rules! half {
         #[repr(transparent)]
         pub struct $name(u16);
 
-        // SAFETY: the type is a transparent wrapper of a `u16`, and any bits are valid.
-        #[allow(unsafe_code)]
+        // SAFETY: the type is a transparent `u16`, for which zero is a value.
         unsafe impl Zeroable for $name {}
-        // SAFETY: as above.
-        #[allow(unsafe_code)]
+        // SAFETY: the type is a transparent `u16`: it has no padding, and every bit pattern is a value.
         unsafe impl Pod for $name {}
 
         impl $name {

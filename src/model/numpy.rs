@@ -5,17 +5,21 @@ use std::fmt::Write;
 
 use super::{DataType, Layout, Member, ValueType};
 
-/// All that precedes `len` bytes with this layout. What has no type, or is cut through an element, is an array of bytes.
-pub(crate) fn header(layout: Option<&Layout>, len: u64) -> Vec<u8> {
-    const MAGIC: &[u8] = b"\x93NUMPY";
-    const ALIGNMENT: usize = 64;
+/// The type of `len` bytes with this layout. What has no type, or is cut through an element, is an array of bytes.
+pub(crate) fn type_of(layout: Option<&Layout>, len: u64) -> DataType {
     let whole = layout.and_then(|it| {
         let is_one = !it.is_array && it.start.saturating_add(len) <= it.element.size();
         let all = DataType::Array { element: it.element.clone(), count: u64::MAX };
         part_of(if is_one { &it.element } else { &all }, it.start, len)
     });
-    let whole = whole.unwrap_or(DataType::Bytes(len));
-    let (element, shape) = split_shape(&whole);
+    whole.unwrap_or(DataType::Bytes(len))
+}
+
+/// All that precedes a value of the type `whole`. numpy has no `bf16`, so each is declared as an `f32`, and has to be widened.
+pub(crate) fn header(whole: &DataType) -> Vec<u8> {
+    const MAGIC: &[u8] = b"\x93NUMPY";
+    const ALIGNMENT: usize = 64;
+    let (element, shape) = split_shape(whole);
     let text =
         format!("{{'descr': {}, 'fortran_order': False, 'shape': {shape}}}", describe(element));
     // Version 2 differs by a wider field for the text's length.
@@ -92,7 +96,8 @@ fn describe(data_type: &DataType) -> String {
         return format!("[{}]", fields.text);
     }
     let kind = match data_type.value_type() {
-        Some(ValueType::F32 | ValueType::F64) => 'f',
+        Some(ValueType::Bf16) => return describe(&DataType::Number(ValueType::F32)),
+        Some(ValueType::F16 | ValueType::F32 | ValueType::F64) => 'f',
         Some(ValueType::I8 | ValueType::I16 | ValueType::I32 | ValueType::I64) => 'i',
         _ => 'u',
     };
@@ -102,6 +107,7 @@ fn describe(data_type: &DataType) -> String {
 #[derive(Default)]
 struct Fields {
     text: String,
+    /// Counted in the program's bytes, in which a `bf16` is not widened.
     end: u64,
     names: HashSet<String>,
 }

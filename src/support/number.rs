@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
-use crate::model::{DeviceAddr, Value, ValueType};
+use crate::model::{Bf16, DeviceAddr, F16, Value, ValueType};
 
 /// A signed or unsigned integer, in decimal or with `0x`, whose magnitude fits 64 bits.
 pub(crate) fn parse_integer(text: &str) -> Option<i128> {
@@ -54,14 +54,18 @@ impl Value {
     /// If `text` is no such number, or does not fit the type.
     pub fn parse(value_type: ValueType, text: &str) -> Result<Self> {
         // A number that is too large would become an infinity.
-        let fits = |is_finite| is_finite || !text.contains(|letter: char| letter.is_ascii_digit());
+        let fits =
+            |it: f64| it.is_finite() || !text.contains(|letter: char| letter.is_ascii_digit());
+        let wide = text.trim().parse::<f64>().ok();
         let float = match value_type {
+            ValueType::F16 => wide.map(F16::from_f64).filter(|&it| fits(it.into())).map(Self::F16),
+            ValueType::Bf16 => {
+                wide.map(Bf16::from_f64).filter(|&it| fits(it.into())).map(Self::Bf16)
+            }
             ValueType::F32 => {
-                text.trim().parse().ok().filter(|&it| fits(f32::is_finite(it))).map(Self::F32)
+                text.trim().parse().ok().filter(|&it| fits(f32::into(it))).map(Self::F32)
             }
-            ValueType::F64 => {
-                text.trim().parse().ok().filter(|&it| fits(f64::is_finite(it))).map(Self::F64)
-            }
+            ValueType::F64 => wide.filter(|&it| fits(it)).map(Self::F64),
             _ => return Ok(Self::from_bits(value_type, parse_bits(text, value_type.size())?)),
         };
         float.ok_or_else(|| {
@@ -140,6 +144,20 @@ mod tests {
         }
         assert!(Value::parse(ValueType::U8, "256").unwrap_err().to_string().contains("8 bits"));
         assert!(Value::parse(ValueType::F32, "1e39").is_err());
+        assert!(Value::parse(ValueType::Bf16, "3.4e38").is_err());
+        assert!(Value::parse(ValueType::F16, "65520").is_err());
+    }
+
+    #[test]
+    fn a_half_is_rounded_to_the_nearest_and_reads_back() {
+        let bits = |value_type, text: &str| Value::parse(value_type, text).unwrap().to_bits();
+        assert_eq!([bits(ValueType::F16, "0.1"), bits(ValueType::Bf16, "0.1")], [0x2e66, 0x3dcd]);
+        for (value_type, infinity) in [(ValueType::F16, 0x7c00), (ValueType::Bf16, 0x7f80)] {
+            for expected in 0..=infinity {
+                let text = Value::from_bits(value_type, expected).to_string();
+                assert_eq!(bits(value_type, &text), expected, "{text}");
+            }
+        }
     }
 
     #[test]

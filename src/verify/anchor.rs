@@ -2,10 +2,11 @@
 //!
 //! Both public ways to name a place, [`Location`](super::Location) and [`Target`](super::Target), resolve here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::path::{SEPARATORS, may_be_path};
 use super::{Part, Place};
 use crate::error::Result;
 use crate::model::{DeviceAddr, Passing, Value};
@@ -24,12 +25,14 @@ pub(super) enum Anchor {
     Argument(usize),
 }
 
-/// What a launch's arguments point to.
+/// What a launch's arguments point to, and which of its names need care.
 #[derive(Default)]
 pub(super) struct Pointers {
     values: Vec<Value>,
     /// The index of each parameter whose name no allocation or global has.
     aliases: HashMap<String, usize>,
+    /// The names of allocations and globals that look like paths, such as `m.rho`.
+    pub(super) path_like_names: HashSet<String>,
 }
 
 impl Pointers {
@@ -38,16 +41,27 @@ impl Pointers {
         let pointers = parameters.enumerate().filter(|(_, it)| it.passing != Passing::Value);
         let mut aliases: HashMap<_, _> =
             pointers.map(|(index, it)| (it.name.clone(), index)).collect();
-        if !aliases.is_empty() {
-            for name in launch
-                .allocations()
-                .filter_map(Allocation::name)
-                .chain(launch.globals().iter().map(Global::name))
-            {
-                aliases.remove(name);
+        let mut path_like_names = HashSet::new();
+        let allocations = launch.allocations().filter_map(Allocation::name);
+        for name in allocations.chain(launch.globals().iter().map(Global::name)) {
+            aliases.remove(name);
+            if may_be_path(name) {
+                path_like_names.insert(name.to_owned());
             }
         }
-        Self { values: launch.args_at_their_data(), aliases }
+        Self { values: launch.args_at_their_data(), aliases, path_like_names }
+    }
+
+    /// Whether `text`, which looks like a path, is the name of an allocation, a global or a parameter.
+    pub(super) fn is_name(&self, text: &str) -> bool {
+        self.path_like_names.contains(text) || self.aliases.contains_key(text)
+    }
+
+    /// Splits `path` after the longest name that it starts with, or else before its first step.
+    pub(super) fn split_name<'a>(&self, path: &'a str) -> (&'a str, &'a str) {
+        let ends = path.match_indices(SEPARATORS).map(|(end, _)| end).chain([path.len()]);
+        let longest = ends.clone().filter(|&end| self.is_name(&path[..end])).max();
+        path.split_at(longest.or(ends.min()).unwrap_or_default())
     }
 }
 
@@ -88,7 +102,10 @@ impl Anchor {
                 .collect(),
             Self::Name(_) | Self::Argument(_) => Part::all(launch)?,
         };
-        let args = Pointers::of(launch);
+        let args = match self {
+            Self::Name(_) | Self::Argument(_) => Pointers::of(launch),
+            Self::Addr(_) | Self::Global { .. } => Pointers::default(),
+        };
         Ok(parts
             .into_iter()
             .filter_map(|part| self.offset_in(&part, &args).map(|offset| (part, offset)))

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io::{Cursor, Read};
 
 use super::anchor::Pointers;
+use super::widening::Widening;
 use super::{Part, Place, Target};
 use crate::error::{Error, Result};
 use crate::model::{Layout, numpy};
@@ -44,10 +45,10 @@ impl Array {
     }
 
     /// The bytes of a `.npy` file, which are read as they are needed. A structure becomes a structured type, a pointer a
-    /// `uint64`, and what has no known type an array of `uint8`.
+    /// `uint64`, and what has no known type an array of `uint8`. A `bf16`, which numpy lacks, becomes the `float32` of the same value.
     pub fn npy(&self) -> impl Read + use<> {
-        Cursor::new(numpy::header(self.layout.as_ref(), self.content.len()))
-            .chain(self.content.reader())
+        let whole = numpy::type_of(self.layout.as_ref(), self.content.len());
+        Cursor::new(numpy::header(&whole)).chain(Widening::new(self.content.reader(), whole))
     }
 }
 
@@ -63,14 +64,20 @@ impl Launch {
     /// ```
     ///
     /// # Errors
-    /// [`Error::NoSuchName`] if a target stands for nothing, and [`Error::NoOutput`].
+    /// [`Error::NoSuchName`] if a target stands for nothing, and [`Error::NoOutput`]. A target has to be one range of bytes.
     pub fn arrays(&self, targets: &[Target], moment: Moment) -> Result<Vec<Array>> {
         let (mut parts, args) = (Part::of_program(self)?, Pointers::of(self));
         let mut chosen = Vec::new();
         for target in targets {
             let count = chosen.len();
             for part in &parts {
-                chosen.extend(target.locate(part, &args)?.map(|bytes| (part.clone(), bytes)));
+                let Some(located) = target.locate(part, &args)? else { continue };
+                if located.selection.is_strided() {
+                    return Err(Error::invalid(format!(
+                        "`{target}` is a part of many elements; take the whole array, and pick the member from its structured type"
+                    )));
+                }
+                chosen.push((part.clone(), located.selection.extent()));
             }
             if chosen.len() == count {
                 let available =

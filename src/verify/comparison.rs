@@ -93,7 +93,8 @@ impl Comparison {
         let changed =
             parallel::map(&windows, windows.iter().map(Stretch::len).sum(), |window, _| {
                 let snapshot = &bindings[window.binding].part.snapshot;
-                snapshot.slice(window.bytes.start, window.len())?.changed_bytes()
+                let snapshot = snapshot.slice(window.bytes.start, window.len())?;
+                segments[window.segment].changed_bytes(window.bytes.start, &snapshot)
             })?;
         for (window, changed) in windows.iter_mut().zip(changed) {
             window.changed = changed;
@@ -154,11 +155,13 @@ impl Comparison {
                 scratch.each_mut().map(|scratch| bytes::fit(scratch, &suspect.bytes));
             read(memory, offset, actual)?;
             binding.result().read(offset, expected)?;
+            let segment = &self.segments[suspect.segment];
+            segment.accept_ignored_members(offset, expected, actual);
             adjust(binding, &mut Window { part, offset, expected, actual })?;
             if expected == actual {
                 continue;
             }
-            verification.compare(part, &self.segments[suspect.segment], offset, expected, actual);
+            verification.compare(part, segment, offset, expected, actual);
             if let Some(wrong) = &mut wrong {
                 wrong.append(
                     &part.place,
@@ -251,10 +254,14 @@ impl Verification {
                     offset + at - at % 8..within.end.min(offset + at - at % 8 + 8),
                 )
             };
-            let (leaf, bytes) = part
-                .layout
-                .as_ref()
-                .map_or_else(word, |layout| layout.leaf_at(offset + at, &within));
+            let segment = segment.at(offset + at);
+            let declared = || {
+                part.layout
+                    .as_ref()
+                    .map_or_else(word, |layout| layout.leaf_at(offset + at, &within))
+            };
+            let (leaf, bytes) =
+                segment.stated_leaf_at(part, offset + at, &within).unwrap_or_else(declared);
             next = to_usize(bytes.end - offset);
             let indices = to_usize(bytes.start - offset)..next;
             let ours = &expected[indices.clone()];

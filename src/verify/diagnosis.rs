@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::difference::FAR_ULP;
 use super::float::{Errors, Float};
 use super::{Difference, Place, Target, Tolerance, Verification};
 use crate::error::Result;
@@ -12,9 +11,6 @@ use crate::error::Result;
 const MIN_RUNS: usize = 4;
 const MAX_RUNS: usize = 24;
 const BUDGET: Duration = Duration::from_secs(2);
-
-/// The next run's error may be larger than any so far.
-const MARGIN: f64 = 10.0;
 
 /// What several runs of a launch say about a mismatch.
 ///
@@ -142,8 +138,8 @@ impl Diagnosis {
         &self.wrong
     }
 
-    /// For each place that varies by rounding, tolerances with ten times the largest errors seen. There are
-    /// none if there is a [race](Self::raced_places), which may have reached any place.
+    /// For each place that varies by rounding, tolerances with ten times the largest errors seen, or twice for 16-bit floats.
+    /// There are none if there is a [race](Self::raced_places), which may have reached any place.
     pub fn suggestions(&self) -> &[Tolerance] {
         &self.suggestions
     }
@@ -167,18 +163,25 @@ pub(crate) fn unrecorded_cause(is_relocated: bool) -> &'static str {
 
 /// Whether the largest error is far off in each run, and nearly the same.
 fn is_systematic(runs: &[&Difference]) -> bool {
-    let errors = runs.iter().map(|run| {
-        let numbers = || run.readings().find(|(_, errors)| errors.are_numbers());
-        run.rounding_errors()
-            .and_then(|it| it.first().copied())
-            .or_else(numbers)
-            .map(|(_, errors)| errors)
-    });
-    let Some(errors) = errors.collect::<Option<Vec<_>>>() else { return false };
-    let absolute = errors.iter().map(|errors| errors.absolute);
-    let (least, most) = (absolute.clone().fold(f64::MAX, f64::min), absolute.fold(0.0, f64::max));
-    errors.iter().all(|errors| errors.ulp > FAR_ULP.into())
-        && least > f64::from(FAR_ULP) * (most - least)
+    let mut least = f64::MAX;
+    let mut most = 0.0_f64;
+    let mut far_ulp = 0;
+    for run in runs {
+        let reading = match run.rounding_errors().and_then(|it| it.first().copied()) {
+            // 16-bit floats have so few values that noise often has the same size in each run.
+            Some((float, _)) if float.is_half() => return false,
+            Some(reading) => Some(reading),
+            None => run.readings().find(|(_, errors)| errors.are_numbers()),
+        };
+        let Some((float, errors)) = reading.filter(|(float, it)| it.ulp > float.far_ulp().into())
+        else {
+            return false;
+        };
+        least = least.min(errors.absolute);
+        most = most.max(errors.absolute);
+        far_ulp = far_ulp.max(float.far_ulp());
+    }
+    least > f64::from(far_ulp) * (most - least)
 }
 
 /// Whether one value is the same in all runs and far from the recorded one, which noise in its
@@ -191,18 +194,15 @@ fn has_steady_error(runs: &[&Difference]) -> bool {
 }
 
 fn suggest(place: &Place, errors: &[(Float, Errors)]) -> Vec<Tolerance> {
+    // A name with other letters would need quotes in a shell.
     let is_plain = |name: &&str| {
-        !name.starts_with("0x")
+        !name.is_empty()
+            && !name.starts_with("0x")
             && name.chars().all(|it| it.is_ascii_alphanumeric() || "_.".contains(it))
     };
     let target = match (place.name().filter(is_plain), place.addr()) {
         (None, Some(addr)) => addr.into(),
         _ => Target::from(place.name().unwrap_or_default()),
-    };
-    let round_up = |error: f64| {
-        format!("1e{}", (error * MARGIN).log10().ceil().clamp(-307.0, 308.0))
-            .parse()
-            .unwrap_or(error)
     };
     let mut tolerances = Vec::new();
     for float in Float::ALL {
@@ -212,9 +212,9 @@ fn suggest(place: &Place, errors: &[(Float, Errors)]) -> Vec<Tolerance> {
             continue;
         };
         let absolute = (largest.other_absolute > 0.0)
-            .then(|| Tolerance::absolute(round_up(largest.other_absolute)));
+            .then(|| Tolerance::absolute(limit_for(float, largest.other_absolute)));
         let relative = (largest.rounding_relative > 0.0 || absolute.is_none())
-            .then(|| Tolerance::relative(round_up(largest.rounding_relative)));
+            .then(|| Tolerance::relative(limit_for(float, largest.rounding_relative)));
         tolerances.extend(
             relative
                 .into_iter()
@@ -223,4 +223,17 @@ fn suggest(place: &Place, errors: &[(Float, Errors)]) -> Vec<Tolerance> {
         );
     }
     tolerances
+}
+
+/// A round limit with room to spare, as the next run's error may be larger than any so far.
+fn limit_for(float: Float, error: f64) -> f64 {
+    let exponent = |number: f64| number.log10().clamp(-308.0, 307.0);
+    let text = if float.is_half() && error > 0.0 {
+        // Ten times a few ulp would let a doubled value pass.
+        let exponent = exponent(2.0 * error).floor();
+        format!("{}e{exponent}", (2.0 * error / 10_f64.powf(exponent)).ceil())
+    } else {
+        format!("1e{}", exponent(error).ceil() + 1.0)
+    };
+    text.parse().unwrap_or(error)
 }

@@ -2,17 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::ValueType;
-use crate::support::bytes;
+use crate::model::{Bf16, F16, ValueType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Float {
+    F16,
+    Bf16,
     F32,
     F64,
 }
 
 impl Float {
-    pub(super) const ALL: [Self; 2] = [Self::F32, Self::F64];
+    pub(super) const ALL: [Self; 4] = [Self::F16, Self::Bf16, Self::F32, Self::F64];
+
+    /// The types that untyped memory is tried as. Nearly any two bytes would pass for a 16-bit float.
+    pub(super) const GUESSES: [Self; 2] = [Self::F32, Self::F64];
 
     pub(super) fn of(value_type: ValueType) -> Option<Self> {
         Self::ALL.into_iter().find(|float| float.value_type() == value_type)
@@ -20,6 +24,8 @@ impl Float {
 
     pub(super) fn value_type(self) -> ValueType {
         match self {
+            Self::F16 => ValueType::F16,
+            Self::Bf16 => ValueType::Bf16,
             Self::F32 => ValueType::F32,
             Self::F64 => ValueType::F64,
         }
@@ -29,62 +35,82 @@ impl Float {
         self.value_type().size()
     }
 
+    pub(super) fn is_half(self) -> bool {
+        self.value_type().is_half()
+    }
+
     /// The relative error that adding up many numbers in another order may give.
     fn rounding_limit(self) -> f64 {
         match self {
+            Self::F16 => 1e-2,
+            Self::Bf16 => 4e-2,
             Self::F32 => 5e-4,
             Self::F64 => 2e-10,
         }
     }
 
-    /// Where terms cancel, the error goes by the terms and not by the result. This is its share of the
-    /// largest number nearby.
-    pub(super) fn cancellation_limit(self) -> f64 {
+    /// A number that is off by more steps than this is far off. Doubling a `bf16` takes only 128.
+    pub(super) fn far_ulp(self) -> u16 {
         match self {
-            Self::F32 => 4e-6,
-            Self::F64 => 1e-13,
+            Self::F16 => 32,
+            Self::Bf16 => 16,
+            Self::F32 | Self::F64 => 1000,
         }
     }
 
-    /// Returns `None` unless both are finite numbers. If their type `is_guessed`, they must not look
-    /// like integers or addresses either: those are tiny or huge as floats, and would pass any tolerance.
-    pub(super) fn distance(
-        self,
-        is_guessed: bool,
-        expected: &[u8],
-        actual: &[u8],
-    ) -> Option<Errors> {
-        let plausible = match self {
-            Self::F32 => 1e-30..1e30,
-            Self::F64 => 1e-200..1e200,
+    /// Whether rounding explains `errors`, among numbers of which the largest is `scale`.
+    ///
+    /// Where terms cancel, the error goes by the terms and not by the result. For the wide types, that is a share of
+    /// the largest number. In 16 bits such a share would be large enough to hide real errors, above all next to a mask
+    /// of -65504. There, a small result may only be off by about as much as the larger ones were seen to be.
+    pub(super) fn rounding_explains(self, errors: Errors, scale: f64) -> bool {
+        let cancellation_limit = match self {
+            Self::F16 | Self::Bf16 => 2.0 * errors.rounding_absolute,
+            Self::F32 => 4e-6 * scale,
+            Self::F64 => 1e-13 * scale,
         };
-        let read = |bytes: &[u8]| {
-            let number = match self {
-                Self::F32 => f32::from_le_bytes(bytes.try_into().ok()?).into(),
-                Self::F64 => f64::from_le_bytes(bytes.try_into().ok()?),
-            };
-            let magnitude = i128::from(bytes::word(bytes) & (u64::MAX >> (65 - 8 * self.size())));
-            let is_number = number.is_finite()
-                && (!is_guessed || magnitude == 0 || plausible.contains(&number.abs()));
-            is_number
-                .then_some((number, if number.is_sign_negative() { -magnitude } else { magnitude }))
+        errors.are_numbers() && errors.other_absolute <= cancellation_limit
+    }
+
+    /// The finite number in the low `bits`. If its type `is_guessed`, it must not look like an integer
+    /// or an address either: those are tiny or huge as floats, and would pass any tolerance.
+    #[expect(clippy::cast_possible_truncation, reason = "the number is in the low bits")]
+    pub(super) fn read(self, is_guessed: bool, bits: u64) -> Option<f64> {
+        let (number, plausible) = match self {
+            Self::F16 => (F16::from_bits(bits as u16).into(), 6.1e-5..f64::INFINITY),
+            Self::Bf16 => (Bf16::from_bits(bits as u16).into(), 1e-30..1e30),
+            Self::F32 => (f32::from_bits(bits as u32).into(), 1e-30..1e30),
+            Self::F64 => (f64::from_bits(bits), 1e-200..1e200),
         };
-        let ((expected, from), (actual, to)) = (read(expected)?, read(actual)?);
-        let absolute = (actual - expected).abs().min(f64::MAX);
-        let relative = if from == to {
+        let is_plausible = !is_guessed || number == 0.0 || plausible.contains(&number.abs());
+        (number.is_finite() && is_plausible).then_some(number)
+    }
+
+    /// The errors of the number in the low bits of `actual`, if both can be [read](Self::read).
+    pub(super) fn distance(self, is_guessed: bool, expected: u64, actual: u64) -> Option<Errors> {
+        let from = self.read(is_guessed, expected)?;
+        let to = self.read(is_guessed, actual)?;
+        let absolute = (to - from).abs().min(f64::MAX);
+        let relative = if absolute == 0.0 {
             Some(0.0)
         } else {
-            (from != 0).then(|| (absolute / expected.abs()).min(f64::MAX))
+            (from != 0.0).then(|| (absolute / from.abs()).min(f64::MAX))
         };
-        let rounding = relative.filter(|&it| it <= self.rounding_limit());
-        Some(Errors {
-            absolute,
-            relative,
-            rounding_relative: rounding.unwrap_or(0.0),
-            other_absolute: if rounding.is_some() { 0.0 } else { absolute },
-            ulp: from.abs_diff(to).try_into().ok()?,
-            has_other_values: false,
+        let ulp = self.steps_from_zero(expected).abs_diff(self.steps_from_zero(actual));
+        let errors = Errors { absolute, relative, ulp, ..Errors::default() };
+        Some(match relative {
+            Some(relative) if relative <= self.rounding_limit() => {
+                Errors { rounding_relative: relative, rounding_absolute: absolute, ..errors }
+            }
+            _ => Errors { other_absolute: absolute, ..errors },
         })
+    }
+
+    /// How many representable numbers the one in the low `bits` is above zero.
+    fn steps_from_zero(self, bits: u64) -> i64 {
+        let sign = 1 << (8 * self.size() - 1);
+        let magnitude = (bits & (sign - 1)).cast_signed();
+        if bits & sign == 0 { magnitude } else { -magnitude }
     }
 }
 
@@ -96,6 +122,8 @@ pub(super) struct Errors {
     pub(super) relative: Option<f64>,
     /// The relative error among the values that are off by no more than rounding explains.
     pub(super) rounding_relative: f64,
+    /// The absolute error among the same values.
+    rounding_absolute: f64,
     /// The absolute error among the others.
     pub(super) other_absolute: f64,
     pub(super) ulp: u64,
@@ -108,22 +136,35 @@ impl Errors {
         !self.has_other_values
     }
 
-    /// Those of the numbers that differ in some bytes.
-    pub(super) fn between(float: Float, is_guessed: bool, expected: &[u8], actual: &[u8]) -> Self {
-        let other = Self { has_other_values: true, ..Self::default() };
-        let pairs = expected.chunks(float.size()).zip(actual.chunks(float.size()));
-        let errors =
-            pairs.filter(|(expected, actual)| expected != actual).map(|(expected, actual)| {
-                float.distance(is_guessed, expected, actual).unwrap_or(other)
-            });
-        errors.fold(Self::default(), Self::max)
+    /// The errors of the numbers that differ between two words of `len` bytes.
+    pub(super) fn between(
+        float: Float,
+        is_guessed: bool,
+        [expected, actual]: [u64; 2],
+        len: usize,
+    ) -> Self {
+        let size = float.size();
+        let mask = u64::MAX >> (64 - 8 * size);
+        let mut largest = Self::default();
+        for start in (0..len).step_by(size) {
+            let [expected, actual] = [expected, actual].map(|word| word >> (8 * start) & mask);
+            if expected == actual {
+                continue;
+            }
+            match float.distance(is_guessed, expected, actual) {
+                Some(errors) if start + size <= len => largest = largest.max(errors),
+                _ => largest.has_other_values = true,
+            }
+        }
+        largest
     }
 
     pub(super) fn max(self, other: Self) -> Self {
         Self {
             absolute: self.absolute.max(other.absolute),
-            relative: self.relative.into_iter().chain(other.relative).reduce(f64::max),
+            relative: if other.relative > self.relative { other.relative } else { self.relative },
             rounding_relative: self.rounding_relative.max(other.rounding_relative),
+            rounding_absolute: self.rounding_absolute.max(other.rounding_absolute),
             other_absolute: self.other_absolute.max(other.other_absolute),
             ulp: self.ulp.max(other.ulp),
             has_other_values: self.has_other_values || other.has_other_values,
@@ -137,7 +178,7 @@ mod tests {
 
     fn distance(is_guessed: bool, expected: f32, actual: f32) -> Option<(Option<f64>, u64)> {
         Float::F32
-            .distance(is_guessed, &expected.to_le_bytes(), &actual.to_le_bytes())
+            .distance(is_guessed, expected.to_bits().into(), actual.to_bits().into())
             .map(|it| (it.relative, it.ulp))
     }
 
@@ -147,6 +188,9 @@ mod tests {
         assert_eq!(distance(false, -tiny, tiny), Some((Some(2.0), 2)));
         assert_eq!(distance(false, -0.0, 0.0), Some((Some(0.0), 0)));
         assert_eq!(distance(false, 0.0, tiny), Some((None, 1)));
+        assert_eq!(Float::F16.distance(false, 0x8002, 1).unwrap().ulp, 3);
+        let widest = Float::F64.distance(false, f64::MIN.to_bits(), f64::MAX.to_bits());
+        assert_eq!(widest.unwrap().ulp, 2 * f64::MAX.to_bits());
     }
 
     #[test]
@@ -156,6 +200,9 @@ mod tests {
         for integer in [1_i32, 100_000_000, -2, -100_000_000] {
             let [this, next] = [integer, integer + 1].map(|it| f32::from_bits(it.cast_unsigned()));
             assert_eq!(distance(true, this, next), None, "{integer}");
+        }
+        for half in [Float::F16, Float::Bf16] {
+            assert!(half.distance(true, 1000, 1001).is_none(), "{half:?}");
         }
     }
 }

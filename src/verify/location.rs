@@ -90,8 +90,12 @@ impl Location {
 /// A bare `1.0` is an `f64` and a bare `1` an `i32`, whatever the buffer holds.
 pub(super) fn check_type(part: &Part, used: ValueType) -> Result<()> {
     let recorded = part.value_type();
+    let is_half_as_bits =
+        |half: ValueType, bits| half.is_half() && matches!(bits, ValueType::U16 | ValueType::I16);
     if [used, ValueType::Raw, ValueType::Ptr, ValueType::U8].contains(&recorded)
         || [ValueType::Raw, ValueType::U8].contains(&used)
+        || is_half_as_bits(recorded, used)
+        || is_half_as_bits(used, recorded)
     {
         return Ok(());
     }

@@ -1,74 +1,144 @@
 //! Cutting a place into stretches that are each compared in one way.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::anchor::Pointers;
 use super::float::Float;
+use super::selection::Selection;
 use super::tolerance::{Rank, Rule};
 use super::{Part, Tolerance};
 use crate::error::Result;
-use crate::support::bytes::to_usize;
+use crate::model::Leaf;
+use crate::recording::Snapshot;
+use crate::support::bytes::{to_usize, word};
 
 #[derive(Clone, Debug)]
 pub(super) struct Segment {
     pub(super) bytes: Range<u64>,
     /// With none, it has to be exact.
     rules: Vec<Rule>,
+    /// The members that have rules of their own in all elements, with the narrowest first.
+    members: Vec<(Selection, Segment)>,
 }
 
 impl Segment {
-    /// Those of `part` in order, without what is ignored.
+    /// Those of `part` in order, without the stretches that are ignored.
     pub(super) fn plan(
         part: &Part,
         tolerances: &[Tolerance],
         args: &Pointers,
     ) -> Result<Vec<Self>> {
         let rules = tolerances.iter().map(|tolerance| tolerance.rules_for(part, args));
-        let rules = rules.collect::<Result<Vec<_>>>()?.concat();
-        let mut cuts: Vec<u64> = rules
-            .iter()
-            .flat_map(|rule| [rule.bytes.start, rule.bytes.end])
-            .chain([0, part.len()])
-            .collect();
+        let mut rules = rules.collect::<Result<Vec<_>>>()?.concat();
+        rules.sort_by_key(|rule| Reverse(rule.rank));
+        let extents = rules.iter().map(|rule| rule.selection.extent());
+        let mut cuts: Vec<u64> =
+            extents.flat_map(|it| [it.start, it.end]).chain([0, part.len()]).collect();
         cuts.sort_unstable();
         cuts.dedup();
         let mut segments = Vec::new();
         for pair in cuts.windows(2) {
-            let covering = rules.iter().filter(|rule| rule.bytes.contains(&pair[0]));
-            let rank = covering.clone().map(|rule| rule.rank).max();
-            let rules: Vec<Rule> =
-                covering.filter(|rule| Some(rule.rank) == rank).cloned().collect();
-            if rules.iter().any(|rule| rule.float.is_none()) {
-                continue;
+            let segment = Self::new(pair[0]..pair[1], &rules);
+            if !segment.is_ignored() || !segment.members.is_empty() {
+                segments.extend(segment.split_at_first_number(part));
             }
-            // Comparing goes window by window, and no number may lie across two.
-            let (origin, size) = match &part.layout {
-                Some(layout) => (layout.start.wrapping_neg(), 8),
-                None => rules
-                    .first()
-                    .and_then(|rule| Some((rule.bytes.start, rule.float?.size())))
-                    .unwrap_or((0, 8)),
-            };
-            let step =
-                if rules.iter().any(|rule| rule.float.is_some_and(|float| float.size() != size)) {
-                    8
-                } else {
-                    size as u64
-                };
-            let aligned = (pair[0] + origin.wrapping_sub(pair[0]) % step).min(pair[1]);
-            let pieces =
-                [pair[0]..aligned, aligned..pair[1]].into_iter().filter(|bytes| !bytes.is_empty());
-            segments.extend(pieces.map(|bytes| Self { bytes, rules: rules.clone() }));
         }
         Ok(segments)
+    }
+
+    /// The segment for `bytes`, in which none of `all_rules` starts or ends. Those have the highest rank first.
+    fn new(bytes: Range<u64>, all_rules: &[Rule]) -> Self {
+        let covering = all_rules.iter().filter(|it| it.selection.extent().contains(&bytes.start));
+        let (strided, mut rules): (Vec<Rule>, Vec<Rule>) =
+            covering.cloned().partition(|rule| rule.selection.is_strided());
+        let rank = rules.first().map(|rule| rule.rank);
+        rules.retain(|rule| Some(rule.rank) == rank);
+        let with_rules = |rules| Self { bytes: bytes.clone(), rules, members: Vec::new() };
+        let mut members: Vec<(Selection, Self)> = Vec::new();
+        for rule in strided.into_iter().filter(|rule| Some(rule.rank) >= rank) {
+            match members.iter_mut().find(|(selection, _)| *selection == rule.selection) {
+                Some((_, member)) => member.rules.push(rule),
+                None => members.push((rule.selection.clone(), with_rules(vec![rule]))),
+            }
+        }
+        Self { members, ..with_rules(rules) }
+    }
+
+    /// Comparing goes window by window from a segment's start, and no number may lie across two windows.
+    fn split_at_first_number(self, part: &Part) -> impl Iterator<Item = Self> + use<> {
+        let sizes = self.rules.iter().filter_map(|rule| rule.float).map(|it| it.size() as u64);
+        let step = match (sizes.clone().min(), sizes.max()) {
+            (Some(least), Some(most)) if least == most && part.layout.is_none() => least,
+            _ => 8,
+        };
+        let origin = match &part.layout {
+            Some(layout) => layout.start.wrapping_neg(),
+            None => self.rules.first().map_or(0, |rule| rule.selection.extent().start),
+        };
+        let Range { start, end } = self.bytes;
+        let aligned = (start + origin.wrapping_sub(start) % step).min(end);
+        let pieces = [start..aligned, aligned..end].into_iter().filter(|it| !it.is_empty());
+        pieces.map(move |bytes| Self { bytes, ..self.clone() })
+    }
+
+    /// The segment whose rules count for the byte at `offset`: a member's, or else this one.
+    pub(super) fn at(&self, offset: u64) -> &Self {
+        let member = self.members.iter().find(|(selection, _)| selection.contains(offset));
+        member.map_or(self, |(_, segment)| segment)
+    }
+
+    /// Sets the `expected` bytes from `offset` on to the `actual` ones, where a member is ignored in all elements.
+    pub(super) fn accept_ignored_members(&self, offset: u64, expected: &mut [u8], actual: &[u8]) {
+        if self.members.is_empty() {
+            return;
+        }
+        for (offset, (expected, &actual)) in (offset..).zip(expected.iter_mut().zip(actual)) {
+            if *expected != actual && self.at(offset).is_ignored() {
+                *expected = actual;
+            }
+        }
+    }
+
+    /// How many bytes of a `snapshot` from `offset` on have changed, and are not ignored.
+    pub(super) fn changed_bytes(&self, offset: u64, snapshot: &Snapshot) -> Result<u64> {
+        if self.members.is_empty() {
+            return snapshot.changed_bytes();
+        }
+        let changed = snapshot.changed_ranges(1)?.into_iter().flatten();
+        Ok(changed.filter(|at| !self.at(offset + at).is_ignored()).count() as u64)
+    }
+
+    /// Whether its bytes may hold anything.
+    fn is_ignored(&self) -> bool {
+        self.rules.iter().any(|rule| rule.float.is_none())
+    }
+
+    /// The value at `offset` of `part` with all of its offsets, if a tolerance says that untyped bytes or integers there
+    /// are 16-bit floats. One that does not lie `within` some offsets counts byte by byte.
+    pub(super) fn stated_leaf_at(
+        &self,
+        part: &Part,
+        offset: u64,
+        within: &Range<u64>,
+    ) -> Option<(Leaf, Range<u64>)> {
+        let (rule, half) = self.rules.iter().find_map(|rule| Some((rule, rule.stated_half()?)))?;
+        let inner = match &part.layout {
+            Some(layout) => layout.part_at(offset)?.1,
+            None => (offset - rule.selection.extent().start) % 2,
+        };
+        Some(match offset.checked_sub(inner) {
+            Some(start) if within.start <= start && start + 2 <= within.end => {
+                (Leaf::Value(half.value_type()), start..start + 2)
+            }
+            _ => (Leaf::Byte(u8::MAX), offset..offset + 1),
+        })
     }
 
     /// Whether a number that is known to be a `float` may differ so.
     pub(super) fn accepts(&self, float: Float, expected: &[u8], actual: &[u8]) -> bool {
         let mut rules = self.rules.iter().filter(|rule| rule.float == Some(float));
-        float
-            .distance(false, expected, actual)
-            .is_some_and(|errors| rules.any(|rule| rule.bound.accepts(errors)))
+        rules.any(|rule| rule.accepts(word(expected), word(actual)))
     }
 
     /// Whether its rules are for the whole launch, so that nobody has said what these bytes are.
@@ -82,16 +152,12 @@ impl Segment {
         let mut forgiven = 0;
         for (rule, float) in self.rules.iter().filter_map(|rule| Some((rule, rule.float?))) {
             let size = float.size();
-            let skipped =
-                to_usize(rule.bytes.start.wrapping_sub(offset) % size as u64).min(expected.len());
+            let first = rule.selection.extent().start;
+            let skipped = to_usize(first.wrapping_sub(offset) % size as u64).min(expected.len());
             for (expected, actual) in
                 expected[skipped..].chunks_exact(size).zip(actual[skipped..].chunks_exact_mut(size))
             {
-                if expected != actual
-                    && float
-                        .distance(rule.rank != Rank::Bytes, expected, actual)
-                        .is_some_and(|errors| rule.bound.accepts(errors))
-                {
+                if expected != actual && rule.accepts(word(expected), word(actual)) {
                     forgiven += 1;
                     actual.copy_from_slice(expected);
                 }

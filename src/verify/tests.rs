@@ -1,34 +1,52 @@
+mod halves;
+mod paths;
+
+use super::anchor::Pointers;
 use super::*;
 use crate::model::Layout;
 use crate::model::ValueType;
 use crate::recording::{Content, Snapshot};
 
-/// Compares one place named `x`, in windows of 16 bytes.
+/// Compares one place named `x`.
 fn compare<T: bytemuck::Pod>(
     value_type: ValueType,
     tolerances: &[&str],
     expected: &[T],
     actual: &[T],
 ) -> Verification {
-    let (expected, mut actual): (&[u8], Vec<u8>) =
-        (bytemuck::cast_slice(expected), bytemuck::cast_slice(actual).to_vec());
+    let expected = bytemuck::cast_slice(expected);
+    let part = part("x", Layout::of_values(value_type), expected);
+    compare_part(&part, &Pointers::default(), tolerances, bytemuck::cast_slice(actual)).unwrap()
+}
+
+fn part(name: &str, layout: Option<Layout>, content: &[u8]) -> Part {
     let addr = DeviceAddr::new(0x1000);
-    let snapshot = Snapshot { before: Content::in_memory(expected.to_vec()), after: None };
-    let part = Part {
-        place: Place::Allocation { addr, name: Some("x".to_owned()) },
-        layout: Layout::of_values(value_type),
+    Part {
+        place: Place::Allocation { addr, name: Some(name.to_owned()) },
+        layout,
         addr: Some(addr),
-        snapshot,
-    };
-    let tolerances: Vec<Tolerance> = tolerances.iter().map(|text| text.parse().unwrap()).collect();
+        snapshot: Snapshot { before: Content::in_memory(content.to_vec()), after: None },
+    }
+}
+
+/// Compares `actual` with the content of `part`, in windows of 16 bytes.
+fn compare_part(
+    part: &Part,
+    args: &Pointers,
+    tolerances: &[&str],
+    actual: &[u8],
+) -> Result<Verification> {
+    let expected = part.snapshot.before().to_vec()?;
+    let mut actual = actual.to_vec();
+    let tolerances = tolerances.iter().map(|text| text.parse()).collect::<Result<Vec<_>>>()?;
     let mut verification = Verification::of_nothing();
-    for segment in Segment::plan(&part, &tolerances, &anchor::Pointers::default()).unwrap() {
+    for segment in Segment::plan(part, &tolerances, args)? {
         for start in segment.bytes.clone().step_by(16) {
             let window = usize::try_from(start).unwrap()
                 ..usize::try_from(segment.bytes.end.min(start + 16)).unwrap();
             verification.bytes_compared += window.len() as u64;
             verification.compare(
-                &part,
+                part,
                 &segment,
                 start,
                 &expected[window.clone()],
@@ -36,7 +54,7 @@ fn compare<T: bytemuck::Pod>(
             );
         }
     }
-    verification
+    Ok(verification)
 }
 
 #[test]
@@ -50,6 +68,34 @@ fn the_windows_of_a_place_add_up_to_one_difference() {
          x[1]: expected 0, got 1\n  \
          x[11]: expected 0, got 257"
     );
+}
+
+#[test]
+fn the_worst_value_is_shown_after_the_first() {
+    let actual = [4.5, 4.5, 4.5, 4.5, 4.0, 1.0, 7.0, 4.5];
+    let verification = compare(ValueType::F64, &[], &[4.0; 8], &actual);
+    let difference = &verification.differences()[0];
+    let text = difference.to_string();
+    assert!(text.ends_with("got 4.5\n  the worst is x[5]: expected 4.0, got 1.0"), "{text}");
+    assert_eq!(difference.max_absolute_error(), Some(3.0));
+    assert_eq!(difference.max_relative_error(), Some(0.75));
+    assert_eq!(difference.max_ulp_error(), Some(2 << 52));
+}
+
+#[test]
+fn a_nan_is_worst_and_leaves_no_largest_error() {
+    let verification = compare(ValueType::F32, &[], &[1.0; 3], &[f32::MAX, f32::NAN, 2.0]);
+    let difference = &verification.differences()[0];
+    assert_eq!(difference.worst().map(Sample::offset), Some(4));
+    assert_eq!(difference.max_absolute_error(), None);
+}
+
+#[test]
+fn integers_and_untyped_floats_have_a_worst_value_and_pointers_have_none() {
+    let worst = |it: Verification| it.differences()[0].worst().map(Sample::offset);
+    assert_eq!(worst(compare(ValueType::I32, &[], &[0; 3], &[-1, 9, -9])), Some(4));
+    assert_eq!(worst(compare(ValueType::Raw, &[], &[1.0; 3], &[1.1, 1.3, 1.2])), Some(8));
+    assert_eq!(worst(compare(ValueType::Ptr, &[], &[8_u64], &[16])), None);
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Verifying floating-point results.
 
-use offload_rr::{Target, Tolerance, ValueType};
+use offload_rr::{F16, Target, Tolerance, ValueType};
 use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::llvm::{BASE, Fixture, can_run_fixtures};
 use offload_rr_test_support::session::{self, Recorded, record};
 use offload_rr_test_support::{assert_mentions, files};
+use serde_json::json;
 
 use crate::command::{Finished, replay, utf8};
 
@@ -144,4 +145,43 @@ fn the_runtime_s_scratch_memory_is_no_difference() {
         replay(scratch.path(), &["--verify", "--json"]).exits(0).each("bytes_compared"),
         [len]
     );
+}
+
+#[test]
+fn a_mismatch_names_its_worst_value_whose_path_is_a_target() {
+    let recorded = recorded();
+    let uneven = [EXACT[0], "i", "(i == 2 ? 3.0f : 1.75f)"];
+    let difference = verify(&recorded, uneven, &[]).exits(1).json()[0]["differences"][0].take();
+    assert_eq!(
+        difference["worst"],
+        json!({ "offset": 8, "path": "typed[2]", "expected": "1.5", "actual": "3.0" })
+    );
+    let errors = ["absolute", "relative", "ulp"].map(|it| &difference[format!("max_{it}_error")]);
+    assert_eq!(json!(errors), json!([1.5, 1.0, 1 << 23]));
+    verify(&recorded, uneven, &["abs:0.25", "typed[2]=abs:1.5"]).exits(0);
+    verify(&recorded, uneven, &["abs:0.25", "typed[1]=abs:1.5"]).exits(1);
+    verify(&recorded, uneven, &["typed[4]=ignore"]).fails(2, &["outside what was recorded"]);
+    verify(&recorded, uneven, &["typed.x=ignore"]).fails(2, &["applies to nothing"]);
+}
+
+#[test]
+fn the_host_passes_a_half_as_c_does_and_both_round_alike() {
+    const COUNT: u32 = 1 << 20;
+    let source = "
+        void narrow(_Float16 first, const float *wide, _Float16 *to, unsigned count) {
+            for (unsigned i = 0; i < count; i++)
+                to[i] = i ? (_Float16)wide[i] : first;
+        }";
+    // These have every exponent, and the ties between neighbours.
+    let wide: Vec<f32> = (0..COUNT).map(|it| f32::from_bits(it << 12)).collect();
+    let recorded = record(&compile(source, &[]), |session| {
+        let from = session.recorder.upload(&wide).unwrap();
+        let to = session.recorder.alloc::<F16>(wide.len()).unwrap().named("to");
+        session.launch("narrow", (F16::from_f32(-2.5), &from, &to, COUNT));
+    });
+    let narrowed: Vec<F16> = recorded.launch(0).values_after("to").unwrap();
+    assert_eq!(narrowed[0].to_bits(), 0xc100);
+    for (number, by_c) in wide.into_iter().zip(narrowed).skip(1).filter(|it| !it.0.is_nan()) {
+        assert_eq!(F16::from_f32(number).to_bits(), by_c.to_bits(), "{number:e}");
+    }
 }

@@ -3,6 +3,7 @@
 mod clients;
 #[path = "../cli/command.rs"]
 mod command;
+mod halves;
 mod images;
 mod memory;
 mod missed;

@@ -2,8 +2,11 @@
 
 use std::process::Command;
 
+use offload_rr::{Bf16, F16};
 use offload_rr_test_support::files::in_repository;
+use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::openmp::Clang;
+use offload_rr_test_support::session::{self, Session};
 use offload_rr_test_support::skip;
 
 use crate::command::{Finished, command};
@@ -82,6 +85,34 @@ fn structures_sections_and_globals_have_their_names_and_types() {
         ("data['particles#3'].shape", "(47,)"),
     ];
     assert_loads(&output, "parts.npz", &parts);
+
+    dump(&output, &["--launch", "1", "particles[17].speed", "-o", "speed.npy"]).exits(0);
+    assert_loads(&output, "speed.npy", &[("data.tolist()", "[1.5, 1.5, 1.5]")]);
+    dump(&output, &["--launch", "1", "particles.mass", "-o", "mass.npy"])
+        .fails(2, &["take the whole array"]);
+}
+
+#[test]
+fn numpy_gets_the_value_of_every_f16_and_bf16() {
+    let output = Output::new();
+    let image = compile("void nothing(void) {}", &[]);
+    let session = Session::start(session::builder(), &image, &output.path());
+    let halves: Vec<_> = (0..=u16::MAX).map(F16::from_bits).collect();
+    let widened: Vec<_> = halves.iter().copied().map(f32::from).collect();
+    let brains: Vec<_> = (0..=u16::MAX).map(Bf16::from_bits).collect();
+    let halves = session.recorder.upload(&halves).unwrap().named("halves");
+    let widened = session.recorder.upload(&widened).unwrap().named("widened");
+    let brains = session.recorder.upload(&brains).unwrap().named("brains");
+    session.launch("nothing", (&halves, &widened, &brains));
+    session.recorder.finish().unwrap();
+
+    dump(&output, &["-o", "all.npz"]).exits(0);
+    let expected = [
+        ("data['halves'].dtype, data['brains'].dtype", "(dtype('float16'), dtype('float32'))"),
+        ("numpy.array_equal(data['halves'], data['widened'], equal_nan=True)", "True"),
+        ("numpy.array_equal(data['brains'].view('u4'), numpy.arange(65536) << 16)", "True"),
+    ];
+    assert_loads(&output, "all.npz", &expected);
 }
 
 #[test]

@@ -44,11 +44,13 @@ fn parameter(spelling: &str) -> Parameter {
         None => (Passing::Value, spelling),
     };
     let number = number_type(base);
+    // An array of pairs is an array of numbers, but one pair is no number.
+    let element = if passing == Passing::Pointer { number.or(pair_type(base)) } else { number };
     Parameter {
         name: String::new(),
         passing,
         base_name: Some(number.map_or_else(|| base.to_owned(), |it| it.to_string())),
-        definition: number.map(|it| Arc::new(DataType::Number(it))),
+        definition: element.map(|it| Arc::new(DataType::Number(it))),
         position: None,
     }
 }
@@ -69,10 +71,28 @@ fn number_type(spelling: &str) -> Option<ValueType> {
         "unsigned int" => ValueType::U32,
         "long" | "long long" => ValueType::I64,
         "unsigned long" | "unsigned long long" => ValueType::U64,
+        "_Float16" | "half" | "__half" | "__half_raw" | "c10::Half" | "cutlass::half_t" => {
+            ValueType::F16
+        }
+        "__bf16"
+        | "std::bfloat16_t"
+        | "__nv_bfloat16"
+        | "__nv_bfloat16_raw"
+        | "c10::BFloat16"
+        | "cutlass::bfloat16_t" => ValueType::Bf16,
         "float" => ValueType::F32,
         "double" => ValueType::F64,
         _ => return None,
     })
+}
+
+/// The type of both numbers in one of CUDA's pairs of 16-bit floats.
+fn pair_type(spelling: &str) -> Option<ValueType> {
+    match spelling {
+        "__half2" | "__half2_raw" => Some(ValueType::F16),
+        "__nv_bfloat162" | "__nv_bfloat162_raw" => Some(ValueType::Bf16),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -99,5 +119,33 @@ mod tests {
         );
         assert_eq!(types("_ZN12_GLOBAL__N_11kEPP4Node").unwrap(), "Node**");
         assert_eq!([types("f"), types("_Z"), types("_Z1x")], [None, None, None]);
+    }
+
+    #[test]
+    fn each_spelling_of_a_16_bit_float_is_known() {
+        for (mangled, name) in [
+            ("6__half", "f16"),
+            ("N3c104HalfE", "f16"),
+            ("DF16_", "f16"),
+            ("Dh", "f16"),
+            ("13__nv_bfloat16", "bf16"),
+            ("N3c108BFloat16E", "bf16"),
+            ("DF16b", "bf16"),
+            ("u6__bf16", "bf16"),
+        ] {
+            assert_eq!(types(&format!("_Z1f{mangled}")).unwrap(), name);
+            assert_eq!(types(&format!("_Z1fPK{mangled}")).unwrap(), format!("{name}*"));
+        }
+        assert_eq!(types("_Z1fIN3c104HalfEEvPT_S2_").unwrap(), "f16*; f16");
+    }
+
+    #[test]
+    fn pairs_keep_their_names_and_give_a_type_to_arrays() {
+        let symbol = "_Z1fP7__half2PK14__nv_bfloat162S_";
+        assert_eq!(types(symbol).unwrap(), "__half2*; __nv_bfloat162*; __half2");
+        let parameters = parameters_of(symbol).unwrap();
+        let elements: Vec<_> =
+            parameters.iter().map(|it| it.definition.as_ref()?.value_type()).collect();
+        assert_eq!(elements, [Some(ValueType::F16), Some(ValueType::Bf16), None]);
     }
 }
