@@ -125,7 +125,7 @@ impl Judgement {
             (Some(Error::Timeout { .. }), _) => Verdict::Timeout,
             (Some(error), _) if error.kind() == ErrorKind::Kernel => Verdict::Fault,
             (Some(error), _) if error.kind() == ErrorKind::Recording => Verdict::Damaged,
-            _ if self.is_probable_race() || !self.suggested_tolerances().is_empty() => {
+            _ if self.is_unsteady() || !self.suggested_tolerances().is_empty() => {
                 Verdict::Nondeterministic
             }
             (_, Some(verification)) if !verification.is_match() => Verdict::Mismatch,
@@ -185,10 +185,15 @@ impl Judgement {
     }
 
     /// Whether the result varies among runs by more than rounding explains, and nothing is steadily wrong.
-    pub fn is_probable_race(&self) -> bool {
+    pub fn is_unsteady(&self) -> bool {
         self.diagnosis
             .as_ref()
-            .is_some_and(|it| !it.raced_places().is_empty() && it.wrong_places().is_empty())
+            .is_some_and(|it| !it.unsteady_places().is_empty() && it.wrong_places().is_empty())
+    }
+
+    /// Whether it is [unsteady](Self::is_unsteady), and may have several threads.
+    pub fn is_probable_race(&self) -> bool {
+        self.is_unsteady() && self.diagnosis.iter().any(|it| !it.raced_places().is_empty())
     }
 
     /// The time of each repetition that finished.

@@ -15,7 +15,7 @@ use super::note::NoControl;
 use crate::error::{Error, Result};
 use crate::replay::Paint;
 use crate::replay::experiment::{Conditions, Observation};
-use crate::verify::{ByteSet, Place, Poison, Survey};
+use crate::verify::{ByteSet, Poison, Survey};
 
 /// What zeros are replaced with, one in each run. The first is a NaN, which arithmetic passes on. A
 /// maximum or a minimum drops that, so the others are huge, one of each sign.
@@ -25,13 +25,16 @@ pub(super) const POISONS: [u8; 3] = [0xff, 0x7f, 0xfe];
 const SLOWDOWN: u32 = 10;
 const GRACE: Duration = Duration::from_millis(250);
 
+/// A recorded kernel that minds ever other bytes of one place is left to it after this many series.
+const MAX_NARROWINGS: u32 = 5;
+
 /// What is replaced in one series of runs.
 #[derive(Clone)]
 struct Disturbance {
     bytes: ByteSet,
     surroundings: Paint,
-    /// Whether bytes that the recorded kernel reads have been taken out of it.
-    is_narrowed: bool,
+    /// How often bytes that the recorded kernel reads have been taken out of it.
+    narrowings: u32,
 }
 
 /// What a series of runs has come to.
@@ -52,7 +55,7 @@ impl<L: Lab> Inquiry<'_, L> {
     /// Replaces the bytes that nothing can have written, and those next to the allocations. The first run also watches for stray stores.
     pub(super) fn look_for_reliance_on_undefined(&mut self) -> Result<Option<Finding>> {
         let bytes = self.case.undefined();
-        match self.disturb(Disturbance { bytes, surroundings: Paint::Noise, is_narrowed: false })? {
+        match self.disturb(Disturbance { bytes, surroundings: Paint::Noise, narrowings: 0 })? {
             Outcome::Fails(finding) => {
                 if !finding.verification.differences().is_empty() {
                     self.note(Note::ReliesOnUndefinedZeros);
@@ -75,7 +78,7 @@ impl<L: Lab> Inquiry<'_, L> {
         if bytes.is_empty() {
             return Ok(());
         }
-        match self.disturb(Disturbance { bytes, surroundings: Paint::Zeros, is_narrowed: false })? {
+        match self.disturb(Disturbance { bytes, surroundings: Paint::Zeros, narrowings: 0 })? {
             Outcome::Fails(finding) => {
                 let place = finding.verification.differences().first().map(|it| it.place().clone());
                 self.doubt(Doubt::UnconfirmedZeros(place));
@@ -114,75 +117,78 @@ impl<L: Lab> Inquiry<'_, L> {
     fn disturb(&mut self, whole: Disturbance) -> Result<Outcome> {
         let mut waiting = vec![whole];
         while let Some(disturbance) = waiting.pop() {
-            let Disturbance { bytes, surroundings, is_narrowed } = &disturbance;
-            let narrower = match self.try_disturbance(&disturbance)? {
-                Outcome::Passes => continue,
-                Outcome::IsMasked(_) | Outcome::StopsControl if *surroundings != Paint::Zeros => {
-                    waiting.extend(disturbance.without_mixing());
-                    continue;
-                }
-                // What the recorded kernel leaves alone, or adds to, is its input.
-                Outcome::IsMasked(control) if *is_narrowed => bytes.without(&control.differing()),
-                Outcome::IsMasked(control) => bytes.without(&control.unwritten),
-                Outcome::StopsControl => {
-                    self.note(Note::ZerosPartlyTried);
-                    self.case.in_changed_values(bytes)?
-                }
+            match self.try_disturbance(&disturbance)? {
+                Outcome::Passes => {}
+                Outcome::IsMasked(control) => waiting.extend(disturbance.parts_given(&control)),
+                Outcome::StopsControl => waiting.extend(self.parts_that_may_run(&disturbance)?),
                 decisive => return Ok(decisive),
-            };
-            if narrower == *bytes && *is_narrowed {
-                waiting.extend(disturbance.halves());
-            } else if !narrower.is_empty() {
-                waiting.push(Disturbance { bytes: narrower, is_narrowed: true, ..disturbance });
             }
         }
         Ok(Outcome::Passes)
     }
 
+    /// What to try next if a `disturbance` makes the recorded kernel crash or hang.
+    fn parts_that_may_run(&mut self, disturbance: &Disturbance) -> Result<Vec<Disturbance>> {
+        if let Some(parts) = disturbance.unmixed() {
+            return Ok(parts);
+        }
+        self.note(Note::ZerosPartlyTried);
+        let overwritten = self.case.in_changed_values(&disturbance.bytes)?;
+        Ok(disturbance
+            .narrowed_to(overwritten)
+            .or_else(|| disturbance.halves())
+            .unwrap_or_default())
+    }
+
+    /// Runs the change with each poison, and the control as far as is needed to account for what it gets wrong.
     fn try_disturbance(&mut self, disturbance: &Disturbance) -> Result<Outcome> {
         let poisons = if disturbance.bytes.is_empty() { &POISONS[..1] } else { &POISONS[..] };
-        // The control's runs with the first poisons, which are only made once a run of the change needs them.
-        let mut controls: Vec<Observation> = Vec::new();
+        let mut controls = poisons.iter();
+        let mut minded = ByteSet::default();
+        let mut masked = None;
         for &poison in poisons {
             let mut conditions = self.conditions_for(disturbance, poison);
             conditions.watches_stores =
                 disturbance.surroundings != Paint::Zeros && poison == POISONS[0];
-            let mut run = self.lab.run(Subject::Change, &conditions);
-            let mut minded = ByteSet::default();
-            for (index, &poison) in poisons.iter().enumerate() {
-                match &run {
-                    Ok(run) if is_within(run, &minded) => break,
-                    Err(error) if !is_crash(error) => break,
-                    _ => {}
+            let mut run = match self.lab.run(Subject::Change, &conditions) {
+                Err(error) if !is_crash(&error) => return Err(error),
+                run => run,
+            };
+            while !run.as_ref().is_ok_and(|run| is_within(run, &minded))
+                && let Some(&poison) = controls.next()
+            {
+                match self.control()? {
+                    Ok(plain) => self.time = self.time.max(plain.time),
+                    Err(why) => return Ok(Outcome::LacksControl(why)),
                 }
-                if index == controls.len() {
-                    match self.control()? {
-                        Ok(plain) => self.time = self.time.max(plain.time),
-                        Err(why) => return Ok(Outcome::LacksControl(why)),
-                    }
-                    let Some(control) =
-                        self.try_control(&self.conditions_for(disturbance, poison))?
-                    else {
-                        return Ok(Outcome::StopsControl);
-                    };
-                    controls.push(control);
+                // If the change has come to its end, a control that does not is more likely kept waiting.
+                let limited = self.conditions_for(disturbance, poison);
+                let limited = if run.is_ok() { patient(limited) } else { limited };
+                let Some(control) = self.try_control(&limited)? else {
+                    return Ok(Outcome::StopsControl);
+                };
+                minded = minded.union(&control.survey.differing());
+                if control.verification.has_wrong_values() {
+                    masked.get_or_insert(control.survey);
                 }
-                minded = minded.union(&controls[index].survey.differing());
             }
-            // The limit may have been too short for a busy machine.
-            if let (Err(Error::Timeout { .. }), Some(limit)) = (&run, &mut conditions.time_limit) {
-                *limit = limit.saturating_mul(SLOWDOWN);
+            if matches!(run, Err(Error::Timeout { .. })) && masked.is_none() {
+                conditions = patient(conditions);
                 run = self.lab.run(Subject::Change, &conditions);
             }
-            let finding = match run {
-                Err(error) if is_crash(&error) => return Ok(Outcome::Crashes(error)),
-                run => self.rule(Subject::Change, run?, conditions, minded)?,
-            };
-            if !finding.verification.is_right_but_for_rounding() {
-                return Ok(Outcome::Fails(Box::new(finding)));
+            match run {
+                Ok(run) => {
+                    let finding = self.rule(Subject::Change, run, conditions, minded.clone())?;
+                    if !finding.verification.is_right_but_for_rounding() {
+                        return Ok(Outcome::Fails(Box::new(finding)));
+                    }
+                }
+                Err(error) if masked.is_none() => return Ok(Outcome::Crashes(error)),
+                // It may have crashed on the bytes that the recorded kernel reads too.
+                Err(_) => {}
             }
-            if let Some(masked) = controls.iter().find(|it| it.verification.has_wrong_values()) {
-                return Ok(Outcome::IsMasked(Box::new(masked.survey.clone())));
+            if let Some(control) = masked {
+                return Ok(Outcome::IsMasked(Box::new(control)));
             }
         }
         Ok(Outcome::Passes)
@@ -202,29 +208,55 @@ impl<L: Lab> Inquiry<'_, L> {
 }
 
 impl Disturbance {
+    /// What to try next if the `control` has got values wrong under it. What that leaves alone is its input. What it gets wrong may be
+    /// an input that it adds to, or an output that depends on another place.
+    fn parts_given(&self, control: &Survey) -> Vec<Self> {
+        let parts = self.unmixed();
+        let parts = parts.or_else(|| self.narrowed_to(self.bytes.without(&control.unwritten)));
+        let parts = parts.or_else(|| self.halves());
+        parts
+            .or_else(|| self.narrowed_to(self.bytes.without(&control.differing())))
+            .unwrap_or_default()
+    }
+
     /// The poison and the paint, each by itself, if it has both.
-    fn without_mixing(&self) -> Vec<Self> {
-        if self.bytes.is_empty() {
-            return Vec::new();
+    fn unmixed(&self) -> Option<Vec<Self>> {
+        let has_both = self.surroundings != Paint::Zeros && !self.bytes.is_empty();
+        has_both.then(|| {
+            vec![
+                Self { surroundings: Paint::Zeros, ..self.clone() },
+                Self { bytes: ByteSet::default(), ..self.clone() },
+            ]
+        })
+    }
+
+    /// One that has only these `bytes`, or none if there are none. It is `None` if that is no progress.
+    fn narrowed_to(&self, bytes: ByteSet) -> Option<Vec<Self>> {
+        if bytes == self.bytes || self.narrowings == MAX_NARROWINGS {
+            return None;
         }
-        vec![
-            Self { surroundings: Paint::Zeros, ..self.clone() },
-            Self { bytes: ByteSet::default(), ..self.clone() },
-        ]
+        let narrower =
+            Self { bytes, surroundings: self.surroundings, narrowings: self.narrowings + 1 };
+        Some(if narrower.bytes.is_empty() { Vec::new() } else { vec![narrower] })
     }
 
     /// Two that each have half of its places, if it has several.
-    fn halves(&self) -> Vec<Self> {
+    fn halves(&self) -> Option<Vec<Self>> {
         let count = self.bytes.places().len();
-        let Some(middle) = self.bytes.places().skip(1).nth((count / 2).saturating_sub(1)) else {
-            return Vec::new();
+        let middle = self.bytes.places().nth((count / 2).max(1))?;
+        let half = |is_lower: bool| Self {
+            bytes: self.bytes.in_places(|place| (place < middle) == is_lower),
+            surroundings: self.surroundings,
+            narrowings: 0,
         };
-        let half = |is_lower: bool| {
-            let bytes = self.bytes.in_places(|place: &Place| (place < middle) == is_lower);
-            Self { bytes, ..self.clone() }
-        };
-        vec![half(true), half(false)]
+        Some(vec![half(true), half(false)])
     }
+}
+
+/// The same with a time limit that is long enough for a busy machine.
+fn patient(conditions: Conditions) -> Conditions {
+    let time_limit = conditions.time_limit.map(|limit| limit.saturating_mul(SLOWDOWN));
+    Conditions { time_limit, ..conditions }
 }
 
 /// Whether a run is right outside the `minded` bytes, but for rounding and for slack that it has written.

@@ -60,7 +60,7 @@ impl ByteSet {
 
     /// Adds `offsets`, none of which is below any that `place` has.
     pub(crate) fn append(&mut self, place: &Place, offsets: Offsets) {
-        if offsets.0.is_empty() {
+        if offsets.is_empty() {
             return;
         }
         match self.0.get_mut(place) {
@@ -107,6 +107,10 @@ impl ByteSet {
 }
 
 impl Offsets {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Adds a range that starts no lower than any that it has.
     pub(crate) fn push(&mut self, range: Range<u64>) {
         let mut next = range.start;
@@ -292,7 +296,7 @@ impl FromIterator<Range<u64>> for Offsets {
 
 impl From<Vec<(Place, Offsets)>> for ByteSet {
     fn from(places: Vec<(Place, Offsets)>) -> Self {
-        Self(places.into_iter().filter(|(_, offsets)| !offsets.0.is_empty()).collect())
+        Self(places.into_iter().filter(|(_, offsets)| !offsets.is_empty()).collect())
     }
 }
 

@@ -30,7 +30,9 @@ pub struct Diagnosis {
     runs: usize,
     varies: bool,
     wrong: Vec<Place>,
-    raced: Vec<Place>,
+    /// The places that vary by more than rounding explains.
+    unsteady: Vec<Place>,
+    is_single_threaded: bool,
     suggestions: Vec<Tolerance>,
     /// The tolerances for the places in `wrong`, unless rounding does not explain one of them.
     steady_rounding: Option<Vec<Tolerance>>,
@@ -58,7 +60,8 @@ impl Diagnosis {
             runs: runs.len(),
             varies: false,
             wrong: Vec::new(),
-            raced: Vec::new(),
+            unsteady: Vec::new(),
+            is_single_threaded: runs.iter().all(|run| run.is_single_threaded),
             suggestions: Vec::new(),
             steady_rounding: Some(Vec::new()),
         };
@@ -84,10 +87,10 @@ impl Diagnosis {
             } else if let Some(errors) = rounding {
                 diagnosis.suggestions.extend(suggest(place, &errors.concat()));
             } else {
-                diagnosis.raced.push(place.clone());
+                diagnosis.unsteady.push(place.clone());
             }
         }
-        diagnosis.suggestions.retain(|_| diagnosis.raced.is_empty());
+        diagnosis.suggestions.retain(|_| diagnosis.unsteady.is_empty());
         diagnosis
     }
 
@@ -102,7 +105,7 @@ impl Diagnosis {
             );
             return (reason, tolerances);
         }
-        let cause = if self.wrong.is_empty() {
+        let cause = if !self.raced_places().is_empty() && self.wrong.is_empty() {
             "that varies by more than rounding explains, which is probably a race"
         } else {
             unrecorded_cause(first.is_after_relocation)
@@ -124,13 +127,18 @@ impl Diagnosis {
 
     /// Whether the result varies from run to run, and rounding accounts for all that differs.
     pub fn is_noise(&self) -> bool {
-        self.varies && self.wrong.is_empty() && self.raced.is_empty()
+        self.varies && self.wrong.is_empty() && self.unsteady.is_empty()
     }
 
     /// The places that vary from run to run by more than rounding explains: with a NaN, a lost update,
-    /// or other integers. That is probably a race, which no tolerance should hide.
+    /// or other integers. No tolerance should hide that.
+    pub fn unsteady_places(&self) -> &[Place] {
+        &self.unsteady
+    }
+
+    /// The same, which is probably a race, unless the kernel is known to run on a single thread.
     pub fn raced_places(&self) -> &[Place] {
-        &self.raced
+        if self.is_single_threaded { &[] } else { &self.unsteady }
     }
 
     /// The places with a value that was off in every run, and by the same or nearly so.
@@ -139,7 +147,7 @@ impl Diagnosis {
     }
 
     /// For each place that varies by rounding, tolerances with ten times the largest errors seen, or twice for 16-bit floats.
-    /// There are none if there is a [race](Self::raced_places), which may have reached any place.
+    /// There are none if a place is [unsteady](Self::unsteady_places), since the cause may have reached any place.
     pub fn suggestions(&self) -> &[Tolerance] {
         &self.suggestions
     }
@@ -147,7 +155,7 @@ impl Diagnosis {
     /// Tolerances for all that differs, if rounding explains it, even where each run is off by the same. Other code
     /// may add up in another order, and whether that will do is for its author to say.
     pub fn rounding_tolerances(&self) -> Option<Vec<Tolerance>> {
-        let steady = self.steady_rounding.as_deref().filter(|_| self.raced.is_empty())?;
+        let steady = self.steady_rounding.as_deref().filter(|_| self.unsteady.is_empty())?;
         Some([steady, &self.suggestions].concat())
     }
 }

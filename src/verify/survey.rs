@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::slack::Slack;
 use super::{ByteSet, Offsets, Part};
 use crate::error::Result;
-use crate::model::{DeviceAddr, ValueType};
+use crate::model::DeviceAddr;
 use crate::recording::Launch;
-use crate::support::bytes::{self, to_usize};
+use crate::support::bytes::to_usize;
 
 /// What the stack is filled with before a run that is to show which bytes come from there.
 pub(crate) const STACK_PAINT: u8 = 0xa5;
@@ -80,16 +80,8 @@ impl Window<'_> {
     }
 
     /// From offsets of the part to indices of the window.
-    pub(crate) fn indices(&self, offsets: Range<u64>) -> Range<usize> {
+    fn indices(&self, offsets: Range<u64>) -> Range<usize> {
         to_usize(offsets.start - self.offset)..to_usize(offsets.end - self.offset)
-    }
-
-    /// The expected and the actual word around `index`, as far as the window has it.
-    pub(crate) fn words_at(&self, index: usize) -> [u64; 2] {
-        let origin = self.part.layout.as_ref().map_or(0, |layout| layout.start) + self.offset;
-        let start = index.saturating_sub(to_usize((origin + index as u64) % 8));
-        let word = start..self.actual.len().min(start + 8);
-        [&*self.expected, self.actual].map(|all| bytes::word(&all[word.clone()]))
     }
 
     /// Takes the bytes at these offsets out of the comparison.
@@ -98,24 +90,62 @@ impl Window<'_> {
         self.expected[indices.clone()].copy_from_slice(&self.actual[indices]);
     }
 
-    /// The slack that differs, in no other bits than those that have no value.
-    pub(crate) fn for_each_differing_slack(&self, mut visit: impl FnMut(u64, usize, Slack)) {
-        let Some(layout) = &self.part.layout else { return };
-        layout.for_each_slack(self.offsets(), |range, slack| {
-            let unused = if let Slack::Padding(bits) = slack { bits } else { u8::MAX };
-            for (offset, index) in range.clone().zip(self.indices(range)) {
-                let differing = self.expected[index] ^ self.actual[index];
-                if differing != 0 && differing & !unused == 0 {
-                    visit(offset, index, slack);
+    /// Takes all of these bytes out of the comparison.
+    pub(crate) fn accept_all(&mut self, offsets: &Offsets) {
+        offsets.ranges(self.offsets()).for_each(|range| self.accept(range));
+    }
+
+    /// The padding that differs in no bit that has a value, and the [opaque](Slack::Opaque) bytes that differ.
+    pub(crate) fn differing_slack(&self) -> [Offsets; 2] {
+        let mut unused_bits = Vec::new();
+        let mut opaque = Offsets::default();
+        if let Some(layout) = &self.part.layout {
+            layout.for_each_slack(self.offsets(), |range, slack| match slack {
+                Slack::Opaque => opaque.push(range),
+                Slack::Padding(bits) => {
+                    unused_bits.resize(self.actual.len(), 0);
+                    unused_bits[self.indices(range)].fill(bits);
                 }
-            }
-        });
+            });
+        }
+        let differing_bits: Vec<u8> = self
+            .expected
+            .iter()
+            .zip(self.actual)
+            .take(unused_bits.len())
+            .map(|(a, b)| a ^ b)
+            .collect();
+        let is_in_padding =
+            |differing: u8, unused: u8| (differing != 0) & (differing & !unused == 0);
+        let padding =
+            Offsets::where_true(self.offset, &differing_bits, &unused_bits, is_in_padding);
+        if !opaque.is_empty() {
+            opaque = opaque.intersection(&self.differing_bytes());
+        }
+        [padding, opaque]
+    }
+
+    /// All bytes of each aligned word that differs, and of whose expected and actual value `holds` is true.
+    pub(crate) fn words_where(&self, holds: impl Fn(u64, u64) -> bool) -> Offsets {
+        let origin = self.part.layout.as_ref().map_or(0, |layout| layout.start) + self.offset;
+        let skipped = to_usize(origin.wrapping_neg() % 8).min(self.actual.len());
+        let [expected, actual] =
+            [&*self.expected, self.actual].map(|all| all[skipped..].as_chunks::<8>().0);
+        let starts = (self.offset + skipped as u64..).step_by(8);
+        let words = starts.zip(expected.iter().zip(actual));
+        words
+            .filter(|(_, (a, b))| a != b && holds(u64::from_le_bytes(**a), u64::from_le_bytes(**b)))
+            .map(|(start, _)| start..start + 8)
+            .collect()
+    }
+
+    fn differing_bytes(&self) -> Offsets {
+        Offsets::where_true(self.offset, self.expected, self.actual, |a, b| a != b)
     }
 
     /// Each value that differs. Where values are not all of one size, that is each word.
     pub(crate) fn differing_values(&self) -> Offsets {
-        let differing = Offsets::where_true(self.offset, self.expected, self.actual, |a, b| a != b);
-        differing.rounded_out(self.part.value_type().size() as u64)
+        self.differing_bytes().rounded_out(self.part.value_type().size() as u64)
     }
 }
 
@@ -135,40 +165,30 @@ impl Sieve<'_> {
 
     /// Returns the slack that holds the run's input.
     fn sift_slack(&self, window: &mut Window<'_>, survey: &mut Survey) -> Result<Offsets> {
-        let part = window.part;
-        let [mut padding, mut opaque, mut from_stack, mut unwritten] = Default::default();
-        if part.value_type() != ValueType::Raw || part.layout.is_none() {
-            return Ok(unwritten);
+        let [padding, opaque] = window.differing_slack();
+        let slack = padding.union(&opaque);
+        if slack.is_empty() {
+            return Ok(slack);
         }
         let input = self.input_of(window)?;
-        window.for_each_differing_slack(|offset, index, slack| {
-            let add_to = |set: &mut Offsets| set.push(offset..offset + 1);
-            add_to(if slack == Slack::Opaque { &mut opaque } else { &mut padding });
-            if window.actual[index] == input[index] {
-                add_to(&mut unwritten);
-            }
-            if self.is_from_stack(window, index) {
-                add_to(&mut from_stack);
-            }
-        });
-        for set in [&padding, &opaque] {
-            Offsets::ranges(set, window.offsets()).for_each(|range| window.accept(range));
-        }
-        survey.padding.append(&part.place, padding);
-        survey.opaque.append(&part.place, opaque);
-        survey.from_stack.append(&part.place, from_stack);
-        Ok(unwritten)
+        let unwritten = Offsets::where_true(window.offset, window.actual, &input, |a, b| a == b);
+        let place = &window.part.place;
+        survey.from_stack.append(place, self.seen_to_be_from_stack(window).intersection(&slack));
+        survey.padding.append(place, padding);
+        survey.opaque.append(place, opaque);
+        window.accept_all(&slack);
+        Ok(unwritten.intersection(&slack))
     }
 
     /// Returns the bytes that still hold the poison, where the recording has zeros.
     fn sift_poison(&self, window: &mut Window<'_>) -> Offsets {
         let Some(Poison { bytes, value }) = self.poison else { return Offsets::default() };
         let Some(poisoned) = bytes.get(&window.part.place) else { return Offsets::default() };
-        let is_unwritten = |expected, actual| expected == 0 && actual == *value;
+        let is_unwritten = |expected, actual| (expected == 0) & (actual == *value);
         let unwritten =
             Offsets::where_true(window.offset, window.expected, window.actual, is_unwritten);
         let unwritten = unwritten.intersection(&poisoned.part(window.offsets()));
-        unwritten.ranges(window.offsets()).for_each(|range| window.accept(range));
+        window.accept_all(&unwritten);
         unwritten
     }
 
@@ -183,11 +203,18 @@ impl Sieve<'_> {
         Ok(input)
     }
 
-    fn is_from_stack(&self, window: &Window<'_>, index: usize) -> bool {
-        let [recorded, actual] = window.words_at(index);
-        self.is_stack_painted && window.actual[index] == STACK_PAINT
-            || is_foreign_address(self.launch, actual)
-            || !self.launch.is_changed() && is_foreign_address(self.launch, recorded)
+    fn seen_to_be_from_stack(&self, window: &Window<'_>) -> Offsets {
+        // The recording is a run of the same kernel, unless that has been changed.
+        let is_recorded_kernel = !self.launch.is_changed();
+        let is_address = |word| is_foreign_address(self.launch, word);
+        let addresses = window.words_where(|recorded, actual| {
+            is_address(actual) || is_recorded_kernel && is_address(recorded)
+        });
+        if !self.is_stack_painted {
+            return addresses;
+        }
+        let is_paint = |actual, _| actual == STACK_PAINT;
+        addresses.union(&Offsets::where_true(window.offset, window.actual, window.actual, is_paint))
     }
 }
 

@@ -45,13 +45,9 @@ fn compare_part(
             let window = usize::try_from(start).unwrap()
                 ..usize::try_from(segment.bytes.end.min(start + 16)).unwrap();
             verification.bytes_compared += window.len() as u64;
-            verification.compare(
-                part,
-                &segment,
-                start,
-                &expected[window.clone()],
-                &mut actual[window],
-            );
+            let mut expected = expected[window.clone()].to_vec();
+            segment.accept_ignored_members(start, &mut expected, &actual[window.clone()]);
+            verification.compare(part, &segment, start, &expected, &mut actual[window]);
         }
     }
     Ok(verification)

@@ -152,6 +152,10 @@ impl Outcome {
             return format!(
                 "The result varies among {runs} replays by more than rounding explains. That is a probable race, which no tolerance should hide."
             );
+        } else if self.judgement.is_unsteady() {
+            return format!(
+                "The result varies among {runs} replays, although a single thread computes it. So it reads something that was not recorded, such as an uninitialised variable."
+            );
         }
         let cause = match (!self.judgement.is_changed(), self.relocations().next()) {
             (false, _) => "",
