@@ -33,6 +33,7 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::Kernel => "--kernel",
         Setting::Skip => "--skip",
         Setting::Limit => "--limit",
+        Setting::Every => "--every",
         Setting::DeviceIndex => "--device-id",
         Setting::MemorySize => "--memory-size",
         Setting::Patience => "--patience",

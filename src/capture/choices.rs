@@ -1,53 +1,30 @@
 //! Counting each kernel's launches, and choosing among them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::schedule::{Decision, Schedule};
 use super::{Capture, KernelSummary};
 use crate::recording::KernelTotal;
 use crate::shared::protocol::{Choice, Counter, Kernel, Sample, Shape, UNKNOWN_LAUNCH_CALLS};
-
-/// After each idle launch, how many of the kernel's launches later the next one is tried. A
-/// simulation that starts at rest may take many steps to reach a kernel's data.
-const RETRY_GAPS: [u64; 8] = [1, 1, 1, 2, 4, 8, 16, 32];
-
-/// The search for a launch that changes something.
-#[derive(Clone, Copy, Default)]
-struct Search {
-    /// The first idle launch, which stands for all unless a later one is not idle.
-    idle: Option<usize>,
-    retries: usize,
-    state: SearchState,
-}
-
-#[derive(Clone, Copy)]
-enum SearchState {
-    /// The next try is once the kernel has had this many launches.
-    Waiting(u64),
-    /// The launch after this many is being recorded, or could not be.
-    Trying(u64),
-    Done,
-}
-
-impl Default for SearchState {
-    fn default() -> Self {
-        Self::Waiting(0)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Choices {
     /// In the order of their first launches.
     kernels: Vec<KernelSummary>,
     indices: HashMap<Kernel, usize>,
-    /// For each kernel and configuration that has been chosen.
-    searches: HashMap<(usize, Shape), Search>,
-    /// The others, which came after a kernel had had its share.
-    left_out: HashSet<(usize, Shape)>,
-    /// Whether any launch was of a wanted kernel, and whether any was chosen.
-    pub(super) has_wanted_kernel: bool,
+    /// For each wanted kernel that has been launched on a chosen device, by its index.
+    schedules: HashMap<usize, Schedule>,
+    /// Whether any launch was chosen.
     pub(super) has_chosen: bool,
+}
+
+/// A launch that has been chosen.
+pub(super) struct Chosen {
+    pub(super) kernel: Kernel,
+    pub(super) occurrence: u64,
+    pub(super) shape: Shape,
 }
 
 impl Choices {
@@ -67,100 +44,41 @@ impl Choices {
             _ => Counter::Eligible,
         };
         let counter = index * Counter::PER_KERNEL + kind as usize;
-        let earlier = counters[counter].fetch_add(1, Ordering::Relaxed);
-        let never_again = Choice {
-            record: false,
-            occurrence: earlier,
-            counter,
-            ask_again_at: u64::MAX,
-            is_for_this_shape: false,
-        };
-        if !matches!(kind, Counter::Eligible) || !settings.selection.wants_kernel(&kernel.symbol) {
-            return Some(never_again);
-        }
-        self.has_wanted_kernel = true;
-        let (skip, limit) = settings.skip_and_limit_of(&kernel.symbol);
-        let window = skip..skip.saturating_add(limit.unwrap_or(u64::MAX));
-        let choice = match limit {
-            _ if earlier < window.start => Choice { ask_again_at: window.start, ..never_again },
-            None if !self.admit(index, shape, settings.configurations) => {
-                Choice { is_for_this_shape: true, ..never_again }
-            }
-            None => {
-                let never_again = Choice { is_for_this_shape: true, ..never_again };
-                let state = &mut self.searches.entry((index, shape)).or_default().state;
-                match *state {
-                    SearchState::Waiting(next) if earlier < next => {
-                        Choice { ask_again_at: next, ..never_again }
-                    }
-                    SearchState::Waiting(_) => {
-                        *state = SearchState::Trying(earlier);
-                        Choice { record: true, ask_again_at: 0, ..never_again }
-                    }
-                    // The outcome may never come, so this asks ever more seldom.
-                    SearchState::Trying(since) => Choice {
-                        ask_again_at: earlier.saturating_add(earlier.saturating_sub(since)),
-                        ..never_again
-                    },
-                    SearchState::Done => never_again,
-                }
-            }
-            Some(_) if earlier < window.end => {
-                Choice { record: true, ask_again_at: 0, ..never_again }
-            }
-            Some(_) => never_again,
-        };
-        self.has_chosen |= choice.record;
-        Some(choice)
-    }
-
-    /// Whether a configuration is among the first `most` of the kernel with this `index`.
-    fn admit(&mut self, index: usize, shape: Shape, most: u64) -> bool {
-        let kernel = &mut self.kernels[index];
-        if self.searches.contains_key(&(index, shape)) {
-            return true;
-        }
-        if kernel.configurations < most {
-            kernel.configurations += 1;
-            return true;
-        }
-        kernel.configurations_left_out += u64::from(self.left_out.insert((index, shape)));
-        false
-    }
-
-    /// Learns how a recorded launch has ended, and returns the launch that is of no use now, if any.
-    pub(super) fn conclude(
-        &mut self,
-        kernel: &Kernel,
-        shape: Shape,
-        launch: usize,
-        is_idle: bool,
-    ) -> Option<usize> {
-        let search = self.searches.get_mut(&(*self.indices.get(kernel)?, shape))?;
-        let SearchState::Trying(since) = search.state else { return None };
-        let gap = RETRY_GAPS.get(search.retries).filter(|_| is_idle);
-        search.state =
-            gap.map_or(SearchState::Done, |&gap| SearchState::Waiting(since.saturating_add(gap)));
-        search.retries += 1;
-        if is_idle {
-            Some(launch).filter(|_| *search.idle.get_or_insert(launch) != launch)
+        let occurrence = counters[counter].fetch_add(1, Ordering::Relaxed);
+        let is_wanted =
+            kind == Counter::Eligible && settings.selection.wants_kernel(&kernel.symbol);
+        let decision = if is_wanted {
+            let new = || Schedule::new(settings.rules_for(&kernel.symbol));
+            self.schedules.entry(index).or_insert_with(new).decide(occurrence, shape)
         } else {
-            search.idle
-        }
+            Decision::NEVER
+        };
+        let record = matches!(decision, Decision::Record);
+        self.has_chosen |= record;
+        Some(Choice {
+            record,
+            occurrence,
+            counter,
+            ask_again_at: match decision {
+                Decision::Record => 0,
+                Decision::WaitFor(launch) | Decision::WaitWithThisShapeFor(launch) => launch,
+            },
+            is_for_this_shape: matches!(decision, Decision::WaitWithThisShapeFor(_)),
+        })
     }
 
-    /// A launch that the driver has refused does not count, so the next one is tried.
-    pub(super) fn take_back(&mut self, counters: &[AtomicU64], kernel: &Kernel, shape: Shape) {
-        let Some(&index) = self.indices.get(kernel) else { return };
+    /// Whether any launch on a chosen device was of a wanted kernel.
+    pub(super) fn has_wanted_kernel(&self) -> bool {
+        !self.schedules.is_empty()
+    }
+
+    /// A launch that the driver has refused does not count, so the next one takes its place.
+    pub(super) fn take_back(&mut self, counters: &[AtomicU64], launch: &Chosen) {
+        let Some(index) = self.indices.get(&launch.kernel) else { return };
         counters[index * Counter::PER_KERNEL + Counter::Eligible as usize]
             .fetch_sub(1, Ordering::Relaxed);
-        if let Some(search) = self.searches.get_mut(&(index, shape)) {
-            search.retries += 1;
-            search.state = if search.retries < RETRY_GAPS.len() {
-                SearchState::Waiting(0)
-            } else {
-                SearchState::Done
-            };
+        if let Some(schedule) = self.schedules.get_mut(index) {
+            schedule.take_back(launch.occurrence, launch.shape);
         }
     }
 
@@ -192,6 +110,8 @@ impl Choices {
             let launches = eligible.saturating_add(elsewhere);
             let estimate =
                 (u128::from(nanoseconds) * u128::from(launches)).checked_div(represented.into());
+            kernel.configurations_left_out =
+                self.schedules.get(&index).map_or(0, Schedule::configurations_left_out);
             kernel.seen = launches.saturating_add(fell_back);
             kernel.total = KernelTotal {
                 launches,

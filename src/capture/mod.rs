@@ -28,6 +28,7 @@ mod openmp;
 mod problems;
 mod receiver;
 mod running;
+mod schedule;
 mod shared_memory;
 mod storing;
 mod summary;
@@ -41,7 +42,8 @@ use std::{fmt, slice};
 pub use running::Running;
 pub use summary::{KernelSummary, Summary};
 
-use crate::error::Result;
+use self::schedule::Rules;
+use crate::error::{Error, Result, Setting};
 use crate::os::child;
 use crate::recording::llvm::Variables;
 use crate::recording::{Rank, native};
@@ -49,16 +51,19 @@ use crate::support::selection::{Filter, Selection};
 
 /// Says which launches of a program to record, and starts it.
 ///
-/// By default, that is the first launch of each kernel with each configuration: its numbers of teams
-/// and threads, and its dynamic shared memory. Of those, a kernel's [first 8](Self::configurations) count. If a launch changes
-/// nothing, a few later ones are tried, and the first that does takes its place. A program's child processes count with it.
+/// By default, each kernel is sampled over the whole run: its first two launches, and then one soon after each power of eight,
+/// at varying phases of a cycle. So is the first launch with each of its [first 8 configurations](Self::configurations): its
+/// numbers of teams and threads, and its dynamic shared memory. [`limit`](Self::limit) and [`every`](Self::every) replace that
+/// choice. A program's child processes count with it.
 #[must_use = "a builder does nothing until `spawn` is called"]
 pub struct Capture {
     selection: Selection,
-    /// For some kernels, in place of those of the selection. The last that matches counts.
+    /// For some kernels, in place of the skip, the limit and the period of all. The last that matches counts.
     skips: Vec<(Filter, u64)>,
     limits: Vec<(Filter, u64)>,
-    configurations: u64,
+    periods: Vec<(Filter, u64)>,
+    every: Option<u64>,
+    configurations: Option<u64>,
     device: Option<u32>,
     memory_size: u64,
     keep_free: Option<u64>,
@@ -77,7 +82,9 @@ impl Capture {
             selection: Selection::default(),
             skips: Vec::new(),
             limits: Vec::new(),
-            configurations: 8,
+            periods: Vec::new(),
+            every: None,
+            configurations: None,
             device: None,
             memory_size: u64::MAX,
             keep_free: None,
@@ -113,7 +120,7 @@ impl Capture {
         self
     }
 
-    /// Leaves the first `launches` of each kernel unrecorded.
+    /// Leaves the first `launches` of each kernel unrecorded. All other choices count from the next one.
     pub fn skip(mut self, launches: u64) -> Self {
         self.selection.skip = launches;
         self
@@ -123,6 +130,13 @@ impl Capture {
     /// configuration. `u64::MAX` records them all.
     pub fn limit(mut self, launches: u64) -> Self {
         self.selection.limit = Some(launches);
+        self
+    }
+
+    /// Records one in this many launches of each kernel, whatever their configuration, starting with the first that is not
+    /// skipped. It goes on to the end of the run, or until the [limit](Self::limit) is reached. [`spawn`](Self::spawn) refuses 0.
+    pub fn every(mut self, launches: u64) -> Self {
+        self.every = Some(launches);
         self
     }
 
@@ -146,21 +160,44 @@ impl Capture {
         self
     }
 
-    /// The most configurations that are recorded of a kernel without a [limit](Self::limit), 8 by default. `u64::MAX` records
-    /// them all. The summary counts those that were [left out](KernelSummary::configurations_left_out).
-    pub fn configurations(mut self, most: u64) -> Self {
-        self.configurations = most;
+    /// The same for [`every`](Self::every).
+    pub fn every_matching(
+        mut self,
+        matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        launches: u64,
+    ) -> Self {
+        self.periods.push((Box::new(matches), launches));
         self
     }
 
-    fn skip_and_limit_of(&self, kernel: &str) -> (u64, Option<u64>) {
+    /// The most configurations that are recorded of a kernel without a [limit](Self::limit) or a [period](Self::every). `u64::MAX`
+    /// records them all. The summary counts those that were [left out](KernelSummary::configurations_left_out).
+    ///
+    /// A sample that falls on another configuration moves to the next launch with one of these. By default, 8 are recorded,
+    /// and also any that a sample falls on.
+    pub fn configurations(mut self, most: u64) -> Self {
+        self.configurations = Some(most);
+        self
+    }
+
+    fn rules_for(&self, kernel: &str) -> Rules {
         let own = |rules: &[(Filter, u64)]| {
             rules.iter().rfind(|(matches, _)| matches(kernel)).map(|&(_, launches)| launches)
         };
-        (
-            own(&self.skips).unwrap_or(self.selection.skip),
-            own(&self.limits).or(self.selection.limit),
-        )
+        Rules {
+            skip: own(&self.skips).unwrap_or(self.selection.skip),
+            limit: own(&self.limits).or(self.selection.limit),
+            every: own(&self.periods).or(self.every),
+            configurations: self.configurations,
+        }
+    }
+
+    fn check_periods(&self) -> Result<()> {
+        if self.every == Some(0) || self.periods.iter().any(|&(_, period)| period == 0) {
+            let reason = "one in 0 launches cannot be recorded; give a period of at least 1";
+            return Err(Error::invalid_for(Setting::Every, reason));
+        }
+        Ok(())
     }
 
     /// Records and counts only the launches on the device with this OpenMP or CUDA number.
@@ -225,8 +262,9 @@ impl Capture {
     /// to the command's environment, and turns LLVM's own recorder off there.
     ///
     /// # Errors
-    /// If `path` is in use or not writable, or the program cannot be started. Nothing has run then.
+    /// If a [period](Self::every) is 0, `path` is in use or not writable, or the program cannot be started. Nothing has run then.
     pub fn spawn(self, command: &mut Command, path: impl AsRef<Path>) -> Result<Running> {
+        self.check_periods()?;
         let path = self.variables.locate(path.as_ref())?;
         let rank = self.rank;
         Running::start(self, command, Some(&path)).inspect_err(|error| {
@@ -267,6 +305,7 @@ impl fmt::Debug for Capture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Capture")
             .field("launches", &self.selection.window())
+            .field("every", &self.every)
             .field("device", &self.device)
             .finish_non_exhaustive()
     }

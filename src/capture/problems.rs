@@ -231,14 +231,14 @@ pub(super) fn explain_nothing_chosen(
             ),
             Some(Setting::DeviceIndex),
         ),
-        _ if !choices.has_wanted_kernel => (
+        _ if !choices.has_wanted_kernel() => (
             "no kernel that was launched matches; choose one of them".to_owned(),
             Some(Setting::Kernel),
         ),
         _ if settings.selection.limit == Some(0) => {
             ("the limit is 0 launches; raise it".to_owned(), Some(Setting::Limit))
         }
-        _ if settings.configurations == 0 => {
+        _ if settings.configurations == Some(0) => {
             ("no configuration may be recorded; allow at least 1".to_owned(), None)
         }
         _ if !settings.skips.is_empty() => (
@@ -257,7 +257,7 @@ pub(super) fn explain_nothing_chosen(
     Error::NotCaptured { reason: format!("nothing was recorded: {reason}"), setting }
 }
 
-/// For a skip or a limit whose kernels the program does not have. What was recorded is then not what was meant.
+/// For a skip, a limit or a period whose kernels the program does not have. What was recorded is then not what was meant.
 pub(super) fn explain_unused_rules(settings: &Capture, kernels: &[KernelSummary]) -> Vec<Error> {
     let explain = |(rules, setting): (&[(Filter, u64)], Setting)| {
         let (_, launches) =
@@ -268,8 +268,12 @@ pub(super) fn explain_unused_rules(settings: &Capture, kernels: &[KernelSummary]
         );
         Some(Error::NotCaptured { reason, setting: Some(setting) })
     };
-    [(&settings.skips[..], Setting::Skip), (&settings.limits[..], Setting::Limit)]
-        .into_iter()
-        .filter_map(explain)
-        .collect()
+    [
+        (&settings.skips[..], Setting::Skip),
+        (&settings.limits[..], Setting::Limit),
+        (&settings.periods[..], Setting::Every),
+    ]
+    .into_iter()
+    .filter_map(explain)
+    .collect()
 }

@@ -52,7 +52,6 @@ impl Receiver {
             mappings: MappingLists::default(),
             catalogues: HashMap::new(),
             rows: Vec::new(),
-            withdrawn: BTreeSet::new(),
             problems: Problems::default(),
             has_runtime: false,
             has_stopped: false,
@@ -116,7 +115,8 @@ impl Receiver {
                 conversation.answer(&state.keep_going(number).flatten())
             }
             Message::Refused { launch } => {
-                state.take_back(&self.shared, launch);
+                let removed = state.take_back(&self.shared, launch);
+                state.keep_going(removed);
                 conversation.answer(&true)
             }
             Message::Parameters { image, kernel } => {
@@ -157,15 +157,7 @@ impl Receiver {
 
     pub(super) fn finish(self, status: ExitStatus) -> Summary {
         let State {
-            settings,
-            writer,
-            choices,
-            mut rows,
-            incomplete,
-            withdrawn,
-            mut problems,
-            has_runtime,
-            ..
+            settings, writer, choices, rows, incomplete, mut problems, has_runtime, ..
         } = self.state;
         let counters = self.shared.counters();
         let Some(mut writer) = writer else {
@@ -180,12 +172,6 @@ impl Receiver {
                 problems,
             };
         };
-        let as_read = |launch: usize| launch - withdrawn.range(..launch).count();
-        let incomplete = incomplete.into_iter().map(as_read).collect();
-        rows.retain(|row| !withdrawn.contains(&row.launch));
-        for row in &mut rows {
-            row.launch = as_read(row.launch);
-        }
         let path = writer.path().to_owned();
         let totals @ [.., fell_back] = choices.totals(counters);
         let missed = problems::explain_missed(counters);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Pid;
 
 use super::changes::Changes;
-use super::choices::Choices;
+use super::choices::{Choices, Chosen};
 use super::conversation::Conversation;
 use super::images::LoadedImage;
 use super::mappings::MappingLists;
@@ -41,8 +41,6 @@ pub(super) struct State {
     pub(super) catalogues: HashMap<(Pid, u32), Catalogue>,
     /// One for each launch.
     pub(super) rows: Vec<ReportRow>,
-    /// The idle launches that readers pass over.
-    pub(super) withdrawn: BTreeSet<usize>,
     pub(super) problems: Problems,
     pub(super) has_runtime: bool,
     /// Set once the store cannot be written.
@@ -51,8 +49,7 @@ pub(super) struct State {
 
 pub(super) struct Pending {
     begun: Begun<AddrRange>,
-    kernel: Kernel,
-    shape: Shape,
+    chosen: Chosen,
     /// Its process, if its pages can be watched.
     host: Option<Pid>,
 }
@@ -90,17 +87,17 @@ impl State {
         launch: Launch,
         process: Pid,
     ) -> Result<Option<usize>> {
-        let (kernel, shape, device, written) =
-            (launch.kernel.clone(), launch.shape, launch.device, self.bytes_written());
+        let Launch { occurrence, shape, device, .. } = launch;
+        let chosen = Chosen { kernel: launch.kernel.clone(), occurrence, shape };
+        let written = self.bytes_written();
         // Foreign memory may be shared, and so be written through other mappings.
         let is_private = launch.allocations.iter().all(|it| !it.is_foreign);
         let host = (launch.thread.is_some() && is_private).then_some(process);
-        let occurrence = Some(launch.occurrence);
         let snapshot = LaunchState::plan(launch, &self.images)?;
-        if !self.has_room_for(&kernel, snapshot.allocated_bytes()) {
+        if !self.has_room_for(&chosen.kernel, snapshot.allocated_bytes()) {
             return Ok(None);
         }
-        let mappings = self.mappings.for_launch(process, &kernel, conversation)?;
+        let mappings = self.mappings.for_launch(process, &chosen.kernel, conversation)?;
         let catalogue = self.catalogues.entry((process, device)).or_default();
         let draft = snapshot.into_draft(
             opened(&mut self.writer)?,
@@ -109,8 +106,7 @@ impl State {
             mappings,
             conversation,
         )?;
-        self.publish(conversation, Draft { occurrence, ..draft }, (kernel, shape, host), written)
-            .map(Some)
+        self.publish(conversation, draft, chosen, host, written).map(Some)
     }
 
     pub(super) fn store_cuda_input(
@@ -119,34 +115,40 @@ impl State {
         launch: CudaLaunch,
         process: Pid,
     ) -> Result<Option<usize>> {
-        let (kernel, shape, written) = (launch.kernel.clone(), launch.shape, self.bytes_written());
+        let CudaLaunch { occurrence, shape, .. } = launch;
+        let chosen = Chosen { kernel: launch.kernel.clone(), occurrence, shape };
+        let written = self.bytes_written();
         if !self.has_room_for(
-            &kernel,
+            &chosen.kernel,
             launch.blocks.iter().map(|it| it.span.len as u64).fold(0, u64::saturating_add),
         ) {
             return Ok(None);
         }
-        let mappings = self.mappings.for_launch(process, &kernel, conversation)?;
+        let mappings = self.mappings.for_launch(process, &chosen.kernel, conversation)?;
         let image = self
             .images
             .get_mut(launch.image)
             .ok_or_else(|| Error::invalid("the program named an image that it never loaded"))?;
-        let occurrence = Some(launch.occurrence);
         let draft = cuda::draft(launch, image, opened(&mut self.writer)?, mappings)?;
-        self.publish(conversation, Draft { occurrence, ..draft }, (kernel, shape, None), written)
-            .map(Some)
+        self.publish(conversation, draft, chosen, None, written).map(Some)
     }
 
-    pub(super) fn take_back(&mut self, shared: &SharedMemory, launch: usize) {
-        let Some(Pending { kernel, shape, .. }) = self.running.remove(&launch) else { return };
-        let Some(writer) = &mut self.writer else { return };
-        writer.withdraw(launch);
-        self.withdrawn.insert(launch);
-        self.incomplete.remove(&launch);
-        self.choices.take_back(shared.counters(), &kernel, shape);
-        if let Some(summary) = self.choices.kernel(&kernel) {
+    /// The driver has refused a launch, so there was none. Its input stays, as an incomplete launch, if another process has
+    /// begun a later one meanwhile.
+    pub(super) fn take_back(&mut self, shared: &SharedMemory, launch: usize) -> Result<()> {
+        let Some(Pending { begun, chosen, .. }) = self.running.remove(&launch) else {
+            return Ok(());
+        };
+        self.choices.take_back(shared.counters(), &chosen);
+        if let Some(summary) = self.choices.kernel(&chosen.kernel) {
             summary.recorded -= u64::from(!self.settings.save_output);
         }
+        self.incomplete.insert(launch);
+        if opened(&mut self.writer)?.remove_if_last(&begun)? {
+            self.incomplete.remove(&launch);
+            self.rows.pop();
+        }
+        Ok(())
     }
 
     pub(super) fn store_output(
@@ -156,38 +158,22 @@ impl State {
         launch: usize,
         time: Duration,
     ) -> Result<()> {
-        let Some(Pending { begun, kernel, shape, host }) = self.running.remove(&launch) else {
+        let Some(Pending { begun, chosen, host }) = self.running.remove(&launch) else {
             return Ok(());
         };
         let written = self.bytes_written();
         self.rows[launch].time = time;
-        self.choices.add_time(shared.counters(), &kernel, time);
-        let mut is_idle = false;
+        self.choices.add_time(shared.counters(), &chosen.kernel, time);
         if self.settings.save_output {
-            is_idle = !opened(&mut self.writer)?.publish_output(
-                &begun,
-                Some(time),
-                &mut self.changes.source(conversation, host),
-            )?;
+            let source = &mut self.changes.source(conversation, host);
+            opened(&mut self.writer)?.publish_output(&begun, Some(time), source)?;
             self.incomplete.remove(&launch);
         }
 
-        let useless = self.choices.conclude(&kernel, shape, launch, is_idle);
-        if let Some(useless) = useless {
-            opened(&mut self.writer)?.withdraw(useless);
-            self.withdrawn.insert(useless);
-        }
         let added = self.bytes_written() - written;
-        if let Some(summary) = self.choices.kernel(&kernel) {
-            summary.recorded += u64::from(self.settings.save_output && useless.is_none());
-            let withdrawn_time = useless.map(|it| self.rows[it].time).unwrap_or_default();
-            summary.time = Some(
-                summary
-                    .time
-                    .unwrap_or_default()
-                    .saturating_add(time)
-                    .saturating_sub(withdrawn_time),
-            );
+        if let Some(summary) = self.choices.kernel(&chosen.kernel) {
+            summary.recorded += u64::from(self.settings.save_output);
+            summary.time = Some(summary.time.unwrap_or_default().saturating_add(time));
             summary.bytes_stored += added;
         }
         Ok(())
@@ -209,20 +195,26 @@ impl State {
         &mut self,
         conversation: &mut Conversation<'_>,
         draft: Draft<AddrRange>,
-        (kernel, shape, host): (Kernel, Shape, Option<Pid>),
+        chosen: Chosen,
+        host: Option<Pid>,
         written: u64,
     ) -> Result<usize> {
+        let draft = Draft { occurrence: Some(chosen.occurrence), ..draft };
         let begun = opened(&mut self.writer)?
             .publish_input(draft, &mut self.changes.source(conversation, host))?;
         let launch = begun.launch;
         self.incomplete.extend(self.settings.save_output.then_some(launch));
         let added = self.bytes_written() - written;
-        if let Some(summary) = self.choices.kernel(&kernel) {
+        if let Some(summary) = self.choices.kernel(&chosen.kernel) {
             summary.recorded += u64::from(!self.settings.save_output);
             summary.bytes_stored += added;
         }
-        self.rows.push(ReportRow { launch, kernel: kernel.symbol.clone(), time: Duration::ZERO });
-        self.running.insert(launch, Pending { begun, kernel, shape, host });
+        self.rows.push(ReportRow {
+            launch,
+            kernel: chosen.kernel.symbol.clone(),
+            time: Duration::ZERO,
+        });
+        self.running.insert(launch, Pending { begun, chosen, host });
         Ok(launch)
     }
 }

@@ -52,8 +52,6 @@ pub struct KernelSummary {
     pub(super) total: KernelTotal,
     pub(super) seen: u64,
     pub(super) recorded: u64,
-    /// Those that were chosen.
-    pub(super) configurations: u64,
     pub(super) configurations_left_out: u64,
     pub(super) time: Option<Duration>,
     pub(super) bytes_stored: u64,
@@ -74,7 +72,6 @@ impl KernelSummary {
             total,
             seen: 0,
             recorded: 0,
-            configurations: 0,
             configurations_left_out: 0,
             time: None,
             bytes_stored: 0,

@@ -45,6 +45,8 @@ pub enum Setting {
     FixedAddresses,
     /// How much of its disk the recording of a program leaves free.
     KeepFree,
+    /// How many launches of each kernel there are from one recorded launch to the next.
+    Every,
 }
 
 impl Error {

@@ -149,7 +149,7 @@ fn small(scratch: &Path) {
     let [alone, recorded] = interleaved(
         21,
         [&mut || time(plain(&program).args(args)), &mut || {
-            time(record(&program, &many, &[]).args(args))
+            time(record(&program, &many, &["--limit", "1"]).args(args))
         }],
     );
     println!(

@@ -60,6 +60,12 @@ fn configure(options: &Options) -> Result<Capture, Failure> {
             None => capture.limit(launches),
         };
     }
+    for Rule { kernels, launches } in options.every.clone() {
+        capture = match kernels {
+            Some(pattern) => capture.every_matching(matcher(pattern), launches),
+            None => capture.every(launches),
+        };
+    }
     capture = options.configurations.into_iter().fold(capture, Capture::configurations);
     capture = options.keep_free.into_iter().fold(capture, Capture::keep_free);
     capture = options.device_id.into_iter().fold(capture, Capture::device_index);

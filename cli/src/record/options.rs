@@ -48,10 +48,13 @@ pub(crate) struct Options {
     /// Leave out the first N launches of each kernel, or of those that match; may be repeated
     #[arg(long, value_name = "[REGEX=]N", default_value = "0", value_parser = |text: &str| Rule::parse(text, skip), help_heading = CHOOSING)]
     pub(super) skip: Vec<Rule>,
-    /// Record this many launches of each kernel, or of those that match; may be repeated [default: for each configuration, the first that changes something]
+    /// Record this many launches of each kernel, or of those that match; may be repeated [default: the first two, one for each power of eight, and the first of each configuration]
     #[arg(long, value_name = "[REGEX=]N|all", value_parser = |text: &str| Rule::parse(text, limit), help_heading = CHOOSING)]
     pub(super) limit: Vec<Rule>,
-    /// Without --limit, record at most this many configurations of each kernel [default: 8]
+    /// Record one in N launches of each kernel, or of those that match, up to --limit; may be repeated
+    #[arg(long, value_name = "[REGEX=]N", value_parser = |text: &str| Rule::parse(text, every), help_heading = CHOOSING)]
+    pub(super) every: Vec<Rule>,
+    /// Without --limit or --every, record at most this many configurations of each kernel [default: 8, and those of the samples]
     #[arg(long, value_name = "N|all", value_parser = configurations, help_heading = CHOOSING)]
     pub(super) configurations: Option<u64>,
     /// Record only on the device with this OpenMP number [default: all]
@@ -105,6 +108,10 @@ fn skip(text: &str) -> Result<u64, &'static str> {
 fn limit(text: &str) -> Result<u64, &'static str> {
     let limit = if text.eq_ignore_ascii_case("all") { Some(u64::MAX) } else { text.parse().ok() };
     limit.filter(|&limit| limit > 0).ok_or("give a number of launches from 1, or `all`")
+}
+
+fn every(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&period| period > 0).ok_or("give a number of launches from 1")
 }
 
 fn configurations(text: &str) -> Result<u64, &'static str> {

@@ -68,7 +68,10 @@ fn launches_are_chosen_as_an_openmp_program_s_are() {
     let Some(stage) = Stage::new("devices 2") else { return };
     let only_describe =
         |count| ["saxpy 0 of 1", "by_value 0 of 1", "add 0 of 1", count, "share 0 of 1"];
-    stage.play("launches", &["--kernel", "^describe$"]).has(0, &only_describe("describe 2 of 3"));
+    stage.play("launches", &["--kernel", "^describe$"]).has(0, &only_describe("describe 3 of 3"));
+    stage
+        .play("launches", &["--kernel", "^describe$", "--every", "2"])
+        .has(0, &only_describe("describe 2 of 3"));
     stage.play("launches", &["--skip", "2"]).has(0, &only_describe("describe 1 of 3")).verify();
     let on_second = |flags: &[&str]| {
         record(&stage.machine, flags, &stage.client, &[utf8(&stage.image), "one", "1"])
@@ -184,4 +187,16 @@ fn the_example_records_cudarc_s_memory_in_place() {
         )))
     };
     replay(&output.path()).exits(0);
+}
+
+#[test]
+fn launches_are_sampled_across_threads() {
+    let Some(stage) = Stage::new("") else { return };
+    for (flags, expected) in [(&[][..], [0, 1, 11]), (&["--every", "10"], [0, 10, 20])] {
+        let mut occurrences =
+            stage.play("threads", flags).has(0, &["add 3 of 24"]).output.occurrences();
+        // Two threads may be chosen in one order, and get the device in the other.
+        occurrences.sort_unstable();
+        assert_eq!(occurrences, expected);
+    }
 }

@@ -222,7 +222,7 @@ fn pinned_memory_comes_back_on_the_host_in_whichever_way_the_driver_allows() {
 #[test]
 fn a_reset_at_the_version_of_cuda_s_runtime_leaves_no_dead_events() {
     let Some(stage) = Stage::new("") else { return };
-    stage.play("timed_reset", &[]).has(0, &["add 1 of 8"]).verify();
+    stage.play("timed_reset", &[]).has(0, &["add 2 of 8"]).verify();
     let mut profile = Command::new(OFFLOAD_RR);
     profile
         .args(["profile", "--json", "--"])

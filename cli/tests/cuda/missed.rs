@@ -1,5 +1,7 @@
 //! Launches that cannot be recorded: the program goes on, and `record` says so.
 
+use offload_rr::Recording;
+use offload_rr::strategy::Step;
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::cuda::Machine;
 
@@ -35,7 +37,11 @@ fn an_unknown_attribute_is_reported() {
 fn a_launch_that_the_driver_refuses_is_none() {
     let Some(stage) = Stage::new("") else { return };
     for flags in [&[][..], &["--limit", "1"]] {
-        assert_eq!(stage.play("refused", flags).has(0, &["describe 1 of 1"]).verify().len(), 1);
+        let take = stage.play("refused", flags).has(0, &["describe 1 of 1"]);
+        assert_eq!(take.verify().len(), 1);
+        assert_eq!(take.output.path().join("launches").read_dir().unwrap().count(), 2);
+        let trace = Recording::open(take.output.path()).unwrap().trace().unwrap();
+        assert_eq!(trace.steps(), [Step::Allocate { size: 4096, align: 256 }, Step::Launch]);
     }
 }
 
@@ -114,7 +120,7 @@ fn a_launch_function_with_an_unknown_name_is_noticed_once_it_is_called() {
 fn only_the_first_configurations_of_a_kernel_are_kept_and_the_rest_are_counted() {
     let Some(stage) = Stage::new("") else { return };
     for (flags, kept) in
-        [(&[][..], 8), (&["--configurations", "2"], 2), (&["--configurations", "all"], 300)]
+        [(&[][..], 10), (&["--configurations", "2"], 2), (&["--configurations", "all"], 300)]
     {
         let take = stage.play("grids", flags).has(0, &[&format!("add {kept} of 300")]);
         assert_eq!(summary(&take.finished)["kernels"][0]["configurations_left_out"], 300 - kept);
@@ -123,7 +129,7 @@ fn only_the_first_configurations_of_a_kernel_are_kept_and_the_rest_are_counted()
     let mut command = output.command(&[], &stage.client);
     Finished::of(stage.machine.prepare(command.args([utf8(&stage.image), "grids"]))).fails(
         0,
-        &["recorded 8 launches", "left out 292 more configurations of add", "--configurations"],
+        &["recorded 10 launches", "left out 290 more configurations of add", "--configurations"],
     );
 }
 

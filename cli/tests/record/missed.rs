@@ -107,7 +107,7 @@ fn one_symbol_in_two_images_is_two_kernels() {
         utf8(first.path()),
         utf8(second.path()),
     ]);
-    assert_eq!(counts(&Finished::of(&mut record).exits(0)), ["finish 1 of 2", "finish 1 of 1"]);
+    assert_eq!(counts(&Finished::of(&mut record).exits(0)), ["finish 2 of 2", "finish 1 of 1"]);
     let launches: Vec<_> =
         Recording::open(output.path()).unwrap().launches().map(Result::unwrap).collect();
     assert_eq!(launches[0].kernel_name(), launches[1].kernel_name());

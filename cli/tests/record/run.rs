@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use offload_rr::Recording;
 use offload_rr_test_support::openmp::{Clang, Program};
 use offload_rr_test_support::skip;
 use serde_json::Value;
@@ -50,6 +51,12 @@ impl Output {
 
     pub(crate) fn record(&self, flags: &[&str], program: &Program, args: &[&str]) -> Finished {
         Finished::of(program.set_environment(&mut self.command(flags, program.path())).args(args))
+    }
+
+    /// How many launches of its kernel came before each recorded one.
+    pub(crate) fn occurrences(&self) -> Vec<u64> {
+        let recording = Recording::open(self.path()).unwrap();
+        recording.launches().map(|launch| launch.unwrap().occurrence().unwrap()).collect()
     }
 
     /// Asserts that all launches match, and returns what `replay` says of each.

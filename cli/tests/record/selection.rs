@@ -1,11 +1,14 @@
 //! Choosing launches, and what is said and stored of them.
 
+use std::process::Command;
+
+use offload_rr::capture::Capture;
 use offload_rr::strategy::Step;
-use offload_rr::{Allocation, Recording};
+use offload_rr::{Allocation, Recording, Setting};
 use offload_rr_test_support::openmp::Clang;
 use offload_rr_test_support::{assert_mentions, files};
 
-use crate::command::replay;
+use crate::command::{Finished, command, replay, utf8};
 use crate::run::{Output, counts, repeats, summary};
 
 #[test]
@@ -18,6 +21,10 @@ fn flags_count_for_each_kernel() {
         (&["--limit", "all"], &[0.5, 1.5, 2.5, 3.5, 4.5, 5.5], 1),
         (&["--skip", "3"], &[3.5, 4.5], 0),
         (&["--skip", "2", "--limit", "3"], &[2.5, 3.5, 4.5], 0),
+        (&["--every", "2"], &[0.5, 2.5, 4.5], 1),
+        (&["--skip", "1", "--every", "2", "--limit", "2"], &[1.5, 3.5], 0),
+        (&["--every", "2", "--every", "step=5"], &[0.5, 5.5], 1),
+        (&["--configurations", "1"], &[0.5, 2.5], 1),
         (&["--kernel", r"^finish:\d+$"], &[], 1),
         (&["--kernel", "_step_l", "--kernel", "nothing", "--limit", "1"], &[0.5], 0),
     ] {
@@ -37,6 +44,49 @@ fn flags_count_for_each_kernel() {
         });
         assert_eq!(firsts.collect::<Vec<_>>(), steps, "{flags:?}");
     }
+}
+
+#[test]
+fn the_default_samples_the_whole_run_in_the_same_way_each_time() {
+    let Some(program) = repeats() else { return };
+    let [first, second] = [Output::new(), Output::new()];
+    for output in [&first, &second] {
+        output.record(&["--kernel", "step"], program, &["600", "4", "0"]).exits(0);
+        assert_eq!(output.occurrences(), [0, 1, 11, 70, 519]);
+    }
+    first.verify();
+    let compared = Finished::of(&mut command("diff", first.path(), &[utf8(&second.path())]));
+    assert_mentions(&compared.stdout, &["5 launches"]);
+}
+
+#[test]
+fn launches_are_sampled_across_processes() {
+    let Some(program) = repeats() else { return };
+    for (flags, expected) in [(&[][..], &[0, 1, 11, 70][..]), (&["--every", "35"], &[0, 35, 70])] {
+        let output = Output::new();
+        let mut record = output.command(&[flags, &["--kernel", "step"]].concat(), "sh");
+        record.args(["-c", r#""$0" 40 4 0; "$0" 40 4 0"#]).arg(program.path());
+        Finished::of(&mut record).exits(0);
+        assert_eq!(output.occurrences(), expected);
+    }
+}
+
+#[test]
+fn a_period_that_cannot_be_used_is_an_error() {
+    for period in ["0", "all", "step=0", "1.5"] {
+        Finished::of(&mut Output::new().command(&["--every", period], "true"))
+            .fails(2, &["--every", "give a number of launches from 1"]);
+    }
+    for capture in [Capture::new().every(0), Capture::new().every_matching(|_| true, 0)] {
+        let output = Output::new();
+        let error = capture.spawn(&mut Command::new("true"), output.path()).unwrap_err();
+        assert_eq!(error.settings(), [Setting::Every]);
+        assert!(!output.path().exists());
+    }
+    let Some(program) = repeats() else { return };
+    Output::new()
+        .record(&["--every", "absent=3"], program, &["1", "4", "0"])
+        .fails(2, &["none that was launched matches", "--every"]);
 }
 
 #[test]

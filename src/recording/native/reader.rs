@@ -68,6 +68,7 @@ impl Reader {
         self.stored_len() - self.withdrawn().len()
     }
 
+    /// The stored launches that are passed over. Only earlier releases wrote any.
     fn withdrawn(&self) -> &[usize] {
         match &self.progress {
             Progress::Finished(finished) => &finished.withdrawn,

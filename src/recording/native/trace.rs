@@ -44,7 +44,7 @@ impl PendingSteps {
     pub(crate) fn push(&self, step: Step) -> bool {
         let mut pending = sync::lock(&self.0);
         let held = pending.entries.len();
-        pending.has_ended |= held == MAX_PENDING || pending.written + held == MAX_ENTRIES;
+        pending.has_ended |= held >= MAX_PENDING || pending.written + held == MAX_ENTRIES;
         if pending.has_ended {
             return false;
         }
@@ -69,6 +69,15 @@ impl PendingSteps {
         let (mut pending, count) = (sync::lock(&self.0), bytes / size_of::<Entry>());
         pending.entries.drain(..count);
         pending.written += count;
+    }
+
+    /// Undoes the last [`discard`](Self::discard), which was for these encoded steps.
+    #[cfg(feature = "capture")]
+    pub(super) fn restore(&self, bytes: &[u8]) {
+        let (entries, _) = bytes.as_chunks::<{ size_of::<Entry>() }>();
+        let mut pending = sync::lock(&self.0);
+        pending.entries.splice(..0, entries.iter().map(|&entry| bytemuck::cast(entry)));
+        pending.written -= entries.len();
     }
 }
 

@@ -41,7 +41,9 @@ pub(crate) struct Begun<P> {
     pub(crate) launch: usize,
     checksum: u128,
     pieces: Vec<P>,
-    before: Vec<Tree>,
+    /// The encoded steps of the trace that its input holds.
+    #[cfg(feature = "capture")]
+    steps: Vec<u8>,
 }
 
 impl Writer {
@@ -110,21 +112,28 @@ impl Writer {
         let contents: Vec<_> = contents.expect("a source has all memory before a launch");
         let steps = self.steps.encode();
         let trace = steps.as_ref().map(|steps| self.store_bytes(steps)).transpose()?;
-        let input = Input::new(launch, draft, contents.clone(), trace.map(|stored| stored.0));
+        let input = Input::new(launch, draft, contents, trace.map(|stored| stored.0));
         let checksum = self.publish(&self.layout.input(launch), input.format(), &input)?;
-        self.steps.discard(steps.map_or(0, |steps| steps.len()));
+        let steps = steps.unwrap_or_default();
+        self.steps.discard(steps.len());
         self.progress.launches = launch + 1;
         self.progress.without_output.push(launch);
-        Ok(Begun { launch, checksum, pieces, before: contents })
+        Ok(Begun {
+            launch,
+            checksum,
+            pieces,
+            #[cfg(feature = "capture")]
+            steps,
+        })
     }
 
-    /// Stores the same memory again, as the launch's result. Returns whether any of it has changed.
+    /// Stores the same memory again, as the launch's result.
     pub(crate) fn publish_output<S: MemorySource>(
         &mut self,
         begun: &Begun<S::Piece>,
         time: Option<Duration>,
         source: &mut S,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let output = Output {
             input_checksum: begun.checksum,
             time_ns: time.and_then(|time| time.as_nanos().try_into().ok()),
@@ -132,18 +141,21 @@ impl Writer {
         };
         self.publish(&self.layout.output(begun.launch), FIRST_FORMAT, &output)?;
         self.progress.without_output.retain(|&launch| launch != begun.launch);
-        Ok(output
-            .after
-            .iter()
-            .zip(&begun.before)
-            .any(|(after, before)| after.as_ref() != Some(before)))
+        Ok(())
     }
 
-    /// Makes readers pass over a launch, once the recording is finished.
+    /// Removes the input of a launch that did not take place, and returns whether it could: launches are numbered without gaps.
     #[cfg(feature = "capture")]
-    pub(crate) fn withdraw(&mut self, launch: usize) {
-        let withdrawn = &mut self.progress.withdrawn;
-        withdrawn.insert(withdrawn.partition_point(|&other| other < launch), launch);
+    pub(crate) fn remove_if_last<P>(&mut self, begun: &Begun<P>) -> Result<bool> {
+        if begun.launch + 1 != self.progress.launches {
+            return Ok(false);
+        }
+        let path = self.layout.input(begun.launch);
+        fs::remove_file(&path).map_err(Error::io("remove", &path))?;
+        self.progress.launches = begun.launch;
+        self.progress.without_output.pop();
+        self.steps.restore(&begun.steps);
+        Ok(true)
     }
 
     #[cfg(feature = "capture")]
