@@ -1,6 +1,7 @@
 //! Following the calls that allocate and free, and listing what a kernel can reach.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::hook::Call;
 use super::observer::Observer;
@@ -63,6 +64,11 @@ impl Observer {
         let mut state = self.state();
         if len > 0 {
             state.memory.add(kind, Span { addr, len });
+        }
+        // What `cuMemMap` maps may have been written through another mapping.
+        if matches!(kind, CudaMemory::Device | CudaMemory::Pool) {
+            state.memory.origins.add_fresh(Span { addr, len });
+            self.has_fresh_memory.store(true, Ordering::Relaxed);
         }
         if state.memory.steps.is_long() {
             drop(state);

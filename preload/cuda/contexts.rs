@@ -33,6 +33,7 @@ impl Call<'_> {
     /// For launches that cannot be recorded.
     pub(super) fn count_in(self, counter: usize) -> Status {
         let _pass = self.observer.gate.pass();
+        self.observer.doubt_all();
         self.then(|it| it.count(counter))
     }
 }

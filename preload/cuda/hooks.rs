@@ -2,6 +2,7 @@
 
 use super::hook::hooks;
 use super::launch::Request;
+use super::transfer::{Source, Transfer};
 use super::{images, proc_address, queries};
 use crate::shared::cuda::CUlaunchConfig;
 use crate::shared::cuda::functions::Functions;
@@ -53,6 +54,8 @@ hooks! {
     cuMemFree_v2, cuMemFreeHost, cuMemHostUnregister: (addr) => |call| call.free(addr, 1);
     cuMemFreeAsync, cuMemFreeAsync_ptsz: (addr, stream) => |call| call.free(addr, 1);
     cuMemUnmap: (addr, len) => |call| call.free(addr, len);
+    cuIpcGetMemHandle, cuMemPoolExportPointer: (handle, addr) => |call| call.write_anywhere();
+    cuMemGetHandleForAddressRange: (handle, addr, len, kind, flags) => |call| call.write_anywhere();
 
     // What an argument may stand for.
     cuTexObjectCreate: (object, resource, texture, view) => |call| call.then(|it| it.state().textures.push(*object));
@@ -92,39 +95,46 @@ hooks! {
     cuStreamEndCapture, cuStreamEndCapture_ptsz: (stream, graph) => |call| call.end_capture(stream);
 
     // Other writes to the device, which must not fall between a launch's two snapshots.
-    cuMemcpy, cuMemcpy_ptds, cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds, cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds:
-        (to, from, len) => |call| call.forward_in_turn();
-    cuMemcpyAsync, cuMemcpyAsync_ptsz, cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz, cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz:
-        (to, from, len, stream) => |call| call.forward_in_turn();
-    cuMemcpyAtoD_v2, cuMemcpyAtoD_v2_ptds: (to, array, offset, len) => |call| call.forward_in_turn();
-    cuMemcpyPeer, cuMemcpyPeer_ptds: (to, to_context, from, from_context, len) => |call| call.forward_in_turn();
-    cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz: (to, to_context, from, from_context, len, stream) => |call| call.forward_in_turn();
-    cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds,
-    cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds:
-        (copy) => |call| call.forward_in_turn();
-    cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz, cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz:
-        (copy, stream) => |call| call.forward_in_turn();
-    cuMemcpyBatchAsync, cuMemcpyBatchAsync_ptsz:
-        (to, from, lens, count, attributes, indices, attribute_count, failed, stream) => |call| call.forward_in_turn();
-    cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync_v2_ptsz:
-        (to, from, lens, count, attributes, indices, attribute_count, stream) => |call| call.forward_in_turn();
-    cuMemcpy3DBatchAsync, cuMemcpy3DBatchAsync_ptsz: (count, copies, failed, flags, stream) => |call| call.forward_in_turn();
-    cuMemcpy3DBatchAsync_v2, cuMemcpy3DBatchAsync_v2_ptsz: (count, copies, flags, stream) => |call| call.forward_in_turn();
+    cuMemcpy, cuMemcpy_ptds: (to, from, len) => |call| call.write(|| Transfer::copy(to, Source::unified(from), len));
+    cuMemcpyAsync, cuMemcpyAsync_ptsz: (to, from, len, stream) => |call| call.write_on(stream, || Transfer::copy(to, Source::unified(from), len));
+    cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds: (to, from, len) => |call| call.write(|| Transfer::copy(to, Source::Host, len));
+    cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz: (to, from, len, stream) => |call| call.write_on(stream, || Transfer::copy(to, Source::Host, len));
+    cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds: (to, from, len) => |call| call.write(|| Transfer::copy(to, Source::device(from), len));
+    cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz:
+        (to, from, len, stream) => |call| call.write_on(stream, || Transfer::copy(to, Source::device(from), len));
+    cuMemcpyAtoD_v2, cuMemcpyAtoD_v2_ptds: (to, array, offset, len) => |call| call.write(|| Transfer::copy(to, Source::Opaque, len));
+    cuMemcpyPeer, cuMemcpyPeer_ptds:
+        (to, to_context, from, from_context, len) => |call| call.write(|| Transfer::copy(to, Source::device(from), len));
+    cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz:
+        (to, to_context, from, from_context, len, stream) => |call| call.write_on(stream, || Transfer::copy(to, Source::device(from), len));
+    cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds: (copy) => |call| call.write(|| Transfer::copy_2d(&*copy));
+    cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz: (copy, stream) => |call| call.write_on(stream, || Transfer::copy_2d(&*copy));
+    cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds: (copy) => |call| call.write(|| Transfer::copy_3d(&*copy));
+    cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz:
+        (copy, stream) => |call| call.write_on(stream, || Transfer::copy_3d(&*copy));
+    cuMemcpyBatchAsync, cuMemcpyBatchAsync_ptsz: (to, from, lens, count, attributes, indices, attribute_count, failed, stream) =>
+        |call| call.write_all(Some(stream), || Transfer::batch(to, from, lens, count));
+    cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync_v2_ptsz: (to, from, lens, count, attributes, indices, attribute_count, stream) =>
+        |call| call.write_all(Some(stream), || Transfer::batch(to, from, lens, count));
+    cuMemcpy3DBatchAsync, cuMemcpy3DBatchAsync_ptsz:
+        (count, copies, failed, flags, stream) => |call| call.write_all(Some(stream), || Transfer::batch_3d(copies, count));
+    cuMemcpy3DBatchAsync_v2, cuMemcpy3DBatchAsync_v2_ptsz:
+        (count, copies, flags, stream) => |call| call.write_all(Some(stream), || Transfer::batch_3d(copies, count));
     cuMemsetD8_v2, cuMemsetD8_v2_ptds, cuMemsetD16_v2, cuMemsetD16_v2_ptds, cuMemsetD32_v2, cuMemsetD32_v2_ptds:
-        (to, value, count) => |call| call.forward_in_turn();
+        (to, value, count) => |call| call.write(|| Transfer::fill(to, &value, count));
     cuMemsetD8Async, cuMemsetD8Async_ptsz, cuMemsetD16Async, cuMemsetD16Async_ptsz, cuMemsetD32Async, cuMemsetD32Async_ptsz:
-        (to, value, count, stream) => |call| call.forward_in_turn();
+        (to, value, count, stream) => |call| call.write_on(stream, || Transfer::fill(to, &value, count));
     cuMemsetD2D8_v2, cuMemsetD2D8_v2_ptds, cuMemsetD2D16_v2, cuMemsetD2D16_v2_ptds, cuMemsetD2D32_v2, cuMemsetD2D32_v2_ptds:
-        (to, pitch, value, width, height) => |call| call.forward_in_turn();
+        (to, pitch, value, width, height) => |call| call.write(|| Transfer::fill_2d(to, pitch, &value, width, height));
     cuMemsetD2D8Async, cuMemsetD2D8Async_ptsz, cuMemsetD2D16Async, cuMemsetD2D16Async_ptsz, cuMemsetD2D32Async, cuMemsetD2D32Async_ptsz:
-        (to, pitch, value, width, height, stream) => |call| call.forward_in_turn();
+        (to, pitch, value, width, height, stream) => |call| call.write_on(stream, || Transfer::fill_2d(to, pitch, &value, width, height));
     cuStreamWriteValue32, cuStreamWriteValue32_ptsz, cuStreamWriteValue64, cuStreamWriteValue64_ptsz,
     cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz, cuStreamWriteValue64_v2, cuStreamWriteValue64_v2_ptsz:
-        (stream, to, value, flags) => |call| call.forward_in_turn();
+        (stream, to, value, flags) => |call| call.write_on(stream, || Transfer::fill(to, &value, 1));
     cuStreamBatchMemOp, cuStreamBatchMemOp_ptsz, cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz:
-        (stream, count, operations, flags) => |call| call.forward_in_turn();
+        (stream, count, operations, flags) => |call| call.write_anywhere();
     cuMemDiscardBatchAsync, cuMemDiscardBatchAsync_ptsz: (to, lens, count, flags, stream) => |call| call.forward_in_turn();
     cuMemDiscardAndPrefetchBatchAsync, cuMemDiscardAndPrefetchBatchAsync_ptsz:
         (to, lens, count, locations, indices, location_count, flags, stream) => |call| call.forward_in_turn();
-    cuMemBatchDecompressAsync, cuMemBatchDecompressAsync_ptsz: (jobs, count, flags, failed, stream) => |call| call.forward_in_turn();
+    cuMemBatchDecompressAsync, cuMemBatchDecompressAsync_ptsz: (jobs, count, flags, failed, stream) => |call| call.write_anywhere();
 }

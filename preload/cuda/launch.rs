@@ -8,7 +8,7 @@ use super::queries::{self, Function, Stream};
 use crate::common::choosing::{Answers, Candidate, Counted, Identity};
 use crate::openmp;
 use crate::shared::cuda::{CUlaunchAttribute, CUlaunchConfig, Driver, Handle, Status};
-use crate::shared::protocol::Shape;
+use crate::shared::protocol::{Sample, Shape};
 
 /// A call of one of the driver's functions that launch. The safety contract of all methods is that the program is making it.
 pub(super) struct Request<'a> {
@@ -59,21 +59,17 @@ impl<'a> Request<'a> {
     }
 
     pub(super) unsafe fn serve(&self) -> Status {
-        let Self { call, function, .. } = *self;
-        let observer = call.observer;
-        let Some(Counted { counter, chosen }) = self.count() else { return call.forward_in_turn() };
-        let Some(chosen) = chosen else {
-            let Some(sample) = observer.link.sample(counter) else { return call.forward_in_turn() };
-            if observer.entry_of(function).is_kernel {
-                // The driver would load it during its first launch.
-                function.of_kernel();
-            }
-            // SAFETY: this is the launch's stream.
-            return unsafe { call.forward_timed(self.stream(), sample) };
+        let observer = self.call.observer;
+        let counted = self.count();
+        let Some(Counted { chosen: Some(chosen), .. }) = counted else {
+            let sample = counted.and_then(|it| observer.link.sample(it.counter));
+            // SAFETY: the program is making this call.
+            return unsafe { self.pass_on(sample) };
         };
         // SAFETY: the program is making this call.
-        let (status, obstacle) = unsafe { self.record(&chosen) }
-            .unwrap_or_else(|obstacle| (call.forward_in_turn(), Some(obstacle)));
+        let (status, obstacle) = unsafe {
+            self.record(&chosen).unwrap_or_else(|obstacle| (self.pass_on(None), Some(obstacle)))
+        };
         // A launch that the driver refuses has not been missed.
         if status.is_success()
             && let Some(obstacle) = obstacle
@@ -81,6 +77,19 @@ impl<'a> Request<'a> {
             observer.link.report(&chosen, obstacle);
         }
         status
+    }
+
+    /// Makes a launch that is not recorded, and times it if it is a `sample`.
+    unsafe fn pass_on(&self, sample: Option<Sample>) -> Status {
+        let Self { call, function, .. } = *self;
+        call.observer.doubt_all();
+        let Some(sample) = sample else { return call.forward_in_turn() };
+        if call.observer.entry_of(function).is_kernel {
+            // The driver would load it during its first launch.
+            function.of_kernel();
+        }
+        // SAFETY: this is the launch's stream.
+        unsafe { call.forward_timed(self.stream(), sample) }
     }
 
     fn count(&self) -> Option<Counted> {

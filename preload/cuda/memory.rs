@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Weak;
 
 use super::images::Image;
+use crate::common::origins::Origins;
 use crate::common::steps::Steps;
 use crate::shared::protocol::{CudaBlock, CudaMemory, Span, Trace};
 
@@ -16,6 +17,8 @@ pub(super) struct Memory {
     pub(super) blocks: BTreeMap<usize, CudaBlock>,
     /// The same for variables, each with its length, which last as long as their image.
     pub(super) variables: BTreeMap<usize, (usize, Weak<Image>)>,
+    /// The state of the blocks that the host cannot write to.
+    pub(super) origins: Origins,
     allocations: u64,
     pub(super) steps: Steps,
 }
@@ -41,6 +44,7 @@ impl Memory {
             .collect();
         for block in &taken {
             self.blocks.remove(&block.span.addr);
+            self.origins.forget(block.span);
         }
         taken
     }
@@ -54,6 +58,14 @@ impl Memory {
 
     pub(super) fn take_trace(&mut self) -> Trace {
         self.steps.take(ALIGNMENT)
+    }
+
+    /// The kind of the block or the known variable that holds `addr`.
+    pub(super) fn kind_at(&self, addr: usize) -> Option<CudaMemory> {
+        match self.blocks.range(..=addr).next_back() {
+            Some((_, block)) if addr < block.span.end() => Some(block.kind),
+            _ => self.variable_at(addr).map(|_| CudaMemory::Variable),
+        }
     }
 
     pub(super) fn variable_at(&self, addr: usize) -> Option<Span> {

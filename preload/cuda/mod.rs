@@ -24,5 +24,7 @@ mod tensor_maps;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod transfer;
 mod unknown_launches;
 mod waiting;
+mod writes;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::images::Images;
@@ -30,6 +30,8 @@ pub(super) struct Observer {
     pub(super) unread: Mutex<VecDeque<(Events, Sample)>>,
     /// How many streams are being captured into graphs.
     pub(super) captures: AtomicUsize,
+    /// Whether any memory may be undefined. It changes only while the state is locked.
+    pub(super) has_fresh_memory: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -61,6 +63,7 @@ impl Observer {
             waiter: Waiter::new(link.patience()),
             unread: Mutex::default(),
             captures: 0.into(),
+            has_fresh_memory: false.into(),
             state: Mutex::default(),
         }
     }

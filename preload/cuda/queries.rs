@@ -3,7 +3,10 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 
-use crate::shared::cuda::constants::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+use crate::shared::cuda::constants::{
+    CU_MEMORYTYPE_HOST, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+};
 use crate::shared::cuda::functions::Functions;
 use crate::shared::cuda::{CUmemLocation, Driver, Failure, Handle, ParameterLayout};
 
@@ -69,6 +72,14 @@ pub(super) fn device_at(addr: usize) -> Option<u32> {
     let device =
         unsafe { Driver::found().pointer_attribute(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, addr) };
     device?.try_into().ok()
+}
+
+/// Whether the memory at `addr` is pinned or managed, as a pool's may be.
+pub(super) fn is_shared_with_host(addr: usize) -> bool {
+    // SAFETY: both attributes have at most 4 bytes.
+    let attribute = |which| unsafe { Driver::found().pointer_attribute(which, addr) };
+    attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == Some(CU_MEMORYTYPE_HOST.into())
+        || attribute(CU_POINTER_ATTRIBUTE_IS_MANAGED) == Some(1)
 }
 
 /// The address and the size of a variable, of which the program may have asked for only one.

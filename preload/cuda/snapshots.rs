@@ -106,6 +106,8 @@ impl Request<'_> {
             args,
             attributes,
             blocks,
+            undefined: Vec::new(),
+            copied: Vec::new(),
             unseen: words,
             textures: state.textures.clone(),
             mapped_tensors,
@@ -117,10 +119,12 @@ impl Request<'_> {
     unsafe fn take_snapshots(
         &self,
         claim: &Claim<'_>,
-        launch: CudaLaunch,
+        mut launch: CudaLaunch,
         context: Handle,
     ) -> Outcome {
         let observer = self.call.observer;
+        observer.add_origins(&mut launch);
+        observer.doubt_all();
         let len = launch.blocks.iter().map(|it| it.span.len).sum();
         let ready = ReadyLaunch {
             call: self.call,

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use crate::openmp::bases::Bases;
-use crate::openmp::undefined::Key;
 use crate::shared::protocol::{Allocation, Label, Span};
+
+/// A device and an address.
+pub(crate) type Key = (c_int, usize);
 
 /// By the device and the host's address.
 #[derive(Default)]

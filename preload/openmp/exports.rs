@@ -12,7 +12,8 @@ use crate::common::fixed_range;
 use crate::openmp::guest::Guest;
 use crate::openmp::launch::Request;
 use crate::openmp::map_entry::MapEntry;
-use crate::openmp::{mapping, plugin_file};
+use crate::openmp::mapping::{self, Purpose};
+use crate::openmp::plugin_file;
 use crate::shared::cuda_plugin;
 use crate::shared::library::Library;
 use crate::shared::openmp_abi::{
@@ -101,11 +102,36 @@ extern "C" fn __tgt_set_info_flag(level: u32) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn omp_get_mapped_ptr(addr: usize, device: c_int) -> usize {
     if let Some(guest) = Guest::get() {
-        guest.state().memory.undefined.define_all();
+        guest.state().memory.writes.doubt_all();
     }
     let look_up = hidden!(omp_get_mapped_ptr: MappedAddrCall);
     // SAFETY: the call is the program's own.
     unsafe { look_up(addr, device) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_alloc(len: usize, device: c_int) -> usize {
+    let _pass = Guest::get().map(|guest| guest.gate().pass());
+    let allocate = hidden!(omp_target_alloc: unsafe extern "C" fn(usize, c_int) -> usize);
+    // SAFETY: the call is the program's own.
+    Purpose::Explicit.during(|| unsafe { allocate(len, device) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_memset(to: usize, byte: c_int, len: usize, device: c_int) -> usize {
+    let _pass = Guest::get().map(|guest| guest.gate().pass());
+    let fill =
+        hidden!(omp_target_memset: unsafe extern "C" fn(usize, c_int, usize, c_int) -> usize);
+    // SAFETY: the call is the program's own.
+    let result = unsafe { fill(to, byte, len, device) };
+    // OMPT tells of a fill only if the runtime makes it by a copy.
+    if let Some(guest) = Guest::get()
+        && to != 0
+        && guest.runtime.is_device(device)
+    {
+        guest.state().memory.writes.note_upload(Span { addr: to, len });
+    }
+    result
 }
 
 #[unsafe(no_mangle)]
@@ -179,15 +205,18 @@ unsafe extern "C" fn mkstemp(template: *mut c_char) -> c_int {
     unsafe { create(template) }
 }
 
-/// Defines functions that wait until no launch is being recorded, and then call the hidden one.
-macro_rules! gated {
-    ($($name:ident($($parameter:ident: $type:ty),*) -> $result:ty;)*) => {$(
+/// Defines copies that wait until no launch is being recorded, and then call the hidden function. Each ends with the numbers of
+/// the devices that it copies to and from.
+macro_rules! copies {
+    ($($name:ident($($parameter:ident: $type:ty),*);)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($parameter: $type),*) -> $result {
+        unsafe extern "C" fn $name($($parameter: $type,)* to_device: c_int, from_device: c_int) -> c_int {
             let _pass = Guest::get().map(|guest| guest.gate().pass());
-            let function = hidden!($name: unsafe extern "C" fn($($type),*) -> $result);
+            let function = hidden!($name: unsafe extern "C" fn($($type,)* c_int, c_int) -> c_int);
             // SAFETY: the call is the program's own.
-            unsafe { function($($parameter),*) }
+            let call = || unsafe { function($($parameter,)* to_device, from_device) };
+            let is_from_device = Guest::get().is_some_and(|guest| guest.runtime.is_device(from_device));
+            if is_from_device { Purpose::Relay.during(call) } else { call() }
         }
     )*};
 }
@@ -227,14 +256,10 @@ data_functions! {
 }
 
 // OMPT tells of these too, but on a GPU only of their being queued.
-gated! {
-    omp_target_memcpy(
-        to: usize, from: usize, len: usize, to_offset: usize, from_offset: usize, to_device: c_int,
-        from_device: c_int
-    ) -> c_int;
+copies! {
+    omp_target_memcpy(to: usize, from: usize, len: usize, to_offset: usize, from_offset: usize);
     omp_target_memcpy_rect(
         to: usize, from: usize, element: usize, dimensions: c_int, volume: usize, to_offsets: usize,
-        from_offsets: usize, to_sizes: usize, from_sizes: usize, to_device: c_int, from_device: c_int
-    ) -> c_int;
-    omp_target_memset(to: usize, byte: c_int, len: usize, device: c_int) -> usize;
+        from_offsets: usize, to_sizes: usize, from_sizes: usize
+    );
 }

@@ -44,6 +44,17 @@ pub(crate) fn has_kernel(symbol: &str) -> bool {
         && ["__omp_offloading_", "nvptx$device$"].iter().any(|prefix| symbol.starts_with(prefix))
 }
 
+/// The program has used the CUDA driver in a way that may write to any device address that it has, unless this is the runtime's own call.
+pub(crate) fn note_foreign_write() {
+    if let Some(guest) = Guest::get()
+        && !is_calling()
+    {
+        let writes = &mut guest.state().memory.writes;
+        writes.note_side_channel();
+        writes.doubt_explicit();
+    }
+}
+
 pub(crate) struct Guest {
     pub(crate) runtime: Runtime,
     pub(crate) link: &'static Link,

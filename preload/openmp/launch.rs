@@ -83,6 +83,7 @@ impl Request {
             }
         }
         let _pass = guest.gate().pass();
+        let device = device.try_into().unwrap_or(-1);
         let mut copy = args;
         let passed = copy.as_mut().map_or(self.args, std::ptr::from_mut);
         // SAFETY: the call is the program's own.
@@ -91,7 +92,6 @@ impl Request {
             let status = counted.and_then(|it| guest.link.sample(it.counter)).map_or_else(
                 launch,
                 |sample| {
-                    let device = device.try_into().unwrap_or(-1);
                     let (status, time) = timing::time(guest, device, launch);
                     if status == 0 {
                         sample.add(guest.recorder.counters(), time);
@@ -99,7 +99,7 @@ impl Request {
                     status
                 },
             );
-            guest.follow_launch(args.as_ref());
+            guest.follow_launch(device, args.as_ref());
             status
         }
     }
@@ -210,7 +210,7 @@ impl Request {
         };
         let (status, obstacle) = snapshots::take(guest, &claim, launch, &run);
         // SAFETY: the arguments are the program's own, and this is its call.
-        unsafe { guest.follow_launch(Some(&args)) };
+        unsafe { guest.follow_launch(device, Some(&args)) };
         if let Some(obstacle) = obstacle.or(resolver.obstacle) {
             guest.link.report(chosen, obstacle);
         }

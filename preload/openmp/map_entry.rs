@@ -49,6 +49,19 @@ impl MapEntry {
             ..=self.begin.saturating_add(len)
     }
 
+    /// The host's addresses whose copies it may lead to. A mapper may map anything.
+    pub(crate) fn reach(&self) -> RangeInclusive<usize> {
+        if self.has_mapper { 0..=usize::MAX } else { self.host_range() }
+    }
+
+    /// The word that a kernel may get as it is, if that could be an address: a value, or a pointer that may not be mapped.
+    pub(crate) fn possible_device_address(&self) -> Option<usize> {
+        /// No address has more bits, and most floating-point numbers do.
+        const ADDRESS_BITS: u32 = 57;
+        let is_whole_value = self.has(map::LITERAL) && self.size >= size_of::<usize>();
+        ((is_whole_value || self.size == 0) && self.base >> ADDRESS_BITS == 0).then_some(self.base)
+    }
+
     pub(crate) fn unknown_bits(&self) -> u64 {
         self.bits & !map::KNOWN
     }

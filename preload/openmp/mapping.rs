@@ -6,7 +6,6 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_long, c_void};
 use std::mem::ManuallyDrop;
-use std::ops::RangeInclusive;
 use std::ptr;
 
 use crate::common::host_memory;
@@ -15,11 +14,15 @@ use crate::openmp::map_entry::MapEntry;
 use crate::shared::openmp_abi::{KernelArgs, Location, Maps, map};
 use crate::shared::protocol::{Label, Span};
 
-/// Why this thread allocates, if it does now.
+/// Why this thread allocates or copies, if it does now.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// The program gets the address, and may write there unseen.
+    /// Any other call of the program's. It may allocate memory that the host writes to directly.
     Program,
+    /// For `omp_target_alloc`.
+    Explicit,
+    /// For a copy from one device to another, which the runtime may take through the host.
+    Relay,
     /// For `map` clauses, which may leave some of it as it is.
     Map,
     /// It is all overwritten at once, or is gone before any launch is recorded.
@@ -114,8 +117,8 @@ impl Guest {
             self.name_allocations(device, &entries, since);
         }
         if entries.iter().any(|entry| entry.has(map::RETURN_PARAM)) {
-            self.state().memory.undefined.define_all();
-        } else if !self.state().memory.undefined.is_empty() {
+            self.state().memory.writes.doubt_all();
+        } else if self.state().memory.writes.has_fresh() {
             // clang 22 asks to attach every pointer, and the runtime does so for those that are on the device.
             // SAFETY: this only looks the address up.
             let is_on_device =
@@ -125,27 +128,27 @@ impl Guest {
                     || it.has(map::PTR_AND_OBJ)
                     || it.has(map::ATTACH) && is_on_device(it.base)
             });
-            let ranges: Vec<_> = attached.map(reach_of).collect();
-            self.state().memory.undefined.expose(&ranges);
+            let ranges: Vec<_> = attached.map(MapEntry::reach).collect();
+            self.state().memory.writes.expose(&ranges);
         }
     }
 
-    /// Takes note that a kernel has run with `args`, or with arguments of an unknown layout.
+    /// Takes note that a kernel has run on `device` with `args`, or with arguments of an unknown layout.
     ///
     /// # Safety
     /// They are the program's own, and its call has not returned.
-    pub(crate) unsafe fn follow_launch(&self, args: Option<&KernelArgs>) {
-        let undefined = &mut self.state().memory.undefined;
+    pub(crate) unsafe fn follow_launch(&self, device: c_int, args: Option<&KernelArgs>) {
+        let memory = &mut self.state().memory;
         match args {
-            _ if undefined.is_empty() => {}
+            _ if !memory.writes.has_fresh() => {}
             Some(args) => {
                 // SAFETY: the arrays have as many entries as the arguments say.
                 let entries = unsafe {
                     MapEntry::list(Maps { names: ptr::null_mut(), ..args.maps }, args.count)
                 };
-                undefined.define_reachable(&entries.iter().map(reach_of).collect::<Vec<_>>());
+                memory.note_launch(device, &entries);
             }
-            None => undefined.define_all(),
+            None => memory.writes.doubt_all(),
         }
     }
 
@@ -211,11 +214,6 @@ impl Guest {
             })
         })
     }
-}
-
-/// A mapper may map anything.
-fn reach_of(entry: &MapEntry) -> RangeInclusive<usize> {
-    if entry.has_mapper { 0..=usize::MAX } else { entry.host_range() }
 }
 
 /// Whole pages are given back to the system instead of written, so that they take no memory until they are used.

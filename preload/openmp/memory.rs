@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use crate::common::steps::Steps;
-use crate::openmp::associations::Associations;
+use crate::openmp::associations::{Associations, Key};
 use crate::openmp::bases::Bases;
 use crate::openmp::map_entry::MapEntry;
-use crate::openmp::undefined::{Key, Undefined};
+use crate::openmp::writes::{Reach, Writes};
 use crate::shared::protocol::{Allocation, Label, Span, Trace};
 
 /// OMPT does not tell. This is what the host plugin gives, and what LLVM's recorder rounds to.
@@ -16,7 +16,7 @@ const ALIGNMENT: u64 = 16;
 #[derive(Default)]
 pub(crate) struct Memory {
     live: BTreeMap<Key, Live>,
-    pub(crate) undefined: Undefined,
+    pub(crate) writes: Writes,
     pub(crate) associations: Associations,
     allocations: u64,
     frees: u64,
@@ -33,7 +33,7 @@ struct Live {
 }
 
 impl Memory {
-    pub(crate) fn add(&mut self, device: c_int, span: Span, is_undefined: bool) {
+    pub(crate) fn add(&mut self, device: c_int, span: Span) {
         self.allocations += 1;
         self.live.insert(
             (device, span.addr),
@@ -45,9 +45,7 @@ impl Memory {
                 bases: Bases::default(),
             },
         );
-        if is_undefined {
-            self.undefined.add(device, span);
-        }
+        self.writes.forget(span);
         self.steps.push(self.allocations, span.len);
     }
 
@@ -57,8 +55,8 @@ impl Memory {
             let key = *self.live.keys().find(|key| key.1 == addr)?;
             self.live.remove(&key)
         });
-        self.undefined.remove((device, addr));
-        if let Some(Live { number, .. }) = removed {
+        if let Some(Live { number, len, .. }) = removed {
+            self.writes.forget(Span { addr, len });
             self.frees += 1;
             self.steps.push(number, 0);
         }
@@ -77,7 +75,7 @@ impl Memory {
             below.filter(|((_, start), live)| addr - start < live.len && live.number > since)
         {
             live.distance = Some(addr.wrapping_sub(entry.begin));
-            self.undefined.add_original(allocation, entry.host_range());
+            self.writes.add_original(allocation.1, entry.host_range());
             if matches!((&live.label, &label), (Label::None, _) | (_, Label::Descriptor { .. })) {
                 live.label = label;
             }
@@ -86,7 +84,10 @@ impl Memory {
 
     /// The host's `original` now stands for `on_device`, which is not followed if it is OpenMP's own memory.
     pub(crate) fn associate(&mut self, original: Key, on_device: Span) {
+        // `map` clauses now lead to memory that none has made.
+        self.writes.note_side_channel();
         if on_device.len > 0 && !self.overlaps_live(original.0, on_device) {
+            self.writes.forget(on_device);
             self.allocations += 1;
             self.associations.add(original, self.allocations, on_device);
         }
@@ -119,6 +120,28 @@ impl Memory {
         live.distance.filter(|_| addr - start < live.len)
     }
 
+    /// A copy from the device memory at `from` has written `to`, which may be the host's.
+    pub(crate) fn note_copy_from_device(&mut self, device: c_int, to: Span, from: usize) {
+        if self.overlaps_live(device, to) {
+            self.writes.note_device_copy(to, from);
+        } else {
+            self.writes.note_opaque_copy(to);
+        }
+    }
+
+    /// A kernel with these `entries` has run on `device`.
+    pub(crate) fn note_launch(&mut self, device: c_int, entries: &[MapEntry]) {
+        let (allocations, others): (Vec<_>, Vec<_>) = entries
+            .iter()
+            .filter_map(MapEntry::possible_device_address)
+            .partition(|&addr| self.live.contains_key(&(device, addr)));
+        self.writes.doubt_reachable(&Reach {
+            originals: entries.iter().map(MapEntry::reach).collect(),
+            allocations,
+            highest_unknown: others.into_iter().max().unwrap_or(0),
+        });
+    }
+
     /// By address.
     pub(crate) fn of_device(&self, device: c_int) -> Vec<Allocation> {
         let live = self.live.range((device, 0)..=(device, usize::MAX));
@@ -126,7 +149,7 @@ impl Memory {
             number: live.number,
             span: Span { addr: key.1, len: live.len },
             label: live.label.clone(),
-            undefined: self.undefined.parts_of(*key),
+            undefined: Vec::new(),
             copied: Vec::new(),
             bases: live.bases.to_vec(),
             is_foreign: false,
@@ -139,6 +162,10 @@ impl Memory {
             .filter(|it| !self.overlaps_live(device, it.span));
         let mut all: Vec<_> = live.chain(foreign).collect();
         all.sort_by_key(|it| it.span.addr);
+        for allocation in &mut all {
+            allocation.undefined.extend(self.writes.origins().undefined_in(allocation.span));
+            allocation.copied.extend(self.writes.origins().copied_in(allocation.span));
+        }
         all
     }
 

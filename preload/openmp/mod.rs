@@ -20,7 +20,7 @@ mod runtime;
 mod snapshots;
 mod timing;
 mod tool;
-mod undefined;
 mod unseen;
+mod writes;
 
-pub(crate) use guest::{has_kernel, is_calling, is_in_use};
+pub(crate) use guest::{has_kernel, is_calling, is_in_use, note_foreign_write};

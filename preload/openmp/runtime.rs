@@ -99,6 +99,12 @@ impl Runtime {
         if device == DEFAULT_DEVICE { unsafe { (self.default_device)() }.into() } else { device }
     }
 
+    /// Whether this is the number of a device other than the host.
+    pub(crate) fn is_device(&self, device: c_int) -> bool {
+        // SAFETY: the query has no preconditions.
+        (0..unsafe { (self.device_count)() }).contains(&device)
+    }
+
     /// Returns `None` if a construct for this device falls back to the host.
     pub(crate) fn offloads_to(&self, device: i64) -> Option<u32> {
         // SAFETY: the queries have no preconditions. The policy is 0 if offloading is disabled.

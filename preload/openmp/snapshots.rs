@@ -8,8 +8,8 @@ use std::time::Instant;
 use crate::common::bracket::{Bracketed, Ending, between_snapshots};
 use crate::common::bulk_reader::BulkReader;
 use crate::common::gate::Claim;
-use crate::common::host_memory;
 use crate::common::recorder::Readable;
+use crate::common::{host_memory, origins};
 use crate::openmp::guest::Guest;
 use crate::shared::cuda::Driver;
 use crate::shared::cuda_plugin;
@@ -45,6 +45,9 @@ pub(super) fn take(
     let ready =
         ReadyLaunch { guest, device, is_host, reader, is_foreign: OnceCell::new(), frees, run };
     between_snapshots(claim, &ready, || {
+        if origins::has_unseen_writer() {
+            guest.state().memory.writes.doubt_explicit();
+        }
         let mut state = guest.state();
         launch.allocations = state.memory.of_device(device);
         ready.is_foreign.get_or_init(|| {

@@ -19,6 +19,9 @@ const DATA_OPERATION: c_int = 34;
 const SUBMIT: c_int = 35;
 const BEGIN: c_int = 1;
 const ALLOCATE: c_int = 1;
+const TO_DEVICE: c_int = 2;
+/// LLVM also reports a copy between devices as this.
+const FROM_DEVICE: c_int = 3;
 const DELETE: c_int = 4;
 
 type Lookup = unsafe extern "C" fn(*const c_char) -> *const c_void;
@@ -99,6 +102,16 @@ unsafe extern "C" fn on_load(
 thread_local! {
     /// For an operation that did not come through a function of ours, such as an asynchronous copy.
     static PASS: Cell<Option<ManuallyDrop<Pass<'static>>>> = const { Cell::new(None) };
+    /// This thread's last operation, if that was a copy from a device which the runtime may be relaying to another.
+    static DOWNLOAD: Cell<Option<Download>> = const { Cell::new(None) };
+}
+
+/// The first half of a copy between devices that goes through a buffer of the host's.
+#[derive(Clone, Copy)]
+struct Download {
+    from: usize,
+    buffer: usize,
+    len: usize,
 }
 
 extern "C" fn on_data_operation(
@@ -117,14 +130,32 @@ extern "C" fn on_data_operation(
     let Some(guest) = Guest::get().filter(|_| purpose != Purpose::Ours) else { return };
     let span = Span { addr: destination, len };
     if endpoint == BEGIN {
+        // Nothing tells which devices an asynchronous copy is between.
+        let may_be_relay = purpose == Purpose::Relay || !guest::is_calling();
+        let download = DOWNLOAD.take().filter(|it| it.buffer == source && it.len == len);
         if let Some(pass) = guest.gate().pass() {
             PASS.set(Some(ManuallyDrop::new(pass)));
         }
-        // Afterwards, another thread may have been given the address already.
-        if operation == DELETE {
-            guest.state().memory.remove(source_device, source);
-        } else if operation != ALLOCATE {
-            guest.state().memory.undefined.define(destination_device, span);
+        let memory = &mut guest.state().memory;
+        match operation {
+            ALLOCATE => {}
+            // Afterwards, another thread may have been given the address already.
+            DELETE => memory.remove(source_device, source),
+            TO_DEVICE => match download {
+                Some(Download { from, .. }) if may_be_relay => {
+                    memory.note_copy_from_device(destination_device, span, from);
+                }
+                _ => memory.writes.note_upload(span),
+            },
+            FROM_DEVICE => {
+                DOWNLOAD.set(may_be_relay.then_some(Download {
+                    from: source,
+                    buffer: destination,
+                    len,
+                }));
+                memory.note_copy_from_device(destination_device, span, source);
+            }
+            _ => memory.writes.doubt(span),
         }
         return;
     }
@@ -133,7 +164,13 @@ extern "C" fn on_data_operation(
         let is_zero = purpose != Purpose::Unseen
             && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
-        state.memory.add(destination_device, span, is_zero && purpose == Purpose::Map);
+        state.memory.add(destination_device, span);
+        match purpose {
+            Purpose::Map if is_zero => state.memory.writes.add_mapped(span),
+            Purpose::Explicit if is_zero => state.memory.writes.add_explicit(span),
+            Purpose::Program => state.memory.writes.note_side_channel(),
+            _ => {}
+        }
         if state.memory.steps.is_long() {
             drop(state);
             guest.send_trace();

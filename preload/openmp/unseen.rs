@@ -13,7 +13,7 @@ use crate::shared::protocol::{UNSEEN_LAUNCHES, UNSEEN_RUNTIMES};
 impl Guest {
     pub(crate) fn count_unseen_launch(&self) {
         self.recorder.counters()[UNSEEN_LAUNCHES].fetch_add(1, Ordering::Relaxed);
-        self.state().memory.undefined.define_all();
+        self.state().memory.writes.doubt_all();
     }
 }
 

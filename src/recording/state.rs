@@ -193,6 +193,13 @@ impl Allocation {
     pub fn undefined(&self) -> impl Iterator<Item = Range<u64>> {
         self.undefined.iter().map(|&part| self.range.offsets_of(part))
     }
+
+    /// The ascending ranges of offsets that a captured program was seen to copy to or fill before the launch, or that
+    /// the host can write directly. Of bytes that are neither these nor [undefined](Self::undefined), the recording
+    /// does not tell whether anything has written them.
+    pub fn copied(&self) -> impl Iterator<Item = Range<u64>> {
+        self.copied.iter().map(|&part| self.range.offsets_of(part))
+    }
 }
 
 /// A global or static variable of an image.

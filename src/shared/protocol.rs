@@ -213,6 +213,13 @@ wire! {
     }
 }
 
+impl Span {
+    /// The address after the last byte.
+    pub(crate) fn end(self) -> usize {
+        self.addr.saturating_add(self.len)
+    }
+}
+
 wire! {
     /// A launch's configuration, as the program asks for it.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -380,6 +387,10 @@ wire! {
         attributes: CudaAttributes,
         /// By address.
         blocks: Vec<CudaBlock>,
+        /// The ascending parts of the blocks that nothing can have written.
+        undefined: Vec<Span>,
+        /// The ascending parts of the blocks that a copy or a fill was seen to write, or that the host defines.
+        copied: Vec<Span>,
         /// The words among the arguments that the driver knows as addresses, and that lie in no block.
         unseen: Vec<usize>,
         /// The live texture and surface objects.
@@ -426,5 +437,12 @@ wire! {
         Pinned = 4,
         /// A variable of any module, whose address the program has asked for.
         Variable = 5,
+    }
+}
+
+impl CudaMemory {
+    /// Whether such memory gets its content without a copy: from the host's own stores, or from its image.
+    pub(crate) fn is_defined_by_host(self) -> bool {
+        matches!(self, Self::Managed | Self::Pinned | Self::Variable)
     }
 }

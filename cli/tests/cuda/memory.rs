@@ -8,7 +8,7 @@ use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::cuda::kernels;
 
 use crate::command::{Finished, OFFLOAD_RR, command};
-use crate::run::summary;
+use crate::run::{origins, summary};
 use crate::scene::{ALL, Stage, Take};
 
 fn allocations(take: &Take<'_>, launch: usize) -> Vec<String> {
@@ -230,4 +230,32 @@ fn a_reset_at_the_version_of_cuda_s_runtime_leaves_no_dead_events() {
         .arg("timed_reset");
     let profiled = Finished::of(stage.machine.prepare(&mut profile)).exits(0);
     assert_eq!(summary(&profiled)["totals"][0]["launches"], 8);
+}
+
+#[test]
+fn bytes_are_undefined_or_copied_only_on_evidence() {
+    let Some(stage) = Stage::new("") else { return };
+    // The graph's launch is reported as missing.
+    let take = stage
+        .play("origins", &["--kernel", "add", "--limit", "all"])
+        .has(2, &["add 4 of 4", "choose 0 of 1"]);
+    for (launch, name, expected) in [
+        (0, "device1", "undefined; copied 0..4096"),
+        (
+            0,
+            "device2",
+            "undefined 65536..70000 70020..80000 80008..80100 80108..131072; copied 0..65536 70000..70020 80000..80008 80100..80108",
+        ),
+        (0, "device3", "undefined 65576..131072; copied 0..65526 65546..65566"),
+        // Nothing has written this one, but it does not hold zeros.
+        (0, "device4", "undefined; copied"),
+        (0, "pinned5", "undefined; copied 0..4096"),
+        (1, "device3", "undefined; copied 0..65526 65546..65566"),
+        (2, "device6", "undefined; copied 0..65536"),
+        (3, "device7", "undefined; copied 0..65536"),
+    ] {
+        let recorded = take.launch(launch);
+        let allocation = recorded.allocations().find(|it| it.name() == Some(name)).unwrap();
+        assert_eq!(origins(allocation), expected, "{name} in launch {launch}");
+    }
 }

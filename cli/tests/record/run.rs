@@ -1,11 +1,12 @@
 //! Recording a test program.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use offload_rr::Recording;
+use offload_rr::{Allocation, Recording};
 use offload_rr_test_support::openmp::{Clang, Program};
 use offload_rr_test_support::skip;
 use serde_json::Value;
@@ -80,6 +81,14 @@ pub(crate) fn counts(finished: &Finished) -> Vec<String> {
         format!("{function} {} of {}", kernel["recorded"], kernel["seen"])
     };
     summary(finished)["kernels"].as_array().unwrap().iter().map(count).collect()
+}
+
+/// The offsets that are undefined and those that are copied, as in `undefined 0..8 16..24; copied 8..16`.
+pub(crate) fn origins(allocation: &Allocation) -> String {
+    let spell = |part: Range<u64>| format!(" {part:?}");
+    let undefined: String = allocation.undefined().map(spell).collect();
+    let copied: String = allocation.copied().map(spell).collect();
+    format!("undefined{undefined}; copied{copied}")
 }
 
 /// Records all launches of a program. Its output has to stay the same.

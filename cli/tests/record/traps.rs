@@ -5,12 +5,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use offload_rr::Recording;
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::kernels::compile;
-use offload_rr_test_support::openmp::Clang;
+use offload_rr_test_support::openmp::{Clang, Processor};
 
 use crate::command::{Finished, OFFLOAD_RR, command, replay};
-use crate::run::{Output, record_unchanged, repeats};
+use crate::run::{Output, origins, record_unchanged, repeats};
 
 #[test]
 fn a_crash_in_a_kernel_is_reproduced() {
@@ -230,4 +231,72 @@ fn a_library_whose_path_starts_like_the_host_plugin_s_files_is_kept() {
         record_unchanged(&program, &[]).verify();
         assert!(library.exists());
     }
+}
+
+/// What a launch of `origins.c` knows of the allocation that has this size.
+fn origins_in(output: &Output, launch: usize, len: u64) -> String {
+    let launch = Recording::open(output.path()).unwrap().launch(launch).unwrap();
+    origins(launch.allocations().find(|it| it.len() == len).unwrap())
+}
+
+#[test]
+fn bytes_are_undefined_or_copied_only_on_evidence() {
+    const DOUBTFUL: &str = "undefined; copied";
+    let expected = [
+        (0, 100, "undefined 0..100; copied"),
+        // A kernel has had the address of the first allocation, and could not get that of the others.
+        (1, 100, DOUBTFUL),
+        (1, 200, "undefined 0..200; copied"),
+        (2, 300, "undefined 0..300; copied"),
+        (3, 300, DOUBTFUL),
+        // A copy takes this one's address to the device.
+        (3, 400, "undefined 0..400; copied"),
+        (4, 400, DOUBTFUL),
+        (
+            4,
+            1000,
+            "undefined 0..10 20..100 150..301 306..401 406..1000; copied 10..20 100..150 301..306 401..406",
+        ),
+        (
+            4,
+            2000,
+            "undefined 1200..1500 1520..1600 1608..2000; copied 0..1000 1010..1020 1100..1150 1510..1520 1600..1608",
+        ),
+        (4, 500, "undefined; copied 0..500"),
+        (4, 600, "undefined 0..8 16..600; copied 8..16"),
+        // No `map` clause of the last launch has named this one.
+        (5, 600, "undefined 0..8 16..600; copied 8..16"),
+        (5, 2000, "undefined; copied 0..1000 1010..1020 1100..1150 1510..1520 1600..1608"),
+        (5, 1000, "undefined 0..1000; copied"),
+    ];
+    for clang in Clang::installed() {
+        for device in [Processor::Host, Processor::SimulatedGpu] {
+            let program = clang.build_for(device, "origins", &[]);
+            let output = record_unchanged(&program, &[]);
+            for (launch, len, origins) in expected {
+                let found = origins_in(&output, launch, len);
+                assert_eq!(found, origins, "{len} bytes in launch {launch} of {program:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn memory_that_something_may_have_written_unseen_is_not_undefined() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build("origins", &[]);
+    assert_eq!(origins_in(&record_unchanged(&program, &[]), 4, 700), "undefined 0..700; copied");
+    assert_eq!(origins_in(&record_unchanged(&program, &["poke"]), 4, 700), "undefined; copied");
+
+    let later = Output::new();
+    later.record(&["--skip", "1", "--limit", "1"], &program, &[]).exits(0);
+    assert_eq!(origins_in(&later, 0, 100), "undefined; copied");
+
+    let with_mpi = Output::new();
+    let library = with_mpi.scratch().join("libmpi.so.40");
+    fs::write(&library, compile("int MPI_Recv(void) { return 0; }", &[])).unwrap();
+    Finished::of(with_mpi.command(&[], program.path()).env("LD_PRELOAD", library)).exits(0);
+    assert_eq!(origins_in(&with_mpi, 0, 100), "undefined; copied");
 }

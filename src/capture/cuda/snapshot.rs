@@ -15,7 +15,7 @@ use crate::recording::{
     Allocation, Call, Declaration, Draft, DriverRequest, GlobalDraft, ImageDraft, OpenMpSettings,
     RecordedDevice, RegionDraft,
 };
-use crate::shared::protocol::{CudaAttributes, CudaBlock, CudaLaunch, CudaMemory, Shape};
+use crate::shared::protocol::{CudaAttributes, CudaBlock, CudaLaunch, CudaMemory, Shape, Span};
 use crate::support::bytes::word;
 
 /// Stores the launch's `image`, unless that has been done.
@@ -55,6 +55,8 @@ pub(in crate::capture) fn draft(
         capability: launch.capability,
         lacks: lacks(&launch, &parameters, is_variable),
     };
+    let undefined = merged(&launch.undefined)?;
+    let copied = merged(&launch.copied)?;
     let regions = blocks.iter().map(|&(block, range)| {
         let layout = element_type(range, &parameters, declared.as_deref().unwrap_or_default())
             .and_then(Layout::of_values);
@@ -62,8 +64,8 @@ pub(in crate::capture) fn draft(
             range,
             name: Some(name_of(block)),
             layout,
-            undefined: Vec::new(),
-            copied: Vec::new(),
+            undefined: range.parts_in(&undefined).collect(),
+            copied: range.parts_in(&copied).collect(),
         };
         RegionDraft { addr: range.start(), memory: range, allocations: vec![allocation] }
     });
@@ -106,6 +108,11 @@ pub(in crate::capture) fn draft(
         notes: Vec::from_iter(notes),
         kernel: launch.kernel.symbol,
     })
+}
+
+fn merged(spans: &[Span]) -> Result<Vec<AddrRange>> {
+    let ranges = spans.iter().map(|span| span.range()).collect::<Result<Vec<_>>>()?;
+    Ok(AddrRange::merge(ranges))
 }
 
 fn grid(Shape { teams, threads, dynamic_memory }: Shape) -> Grid {

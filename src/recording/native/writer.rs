@@ -6,6 +6,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -15,7 +16,8 @@ use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};
 use super::{MAX_LAUNCHES, PackReader, PendingSteps, StorePaths, Tree, document, snapshot};
 use crate::error::{Error, Result, Setting};
-use crate::recording::{Draft, MemorySource, Stored};
+use crate::model::{AddrRange, DeviceAddr};
+use crate::recording::{Content, Draft, MemorySource, Stored};
 use crate::support::bytes::to_usize;
 use crate::support::guard::{Guard, Resource};
 
@@ -93,7 +95,7 @@ impl Writer {
     /// Stores the draft's memory as `source` has it now, and adds the launch to the recording.
     pub(crate) fn publish_input<S: MemorySource<Piece: Clone>>(
         &mut self,
-        draft: Draft<S::Piece>,
+        mut draft: Draft<S::Piece>,
         source: &mut S,
     ) -> Result<Begun<S::Piece>> {
         let launch = self.progress.launches;
@@ -110,6 +112,7 @@ impl Writer {
         let pieces: Vec<_> = draft.pieces().cloned().collect();
         let contents = self.store(&pieces, source)?.into_iter().collect::<Option<_>>();
         let contents: Vec<_> = contents.expect("a source has all memory before a launch");
+        self.confirm_undefined(&mut draft, &contents)?;
         let steps = self.steps.encode();
         let trace = steps.as_ref().map(|steps| self.store_bytes(steps)).transpose()?;
         let input = Input::new(launch, draft, contents, trace.map(|stored| stored.0));
@@ -161,6 +164,22 @@ impl Writer {
     #[cfg(feature = "capture")]
     pub(crate) fn set_totals(&mut self, totals: Vec<crate::recording::KernelTotal>) {
         self.progress.totals = totals;
+    }
+
+    /// Keeps an allocation's undefined parts only if they all hold zeros. Other bytes are an earlier owner's, or the work of a
+    /// writer that was not seen. `contents` are those of the draft's pieces.
+    fn confirm_undefined<P>(&self, draft: &mut Draft<P>, contents: &[Tree]) -> Result<()> {
+        let packs = Arc::new(PackReader::new(self.layout.packs()));
+        // The regions are the last pieces.
+        for (region, &tree) in draft.regions.iter_mut().rev().zip(contents.iter().rev()) {
+            let content = Content::in_store(&packs, tree);
+            for allocation in &mut region.allocations {
+                if !holds_zeros(&content, region.addr, &allocation.undefined)? {
+                    allocation.undefined.clear();
+                }
+            }
+        }
+        Ok(())
     }
 
     fn store<S: MemorySource>(
@@ -265,6 +284,16 @@ impl Resource for Writer {
         drop(self.packs);
         remove(&self.layout.root).map_err(Error::io("remove", &self.layout.root))
     }
+}
+
+/// Whether these `parts` of the `content` at `addr` are all zeros.
+fn holds_zeros(content: &Content, addr: DeviceAddr, parts: &[AddrRange]) -> Result<bool> {
+    for part in parts {
+        if !content.slice(part.start().get() - addr.get(), part.len())?.is_zero()? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Makes the directories of a store, and returns the permissions for its documents.

@@ -16,7 +16,8 @@ use super::Handle;
 use super::declare::{Symbol, functions, method, signature};
 use super::status::{Failure, Status};
 use super::structures::{
-    CUlaunchConfig, CUmemAccessDesc, CUmemAllocationProp, CUmemLocation, CUtensorMap,
+    CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUlaunchConfig, CUmemAccessDesc,
+    CUmemAllocationProp, CUmemLocation, CUtensorMap,
 };
 #[cfg(test)]
 use super::tests;
@@ -142,6 +143,8 @@ functions! {
         cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (addr: *mut usize, len: usize, stream: Handle);
         cuMemAllocFromPoolAsync 11020, cuMemAllocFromPoolAsync_ptsz 11020: (addr: *mut usize, len: usize, pool: Handle, stream: Handle);
         cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: usize, stream: Handle);
+        cuIpcGetMemHandle 4010, cuMemPoolExportPointer 11020: (handle: *mut c_void, addr: usize);
+        cuMemGetHandleForAddressRange 11070: (handle: *mut c_void, addr: usize, len: usize, kind: c_int, flags: u64);
 
         // Textures, surfaces and tensor maps.
         cuTexObjectCreate 5000: (object: *mut u64, resource: *const c_void, texture: *const c_void, view: *const c_void);
@@ -185,12 +188,11 @@ functions! {
         cuMemcpyPeer 4000, cuMemcpyPeer_ptds 7000: (to: usize, to_context: Handle, from: usize, from_context: Handle, len: usize);
         cuMemcpyPeerAsync 4000, cuMemcpyPeerAsync_ptsz 7000:
             (to: usize, to_context: Handle, from: usize, from_context: Handle, len: usize, stream: Handle);
-        cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000,
-        cuMemcpy3D_v2 3020, cuMemcpy3D_v2_ptds 7000, cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 7000:
-            (copy: *const c_void);
-        cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000, cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000,
-        cuMemcpy3DPeerAsync 4000, cuMemcpy3DPeerAsync_ptsz 7000:
-            (copy: *const c_void, stream: Handle);
+        cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000: (copy: *const CUDA_MEMCPY2D);
+        cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000: (copy: *const CUDA_MEMCPY2D, stream: Handle);
+        cuMemcpy3D_v2 3020, cuMemcpy3D_v2_ptds 7000, cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 7000: (copy: *const CUDA_MEMCPY3D);
+        cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000, cuMemcpy3DPeerAsync 4000, cuMemcpy3DPeerAsync_ptsz 7000:
+            (copy: *const CUDA_MEMCPY3D, stream: Handle);
         cuMemcpyBatchAsync 12080, cuMemcpyBatchAsync_ptsz 12080: (
             to: *const usize, from: *const usize, lens: *const usize, count: usize,
             attributes: *const c_void, indices: *const usize, attribute_count: usize, failed: *mut usize, stream: Handle
@@ -200,8 +202,8 @@ functions! {
             attributes: *const c_void, indices: *const usize, attribute_count: usize, stream: Handle
         );
         cuMemcpy3DBatchAsync 12080, cuMemcpy3DBatchAsync_ptsz 12080:
-            (count: usize, copies: *const c_void, failed: *mut usize, flags: u64, stream: Handle);
-        cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000: (count: usize, copies: *const c_void, flags: u64, stream: Handle);
+            (count: usize, copies: *const CUDA_MEMCPY3D_BATCH_OP, failed: *mut usize, flags: u64, stream: Handle);
+        cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000: (count: usize, copies: *const CUDA_MEMCPY3D_BATCH_OP, flags: u64, stream: Handle);
 
         // Fills, and other writes.
         cuMemsetD8_v2 3020, cuMemsetD8_v2_ptds 7000: (to: usize, value: u8, count: usize);

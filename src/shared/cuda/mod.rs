@@ -20,8 +20,8 @@ pub(crate) use events::Events;
 pub(crate) use module::Module;
 pub(crate) use status::{Failure, Status};
 pub(crate) use structures::{
-    CUlaunchAttribute, CUlaunchConfig, CUmemAccessDesc, CUmemAllocationProp, CUmemLocation,
-    CUtensorMap,
+    CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUlaunchAttribute, CUlaunchConfig,
+    CUmemAccessDesc, CUmemAllocationProp, CUmemLocation, CUmemcpy3DOperand, CUtensorMap,
 };
 
 /// A context, module, library, function, stream, event, linker or physical allocation.

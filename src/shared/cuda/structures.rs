@@ -1,4 +1,5 @@
 //! The structures of `cuda.h` that are used.
+#![allow(non_camel_case_types, reason = "the names are the driver's")]
 
 use std::ffi::{c_int, c_uint};
 use std::mem::MaybeUninit;
@@ -43,6 +44,68 @@ structures! {
 
     struct CUmemAccessDesc {
         location as location: CUmemLocation,
+        flags as flags: c_uint,
+    }
+
+    struct CUDA_MEMCPY2D {
+        from_x as srcXInBytes: usize,
+        from_y as srcY: usize,
+        from_kind as srcMemoryType: c_uint,
+        from_host as srcHost: usize,
+        from_device as srcDevice: usize,
+        from_array as srcArray: Handle,
+        from_pitch as srcPitch: usize,
+        to_x as dstXInBytes: usize,
+        to_y as dstY: usize,
+        to_kind as dstMemoryType: c_uint,
+        to_host as dstHost: usize,
+        to_device as dstDevice: usize,
+        to_array as dstArray: Handle,
+        to_pitch as dstPitch: usize,
+        width as WidthInBytes: usize,
+        height as Height: usize,
+    }
+
+    /// `CUDA_MEMCPY3D_PEER` has the same layout, and uses the contexts.
+    struct CUDA_MEMCPY3D {
+        from_x as srcXInBytes: usize,
+        from_y as srcY: usize,
+        from_z as srcZ: usize,
+        from_level as srcLOD: usize,
+        from_kind as srcMemoryType: c_uint,
+        from_host as srcHost: usize,
+        from_device as srcDevice: usize,
+        from_array as srcArray: Handle,
+        from_context as reserved0: Handle,
+        from_pitch as srcPitch: usize,
+        from_height as srcHeight: usize,
+        to_x as dstXInBytes: usize,
+        to_y as dstY: usize,
+        to_z as dstZ: usize,
+        to_level as dstLOD: usize,
+        to_kind as dstMemoryType: c_uint,
+        to_host as dstHost: usize,
+        to_device as dstDevice: usize,
+        to_array as dstArray: Handle,
+        to_context as reserved1: Handle,
+        to_pitch as dstPitch: usize,
+        to_height as dstHeight: usize,
+        width as WidthInBytes: usize,
+        height as Height: usize,
+        depth as Depth: usize,
+    }
+
+    /// For a pointer, the union holds the address, the length of a row, the height of a layer, and a hint.
+    struct CUmemcpy3DOperand {
+        kind as type: c_uint,
+        pointer as op: [usize; 4],
+    }
+
+    struct CUDA_MEMCPY3D_BATCH_OP {
+        from as src: CUmemcpy3DOperand,
+        to as dst: CUmemcpy3DOperand,
+        extent as extent: [usize; 3],
+        source_order as srcAccessOrder: c_uint,
         flags as flags: c_uint,
     }
 

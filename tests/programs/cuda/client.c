@@ -225,6 +225,49 @@ static void memory(void) {
     total += registered[0];
 }
 
+static CUdeviceptr unwritten(size_t size) {
+    CUdeviceptr memory;
+    CU(cuMemAlloc, &memory, size);
+    return memory;
+}
+
+/* The simulator's new memory starts with this much garbage, and goes on with zeros. */
+enum { GARBAGE = 1 << 16 };
+
+/* Its first GARBAGE bytes are copied, and the rest are undefined. */
+static CUdeviceptr half_written(void) { return filled(unwritten(2 * GARBAGE), GARBAGE); }
+
+/* The ways in which memory gets written. The simulator lacks some of the symbols that a linked client would need. */
+static void origins(void) {
+#ifndef LINKED
+    void *pinned;
+    CUdeviceptr pieces = half_written(), duplicate = half_written();
+    unwritten(4096);
+    CU(cuMemAllocHost, &pinned, 4096);
+    CU(cuMemsetD32Async, pieces + 70000, 0, 5, NULL);
+    CU(cuMemsetD2D16Async, pieces + 80000, 100, 0, 4, 2, NULL);
+    CU(cuMemcpyDtoDAsync, duplicate + GARBAGE - 10, pieces + 69980, 50, NULL);
+    one(), one();
+
+    /* A launch that is not recorded, and a graph. */
+    half_written();
+    launch("choose", ARGS(&(int){1}));
+    one();
+
+    CUstream captured;
+    CUgraph graph;
+    CUgraphExec ready;
+    CU(cuStreamCreate, &captured, CU_STREAM_NON_BLOCKING);
+    CU(cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    launch_on(captured, function("describe"), 1, 1, ARGS(&x));
+    CU(cuStreamEndCapture, captured, &graph);
+    CU(cuGraphInstantiateWithFlags, &ready, graph, 0);
+    half_written();
+    CU(cuGraphLaunch, ready, captured);
+    one();
+#endif
+}
+
 static void reset(void) {
     allocate(1 << 20);
     CU(cuDevicePrimaryCtxReset, 0);
@@ -498,7 +541,7 @@ static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(one), SCENE(launches), SCENE(numbered), SCENE(images), SCENE(memory), SCENE(reset), SCENE(large), SCENE(graph), SCENE(unknown_attribute),
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
     SCENE(crash), SCENE(real), SCENE(each), SCENE(timed), SCENE(timed_reset), SCENE(grids), SCENE(linked), SCENE(pinned), SCENE(growing), SCENE(expanding),
-    SCENE(find_anew), SCENE(call_anew),
+    SCENE(find_anew), SCENE(call_anew), SCENE(origins),
 };
 
 int main(int count, char **args) {
