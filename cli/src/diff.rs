@@ -45,7 +45,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     } else if !diff.is_equal() {
         print::diagnostic(
             "error",
-            "some launches are in one recording only, and are not compared; record both with the same --skip and --limit, best --limit all, because without a limit a launch that is idle in one run is passed over there",
+            "some launches are in one recording only, and are not compared; record both with the same --skip, --limit and --every",
         );
         return Ok(Status::BadInput);
     }

@@ -1,11 +1,12 @@
 //! offload-rr against the real LLVM tools and against this machine's limits, side by side.
 //!
-//! Arguments choose among `limits`, `large`, `small`, `sizes`, `counts`, `sequence`, `readers`, `threads` and `cuda`; without any, all run. It needs
+//! Arguments choose among `limits`, `large`, `small`, `sizes`, `counts`, `sequence`, `readers`, `threads`, `judging` and `cuda`; without any, all run. It needs
 //! what `tests/run` installs, 25 GB in the temporary directory, and 16 GiB of memory.
 #![expect(clippy::cast_precision_loss, reason = "a few digits are printed")]
 
 mod cuda;
 mod growth;
+mod judging;
 mod measure;
 mod workload;
 
@@ -42,6 +43,7 @@ fn main() {
         ("sequence", sequence),
         ("readers", growth::readers),
         ("threads", growth::threads),
+        ("judging", judging::changes),
         ("cuda", cuda::overhead),
     ] {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {

@@ -98,12 +98,7 @@ fn what_the_host_writes_meanwhile_is_not_blamed_on_the_kernel() {
     assert_mentions(&take.verify()[0]["notes"], &["`pinned2` is not compared"]);
 
     let rebuilt = stage.machine.write("rebuilt", kernels(&["-DSTEP=2"]));
-    assert_mentions(&take.replay_with(&rebuilt).exits(2).stdout, &["all matches but `pinned2`"]);
-    take.run(
-        "replay",
-        &["--verify", "--image", rebuilt.to_str().unwrap(), "--tolerance", "pinned2=ignore"],
-    )
-    .exits(0);
+    assert_mentions(&take.replay_with(&rebuilt).exits(0).stdout, &["`pinned2` is not compared"]);
 }
 
 #[test]
@@ -112,7 +107,7 @@ fn a_kernel_that_no_longer_writes_by_an_offset_to_the_host_s_memory_does_not_mat
     let (take, wrong) =
         (stage.play("offset", &[]), stage.machine.write("wrong", kernels(&["-DSTEP=2"])));
     assert!(!take.verify()[0].to_string().contains("not compared"));
-    assert_eq!(take.replay_with(&wrong).exits(2).each("verdict"), ["not_verified"]);
+    assert_eq!(take.replay_with(&wrong).exits(1).each("verdict"), ["mismatch"]);
     take.run("convert", &["copy", "--image", wrong.to_str().unwrap()]).exits(0);
     let mut replay = command("replay", take.output.scratch().join("copy"), &["--verify"]);
     Finished::of(stage.machine.prepare(&mut replay)).exits(1);

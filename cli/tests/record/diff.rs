@@ -192,7 +192,7 @@ fn a_region_that_never_runs_may_be_added_above_the_others() {
 }
 
 #[test]
-fn a_launch_that_is_idle_in_one_run_only_gets_advice_that_helps() {
+fn a_launch_that_is_idle_in_one_run_only_is_a_difference() {
     if !Clang::V22.can_build() {
         return;
     }
@@ -205,8 +205,7 @@ fn a_launch_that_is_idle_in_one_run_only_gets_advice_that_helps() {
         });
         diff(&a, &b, &[])
     };
-    compare(&[]).fails(2, &["--limit all", "idle"]);
-    compare(&["--kernel", "main:12"]).fails(2, &["idle", "record all launches"]);
+    assert_mentions(&compare(&[]).exits(1).stdout, &["launch 2 main:12"]);
     assert_mentions(&compare(&["--limit", "all"]).exits(1).stdout, &["launch 2 main:12"]);
 }
 

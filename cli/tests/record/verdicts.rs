@@ -3,7 +3,6 @@
 use std::fs;
 
 use offload_rr::Recording;
-use offload_rr::strategy::Step;
 use offload_rr::testing::{ReplayTest, assert_replays};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::openmp::{Clang, Processor, Program};
@@ -190,7 +189,7 @@ fn allocations_keep_their_own_names_and_types() {
 }
 
 #[test]
-fn padding_is_not_compared_and_a_tolerance_reaches_members_of_its_type_only() {
+fn unused_padding_is_excused_and_a_tolerance_reaches_members_of_its_type_only() {
     let Some(case) = Case::on_host("types", &["-g"]) else { return };
     case.output.verify();
     let judge = |edit: &str, tolerance: &str| {
@@ -296,28 +295,27 @@ fn an_overrun_fails_whatever_it_writes_unless_it_is_the_program_s_own() {
 }
 
 #[test]
-fn a_launch_that_changes_something_takes_the_place_of_idle_ones() {
+fn the_default_samples_outlast_idle_launches() {
     let Some(case) = Case::on_host("idle", &["-g"]) else { return };
     let (program, case) = (case.build(&[]), Case { output: Output::new(), ..case });
     assert_eq!(
         counts(&case.output.record(&["--json"], &program, &[]).exits(0)),
-        ["push 1 of 100", "rest 1 of 100"]
+        ["push 4 of 100", "rest 4 of 100"]
     );
-    let idle: Vec<_> =
-        case.output.verify().iter().map(|it| json!([it["launch"], it["idle"]])).collect();
-    assert_eq!(idle, [json!([0, true]), json!([1, false])]);
-    let trace = Recording::open(case.output.path()).unwrap().trace().unwrap();
-    assert_eq!(trace.steps().iter().filter(|step| **step == Step::Launch).count(), 2);
-    // `push` is tried in its launches 0 to 3 and 5, and `rest` 9 times.
-    assert_eq!(fs::read_dir(case.output.path().join("launches")).unwrap().count(), 2 * (5 + 9));
+    let launches = case.output.verify();
+    let busy = launches.iter().filter(|it| it["idle"] == false).map(|it| &it["launch"]);
+    assert_eq!(busy.collect::<Vec<_>>(), [4, 6]);
+    assert!(launches.iter().all(|it| it["covers"] == "8 of 200 launches" && it["runs"] == 1));
+    let narrowed = replay(case.output.path(), &["--verify", "--kernel", "push"]).exits(0);
+    assert!(narrowed.stdout.ends_with("; 4 of 100 launches, 4 runs\n"), "{narrowed:?}");
 
     let wrong = case.build(&["-DFACTOR=2"]);
-    assert!(
-        case.run("replay", &wrong, &["--verify"])
-            .exits(1)
-            .stdout
-            .ends_with("0 matched, 1 idle, 1 different, 0 failed\n")
+    let judged = case.run("replay", &wrong, &["--verify"]).exits(1);
+    assert_mentions(
+        &judged.stdout,
+        &["0 matched, 6 idle, 2 different, 0 failed; 8 of 200 launches, "],
     );
+    assert_eq!(judged.stderr.matches("`offload-rr diff`").count(), 1);
     case.run("replay", &wrong, &["--verify", "--kernel", "rest"])
         .fails(2, &["every chosen launch is idle"]);
     case.run("tune", &wrong, &[]).fails(0, &["launch 0 is skipped", "idle"]);
@@ -329,14 +327,68 @@ fn a_launch_that_changes_something_takes_the_place_of_idle_ones() {
 }
 
 #[test]
-fn a_change_is_not_blamed_for_what_was_not_recorded_and_a_race_gets_no_tolerance() {
+fn a_change_is_not_blamed_for_what_was_not_recorded_and_one_thread_has_no_race() {
     let Some(case) = Case::on_host("unrecorded", &["-g"]) else { return };
     let plain = replay(case.output.path(), &["--verify", "--repetitions", "2"]).exits(1);
-    assert_mentions(&plain.stdout, &["reads something that was not recorded", "a probable race"]);
-    assert!(!plain.stdout.contains("--tolerance"), "{plain:?}");
+    assert_mentions(&plain.stdout, &["reads something that was not recorded", "a single thread"]);
+    assert!(!plain.stdout.contains("--tolerance") && !plain.stdout.contains("race"), "{plain:?}");
     let edited = case.edited(0, &["-O0"]);
     assert_mentions(&edited.stdout, &["not verified"]);
     edited.fails(2, &["no verdict on a change", "reads something that was not recorded"]);
+}
+
+#[test]
+fn leftovers_from_the_stack_are_no_difference() {
+    let Some(case) = Case::on_host("leftovers", &["-g", "-O0"]) else { return };
+    case.output.verify();
+    case.run(
+        "replay",
+        &case.build(&["-O0", "-fno-omit-frame-pointer", "-fno-inline"]),
+        &["--verify"],
+    )
+    .exits(0);
+    let optimised = case.run("replay", &case.build(&["-O2"]), &["--verify"]);
+    assert!(matches!(optimised.status, Some(0 | 2)), "{optimised:?}");
+}
+
+#[test]
+fn a_removed_atomic_never_matches() {
+    let Some(case) = Case::on_host("contended", &["-g"]) else { return };
+    if std::thread::available_parallelism().unwrap().get() < 2 {
+        return offload_rr_test_support::skip("threads cannot contend on one processor");
+    }
+    case.edited(0, &["-O2"]).exits(0);
+    let racy = case.build(&["-O2", "-DRACE"]);
+    for _ in 0..10 {
+        let replayed = case.run("replay", &racy, &["--verify"]);
+        assert!(
+            !replayed.stdout.contains("single thread") && !replayed.stdout.contains("--tolerance"),
+            "{replayed:?}"
+        );
+        // On a machine that is too busy, it has to say so.
+        assert!(
+            replayed.status == Some(1) || replayed.stderr.contains("same instant"),
+            "{replayed:?}"
+        );
+    }
+}
+
+#[test]
+fn a_store_into_what_the_recorded_kernel_never_writes_fails_whatever_it_stores() {
+    // The small arrays share a page.
+    for size in ["-DN=40", "-DN=100000"] {
+        let Some(case) = Case::on_host("stray", &["-g", size, "-DSTRAY="]) else { return };
+        case.edited(0, &[size, "-DSTRAY=", "-O2"]).exits(0);
+        let stray = case.build(&[size, "-DSTRAY=y[at + 5] = 0"]);
+        assert_mentions(
+            &case.run("replay", &stray, &["--verify"]).exits(1).stdout,
+            &["wrote at offset 40 of `x`, which the recorded kernel never writes"],
+        );
+        case.run("replay", &stray, &["--tolerance", "x=ignore"]).exits(0);
+    }
+    let own = ["-g", "-DN=40", "-DSTRAY=y[at + 5] = 0"];
+    let Some(case) = Case::on_host("stray", &own) else { return };
+    case.edited(0, &[own[1], own[2], "-O2"]).exits(0);
 }
 
 #[test]
@@ -366,7 +418,7 @@ fn fortran_s_arrays_and_kernels_have_their_names() {
 }
 
 #[test]
-fn a_launch_whose_globals_cannot_be_verified_is_not_tuned() {
+fn globals_that_llvm_s_files_lack_have_to_be_as_the_recorded_kernel_leaves_them() {
     let Some(case) = Case::on_host("global_plain", &["-g"]) else { return };
     let llvm = case.output.scratch().join("llvm");
     Finished::of(&mut command(
@@ -384,7 +436,20 @@ fn a_launch_whose_globals_cannot_be_verified_is_not_tuned() {
         )
     };
     tune(&[]).fails(2, &["--arg-order same"]);
-    tune(&["--arg-order", "same"]).fails(2, &["lacks the results of globals"]);
+    tune(&["--arg-order", "same", "--repetitions", "1"]).exits(0);
+
+    let judge = |image: &Program| {
+        let flags = ["--verify", "--arg-order", "same", "--image", utf8(image.path())];
+        replay(&llvm, &flags)
+    };
+    judge(&rebuilt).exits(0);
+    let wrong = Clang::V22.build_edited(
+        "global_plain",
+        |source| source.replacen("(i + 1)", "i", 1),
+        &["-g"],
+    );
+    assert_mentions(&judge(&wrong).exits(1).stdout, &["global `totals`"]);
+    replay(&llvm, &["--verify"]).fails(0, &["no result for these globals"]);
 }
 
 #[test]

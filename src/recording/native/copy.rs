@@ -77,7 +77,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
     if !launch.has_output() {
         return Ok(());
     }
-    writer.publish_output(&begun, launch.time, &mut SnapshotSide(Snapshot::after)).map(drop)
+    writer.publish_output(&begun, launch.time, &mut SnapshotSide(Snapshot::after))
 }
 
 fn regions(regions: &[Region]) -> Vec<RegionDraft<Snapshot>> {

@@ -313,7 +313,7 @@ impl Replay {
             // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
             let time = unsafe { self.run() }?;
             self.check_has_no_new_overrun()?;
-            writer.publish_output(&begun, Some(time), &mut &device.shared()?).map(|_| time)
+            writer.publish_output(&begun, Some(time), &mut &device.shared()?).map(|()| time)
         });
         let time = time.inspect_err(|_| writer.abandon())?;
         writer.release().map(|()| time)

@@ -78,7 +78,7 @@ impl Diff {
                 kernels.contains(&(*rank, Identity::of(symbol)))
             };
             let remedy = if ours.launches.iter().any(is_shared) {
-                "they hold other launches of the same kernels, as when one was idle in one run only, so record all launches of both"
+                "they hold other launches of the same kernels, so record both with the same choice of launches"
             } else {
                 "compare two runs of one program, with the same kernels chosen"
             };
