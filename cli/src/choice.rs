@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, ValueEnum};
 use offload_rr::archive::{self, Unpacked};
+use offload_rr::tune::Tuning;
 use offload_rr::{ArgOrder, DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
 use regex::Regex;
 
@@ -111,12 +112,12 @@ enum Order {
     /// By their names, which takes -g in both builds
     #[default]
     Names,
-    /// You know that the region first uses the same variables in the same order
+    /// You know that the region first uses the same variables in the same order (C and C++)
     Same,
 }
 
 impl Binding {
-    pub(crate) fn order(&self) -> ArgOrder {
+    fn order(&self) -> ArgOrder {
         match self.arg_order {
             Order::Names => ArgOrder::ByName,
             Order::Same => ArgOrder::Same,
@@ -124,16 +125,43 @@ impl Binding {
     }
 
     pub(crate) fn read(&self, path: Option<&Path>) -> Result<Option<Image>, Failure> {
-        let file = path.map(read_image).transpose()?;
-        Ok(file.map(|file| Image { file, order: self.order() }))
+        path.map(|path| self.image(path)).transpose()
+    }
+
+    /// Refuses a file that cannot be read, once for all launches.
+    pub(crate) fn image(&self, path: &Path) -> Result<Image, Failure> {
+        let failure = |cause| Failure::File { action: "read", path: path.to_owned(), cause };
+        let content = fs::read(path).map_err(failure)?;
+        let piped = if path.is_file() { None } else { Some(content) };
+        Ok(Image { path: path.to_owned(), piped, order: self.order() })
     }
 }
 
-/// The content of `--image`.
+/// The value of `--image`.
 #[derive(Debug)]
 pub(crate) struct Image {
-    pub(crate) file: Vec<u8>,
-    pub(crate) order: ArgOrder,
+    path: PathBuf,
+    /// The content of a pipe, which can be read only once.
+    piped: Option<Vec<u8>>,
+    order: ArgOrder,
+}
+
+impl Image {
+    fn supply_to(&self, launch: &mut Launch) -> offload_rr::Result<()> {
+        match &self.piped {
+            Some(content) => launch.set_image_with(content, self.order),
+            None => launch.set_image_file(&self.path, self.order),
+        }
+    }
+
+    pub(crate) fn add_to(&self, tuning: Tuning) -> offload_rr::Result<Tuning> {
+        match &self.piped {
+            Some(content) => {
+                tuning.image_with(self.path.display().to_string(), content, self.order)
+            }
+            None => tuning.image_file(&self.path, self.order),
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -208,7 +236,9 @@ impl Choice {
         launch: &mut Launch,
         image: Option<&Image>,
     ) -> Result<(), Failure> {
-        image.map(|image| launch.set_image_with(&image.file, image.order)).transpose()?;
+        if let Some(image) = image {
+            image.supply_to(launch)?;
+        }
         self.base.map(|base| launch.set_base(base)).transpose()?;
         let Some(list) = &self.args else { return Ok(()) };
         let recorded = launch.args().unwrap_or_default();
@@ -255,8 +285,4 @@ pub(crate) fn applicable(
         it.applies_to(launch).map(|applies| applies.then(|| it.clone())).transpose()
     });
     Ok(applying.collect::<Result<_, _>>()?)
-}
-
-pub(crate) fn read_image(path: &Path) -> Result<Vec<u8>, Failure> {
-    fs::read(path).map_err(|cause| Failure::File { action: "read", path: path.to_owned(), cause })
 }

@@ -12,7 +12,8 @@ use super::cuda;
 use super::mappings::parse_memory_map;
 use crate::error::Result;
 use crate::image::{
-    Declarations, GpuImage, ImageKind, PointerScan, SharedObject, Symbols, VariableClass,
+    Declarations, GpuImage, ImageKind, OwnLibraries, PointerScan, SharedObject, Symbols,
+    VariableClass,
 };
 use crate::model::AddrRange;
 use crate::openmp::TargetRegion;
@@ -28,6 +29,10 @@ pub(super) struct LoadedImage {
     pub(super) symbols: Symbols,
     /// The paths of the libraries that it is linked against.
     pub(super) libraries: Vec<String>,
+    /// The paths of the process's shared objects, for a host image.
+    objects: Vec<String>,
+    /// Its program's own libraries that it calls. Empty until a launch with this image is recorded.
+    pub(super) own_libraries: Vec<(String, Stored)>,
     /// Where each kernel of a CUDA program's cubin has them.
     pub(super) parameters: HashMap<String, Vec<Range<usize>>>,
     /// Empty until a launch with this image is recorded.
@@ -83,7 +88,11 @@ impl LoadedImage {
                 Default::default()
             }
         };
+        let objects =
+            if let ImagePlace::Host { image } = place { image.objects.clone() } else { Vec::new() };
         Ok(Self {
+            objects,
+            own_libraries: Vec::new(),
             kind: ImageKind::of(&content),
             file: ImageFile::InMemory(content),
             symbols,
@@ -117,10 +126,16 @@ impl LoadedImage {
             of_host.unwrap_or_default().or(Declarations::read(&content[..], &is_wanted));
     }
 
-    /// Stores it, unless that has been done.
+    /// Stores it and its own libraries, unless that has been done.
     pub(super) fn store(&mut self, writer: &mut Writer) -> Result<Stored> {
         let stored = match &self.file {
-            ImageFile::InMemory(content) => writer.store_bytes(content)?,
+            ImageFile::InMemory(content) => {
+                for library in OwnLibraries::of_process(content, &self.objects).used_by(content) {
+                    let path = library.path.display().to_string();
+                    self.own_libraries.push((path, writer.store_bytes(&library.content)?));
+                }
+                writer.store_bytes(content)?
+            }
             ImageFile::Stored(stored) => *stored,
         };
         self.file = ImageFile::Stored(stored);

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{Finding, Severity};
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr, Value, ValueType};
+use crate::recording::Declaration;
 use crate::recording::{Launch, Region};
 use crate::support::bytes::{for_each_window, to_usize};
 use crate::verify::{Gap, KnownUses, Part, Prevents};
@@ -55,7 +56,7 @@ pub(super) fn check(launch: &Launch, uses: &mut KnownUses) -> Vec<Finding> {
         launch
             .notes()
             .iter()
-            .filter(|_| launch.is_captured())
+            .filter(|note| launch.is_captured() && !note.starts_with(Declaration::NOTE_ON_TYPES))
             .map(|note| Finding::new(Severity::Doubt, note)),
     );
 

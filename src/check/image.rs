@@ -53,10 +53,11 @@ impl ImageFacts {
             });
         }
         let object = SharedObject::parse(&content)?;
+        let stored = image.libraries.iter().map(|it| it.content.to_vec()).collect::<Result<_>>()?;
         let symbols = object.symbols(0)?;
         let state = symbols.variables.into_iter().filter(|it| it.class == VariableClass::State);
         Ok(Self {
-            finding: libraries::check_dependencies(request, &object),
+            finding: libraries::check_dependencies(request, &object, stored),
             kernels: Some(symbols.kernels),
             sizes: state.map(|it| (it.name, it.range.len())).collect(),
         })

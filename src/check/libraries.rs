@@ -20,9 +20,11 @@ pub(super) fn check_runtime(captured: &TargetRequest) -> Option<Finding> {
     })
 }
 
+/// `stored` has the content of each library that the recording holds.
 pub(super) fn check_dependencies(
     captured: Option<&TargetRequest>,
     object: &SharedObject<'_>,
+    stored: Vec<Vec<u8>>,
 ) -> Option<Finding> {
     let mut directories = object.run_path();
     let known = captured
@@ -34,10 +36,8 @@ pub(super) fn check_dependencies(
         .into_iter()
         .map(|name| (name, find(name, &directories)))
         .partition(|(_, path)| path.is_some());
-    if missing.is_empty()
-        || captured.is_some()
-            && can_do_with(object, found.iter().filter_map(|(_, path)| path.as_deref()))
-    {
+    let installed = found.iter().filter_map(|(_, path)| fs::read(path.as_ref()?).ok());
+    if missing.is_empty() || captured.is_some() && can_do_with(object, installed.chain(stored)) {
         return None;
     }
     let names: Vec<String> = missing.iter().map(|(name, _)| name.display().to_string()).collect();
@@ -49,9 +49,9 @@ pub(super) fn check_dependencies(
 }
 
 /// A captured image is replayed without those of its program's libraries that it does not use.
-fn can_do_with<'a>(object: &SharedObject<'_>, libraries: impl Iterator<Item = &'a Path>) -> bool {
+fn can_do_with(object: &SharedObject<'_>, libraries: impl Iterator<Item = Vec<u8>>) -> bool {
     let mut unresolved: HashSet<&str> = object.required_symbols().collect();
-    for content in libraries.filter_map(|path| fs::read(path).ok()) {
+    for content in libraries {
         for symbol in SharedObject::parse(&content).iter().flat_map(SharedObject::exported_symbols)
         {
             unresolved.remove(symbol);

@@ -6,7 +6,7 @@ use gimli::{Dwarf, EndianSlice, LittleEndian, Unit};
 use object::{Object, ObjectSegment};
 
 use super::SharedObject;
-use super::debug_info::sections_of;
+use super::debug_info::Sections;
 
 impl SharedObject<'_> {
     pub(crate) fn has_line_table(&self) -> bool {
@@ -16,7 +16,9 @@ impl SharedObject<'_> {
     /// As `FILE:LINE`, for the code that lies `offset` bytes into the loaded image.
     pub(crate) fn line_at(&self, offset: u64) -> Option<String> {
         let start = self.file.segments().map(|it| it.address()).min()?;
-        let (address, dwarf) = (start.checked_add(offset)?, sections_of(&self.file)?);
+        let address = start.checked_add(offset)?;
+        let sections = Sections::of(&self.file).ok()?;
+        let dwarf = sections.dwarf();
         let mut headers = dwarf.units();
         std::iter::from_fn(|| headers.next().ok()?)
             .find_map(|header| line_in(&dwarf, &dwarf.unit(header).ok()?, address))

@@ -36,6 +36,11 @@ impl<'data> SharedObject<'data> {
         Self::parse_any(image)
     }
 
+    /// A program, which need not be position-independent, or a library. Only its dependencies are of use.
+    pub(super) fn parse_program(file: &'data [u8]) -> object::Result<Self> {
+        ElfFile64::parse(file).map(|file| Self { file })
+    }
+
     /// For any processor. An AMD code object has the same form.
     pub(crate) fn parse_any(image: &'data [u8]) -> Result<Self> {
         let file = ElfFile64::<LE>::parse(image)
@@ -68,7 +73,7 @@ impl<'data> SharedObject<'data> {
             .collect()
     }
 
-    fn dynamic_strings(&self, tags: &[elf::DynamicTag]) -> Vec<&'data OsStr> {
+    pub(super) fn dynamic_strings(&self, tags: &[elf::DynamicTag]) -> Vec<&'data OsStr> {
         let Ok(table) = self.file.elf_dynamic_table() else { return Vec::new() };
         let entries = table.iter().filter(|entry| tags.contains(&entry.tag));
         entries.filter_map(|entry| table.string(entry).ok()).map(OsStr::from_bytes).collect()
@@ -124,6 +129,21 @@ impl<'data> SharedObject<'data> {
         let required =
             self.file.dynamic_symbols().filter(|symbol| symbol.is_undefined() && !symbol.is_weak());
         required.filter_map(|symbol| symbol.name().ok()).filter(|name| !name.is_empty())
+    }
+
+    /// Those of the [required symbols](Self::required_symbols) that have no version.
+    pub(crate) fn unversioned_imports(&self) -> Vec<&'data str> {
+        let versions = self.file.elf_section_table().versions(LE, self.file.data()).ok().flatten();
+        let has_version = |index| {
+            let version =
+                versions.as_ref().map(|it| it.version(it.version_index(LE, index).index()));
+            matches!(version, Some(Ok(Some(_))))
+        };
+        let imports = self
+            .file
+            .dynamic_symbols()
+            .filter(|it| it.is_undefined() && !it.is_weak() && !has_version(it.index()));
+        imports.filter_map(|symbol| symbol.name().ok()).filter(|name| !name.is_empty()).collect()
     }
 
     /// The words that the loader fills with addresses in other libraries, by symbol and addend.

@@ -100,6 +100,22 @@ impl<L: Lab> Inquiry<'_, L> {
         Ok(first)
     }
 
+    /// Refuses a verdict that depends on the values of parameters which have no recorded argument.
+    pub(super) fn try_stand_ins(&mut self, first: &Verification) -> Result<()> {
+        let Some(refusal) = self.case.launch.unpaired_error() else { return Ok(()) };
+        if self.knowledge.has_tried_stand_ins {
+            return Ok(());
+        }
+        for index in 0..self.case.launch.with_other_stand_ins().len() {
+            let run = self.lab.run(Subject::StandIn(index), &Conditions::default());
+            if !run.is_ok_and(|run| run.verification.differs_as(first)) {
+                return Err(refusal);
+            }
+        }
+        self.knowledge.has_tried_stand_ins = true;
+        Ok(())
+    }
+
     fn run_control(&mut self) -> Result<Control> {
         let run = match self.lab.run(Subject::Control, &Conditions::default()) {
             Ok(run) => run,

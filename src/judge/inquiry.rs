@@ -32,6 +32,7 @@ pub(super) struct Knowledge {
     pub(super) control: Option<Control>,
     pub(super) slack: SlackKnowledge,
     pub(super) has_tried_alternatives: bool,
+    pub(super) has_tried_stand_ins: bool,
     pub(super) has_global_results: bool,
     /// How many undefined bytes the recorded kernel sets to zero.
     pub(super) zeros_written: Option<u64>,
@@ -113,6 +114,7 @@ impl<'a, L: Lab> Inquiry<'a, L> {
         let launch = self.case.launch;
         self.time = first.time;
         let first = self.complete_globals(first)?;
+        self.try_stand_ins(&first.verification)?;
         let mut finding =
             self.rule(Subject::Change, first, Conditions::default(), ByteSet::default())?;
         if depth == Depth::Experiments {

@@ -316,6 +316,9 @@ impl IsolatedReplay {
     /// What the `error` of a run comes to, once it is known whether the change is at fault.
     fn blame(&mut self, error: Error) -> Error {
         let launch = &self.remote.launch;
+        if let Some(refusal) = launch.unpaired_error() {
+            return refusal;
+        }
         if launch.is_changed()
             && launch.has_output()
             && let Err(of_control) = self.inquire(|inquiry| inquiry.control().map(drop))

@@ -14,6 +14,8 @@ pub(super) enum Subject {
     Control,
     /// The launch with the kernel at this index among its [alternatives](crate::Launch::alternatives).
     Alternative(usize),
+    /// The change with the [other value](crate::Launch::with_other_stand_ins) at this index for its unpaired parameters.
+    StandIn(usize),
 }
 
 /// Runs kernels for an [`Inquiry`](super::inquiry::Inquiry).

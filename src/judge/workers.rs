@@ -74,6 +74,7 @@ impl<'a> Workers<'a> {
         let own = &*self.own;
         let launch = match subject {
             Subject::Alternative(index) => own.launch.alternatives().swap_remove(index),
+            Subject::StandIn(index) => own.launch.with_other_stand_ins().swap_remove(index),
             Subject::Change | Subject::Control => own.launch.as_recorded(),
         };
         let device = own.isolation.device_for(&own.launch)?;

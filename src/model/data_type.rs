@@ -1,12 +1,11 @@
 //! The types of a program's data, as far as comparing and naming its values needs them.
 
-use std::fmt::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::ValueType;
+use super::{FortranShape, ValueType};
 
 /// A type without its qualifiers and aliases. `docs/format.md` specifies how it is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -52,12 +51,15 @@ pub(crate) enum Leaf {
 #[derive(Clone, Copy)]
 enum Access<'a> {
     Index(u64),
-    Member(&'a str),
+    Member { structure: &'a str, name: &'a str },
 }
 
 impl DataType {
     /// The name of Fortran's descriptor of an array. No class can have it.
     pub(crate) const DESCRIPTOR: &str = "array descriptor";
+
+    /// The name of a class that has none, such as a lambda's closure.
+    pub(crate) const UNNAMED: &str = "unnamed";
 
     #[cfg(feature = "capture")]
     pub(crate) fn is_descriptor(&self) -> bool {
@@ -153,11 +155,11 @@ impl DataType {
                 step(Access::Index(offset / element.size()));
                 element.descend(offset % element.size(), step)
             }
-            Self::Structure { members, .. } => {
+            Self::Structure { name, members, .. } => {
                 let member = members[..members.partition_point(|it| it.offset <= offset)].last()?;
                 let inner = Some(offset - member.offset)
                     .filter(|&inner| inner < member.data_type.size())?;
-                step(Access::Member(&member.name));
+                step(Access::Member { structure: name, name: &member.name });
                 member.data_type.descend(inner, step)
             }
             _ => Some((self, offset)),
@@ -174,25 +176,26 @@ pub(crate) struct Layout {
     pub(crate) start: u64,
     /// Whether the program counts the elements, so that `x[0]` is the first and not `x`.
     pub(crate) is_array: bool,
+    /// `None` unless the variable is Fortran's.
+    pub(crate) fortran: Option<Arc<FortranShape>>,
 }
 
 impl Layout {
+    /// A whole array of such elements.
+    pub(crate) fn of_array(element: Arc<DataType>) -> Self {
+        Self { element, start: 0, is_array: true, fortran: None }
+    }
+
     /// An array of numbers or pointers, unless their type is not known.
     pub(crate) fn of_values(value_type: ValueType) -> Option<Self> {
-        (value_type != ValueType::Raw).then(|| Self {
-            element: DataType::Number(value_type).into(),
-            start: 0,
-            is_array: true,
-        })
+        (value_type != ValueType::Raw).then(|| Self::of_array(DataType::Number(value_type).into()))
     }
 
     /// That of a whole variable.
     pub(crate) fn of_variable(data_type: &Arc<DataType>) -> Self {
         match &**data_type {
-            DataType::Array { element, .. } => {
-                Self { element: Arc::clone(element), start: 0, is_array: true }
-            }
-            _ => Self { element: Arc::clone(data_type), start: 0, is_array: false },
+            DataType::Array { element, .. } => Self::of_array(Arc::clone(element)),
+            _ => Self { is_array: false, ..Self::of_array(Arc::clone(data_type)) },
         }
     }
 
@@ -226,15 +229,30 @@ impl Layout {
         (Leaf::Byte(mask), offset..offset + 1)
     }
 
-    /// The program's expression for the value at `offset` of the variable `name`, as in `p[17].mass`.
+    /// The program's expression for the value at `offset` of the variable `name`, as in `p[17].mass` or `p(3, 0)%mass`.
+    /// The elements of a Fortran array whose bounds are not known are counted from 0, in square brackets.
     pub(crate) fn path(&self, name: &str, offset: u64) -> String {
-        let (size, mut path) = (self.element.size(), name.to_owned());
+        let size = self.element.size();
+        let separator = if self.fortran.is_some() { "%" } else { "." };
+        let mut path = name.to_owned();
+        let mut dimensions = self.fortran.as_ref().map(|shape| &shape.dimensions);
         let mut step = |step: Access<'_>| match step {
-            Access::Index(index) => write!(path, "[{index}]").expect("a string takes any text"),
-            // An allocation that holds one member only is named after that.
-            Access::Member(member)
-                if member.is_empty() || path == name && name.ends_with(&format!(".{member}")) => {}
-            Access::Member(member) => path.extend([".", member]),
+            Access::Index(index) => {
+                let subscripts =
+                    dimensions.take().and_then(|it| FortranShape::subscripts(it, index));
+                path += &subscripts.unwrap_or_else(|| format!("[{index}]"));
+            }
+            Access::Member { structure, name: member } => {
+                dimensions = self.fortran.as_ref().and_then(|shape| {
+                    shape.components.get(&FortranShape::component_key(structure, member))
+                });
+                // An allocation that holds one member only is named after that.
+                let is_named = path == name
+                    && name.strip_suffix(member).is_some_and(|it| it.ends_with(['.', '%']));
+                if !member.is_empty() && !is_named {
+                    path.extend([separator, member]);
+                }
+            }
         };
         if self.is_array {
             step(Access::Index((self.start + offset) / size));
@@ -250,6 +268,7 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Dimension;
 
     fn particle(mass_at: u64) -> DataType {
         let member = |name: &str, offset, data_type: DataType| Member {
@@ -268,7 +287,7 @@ mod tests {
 
     #[test]
     fn a_section_counts_its_elements_as_the_program_does() {
-        let layout = Layout { element: particle(8).into(), start: 10 * 32, is_array: true };
+        let layout = Layout { start: 10 * 32, ..Layout::of_array(particle(8).into()) };
         assert_eq!(
             [7 * 32 + 9, 24].map(|offset| layout.path("p", offset)),
             ["p[17].mass", "p[10].v[2]"]
@@ -282,6 +301,19 @@ mod tests {
             (Leaf::Byte(255), 41..42),
         ];
         assert_eq!(leaves, expected);
+    }
+
+    #[test]
+    fn fortran_counts_from_its_lower_bounds_with_the_first_index_fastest() {
+        let dimension = |lower, extent| Dimension { lower, extent };
+        let path = |dimensions, offset| {
+            let components = [("particle%v".to_owned(), vec![dimension(-1, 3)])].into();
+            let fortran = Some(FortranShape { dimensions, components }.into());
+            Layout { fortran, ..Layout::of_array(particle(8).into()) }.path("p", offset)
+        };
+        assert_eq!(path(vec![dimension(1, 4), dimension(-1, 0)], 6 * 32 + 24), "p(3, 0)%v(1)");
+        assert_eq!(path(Vec::new(), 6 * 32 + 8), "p[6]%mass");
+        assert_eq!(path(vec![dimension(1, 0), dimension(1, 2)], 8), "p[0]%mass");
     }
 
     #[test]

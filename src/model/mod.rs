@@ -3,6 +3,7 @@
 mod addr;
 mod data_type;
 pub(crate) mod encoding;
+mod fortran;
 mod geometry;
 mod half;
 mod launch_attributes;
@@ -18,6 +19,7 @@ mod value;
 pub use addr::DeviceAddr;
 pub(crate) use addr::{AddrRange, ExternalPointer};
 pub(crate) use data_type::{DataType, Layout, Leaf, Member};
+pub(crate) use fortran::{Dimension, FortranParameter, FortranShape, Role};
 pub use geometry::{Convention, Dim3, Geometry, Grid};
 pub use half::{Bf16, F16};
 pub use launch_attributes::LaunchAttributes;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataType, Value, ValueType};
+use super::{DataType, FortranParameter, Value, ValueType};
 
 /// The name and the type of a kernel's parameter, from debug information.
 ///
@@ -19,8 +19,10 @@ pub struct Parameter {
     pub(crate) base_name: Option<String>,
     /// That type, if it is defined.
     pub(crate) definition: Option<Arc<DataType>>,
-    /// The line and the column of a clause's expression.
+    /// The line and the column of a clause's expression, or of the declaration of a Fortran array.
     pub(crate) position: Option<(u32, u32)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) fortran: Option<FortranParameter>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! The names that a compiler gives the entries of `map` clauses when it writes debug information.
 
+use std::mem;
+
 /// clang writes `;expression;file;line;column;;`, and flang puts the file first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MapName<'a> {
@@ -10,17 +12,25 @@ pub(crate) struct MapName<'a> {
 }
 
 impl<'a> MapName<'a> {
+    /// `None` unless it names an expression.
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
-        let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
-        let (column, line) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        let (second, first) = (fields.next()?, fields.next()?);
+        let mut name = Self::parse_flang(text)?;
         let is_file = |text: &str| text.contains(['/', '.']);
-        let (expression, file) =
-            if is_file(first) && !is_file(second) { (second, first) } else { (first, second) };
-        (!["", "unknown"].contains(&expression)).then_some(Self {
-            expression,
-            file,
-            position: (line, column),
-        })
+        if !is_file(name.file) || is_file(name.expression) {
+            mem::swap(&mut name.file, &mut name.expression);
+        }
+        name.is_known().then_some(name)
+    }
+
+    /// One of flang's, which gives an entry a position even if it leaves its expression unknown.
+    pub(super) fn parse_flang(text: &'a str) -> Option<Self> {
+        let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
+        let column = fields.next()?.parse().ok()?;
+        let line = fields.next()?.parse().ok()?;
+        Some(Self { expression: fields.next()?, file: fields.next()?, position: (line, column) })
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        !["", "unknown"].contains(&self.expression)
     }
 }

@@ -1,10 +1,16 @@
 //! What both capturing and replaying know about LLVM's OpenMP runtime.
 
+#[cfg(feature = "capture")]
+mod descriptor;
+mod fortran;
 mod kernel_environment;
 mod map_name;
 mod region;
 mod request;
 
+#[cfg(feature = "capture")]
+pub(crate) use descriptor::ArrayDescriptor;
+pub(crate) use fortran::{fortran_parameters, is_fortran};
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub(crate) use map_name::MapName;
 pub use region::TargetRegion;

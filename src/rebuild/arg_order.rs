@@ -5,11 +5,13 @@
 
 use std::collections::BTreeSet;
 
+use super::closure;
 use super::kernel::is_same_file;
 use crate::error::{Error, Result, Setting};
 use crate::image::Declarations;
 use crate::model::{Parameter, Passing, Value};
 use crate::openmp::MapName;
+use crate::recording::Argument;
 
 const CLAUSES_DIFFER: &str = "the host passes the values of clauses without their names (`.capture_expr.`), and those of this \
     directive are not where they were, so nothing tells which is which";
@@ -22,38 +24,42 @@ pub enum ArgOrder {
     #[default]
     ByName,
     /// The caller knows that the region uses the same variables, and first uses them in the same order.
-    /// Names still count where they tell otherwise.
+    /// Names still count where they tell otherwise. It has no effect on a captured Fortran kernel, whose order nobody can foresee.
     Same,
 }
 
-/// For each parameter of the `rebuilt` kernel, the index of its argument, or `None` if they go by position.
+/// What each parameter of the `rebuilt` kernel gets, or `None` if they go by position. `rebuilt` is an error that
+/// says why the build does not describe them.
 pub(super) fn bind(
     recorded: Option<&[Parameter]>,
-    rebuilt: Option<&[Parameter]>,
+    rebuilt: Result<&[Parameter], &str>,
     args: &[Value],
     order: ArgOrder,
-) -> Result<Option<Vec<usize>>> {
+) -> Result<Option<Vec<Argument>>> {
     let has_types = |parameters: &&[Parameter]| parameters.iter().all(|it| it.base_name.is_some());
-    let lacking = match (recorded.filter(has_types), rebuilt, order) {
-        (Some(recorded), Some(rebuilt), _) => {
-            return match by_name(recorded, rebuilt, args) {
-                Ok(indices) => Ok((!indices.iter().copied().eq(0..args.len())).then_some(indices)),
-                Err(_) if order == ArgOrder::Same && may_be_renamed(recorded, rebuilt) => Ok(None),
-                Err(reason) if may_be_renamed(recorded, rebuilt) => {
-                    Err(ask_for_order(&format!("{reason}; record the rebuilt program")))
-                }
-                Err(reason) => {
-                    Err(Error::bad_image(format!("{reason}; record the rebuilt program")))
-                }
-            };
+    let (recorded, rebuilt) = match (recorded.filter(has_types), rebuilt) {
+        (Some(recorded), Ok(rebuilt)) => (recorded, rebuilt),
+        _ if order == ArgOrder::Same => return Ok(None),
+        (None, _) => {
+            return Err(ask_for_order(
+                "an edit may change the order of the kernel's parameters, and the recording does not have their names and types; record a build with -g",
+            ));
         }
-        (.., ArgOrder::Same) => return Ok(None),
-        (None, ..) => "the recording does not have the names and types of the kernel's parameters",
-        (_, None, _) => "it does not have the names and types of the kernel's parameters",
+        (_, Err(cause)) => {
+            return Err(ask_for_order(&format!(
+                "an edit may change the order of the kernel's parameters, and this file {cause}, and name the whole program"
+            )));
+        }
     };
-    Err(ask_for_order(&format!(
-        "{lacking}, and an edit may change their order; Fortran never has them; in C or C++, build both programs with -g, without -gz or -gsplit-dwarf, and name the whole program"
-    )))
+    let reason = match by_name(recorded, rebuilt, args) {
+        Ok(arguments) => return Ok(Some(arguments)),
+        Err(reason) => format!("{reason}; record the rebuilt program"),
+    };
+    match order {
+        _ if !may_be_renamed(recorded, rebuilt) => Err(Error::bad_image(reason)),
+        ArgOrder::ByName => Err(ask_for_order(&reason)),
+        ArgOrder::Same => Ok(None),
+    }
 }
 
 pub(super) fn ask_for_order(reason: &str) -> Error {
@@ -69,9 +75,9 @@ fn by_name(
     recorded: &[Parameter],
     rebuilt: &[Parameter],
     args: &[Value],
-) -> Result<Vec<usize>, String> {
+) -> Result<Vec<Argument>, String> {
     let (old_identities, new_identities) = (identities(recorded), identities(rebuilt));
-    let index_of = |(parameter, identity): (&Parameter, &Option<String>)| {
+    let argument = |(parameter, identity): (&Parameter, &Option<String>)| {
         let name = &parameter.name;
         let namesakes: Vec<usize> =
             (0..recorded.len()).filter(|&index| recorded[index].name == *name).collect();
@@ -99,23 +105,40 @@ fn by_name(
                 ));
             }
         };
-        if has_same_type(&recorded[index], parameter) {
-            return Ok(index);
-        }
-        let [old, new] = [&recorded[index], parameter].map(|it| it.type_name().unwrap_or_default());
-        Err(if old == new && new.starts_with("unnamed") {
-            format!(
-                "the members of `{name}` are not as they were; a lambda's captures follow their first use, unless they are listed"
-            )
-        } else if old == new {
-            format!(
-                "the type of the parameter `{name}`, `{new}`, has other members than when it was recorded"
-            )
-        } else {
-            format!("the parameter `{name}` has the type `{new}`, and was recorded as `{old}`")
-        })
+        convert(index, &recorded[index], parameter)
     };
-    rebuilt.iter().zip(&new_identities).map(index_of).collect()
+    rebuilt.iter().zip(&new_identities).map(argument).collect()
+}
+
+/// How the argument at `index`, which was recorded for the `old` parameter, becomes one for the `new`.
+fn convert(index: usize, old: &Parameter, new: &Parameter) -> Result<Argument, String> {
+    let name = &new.name;
+    let [old_type, new_type] = [old, new].map(stable_type_name);
+    if old_type != new_type {
+        return Err(format!(
+            "the parameter `{name}` has the type `{new_type}`, and was recorded as `{old_type}`"
+        ));
+    }
+    // A build may only declare a class that another defines.
+    let Some((before, now)) = old.definition.as_ref().zip(new.definition.as_ref()) else {
+        return Ok(Argument::Recorded(index));
+    };
+    let pieces = closure::pieces(before, now).map_err(|reason| {
+        format!("the parameter `{name}` has other members than when it was recorded: {reason}")
+    })?;
+    let is_in_place = pieces.iter().all(|piece| piece.from == piece.to);
+    match new.passing {
+        Passing::Reference if is_in_place => Ok(Argument::Recorded(index)),
+        Passing::Reference => Ok(Argument::Closure { index, len: now.size(), pieces }),
+        _ if is_in_place && before.size() == now.size() => Ok(Argument::Recorded(index)),
+        _ => Err(format!(
+            "the parameter `{name}` points to a lambda whose captures are now first used in another order, which a list of captures prevents"
+        )),
+    }
+}
+
+fn stable_type_name(parameter: &Parameter) -> String {
+    closure::without_places(&parameter.type_name().unwrap_or_default())
 }
 
 /// Whether the types are in the same order, and no name has moved.
@@ -123,15 +146,9 @@ fn may_be_renamed(recorded: &[Parameter], rebuilt: &[Parameter]) -> bool {
     let has = |all: &[Parameter], name: &str| all.iter().any(|it| it.name == name);
     recorded.len() == rebuilt.len()
         && recorded.iter().zip(rebuilt).all(|(old, new)| {
-            has_same_type(old, new)
+            convert(0, old, new) == Ok(Argument::Recorded(0))
                 && (old.name == new.name || !has(recorded, &new.name) && !has(rebuilt, &old.name))
         })
-}
-
-/// A build may only declare a class that another defines.
-fn has_same_type(old: &Parameter, new: &Parameter) -> bool {
-    old.type_name() == new.type_name()
-        && old.definition.as_ref().zip(new.definition.as_ref()).is_none_or(|(old, new)| old == new)
 }
 
 /// For each parameter, a text that is the same in every build in which it means the same, if there is one.

@@ -87,37 +87,76 @@ pub(super) fn similar_kernels(image: &[u8], kernel: &str) -> Result<Vec<String>>
     Ok(kernels)
 }
 
-/// What the symbol of a kernel's function keeps when C++'s mangling changes with its signature, or with a lambda's number.
+/// What the symbol of a kernel's function keeps when C++'s mangling changes with its signature, a template's arguments or a lambda's number.
 fn family(kernel: &str) -> Option<String> {
     let function = TargetRegion::of_symbol(kernel)?.function();
     Some(
-        without_signature(function).map_or_else(|| without_lambda_numbers(function), str::to_owned),
+        without_signature(function)
+            .map_or_else(|| without_constants(&without_lambda_numbers(function)), str::to_owned),
     )
 }
 
 /// The mangled scopes and name of a C++ function, unless it is a template or the like.
 pub(super) fn without_signature(function: &str) -> Option<&str> {
+    let (names, rest) = split_names(function)?;
+    // In a nested name, an `E` ends the scopes. An `I` begins a template's arguments.
+    let is_plain = if function.starts_with("_ZN") {
+        rest.starts_with('E')
+    } else {
+        !rest.is_empty() && !rest.starts_with('I')
+    };
+    is_plain.then_some(names)
+}
+
+/// The mangled scopes and name of a C++ template.
+fn template_name(function: &str) -> Option<&str> {
+    let (names, rest) = split_names(function)?;
+    rest.starts_with('I').then_some(names)
+}
+
+/// The names that a C++ symbol starts with, each after its length, and the rest of it.
+fn split_names(function: &str) -> Option<(&str, &str)> {
     let names = function.strip_prefix("_Z")?.trim_start_matches(['N', 'K', 'L']);
     let mut rest = names;
     loop {
         let name = rest.trim_start_matches(|it: char| it.is_ascii_digit());
         rest = name.get(rest[..rest.len() - name.len()].parse().ok()?..)?;
-        // In a nested name, an `E` ends the scopes. An `I` begins a template's arguments.
-        if rest.starts_with(if function.starts_with("_ZN") {
-            |it| it == 'E'
-        } else {
-            |it| it != 'I'
-        }) {
-            return Some(&names[..names.len() - rest.len()]);
+        if !function.starts_with("_ZN") || rest.starts_with(['E', 'I']) {
+            return Some(names.split_at(names.len() - rest.len()));
         }
     }
 }
 
-/// clang numbers the lambdas of a function in their order, as `$_0` or as `Ul…E0_`.
+/// clang numbers the lambdas of a function in their order, as `3$_0` or as `Ul…E0_`.
 fn without_lambda_numbers(function: &str) -> String {
-    let has_lambda =
-        function.starts_with("_Z") && (function.contains("$_") || function.contains("Ul"));
-    function.replace(|it: char| has_lambda && it.is_ascii_digit(), "")
+    let has_signature = function.contains("Ul");
+    without_numbers(function, |before, after| {
+        before.ends_with("$_")
+            || after.starts_with("$_")
+            || has_signature && before.ends_with('E') && after.starts_with('_')
+    })
+}
+
+/// An integer among a template's arguments is mangled with a letter for its type, as `Li8E`.
+fn without_constants(function: &str) -> String {
+    without_numbers(function, |before, after| {
+        before.strip_suffix(|it: char| it.is_ascii_lowercase()).is_some_and(|it| it.ends_with('L'))
+            && after.starts_with('E')
+    })
+}
+
+/// A C++ symbol without the numbers for which `is_removed` is true, given the text before and after them.
+fn without_numbers(function: &str, is_removed: impl Fn(&str, &str) -> bool) -> String {
+    if !function.starts_with("_Z") {
+        return function.to_owned();
+    }
+    let is_digit = |it: char| it.is_ascii_digit();
+    let is_kept = |&(at, letter): &(usize, char)| {
+        let (before, after) = function.split_at(at);
+        !is_digit(letter)
+            || !is_removed(before.trim_end_matches(is_digit), after.trim_start_matches(is_digit))
+    };
+    function.char_indices().filter(is_kept).map(|(_, letter)| letter).collect()
 }
 
 /// The symbol that `function`, which has kernels among the `old`, has among the `new`.
@@ -128,21 +167,42 @@ fn follow_function<'a>(function: &'a str, old: &'a [String], new: &'a [String]) 
             .filter_map(|it| Some(TargetRegion::of_symbol(it)?.function()))
             .collect::<BTreeSet<_>>()
     });
-    let is_renumbered =
-        |other: &&str| without_lambda_numbers(other) == without_lambda_numbers(function);
-    let has_lambda = without_lambda_numbers(function) != function;
-    if has_lambda && !old.is_empty() && before.symmetric_difference(&now).any(is_renumbered) {
+    // Its instances for all lambdas of one function, which only their numbers tell apart.
+    let template = |symbol: &str| without_constants(&without_lambda_numbers(symbol));
+    let [lambdas_before, lambdas_now] = [&before, &now].map(|functions| {
+        let instances = functions.iter().filter(|it| template(it) == template(function));
+        instances.map(|it| without_constants(it)).collect::<BTreeSet<_>>()
+    });
+    if !lambdas_before.is_empty() && !lambdas_now.is_empty() && lambdas_before != lambdas_now {
         return Err(Error::bad_image(format!(
-            "its lambdas have other numbers than when `{function}` was recorded, so nothing tells which is which; \
-             add or remove no lambda before it, or record the rebuilt program"
+            "lambdas have been added or removed around the one of `{function}`, and they are known by their numbers only, so nothing \
+             tells which is which; keep the function's lambdas, or record the rebuilt program"
         )));
     }
-    let name = without_signature(function).filter(|_| !now.contains(function));
-    let added: Vec<_> = now
-        .difference(&before)
-        .filter(|it| name.is_some() && without_signature(it) == name)
-        .collect();
-    Ok(if let [only] = added[..] { only } else { function })
+    if now.contains(function) {
+        return Ok(function);
+    }
+    let name = without_signature(function);
+    let is_alike = |other: &&&str| {
+        without_constants(other) == without_constants(function)
+            || name.is_some() && without_signature(other) == name
+    };
+    let removed = before.difference(&now).filter(is_alike).count();
+    let added: Vec<_> = now.difference(&before).filter(is_alike).collect();
+    match added[..] {
+        [only] if removed <= 1 => Ok(only),
+        _ if old.is_empty() => Ok(function),
+        _ => match now
+            .difference(&before)
+            .find(|it| template_name(it).is_some() && template_name(it) == template_name(function))
+        {
+            Some(other) => Err(Error::bad_image(format!(
+                "it lacks `{function}`, and has that template with other arguments, as `{other}`; keep the types that it is \
+                 called with, or record the rebuilt program"
+            ))),
+            None => Ok(function),
+        },
+    }
 }
 
 /// A build may be in another directory, so this goes by the name alone.
@@ -277,7 +337,13 @@ mod tests {
             follow(&["_ZN4Mesh4stepEv"], &["_ZNK4Mesh4stepEi", "_ZN4Mesh4stopEv"]).unwrap(),
             "_ZNK4Mesh4stepEi"
         );
-        assert_eq!(follow(&["_Z1fIdEvT_"], &["_Z1fIfEvT_"]).unwrap(), "_Z1fIdEvT_");
+        assert_eq!(follow(&["_Z1fIdEvT_"], &["_Z1fIfEvT_"]), None);
+        let tiled = |tile: u32, lambda: u32| format!("_Z3forILi{tile}EZ4mainE3$_{lambda}EviT0_");
+        assert_eq!(
+            follow(&[&tiled(8, 1), &tiled(4, 0)], &[&tiled(4, 0), &tiled(16, 1)]),
+            Some(tiled(16, 1))
+        );
+        assert_eq!(follow(&[&tiled(8, 0)], &[&tiled(4, 0), &tiled(8, 1)]), None);
         let [first, second, third] =
             [0, 1, 2].map(|number| format!("_Z6forallIZ4mainE3$_{number}EviT_"));
         assert_eq!(follow(&[&second, &first], &[&first, &second]).unwrap(), second);

@@ -1,24 +1,41 @@
 //! Matching another build to a launch: its image, its kernel, and that kernel's parameters.
 
 mod arg_order;
+mod closure;
 mod cuda;
+mod fortran;
 pub(crate) mod kernel;
+mod libraries;
+mod pairing;
 mod recorded_inputs;
+
+use std::fs;
+use std::path::Path;
 
 pub use arg_order::ArgOrder;
 
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Declarations, FatBinary, GpuImage};
-use crate::model::{Convention, DataType, Layout, Parameter};
+use crate::model::{Convention, DataType, Layout};
 use crate::openmp::Generation;
-use crate::recording::{Declaration, Global, Launch, SuppliedImage, SuppliedKernel};
+use crate::recording::{Global, Launch, SuppliedImage, SuppliedKernel};
 
 /// The bytes that say what an ELF file runs on, and little else.
 const ELF_HEADER_LEN: usize = 64;
 
+const STAND_INS: &str = "The kernel has parameters that no recorded argument is known to be for, such as new private variables. \
+    They get stand-in values, and there is a verdict only if the result does not depend on those.";
+
+/// A supplied file, with the device image that was chosen from it.
+struct Build<'a> {
+    file: &'a [u8],
+    image: &'a [u8],
+    declarations: Declarations,
+}
+
 impl Launch {
     /// Supplies the kernel's image, or replaces it with a rebuilt one. `file` is a device image, or a
-    /// program or library that clang or nvcc has put one in.
+    /// program or library that clang, flang or nvcc has put one in.
     ///
     /// An OpenMP kernel is found by its place among those of its function, and gets its arguments
     /// [by name](ArgOrder::ByName). [`args`](Self::args) stay in their recorded order. Variables are matched by name.
@@ -27,6 +44,8 @@ impl Launch {
     /// If several images or kernels could be meant, the recorded image cannot be read, or the two
     /// compilers put OpenMP's hidden argument in different places. If a rebuilt OpenMP kernel takes a parameter that
     /// the recorded one did not, or either build lacks their names. If a captured CUDA kernel has other parameters now.
+    /// If the kernel calls a library of its program that cannot be found, as one next to the program can only be with
+    /// [`set_image_file`](Self::set_image_file).
     pub fn set_image(&mut self, file: &[u8]) -> Result<()> {
         self.set_image_with(file, ArgOrder::ByName)
     }
@@ -36,6 +55,23 @@ impl Launch {
     /// # Errors
     /// As for `set_image`.
     pub fn set_image_with(&mut self, file: &[u8], order: ArgOrder) -> Result<()> {
+        self.set_build(file, None, order)
+    }
+
+    /// Like [`set_image_with`](Self::set_image_with), for the file at `path`. A kernel on the host calls the shared
+    /// libraries that the loader would find for that file.
+    ///
+    /// # Errors
+    /// As for `set_image`, and if the file cannot be read.
+    pub fn set_image_file(&mut self, path: impl AsRef<Path>, order: ArgOrder) -> Result<()> {
+        let path = path.as_ref();
+        let file = fs::read(path).map_err(Error::io("read", path))?;
+        // A program's `$ORIGIN` is the directory of its real file. A pipe has none.
+        let real_path = fs::canonicalize(path).ok();
+        self.set_build(&file, real_path.as_deref().and_then(Path::parent), order)
+    }
+
+    fn set_build(&mut self, file: &[u8], origin: Option<&Path>, order: ArgOrder) -> Result<()> {
         let recorded = self.recorded_image()?;
         let is_openmp = self.convention() == Convention::OpenMp;
         let from_nvcc =
@@ -43,10 +79,13 @@ impl Launch {
         let image = from_nvcc
             .as_deref()
             .map_or_else(|| kernel::choose_image(file, recorded.as_deref()), Ok)?;
-        let is_rebuilt = recorded
+        let has_other_image = recorded
             .as_ref()
             .is_some_and(|it| it.get(ELF_HEADER_LEN..) != image.get(ELF_HEADER_LEN..));
-        let declarations = if is_openmp && is_rebuilt {
+        // Swapping two operands may leave the image as it was, and only change what its program passes.
+        let is_captured_program = self.is_captured && file.len() != image.len();
+        let needs_pairing = is_openmp && (has_other_image || is_captured_program);
+        let declarations = if needs_pairing {
             let globals = self.globals.iter().map(Global::name).collect();
             kernel::declarations(file, image, &self.kernel, &globals)
         } else {
@@ -60,40 +99,63 @@ impl Launch {
             source_file.as_deref(),
             &declarations,
         )?;
-
         if self.attributes().is_some() {
-            cuda::check_signature_is_kept(&entry, &kernel::functions(image))?;
-            let parameters = GpuImage::parse(image).ok().and_then(|it| it.parameters_of(&entry));
-            let sizes =
-                parameters.map(|all| all.iter().map(ExactSizeIterator::len).collect::<Vec<_>>());
-            sizes.map(|it| self.check_parameter_sizes(&it)).transpose()?;
+            self.check_cuda_parameters(image, &entry)?;
         }
 
-        let mut supplied =
-            SuppliedImage::new(SuppliedKernel { symbol: entry, arg_order: None }, is_rebuilt);
-        if let Some(recorded) = recorded.filter(|_| is_openmp && is_rebuilt) {
-            let fit = |symbol: String| {
-                if self.includes_hidden_arg() || self.is_captured {
-                    Generation::check_is_kept(self.generation_of(&recorded), image, &symbol)?;
-                }
-                let parameters = arg_order::rebuilt_parameters(file, &declarations, &symbol);
-                let arg_order = self.order_args(&recorded, parameters.as_deref(), order)?;
-                Ok::<_, Error>(SuppliedKernel { symbol, arg_order })
-            };
-            let similar = kernel::similar_kernels(image, &supplied.kernel.symbol)?;
-            supplied.kernel = fit(supplied.kernel.symbol)?;
-            self.check_types_are_as_recorded(&declarations)?;
-            let is_declared = |symbol: &String| declarations.parameters_of(symbol).is_some();
-            supplied.alternatives =
-                similar.into_iter().filter(is_declared).filter_map(|it| fit(it).ok()).collect();
-        }
+        let build = Build { file, image, declarations };
+        let (kernel, alternatives) = match recorded {
+            Some(recorded) if needs_pairing => self.fit_kernels(&recorded, &build, entry, order)?,
+            _ => (SuppliedKernel::new(entry, None), Vec::new()),
+        };
+        let libraries = self.rebuilt_libraries(file, origin, image)?;
+        let is_rebuilt =
+            has_other_image || kernel.arg_order.is_some() || !self.has_libraries(&libraries)?;
         if is_openmp && (is_rebuilt || self.is_captured) {
             let mut notes = self.note_recorded_inputs(file)?;
             notes.extend((!is_rebuilt).then(|| "The image's code is the recorded one.".to_owned()));
+            if kernel.arg_order.iter().flatten().any(|argument| argument.index().is_none()) {
+                notes.push(STAND_INS.to_owned());
+            }
             self.notes.retain(|note| !notes.contains(note));
             self.notes.extend(notes);
         }
+        let mut supplied = SuppliedImage::new(kernel, libraries, is_rebuilt);
+        supplied.alternatives = alternatives;
         self.supply_image(image, supplied)
+    }
+
+    /// The OpenMP kernel `entry` with its arguments, and the other kernels of the build that could be meant.
+    fn fit_kernels(
+        &self,
+        recorded: &[u8],
+        build: &Build<'_>,
+        entry: String,
+        order: ArgOrder,
+    ) -> Result<(SuppliedKernel, Vec<SuppliedKernel>)> {
+        let fit = |symbol: String| {
+            if self.includes_hidden_arg() || self.is_captured {
+                Generation::check_is_kept(self.generation_of(recorded), build.image, &symbol)?;
+            }
+            let arg_order = self.pair_arguments(recorded, build, &symbol, order)?;
+            Ok::<_, Error>(SuppliedKernel::new(symbol, arg_order))
+        };
+        let mut similar = kernel::similar_kernels(build.image, &entry)?;
+        similar.retain(|symbol| build.declarations.why_undeclared(symbol).is_none());
+        let kernel = fit(entry)?;
+        self.check_types_are_as_recorded(&build.declarations)?;
+        Ok((kernel, similar.into_iter().filter_map(|symbol| fit(symbol).ok()).collect()))
+    }
+
+    fn check_cuda_parameters(&self, image: &[u8], entry: &str) -> Result<()> {
+        cuda::check_signature_is_kept(entry, &kernel::functions(image))?;
+        let Some(parameters) = GpuImage::parse(image).ok().and_then(|it| it.parameters_of(entry))
+        else {
+            return Ok(());
+        };
+        self.check_parameter_sizes(
+            &parameters.iter().map(ExactSizeIterator::len).collect::<Vec<_>>(),
+        )
     }
 
     /// `None` if `file` holds no fat binary.
@@ -131,38 +193,5 @@ impl Launch {
             }
         }
         Ok(())
-    }
-
-    fn order_args(
-        &self,
-        recorded_image: &[u8],
-        rebuilt: Option<&[Parameter]>,
-        order: ArgOrder,
-    ) -> Result<Option<Vec<usize>>> {
-        let args = self.current_parameters().values();
-        if self.is_captured {
-            return arg_order::bind(
-                self.declaration()?.parameters.as_deref(),
-                rebuilt,
-                args,
-                order,
-            );
-        } else if order == ArgOrder::ByName {
-            return Err(arg_order::ask_for_order(
-                "only a captured launch has the names of its parameters, and an edit may change their order; capture the program",
-            ));
-        }
-        // The recorded image may still show that the caller is mistaken. It does not declare the hidden argument.
-        let declarations = Declarations::read(recorded_image, &|symbol| symbol == self.kernel);
-        let recorded = Declaration::of(&self.kernel, &declarations).parameters;
-        let Some((hidden @ (0 | 1), recorded)) =
-            recorded.map(|it| (args.len().wrapping_sub(it.len()), it))
-        else {
-            return Ok(None);
-        };
-        let indices = arg_order::bind(Some(&recorded), rebuilt, &args[hidden..], order)?;
-        Ok(indices.map(|indices| {
-            (0..hidden).chain(indices.into_iter().map(|index| index + hidden)).collect()
-        }))
     }
 }

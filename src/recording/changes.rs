@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Image, Launch};
+use super::{Argument, Content, Image, Launch, SuppliedLibrary};
 use crate::error::{Error, Missing, Result};
 use crate::model::{DeviceAddr, Geometry, Parameters};
 use crate::openmp::Generation;
@@ -27,6 +27,8 @@ pub(crate) struct SuppliedImage {
     pub(crate) kernel: SuppliedKernel,
     /// The image's other kernels that could be the recorded one's counterpart.
     pub(crate) alternatives: Vec<SuppliedKernel>,
+    /// The libraries of its program that it calls.
+    libraries: Box<[SuppliedLibrary]>,
     /// Whether it is other code than the recording has, and not just the same with another header.
     pub(crate) is_rebuilt: bool,
     /// All of the launch's images, with the supplied one first.
@@ -38,8 +40,10 @@ pub(crate) struct SuppliedImage {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SuppliedKernel {
     pub(crate) symbol: String,
-    /// For each parameter, the index of its argument, if those are not in order.
-    pub(crate) arg_order: Option<Vec<usize>>,
+    /// What each parameter gets, unless those are the recorded arguments in their order.
+    pub(crate) arg_order: Option<Box<[Argument]>>,
+    /// The value of the [unpaired](Argument::Unpaired) parameters.
+    stand_in: u64,
 }
 
 /// What a [`Location`](crate::Location) means in one launch.
@@ -51,10 +55,26 @@ pub(crate) enum Resolved {
     Global { name: String, image_index: Option<usize>, offset: u64 },
 }
 
+impl SuppliedKernel {
+    pub(crate) fn new(symbol: String, arg_order: Option<Vec<Argument>>) -> Self {
+        Self { symbol, arg_order: arg_order.map(Vec::into), stand_in: Argument::STAND_INS[0] }
+    }
+}
+
 impl SuppliedImage {
     /// It has no content until a launch [takes](Launch::supply_image) it.
-    pub(crate) fn new(kernel: SuppliedKernel, is_rebuilt: bool) -> Self {
-        Self { kernel, alternatives: Vec::new(), is_rebuilt, images: Vec::new() }
+    pub(crate) fn new(
+        kernel: SuppliedKernel,
+        libraries: Vec<SuppliedLibrary>,
+        is_rebuilt: bool,
+    ) -> Self {
+        Self {
+            kernel,
+            alternatives: Vec::new(),
+            libraries: libraries.into(),
+            is_rebuilt,
+            images: Vec::new(),
+        }
     }
 }
 
@@ -80,8 +100,13 @@ impl Launch {
     }
 
     /// See [`SuppliedKernel::arg_order`].
-    pub(crate) fn arg_order(&self) -> Option<&[usize]> {
+    pub(crate) fn arg_order(&self) -> Option<&[Argument]> {
         self.changes.image.as_ref()?.kernel.arg_order.as_deref()
+    }
+
+    /// The value that the [unpaired](Argument::Unpaired) parameters get.
+    pub(crate) fn stand_in(&self) -> u64 {
+        self.changes.image.as_ref().map_or(0, |supplied| supplied.kernel.stand_in)
     }
 
     /// Whether the supplied image is other code than the recorded one.
@@ -113,16 +138,29 @@ impl Launch {
     /// This launch with each other kernel of the supplied image that could be meant.
     pub(crate) fn alternatives(&self) -> Vec<Self> {
         let Some(supplied) = &self.changes.image else { return Vec::new() };
-        let with = |kernel: &SuppliedKernel| {
-            let mut launch = self.clone();
-            launch.changes.image = Some(SuppliedImage {
-                kernel: kernel.clone(),
-                alternatives: Vec::new(),
-                ..supplied.clone()
-            });
-            launch
-        };
-        supplied.alternatives.iter().map(with).collect()
+        supplied.alternatives.iter().map(|kernel| self.with_kernel(kernel.clone())).collect()
+    }
+
+    /// This launch with each other value for its unpaired parameters, if it has any. A verdict stands only if all of
+    /// these run, and give the same result.
+    pub(crate) fn with_other_stand_ins(&self) -> Vec<Self> {
+        let Some(SuppliedImage { kernel, .. }) = &self.changes.image else { return Vec::new() };
+        if kernel.arg_order.iter().flatten().all(|argument| argument.index().is_some()) {
+            return Vec::new();
+        }
+        let others = Argument::STAND_INS.into_iter().filter(|&value| value != kernel.stand_in);
+        others
+            .map(|stand_in| self.with_kernel(SuppliedKernel { stand_in, ..kernel.clone() }))
+            .collect()
+    }
+
+    fn with_kernel(&self, kernel: SuppliedKernel) -> Self {
+        let mut launch = self.clone();
+        if let Some(supplied) = &mut launch.changes.image {
+            supplied.kernel = kernel;
+            supplied.alternatives.clear();
+        }
+        launch
     }
 
     /// Supplies the arguments that the recording lacks, or replaces the recorded ones.
@@ -142,6 +180,8 @@ impl Launch {
         if let Some(first) = images.first_mut() {
             first.is_replacement = !first.content.equals(&content)?;
             first.content = content;
+            first.libraries =
+                supplied.libraries.iter().map(SuppliedLibrary::read).collect::<Result<_>>()?;
         } else {
             images.push(Image { is_replacement: true, ..Image::new(content) });
         }
@@ -159,6 +199,16 @@ impl Launch {
     pub(crate) fn generation_of(&self, image: &[u8]) -> Option<Generation> {
         let is_from_23 = self.call.request().is_some_and(|it| it.version == version::HIDDEN_LAST);
         Generation::of(image, self.entry()).or(is_from_23.then_some(Generation::Clang23))
+    }
+
+    /// A run can be saved only if it gets nothing but recorded arguments.
+    pub(crate) fn check_args_are_recorded(&self) -> Result<()> {
+        if self.arg_order().into_iter().flatten().all(|it| matches!(it, Argument::Recorded(_))) {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "the rebuilt kernel takes a new variable, or a lambda with other captures, so its run cannot be saved; record the rebuilt program",
+        ))
     }
 
     /// No format can store the order in which a rebuilt kernel takes the arguments.

@@ -18,6 +18,9 @@ pub(crate) struct Declaration {
 }
 
 impl Declaration {
+    /// How the note starts that a launch has if its program has no debug information that can be read.
+    pub(crate) const NOTE_ON_TYPES: &str = "Variables have no types, as the program";
+
     /// Its parameters are without the hidden one.
     pub(crate) fn of(kernel: &str, declarations: &Declarations) -> Self {
         Self {

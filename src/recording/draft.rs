@@ -31,6 +31,8 @@ pub(crate) struct ImageDraft<P> {
     pub(crate) extent: Option<AddrRange>,
     pub(crate) data: Vec<RegionDraft<P>>,
     pub(crate) external_pointers: Vec<ExternalPointer>,
+    /// The path and the content of each.
+    pub(crate) libraries: Vec<(String, Stored)>,
 }
 
 pub(crate) struct GlobalDraft<P> {

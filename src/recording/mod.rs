@@ -2,6 +2,7 @@
 //!
 //! Nothing here touches a device or runs code, so any machine can open any recording.
 
+mod arguments;
 mod call;
 mod changes;
 mod content;
@@ -14,6 +15,7 @@ pub(crate) mod file;
 mod job_variables;
 mod kernel_id;
 mod launch;
+mod library;
 pub(crate) mod llvm;
 pub(crate) mod native;
 mod openmp;
@@ -27,6 +29,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
+pub(crate) use arguments::{Argument, Piece};
 pub(crate) use call::Call;
 pub(crate) use changes::{Changes, Resolved, SuppliedImage, SuppliedKernel};
 pub use content::Content;
@@ -38,6 +41,7 @@ pub(crate) use job_variables::JobVariables;
 pub use kernel_id::KernelId;
 pub use launch::Launch;
 pub(crate) use launch::{Origin, RecordedDevice};
+pub(crate) use library::{Library, SuppliedLibrary};
 pub use openmp::OpenMpSettings;
 pub use rank::Rank;
 pub use rank_problem::RankProblem;

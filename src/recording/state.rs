@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Content;
+use super::Library;
 use crate::error::Result;
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Layout, ValueType};
@@ -247,6 +248,8 @@ pub struct Image {
     /// Inside `extent`.
     pub(crate) data: Vec<Region>,
     pub(crate) external_pointers: Vec<ExternalPointer>,
+    /// The program's own libraries that a host image calls, each after those that it calls itself.
+    pub(crate) libraries: Vec<Library>,
     /// Whether the user supplied this, and it is not the recorded image.
     pub(crate) is_replacement: bool,
 }
@@ -261,6 +264,7 @@ impl Image {
             extent: None,
             data: Vec::new(),
             external_pointers: Vec::new(),
+            libraries: Vec::new(),
             is_replacement: false,
         }
     }

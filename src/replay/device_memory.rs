@@ -50,6 +50,7 @@ pub(crate) fn draft_program(
             .map(|memory| RegionDraft { addr: memory.addr(), memory, allocations: Vec::new() })
             .collect(),
         external_pointers: program.external_pointers().to_vec(),
+        libraries: Vec::new(),
     };
     let globals = program.state().map(|(name, memory)| GlobalDraft {
         name: name.to_owned(),

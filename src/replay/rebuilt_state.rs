@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::device::Program;
+use super::session::Session;
+use crate::device::{Buffer, Program};
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, ImageKind, InitialValue, SharedObject, is_literal, stable_name};
-use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Parameters, Value};
 use crate::rebuild::kernel::is_same_file;
-use crate::recording::Global;
+use crate::recording::{Argument, Global, Launch, Piece};
+use crate::support::bytes::{self, to_usize};
 
 /// The variables of the recorded image, and of the one that replaces it.
 pub(super) struct Builds {
@@ -131,4 +133,60 @@ pub(super) fn moved_literals(
         now.filter_map(|pointer| Some((*new.get(pointer.constant()?)?, pointer.addr))).collect();
     let moved = |it: &ExternalPointer| Some((it.range()?, *now.get(old.get(it.constant()?)?)?));
     pointers.iter().filter_map(moved).collect()
+}
+
+/// What the kernel's parameters get, and the memory that has to live while it runs.
+pub(super) struct Arguments {
+    pub(super) parameters: Parameters,
+    pub(super) closures: Vec<Buffer<u8>>,
+}
+
+impl Arguments {
+    /// `recorded` are the launch's arguments in their recorded order, with their pointers moved.
+    pub(super) fn arrange(
+        launch: &Launch,
+        session: &Session,
+        recorded: Parameters,
+    ) -> Result<Self> {
+        let Some(order) = launch.arg_order() else {
+            return Ok(Self { parameters: recorded, closures: Vec::new() });
+        };
+        let mut parameters = Parameters::default();
+        let mut closures = Vec::new();
+        for argument in order {
+            parameters.push(match argument {
+                Argument::Recorded(index) => recorded.values()[*index],
+                Argument::Unpaired { .. } => Value::Raw(launch.stand_in()),
+                Argument::Closure { index, len, pieces } => {
+                    let original =
+                        DeviceAddr::new(launch.current_parameters().values()[*index].to_bits());
+                    let closure = rearrange(session, original, *len, pieces)?;
+                    let addr = closure.addr();
+                    closures.push(closure);
+                    Value::Ptr(addr)
+                }
+            });
+        }
+        Ok(Self { parameters, closures })
+    }
+}
+
+/// A closure of `len` bytes, from the `pieces` of the `original` as the device has them now, with their pointers moved.
+fn rearrange(
+    session: &Session,
+    original: DeviceAddr,
+    len: u64,
+    pieces: &[Piece],
+) -> Result<Buffer<u8>> {
+    let used = pieces.iter().map(|piece| piece.from + piece.len).max().unwrap_or(0);
+    let memory = session.regions.find(original, used)?;
+    let mut closure = bytes::zeroed_vec(to_usize(len))?;
+    for &Piece { from, to, len } in pieces {
+        session.device().shared()?.read(
+            &memory,
+            from,
+            &mut closure[to_usize(to)..][..to_usize(len)],
+        )?;
+    }
+    session.device().upload(&closure)
 }

@@ -7,7 +7,9 @@ use crate::device::Memory;
 use crate::error::{Error, Result};
 use crate::model::{DeviceAddr, Geometry, Parameters};
 use crate::recording::native::Writer;
-use crate::recording::{Allocation, Call, Declaration, Draft, Launch, RegionDraft};
+use crate::recording::{
+    Allocation, Argument, Call, Declaration, Draft, ImageDraft, Launch, RegionDraft,
+};
 
 /// What the next run would get.
 pub(super) struct NextRun<'a> {
@@ -26,6 +28,7 @@ impl NextRun<'_> {
                 "the replay's memory was relocated, with pointers that were guessed, so it cannot be saved; replay it in a worker",
             ));
         }
+        self.launch.check_args_are_recorded()?;
         self.call().map(drop)
     }
 
@@ -34,9 +37,10 @@ impl NextRun<'_> {
         let Self { launch, session, bindings, .. } = self;
         let (mut images, mut globals) = (Vec::new(), Vec::new());
         for (index, (image, program)) in launch.images().iter().zip(&session.programs).enumerate() {
-            let (image, variables) =
+            let (draft, variables) =
                 draft_program(writer, program, &image.content().to_vec()?, index)?;
-            images.push(image);
+            images
+                .push(ImageDraft { libraries: writer.store_libraries(&image.libraries)?, ..draft });
             globals.extend(variables);
         }
         for global in &mut globals {
@@ -115,8 +119,8 @@ impl NextRun<'_> {
 
     /// From one for each recorded argument to one for each parameter of the kernel.
     fn in_order<T: Clone>(&self, recorded: &[T]) -> Vec<T> {
-        let reordered = |order: &[usize]| {
-            order.iter().filter_map(|&index| recorded.get(index).cloned()).collect()
+        let reordered = |order: &[Argument]| {
+            order.iter().filter_map(|it| recorded.get(it.index()?).cloned()).collect()
         };
         self.launch.arg_order().map_or_else(|| recorded.to_vec(), reordered)
     }

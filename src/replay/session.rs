@@ -83,6 +83,7 @@ impl Session {
                 addr: image.load_addr().filter(|_| keeps_addresses && !image.is_replacement),
                 kernel: (index == 0).then(|| launch.entry()),
                 globals: globals.map(Global::name).collect(),
+                libraries: &image.libraries,
             };
             let bytes = image.content().to_vec()?;
             // SAFETY: the caller vouches for the initialisers of each image and of its libraries.

@@ -165,11 +165,6 @@ impl ReplayTest {
         if let Some(problem) = problem.filter(|_| self.launches.is_empty()) {
             return Err(Error::invalid(format!("rank {}: {problem}", problem.rank())));
         }
-        let image = self
-            .image
-            .as_ref()
-            .map(|path| fs::read(path).map_err(Error::io("read", path)))
-            .transpose()?;
         // An empty recording is refused for lacking launch 0.
         let indices = if self.launches.is_empty() {
             (0..recording.len().max(1)).collect()
@@ -178,7 +173,9 @@ impl ReplayTest {
         };
         let read = |index| {
             let mut launch = recording.launch(index)?;
-            image.as_ref().map(|image| launch.set_image_with(image, self.arg_order)).transpose()?;
+            if let Some(path) = &self.image {
+                launch.set_image_file(path, self.arg_order)?;
+            }
             Ok(launch)
         };
         indices.into_iter().map(read).collect()

@@ -4,12 +4,13 @@ use std::fs;
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
 
 use super::Tuning;
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{Convention, Dim3, Geometry, Grid, LaunchAttributes, encoding};
-use crate::recording::Call;
+use crate::recording::{Argument, Call, Launch};
 
 /// An image is known by its content, so that a rebuilt file is measured again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +32,19 @@ impl ImageId {
         let [ours, theirs] = [self, other].map(|it| it.file.clone().or_else(|| file_of(&it.name)));
         self.name == other.name || ours.is_some() && ours == theirs
     }
+}
+
+/// A hash of what a launch runs: its kernel's image, the libraries that this calls, and the order of its arguments.
+pub(super) fn hash_of_code(launch: &Launch) -> Result<u128> {
+    let image = &launch.images()[0];
+    let mut code = image.content().to_vec()?;
+    for library in &image.libraries {
+        code.extend(library.content.digest()?.to_le_bytes());
+    }
+    for index in launch.arg_order().into_iter().flatten().filter_map(Argument::index) {
+        code.extend(index.to_le_bytes());
+    }
+    Ok(XxHash3_128::oneshot(&code))
 }
 
 fn file_of(name: &str) -> Option<String> {

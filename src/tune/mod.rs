@@ -30,8 +30,6 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
-use twox_hash::XxHash3_128;
-
 pub use candidate::Candidate;
 pub use ranking::{Entry, Ranking, Verdict};
 pub use shard::Shard;
@@ -117,20 +115,27 @@ impl Tuning {
     ///
     /// # Errors
     /// Those of [`Launch::set_image`].
-    pub fn image_with(
-        mut self,
-        name: impl Into<String>,
-        file: &[u8],
-        order: ArgOrder,
-    ) -> Result<Self> {
+    pub fn image_with(self, name: impl Into<String>, file: &[u8], order: ArgOrder) -> Result<Self> {
         let mut launch = self.launch.clone();
         launch.set_image_with(file, order)?;
-        let (content, recorded) = (launch.images()[0].content(), self.launch.images().first());
-        let id = ImageId::new(name.into(), XxHash3_128::oneshot(&content.to_vec()?));
-        let is_recorded = recorded
-            .map(|recorded| recorded.content().equals(content))
-            .transpose()?
-            .unwrap_or(false);
+        self.add_build(name.into(), launch)
+    }
+
+    /// Like [`image_with`](Self::image_with), for the file at `path`, which is also its name in the results.
+    ///
+    /// # Errors
+    /// Those of [`Launch::set_image_file`].
+    pub fn image_file(self, path: impl AsRef<Path>, order: ArgOrder) -> Result<Self> {
+        let mut launch = self.launch.clone();
+        launch.set_image_file(&path, order)?;
+        self.add_build(path.as_ref().display().to_string(), launch)
+    }
+
+    /// Adds the `launch` that has been given another image.
+    fn add_build(mut self, name: String, launch: Launch) -> Result<Self> {
+        let id = ImageId::new(name, candidate::hash_of_code(&launch)?);
+        let is_recorded =
+            !self.launch.images().is_empty() && candidate::hash_of_code(&self.launch)? == id.hash;
         self.named_images.push(id.clone());
         if !is_recorded && self.images.iter().all(|(other, _)| *other != id) {
             self.images.push((id, launch));

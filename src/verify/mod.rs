@@ -157,6 +157,13 @@ impl Verification {
         self.differences.iter().any(|it| it.rounding_errors().is_none())
     }
 
+    /// Whether both match, or have the same wrong values.
+    pub(crate) fn differs_as(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|run| run.differences.iter().map(|it| (it.place(), it.digest)));
+        ours.eq(theirs) && self.overruns.len() == other.overruns.len()
+    }
+
     /// Accepts the overruns that the recorded kernel makes too.
     pub(crate) fn excuse(&mut self, own: &[Overrun]) {
         for overrun in &mut self.overruns {

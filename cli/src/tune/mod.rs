@@ -60,13 +60,8 @@ pub(crate) fn default_directory(recording: &Recording) -> PathBuf {
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
-    let images = options.image.iter().map(|path| {
-        Ok((
-            path.display().to_string(),
-            Image { file: choice::read_image(path)?, order: options.binding.order() },
-        ))
-    });
-    let images = images.collect::<Result<Vec<_>, Failure>>()?;
+    let images = options.image.iter().map(|path| options.binding.image(path));
+    let images = images.collect::<Result<Vec<_>, _>>()?;
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
     let directory = options.output.clone().unwrap_or_else(|| default_directory(&recording));
     output::check_outside(&directory, &recording)?;
@@ -119,14 +114,14 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
 
 fn tune(
     options: &Options,
-    images: &[(String, Image)],
+    images: &[Image],
     mut launch: Launch,
     shard: Shard,
     directory: &Path,
 ) -> Result<Ranking, Failure> {
     // For files that lack an image, the first one stands in as the recorded one.
-    let missing_image = images.first().filter(|_| launch.images().is_empty());
-    options.choice.supplement(&mut launch, missing_image.map(|(_, image)| image))?;
+    let missing_image = if launch.images().is_empty() { images.first() } else { None };
+    options.choice.supplement(&mut launch, missing_image)?;
     let mut tuning = Tuning::new(&launch)
         .teams(options.num_teams.iter().copied())
         .threads(options.num_threads.iter().copied())
@@ -138,8 +133,8 @@ fn tune(
     if let Some(limit) = options.timeout {
         tuning = tuning.timeout(if limit.is_zero() { Duration::MAX } else { limit });
     }
-    for (name, image) in &images[usize::from(missing_image.is_some())..] {
-        tuning = tuning.image_with(name, &image.file, image.order)?;
+    for image in &images[usize::from(missing_image.is_some())..] {
+        tuning = image.add_to(tuning)?;
     }
 
     // The sweep puts off Ctrl-C while it saves, which any other thread would take.

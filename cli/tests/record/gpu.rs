@@ -190,7 +190,7 @@ fn a_program_for_sm_90_is_recorded_with_its_statics_and_replayed() {
     let replayed = secretive.run("replay", &output, &STRICTLY).exits(2);
     assert_eq!(replayed.each("verdict"), ["not_verified"; 3]);
     assert_mentions(
-        &replayed.stderr.lines().next().unwrap(),
+        &replayed.stderr.lines().find(|line| line.contains("`total`")).unwrap(),
         &["note", "`next_ticket_$_ticket`, `total`"],
     );
 }

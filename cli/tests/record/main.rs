@@ -3,12 +3,15 @@
 #[path = "../cli/command.rs"]
 mod command;
 mod compilers;
+mod debug_info;
 mod diff;
 mod dump;
 mod failures;
 mod features;
+mod fortran;
 mod gpu;
 mod images;
+mod libraries;
 mod missed;
 mod mpi;
 mod mutants;

@@ -184,3 +184,31 @@ fn a_captured_launch_can_be_checked_and_extracted() {
         assert_eq!(extract.verify().len(), 1);
     }
 }
+
+#[test]
+fn a_lambdas_captures_follow_their_names() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let output = record_unchanged(&Clang::V22.build("captures", &["-g"]), &[]);
+    let edited = |edit| {
+        let program = Clang::V22.build("captures", &["-g", edit]);
+        replay(output.path(), &["--verify", "--image", utf8(program.path())])
+    };
+    // This closure has padding, and so is larger than the recorded one.
+    edited("-DRESULT=shift+(-b[i]+a[i])*scale").exits(0);
+    edited("-DRESULT=(b[i]-a[i])*scale+shift").exits(1);
+    edited("-DRESULT=(a[i]-b[i])*shift+scale").exits(1);
+    edited("-DRESULT=(a[i]-b[i])*scale+shift*other").fails(2, &["captures `other`"]);
+    edited("-DTILE=16").exits(0);
+}
+
+#[test]
+fn an_image_that_an_edit_leaves_as_it_was_does_not_vouch_for_its_arguments() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let output = record_unchanged(&Clang::V22.build("operands", &[]), &[]);
+    let swapped = Clang::V22.build("operands", &["-DRESULT=b[i]-a[i]"]);
+    replay(output.path(), &["--verify", "--image", utf8(swapped.path())]).fails(2, &["with -g"]);
+}

@@ -138,7 +138,7 @@ fn pointers_follow_an_image_and_memory_that_are_put_elsewhere() {
 }
 
 #[test]
-fn a_library_that_a_kernel_calls_has_to_be_there() {
+fn a_library_that_a_kernel_calls_has_to_be_stored_or_found() {
     for clang in Clang::installed() {
         let libraries = tempfile::tempdir().unwrap();
         let (directory, library) = (utf8(libraries.path()), libraries.path().join("libtriple.so"));
@@ -158,6 +158,10 @@ fn a_library_that_a_kernel_calls_has_to_be_there() {
 
         let elsewhere = output.scratch().join("libtriple.so");
         fs::rename(library, elsewhere).unwrap();
+        output.verify();
+        files::forge(&output.path().join("launches/000000.input.json"), |input| {
+            input["images"][0]["libraries"] = serde_json::json!([]);
+        });
         replay(output.path(), &[]).fails(3, &["`triple`", "libtriple.so", "LD_LIBRARY_PATH"]);
         Finished::of(
             command("replay", output.path(), &["--verify"])

@@ -52,6 +52,7 @@ fn parameter(spelling: &str) -> Parameter {
         base_name: Some(number.map_or_else(|| base.to_owned(), |it| it.to_string())),
         definition: element.map(|it| Arc::new(DataType::Number(it))),
         position: None,
+        fortran: None,
     }
 }
 

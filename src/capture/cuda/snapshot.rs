@@ -99,6 +99,7 @@ pub(in crate::capture) fn draft(
             extent: None,
             data: Vec::new(),
             external_pointers: image.symbols.external_pointers.clone(),
+            libraries: Vec::new(),
         }],
         globals,
         regions,

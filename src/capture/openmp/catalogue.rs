@@ -9,8 +9,8 @@ use std::sync::Arc;
 use crate::capture::conversation::Conversation;
 use crate::error::Result;
 use crate::image::Declarations;
-use crate::model::{AddrRange, DataType, DeviceAddr, Layout, Passing};
-use crate::openmp::MapName;
+use crate::model::{AddrRange, DataType, DeviceAddr, Dimension, Layout, Passing, ValueType};
+use crate::openmp::{ArrayDescriptor, MapName};
 use crate::recording::Allocation;
 use crate::shared::protocol::{self, Label, Span};
 use crate::support::bytes::{self, to_usize};
@@ -44,9 +44,15 @@ pub(in crate::capture) struct Lead {
     pub(in crate::capture) is_stored: bool,
     pub(in crate::capture) passing: Passing,
     pub(in crate::capture) data_type: Option<Arc<DataType>>,
+    /// `None` unless it is Fortran's, and empty if it is no array or its bounds are not known.
+    pub(in crate::capture) dimensions: Option<Vec<Dimension>>,
 }
 
 impl Lead {
+    fn is_descriptor_at(&self, addr: DeviceAddr) -> bool {
+        self.inside == addr && self.data_type.as_ref().is_some_and(|it| it.is_descriptor())
+    }
+
     /// The layout that this gives `allocation`, if it accounts for all of that.
     fn layout_of(&self, allocation: AddrRange, declarations: &Declarations) -> Option<Layout> {
         let data_type = self.data_type.as_ref()?;
@@ -57,7 +63,7 @@ impl Lead {
         {
             return None;
         }
-        let array = |start| Layout { element: Arc::clone(data_type), start, is_array: true };
+        let array = |start| Layout { start, ..Layout::of_array(Arc::clone(data_type)) };
         let Some(start) =
             allocation.start().get().checked_sub(self.origin.get()).filter(|&it| it < 1 << 46)
         else {
@@ -70,9 +76,11 @@ impl Lead {
         // A pointer to a class with virtual functions, like `this`, may lead to a larger class.
         let is_one_object = !is_pointer || self.name == "this" || has_virtual_table(data_type);
         match (start + allocation.len() <= size, is_one_object) {
-            (true, _) if declarations.is_base(&data_type.name()) => {
-                Some(Layout { element: data_type.with_used_tail().into(), start, is_array: false })
-            }
+            (true, _) if declarations.is_base(&data_type.name()) => Some(Layout {
+                element: data_type.with_used_tail().into(),
+                is_array: false,
+                ..array(start)
+            }),
             (true, true) => Some(Layout { start, ..Layout::of_variable(data_type) }),
             (true, false) => {
                 Some(Layout { is_array: data_type.value_type().is_some(), ..array(start) })
@@ -93,8 +101,13 @@ impl Lead {
             return false;
         };
         let own = Layout::of_variable(data_type);
+        // flang's debug information has one type for both 16-bit floats.
+        let as_declared = |part: &DataType| match part.value_type() {
+            Some(ValueType::Bf16) if layout.fortran.is_some() => Some(ValueType::F16),
+            other => other,
+        };
         let [ours, theirs] = [own.part_at(0), layout.part_at(offset)]
-            .map(|it| it.map(|(part, inner)| (part.value_type(), inner)));
+            .map(|it| it.map(|(part, inner)| (as_declared(part), inner)));
         ours.is_some_and(|(it, _)| it.is_some_and(|it| it.size() > 1)) && ours != theirs
     }
 }
@@ -124,12 +137,8 @@ impl Catalogue {
         let mut by_age: Vec<usize> = (0..live.len()).collect();
         by_age.sort_by_key(|&index| live[index].number);
         for index in by_age {
-            let is_descriptor = || {
-                leads.iter().any(|it| {
-                    it.inside == ranges[index].start()
-                        && it.data_type.as_ref().is_some_and(|it| it.is_descriptor())
-                })
-            };
+            let is_descriptor =
+                || leads.iter().any(|it| it.is_descriptor_at(ranges[index].start()));
             let name = || match (&live[index].label, name_of(&live[index].label)?) {
                 (Label::Whole { .. }, name) if is_descriptor() => Some(name + DESCRIPTOR),
                 (_, name) => Some(name),
@@ -137,6 +146,9 @@ impl Catalogue {
             known[index].name = known[index].name.take().or_else(|| Some(names.unique(&name()?)));
         }
 
+        let is_fortran = leads.iter().any(|lead| lead.dimensions.is_some());
+        let descriptors =
+            if is_fortran { descriptors_in(live, &leads, conversation)? } else { Vec::new() };
         let mut search = |name: &str, range, layout: &Layout| {
             pointers_in(name, range, layout, declarations, conversation)
         };
@@ -158,9 +170,16 @@ impl Catalogue {
             }
             let entry = &mut known[index];
             if entry.name.is_none() && !lead.name.is_empty() {
-                entry.name = Some(names.unique(&lead.name));
+                let suffix = if lead.is_descriptor_at(range.start()) { DESCRIPTOR } else { "" };
+                entry.name = Some(names.unique(&format!("{}{suffix}", lead.name)));
             }
-            entry.layout = entry.layout.take().or_else(|| lead.layout_of(range, declarations));
+            if entry.layout.is_none() {
+                let array =
+                    FortranArray { range, label: &live[index].label, name: entry.name.as_deref() };
+                entry.layout = lead
+                    .layout_of(range, declarations)
+                    .map(|layout| array.with_bounds(layout, &lead, &descriptors, declarations));
+            }
             if let Some(layout) = entry.layout.as_ref().filter(|_| searched.insert(index)) {
                 let name = entry.name.as_deref().unwrap_or_default();
                 leads.extend(search(name.strip_suffix(DESCRIPTOR).unwrap_or(name), range, layout)?);
@@ -193,6 +212,91 @@ impl Catalogue {
     }
 }
 
+/// An allocation that may hold a Fortran array.
+struct FortranArray<'a> {
+    range: AddrRange,
+    label: &'a Label,
+    name: Option<&'a str>,
+}
+
+impl FortranArray<'_> {
+    /// Adds the bounds of the variable that the allocation is named after, if `lead` is Fortran's. A dummy
+    /// argument may have others than the array that it stands for.
+    fn with_bounds(
+        &self,
+        mut layout: Layout,
+        lead: &Lead,
+        descriptors: &[ArrayDescriptor],
+        declarations: &Declarations,
+    ) -> Layout {
+        let Some(of_lead) = &lead.dimensions else { return layout };
+        let origin = self.range.start().get().wrapping_sub(layout.start);
+        let descriptor = descriptors.iter().find(|it| it.data.get() == origin);
+        if descriptor.is_some_and(|it| it.is_bfloat) && layout.value_type() == ValueType::F16 {
+            layout.element = DataType::Number(ValueType::Bf16).into();
+        }
+        let is_named_by_lead = lead.origin.get() == origin
+            && self.name.and_then(|it| it.split('#').next()) == Some(&lead.name);
+        let dimensions = descriptor
+            .map(|it| it.dimensions.clone())
+            .or_else(|| self.declared_dimensions(&layout, declarations))
+            .or_else(|| is_named_by_lead.then(|| of_lead.clone()));
+        declarations.in_fortran(layout, dimensions.unwrap_or_default())
+    }
+
+    /// Those of the variable that a `map` clause has named, if they are constants and the allocation holds all of it.
+    fn declared_dimensions(
+        &self,
+        layout: &Layout,
+        declarations: &Declarations,
+    ) -> Option<Vec<Dimension>> {
+        let Label::Whole { name } = self.label else { return None };
+        let name = MapName::parse(name)?;
+        let array = declarations
+            .arrays_in_line(name.file, name.position.0)
+            .find(|it| it.name == name.expression)?;
+        let len = array
+            .dimensions
+            .iter()
+            .try_fold(layout.element.size(), |len, it| len.checked_mul(it.extent))?;
+        (len == self.range.len()).then(|| array.dimensions.clone())
+    }
+}
+
+/// The descriptors on the device that `map` clauses have named, or that `leads` lead to, the oldest first.
+fn descriptors_in(
+    live: &[protocol::Allocation],
+    leads: &[Lead],
+    conversation: &mut Conversation<'_>,
+) -> Result<Vec<ArrayDescriptor>> {
+    let is_descriptor = |it: &&protocol::Allocation| {
+        let addr = DeviceAddr::new(it.span.addr as u64);
+        matches!(it.label, Label::Descriptor { .. })
+            || leads.iter().any(|lead| lead.is_descriptor_at(addr))
+    };
+    let mut holders: Vec<_> = live.iter().filter(is_descriptor).collect();
+    holders.sort_by_key(|it| it.number);
+    let mut descriptors = Vec::new();
+    for holder in holders {
+        let content = read_start(holder.span.range()?, ArrayDescriptor::MAX_LEN, conversation)?;
+        descriptors.extend(ArrayDescriptor::parse(&content));
+    }
+    Ok(descriptors)
+}
+
+/// Up to `limit` bytes of the device's memory at `range`.
+fn read_start(
+    range: AddrRange,
+    limit: u64,
+    conversation: &mut Conversation<'_>,
+) -> Result<Vec<u8>> {
+    let start = range.try_slice(0, range.len().min(limit))?;
+    let mut content = bytes::zeroed_vec(to_usize(start.len()))?;
+    conversation.request([start]);
+    conversation.read(&mut content)?;
+    Ok(content)
+}
+
 const DESCRIPTOR: &str = ".descriptor";
 
 fn name_of(label: &Label) -> Option<String> {
@@ -204,9 +308,8 @@ fn name_of(label: &Label) -> Option<String> {
         Label::Member { name } if name.starts_with(";this->") && !variable(name)?.contains('.') => {
             Some("this".to_owned())
         }
-        Label::Member { name } => {
-            variable(name).map(|it| it.rsplit_once('.').map_or(&*it, |(whole, _)| whole).to_owned())
-        }
+        Label::Member { name } => variable(name)
+            .map(|it| it.rsplit_once(['.', '%']).map_or(&*it, |(whole, _)| whole).to_owned()),
     }
 }
 
@@ -240,19 +343,25 @@ fn pointers_in(
     if !layout.element.contains(&|part| matches!(part, DataType::Pointer(_))) {
         return Ok(Vec::new());
     }
-    let searched = range.try_slice(0, range.len().min(MAX_SEARCHED))?;
-    let mut content = bytes::zeroed_vec(to_usize(searched.len()))?;
-    conversation.request([searched]);
-    conversation.read(&mut content)?;
+    let content = read_start(range, MAX_SEARCHED, conversation)?;
+    // Names have no subscripts, and only those in square brackets are removed.
+    let in_brackets =
+        Layout { fortran: layout.fortran.as_ref().map(|_| Arc::default()), ..layout.clone() };
     let first = layout.start.wrapping_neg() % 8;
     let words = content.get(to_usize(first)..).unwrap_or_default().as_chunks::<8>().0;
     let lead = |(offset, word): (u64, &[u8; 8])| {
         let (DataType::Pointer(pointee), 0) = layout.part_at(offset)? else { return None };
         let origin = Some(DeviceAddr::new(u64::from_le_bytes(*word))).filter(|it| it.get() != 0)?;
-        let path = variable_of(&layout.path(name.split('#').next()?, offset));
-        let name =
-            if path.len() > MAX_NAME_LEN { path.rsplit('.').next()?.to_owned() } else { path };
+        let path = variable_of(&in_brackets.path(name.split('#').next()?, offset));
+        let name = if path.len() > MAX_NAME_LEN {
+            path.rsplit(['.', '%']).next()?.to_owned()
+        } else {
+            path
+        };
+        let described =
+            || ArrayDescriptor::parse(&content[to_usize(offset)..]).map(|it| it.dimensions);
         Some(Lead {
+            dimensions: layout.fortran.as_ref().map(|_| described().unwrap_or_default()),
             name,
             origin,
             inside: origin,

@@ -3,7 +3,7 @@
 use super::catalogue::{Lead, variable_of};
 use crate::image::Declarations;
 use crate::model::{DataType, DeviceAddr, Parameter, Passing};
-use crate::openmp::{MapName, TargetRegion};
+use crate::openmp::{MapName, TargetRegion, fortran_parameters};
 use crate::recording::Declaration;
 use crate::shared::protocol::{Argument, ArgumentKind, Label, Launch};
 
@@ -18,6 +18,12 @@ pub(in crate::capture) fn declaration(launch: &Launch, declarations: &Declaratio
         {
             parameter.position = name.map(|it| it.position);
         }
+    } else if let Some(parameters) =
+        fortran_parameters(&launch.kernel.symbol, declarations).filter(|it| is_for(it, launch))
+    {
+        let complete = |(parameter, argument)| complete(parameter, argument, launch, declarations);
+        declaration.parameters =
+            Some(parameters.into_iter().zip(&launch.args).map(complete).collect());
     } else if launch.args.iter().any(|argument| !name_of(argument, launch).is_empty()) {
         declaration.parameters =
             Some(launch.args.iter().map(|it| by_map_name(it, launch, declarations)).collect());
@@ -27,7 +33,42 @@ pub(in crate::capture) fn declaration(launch: &Launch, declarations: &Declaratio
     declaration
 }
 
-/// For Fortran, and for a build with line tables only.
+/// The launch's note on why its variables have no types, if they have none.
+pub(in crate::capture) fn note(launch: &Launch, declarations: &Declarations) -> Option<String> {
+    if launch.args.is_empty() {
+        return None;
+    }
+    let cause = declarations.why_undeclared(&launch.kernel.symbol)?;
+    Some(format!("{} {cause}.", Declaration::NOTE_ON_TYPES))
+}
+
+/// Whether these `parameters`, which were read from the program's file, are what it has launched with.
+fn is_for(parameters: &[Parameter], launch: &Launch) -> bool {
+    let agree = |(parameter, argument): (&Parameter, &Argument)| {
+        (parameter.passing == Passing::Value) == (argument.origin == ArgumentKind::Literal)
+    };
+    parameters.len() == launch.args.len() && parameters.iter().zip(&launch.args).all(agree)
+}
+
+/// Fills in the name and the type of a Fortran parameter that the kernel's debug information leaves out.
+fn complete(
+    parameter: Parameter,
+    argument: &Argument,
+    launch: &Launch,
+    declarations: &Declarations,
+) -> Parameter {
+    if parameter.passing == Passing::Value {
+        return parameter;
+    }
+    let mapped = by_map_name(argument, launch, declarations);
+    let name = if parameter.name.is_empty() { mapped.name.clone() } else { parameter.name };
+    if parameter.definition.is_none() && name == mapped.name {
+        return Parameter { position: parameter.position, fortran: parameter.fortran, ..mapped };
+    }
+    Parameter { name, ..parameter }
+}
+
+/// For a build whose debug information does not describe the parameter.
 fn by_map_name(argument: &Argument, launch: &Launch, declarations: &Declarations) -> Parameter {
     let (name, kernel) = (name_of(argument, launch), launch.kernel.symbol.as_str());
     let scopes = [kernel, TargetRegion::of_symbol(kernel).map_or("", TargetRegion::function), ""];
@@ -41,6 +82,7 @@ fn by_map_name(argument: &Argument, launch: &Launch, declarations: &Declarations
         base_name: definition.as_deref().map(DataType::name),
         definition,
         position: None,
+        fortran: None,
     }
 }
 
@@ -60,7 +102,12 @@ fn name_of(argument: &Argument, launch: &Launch) -> String {
 }
 
 /// The arguments that lead to device memory.
-pub(in crate::capture) fn leads(launch: &Launch, declaration: &Declaration) -> Vec<Lead> {
+pub(in crate::capture) fn leads(
+    launch: &Launch,
+    declaration: &Declaration,
+    declarations: &Declarations,
+) -> Vec<Lead> {
+    let fortran = declarations.fortran_kernel(&launch.kernel.symbol);
     let lead = |(argument, parameter): (&Argument, &Parameter)| {
         let inside = match (argument.origin, parameter.passing) {
             (ArgumentKind::Mapped { begin }, _) => begin,
@@ -78,6 +125,9 @@ pub(in crate::capture) fn leads(launch: &Launch, declaration: &Declaration) -> V
             is_stored: false,
             passing: parameter.passing,
             data_type: parameter.definition.clone(),
+            dimensions: fortran.map(|kernel| {
+                kernel.variable(&parameter.name).map(|it| it.dimensions.clone()).unwrap_or_default()
+            }),
         })
     };
     launch.args.iter().zip(declaration.parameters.iter().flatten()).filter_map(lead).collect()

@@ -9,7 +9,7 @@ use crate::capture::images::LoadedImage;
 use crate::capture::mappings::Mappings;
 use crate::error::{Error, Result};
 use crate::image::{ImageKind, VariableClass};
-use crate::model::{AddrRange, DeviceAddr, Layout, Value, ValueType};
+use crate::model::{AddrRange, DeviceAddr, Value, ValueType};
 use crate::openmp::{HostThread, MapName, TargetRequest};
 use crate::recording::native::Writer;
 use crate::recording::{
@@ -85,7 +85,7 @@ impl LaunchState {
         mappings: Mappings,
         conversation: &mut Conversation<'_>,
     ) -> Result<Draft<AddrRange>> {
-        let notes = self.notes(loaded);
+        let mut notes = self.notes(loaded);
         let Self { launch, data, globals, .. } = self;
         let region = |range: AddrRange, allocations| RegionDraft {
             addr: range.start(),
@@ -102,23 +102,19 @@ impl LaunchState {
                 extent: image.symbols.extent,
                 data: data.into_iter().map(|range| region(range, Vec::new())).collect(),
                 external_pointers: image.symbols.external_pointers.clone(),
+                libraries: image.own_libraries.clone(),
             });
             libraries.extend(image.libraries.iter().cloned());
         }
         let declarations_of = |index: usize| &loaded[launch.images[index].number].declarations;
         let globals: Vec<_> = globals
             .into_iter()
-            .map(|(image, name, range)| {
-                let data_type = declarations_of(image)
-                    .variable("", &name)
-                    .filter(|it| it.size() == range.len());
-                GlobalDraft {
-                    layout: data_type.map(Layout::of_variable),
-                    name,
-                    image,
-                    addr: Some(range.start()),
-                    memory: range,
-                }
+            .map(|(image, name, range)| GlobalDraft {
+                layout: declarations_of(image).layout_of_global(&name, range.len()),
+                name,
+                image,
+                addr: Some(range.start()),
+                memory: range,
             })
             .collect();
         let typed: Vec<_> = globals
@@ -126,7 +122,8 @@ impl LaunchState {
             .filter_map(|it| Some((it.name.as_str(), it.memory, it.layout.clone()?)))
             .collect();
         let declaration = declared::declaration(&launch, declarations_of(0));
-        let leads = declared::leads(&launch, &declaration);
+        let leads = declared::leads(&launch, &declaration, declarations_of(0));
+        notes.extend(declared::note(&launch, declarations_of(0)));
         let allocations = catalogue.describe(
             &launch.allocations,
             leads,

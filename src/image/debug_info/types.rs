@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gimli::{AttributeValue, constants as dw};
 
 use super::{Entry, Place, Units, insert_unless_contradicted, number};
-use crate::model::{DataType, Member, Passing, ValueType};
+use crate::model::{DataType, Dimension, FortranShape, Member, Passing, ValueType};
 
 /// A stored type has to stay within the nesting that a JSON reader allows.
 const MAX_DEPTH: u32 = 24;
@@ -33,6 +33,8 @@ pub(super) struct Types<'u, 'a> {
     nesting: u32,
     /// What pointers lead to. Those are defined last, as a list's node leads to itself.
     pointees: Vec<Place>,
+    /// The dimensions of the components of Fortran's derived types, as in [`FortranShape`].
+    pub(super) components: BTreeMap<String, Vec<Dimension>>,
 }
 
 impl<'u, 'a> Types<'u, 'a> {
@@ -40,7 +42,14 @@ impl<'u, 'a> Types<'u, 'a> {
         units: &'u Units<'a>,
         classes: &'u HashMap<String, Option<(u64, Place)>>,
     ) -> Self {
-        Self { units, classes, defined: HashMap::new(), nesting: 0, pointees: Vec::new() }
+        Self {
+            units,
+            classes,
+            defined: HashMap::new(),
+            nesting: 0,
+            pointees: Vec::new(),
+            components: BTreeMap::new(),
+        }
     }
 
     pub(super) fn define(&mut self, place: Place) -> Option<Arc<DataType>> {
@@ -78,10 +87,10 @@ impl<'u, 'a> Types<'u, 'a> {
                         .collect()
                 }
                 _ => {
-                    let own = value_type(&entry)
-                        .map(|it| it.to_string())
-                        .or_else(|| self.units.text(unit, &entry, dw::DW_AT_name));
-                    return own.or(alias).unwrap_or_else(|| "unnamed".to_owned()) + &suffix;
+                    let name = self.units.text(unit, &entry, dw::DW_AT_name).or(alias);
+                    let number = value_type(&entry, name.as_deref()).map(|it| it.to_string());
+                    return number.or(name).unwrap_or_else(|| DataType::UNNAMED.to_owned())
+                        + &suffix;
                 }
             };
             (suffix, place) = (inner + &suffix, self.units.type_of(unit, &entry));
@@ -89,7 +98,7 @@ impl<'u, 'a> Types<'u, 'a> {
         format!("void{suffix}")
     }
 
-    pub(super) fn into_pointees(mut self) -> HashMap<String, Option<Arc<DataType>>> {
+    pub(super) fn define_pointees(&mut self) -> HashMap<String, Option<Arc<DataType>>> {
         let (mut by_name, mut seen) = (HashMap::new(), HashSet::new());
         while let Some(place) = self.pointees.pop() {
             if seen.insert(place) {
@@ -137,7 +146,11 @@ impl<'u, 'a> Types<'u, 'a> {
     }
 
     fn build(&mut self, aliased: Place) -> Option<Defined> {
-        let (unit, entry, _) = self.unalias(aliased)?;
+        let (unit, entry, alias) = self.unalias(aliased)?;
+        let name = self.units.text(unit, &entry, dw::DW_AT_name).or(alias);
+        if let Some(number) = value_type(&entry, name.as_deref()) {
+            return Some(leaf(DataType::Number(number)));
+        }
         let (place, size) = ((unit, entry.offset()), number(&entry, dw::DW_AT_byte_size));
         match entry.tag() {
             dw::DW_TAG_base_type => base_type(&entry, self.name(Some(aliased))),
@@ -232,7 +245,16 @@ impl<'u, 'a> Types<'u, 'a> {
                 continue;
             }
             let offset = number(&entry, dw::DW_AT_data_member_location)?;
-            let defined = self.define_part(self.units.type_of(class.0, &entry)?)?;
+            let member_type = self.units.type_of(class.0, &entry)?;
+            let defined = self.define_part(member_type)?;
+            if self.units.is_fortran(class.0)
+                && let Some(dimensions) = self.units.dimensions(member_type)
+            {
+                self.components.insert(
+                    FortranShape::component_key(&self.name(Some(class)), &name),
+                    dimensions,
+                );
+            }
             match &*defined.data_type {
                 // Other members may lie in the padding of a base, and where an empty class is.
                 DataType::Structure { members: inner, .. } if is_base || inner.is_empty() => {
@@ -293,8 +315,18 @@ fn encoding(entry: &Entry<'_>) -> Option<(gimli::DwAte, u64)> {
     Some((encoding, number(entry, dw::DW_AT_byte_size)?))
 }
 
-fn value_type(entry: &Entry<'_>) -> Option<ValueType> {
-    use ValueType::{F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+/// The number that a type of this `name` is, if it is one.
+fn value_type(entry: &Entry<'_>, name: Option<&str>) -> Option<ValueType> {
+    use ValueType::{Bf16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+    // Only its name tells the format of a 16-bit float. CUDA and HIP wrap theirs in structures.
+    match (number(entry, dw::DW_AT_byte_size)?, name) {
+        (2, Some("_Float16" | "__fp16" | "__half" | "real(kind=2)")) => return Some(F16),
+        (
+            2,
+            Some("__bf16" | "__nv_bfloat16" | "__hip_bfloat16" | "hip_bfloat16" | "real(kind=3)"),
+        ) => return Some(Bf16),
+        _ => {}
+    }
     let (encoding, size) = encoding(entry)?;
     let candidates: &[ValueType] = match encoding {
         dw::DW_ATE_float => &[F32, F64],
@@ -307,13 +339,13 @@ fn value_type(entry: &Entry<'_>) -> Option<ValueType> {
     candidates.iter().copied().find(|candidate| candidate.size() as u64 == size)
 }
 
+/// One that is no [number](value_type).
 fn base_type(entry: &Entry<'_>, name: String) -> Option<Defined> {
     /// The bytes of x87's format. The rest of a `long double` is padding.
     const EXTENDED: u64 = 10;
     let (encoding, size) = encoding(entry)?;
-    Some(match (value_type(entry), encoding, size) {
-        (Some(number), ..) => leaf(DataType::Number(number)),
-        (_, dw::DW_ATE_complex_float, 8 | 16) => {
+    Some(match (encoding, size) {
+        (dw::DW_ATE_complex_float, 8 | 16) => {
             let part =
                 leaf(DataType::Number(if size == 8 { ValueType::F32 } else { ValueType::F64 }));
             structure(
@@ -322,7 +354,7 @@ fn base_type(entry: &Entry<'_>, name: String) -> Option<Defined> {
                 vec![("re".to_owned(), 0, part.clone()), ("im".to_owned(), size / 2, part)],
             )
         }
-        (_, dw::DW_ATE_float, 16) if cfg!(target_arch = "x86_64") && name == "long double" => {
+        (dw::DW_ATE_float, 16) if cfg!(target_arch = "x86_64") && name == "long double" => {
             structure(name, size, vec![(String::new(), 0, leaf(DataType::Bytes(EXTENDED)))])
         }
         _ => leaf(DataType::Bytes(size)),

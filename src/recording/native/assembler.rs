@@ -9,8 +9,8 @@ use super::{PackReader, Tree};
 use crate::error::Missing;
 use crate::model::{AddrRange, DataType, DeviceAddr, Layout};
 use crate::recording::{
-    Allocation, Changes, Content, Format, Global, Image, Launch, OpenMpSettings, Origin, Region,
-    Snapshot,
+    Allocation, Changes, Content, Format, Global, Image, Launch, Library, OpenMpSettings, Origin,
+    Region, Snapshot,
 };
 
 /// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
@@ -118,7 +118,8 @@ impl Assembler<'_> {
     }
 
     fn image(&mut self, image: schema::Image) -> Result<Image, String> {
-        let len = image.content.length;
+        let len =
+            image.libraries.iter().map(|it| it.content.length).fold(image.content.length, u64::max);
         require(len <= Image::MAX_LEN, || {
             format!("an image has {len} bytes, and the limit is {}", Image::MAX_LEN)
         })?;
@@ -130,7 +131,12 @@ impl Assembler<'_> {
         require(data.iter().all(is_inside), || {
             "an image has data outside its addresses".to_owned()
         })?;
+        let library = |schema::Library { path, content }| Library {
+            path: path.into(),
+            content: Content::in_store(self.packs, content),
+        };
         Ok(Image {
+            libraries: image.libraries.into_iter().map(library).collect(),
             extent,
             data,
             external_pointers: image.external_pointers,
@@ -154,12 +160,13 @@ impl Assembler<'_> {
     }
 
     fn layout(&self, stored: Option<schema::StoredLayout>) -> Result<Option<Layout>, String> {
-        let layout = |schema::StoredLayout { element, start, is_array }| {
+        let layout = |schema::StoredLayout { element, start, is_array, fortran }| {
             let element = self.types.get(element).filter(|_| start <= MAX_MEMORY).cloned();
             Ok(Layout {
                 element: element.ok_or("a layout has no type, or an absurd start")?,
                 start,
                 is_array,
+                fortran,
             })
         };
         stored.map(layout).transpose()

@@ -7,8 +7,8 @@ use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::recording::Call;
 use crate::recording::{
-    Content, Draft, GlobalDraft, ImageDraft, Launch, MemorySource, Reading, Region, RegionDraft,
-    Snapshot, Stored,
+    Content, Draft, GlobalDraft, ImageDraft, Launch, Library, MemorySource, Reading, Region,
+    RegionDraft, Snapshot, Stored,
 };
 
 /// Leaves the directory empty if it fails.
@@ -42,6 +42,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
             extent: image.extent,
             data: regions(&image.data),
             external_pointers: image.external_pointers.clone(),
+            libraries: writer.store_libraries(&image.libraries)?,
         })
     });
     let globals = launch.globals.iter().map(|global| GlobalDraft {
@@ -78,6 +79,19 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         return Ok(());
     }
     writer.publish_output(&begun, launch.time, &mut SnapshotSide(Snapshot::after))
+}
+
+impl Writer {
+    /// Returns the path of each, and what it is stored as.
+    pub(crate) fn store_libraries(
+        &mut self,
+        libraries: &[Library],
+    ) -> Result<Vec<(String, Stored)>> {
+        let store = |Library { path, content }: &Library| {
+            Ok((path.display().to_string(), self.store_bytes(&content.to_vec()?)?))
+        };
+        libraries.iter().map(store).collect()
+    }
 }
 
 fn regions(regions: &[Region]) -> Vec<RegionDraft<Snapshot>> {

@@ -11,8 +11,8 @@ use super::Tree;
 use crate::error::Missing;
 use crate::image::ImageKind;
 use crate::model::{
-    AddrRange, Convention, DataType, DeviceAddr, ExternalPointer, Geometry, Layout, Parameters,
-    ValueType, encoding,
+    AddrRange, Convention, DataType, DeviceAddr, ExternalPointer, FortranShape, Geometry, Layout,
+    ParameterType, Parameters, ValueType, encoding,
 };
 use crate::openmp::TargetRequest;
 use crate::recording::KernelTotal;
@@ -106,6 +106,11 @@ impl Input {
                 .map(|data| Region::new(data, next(), &mut types))
                 .collect(),
             external_pointers: image.external_pointers,
+            libraries: image
+                .libraries
+                .into_iter()
+                .map(|(path, file)| Library { path, content: file.0 })
+                .collect(),
         });
         let images = images.collect();
         let globals =
@@ -158,7 +163,7 @@ impl Input {
         let mut allocations = self.regions.iter().flat_map(|region| &region.allocations);
         let has_later_request =
             self.openmp.captured.as_ref().is_some_and(|it| it.version != version::HIDDEN_FIRST);
-        if self.images.iter().any(|it| it.is_placed_code_object) {
+        if self.images.iter().any(|it| it.is_placed_code_object) || self.has_16_bit_floats() {
             3
         } else if has_later_request
             || self.driver.is_some()
@@ -169,6 +174,22 @@ impl Input {
         } else {
             1
         }
+    }
+
+    fn has_16_bit_floats(&self) -> bool {
+        let is_short = |number: &ValueType| matches!(number, ValueType::F16 | ValueType::Bf16);
+        let is_in_argument = |(argument, _): (&ParameterType, _)| match argument {
+            ParameterType::Scalar(number) => is_short(number),
+            ParameterType::Structure { fields, .. } => fields.iter().any(is_short),
+        };
+        let parameters = self.declaration.iter().flat_map(|it| it.parameters.iter().flatten());
+        let mut types = self.types.iter().chain(parameters.filter_map(|it| it.definition.as_ref()));
+        let mut allocations = self.regions.iter().flat_map(|region| &region.allocations);
+        self.args.iter().any(is_in_argument)
+            || allocations.any(|it| is_short(&it.element_type))
+            || types.any(|it| {
+                it.contains(&|part| matches!(part, DataType::Number(number) if is_short(number)))
+            })
     }
 
     /// What the keys on how to call the kernel say, unless they contradict each other.
@@ -234,6 +255,14 @@ pub(super) struct Image {
     pub(super) loaded_at: Option<Extent>,
     pub(super) data: Vec<Region>,
     pub(super) external_pointers: Vec<ExternalPointer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) libraries: Vec<Library>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Library {
+    pub(super) path: String,
+    pub(super) content: Tree,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -311,12 +340,14 @@ fn offsets_and_lengths(whole: AddrRange, parts: &[AddrRange]) -> Vec<(u64, u64)>
     parts.iter().map(|&part| (whole.offsets_of(part).start, part.len())).collect()
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct StoredLayout {
     /// An index into the input's `types`.
     pub(super) element: usize,
     pub(super) start: u64,
     pub(super) is_array: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) fortran: Option<Arc<FortranShape>>,
 }
 
 /// Each type once, as thousands of allocations may have the same.
@@ -324,11 +355,11 @@ pub(super) struct StoredLayout {
 struct TypeTable(Vec<Arc<DataType>>);
 
 impl TypeTable {
-    fn store(&mut self, Layout { element, start, is_array }: Layout) -> StoredLayout {
+    fn store(&mut self, Layout { element, start, is_array, fortran }: Layout) -> StoredLayout {
         let index = self.0.iter().position(|known| *known == element).unwrap_or_else(|| {
             self.0.push(element);
             self.0.len() - 1
         });
-        StoredLayout { element: index, start, is_array }
+        StoredLayout { element: index, start, is_array, fortran }
     }
 }

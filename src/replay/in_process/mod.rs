@@ -16,13 +16,14 @@ use super::global_results::hidden_globals;
 use super::launcher::{Run, SetUp};
 use super::memcheck;
 use super::paint::Paint;
+use super::rebuilt_state::Arguments;
 use super::relocation::MovedPointers;
 use super::restore::Restorer;
 use super::saving::NextRun;
 use super::session::Session;
 use crate::device::{Device, Kernel};
 use crate::error::{Error, Result};
-use crate::model::{AddrRange, Geometry, Parameters};
+use crate::model::{AddrRange, Geometry};
 use crate::openmp::TargetRegion;
 use crate::os::pages::Reservation;
 use crate::placement::{Placement, Steps};
@@ -242,7 +243,7 @@ impl Replay {
     pub unsafe fn run(&mut self) -> Result<Duration> {
         self.require(&[Stage::Input], "call `restore` before each `run`")?;
         let run = self.run_with(self.launch.current_geometry())?;
-        let (parameters, moved) = self.parameters_now()?;
+        let (Arguments { parameters, closures }, moved) = self.parameters_now()?;
         let Session { launcher, queue, .. } = &self.session;
         launcher.check_geometry(&run)?;
         // SAFETY: the caller vouches for the kernel with the arguments, memory and geometry as they are now.
@@ -251,6 +252,7 @@ impl Replay {
         if let Ok(time) = outcome {
             self.last_run = LastRun { time, threads: launcher.threads(&run), stores };
         }
+        drop(closures);
         self.stage = if outcome.is_ok() { Stage::Output } else { Stage::Undefined };
         self.session.has_spent_images = self.loaded()?.spends_images;
         (self.moved, self.has_unused_patch) = (moved, false);
@@ -299,7 +301,7 @@ impl Replay {
             launch: &self.launch,
             session: &self.session,
             bindings: &self.loaded()?.bindings,
-            parameters: self.parameters_now()?.0,
+            parameters: self.parameters_now()?.0.parameters,
         };
         next.check_can_be_saved()?;
         let (mut writer, device) = (
@@ -370,7 +372,7 @@ impl Replay {
     }
 
     /// The arguments as the kernel gets them, and all pointers that have been moved with those.
-    fn parameters_now(&self) -> Result<(Parameters, MovedPointers)> {
+    fn parameters_now(&self) -> Result<(Arguments, MovedPointers)> {
         let (relocation, mut moved) = (&self.loaded()?.bindings.relocation, self.moved);
         let parameters = self.launch.current_parameters().map_pointers(|pointer| {
             let bits = relocation.translate(pointer.to_bits());
@@ -378,11 +380,7 @@ impl Replay {
                 moved.add((bits != pointer.to_bits()).into(), pointer.value_type());
             })
         })?;
-        let parameters = match self.launch.arg_order() {
-            Some(order) => order.iter().map(|&index| parameters.values()[index]).collect(),
-            None => parameters,
-        };
-        Ok((parameters, moved))
+        Ok((Arguments::arrange(&self.launch, &self.session, parameters)?, moved))
     }
 
     fn run_with(&self, geometry: Geometry) -> Result<Run<'_>> {

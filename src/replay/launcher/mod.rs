@@ -13,7 +13,7 @@ use crate::device::{Device, Kernel, Program, Queue};
 use crate::error::Result;
 use crate::image::SharedObject;
 use crate::model::{DeviceAddr, Geometry, Grid, Parameters};
-use crate::recording::{Call, Launch};
+use crate::recording::{Call, Launch, Library};
 use crate::verify::Tolerance;
 
 /// Loads images and runs kernels in the way that one launch was made.
@@ -73,6 +73,8 @@ pub(super) struct ImageRole<'a> {
     /// The kernel that will be launched first, if it is in this image.
     pub(super) kernel: Option<&'a str>,
     pub(super) globals: Vec<&'a str>,
+    /// The program's own libraries that it calls.
+    pub(super) libraries: &'a [Library],
 }
 
 #[derive(Default)]

@@ -184,11 +184,31 @@ impl Clang {
         program
     }
 
+    /// A program for the host that has no files yet. [`Program::build_part`] makes them.
+    pub fn unbuilt(self, name: &str) -> Program {
+        Program::empty(self, Processor::Host, &env::temp_dir(), name)
+    }
+
     /// Builds a Fortran program for the host with this release's flang. Without that, the calling test is skipped.
     pub fn build_fortran(self, name: &str) -> Option<Program> {
-        /// flang calls the runtime of a GPU even for the host. With these, a plain `target` region runs.
-        const STUBS: &str =
-            "int __kmpc_target_init(void) { return -1; } void __kmpc_target_deinit(void) {}";
+        self.build_fortran_with(name, &[])
+    }
+
+    /// The same, with `flags` that come after `-O1 -g`.
+    pub fn build_fortran_with(self, name: &str, flags: &[&str]) -> Option<Program> {
+        /// flang calls the runtime of a GPU even for the host. With these, a region runs on one thread.
+        const STUBS: &str = "
+            int __kmpc_target_init(void) { return -1; }
+            void __kmpc_target_deinit(void) {}
+            void __kmpc_parallel_60(void *location, int thread, int condition, int threads, int binding,
+                                    void (*body)(int *, int *, void *), void *wrapper, void **args, long count) {
+                int id = 0;
+                body(&id, &id, count ? args[0] : 0);
+            }
+            void __kmpc_distribute_for_static_loop_4u(void *location, void (*body)(unsigned, void *), void *arg, unsigned count) {
+                for (unsigned i = 0; i < count; i++)
+                    body(i, arg);
+            }";
         let flang = self.root().join("bin/flang");
         if !flang.exists() {
             skip("flang is missing (tests/run installs it)");
@@ -208,7 +228,7 @@ impl Clang {
             "-o",
             name,
         ]);
-        program.run_tool(self.add_libraries(compile.arg(source_of(name))));
+        program.run_tool(self.add_libraries(compile.args(flags).arg(source_of(name))));
         Some(program)
     }
 
@@ -306,6 +326,11 @@ impl Program {
     /// The executable.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Builds the executable or a library in the program's directory, perhaps again. `name` is the stem of its source file.
+    pub fn build_part(&self, name: &str, output: &str, flags: &[&str]) {
+        self.build_file(&source_of(name), output, flags);
     }
 
     /// Gives a command what it needs to find this program's device, and not to fall back to the

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
-use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
+use libloading::os::unix::{Library as Handle, RTLD_LAZY};
 
+use super::own_library::{self, FLAGS};
 use super::runtime::Runtime;
 use super::{Registered, kernels_to_register, overrides};
 use crate::backend::host::library::{Library, already_loaded, symbols_of_fresh};
@@ -25,6 +26,13 @@ pub(super) unsafe fn load(
     role: &ImageRole<'_>,
 ) -> Result<(Box<dyn Module>, Symbols)> {
     let object = SharedObject::parse(image)?;
+    for library in role.libraries {
+        // The kernel's image comes first, and may have brought a rebuilt library in the place of this recorded one.
+        if role.kernel.is_some() || !own_library::has_namesake(library) {
+            // SAFETY: the caller vouches for the initialisers of the image's libraries, and so for those that they need.
+            unsafe { own_library::load(library, |object| load_dependencies(object, libraries)) }?;
+        }
+    }
     // SAFETY: the caller vouches for the initialisers of the image's libraries.
     unsafe { load_dependencies(&object, libraries) }?;
     let mut rewrite = Rewrite::of(&object);
@@ -88,10 +96,11 @@ fn is_missing(symbol: &str) -> bool {
     unsafe { Handle::this().get::<*const ()>(symbol) }.is_err()
 }
 
-/// An image is linked against all of its program's libraries, and uses few. Those are loaded first, and
-/// for good: one with offload code registers that, which would hang in the middle of the runtime's loading.
+/// An image is linked against all of its program's libraries, and uses few. This loads those that it still needs.
+///
+/// # Safety
+/// Their initialisers are sound to run.
 unsafe fn load_dependencies(object: &SharedObject<'_>, recorded_paths: &[String]) -> Result<()> {
-    const FLAGS: i32 = RTLD_LAZY | RTLD_GLOBAL | libc::RTLD_NODELETE;
     let unresolved = || object.required_symbols().filter(|symbol| is_missing(symbol));
     let defines_any = |path: &Path| {
         let (content, wanted) = (fs::read(path).ok()?, unresolved().collect::<HashSet<_>>());

@@ -8,6 +8,7 @@ mod host_image;
 mod host_thread;
 mod libomp;
 mod overrides;
+mod own_library;
 mod routing;
 mod runtime;
 mod threads;
