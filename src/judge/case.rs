@@ -50,21 +50,21 @@ impl Case<'_> {
         Ok(zeros)
     }
 
-    /// All padding of the places that `set` has bytes of.
-    pub(super) fn padding_beside(self, set: &ByteSet) -> Result<ByteSet> {
-        let mut padding = ByteSet::default();
+    /// All slack of a `wanted` kind in the places that `set` has bytes of.
+    pub(super) fn slack_beside(self, set: &ByteSet, wanted: fn(Slack) -> bool) -> Result<ByteSet> {
+        let mut found = ByteSet::default();
         for part in self.parts_of(set)? {
             let mut offsets = Offsets::default();
             if let Some(layout) = &part.layout {
                 layout.for_each_slack(0..part.len(), |range, slack| {
-                    if slack == Slack::Padding(u8::MAX) {
+                    if wanted(slack) {
                         offsets.push(range);
                     }
                 });
             }
-            padding.append(&part.place, offsets);
+            found.append(&part.place, offsets);
         }
-        Ok(padding)
+        Ok(found)
     }
 
     /// The bytes of `set` that the recorded launch has changed.

@@ -15,7 +15,7 @@ use super::slack::SlackKnowledge;
 use crate::error::{Error, Result};
 use crate::model::Geometry;
 use crate::replay::experiment::{Conditions, Observation};
-use crate::verify::{ByteSet, Diagnosis, Overrun, Survey, Verification};
+use crate::verify::{ByteSet, Diagnosis, Overrun, Slack, Survey, Verification};
 
 /// How far a judgement goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -215,7 +215,12 @@ impl<'a, L: Lab> Inquiry<'a, L> {
         let is_all_minded = survey.wrong.without(&excused).is_empty();
         let is_some_minded = !survey.wrong.intersection(&excused).is_empty();
         if !unexcused.is_empty() || is_some_minded && !is_all_minded {
-            let describing = Conditions { excused: Some(excused), ..conditions.clone() };
+            // That is another run, whose leftovers may lie in other slack.
+            let is_whole_byte = |slack| matches!(slack, Slack::Opaque | Slack::Padding(u8::MAX));
+            let other_slack =
+                self.case.slack_beside(&survey.slack(), is_whole_byte)?.without(&unexcused);
+            let describing =
+                Conditions { excused: Some(excused.union(&other_slack)), ..conditions.clone() };
             verification = self.lab.run(subject, &describing)?.verification;
             let slack = unexcused.intersection(&survey.slack());
             if let Some(place) = slack.places().next()

@@ -237,11 +237,14 @@ impl Judgement {
         self.error.take().map_or(Ok(self), Err)
     }
 
-    /// For a launch as it was recorded: fails unless it can tell right code from wrong.
+    /// For a launch as it was recorded, or a change that matches: fails unless the launch can tell right code from wrong.
     pub(crate) fn check_can_judge(&self) -> Result<()> {
+        // Only the judgement of a change shows whether the launch writes those.
+        let lacks_globals =
+            self.evidence.iter().any(|note| matches!(note, Note::GlobalsNotCompared(_)));
         match (&self.verification, &self.diagnosis) {
             (Some(first), Some(diagnosis)) => Err(baseline_differs(first, diagnosis)),
-            _ if self.proves_nothing() => Err(Error::ProvesNothing {
+            _ if self.proves_nothing() && !lacks_globals => Err(Error::ProvesNothing {
                 reason: "it is idle, and changes nothing that is compared; record a later launch of its kernel".to_owned(),
             }),
             _ => Ok(()),

@@ -8,7 +8,7 @@
 //!
 //! Compilers also write padding the same way each time, when they clear or copy a whole structure. So what the table calls data
 //! leaves a doubt if it may be a compiler's doing: padding that is zero in the recording or that the change leaves alone, a union's
-//! byte of which both are true, and anything that the change fills from the stack.
+//! byte of which both are true, and any in a place where either kernel is seen to leave garbage.
 
 use super::Note;
 use super::doubt::Doubt;
@@ -17,7 +17,7 @@ use super::lab::{Lab, Subject};
 use super::zeros::POISONS;
 use crate::error::Result;
 use crate::replay::experiment::{Conditions, Observation, ThreadSetUp};
-use crate::verify::{ByteSet, Poison, Survey};
+use crate::verify::{ByteSet, Poison, Slack, Survey};
 
 /// What the control has shown about slack.
 #[derive(Debug, Default)]
@@ -65,9 +65,7 @@ impl<L: Lab> Inquiry<'_, L> {
             garbage = garbage.union(&self.garbage_on_painted_stack(subject));
         }
         let all = differing.without(&garbage);
-        // Not all leftovers can be recognised, so where some are, the others may be leftovers too.
-        let recognised = garbage.intersection(&survey.opaque);
-        let data = all.in_places(|place| recognised.get(place).is_none());
+        let data = apart_from(&all, &garbage.intersection(&survey.opaque));
         Open { all, data }
     }
 
@@ -93,11 +91,11 @@ impl<L: Lab> Inquiry<'_, L> {
         let zeros = self.case.zero_among(&all)?;
         let opaque = survey.opaque.without(&zeros.intersection(&survey.unwritten));
         let mut data = all.intersection(&padding.without(&zeros).union(&opaque));
-        data = data.without(&garbage.union(&survey.from_stack).whole_words());
+        data = apart_from(&data, &garbage.union(&survey.from_stack));
         if !data.is_empty()
             && let Some(painted) = self.run_on_painted_stack(Subject::Change)
         {
-            data = data.without(&painted.survey.from_stack.whole_words());
+            data = apart_from(&data, &painted.survey.from_stack);
         }
         Ok(Open { all, data })
     }
@@ -121,7 +119,8 @@ impl<L: Lab> Inquiry<'_, L> {
     fn unused_padding(&mut self, wanted: &ByteSet, garbage: &ByteSet) -> Result<ByteSet> {
         let new = wanted.in_places(|place| self.knowledge.slack.tried.get(place).is_none());
         if !new.is_empty() {
-            let padding = self.case.padding_beside(&new)?.union(&new);
+            let padding =
+                self.case.slack_beside(&new, |slack| slack == Slack::Padding(u8::MAX))?.union(&new);
             let written = self.case.changed_among(&padding)?.without(garbage);
             let candidates = padding.in_places(|place| written.get(place).is_none());
             let unused = self.left_alone_by_control(&candidates)?;
@@ -162,4 +161,10 @@ struct Open {
 /// The leftovers that a run of the recorded kernel shows.
 fn garbage_in(survey: &Survey) -> ByteSet {
     survey.padding.union(&survey.opaque.intersection(&survey.from_stack))
+}
+
+/// The bytes of `slack` in the places that have no `garbage`. A kernel that copies some leftovers from its stack may copy others
+/// that cannot be recognised, such as what an earlier call has left there, which is the same each time.
+fn apart_from(slack: &ByteSet, garbage: &ByteSet) -> ByteSet {
+    slack.in_places(|place| garbage.get(place).is_none())
 }

@@ -40,7 +40,7 @@ impl Summary {
     /// Counts a launch that has failed for a reason of the caller's own.
     pub fn add_failure(&mut self) {
         self.failed += 1;
-        self.answer = Some(Answer::CannotTell);
+        self.answer = self.answer.max(Some(Answer::CannotTell));
     }
 
     /// [`Answer::Same`] only if there are launches, each is the same, and together they [prove something](Self::check_proves_something).

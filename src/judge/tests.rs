@@ -217,9 +217,16 @@ fn a_union_is_data_but_for_what_comes_from_the_stack() {
         &[
             (Same, kernel!(|x| x[8] = 3; x[24] = 4)),
             (CannotTell, kernel!(|x| x[8] = 2; x[24] = 4)),
-            (Differs, kernel!(|x| x[8] = 3; x[24] = 5)),
-            (Differs, kernel!(|x| x[8] = 3)),
-            (Differs, kernel!(|x| x[8] = 3; x[24] = 4; x[25] = 0)),
+            (CannotTell, kernel!(|x| x[8] = 3; x[24] = 5)),
+        ],
+    );
+    assert_answers(
+        with_union(kernel!(|x| x[24] = 4)),
+        &[
+            (Differs, kernel!(|x| x[24] = 5)),
+            (Differs, kernel!(|x| x[0] = 1)),
+            (Differs, kernel!(|x| x[24] = 4; x[25] = 0)),
+            (CannotTell, kernel!(|x, machine| x[24] = 4; x[25] = machine.stack)),
         ],
     );
 }

@@ -9,10 +9,10 @@ use std::fmt;
 pub enum Answer {
     /// It is shown to give the recorded result.
     Same,
-    /// It is shown to give another.
-    Differs,
-    /// Neither is shown.
+    /// That is not shown, and nor is the opposite.
     CannotTell,
+    /// It is shown to give another result.
+    Differs,
 }
 
 /// How the replay of a launch has ended. `Display` gives the name that the command line's JSON has.

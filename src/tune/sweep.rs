@@ -184,6 +184,9 @@ impl<'a> Sweep<'a> {
         let entry = &mut self.file.journal.results[index];
         (entry.verdict, entry.reason) = match measured {
             Ok((time, judgement)) => {
+                if judgement.answer() == Answer::Same {
+                    judgement.check_can_judge()?;
+                }
                 entry.crashes -= 1;
                 entry.times_ns.push(nanoseconds(time));
                 entry.baseline_ns.push(nanoseconds(baseline));

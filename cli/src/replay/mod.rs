@@ -39,6 +39,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     };
     let coverage = coverage(options, &recording);
     let mut judges_image = false;
+    let mut has_doubt = false;
     let mut status = Status::Success;
     let mut summary = Summary::default();
     for (index, launch) in options.choice.launches(&recording) {
@@ -49,7 +50,10 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         }
         progress.suspend(|| outcome.print(options.json))?;
         progress.set(index + 1);
-        status = status.max(outcome.status());
+        if !outcome.is_in_doubt() {
+            status = status.max(outcome.status());
+        }
+        has_doubt |= outcome.is_in_doubt();
         outcome.add_to(&mut summary);
         judges_image |= outcome.judgement.judges_image();
     }
@@ -61,6 +65,10 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         progress.suspend(|| print::result(format_args!("{summary}; {coverage}, {runs}")))?;
     }
     summary.check_proves_something()?;
+    // A launch that is shown to differ settles it.
+    if has_doubt && status == Status::Success {
+        status = Status::BadInput;
+    }
     // No rank could say this by its own status.
     let lacks_launches = !options.choice.is_narrowed()
         && recording.rank_problems()?.iter().any(RankProblem::is_failure);

@@ -69,6 +69,11 @@ impl Outcome {
         }
     }
 
+    /// Whether all has run, and the judge cannot tell.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.failure.is_none() && matches!(self.judgement.error(), Some(Error::CannotTell { .. }))
+    }
+
     /// The notes that are known before the kernel runs must not wait for it to end.
     pub(super) fn print_early_notes(&mut self, notes: &[String]) {
         for note in notes {

@@ -125,7 +125,7 @@ fn launches_and_sizes_that_only_one_run_has_are_a_difference() {
         &compared.stdout,
         &["2 launches are equal", "only A has 1 launch, from launch 0 on"],
     );
-    compared.fails(2, &["the same --skip and --limit"]);
+    compared.fails(2, &["the same --skip, --limit and --every"]);
 
     let without_output = Output::new();
     without_output.record(&["--save-output", "off"], program, &["2", "8", "0"]).exits(0);

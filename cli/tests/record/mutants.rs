@@ -213,6 +213,8 @@ struct Suite {
     kernels: &'static [Kernel],
     /// Without offloading, the program also prints what lies next to its arrays.
     oracle_offloads: bool,
+    /// The edits are built with each in turn, and the original with `-O2`.
+    levels: [&'static str; 3],
 }
 
 impl Suite {
@@ -229,7 +231,7 @@ impl Suite {
         let mut flags = vec![level, "-g", "-ffp-contract=off"];
         flags.extend(bodies.iter().map(String::as_str));
         if self.program == "mutant_arrays" {
-            return None;
+            return Clang::V22.build_fortran_with(self.program, &flags);
         }
         Clang::V22.can_build().then(|| Clang::V22.build(self.program, &flags))
     }
@@ -246,7 +248,7 @@ impl Suite {
         let expected = self.output_of(&original);
         let recorded = Output::new();
         recorded.record(&[], &original, &[]).exits(0);
-        let mut levels = ["-O2", "-O0", "-O3"].into_iter().cycle();
+        let mut levels = self.levels.into_iter().cycle();
         let mut undecided = [Vec::new(), Vec::new()];
         for &(name, _, right, wrong) in kernels {
             for (&edit, level) in right.iter().chain(wrong).zip(&mut levels) {
@@ -273,7 +275,12 @@ impl Suite {
     }
 }
 
-const C: Suite = Suite { program: "mutants", kernels: &PLAIN, oracle_offloads: false };
+const C: Suite = Suite {
+    program: "mutants",
+    kernels: &PLAIN,
+    oracle_offloads: false,
+    levels: ["-O2", "-O0", "-O3"],
+};
 
 #[test]
 fn a_stencil() {
@@ -292,20 +299,23 @@ fn an_array_of_structures() {
 
 #[test]
 fn allocated_memory_a_pool_and_a_fluid_at_rest() {
-    let suite = Suite { program: "mutant_memory", kernels: &MEMORY, oracle_offloads: true };
-    // One leaves a float unwritten where the type has padding, as a compiler might.
-    assert!(suite.judge(&MEMORY) <= 1);
+    let suite = Suite { program: "mutant_memory", kernels: &MEMORY, oracle_offloads: true, ..C };
+    // Two differ only where the type has padding, and in a way that a compiler might.
+    assert!(suite.judge(&MEMORY) <= 2);
 }
 
 #[test]
 fn derived_classes_and_unions() {
-    let suite = Suite { program: "mutant_classes", kernels: &CLASSES, oracle_offloads: true };
+    // Unoptimised code copies its stack's leftovers into unions, which leaves a doubt.
+    let levels = ["-O2", "-O1", "-O3"];
+    let suite =
+        Suite { program: "mutant_classes", kernels: &CLASSES, oracle_offloads: true, levels };
     // Two leave a member unwritten where the type has padding.
-    assert!(suite.judge(&CLASSES) <= 3);
+    assert!(suite.judge(&CLASSES) <= 2);
 }
 
 #[test]
 fn fortran() {
-    let suite = Suite { program: "mutant_arrays", kernels: &ARRAYS, oracle_offloads: true };
+    let suite = Suite { program: "mutant_arrays", kernels: &ARRAYS, oracle_offloads: true, ..C };
     assert_eq!(suite.judge(&ARRAYS), 0);
 }

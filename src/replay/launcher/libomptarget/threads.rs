@@ -20,7 +20,7 @@ const FIRST_PATIENCE: Duration = Duration::from_millis(8);
 const LATER_PATIENCE: Duration = Duration::from_micros(100);
 
 /// How often the threads of one run wait in vain, and how often they meet, before they are left alone.
-const MAX_MISSES: u32 = 4;
+const MAX_MISSES: u32 = 2;
 const MAX_MEETINGS: u32 = 256;
 
 /// Two threads that answer each other this often in a row, each time this soon, are both on a processor.
@@ -39,9 +39,8 @@ static RUN: State = State {
     has_forked: AtomicBool::new(false),
     has_loop: AtomicBool::new(false),
     has_several: AtomicBool::new(false),
-    meetings: AtomicU32::new(0),
-    misses: AtomicU32::new(0),
-    last_caller: AtomicUsize::new(0),
+    start: MeetingPoint::new(),
+    end: MeetingPoint::new(),
 };
 
 struct State {
@@ -51,6 +50,12 @@ struct State {
     has_loop: AtomicBool,
     /// Whether a loop was shared by several threads or teams.
     has_several: AtomicBool,
+    /// A thread at the end of its share must not meet one that has yet to start, so each has its own.
+    start: MeetingPoint,
+    end: MeetingPoint,
+}
+
+struct MeetingPoint {
     meetings: AtomicU32,
     misses: AtomicU32,
     /// The waiting thread that has called out last, by an address on its stack.
@@ -71,8 +76,8 @@ pub(super) fn begin(set_up: ThreadSetUp) {
     for flag in [&RUN.has_forked, &RUN.has_loop, &RUN.has_several] {
         flag.store(false, Relaxed);
     }
-    RUN.meetings.store(0, Relaxed);
-    RUN.misses.store(0, Relaxed);
+    RUN.start.reset();
+    RUN.end.reset();
     if set_up.paints_stacks {
         paint_stack();
     }
@@ -84,7 +89,7 @@ pub(super) fn note_fork() {
 
 /// What has been seen since [`begin`].
 pub(super) fn seen() -> Threads {
-    if RUN.meetings.load(Relaxed) > 0 {
+    if RUN.start.has_had_meeting() {
         Threads::Contended
     } else if RUN.has_several.load(Relaxed) {
         if has_several_processors() { Threads::Apart } else { Threads::OnOneProcessor }
@@ -119,36 +124,60 @@ extern "C" fn at_loop<const FUNCTION: usize>() -> *const () {
     if unsafe { (libomp.team_size)() > 1 || (libomp.league_size)() > 1 } {
         set(&RUN.has_several);
         if RUN.aligns.load(Relaxed) {
-            meet();
+            match (LOOP_FUNCTIONS[FUNCTION].ends_with("_fini"), RUN.start.has_had_meeting()) {
+                (false, false) => RUN.start.meet(FIRST_PATIENCE),
+                (false, true) => RUN.start.meet(LATER_PATIENCE),
+                (true, true) => RUN.end.meet(LATER_PATIENCE),
+                (true, false) => {}
+            }
         }
     }
     libomp.loop_functions[FUNCTION] as *const ()
 }
 
-/// Waits until another thread is seen to run at the same instant. All that wait then go on together.
-fn meet() {
-    let meetings = RUN.meetings.load(Relaxed);
-    if meetings >= MAX_MEETINGS || RUN.misses.load(Relaxed) >= MAX_MISSES {
-        return;
-    }
-    let this_thread = (&raw const meetings).addr();
-    let mut last_answer = Instant::now();
-    let deadline = last_answer + if meetings == 0 { FIRST_PATIENCE } else { LATER_PATIENCE };
-    let mut answers = 0;
-    while RUN.meetings.load(Relaxed) == meetings {
-        let now = Instant::now();
-        if RUN.last_caller.load(Relaxed) != this_thread {
-            RUN.last_caller.store(this_thread, Relaxed);
-            answers = if now - last_answer < ANSWER_TIME { answers + 1 } else { 0 };
-            last_answer = now;
+impl MeetingPoint {
+    const fn new() -> Self {
+        Self {
+            meetings: AtomicU32::new(0),
+            misses: AtomicU32::new(0),
+            last_caller: AtomicUsize::new(0),
         }
-        if answers > ANSWERS {
-            RUN.meetings.fetch_add(1, Relaxed);
-        } else if now > deadline {
-            RUN.misses.fetch_add(if meetings == 0 { MAX_MISSES / 2 } else { 1 }, Relaxed);
+    }
+
+    fn reset(&self) {
+        self.meetings.store(0, Relaxed);
+        self.misses.store(0, Relaxed);
+    }
+
+    fn has_had_meeting(&self) -> bool {
+        self.meetings.load(Relaxed) > 0
+    }
+
+    /// Waits until another thread is seen to run at the same instant. All that wait then go on together.
+    fn meet(&self, patience: Duration) {
+        let meetings = self.meetings.load(Relaxed);
+        if meetings >= MAX_MEETINGS || self.misses.load(Relaxed) >= MAX_MISSES {
             return;
         }
-        hint::spin_loop();
+        let this_thread = (&raw const meetings).addr();
+        let mut last_answer = Instant::now();
+        let deadline = last_answer + patience;
+        let mut answers = 0;
+        while self.meetings.load(Relaxed) == meetings {
+            let now = Instant::now();
+            if self.last_caller.load(Relaxed) != this_thread {
+                self.last_caller.store(this_thread, Relaxed);
+                answers = if now - last_answer < ANSWER_TIME { answers + 1 } else { 0 };
+                last_answer = now;
+            }
+            if answers > ANSWERS {
+                self.meetings.fetch_add(1, Relaxed);
+            } else if now > deadline {
+                self.misses.fetch_add(1, Relaxed);
+                return;
+            }
+            hint::spin_loop();
+        }
     }
 }
 
