@@ -19,6 +19,15 @@ pub(super) struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// All bytes of all allocations.
+    pub(super) fn allocated(self) -> ByteSet {
+        let mut all = ByteSet::default();
+        for allocation in self.launch.allocations() {
+            all.append(&Place::of(allocation), iter::once(0..allocation.len()).collect());
+        }
+        all
+    }
+
     /// The bytes that nothing can have written before the launch.
     pub(super) fn undefined(self) -> ByteSet {
         let mut undefined = ByteSet::default();

@@ -18,6 +18,8 @@ pub(super) enum Doubt {
     HostWrite(Place, NoControl),
     /// The change stores into this allocation, which the recorded launch left as it was.
     Store(Place, NoControl),
+    /// The same, where the recorded kernel stores there on other input, or could not be watched.
+    ConditionalStore(Place),
     /// The recording has no result for these globals.
     Globals(Vec<String>, NoControl),
     /// The driver gives no access to these variables.
@@ -59,6 +61,11 @@ impl fmt::Display for Doubt {
                 f,
                 "this kernel stores into the {place}, which the recorded launch left as it was, and {why} to show whether it does too; \
                  {ELSEWHERE}, or give that memory the tolerance `ignore`"
+            ),
+            Self::ConditionalStore(place) => write!(
+                f,
+                "this kernel stores into the {place}, which the recorded launch left as it was, and nothing shows whether that is a stray store; \
+                 judge a launch that writes there, or {BY_DIFF}"
             ),
             Self::Globals(names, why) => write!(
                 f,

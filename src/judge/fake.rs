@@ -127,7 +127,7 @@ impl Lab for Fake {
             }
         }
         let threads = self.threads[self.runs.len() % self.threads.len()];
-        let is_contended = conditions.threads.aligns && threads == Threads::Contended;
+        let is_contended = conditions.threads.aligns && threads == Threads::ContendedBriefly;
         self.machine.contended += u32::from(is_contended);
         let machine = Machine {
             stack: if conditions.threads.paints_stacks { STACK_PAINT } else { self.machine.stack },

@@ -87,7 +87,7 @@ pub(super) struct Inquiry<'a, L> {
     /// The first that has arisen. It decides unless something is shown to differ.
     doubt: Option<Doubt>,
     /// The overruns that an experiment has shown, and that the recorded kernel makes too.
-    own_overruns: Vec<Overrun>,
+    pub(super) own_overruns: Vec<Overrun>,
 }
 
 impl<'a, L: Lab> Inquiry<'a, L> {
@@ -171,6 +171,7 @@ impl<'a, L: Lab> Inquiry<'a, L> {
             // What is off by rounding may be a race too, and must then get no tolerance.
             if !plain.verification.has_wrong_values()
                 && let Some(fault) = self.look_for_race()?
+                && (fault.verification.has_wrong_values() || plain.verification.is_match())
             {
                 return Ok(fault);
             }
@@ -206,11 +207,11 @@ impl<'a, L: Lab> Inquiry<'a, L> {
         conditions: Conditions,
         minded: ByteSet,
     ) -> Result<Finding> {
-        let Observation { mut verification, survey, stores, .. } = run;
+        let Observation { mut verification, survey, stores, threads, .. } = run;
         let is_recorded = subject == Subject::Control || !self.case.launch.is_changed();
         let excused = minded
             .union(&self.rule_on_host_writes(&survey, is_recorded)?)
-            .union(&self.rule_on_slack(subject, &survey, &minded, is_recorded)?);
+            .union(&self.rule_on_slack(subject, &survey, threads, &minded, is_recorded)?);
         let unexcused = survey.set_aside().without(&excused);
         let is_all_minded = survey.wrong.without(&excused).is_empty();
         let is_some_minded = !survey.wrong.intersection(&excused).is_empty();
@@ -232,10 +233,7 @@ impl<'a, L: Lab> Inquiry<'a, L> {
             verification.clear_differences();
         }
         if !is_recorded {
-            self.rule_on_overruns(&mut verification, &stores.seen, &conditions)?;
-        }
-        if stores.is_partial {
-            self.note(Note::StoresPartlyWatched);
+            self.rule_on_stores(&mut verification, &stores, &conditions)?;
         }
         Ok(Finding { verification, notes: Vec::new(), conditions, minded })
     }
@@ -259,48 +257,6 @@ impl<'a, L: Lab> Inquiry<'a, L> {
             self.note(Note::WrittenByHost(place.clone()));
         }
         Ok(confirmed)
-    }
-
-    /// Marks the overruns that the recorded kernel makes too, and adds the `stores` that it does not make.
-    fn rule_on_overruns(
-        &mut self,
-        verification: &mut Verification,
-        stores: &[Overrun],
-        conditions: &Conditions,
-    ) -> Result<()> {
-        if verification.overruns.is_empty() && stores.is_empty() {
-            return Ok(());
-        }
-        let mut unexplained = stores.to_vec();
-        match self.control()? {
-            Ok(plain) => {
-                verification.excuse(&plain.verification.overruns);
-                let undisturbed =
-                    Conditions { poison: None, time_limit: None, ..conditions.clone() };
-                if (undisturbed.is_disturbed() || !stores.is_empty())
-                    && let Some(control) = self.try_control(&undisturbed)?
-                {
-                    verification.excuse(&control.verification.overruns);
-                    let is_own = |store: &Overrun| {
-                        control.stores.seen.iter().any(|own| own.place() == store.place())
-                    };
-                    unexplained.retain(|store| !is_own(store));
-                }
-            }
-            Err(why) => {
-                if let Some(store) = unexplained.drain(..).next() {
-                    self.doubt(Doubt::Store(store.place().clone(), why));
-                }
-            }
-        }
-        if conditions.is_disturbed()
-            && verification.overruns.iter().all(Overrun::is_own)
-            && !verification.overruns.is_empty()
-        {
-            self.own_overruns.clone_from(&verification.overruns);
-        }
-        verification.overruns.append(&mut unexplained);
-        Ok(())
     }
 
     pub(super) fn note(&mut self, note: Note) {

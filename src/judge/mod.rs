@@ -36,6 +36,7 @@ mod note;
 mod races;
 pub(crate) mod replayer;
 mod slack;
+mod stores;
 mod summary;
 #[cfg(test)]
 mod tests;

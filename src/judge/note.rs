@@ -42,8 +42,8 @@ pub enum Note {
     ZerosPartlyTried,
     /// The kernel has several threads, and no two were seen to run at the same instant.
     NoContention,
-    /// The launch has more allocations than a process can watch for stray stores.
-    StoresPartlyWatched,
+    /// These allocations could not be watched for stray stores until the end of a run.
+    StoresPartlyWatched(Vec<Place>),
 }
 
 /// Why the launch cannot be run here as it was recorded. `Display` says so.
@@ -134,10 +134,12 @@ impl fmt::Display for Note {
             Self::NoContention => f.write_str(
                 "No two of the kernel's threads ran at the same instant, so a race would hardly have shown. Replay it with two idle processors.",
             ),
-            Self::StoresPartlyWatched => f.write_str(
-                "The launch has more allocations than can be watched, so a stray store that changes no value may have been missed.",
-            ),
-            Self::ReliesOnUndefinedZeros => f.write_str(
+            Self::StoresPartlyWatched(places) => write!(
+f,
+"A store that changes no value may have been missed in {} of the allocations, which share a page with one that is written often, or are too many to watch.",
+places.len()
+),
+Self::ReliesOnUndefinedZeros => f.write_str(
                 "This kernel is right only as long as undefined memory, and the bytes next to its allocations, hold zeros. \
                  The recorded one does not depend on that.",
             ),

@@ -2,7 +2,7 @@
 //!
 //! | The recorded kernel | Padding | A union's bytes |
 //! |---|---|---|
-//! | Does not reproduce them | Excused, with the rest of their word | Excused if they are seen to come from the stack |
+//! | Does not reproduce them | Excused with the rest of their word, unless threads may have raced for them | Excused if they are seen to come from the stack |
 //! | Neither reads nor writes any of the place's padding | Excused | Data |
 //! | Writes them the same way each time | Data | Data |
 //!
@@ -16,8 +16,8 @@ use super::inquiry::Inquiry;
 use super::lab::{Lab, Subject};
 use super::zeros::POISONS;
 use crate::error::Result;
-use crate::replay::experiment::{Conditions, Observation, ThreadSetUp};
-use crate::verify::{ByteSet, Poison, Slack, Survey};
+use crate::replay::experiment::{Conditions, Observation, ThreadSetUp, Threads};
+use crate::verify::{ByteSet, Place, Poison, Slack, Survey};
 
 /// What the control has shown about slack.
 #[derive(Debug, Default)]
@@ -36,6 +36,7 @@ impl<L: Lab> Inquiry<'_, L> {
         &mut self,
         subject: Subject,
         survey: &Survey,
+        threads: Threads,
         minded: &ByteSet,
         is_recorded: bool,
     ) -> Result<ByteSet> {
@@ -44,7 +45,7 @@ impl<L: Lab> Inquiry<'_, L> {
             return Ok(differing);
         }
         let open = if is_recorded {
-            self.open_as_recorded(subject, survey, &differing)
+            self.open_as_recorded(subject, survey, threads, &differing)
         } else {
             self.open_in_change(survey, &differing)?
         };
@@ -59,13 +60,22 @@ impl<L: Lab> Inquiry<'_, L> {
     }
 
     /// The run and the recording are two runs of the recorded kernel on one input, and differ in these bytes.
-    fn open_as_recorded(&mut self, subject: Subject, survey: &Survey, differing: &ByteSet) -> Open {
-        let mut garbage = garbage_in(survey);
+    fn open_as_recorded(
+        &mut self,
+        subject: Subject,
+        survey: &Survey,
+        threads: Threads,
+        differing: &ByteSet,
+    ) -> Open {
+        let mut garbage = garbage_in(survey, threads);
         if !differing.without(&garbage).is_empty() {
             garbage = garbage.union(&self.garbage_on_painted_stack(subject));
         }
-        let all = differing.without(&garbage);
-        let data = apart_from(&all, &garbage.intersection(&survey.opaque));
+        // Where some padding is a leftover, the recording may have others.
+        let all = differing
+            .without(&garbage)
+            .without(&survey.padding.in_places(|place| garbage.get(place).is_some()));
+        let data = apart_from(&all.intersection(&survey.opaque), &garbage);
         Open { all, data }
     }
 
@@ -74,7 +84,7 @@ impl<L: Lab> Inquiry<'_, L> {
         let mut garbage = ByteSet::default();
         let mut padding = ByteSet::default();
         if let Ok(control) = self.control()? {
-            garbage = garbage_in(&control.survey);
+            garbage = garbage_in(&control.survey, control.threads);
             // Some bytes of a leftover may be the same each time, such as the upper ones of an address.
             let without = |garbage: &ByteSet| {
                 differing
@@ -86,7 +96,8 @@ impl<L: Lab> Inquiry<'_, L> {
             }
             all = without(&garbage);
             all = all.without(&self.unused_padding(&all.intersection(&survey.padding), &garbage)?);
-            padding = survey.padding.without(&survey.unwritten);
+            padding =
+                apart_from(&survey.padding.without(&survey.unwritten), &control.survey.padding);
         }
         let zeros = self.case.zero_among(&all)?;
         let opaque = survey.opaque.without(&zeros.intersection(&survey.unwritten));
@@ -104,7 +115,7 @@ impl<L: Lab> Inquiry<'_, L> {
         if self.knowledge.slack.garbage.is_none() {
             let run = self.run_on_painted_stack(subject);
             self.knowledge.slack.garbage =
-                Some(run.map(|it| garbage_in(&it.survey)).unwrap_or_default());
+                Some(run.map(|it| garbage_in(&it.survey, it.threads)).unwrap_or_default());
         }
         self.knowledge.slack.garbage.clone().unwrap_or_default()
     }
@@ -158,9 +169,12 @@ struct Open {
     data: ByteSet,
 }
 
-/// The leftovers that a run of the recorded kernel shows.
-fn garbage_in(survey: &Survey) -> ByteSet {
-    survey.padding.union(&survey.opaque.intersection(&survey.from_stack))
+/// The leftovers that a run of the recorded kernel shows. Padding that it does not reproduce may be data that threads race for,
+/// unless there is only one thread, or some of that place's slack is seen to come from the stack.
+pub(super) fn garbage_in(survey: &Survey, threads: Threads) -> ByteSet {
+    let is_leftover =
+        |place: &Place| threads == Threads::One || survey.from_stack.get(place).is_some();
+    survey.padding.in_places(is_leftover).union(&survey.opaque.intersection(&survey.from_stack))
 }
 
 /// The bytes of `slack` in the places that have no `garbage`. A kernel that copies some leftovers from its stack may copy others

@@ -188,6 +188,27 @@ fn padding_that_it_fills_from_the_stack_is_excused() {
 }
 
 #[test]
+fn padding_that_threads_race_for_is_no_leftover() {
+    let recorded = kernel!(|x, machine| x[4] = machine.stack / 2);
+    let mut fake = padded(5, recorded).with_stack(9);
+    fake.threads = &[Threads::Unknown];
+    assert_eq!(answer(&fake.judge()), CannotTell);
+    assert_answers(fake, &[(CannotTell, kernel!(|x| x[4] = 77))]);
+}
+
+#[test]
+fn a_contended_run_that_is_off_by_little_is_no_match() {
+    let recorded = kernel!(|x| x.copy_from_slice(&1e5_f32.to_le_bytes()));
+    let mut fake = Fake::recording(&[1; 4], Layout::of_values(ValueType::F32), recorded);
+    fake.threads = &[Threads::ContendedBriefly];
+    let losing = kernel!(|x, machine| {
+        let sum: f32 = if machine.contended == 3 { 99_999.0 } else { 1e5 };
+        x.copy_from_slice(&sum.to_le_bytes());
+    });
+    assert_answers(fake, &[(Same, recorded), (Differs, losing)]);
+}
+
+#[test]
 fn padding_that_it_writes_or_reads_is_data() {
     assert_answers(
         padded(5, kernel!(|x| x[4] = 7)),
@@ -240,12 +261,13 @@ fn a_race_is_looked_for_in_runs_that_contend() {
         fake
     };
     let rare = kernel!(|x, machine| x[0] = if machine.contended == 100 { 3 } else { 2 });
-    assert_answers(fake(&[Threads::Contended]), &[(Differs, rare)]);
+    assert_answers(fake(&[Threads::ContendedBriefly]), &[(Differs, rare)]);
 
     // On a busy machine, the time is up before many runs have contended.
-    let mut busy = fake(&[Threads::Apart, Threads::Apart, Threads::Apart, Threads::Contended]);
+    let mut busy =
+        fake(&[Threads::Apart, Threads::Apart, Threads::Apart, Threads::ContendedBriefly]);
     busy.run_time = Duration::from_millis(10);
-    let likely = kernel!(|x, machine| x[0] = if machine.contended == 7 { 3 } else { 2 });
+    let likely = kernel!(|x, machine| x[0] = if machine.contended == 40 { 3 } else { 2 });
     assert_answers(busy, &[(Differs, likely)]);
 
     let finding = fake(&[Threads::OnOneProcessor]).judge_change(recorded).unwrap();
@@ -256,7 +278,7 @@ fn a_race_is_looked_for_in_runs_that_contend() {
 fn a_long_kernel_is_not_run_many_times() {
     let recorded = kernel!(|x| x[0] = 2);
     let mut fake = Fake::recording(&[1], bytes(), recorded);
-    fake.threads = &[Threads::Contended];
+    fake.threads = &[Threads::ContendedBriefly];
     fake.run_time = Duration::from_secs(1);
     assert_eq!(answer(&fake.judge_change(recorded)), Same);
     // The user's run, one with aligned threads, and one with its surroundings painted.

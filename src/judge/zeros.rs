@@ -179,7 +179,7 @@ impl<L: Lab> Inquiry<'_, L> {
             match run {
                 Ok(run) => {
                     let finding = self.rule(Subject::Change, run, conditions, minded.clone())?;
-                    if !finding.verification.is_right_but_for_rounding() {
+                    if !finding.verification.is_match() {
                         return Ok(Outcome::Fails(Box::new(finding)));
                     }
                 }
@@ -254,14 +254,12 @@ impl Disturbance {
 }
 
 /// The same with a time limit that is long enough for a busy machine.
-fn patient(conditions: Conditions) -> Conditions {
+pub(super) fn patient(conditions: Conditions) -> Conditions {
     let time_limit = conditions.time_limit.map(|limit| limit.saturating_mul(SLOWDOWN));
     Conditions { time_limit, ..conditions }
 }
 
-/// Whether a run is right outside the `minded` bytes, but for rounding and for slack that it has written.
+/// Whether a run is right outside the `minded` bytes, but for slack that it has written.
 fn is_within(run: &Observation, minded: &ByteSet) -> bool {
-    let Observation { verification, survey, .. } = run;
-    survey.unwritten.without(minded).is_empty()
-        && (!verification.has_wrong_values() || survey.wrong.without(minded).is_empty())
+    run.survey.unwritten.union(&run.survey.wrong).without(minded).is_empty()
 }

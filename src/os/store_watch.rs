@@ -1,7 +1,7 @@
 //! Seeing every store into some ranges of this process, whatever it stores.
 //!
-//! Their pages are made read-only. A store into a range is noted, and the range is left alone from then on. A store next to a range,
-//! into the same page, is let through by a single step. Without single steps, or after many of them, that page is left alone.
+//! Their pages are made read-only, and the first store into each range is noted. Any store into a page that still has to be watched
+//! is let through by a single step. Without single steps, or after many of them, that page is given up.
 #![expect(unsafe_code, reason = "signal handlers and page protection have no safe interface")]
 
 use std::cell::Cell;
@@ -20,6 +20,9 @@ const MAX_STEPS: u32 = 2048;
 /// Each stretch of pages adds two mappings, and Linux allows a process 65,530.
 const MAX_STRETCHES: usize = 16 << 10;
 
+const WATCHED: u64 = 0;
+const GIVEN_UP: u64 = 1;
+
 const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGTRAP];
 
 /// The table of the one watch that there may be.
@@ -32,9 +35,9 @@ thread_local! {
 
 struct Table {
     ranges: Vec<AddrRange>,
-    /// For each range, the address of the first store into it, or 0.
-    stores: Vec<AtomicU64>,
-    /// The ascending stretches of pages that have been made read-only.
+    /// For each range, [`WATCHED`], [`GIVEN_UP`], or the address of the first store into it.
+    states: Vec<AtomicU64>,
+    /// The ascending stretches of pages that the ranges lie in.
     protected: Vec<AddrRange>,
     page_size: u64,
     steps: AtomicU32,
@@ -46,7 +49,15 @@ struct Table {
 pub(crate) struct StoreWatch {
     /// It is leaked, since a thread that a kernel has left running may still be in a handler.
     table: &'static Table,
-    is_partial: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Seen {
+    Nothing,
+    /// The first was to this address.
+    Store(DeviceAddr),
+    /// There was no store while it was watched, which was not until the end.
+    Unwatched,
 }
 
 impl StoreWatch {
@@ -54,10 +65,8 @@ impl StoreWatch {
     /// The `ranges` ascend. Their pages stay mapped for reading and writing while this lives, and there is no other watch.
     pub(crate) unsafe fn start(ranges: Vec<AddrRange>) -> Self {
         let page_size = pages::size();
-        let mut protected =
-            AddrRange::merge(ranges.iter().filter_map(|it| it.round_out(page_size)));
-        let mut is_partial = protected.len() > MAX_STRETCHES;
-        protected.truncate(MAX_STRETCHES);
+        let protected = AddrRange::merge(ranges.iter().filter_map(|it| it.round_out(page_size)));
+
         // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
         let mut action: libc::sigaction = unsafe { mem::zeroed() };
         let earlier = SIGNALS.map(|signal| {
@@ -66,10 +75,10 @@ impl StoreWatch {
             unsafe { libc::sigaction(signal, ptr::null(), &raw mut earlier) };
             earlier
         });
-        let stores = ranges.iter().map(|_| AtomicU64::new(0)).collect();
+        let states = ranges.iter().map(|_| AtomicU64::new(WATCHED)).collect();
         let steps = AtomicU32::new(0);
         let table =
-            &*Box::leak(Box::new(Table { ranges, stores, protected, page_size, steps, earlier }));
+            &*Box::leak(Box::new(Table { ranges, states, protected, page_size, steps, earlier }));
         TABLE.store(ptr::from_ref(table).cast_mut(), SeqCst);
         action.sa_sigaction = on_signal as *const () as libc::sighandler_t;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
@@ -77,22 +86,23 @@ impl StoreWatch {
             // SAFETY: the handler has the signature that `SA_SIGINFO` calls for, and is signal-safe.
             unsafe { libc::sigaction(signal, &raw const action, ptr::null_mut()) };
         }
-        for &stretch in &table.protected {
+        for (index, &stretch) in table.protected.iter().enumerate() {
             // SAFETY: the caller says that the pages are mapped, and the handler lets each store through.
-            is_partial |= !unsafe { protect(stretch, libc::PROT_READ) };
+            if index >= MAX_STRETCHES || !unsafe { protect(stretch, libc::PROT_READ) } {
+                table.give_up(stretch);
+            }
         }
-        Self { table, is_partial }
+        Self { table }
     }
 
-    /// Whether some of the ranges could not be watched.
-    pub(crate) fn is_partial(&self) -> bool {
-        self.is_partial
-    }
-
-    /// For each range, the address of the first store into it.
-    pub(crate) fn finish(self) -> Vec<Option<DeviceAddr>> {
-        let addrs = self.table.stores.iter().map(|store| store.load(SeqCst));
-        addrs.map(|addr| (addr != 0).then_some(DeviceAddr::new(addr))).collect()
+    /// What has been seen of each range.
+    pub(crate) fn finish(self) -> Vec<Seen> {
+        let seen = |state: &AtomicU64| match state.load(SeqCst) {
+            WATCHED => Seen::Nothing,
+            GIVEN_UP => Seen::Unwatched,
+            addr => Seen::Store(DeviceAddr::new(addr)),
+        };
+        self.table.states.iter().map(seen).collect()
     }
 }
 
@@ -129,20 +139,39 @@ impl Table {
     /// Lets a store to `addr` through, if it has faulted because of the watch.
     fn let_through(&self, addr: DeviceAddr, context: &mut libc::ucontext_t) -> Option<()> {
         AddrRange::find(&self.protected, addr).filter(|stretch| stretch.contains(addr))?;
-        let index = self.ranges.partition_point(|range| range.end() <= addr);
-        let opened =
-            if let Some(range) = self.ranges.get(index).filter(|range| range.contains(addr)) {
-                self.stores[index].compare_exchange(0, addr.get(), SeqCst, SeqCst).ok();
-                range.round_out(self.page_size)?
-            } else {
-                let page = AddrRange::new(addr, 1)?.round_out(self.page_size)?;
-                if self.steps.fetch_add(1, SeqCst) < MAX_STEPS && set_single_step(context, true) {
-                    OPEN_PAGE.set(Some(page));
+        let byte = AddrRange::new(addr, 1)?;
+        for (range, state) in self.overlapping(byte) {
+            if state.load(SeqCst) <= GIVEN_UP {
+                state.store(addr.get(), SeqCst);
+                if let Some(own_pages) = range.round_in(self.page_size) {
+                    // SAFETY: the pages are the watch's.
+                    unsafe { protect(own_pages, WRITABLE) };
                 }
-                page
-            };
-        // SAFETY: the pages are the watch's.
-        unsafe { protect(opened, WRITABLE) }.then_some(())
+            }
+        }
+        let page = byte.round_out(self.page_size)?;
+        if self.overlapping(page).any(|(_, state)| state.load(SeqCst) == WATCHED) {
+            if self.steps.fetch_add(1, SeqCst) < MAX_STEPS && set_single_step(context, true) {
+                OPEN_PAGE.set(Some(page));
+            } else {
+                self.give_up(page);
+            }
+        }
+        // SAFETY: the page is the watch's.
+        unsafe { protect(page, WRITABLE) }.then_some(())
+    }
+
+    fn give_up(&self, pages: AddrRange) {
+        for (_, state) in self.overlapping(pages) {
+            state.compare_exchange(WATCHED, GIVEN_UP, SeqCst, SeqCst).ok();
+        }
+    }
+
+    /// The ranges that have a byte of `other`, each with its state.
+    fn overlapping(&self, other: AddrRange) -> impl Iterator<Item = (AddrRange, &AtomicU64)> {
+        let first = self.ranges.partition_point(|range| range.end() <= other.start());
+        let rest = self.ranges[first..].iter().copied().zip(&self.states[first..]);
+        rest.take_while(move |(range, _)| range.start() < other.end())
     }
 }
 

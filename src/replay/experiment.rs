@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::paint::Paint;
 use crate::model::encoding;
-use crate::verify::{ByteSet, Overrun, Poison, Survey, Verification};
+use crate::verify::{ByteSet, Overrun, Place, Poison, Survey, Verification};
 
 /// How a run and its comparison differ from a plain one, which is the default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,7 +48,9 @@ pub(crate) struct ThreadSetUp {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Threads {
     One,
-    /// Several were seen to run at the same instant.
+    /// Several were seen to start a loop at the same instant, and that was over so soon that they may still have missed each other.
+    ContendedBriefly,
+    /// The same in a longer loop.
     Contended,
     /// There were several, and they were not seen to.
     Apart,
@@ -97,8 +99,14 @@ impl Observation {
 pub(crate) struct Stores {
     /// The first into each.
     pub(crate) seen: Vec<Overrun>,
-    /// Whether there were more allocations than the system lets a process watch.
-    pub(crate) is_partial: bool,
+    /// The others whose pages were not watched until the end.
+    pub(crate) unwatched: Vec<Place>,
+}
+
+impl Stores {
+    pub(crate) fn has(&self, place: &Place) -> bool {
+        self.seen.iter().any(|store| store.place() == place)
+    }
 }
 
 /// What the recorded kernel leaves in a variable of its image whose result the recording lacks.

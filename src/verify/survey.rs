@@ -115,8 +115,7 @@ impl Window<'_> {
             .take(unused_bits.len())
             .map(|(a, b)| a ^ b)
             .collect();
-        let is_in_padding =
-            |differing: u8, unused: u8| (differing != 0) & (differing & !unused == 0);
+        let is_in_padding = |differing: u8, unused: u8| differing != 0 && differing & !unused == 0;
         let padding =
             Offsets::where_true(self.offset, &differing_bits, &unused_bits, is_in_padding);
         if !opaque.is_empty() {
@@ -184,7 +183,7 @@ impl Sieve<'_> {
     fn sift_poison(&self, window: &mut Window<'_>) -> Offsets {
         let Some(Poison { bytes, value }) = self.poison else { return Offsets::default() };
         let Some(poisoned) = bytes.get(&window.part.place) else { return Offsets::default() };
-        let is_unwritten = |expected, actual| (expected == 0) & (actual == *value);
+        let is_unwritten = |expected, actual| expected == 0 && actual == *value;
         let unwritten =
             Offsets::where_true(window.offset, window.expected, window.actual, is_unwritten);
         let unwritten = unwritten.intersection(&poisoned.part(window.offsets()));
@@ -219,6 +218,6 @@ impl Sieve<'_> {
 }
 
 /// Whether `word` lies where Linux puts stacks, heaps and libraries, and in none of the launch's memory.
-pub(super) fn is_foreign_address(launch: &Launch, word: u64) -> bool {
+fn is_foreign_address(launch: &Launch, word: u64) -> bool {
     (1 << 46..1 << 48).contains(&word) && !launch.is_recorded(DeviceAddr::new(word))
 }

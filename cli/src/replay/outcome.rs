@@ -71,7 +71,11 @@ impl Outcome {
 
     /// Whether all has run, and the judge cannot tell.
     pub(super) fn is_in_doubt(&self) -> bool {
-        self.failure.is_none() && matches!(self.judgement.error(), Some(Error::CannotTell { .. }))
+        let has_doubt = matches!(
+            self.judgement.error(),
+            Some(Error::CannotTell { .. } | Error::BaselineDiffers { .. })
+        );
+        self.failure.is_none() && has_doubt && self.judgement.answer() == Answer::CannotTell
     }
 
     /// The notes that are known before the kernel runs must not wait for it to end.

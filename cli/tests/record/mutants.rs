@@ -151,7 +151,7 @@ const CLASSES: [Kernel; 3] = [
         &[
             ("i = 0; i < N; i++", "i = N; i--;"),
             ("half(i)", "half(i + 0)"),
-            ("halves[i] = half(i);", "if (i % 3) halves[i] = i * 0.5;"),
+            ("halves[i] = half(i);", "{ auto it = half(i); halves[i] = it; }"),
         ],
         &[("half(i)", "half(i + 3)"), ("i = 0", "i = 2"), ("half(i)", "i / 2.0")],
     ),

@@ -386,9 +386,20 @@ fn a_store_into_what_the_recorded_kernel_never_writes_fails_whatever_it_stores()
         );
         case.run("replay", &stray, &["--tolerance", "x=ignore"]).exits(0);
     }
-    let own = ["-g", "-DN=40", "-DSTRAY=y[at + 5] = 0"];
-    let Some(case) = Case::on_host("stray", &own) else { return };
-    case.edited(0, &[own[1], own[2], "-O2"]).exits(0);
+    for (recorded, edited) in [
+        ("y[at + 5] = 0", "y[at + 5] = 0"),
+        // No value is negative, so only other input shows that the recorded kernel writes there.
+        ("if (x[5] < 0) x[5] = 0", "x[5] = x[5] < 0 ? 0 : x[5]"),
+        // Both stores change nothing, and are to one page.
+        ("x[5] = 0; z[5] = 0", "z[5] = 0; x[5] = 0"),
+    ] {
+        let Some(case) =
+            Case::on_host("stray", &["-g", "-O0", "-DN=40", &format!("-DSTRAY={recorded}")])
+        else {
+            return;
+        };
+        case.edited(0, &["-O0", "-DN=40", &format!("-DSTRAY={edited}; y[0] += 0")]).exits(0);
+    }
 }
 
 #[test]

@@ -3,12 +3,12 @@
 use super::{Replay, Stage};
 use crate::device::{Buffer, Memory};
 use crate::error::Result;
-use crate::os::store_watch::StoreWatch;
+use crate::os::store_watch::{Seen, StoreWatch};
 use crate::replay::Paint;
 use crate::replay::experiment::{Conditions, GlobalResult, Stores};
 use crate::shared::bulk;
 use crate::support::bytes::{self, to_usize};
-use crate::verify::{Offsets, Overrun, Poison};
+use crate::verify::{Binding, Offsets, Overrun, Poison};
 
 impl Replay {
     /// Follows a restore, and holds until the next.
@@ -57,11 +57,18 @@ impl Replay {
         // conditions, and it has one replay.
         let watch = unsafe { StoreWatch::start(watched.iter().map(|(range, _)| *range).collect()) };
         let outcome = run();
-        let is_partial = watch.is_partial();
-        let stores = watch.finish().into_iter().zip(&watched).filter_map(|(addr, (_, binding))| {
-            Some(Overrun::inside(&binding.part, binding.memory.range().offset_of(addr?)?))
-        });
-        Ok((outcome, Stores { seen: stores.collect(), is_partial }))
+        let mut stores = Stores::default();
+        for (seen, (_, Binding { part, memory })) in watch.finish().into_iter().zip(watched) {
+            match seen {
+                Seen::Nothing => {}
+                Seen::Store(addr) => {
+                    let offset = memory.range().offset_of(addr).unwrap_or_default();
+                    stores.seen.push(Overrun::inside(part, offset));
+                }
+                Seen::Unwatched => stores.unwatched.push(part.place.clone()),
+            }
+        }
+        Ok((outcome, stores))
     }
 }
 

@@ -47,7 +47,9 @@ pub(super) unsafe fn load(
     }
     let content = library.content.to_vec()?;
     // Debuggers and profilers know a library by its file, so that is preferred while it has this content.
-    let is_in_file = fs::read(&library.path).is_ok_and(|file| file == content);
+    let may_be_it = fs::metadata(&library.path)
+        .is_ok_and(|file| file.is_file() && file.len() == library.content.len());
+    let is_in_file = may_be_it && fs::read(&library.path).is_ok_and(|file| file == content);
     // SAFETY: the caller vouches for the library's initialisers.
     if !is_in_file || unsafe { Handle::open(Some(&library.path), FLAGS) }.is_err() {
         let object = SharedObject::parse(&content)?;

@@ -4,9 +4,9 @@
 //! and the end of each shared loop are led through here, where threads can be made to wait until two of them run at the same instant.
 
 use std::hint::{self, black_box};
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::libomp::{LOOP_FUNCTIONS, Libomp};
@@ -27,9 +27,13 @@ const MAX_MEETINGS: u32 = 256;
 const ANSWERS: u32 = 4;
 const ANSWER_TIME: Duration = Duration::from_micros(5);
 
+/// Threads that start together can still be some microseconds apart. In a loop that takes this long, they overlap.
+const LONG_LOOP: Duration = Duration::from_micros(50);
+
 /// How much of a stack is painted.
 const PAINTED_LEN: usize = 64 << 10;
 
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 static LIBOMP: OnceLock<Libomp> = OnceLock::new();
 
 /// The state of the current run. Only one kernel runs on the host at a time.
@@ -39,6 +43,7 @@ static RUN: State = State {
     has_forked: AtomicBool::new(false),
     has_loop: AtomicBool::new(false),
     has_several: AtomicBool::new(false),
+    has_long_loop: AtomicBool::new(false),
     start: MeetingPoint::new(),
     end: MeetingPoint::new(),
 };
@@ -50,6 +55,8 @@ struct State {
     has_loop: AtomicBool,
     /// Whether a loop was shared by several threads or teams.
     has_several: AtomicBool,
+    /// Whether a thread has come to the end of a loop long after a meeting at its start.
+    has_long_loop: AtomicBool,
     /// A thread at the end of its share must not meet one that has yet to start, so each has its own.
     start: MeetingPoint,
     end: MeetingPoint,
@@ -58,11 +65,14 @@ struct State {
 struct MeetingPoint {
     meetings: AtomicU32,
     misses: AtomicU32,
+    /// When the last meeting was, in microseconds since [`EPOCH`].
+    met_at: AtomicU64,
     /// The waiting thread that has called out last, by an address on its stack.
     last_caller: AtomicUsize,
 }
 
 pub(super) fn redirect_loops(libomp: &Libomp, image: &mut Rewrite<'_>) {
+    LazyLock::force(&EPOCH);
     LIBOMP.get_or_init(|| *libomp);
     for (name, trampoline) in LOOP_FUNCTIONS.into_iter().zip(TRAMPOLINES) {
         image.redirect(name, (trampoline as *const ()).expose_provenance());
@@ -73,7 +83,7 @@ pub(super) fn redirect_loops(libomp: &Libomp, image: &mut Rewrite<'_>) {
 pub(super) fn begin(set_up: ThreadSetUp) {
     RUN.aligns.store(set_up.aligns && has_several_processors(), Relaxed);
     RUN.paints_stacks.store(set_up.paints_stacks, Relaxed);
-    for flag in [&RUN.has_forked, &RUN.has_loop, &RUN.has_several] {
+    for flag in [&RUN.has_forked, &RUN.has_loop, &RUN.has_several, &RUN.has_long_loop] {
         flag.store(false, Relaxed);
     }
     RUN.start.reset();
@@ -90,7 +100,7 @@ pub(super) fn note_fork() {
 /// What has been seen since [`begin`].
 pub(super) fn seen() -> Threads {
     if RUN.start.has_had_meeting() {
-        Threads::Contended
+        if RUN.has_long_loop.load(Relaxed) { Threads::Contended } else { Threads::ContendedBriefly }
     } else if RUN.has_several.load(Relaxed) {
         if has_several_processors() { Threads::Apart } else { Threads::OnOneProcessor }
     } else if RUN.has_forked.load(Relaxed) && !RUN.has_loop.load(Relaxed) {
@@ -127,7 +137,12 @@ extern "C" fn at_loop<const FUNCTION: usize>() -> *const () {
             match (LOOP_FUNCTIONS[FUNCTION].ends_with("_fini"), RUN.start.has_had_meeting()) {
                 (false, false) => RUN.start.meet(FIRST_PATIENCE),
                 (false, true) => RUN.start.meet(LATER_PATIENCE),
-                (true, true) => RUN.end.meet(LATER_PATIENCE),
+                (true, true) => {
+                    if RUN.start.take_time_since_meeting() > LONG_LOOP {
+                        set(&RUN.has_long_loop);
+                    }
+                    RUN.end.meet(LATER_PATIENCE);
+                }
                 (true, false) => {}
             }
         }
@@ -140,6 +155,7 @@ impl MeetingPoint {
         Self {
             meetings: AtomicU32::new(0),
             misses: AtomicU32::new(0),
+            met_at: AtomicU64::new(0),
             last_caller: AtomicUsize::new(0),
         }
     }
@@ -151,6 +167,12 @@ impl MeetingPoint {
 
     fn has_had_meeting(&self) -> bool {
         self.meetings.load(Relaxed) > 0
+    }
+
+    /// It is zero for all but the first thread that asks.
+    fn take_time_since_meeting(&self) -> Duration {
+        let met_at = self.met_at.swap(u64::MAX, Relaxed);
+        Duration::from_micros(microseconds_at(Instant::now()).saturating_sub(met_at))
     }
 
     /// Waits until another thread is seen to run at the same instant. All that wait then go on together.
@@ -171,6 +193,7 @@ impl MeetingPoint {
                 last_answer = now;
             }
             if answers > ANSWERS {
+                self.met_at.store(microseconds_at(now), Relaxed);
                 self.meetings.fetch_add(1, Relaxed);
             } else if now > deadline {
                 self.misses.fetch_add(1, Relaxed);
@@ -179,6 +202,10 @@ impl MeetingPoint {
             hint::spin_loop();
         }
     }
+}
+
+fn microseconds_at(instant: Instant) -> u64 {
+    instant.duration_since(*EPOCH).as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 #[inline(never)]
