@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::kept::Kept;
 use super::paint::Paint;
@@ -28,6 +29,8 @@ pub(super) struct Regions {
     surroundings: Vec<(usize, u64, u64)>,
     /// The pages next to the mappings, once they have been asked for, as far as they could be had.
     margins: Option<Vec<Block>>,
+    /// Whether the margins have been found to hold zeros since the last run.
+    are_margins_zero: AtomicBool,
     /// Each relocated range, and where it is now.
     moves: Vec<(AddrRange, DeviceAddr)>,
 }
@@ -236,7 +239,10 @@ impl Regions {
     /// Maps the pages within an overrun's reach of the regions, and zeroes them. An overrun then shows
     /// as what it is, and not as a crash.
     pub(super) fn prepare_margins(&mut self) -> Result<()> {
-        if let Some(margins) = &self.margins {
+        // Zeroing pages on the host flushes the other threads' TLBs, after which those start each loop late and miss any race.
+        if mem::take(self.are_margins_zero.get_mut()) && self.margins.is_some() {
+            return Ok(());
+        } else if let Some(margins) = &self.margins {
             return margins.iter().try_for_each(|block| {
                 block
                     .zeroed_part(&block.memory().device().shared()?, 0, block.memory().len())
@@ -292,6 +298,7 @@ impl Regions {
             };
             written.extend(runs.into_iter().filter_map(recorded));
         }
+        self.are_margins_zero.store(paint == Paint::Zeros && written.is_empty(), Ordering::Relaxed);
         Ok(AddrRange::merge(written))
     }
 

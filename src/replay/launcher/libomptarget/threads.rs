@@ -4,6 +4,7 @@
 //! and the end of each shared loop are led through here, where threads can be made to wait until two of them run at the same instant.
 
 use std::hint::{self, black_box};
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{LazyLock, OnceLock};
@@ -26,6 +27,9 @@ const MAX_MEETINGS: u32 = 256;
 /// Two threads that answer each other this often in a row, each time this soon, are both on a processor.
 const ANSWERS: u32 = 4;
 const ANSWER_TIME: Duration = Duration::from_micros(5);
+
+/// After a meeting, each thread waits for up to a number of nanoseconds with this many bits.
+const STAGGER_BITS: RangeInclusive<u32> = 7..=13;
 
 /// Threads that start together can still be some microseconds apart. In a loop that takes this long, they overlap.
 const LONG_LOOP: Duration = Duration::from_micros(50);
@@ -201,6 +205,19 @@ impl MeetingPoint {
             }
             hint::spin_loop();
         }
+        stagger(this_thread);
+    }
+}
+
+/// Waits for a random time. One thread may have a longer way from a meeting into its loop than another, in every run.
+fn stagger(this_thread: usize) {
+    let start = Instant::now();
+    let seed = start.duration_since(*EPOCH).subsec_nanos().into();
+    let mut random = fastrand::Rng::with_seed(u64::wrapping_add(seed, this_thread as u64));
+    let scale = 1 << random.u32(STAGGER_BITS);
+    let delay = Duration::from_nanos(random.u64(..scale));
+    while start.elapsed() < delay {
+        hint::spin_loop();
     }
 }
 
