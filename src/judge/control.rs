@@ -12,6 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::openmp::TargetRegion;
 use crate::recording::Launch;
 use crate::replay::experiment::{Conditions, Observation};
+use crate::replay::is_of_runtime;
 use crate::verify::{ByteSet, Diagnosis, Verification, unrecorded_cause};
 
 /// What has come of its plain run.
@@ -69,7 +70,7 @@ impl<L: Lab> Inquiry<'_, L> {
         }
         let listed = launch.globals().iter().filter(|global| global.snapshot().after().is_none());
         let mut names: Vec<_> = listed.map(|global| global.name().to_owned()).collect();
-        names.retain(|name| launch.is_rebuilt() && !name.starts_with("__omp_rtl_"));
+        names.retain(|name| launch.is_rebuilt() && !is_of_runtime(name));
         names.extend_from_slice(&first.uncompared_globals);
         names.sort_unstable();
         names.dedup();

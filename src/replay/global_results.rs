@@ -9,7 +9,7 @@ use crate::recording::{Content, Snapshot};
 use crate::verify::{Binding, Part, Place};
 
 /// The device runtime's own variables are listed whether or not an image has them.
-pub(super) fn is_of_runtime(name: &str) -> bool {
+pub(crate) fn is_of_runtime(name: &str) -> bool {
     name.starts_with("__omp_rtl_")
 }
 

@@ -25,6 +25,7 @@ mod spans;
 pub(crate) mod worker;
 
 pub(crate) use device_memory::draft_program;
+pub(crate) use global_results::is_of_runtime;
 pub use in_process::Replay;
 pub(crate) use in_process::{Stage, check_nothing_is_undone};
 pub(crate) use paint::Paint;

@@ -70,15 +70,15 @@ impl ByteSet {
     }
 
     pub(crate) fn union(&self, other: &Self) -> Self {
-        self.combine(other, |ours, theirs| ours | theirs)
+        self.combine(other, Offsets::union)
     }
 
     pub(crate) fn intersection(&self, other: &Self) -> Self {
-        self.combine(other, |ours, theirs| ours & theirs)
+        self.combine(other, Offsets::intersection)
     }
 
     pub(crate) fn without(&self, other: &Self) -> Self {
-        self.combine(other, |ours, theirs| ours & !theirs)
+        self.combine(other, Offsets::without)
     }
 
     /// The bytes in the places that are `wanted`.
@@ -94,13 +94,13 @@ impl ByteSet {
         )
     }
 
-    fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
+    fn combine(&self, other: &Self, operation: fn(&Offsets, &Offsets) -> Offsets) -> Self {
         let none = Offsets::default();
         let only_theirs = other.places().filter(|place| self.get(place).is_none());
         let mut combined = Self::default();
         for place in self.places().chain(only_theirs) {
             let [ours, theirs] = [self, other].map(|set| set.get(place).unwrap_or(&none));
-            combined.append(place, ours.combine(theirs, operation));
+            combined.append(place, operation(ours, theirs));
         }
         combined
     }

@@ -56,6 +56,11 @@ fn wrong_edits_differ_and_are_shown_with_fortrans_subscripts() {
         "3 different",
     ];
     assert_mentions(&swapped.stdout, &shown);
+    for path in ["cells(2, 1)%corners(-1, 2)", "grid%mass(0, 2)"] {
+        let ignoring =
+            stencil.judge(&["-DSWAPPED"], false, &["--tolerance", &format!("{path}=ignore")]);
+        assert!(!ignoring.exits(1).stdout.contains(&format!("{path}: ")), "{path}");
+    }
     let last = Recording::open(stencil.recording.path()).unwrap().launch(2).unwrap();
     let coarse = last.allocations().find(|it| it.name() == Some("coarse")).unwrap();
     assert_eq!(coarse.element_type(), ValueType::Bf16);

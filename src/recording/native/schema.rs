@@ -39,7 +39,7 @@ pub(super) struct Finished {
     /// The allocations and frees after the last launch.
     #[serde(with = "encoding::nullable")]
     pub(super) trace: Option<Tree>,
-    /// The launches that readers pass over, ascending: idle ones, of which another stands for all.
+    /// The launches that readers pass over, ascending. Only released recorders write any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) withdrawn: Vec<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

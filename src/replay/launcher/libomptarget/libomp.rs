@@ -9,10 +9,18 @@ use crate::error::{Error, Result};
 
 /// libomp's `ident_t`, a place in the source.
 #[repr(C)]
-pub(super) struct Place([i32; 4], &'static u8);
+pub(super) struct Place([i32; 4], Option<&'static u8>);
+
+impl Place {
+    /// Whether the call is for a `distribute` loop, by the flag that clang sets.
+    pub(super) fn is_distribute(&self) -> bool {
+        const WORK_DISTRIBUTE: i32 = 0x800;
+        self.0[1] & WORK_DISTRIBUTE != 0
+    }
+}
 
 /// What compilers pass if they know no place. The flag says that the call comes from C.
-pub(super) static NOWHERE: Place = Place([0, 2, 0, 0], &b";unknown;unknown;0;0;;\0"[0]);
+pub(super) static NOWHERE: Place = Place([0, 2, 0, 0], Some(&b";unknown;unknown;0;0;;\0"[0]));
 
 /// The body of a parallel region with one shared variable.
 pub(super) type Region = unsafe extern "C" fn(*const c_int, *const c_int, *mut c_void);

@@ -7,6 +7,7 @@ mod gpu_image;
 mod host_image;
 mod host_thread;
 mod libomp;
+mod meeting;
 mod overrides;
 mod own_library;
 mod routing;
