@@ -113,7 +113,7 @@ impl ReplayTest {
     /// takes the place of the old recording once you move it there.
     ///
     /// # Errors
-    /// As for [`IsolatedReplay::run_and_save`]. Nothing is left at `path` then.
+    /// As for [`IsolatedReplay::run_and_save`](crate::worker::IsolatedReplay::run_and_save). Nothing is left at `path` then.
     pub fn save_as(&self, path: impl AsRef<Path>) -> Result<()> {
         let launches = self.read_launches()?;
         // This fails if the name is taken, so all that is removed below is ours.
