@@ -131,8 +131,12 @@ impl Binding {
     /// Refuses a file that cannot be read, once for all launches.
     pub(crate) fn image(&self, path: &Path) -> Result<Image, Failure> {
         let failure = |cause| Failure::File { action: "read", path: path.to_owned(), cause };
-        let content = fs::read(path).map_err(failure)?;
-        let piped = if path.is_file() { None } else { Some(content) };
+        let piped = if path.is_file() {
+            fs::File::open(path).map_err(failure)?;
+            None
+        } else {
+            Some(fs::read(path).map_err(failure)?)
+        };
         Ok(Image { path: path.to_owned(), piped, order: self.order() })
     }
 }

@@ -100,9 +100,12 @@ impl Case<'_> {
 
     /// Whether an image was supplied to be judged. One that the files lack, or one for another device, only makes the launch run here.
     pub(super) fn judges_image(launch: &Launch) -> bool {
+        if launch.changes.image.is_none() {
+            return false;
+        }
         let recorded = launch.recorded_images.first().and_then(|image| image.kind().ok());
         let supplied = launch.images().first().and_then(|image| image.kind().ok());
-        launch.changes.image.is_some() && [recorded, Some(ImageKind::Ptx)].contains(&supplied)
+        [recorded, Some(ImageKind::Ptx)].contains(&supplied)
     }
 
     fn parts_of(self, set: &ByteSet) -> Result<Vec<Part>> {

@@ -92,19 +92,24 @@ impl<L: Lab> Inquiry<'_, L> {
 
     /// How many undefined bytes the recorded kernel sets to zero, which no comparison of its input and its result shows.
     pub(super) fn zeros_written(&mut self) -> Result<u64> {
-        let bytes = self.case.undefined();
-        if self.knowledge.zeros_written.is_none() && !bytes.is_empty() {
-            // Where the recorded kernel cannot run, the change has left the same zeros.
-            let is_unavailable = self.case.launch.is_changed() && self.control()?.is_err();
-            let subject = if is_unavailable { Subject::Change } else { Subject::Control };
-            let conditions = self.limited(Poison { bytes, value: POISONS[0] });
-            self.knowledge.zeros_written = Some(match self.lab.run(subject, &conditions) {
-                Ok(run) => run.bytes_poisoned.saturating_sub(run.survey.differing().len()),
-                Err(error) if is_crash(&error) => 0,
-                Err(error) => return Err(error),
-            });
+        if let Some(known) = self.knowledge.zeros_written {
+            return Ok(known);
         }
-        Ok(self.knowledge.zeros_written.unwrap_or(0))
+        let bytes = self.case.undefined();
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        // Where the recorded kernel cannot run, the change has left the same zeros.
+        let is_unavailable = self.case.launch.is_changed() && self.control()?.is_err();
+        let subject = if is_unavailable { Subject::Change } else { Subject::Control };
+        let conditions = self.limited(Poison { bytes, value: POISONS[0] });
+        let written = match self.lab.run(subject, &conditions) {
+            Ok(run) => run.bytes_poisoned.saturating_sub(run.survey.differing().len()),
+            Err(error) if is_crash(&error) => 0,
+            Err(error) => return Err(error),
+        };
+        self.knowledge.zeros_written = Some(written);
+        Ok(written)
     }
 
     /// The conditions of a run with `poison`, which may not end.
