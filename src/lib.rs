@@ -63,6 +63,7 @@ mod model;
 pub mod ol;
 mod openmp;
 mod os;
+pub mod output;
 mod placement;
 mod rebuild;
 mod record;

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may use those before it.
-const LAYERS: [&str; 26] = [
+const LAYERS: [&str; 27] = [
     "shared",
     "model",
     "error",
     "support",
     "os",
+    "output",
     "image",
     "openmp",
     "strategy",

@@ -37,7 +37,7 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let (recording, path) = (choice::open(&options.path)?, &options.output);
     output::check_outside(path, &recording)?;
-    output::check_is_replaceable(path, "data.npz")?;
+    output::Kind::Arrays.check_may_replace(path)?;
     let index = options.launch.or((recording.len() <= 1).then_some(0)).ok_or_else(|| {
         Failure::Usage(format!(
             "{} has {} launches; choose one with --launch",

@@ -5,7 +5,6 @@ pub(crate) mod held_signals;
 pub(crate) mod memory_file;
 pub(crate) mod page_watch;
 pub(crate) mod pages;
-#[cfg(feature = "archive")]
 pub(crate) mod private_directory;
 pub(crate) mod store_watch;
 pub(crate) mod tool;

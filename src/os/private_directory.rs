@@ -1,57 +1,70 @@
 //! A temporary directory that goes however this process ends.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{self, Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::{env, path};
-
-use tempfile::TempDir;
+use std::{env, io};
 
 use crate::error::{Error, Result};
 
 /// Only this user can enter it.
 #[derive(Debug)]
 pub(crate) struct PrivateDirectory {
-    directory: TempDir,
+    path: PathBuf,
     /// Removes it once its standard input closes, as when this process is killed. Ctrl-C does not reach its group.
-    cleaner: Child,
+    cleaner: Option<Child>,
 }
 
 impl PrivateDirectory {
+    /// Makes one in `TMPDIR`.
     pub(crate) fn new() -> Result<Self> {
         let parent = env::temp_dir();
-        let create = |parent| {
-            tempfile::Builder::new()
-                .prefix("offload-rr-")
-                .permissions(Permissions::from_mode(0o700))
-                .tempdir_in(parent)
-        };
-        let directory = path::absolute(&parent)
-            .and_then(create)
-            .map_err(Error::io("create a directory in", &parent))?;
-        let mut cleaner = Command::new("/bin/sh");
-        cleaner
-            .args(["-c", r#"trap '' HUP INT TERM; read -r _; command -p rm -rf -- "$0""#])
-            .arg(directory.path());
-        let cleaner = cleaner
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn();
-        Ok(Self { directory, cleaner: cleaner.map_err(Error::system("starting /bin/sh"))? })
+        Self::create(&parent, "offload-rr").map_err(Error::io("create a directory in", &parent))
+    }
+
+    /// Makes a hidden one, for drafts that are to be moved elsewhere on the same file system.
+    pub(crate) fn for_drafts_in(parent: &Path) -> io::Result<Self> {
+        Self::create(parent, ".offload-rr")
+    }
+
+    fn create(parent: &Path, prefix: &str) -> io::Result<Self> {
+        let name = format!("{prefix}-{:016x}", RandomState::new().hash_one(()));
+        let path = path::absolute(parent.join(name))?;
+        // The cleaner comes first, so that the directory is never without one.
+        let cleaner = start_cleaner(&path)
+            .inspect_err(|error| log::warn!("a kill would leave {}: {error}", path.display()));
+        let directory = Self { path, cleaner: cleaner.ok() };
+        DirBuilder::new().mode(0o700).create(&directory.path)?;
+        Ok(directory)
     }
 
     pub(crate) fn path(&self) -> &Path {
-        self.directory.path()
+        &self.path
     }
+}
+
+fn start_cleaner(directory: &Path) -> io::Result<Child> {
+    Command::new("/bin/sh")
+        .args(["-c", r#"trap '' HUP INT TERM; read -r _; command -p rm -rf -- "$0""#])
+        .arg(directory)
+        .env_clear()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
 }
 
 impl Drop for PrivateDirectory {
     fn drop(&mut self) {
-        // This closes its input. Whatever it leaves, the `TempDir` tries next.
-        self.cleaner.wait().ok();
+        // Nobody could act on an error here.
+        fs::remove_dir_all(&self.path).ok();
+        if let Some(cleaner) = &mut self.cleaner {
+            cleaner.kill().ok();
+            cleaner.wait().ok();
+        }
     }
 }

@@ -25,9 +25,9 @@ mod source;
 mod state;
 mod totals;
 
+use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
 pub(crate) use arguments::{Argument, Piece};
 pub(crate) use call::Call;
@@ -50,6 +50,7 @@ pub use state::{Allocation, Global, Image, Region, Snapshot};
 pub use totals::KernelTotal;
 
 use crate::error::{Error, Result};
+use crate::output::NewDirectory;
 use crate::strategy::Trace;
 
 /// Which recorder's files a launch came from.
@@ -173,17 +174,14 @@ impl Recording {
     ///
     /// # Errors
     /// For any other format, and if a launch is damaged or cannot be expressed. An error among
-    /// `launches` is returned as it is, which is also the way to cancel. The directory is then empty, or gone if it was new.
+    /// `launches` is returned as it is, which is also the way to cancel. Nothing is left of the conversion then, nor if the process is killed.
     pub fn convert<E: From<Error>>(
         launches: impl IntoIterator<Item = Result<Launch, E>>,
         format: Format,
         path: impl AsRef<Path>,
     ) -> Result<Vec<String>, E> {
-        let path = path.as_ref();
-        let new: Vec<_> = path
-            .ancestors()
-            .take_while(|it| !it.as_os_str().is_empty() && it.symlink_metadata().is_err())
-            .collect();
+        let directory = NewDirectory::create(path.as_ref())?;
+        let path = &directory.draft();
         let mut given = None;
         let launches = launches.into_iter().map(|launch| {
             launch.map_err(|error| {
@@ -198,15 +196,9 @@ impl Recording {
                 "{format} can only be read; convert to native, llvm18 or llvm23"
             ))),
         };
-        written.map_err(|error| {
-            // This removes only empty ones. One that is taken is another writer's.
-            for directory in
-                new.into_iter().filter(|_| !matches!(error, Error::AlreadyExists { .. }))
-            {
-                fs::remove_dir(directory).ok();
-            }
-            given.unwrap_or_else(|| error.into())
-        })
+        let notes = written.map_err(|error| given.unwrap_or_else(|| error.into()))?;
+        directory.publish()?;
+        Ok(notes)
     }
 
     /// The path that was opened, made absolute.

@@ -1,15 +1,12 @@
 //! A recording as a unit test.
 
 use std::fmt::Write;
-use std::fs::DirBuilder;
-use std::hash::{BuildHasher, RandomState};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs, process};
 
 use crate::error::{Error, Result};
 use crate::judge::{Answer, Judge, Summary};
+use crate::os::private_directory::PrivateDirectory;
 use crate::rebuild::ArgOrder;
 use crate::recording::{Format, Launch, RankProblem, Recording};
 use crate::replay::worker::Isolation;
@@ -116,18 +113,14 @@ impl ReplayTest {
     /// As for [`IsolatedReplay::run_and_save`](crate::worker::IsolatedReplay::run_and_save). Nothing is left at `path` then.
     pub fn save_as(&self, path: impl AsRef<Path>) -> Result<()> {
         let launches = self.read_launches()?;
-        // This fails if the name is taken, so all that is removed below is ours.
-        let parts = env::temp_dir()
-            .join(format!("offload-rr-{:x}", RandomState::new().hash_one(process::id())));
-        DirBuilder::new().mode(0o700).create(&parts).map_err(Error::io("create", &parts))?;
+        let parts = PrivateDirectory::new()?;
         let saved = launches.iter().enumerate().map(|(position, launch)| {
             let (mut replay, part) =
-                (self.isolation.replay(launch)?, parts.join(position.to_string()));
+                (self.isolation.replay(launch)?, parts.path().join(position.to_string()));
             replay.restore().and_then(|()| replay.run_and_save(&part))?;
             Recording::open(part)?.launch(0)
         });
-        let joined = Recording::convert(saved, Format::Native, path).map(drop);
-        joined.and(fs::remove_dir_all(&parts).map_err(Error::io("remove", &parts)))
+        Recording::convert(saved, Format::Native, path).map(drop)
     }
 
     /// Lines on what is wrong, each after a line break.

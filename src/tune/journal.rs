@@ -1,8 +1,6 @@
 //! The file in which one shard keeps its results for one launch.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, flock};
@@ -15,6 +13,7 @@ use super::{Candidate, Entry, Ranking, Shard, Tuning};
 use crate::error::{Error, Result};
 use crate::model::encoding;
 use crate::os::held_signals::HeldSignals;
+use crate::output::NewFile;
 use crate::recording::{Launch, file};
 use crate::shared::openmp_abi::NO_TEAMS;
 
@@ -125,7 +124,7 @@ pub(super) struct Open {
     /// The results of other shards.
     pub(super) others: Vec<Entry>,
     directory: PathBuf,
-    claim: File,
+    _claim: File,
 }
 
 impl Open {
@@ -180,31 +179,17 @@ impl Open {
             results,
         };
         let others = journals.into_iter().flat_map(|journal| journal.results).collect();
-        Ok(Self { journal, others, directory: directory.to_owned(), claim })
+        Ok(Self { journal, others, directory: directory.to_owned(), _claim: claim })
     }
 
     /// Replaces the file in one step.
     pub(super) fn save(&self) -> Result<()> {
         let path = self.directory.join(name(self.journal.launch, self.journal.shard));
-        let draft = path.with_extension("tmp");
+        let text = serde_json::to_string(&self.journal)
+            .map_err(|error| Error::io("encode", &path)(error.into()))?;
         // Ctrl-C is the usual way to end a sweep, and must not find a draft.
         let _held = HeldSignals::new();
-        self.write_draft(&draft).and_then(|()| fs::rename(&draft, &path)).map_err(|error| {
-            // Readers ignore a draft, so one that cannot be removed does no harm.
-            fs::remove_file(&draft).ok();
-            Error::io("write", &path)(error)
-        })
-    }
-
-    /// It is private until it is whole, and then gets what the umask gave the claim.
-    fn write_draft(&self, draft: &Path) -> io::Result<()> {
-        let text = serde_json::to_string(&self.journal)? + "\n";
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(draft)?;
-        file.write_all(text.as_bytes())?;
-        // Not every file system has modes.
-        file.set_permissions(self.claim.metadata()?.permissions()).ok();
-        Ok(())
+        NewFile::write(&path, (text + "\n").as_bytes()).map_err(Error::io("write", &path))
     }
 
     /// Shards finish one at a time, so that only the last finds the ranking complete.

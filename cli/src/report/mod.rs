@@ -95,10 +95,7 @@ fn check_destination(path: &Path, recording: &Recording) -> Result<(), Failure> 
     let refuse = |cause: &str, remedy: &str| {
         Err(Failure::Usage(format!("{} {cause}; {remedy}", path.display())))
     };
-    output::check_is_replaceable(path, "report.html")?;
-    if may_be_llvms(path, recording) {
-        return refuse("may be one of LLVM's files", "give the report a name that ends in .html");
-    }
+    output::Kind::Report.check_may_replace(path)?;
     let is_misplaced = |cause: &io::Error| {
         use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
         [NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem].contains(&cause.kind())
@@ -110,15 +107,6 @@ fn check_destination(path: &Path, recording: &Recording) -> Result<(), Failure> 
         ),
         other => other.map(drop),
     }
-}
-
-/// LLVM's files share their directory with others, so only those that exist are protected.
-fn may_be_llvms(path: &Path, recording: &Recording) -> bool {
-    let (Ok(path), Ok(source)) = (path.canonicalize(), recording.path().canonicalize()) else {
-        return false;
-    };
-    let directory = if source.is_dir() { Some(&*source) } else { source.parent() };
-    path.parent() == directory && path.extension().is_none_or(|extension| extension != "html")
 }
 
 /// Says on standard error what the page says of a launch that cannot be read.

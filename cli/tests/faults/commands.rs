@@ -1,17 +1,18 @@
 //! The commands that write files, when any one of their calls fails or is their last.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use offload_rr::Recording;
 use offload_rr::tune::Ranking;
 use offload_rr_test_support::{assert_mentions, files};
 use rustix::process::Signal;
 
 use crate::fault::{Calls, Fault, hits};
-use crate::job::{self, Ended};
-use crate::scene::{Place, REPORT, SAVE_OUTPUT, Scene, TO_LLVM, TO_NATIVE, TUNE, WRITING};
+use crate::job::{self, Ended, wait_until};
+use crate::scene::{
+    DUMP, EXTRACT, Place, REPORT, SAVE_OUTPUT, Scene, TO_ARCHIVE, TO_LLVM, TO_NATIVE, TUNE, WRITING,
+};
 
 /// Runs a command with the fault at each of its calls in turn.
 fn at_each_call(scene: &Scene, line: &str, fault: Fault, mut check: impl FnMut(&Ended, &Place)) {
@@ -19,7 +20,7 @@ fn at_each_call(scene: &Scene, line: &str, fault: Fault, mut check: impl FnMut(&
         let (mut command, place) = scene.command(line);
         let ended = job::run(fault.at(call, Calls::Below(place.path()), &mut command));
         if hits(&ended).is_empty() {
-            return assert!(call >= 4 && ended.status.success(), "{line}: {ended:#?}");
+            return assert!(call >= 1 && ended.status.success(), "{line}: {ended:#?}");
         }
         check(&ended, &place);
     }
@@ -64,9 +65,11 @@ fn a_failed_write_keeps_the_earlier_file() {
         let (mut listing, place) = scene.command(line);
         let listed = job::run(Fault::List.at(0, Calls::Below(place.path()), &mut listing));
         let call = hits(&listed).iter().rposition(|call| call.starts_with("write")).unwrap();
-        fs::write(place.path().join(name), "earlier").unwrap();
+        let mut earlier = fs::read(place.path().join(name)).unwrap();
+        earlier.push(b'\n');
+        fs::write(place.path().join(name), &earlier).unwrap();
         job::run(Fault::Full.at(call, Calls::Below(place.path()), &mut listing)).exits(2);
-        assert_eq!(place.files(), [(name.into(), b"earlier".to_vec())].into());
+        assert_eq!(place.files(), [(name.into(), earlier)].into());
     }
 }
 
@@ -131,42 +134,58 @@ fn ctrl_c_at_any_call_leaves_all_or_nothing() {
 }
 
 #[test]
-fn a_killed_conversion_does_not_look_whole() {
+fn a_kill_at_any_call_leaves_nothing() {
     let scene = Scene::new();
-    at_each_call(&scene, TO_NATIVE, Fault::KILL, |ended, place| {
-        let opened = Recording::open(place.path().join("out"));
-        assert!(opened.ok().is_none_or(|recording| recording.is_unfinished()), "{ended:#?}");
-    });
-    // LLVM's files have no mark for that, so no descriptor comes before the last byte of data.
-    let whole = undisturbed(&scene, TO_LLVM).files();
-    at_each_call(&scene, TO_LLVM, Fault::KILL, |ended, place| {
-        let (files, is_data) = (place.files(), |path: &Path| path.extension().unwrap() != "json");
-        let mut data = whole.iter().filter(|(path, _)| is_data(path));
-        assert!(
-            files.keys().all(|path| is_data(path))
-                || data.all(|(path, content)| files.get(path) == Some(content)),
-            "{ended:#?}"
-        );
+    for line in [TO_NATIVE, TO_LLVM, TO_ARCHIVE, EXTRACT, SAVE_OUTPUT, REPORT, DUMP] {
+        at_each_call(&scene, line, Fault::KILL, |_, place| {
+            wait_until(line, || fs::read_dir(place.path()).unwrap().count() == 0);
+        });
+    }
+    at_each_call(&scene, TUNE, Fault::KILL, |_, place| {
+        wait_until(TUNE, || place.temporary().is_empty());
+        assert_is_readable_tuning(place);
     });
 }
 
 #[test]
-fn drafts_are_private_and_results_follow_the_umask() {
+fn new_files_follow_the_umask_and_replaced_ones_keep_their_mode() {
     let (scene, mode) =
         (Scene::new(), |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777);
-    for line in [TO_NATIVE, SAVE_OUTPUT, REPORT, TUNE] {
-        let mut drafts = 0;
-        at_each_call(&scene, line, Fault::KILL, |ended, place| {
-            for path in place.temporary().iter().filter(|_| hits(ended)[0].starts_with("write")) {
-                assert_eq!(mode(path) & 0o077, 0, "{}", path.display());
-                drafts += 1;
-            }
-        });
-        assert!(drafts > 0, "{line}");
-
+    for line in [TO_NATIVE, TO_ARCHIVE, SAVE_OUTPUT, REPORT, DUMP, TUNE] {
         let (place, ordinary) = (undisturbed(&scene, line), Path::new("ordinary"));
         fs::write(place.path().join(ordinary), "").unwrap();
         let ordinary = mode(&place.path().join(ordinary));
         assert!(files::walk(place.path()).iter().all(|path| mode(path) == ordinary), "{line}");
+    }
+    for (line, name) in [(REPORT, "page.html"), (DUMP, "data.npz")] {
+        let place = undisturbed(&scene, line);
+        let path = place.path().join(name);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        let earlier = path.metadata().unwrap().ino();
+        job::run(scene.command(line).0.current_dir(place.path())).exits(0);
+        assert_ne!(path.metadata().unwrap().ino(), earlier);
+        assert_eq!((mode(&path), place.files().len()), (0o600, 1));
+    }
+}
+
+#[test]
+fn only_an_empty_file_or_one_of_the_same_kind_is_replaced() {
+    let scene = Scene::new();
+    let made = |line| undisturbed(&scene, line).files().into_values().next().unwrap();
+    let (report, arrays, archive) = (made(REPORT), made(DUMP), made(TO_ARCHIVE));
+    let mut other_zip = arrays.clone();
+    let suffix = other_zip.windows(4).position(|it| it == b".npy").unwrap();
+    other_zip[suffix..][..4].copy_from_slice(b".txt");
+    let foreign = [&archive[..], &other_zip, b"<!DOCTYPE html><p>Notes</p>", b"int main() {}"];
+    for (line, name, other) in [(REPORT, "page.html", &arrays), (DUMP, "data.npz", &report)] {
+        let (mut command, place) = scene.command(line);
+        let path = place.path().join(name);
+        for content in foreign.into_iter().chain([&other[..]]) {
+            fs::write(&path, content).unwrap();
+            assert_mentions(&job::run(&mut command).exits(2).stderr, &["exists, and is not"]);
+            assert!(fs::read(&path).unwrap() == content);
+        }
+        fs::write(&path, "").unwrap();
+        job::run(&mut command).exits(0);
     }
 }

@@ -52,8 +52,11 @@ fn stopped_at(call: usize, directory: &Path, command: &mut std::process::Command
 #[test]
 fn wherever_a_writer_stands_a_second_one_wins_or_is_refused() {
     let (scene, mut winners) = (Scene::new(), BTreeSet::new());
-    for call in 0..8 {
+    for (call, does_exist) in (0..8).flat_map(|call| [(call, false), (call, true)]) {
         let (mut command, place) = scene.command(TO_NATIVE);
+        if does_exist {
+            fs::create_dir(place.path().join("out")).unwrap();
+        }
         let first = stopped_at(call, place.path(), &mut command);
         let second = job::run(scene.command(TO_NATIVE).0.current_dir(place.path()));
         first.signal(Signal::CONT);
@@ -94,26 +97,37 @@ fn a_rank_and_a_plain_recorder_never_share_a_directory() {
 
 #[test]
 fn wherever_a_writer_stands_a_reader_gets_whole_launches_or_a_refusal() {
-    let (scene, mut seen) = (Scene::new(), BTreeSet::new());
-    let (mut command, place) = scene.command(TO_NATIVE);
+    let Some(program) = repeats() else { return };
+    let start = || {
+        let place = scratch();
+        let mut command = record(place.path(), program.path());
+        command.args(ARGS);
+        (command, place)
+    };
+    let (mut command, place) = start();
     let calls = hits(&job::run(Fault::List.at(0, Calls::Below(place.path()), &mut command))).len();
+    let mut seen = BTreeSet::new();
     for call in 0..calls {
-        let (mut command, place) = scene.command(TO_NATIVE);
+        let (mut command, place) = start();
         let (writer, path) =
-            (stopped_at(call, place.path(), &mut command), place.path().join("out"));
+            (stopped_at(call, place.path(), &mut command), place.path().join("run.rr"));
         let opened = Recording::open(&path);
         if let Ok(recording) = &opened {
             assert!(recording.is_unfinished());
             let whole = recording.launches().map(Result::unwrap).filter(Launch::has_output);
-            let verified = whole.inspect(|launch| assert!(verify(launch).unwrap().is_match()));
-            seen.insert((verified.count(), recording.len()));
+            let whole: Vec<_> = whole.collect();
+            if seen.insert((whole.len(), recording.len())) && !whole.is_empty() {
+                let last = (whole.len() - 1).to_string();
+                let mut replay = offload_rr(&["replay", "run.rr", "--verify", "--launch", &last]);
+                job::run(replay.current_dir(&place)).exits(0);
+            }
         } else {
             assert_eq!(fs::read_dir(path.join("launches")).map_or(0, Iterator::count), 0);
         }
         writer.signal(Signal::CONT);
         writer.wait().exits(0);
     }
-    assert_eq!(seen, [(0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3)].into());
+    assert_eq!(seen, [(0, 0), (0, 1), (1, 1), (1, 2), (2, 2)].into());
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn a_signal_that_is_ignored_stays_so_while_a_file_is_written() {
     let (inner, place) = scene.command(REPORT);
     let mut command = job::command("env");
     command.arg("--ignore-signal=INT").args(inner.get_args().skip(1)).current_dir(place.path());
-    let ended = job::run(Fault::Interrupt.at(1, Calls::Below(place.path()), &mut command));
+    let ended = job::run(Fault::Interrupt.at(0, Calls::Below(place.path()), &mut command));
     assert_eq!((hits(ended.exits(0)).len(), place.files().len()), (1, 1));
 }
 

@@ -26,6 +26,9 @@ static IMAGE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 pub(crate) const TO_NATIVE: &str = "convert PATH out --to native";
 pub(crate) const TO_LLVM: &str = "convert PATH out --to llvm18 --kernel omp";
+pub(crate) const TO_ARCHIVE: &str = "convert PATH out.tar.zst";
+pub(crate) const EXTRACT: &str = "convert PATH out.tar --launch 2";
+pub(crate) const DUMP: &str = "dump PATH --launch 2 -o data.npz";
 pub(crate) const SAVE_OUTPUT: &str = "replay PATH --launch 2 --save-output";
 pub(crate) const REPORT: &str = "report PATH -o page.html";
 pub(crate) const TUNE: &str = "tune PATH --launch 2 --num-teams 2 --repetitions 1 -o out";

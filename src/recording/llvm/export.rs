@@ -1,11 +1,11 @@
 //! Writing launches in the layout of LLVM 18, which the tool of LLVM 19 replays, or in that of LLVM 23.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs::File;
+use std::io::Write;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::json;
 
@@ -26,73 +26,41 @@ const BLOCK_ALIGNMENT: u64 = 16;
 /// The gaps between regions become zeros in a file, and in the memory of LLVM's tool.
 const MAX_GAPS: u64 = 4 << 30;
 
-/// Returns what LLVM's tool will not do for these launches. Leaves the directory empty if it fails.
+/// Returns what LLVM's tool will not do for these launches. The directory is empty.
 pub(in crate::recording) fn write_launches(
     launches: impl IntoIterator<Item = Result<Launch>>,
     format: Format,
     directory: &Path,
 ) -> Result<Vec<String>> {
-    match fs::create_dir_all(directory)
-        .and_then(|()| fs::read_dir(directory))
-        .map(|mut entries| entries.next())
-    {
-        Ok(None) => {}
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-            return Err(Error::io("create", directory)(error));
-        }
-        _ => return Err(Error::AlreadyExists { path: directory.to_owned() }),
-    }
-    let mut files = Files { directory, created: Vec::new() };
-    let (mut descriptors, mut notes) = (Vec::new(), Vec::new());
-    for launch in launches {
+    let files = Files { directory };
+    let mut notes = Vec::new();
+    for (position, launch) in launches.into_iter().enumerate() {
         let launch = launch?;
-        let export = Export::plan(&launch, format, descriptors.len())?;
+        let export = Export::plan(&launch, format, position)?;
         notes.extend(
             export.notes()?.into_iter().map(|note| format!("launch {}: {note}", launch.index())),
         );
-        export.write_data(&mut files)?;
-        descriptors.push((format!("{}.json", export.stem), export.descriptor()));
-    }
-    // Readers go by these, and nothing else tells them that a conversion was cut short.
-    for (name, text) in descriptors {
+        export.write_data(&files)?;
+        let (name, text) = (format!("{}.json", export.stem), export.descriptor());
         files.create(&name, |file, path| append(file, path, text.as_bytes()))?;
     }
-    files.keep();
     Ok(notes)
 }
 
-/// The files of one conversion, which are removed on drop unless they are kept.
+/// The files of one conversion.
 struct Files<'a> {
     directory: &'a Path,
-    created: Vec<PathBuf>,
 }
 
 impl Files<'_> {
-    fn create(&mut self, name: &str, write: impl FnOnce(&File, &Path) -> Result<()>) -> Result<()> {
+    fn create(&self, name: &str, write: impl FnOnce(&File, &Path) -> Result<()>) -> Result<()> {
         let path = self.directory.join(name);
-        let file = File::create_new(&path).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => Error::AlreadyExists { path: path.clone() },
-            _ => Error::io("create", &path)(error),
-        })?;
-        self.created.push(path.clone());
+        let file = File::create_new(&path).map_err(Error::io("create", &path))?;
         write(&file, &path)
     }
 
     fn has(&self, name: &str) -> bool {
-        self.created.contains(&self.directory.join(name))
-    }
-
-    fn keep(mut self) {
-        self.created.clear();
-    }
-}
-
-impl Drop for Files<'_> {
-    fn drop(&mut self) {
-        // The descriptors go first. The error that led here matters more than one in cleaning up.
-        for path in self.created.iter().rev() {
-            fs::remove_file(path).ok();
-        }
+        self.directory.join(name).exists()
     }
 }
 
@@ -193,7 +161,7 @@ impl<'a> Export<'a> {
     }
 
     /// Writes all but the descriptor.
-    fn write_data(&self, files: &mut Files<'_>) -> Result<()> {
+    fn write_data(&self, files: &Files<'_>) -> Result<()> {
         let name = |extension| format!("{}.{extension}", self.stem);
         let [input, output] = if self.is_23() { NEW_NAMES } else { OLD_NAMES };
         if files.has(&name("image")) {

@@ -11,7 +11,6 @@ use crate::recording::{
     RegionDraft, Snapshot, Stored,
 };
 
-/// Leaves the directory empty if it fails.
 pub(in crate::recording) fn write_launches(
     launches: impl IntoIterator<Item = Result<Launch>>,
     path: &Path,
@@ -21,10 +20,7 @@ pub(in crate::recording) fn write_launches(
         writer.abandon();
         return Err(error);
     }
-    writer.release().inspect_err(|_| {
-        // The error that led here matters more.
-        super::remove(path).ok();
-    })
+    writer.release()
 }
 
 fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {

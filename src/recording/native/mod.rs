@@ -23,7 +23,7 @@ pub(crate) use trace::PendingSteps;
 pub(super) use tree::Tree;
 #[cfg(feature = "capture")]
 pub(crate) use writer::Begun;
-pub(crate) use writer::{Writer, remove};
+pub(crate) use writer::Writer;
 
 /// Keeps a wrong count from sending a reader on an endless search.
 const MAX_LAUNCHES: usize = 10_000_000;

@@ -320,7 +320,7 @@ fn claim(layout: &StorePaths) -> io::Result<Permissions> {
 }
 
 /// Removes a store that this process has just written, and leaves its directory empty.
-pub(crate) fn remove(root: &Path) -> io::Result<()> {
+fn remove(root: &Path) -> io::Result<()> {
     let layout = StorePaths { root: root.to_owned() };
     for document in [layout.finished(), layout.header()] {
         match fs::remove_file(document) {
