@@ -1,9 +1,8 @@
-//! Finding functions and mappings in this process.
+//! Finding the files and the mappings of this process.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{fs, ptr};
 
-use crate::shared::library::Library;
 use crate::shared::loaded;
 
 /// `Dl_info`
@@ -15,19 +14,6 @@ struct Definition {
 
 unsafe extern "C" {
     fn dladdr(addr: *const c_void, definition: &mut Definition) -> c_int;
-}
-
-impl Library {
-    /// Where the program's call of `name` would have gone without us. A runtime that came with a
-    /// `dlopen` is not in the search order, so every library is asked then.
-    pub(crate) fn behind_us(name: &CStr) -> Option<Self> {
-        let ours = path_of(Self::behind_us as *const c_void);
-        let others = || {
-            loaded::objects().into_iter().filter_map(|object| Self::already_loaded(&object.path))
-        };
-        let defines = |library: &Self| library.address(name).is_some_and(|it| path_of(it) != ours);
-        Some(Self::NEXT).filter(defines).or_else(|| others().find(defines))
-    }
 }
 
 /// The path of the library that `addr` lies in.

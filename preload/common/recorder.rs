@@ -8,15 +8,14 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
-use std::{env, ptr, slice};
+use std::{ptr, slice};
 
 use crate::common::fork_local::ForkLocal;
-use crate::common::loader;
+use crate::common::{children, loader};
 use crate::lock::lock;
 use crate::shared::cuda::Module;
 use crate::shared::protocol::{
-    COUNTERS, Choice, Hashes, LOST_CONTACT, Message, Order, RING_START, SOCKET_VARIABLE, Span,
-    Welcome,
+    COUNTERS, Choice, Hashes, LOST_CONTACT, Message, Order, RING_START, Span, Welcome,
 };
 use crate::shared::wire::Wire;
 
@@ -95,7 +94,7 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub(crate) fn greet() -> Option<(Self, Welcome)> {
-        let address = SocketAddr::from_abstract_name(env::var(SOCKET_VARIABLE).ok()?).ok()?;
+        let address = SocketAddr::from_abstract_name(children::socket_name()?).ok()?;
         let mut recorder = Self {
             address,
             shared: 0,

@@ -15,7 +15,7 @@ impl Link {
     /// For the launch that has just added to `counter`.
     pub(crate) fn sample(&self, counter: usize) -> Option<Sample> {
         let earlier = self.recorder.counters()[counter].load(Ordering::Relaxed).saturating_sub(1);
-        let weight = if self.welcome.times_all { 1 } else { weight_of(earlier)? };
+        let weight = if self.welcome.is_profile { 1 } else { weight_of(earlier)? };
         (counter != Counter::FellBack.beside(counter)).then_some(Sample { counter, weight })
     }
 }

@@ -1,32 +1,24 @@
-//! Our `dlsym`, which hands out hooks in place of the driver's functions.
+//! Our `dlsym`, which hands out hooks in place of the driver's functions, and hides the exports that stand for nothing.
 
-use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 
-use super::hook::Hook;
+use super::hook::{Hook, defined_by_driver};
 use super::hooks::ALL;
 use super::observer::Observer;
-use super::symbols::{
-    Dlsym, RTLD_DEFAULT, RTLD_NEXT, defined_by, defined_by_driver, is_ours, next_dlsym,
-};
 use super::unknown_launches;
-use crate::common::loader::path_of;
 use crate::common::own_calls;
+use crate::common::symbols::{
+    Dlsym, RTLD_DEFAULT, RTLD_NEXT, is_in_scope_of, is_ours, jump_by, libc_dlsym, look_up,
+    next_dlsym,
+};
+use crate::openmp;
 use crate::shared::cuda::Driver;
-use crate::shared::library::Library;
 
-/// `RTLD_NEXT` and `RTLD_DEFAULT` go by the return address, so this jumps to where [`route`] says, and leaves no frame.
 #[cfg_attr(not(test), unsafe(export_name = "dlsym"))]
 #[cfg_attr(test, unsafe(export_name = "dlsym_that_a_test_does_not_call"))]
 #[unsafe(naked)]
-unsafe extern "C" fn look_up(library: usize, name: *const c_char) -> usize {
-    #[cfg(target_arch = "x86_64")]
-    naked_asm!("push rdi", "push rsi", "push rax", "mov rdx, [rsp + 24]", "call {}", "pop rsi", "pop rsi", "pop rdi", "jmp rax", sym route);
-    #[cfg(target_arch = "aarch64")]
-    naked_asm!(
-        "stp x0, x1, [sp, #-32]!", "str x30, [sp, #16]", "mov x2, x30", "bl {}", "mov x16, x0", "ldr x30, [sp, #16]", "ldp x0, x1, [sp], #32", "br x16",
-        sym route,
-    );
+unsafe extern "C" fn our_dlsym(library: usize, name: *const c_char) -> usize {
+    jump_by!(route)
 }
 
 /// Allocators and sanitizers come here before anything has been set up, so for their names this touches neither the heap
@@ -36,12 +28,18 @@ unsafe extern "C" fn route(library: usize, name: *const c_char, caller: *const c
     let Some(name) = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }) else {
         return next_dlsym();
     };
-    match (hook_for(name), library) {
-        (Some(hook), RTLD_DEFAULT | RTLD_NEXT) if !hook.is_in_scope_of(caller) => find_none,
-        (_, RTLD_DEFAULT | RTLD_NEXT) => next_dlsym(),
-        (Some(_), _) => find_in_library,
-        (None, _) if unknown_launches::may_launch(name) => find_unknown_launch,
-        (None, _) => next_dlsym(),
+    let is_hooked = hook_for(name).is_some();
+    let is_only_ours = || {
+        let leads_to_us = || library == RTLD_NEXT || look_up(library, name).is_some_and(is_ours);
+        (is_hooked || openmp::may_export(name)) && leads_to_us() && !is_in_scope_of(caller, name)
+    };
+    match library {
+        RTLD_DEFAULT | RTLD_NEXT if is_only_ours() => find_none,
+        RTLD_NEXT => next_dlsym(),
+        _ if is_hooked => find_hooked,
+        RTLD_DEFAULT => next_dlsym(),
+        _ if unknown_launches::may_launch(name) => find_unknown_launch,
+        _ => next_dlsym(),
     }
 }
 
@@ -51,31 +49,30 @@ fn hook_for(name: &CStr) -> Option<&'static Hook> {
         .then(|| ALL.iter().copied().find(|it| it.symbol.name == name))?
 }
 
-/// A program that asks whether there is a driver must not find our exports instead. This fails as its own call would have.
+/// A program that asks whether there is a driver or a runtime must not find our exports instead. This fails as its own call would have.
 unsafe extern "C" fn find_none(_library: usize, name: *const c_char) -> usize {
     // SAFETY: the name is the program's.
-    let found = unsafe { next_dlsym()(RTLD_NEXT, name) };
+    let found = unsafe { libc_dlsym()(RTLD_NEXT, name) };
     // As a tail call, it would look behind the program, and so find ours.
     std::hint::black_box(found)
 }
 
-unsafe extern "C" fn find_in_library(library: usize, name: *const c_char) -> usize {
-    // SAFETY: the handle and the name are the program's.
-    unsafe {
-        let Some(hook) = hook_for(CStr::from_ptr(name)) else { return next_dlsym()(library, name) };
-        let (in_driver, exists) = (
-            defined_by_driver(hook.symbol.name),
-            defined_by(RTLD_NEXT, hook.symbol.name).is_some(),
-        );
-        // The program's own call comes last, for its `dlerror`.
-        match next_dlsym()(library, name) {
-            found if is_ours(found) && !exists => find_none(library, name),
-            found if Some(found) == in_driver && !own_calls::are_being_made() => {
-                hook.stand_in_for(found)
-            }
-            found => found,
-        }
+/// Stands in for the driver's function, or for what a library with its own `dlsym` gives in place of that.
+unsafe extern "C" fn find_hooked(library: usize, name: *const c_char) -> usize {
+    // SAFETY: the name is the program's C string.
+    let text = unsafe { CStr::from_ptr(name) };
+    let (in_driver, by_libc) = (defined_by_driver(text), look_up(library, text));
+    let is_in_global_scope = look_up(RTLD_NEXT, text).is_some();
+    // SAFETY: the handle and the name are the program's. Its own call comes last, for its `dlerror`.
+    let found = unsafe { next_dlsym()(library, name) };
+    if is_ours(found) {
+        let exists = library == RTLD_DEFAULT || is_in_global_scope;
+        // SAFETY: as above.
+        return if exists { found } else { unsafe { find_none(library, name) } };
     }
+    let is_replaced = found != 0 && Some(found) != by_libc;
+    let is_wanted = (Some(found) == in_driver || is_replaced) && !own_calls::are_being_made();
+    hook_for(text).filter(|_| is_wanted).map_or(found, |hook| hook.stand_in_for(found))
 }
 
 unsafe extern "C" fn find_unknown_launch(library: usize, name: *const c_char) -> usize {
@@ -92,18 +89,5 @@ unsafe extern "C" fn find_unknown_launch(library: usize, name: *const c_char) ->
             }
             (found, _) => found,
         }
-    }
-}
-
-impl Hook {
-    /// Whether code at `caller` would find the symbol without us: in the global scope, or in a library that its own needs.
-    fn is_in_scope_of(&self, caller: *const c_void) -> bool {
-        let in_own_scope = || {
-            defined_by(
-                Library::already_loaded(path_of(caller)?.as_ref())?.handle(),
-                self.symbol.name,
-            )
-        };
-        defined_by(RTLD_NEXT, self.symbol.name).or_else(in_own_scope).is_some()
     }
 }

@@ -1,48 +1,53 @@
 //! A function of the driver's that calls come to us for, and how one is defined.
 
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::observer::Observer;
-use super::symbols::{RTLD_NEXT, defined_by, defined_by_driver};
 use crate::common::own_calls;
+use crate::common::symbols::{Cached, behind_us, defined_by};
 use crate::shared::cuda::constants::CU_STREAM_PER_THREAD;
 use crate::shared::cuda::{Driver, Handle, Status, Symbol};
-use crate::shared::library::Library;
-use crate::shared::loaded;
+use crate::shared::protocol::UNSEEN_RUNTIMES;
 
-/// It has two entries, each with a function behind it, since another library may stand between us and the driver on one way only.
+/// Look-ups may find the driver's export, its private entry, and the functions of libraries that stand in front of it.
+pub(super) const STAND_INS: usize = 4;
+
+/// Each of its entries has a function of its own behind it, since another library may stand between us and the driver on some ways only.
 pub(super) struct Hook {
     pub(super) symbol: Symbol,
-    /// What the exported entry calls, once that has been needed.
-    pub(super) behind_export: AtomicUsize,
-    /// What a look-up has found, and the entry that was handed out in its place.
-    pub(super) found: AtomicUsize,
-    pub(super) stand_in: fn() -> usize,
+    /// What the exported entry calls.
+    pub(super) behind_export: Cached,
+    /// What look-ups have found, or 0, and the entries that are handed out in their place.
+    pub(super) found: [AtomicUsize; STAND_INS],
+    pub(super) stand_ins: fn() -> [usize; STAND_INS],
+}
+
+pub(super) fn defined_by_driver(name: &CStr) -> Option<usize> {
+    defined_by(Driver::loaded_library()?.handle(), name)
+}
+
+/// The index of the slot that holds `function`, which takes a free one if it has none.
+pub(super) fn slot_for(slots: &[AtomicUsize], function: usize) -> Option<usize> {
+    slots.iter().position(|slot| {
+        let claimed = slot.compare_exchange(0, function, Ordering::AcqRel, Ordering::Acquire);
+        claimed.is_ok() || claimed == Err(function)
+    })
 }
 
 impl Hook {
-    /// Where a call of the symbol would have gone without us. A library that came with a `dlopen` is not in the search order.
+    /// Where a call of the symbol would have gone without us.
     pub(super) fn function_behind_export(&self) -> Option<usize> {
-        let in_any_library = || {
-            let mut libraries =
-                loaded::objects().into_iter().filter_map(|it| Library::already_loaded(&it.path));
-            libraries.find_map(|it| defined_by(it.handle(), self.symbol.name))
-        };
-        Some(self.behind_export.load(Ordering::Acquire)).filter(|&it| it != 0).or_else(|| {
-            let found = defined_by(RTLD_NEXT, self.symbol.name)
-                .or_else(|| defined_by_driver(self.symbol.name))
-                .or_else(in_any_library);
-            found.inspect(|&it| self.behind_export.store(it, Ordering::Release))
-        })
+        self.behind_export.get_or(|| behind_us(self.symbol.name, Driver::loaded_library))
     }
 
-    /// The entry to hand out in place of `function`, which is this one of the driver's.
+    /// The entry to hand out in place of `function`, which has this one's type. Once none is left, that is the function itself.
     pub(super) fn stand_in_for(&self, function: usize) -> usize {
-        let stand_in = (self.stand_in)();
-        if function != stand_in {
-            self.found.store(function, Ordering::Release);
+        if let Some(index) = slot_for(&self.found, function) {
+            return (self.stand_ins)()[index];
         }
-        stand_in
+        own_calls::during(Observer::get).inspect(|it| it.count(UNSEEN_RUNTIMES));
+        function
     }
 
     /// Makes the program's call by way of `handler`, if it is one to take note of.
@@ -115,15 +120,19 @@ macro_rules! hooks {
             use std::sync::atomic::{AtomicUsize, Ordering};
 
             use super::*;
+            use $crate::common::symbols::{Cached, function_at};
             use $crate::cuda::hook::Hook;
             use $crate::shared::cuda::Status;
             use $crate::shared::cuda::functions::$symbol as declared;
 
             pub(super) static HOOK: Hook = Hook {
                 symbol: declared::SYMBOL,
-                behind_export: AtomicUsize::new(0),
-                found: AtomicUsize::new(0),
-                stand_in: || (stand_in as *const ()).expose_provenance(),
+                behind_export: Cached::new(),
+                found: [const { AtomicUsize::new(0) }; _],
+                stand_ins: || {
+                    let entries: [declared::Pointer; _] = [stand_in::<0>, stand_in::<1>, stand_in::<2>, stand_in::<3>];
+                    entries.map(|entry| (entry as *const ()).expose_provenance())
+                },
             };
 
             #[unsafe(no_mangle)]
@@ -132,17 +141,18 @@ macro_rules! hooks {
                 HOOK.function_behind_export().map_or(Status::NOT_FOUND, |real| unsafe { serve(real, $($parameter),*) })
             }
 
-            unsafe extern "C" fn stand_in($($parameter: declared::$parameter),*) -> Status {
+            unsafe extern "C" fn stand_in<const INDEX: usize>($($parameter: declared::$parameter),*) -> Status {
                 // SAFETY: the call is the program's own, and this entry is only handed out for a function that was found.
-                unsafe { serve(HOOK.found.load(Ordering::Acquire), $($parameter),*) }
+                unsafe { serve(HOOK.found[INDEX].load(Ordering::Acquire), $($parameter),*) }
             }
 
             /// # Safety
             /// `real` is this function of the driver's, and the arguments keep its contract.
+            #[inline(never)]
             unsafe fn serve(real: usize, $($parameter: declared::$parameter),*) -> Status {
                 // SAFETY: the caller vouches for both. A handler reads what the driver reads, or has written.
                 unsafe {
-                    let real: declared::Pointer = std::mem::transmute(std::ptr::with_exposed_provenance::<()>(real));
+                    let real: declared::Pointer = function_at(real);
                     HOOK.serve(&|| real($($parameter),*), |$call| $handler)
                 }
             }

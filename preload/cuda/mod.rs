@@ -19,7 +19,6 @@ mod observer;
 mod proc_address;
 mod queries;
 mod snapshots;
-mod symbols;
 mod tensor_maps;
 #[cfg(test)]
 mod tests;

@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use super::hook::{Call, Hook};
-use super::symbols::{defined_by_driver, is_ours};
+use super::hook::{Call, Hook, defined_by_driver};
 use super::{queries, unknown_launches};
+use crate::common::symbols::is_ours;
 use crate::shared::cuda::Status;
 use crate::shared::cuda::constants::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 

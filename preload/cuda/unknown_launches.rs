@@ -7,6 +7,7 @@ use std::ffi::CStr;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
+use super::hook::slot_for;
 use super::observer::Observer;
 use crate::shared::protocol::UNKNOWN_LAUNCH_CALLS;
 
@@ -40,11 +41,7 @@ impl Observer {
     pub(super) fn watch_unknown_launch(&self, function: usize) -> usize {
         let counter = &self.link.recorder.counters()[UNKNOWN_LAUNCH_CALLS];
         COUNTER.store(ptr::from_ref(counter).cast_mut(), Ordering::Release);
-        let claim = |target: &AtomicUsize| {
-            let claimed = target.compare_exchange(0, function, Ordering::AcqRel, Ordering::Acquire);
-            claimed.is_ok() || claimed == Err(function)
-        };
-        if let Some(slot) = TARGETS.iter().position(claim) {
+        if let Some(slot) = slot_for(&TARGETS, function) {
             return (TRAMPOLINES[slot] as *const ()).expose_provenance();
         }
         self.count(UNKNOWN_LAUNCH_CALLS);

@@ -1,10 +1,8 @@
 //! Whether the runtime calls our OMPT tool.
 
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::common::loader;
-use crate::shared::library::Library;
+use crate::common::symbols::{RTLD_DEFAULT, is_ours, look_up};
 use crate::shared::protocol::Obstacle;
 
 pub(super) static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
@@ -23,9 +21,7 @@ pub(crate) fn has_ended() -> bool {
 
 /// Why there are no callbacks, if there are none.
 pub(crate) fn obstacle() -> Option<Obstacle> {
-    let first = Library::program().and_then(|program| program.address(c"ompt_start_tool"));
-    let is_hidden = first
-        .is_some_and(|first| loader::path_of(first) != loader::path_of(obstacle as *const c_void));
+    let is_hidden = look_up(RTLD_DEFAULT, c"ompt_start_tool").is_some_and(|first| !is_ours(first));
     let has_rival = is_hidden || HAS_YIELDED.load(Ordering::Relaxed);
     (!is_connected()).then_some(if has_rival { Obstacle::OtherTool } else { Obstacle::NoTool })
 }

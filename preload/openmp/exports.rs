@@ -3,41 +3,40 @@
 //! The safety contract of each is that of the function that it stands in for.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::io::{self, Write};
 use std::os::fd::IntoRawFd;
 use std::slice;
-use std::sync::OnceLock;
 
-use crate::common::fixed_range;
+use crate::common::{fixed_range, symbols};
 use crate::openmp::guest::Guest;
 use crate::openmp::launch::Request;
 use crate::openmp::map_entry::MapEntry;
 use crate::openmp::mapping::{self, Purpose};
-use crate::openmp::plugin_file;
+use crate::openmp::{libomp_name, plugin_file, runtime};
 use crate::shared::cuda_plugin;
-use crate::shared::library::Library;
 use crate::shared::openmp_abi::{
     DataCall, Descriptor, KernelArgs, KernelCall, Location, MappedAddrCall, Maps, RegisterCall,
 };
 use crate::shared::protocol::Span;
 
-/// The function that this one hides.
+/// The runtime's function that one of these hides.
 macro_rules! hidden {
-    ($name:ident: $type:ty) => {{
-        static FUNCTION: OnceLock<$type> = OnceLock::new();
-        // SAFETY: each use gives the type that the runtime declares.
-        *FUNCTION.get_or_init(|| unsafe { find(concat!(stringify!($name), "\0")) })
-    }};
+    ($name:ident: $type:ty) => {
+        symbols::hidden!($name: $type, runtime::library)
+    };
 }
 
-unsafe fn find<F>(name: &str) -> F {
-    let name = CStr::from_bytes_until_nul(name.as_bytes()).unwrap_or_default();
-    // SAFETY: the caller vouches for the type.
-    Library::behind_us(name).and_then(|library| unsafe { library.get(name) }).unwrap_or_else(|| {
-        // The loader would have done the same.
-        writeln!(io::stderr(), "undefined symbol: {}", name.to_string_lossy()).ok();
-        std::process::exit(127)
-    })
+/// Whether a function of the runtime's with this name may be among these.
+pub(crate) fn may_export(name: &CStr) -> bool {
+    const PREFIXES: [&str; 7] = [
+        "omp_target_",
+        "omp_get_mapped_ptr",
+        "__tgt_target_",
+        "__tgt_register_lib",
+        "__tgt_unregister_lib",
+        "__tgt_set_info_flag",
+        "__tgt_push_mapper_component",
+    ];
+    PREFIXES.iter().any(|prefix| name.to_bytes().starts_with(prefix.as_bytes()))
 }
 
 #[unsafe(no_mangle)]
@@ -45,10 +44,9 @@ unsafe extern "C" fn __tgt_register_lib(descriptor: *const Descriptor) {
     let register = hidden!(__tgt_register_lib: RegisterCall);
     // SAFETY: the caller passes a descriptor that lives until it is unregistered.
     unsafe {
-        if let Some(guest) = Guest::start() {
-            guest.state().images.register(&*descriptor);
-        }
-        register(descriptor);
+        let guest = Guest::start().inspect(|it| it.state().images.register(&*descriptor));
+        let libomp = guest.and_then(|guest| guest.runtime.libomp.as_deref());
+        libomp_name::leading_to(libomp, || register(descriptor));
     }
     // The runtime opens the driver for the first image that needs it, and uses it only later.
     if let Some(guest) = Guest::get() {
@@ -200,7 +198,7 @@ unsafe extern "C" fn mkstemp(template: *mut c_char) -> c_int {
     if let Some(file) = guest.and_then(|guest| plugin_file::create(guest, bytes)) {
         return file.into_raw_fd();
     }
-    let create = hidden!(mkstemp: unsafe extern "C" fn(*mut c_char) -> c_int);
+    let create = symbols::hidden!(mkstemp: unsafe extern "C" fn(*mut c_char) -> c_int);
     // SAFETY: the call is the program's own.
     unsafe { create(template) }
 }

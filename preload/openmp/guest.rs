@@ -92,8 +92,7 @@ impl Guest {
     fn new() -> Option<Self> {
         let runtime = Runtime::find()?;
         let link @ Link { recorder, welcome } = Link::get()?;
-        runtime.install_alias(&welcome.libomp_alias);
-        if env::var_os("LIBOMPTARGET_RECORD").is_some() {
+        if !welcome.is_profile && env::var_os("LIBOMPTARGET_RECORD").is_some() {
             // SAFETY: this moves pointers to the other variables, and frees none of them. It keeps
             // LLVM's own recorder off if a wrapper script has turned it on.
             unsafe { unsetenv(c"LIBOMPTARGET_RECORD".as_ptr()) };

@@ -3,6 +3,7 @@
 //! For a chosen launch this maps the data itself, works out the words that the kernel would get, lets the
 //! recorder read the device, and launches with those words as literals.
 
+mod affinity;
 mod arguments;
 mod associations;
 mod bases;
@@ -11,6 +12,7 @@ mod exports;
 mod guest;
 mod images;
 mod launch;
+mod libomp_name;
 mod loading;
 mod map_entry;
 mod mapping;
@@ -23,4 +25,5 @@ mod tool;
 mod unseen;
 mod writes;
 
+pub(crate) use exports::may_export;
 pub(crate) use guest::{has_kernel, is_calling, is_in_use, note_foreign_write};

@@ -1,10 +1,13 @@
 //! The calls that recording itself makes into libomptarget and libomp.
 
-use std::ffi::{CStr, c_int, c_long, c_void};
-use std::path::Path;
+use std::ffi::{CStr, c_int, c_long};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use crate::common::loader;
+use crate::common::symbols::{behind_us, defined_by};
+use crate::openmp::affinity;
 use crate::shared::library::Library;
+use crate::shared::loaded;
 use crate::shared::openmp_abi::{
     CopyCall, DEFAULT_DEVICE, DataCall, Location, MappedAddrCall, Maps, Query, map,
 };
@@ -37,20 +40,29 @@ pub(crate) struct Runtime {
     team_size: LevelQuery,
     ancestor: LevelQuery,
     floating_point_mode: unsafe extern "C" fn(&mut u64) -> c_int,
-    connect_tool: Option<unsafe extern "C" fn(*mut c_void)>,
+    /// The path of the libomp in use, if that has OMPT.
+    pub(crate) libomp: Option<PathBuf>,
+}
+
+pub(crate) fn is_runtime(path: &Path) -> bool {
+    path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"libomptarget.so"))
+}
+
+/// libomptarget, if it is loaded under its usual name. It stays loaded from now on.
+pub(crate) fn library() -> Option<Library> {
+    Library::keep_loaded(&loaded::objects().into_iter().find(|it| is_runtime(&it.path))?.path)
 }
 
 impl Runtime {
     pub(crate) fn find() -> Option<Self> {
         // We do not hide this one, and nor will another preloaded library.
         const LANDMARK: &CStr = c"__tgt_mapper_num_components";
-        let path = loader::path_of(Library::behind_us(LANDMARK)?.address(LANDMARK)?)?;
-        let library = Library::already_loaded(Path::new(&path))?;
+        let path = loaded::path_at(behind_us(LANDMARK, library)?)?;
+        let library = Library::keep_loaded(&path)?;
         // SAFETY: the types are those that the runtime, `omp.h` and `fenv.h` declare.
         unsafe {
             Some(Self {
-                path: std::path::absolute(&path)
-                    .map_or(path, |it| it.to_string_lossy().into_owned()),
+                path: std::path::absolute(&path).unwrap_or(path).to_string_lossy().into_owned(),
                 data_begin: library.get(c"__tgt_target_data_begin_mapper")?,
                 data_end: library.get(c"__tgt_target_data_end_mapper")?,
                 allocate: library.get(c"omp_target_alloc")?,
@@ -74,23 +86,10 @@ impl Runtime {
                 team_size: library.get(c"omp_get_team_size")?,
                 ancestor: library.get(c"omp_get_ancestor_thread_num")?,
                 floating_point_mode: library.get(c"fegetmode")?,
-                connect_tool: library.get(c"ompt_libomp_connect"),
+                libomp: defined_by(library.handle(), c"ompt_libomp_connect")
+                    .and_then(loaded::path_at),
             })
         }
-    }
-
-    /// Makes the name `libomp.so` lead to the libomp in use, unless it does.
-    pub(crate) fn install_alias(&self, alias: &str) -> Option<()> {
-        let connect = self
-            .connect_tool
-            .filter(|_| Library::already_loaded(Path::new("libomp.so")).is_none())?;
-        // SAFETY: the library is `libomp_alias.rs`, and this is the type of its function.
-        unsafe {
-            let lead_to: extern "C" fn(unsafe extern "C" fn(*mut c_void)) =
-                Library::load(Path::new(alias)).ok()?.get(c"offload_rr_lead_to")?;
-            lead_to(connect);
-        }
-        Some(())
     }
 
     /// The device that a construct's number stands for.
@@ -166,7 +165,7 @@ impl Runtime {
                 dynamic,
                 thread_limit,
                 level,
-            ] = self.settings.map(|query| query());
+            ] = affinity::preserved(|| self.settings.map(|query| query()));
             (self.schedule)(&mut schedule.0, &mut schedule.1);
             (self.floating_point_mode)(&mut floating_point_mode);
             Caller {

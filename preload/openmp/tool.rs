@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering;
 use std::{env, mem, ptr, slice};
 
 use crate::common::gate::Pass;
+use crate::common::symbols::{RTLD_DEFAULT, RTLD_NEXT, function_at, look_up};
 use crate::openmp::connection::{HAS_ENDED, HAS_YIELDED, IS_CONNECTED};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
-use crate::openmp::timing;
-use crate::shared::library::Library;
+use crate::openmp::{affinity, timing};
 use crate::shared::protocol::Span;
 
+const PARALLEL_BEGIN: c_int = 3;
 const DEVICE_LOAD: c_int = 14;
 const DATA_OPERATION: c_int = 34;
 const SUBMIT: c_int = 35;
@@ -39,14 +40,10 @@ struct Tool {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) -> *mut Tool {
     // SAFETY: the standard gives this function's type, and the call is libomp's own.
-    let other = unsafe {
-        Library::NEXT
-            .get::<StartTool>(c"ompt_start_tool")
-            .map_or(ptr::null_mut(), |next| next(version, runtime))
-    };
+    let start = |next| unsafe { function_at::<StartTool>(next)(version, runtime) };
+    let other = look_up(RTLD_NEXT, c"ompt_start_tool").map_or(ptr::null_mut(), start);
     // Under ThreadSanitizer, libomp loads its own tool, without which there would be false reports.
-    let is_sanitized =
-        Library::program().and_then(|program| program.address(c"__tsan_init")).is_some();
+    let is_sanitized = look_up(RTLD_DEFAULT, c"__tsan_init").is_some();
     if !other.is_null()
         || is_sanitized
         || env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty())
@@ -66,6 +63,7 @@ unsafe extern "C" fn initialize(lookup: Lookup, _host: c_int, _data: *mut c_void
             Option<unsafe extern "C" fn(c_int, *const c_void) -> c_int>,
         >(lookup(SET_CALLBACK.as_ptr()));
         let Some(set) = set else { return 0 };
+        set(PARALLEL_BEGIN, on_parallel_begin as *const c_void);
         set(DEVICE_LOAD, on_load as *const c_void);
         set(DATA_OPERATION, on_data_operation as *const c_void);
         set(SUBMIT, on_submit as *const c_void);
@@ -75,6 +73,10 @@ unsafe extern "C" fn initialize(lookup: Lookup, _host: c_int, _data: *mut c_void
 
 extern "C" fn finalize(_data: *mut c_void) {
     HAS_ENDED.store(true, Ordering::Relaxed);
+}
+
+extern "C" fn on_parallel_begin() {
+    affinity::catch_up();
 }
 
 extern "C" fn on_submit(endpoint: c_int) {
@@ -162,6 +164,7 @@ extern "C" fn on_data_operation(
     if operation == ALLOCATE && destination != 0 && len > 0 {
         // SAFETY: the runtime has just allocated this, and has not handed it out yet.
         let is_zero = purpose != Purpose::Unseen
+            && !guest.link.welcome.is_profile
             && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
         state.memory.add(destination_device, span);

@@ -1,12 +1,11 @@
 //! Counting the launches that go round this library, as those of one that is opened with `RTLD_DEEPBIND` do.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{ptr, slice};
 
 use crate::common::link::Link;
 use crate::openmp::guest::Guest;
+use crate::openmp::runtime::is_runtime;
 use crate::shared::loaded;
 use crate::shared::protocol::{UNSEEN_LAUNCHES, UNSEEN_RUNTIMES};
 
@@ -46,10 +45,6 @@ extern "C" fn report_unseen_runtime() {
 
 fn is_runtime_loaded() -> bool {
     loaded::objects().iter().any(|object| is_runtime(&object.path))
-}
-
-fn is_runtime(path: &Path) -> bool {
-    path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"libomptarget.so"))
 }
 
 /// Such a library calls the function that registers images, whose name is then among those in its first segment.

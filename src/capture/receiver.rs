@@ -21,24 +21,19 @@ use super::storing::State;
 use super::trace::Tracer;
 use super::{Capture, Summary};
 use crate::error::{Error, Result};
-use crate::os::memory_file::MemoryFile;
 use crate::recording::native::{self, Writer};
 use crate::shared::protocol::{Message, Welcome};
 use crate::support::guard::Guard;
 
-static LIBOMP_ALIAS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomp.so"));
-
 pub(super) struct Receiver {
     shared: SharedMemory,
-    libomp_alias: MemoryFile,
     plugin_files: PluginFiles,
     state: State,
 }
 
 impl Receiver {
     pub(super) fn new(settings: Capture, path: Option<&Path>) -> Result<Self> {
-        let (shared, libomp_alias) =
-            (SharedMemory::new()?, MemoryFile::holding("offload-rr-libomp", LIBOMP_ALIAS)?);
+        let shared = SharedMemory::new()?;
         let tracer = Tracer::default();
         let state = State {
             writer: path.map(|path| open(&settings, path, &tracer)).transpose()?,
@@ -56,7 +51,7 @@ impl Receiver {
             has_runtime: false,
             has_stopped: false,
         };
-        Ok(Self { shared, libomp_alias, plugin_files: PluginFiles::default(), state })
+        Ok(Self { shared, plugin_files: PluginFiles::default(), state })
     }
 
     /// Holds one conversation. Whatever goes wrong, the program gets an answer that lets it go on.
@@ -77,10 +72,9 @@ impl Receiver {
                 state.catalogues.retain(|&(other, _), _| other != process);
                 conversation.answer(&Welcome {
                     shared_memory: self.shared.path().display().to_string(),
-                    libomp_alias: self.libomp_alias.path().display().to_string(),
                     patience_ms: state.settings.patience.as_millis().try_into().unwrap_or(u64::MAX),
                     fixed_addresses: state.settings.fixed_addresses,
-                    times_all: state.writer.is_none(),
+                    is_profile: state.writer.is_none(),
                 })
             }
             Message::Choose { kernel, device, shape, source_file } => {

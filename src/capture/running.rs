@@ -1,10 +1,12 @@
 //! Starting the program, and serving it until it ends.
 
-use std::ffi::OsString;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::process::{self, Child, Command};
@@ -18,7 +20,7 @@ use super::{Capture, Summary};
 use crate::error::{Error, Result};
 use crate::os::child;
 use crate::os::memory_file::MemoryFile;
-use crate::shared::protocol::SOCKET_VARIABLE;
+use crate::shared::environment::{Injection, SOCKET_VARIABLE};
 
 static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liboffload_rr_preload.so"));
 
@@ -42,7 +44,9 @@ impl Running {
         command: &mut Command,
         path: Option<&Path>,
     ) -> Result<Self> {
-        if inherited(command, SOCKET_VARIABLE).is_some() {
+        let environment = environment_of(command);
+        let variable = |name: &str| environment.get(OsStr::new(name)).map(|value| value.as_bytes());
+        if variable(SOCKET_VARIABLE).is_some_and(|socket| !socket.is_empty()) {
             return Err(Error::invalid(
                 "this is part of a program that is being recorded already; record it once, and use a new `Command` each time",
             ));
@@ -55,21 +59,13 @@ impl Running {
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             .map_err(Error::system("opening a socket for the program"))?;
 
-        // Ours comes last, because a sanitizer's runtime insists on being first.
-        let mut preloads = inherited(command, "LD_PRELOAD").unwrap_or_default();
-        preloads.extend([
-            if preloads.is_empty() { "" } else { ":" }.as_ref(),
-            preload.path().as_os_str(),
-        ]);
-        command
-            .env("LD_PRELOAD", preloads)
-            .env(SOCKET_VARIABLE, name)
-            .env_remove("LIBOMPTARGET_RECORD");
-
-        // A sanitizer that the program links would not be first any more, and we hide none of its functions.
-        let mut sanitizer_options = OsString::from("verify_asan_link_order=0:");
-        sanitizer_options.extend(inherited(command, "ASAN_OPTIONS"));
-        command.env("ASAN_OPTIONS", sanitizer_options);
+        let library = preload.path().as_os_str().as_bytes().into();
+        for (name, value) in (Injection { library, socket: name.into() }).changes(variable) {
+            command.env(name, OsString::from_vec(value));
+        }
+        if path.is_some() {
+            command.env_remove("LIBOMPTARGET_RECORD");
+        }
         child::keep_statuses();
         child::pass_on_ignored_signals(command);
 
@@ -154,10 +150,16 @@ impl Running {
     }
 }
 
-/// The value that a variable will have in the child.
-fn inherited(command: &Command, name: &str) -> Option<OsString> {
-    let explicit = command.get_envs().find(|(key, _)| *key == name);
-    explicit.map_or_else(|| env::var_os(name), |(_, value)| value.map(OsString::from))
+/// The variables that the child will have.
+fn environment_of(command: &Command) -> HashMap<OsString, OsString> {
+    let mut variables: HashMap<_, _> = env::vars_os().collect();
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => variables.insert(name.into(), value.into()),
+            None => variables.remove(name),
+        };
+    }
+    variables
 }
 
 impl fmt::Debug for Running {

@@ -11,17 +11,15 @@ const RTLD_NOLOAD: c_int = 4;
 unsafe extern "C" {
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn dlclose(library: *mut c_void) -> c_int;
     safe fn dlerror() -> *const c_char;
 }
 
-/// A library that is never closed.
+/// A library that is never closed, unless [`with_loaded`](Self::with_loaded) has lent it out.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Library(usize);
 
 impl Library {
-    /// The libraries that come after this one in the search order.
-    pub(crate) const NEXT: Self = Self(usize::MAX);
-
     /// The error is the loader's message.
     ///
     /// # Safety
@@ -31,14 +29,19 @@ impl Library {
         unsafe { Self::open(path, RTLD_LAZY) }
     }
 
-    /// The program, and all libraries in its search order.
-    pub(crate) fn program() -> Option<Self> {
-        Self::already_loaded("".as_ref())
-    }
-
-    pub(crate) fn already_loaded(path: &Path) -> Option<Self> {
+    /// A library that something else has loaded. It now stays for good, even if the program closes it.
+    pub(crate) fn keep_loaded(path: &Path) -> Option<Self> {
         // SAFETY: nothing is loaded, so nothing runs.
         unsafe { Self::open(path, RTLD_LAZY | RTLD_NOLOAD) }.ok()
+    }
+
+    /// Lends out a library that something else has loaded, which can still unload it afterwards.
+    pub(crate) fn with_loaded<T>(path: &Path, work: impl FnOnce(Self) -> T) -> Option<T> {
+        let library = Self::keep_loaded(path)?;
+        let result = work(library);
+        // SAFETY: this gives back the reference that was taken above.
+        unsafe { dlclose(ptr::with_exposed_provenance_mut(library.0)) };
+        Some(result)
     }
 
     pub(crate) fn handle(self) -> usize {

@@ -10,6 +10,7 @@ pub(crate) mod bulk;
 pub(crate) mod cuda;
 #[expect(unsafe_code, reason = "it calls the driver, and changes a library's variables")]
 pub(crate) mod cuda_plugin;
+pub(crate) mod environment;
 #[expect(unsafe_code, reason = "it opens libraries")]
 pub(crate) mod library;
 #[expect(unsafe_code, reason = "the loader's list has no safe interface")]

@@ -10,9 +10,6 @@ use std::time::Duration;
 
 use super::wire::{Wire, wire};
 
-/// The variable that holds the abstract name of the recorder's socket.
-pub(crate) const SOCKET_VARIABLE: &str = "OFFLOAD_RR_CAPTURE";
-
 /// The shared memory starts with this many 8-byte counters of launches, which outlast a crash.
 pub(crate) const COUNTERS: usize = 1 << 20;
 /// The last of them holds the system's error code, if a conversation could not be held.
@@ -145,13 +142,11 @@ wire! {
     #[derive(Debug)]
     struct Welcome {
         shared_memory: String,
-        /// A library with the name `libomp.so`.
-        libomp_alias: String,
         patience_ms: u64,
         /// Whether CUDA's allocations come from a fixed range. `None` leaves it to a trial of the driver.
         fixed_addresses: Option<bool>,
-        /// Whether every launch is timed, and not only a sample.
-        times_all: bool,
+        /// Whether nothing is recorded, so that the program is only watched.
+        is_profile: bool,
     }
 }
 

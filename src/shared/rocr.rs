@@ -39,7 +39,7 @@ impl Rocr {
     pub(crate) const COPY: &str = "hsa_memory_copy";
 
     pub(crate) fn get() -> Option<Self> {
-        let library = Library::already_loaded("libhsa-runtime64.so.1".as_ref())?;
+        let library = Library::keep_loaded("libhsa-runtime64.so.1".as_ref())?;
         // SAFETY: these are the functions' types in `hsa.h`.
         unsafe {
             Some(Self {

@@ -57,7 +57,7 @@ impl Driver {
 
     /// The driver's library if it is loaded, without looking up any function.
     pub(crate) fn loaded_library() -> Option<Library> {
-        NAMES.iter().find_map(|name| Library::already_loaded(name.as_ref()))
+        NAMES.iter().find_map(|name| Library::keep_loaded(name.as_ref()))
     }
 
     /// A look-up takes the loader's lock, which a thread that waits for us may hold. So all are made at once, and before the
