@@ -33,6 +33,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let (mut status, progress) =
         (Status::Success, Progress::new("checking", options.choice.most_launches(&recording)));
     let mut checker = options.device.as_deref().map_or_else(Checker::new, Checker::on);
+    let (mut checked, mut remarked) = (0, 0);
     for (index, launch) in options.choice.launches(&recording) {
         let (kernel, findings) = match launch {
             Ok(mut launch) => {
@@ -45,6 +46,8 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         progress.suspend(|| report(options.json, Some(index), kernel.as_deref(), &findings))?;
         progress.set(index + 1);
         status = status.max(status_of(&findings));
+        checked += 1;
+        remarked += u64::from(findings.iter().any(is_remark));
     }
     drop(progress);
     // That reads every launch's description, which a choice of one is meant to avoid.
@@ -54,7 +57,18 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         report(options.json, None, None, &findings)?;
         status = status.max(status_of(&findings));
     }
+    if remarked > 0 && !options.json {
+        print::result(format_args!(
+            "not checked: whether kernels follow the host's pointers that the data of {remarked} of {} holds; \
+             `offload-rr replay --verify` tells",
+            print::count(checked, "launch", "launches")
+        ))?;
+    }
     Ok(status)
+}
+
+fn is_remark(finding: &Finding) -> bool {
+    finding.severity() == Severity::Remark
 }
 
 fn status_of(findings: &[Finding]) -> Status {
@@ -64,7 +78,7 @@ fn status_of(findings: &[Finding]) -> Status {
 /// The verdict for a launch whose worst finding is this, in JSON and in words, and its status.
 fn meaning(severity: Option<Severity>) -> (&'static str, &'static str, Status) {
     match severity {
-        None => ("ok", "whole, and will replay here", Status::Success),
+        None | Some(Severity::Remark) => ("ok", "whole, and will replay here", Status::Success),
         Some(Severity::Doubt) => ("doubtful", "whole, but in doubt", Status::Success),
         Some(Severity::Unavailable) => {
             ("unavailable", "whole, but will not replay here", Status::Failed)
@@ -81,12 +95,14 @@ fn report(
     findings: &[Finding],
 ) -> Result<(), Failure> {
     let (verdict, in_words, _) = meaning(findings.iter().map(Finding::severity).max());
+    let (remarks, findings): (Vec<_>, Vec<_>) = findings.iter().partition(|it| is_remark(it));
     if as_json {
+        let remarks: Vec<String> = remarks.iter().map(ToString::to_string).collect();
         let findings = findings.iter().map(
             |it| json!({ "severity": meaning(Some(it.severity())).0, "message": remedy::with_flags(it, it.settings()) }),
         );
         return print::json(
-            &json!({ "launch": index, "kernel": kernel, "verdict": verdict, "findings": findings.collect::<Value>() }),
+            &json!({ "launch": index, "kernel": kernel, "verdict": verdict, "findings": findings.collect::<Value>(), "remarks": remarks }),
         );
     }
     let label =

@@ -1,5 +1,6 @@
 //! Looking through a launch's content for damage and for pointers that lead nowhere.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::{Finding, Severity};
@@ -46,10 +47,9 @@ pub(super) fn check(launch: &Launch, uses: &mut KnownUses) -> Vec<Finding> {
             _ => unexplained.contains(&(index, addr)) || is_stray(addr),
         };
         let field = if offset > 0 { format!(" at offset {offset}") } else { String::new() };
-        findings.extend(
-            is_stray
-                .then(|| doubt(&format!("argument {index}{field}, {addr}, looks like a pointer"))),
-        );
+        let severity = severity_of_stray(launch, launch.structure_arg(index).is_none());
+        let what = format!("argument {index}{field}, {addr}, looks like a pointer");
+        findings.extend(is_stray.then(|| stray(severity, &what)));
     }
     // Capturing has noted the pointers that it could not map.
     findings.extend(
@@ -60,36 +60,46 @@ pub(super) fn check(launch: &Launch, uses: &mut KnownUses) -> Vec<Finding> {
             .map(|note| Finding::new(Severity::Doubt, note)),
     );
 
-    let mut places = 0;
+    let mut places = Vec::new();
     for part in Part::all(launch).map_err(|error| findings.push(error.into())).unwrap_or_default() {
         match scan(&part, launch, &is_stray) {
             Ok(None) => {}
             Ok(Some((count, offset, addr))) => {
-                places += 1;
-                findings.extend((places <= MAX_PLACES).then(|| {
-                    let more = if count > 1 {
-                        format!(", as do {} more words there", count - 1)
-                    } else {
-                        String::new()
-                    };
-                    doubt(&format!(
-                        "{} holds {addr} at offset {offset}, which looks like a pointer{more}",
-                        part.place
-                    ))
-                }));
+                let more = if count > 1 {
+                    format!(", as do {} more words there", count - 1)
+                } else {
+                    String::new()
+                };
+                let what = format!(
+                    "{} holds {addr} at offset {offset}, which looks like a pointer{more}",
+                    part.place
+                );
+                let is_pointers = part.value_type() == ValueType::Ptr;
+                places.push(stray(severity_of_stray(launch, is_pointers), &what));
             }
             Err(error) => findings.push(error.into()),
         }
     }
-    findings.extend((places > MAX_PLACES).then(|| {
-        doubt(&format!("{} more places hold what looks like a pointer", places - MAX_PLACES))
-    }));
-    findings
+    places.sort_by_key(|finding| Reverse(finding.severity));
+    if let Some(next) = places.get(MAX_PLACES) {
+        let what =
+            format!("{} more places hold what looks like a pointer", places.len() - MAX_PLACES);
+        let rest = stray(next.severity, &what);
+        places.splice(MAX_PLACES.., [rest]);
+    }
+    [findings, places].concat()
 }
 
-fn doubt(what: &str) -> Finding {
+/// A captured program copies its objects whole, with all the host's pointers in them, so those say nothing about
+/// its kernels. A pointer that it hands over `on_its_own`, as an argument or in an array of pointers, is there to be
+/// followed. So is one in another kind of recording, where only pointers to the device's memory are found.
+fn severity_of_stray(launch: &Launch, on_its_own: bool) -> Severity {
+    if on_its_own || !launch.is_captured() { Severity::Doubt } else { Severity::Remark }
+}
+
+fn stray(severity: Severity, what: &str) -> Finding {
     Finding::new(
-        Severity::Doubt,
+        severity,
         format!(
             "{what}, to memory that was not recorded; the replay fails if the kernel follows it"
         ),

@@ -25,6 +25,9 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Severity {
+    /// Nothing is known to be amiss. A captured program's data holds pointers to its host's memory, as most
+    /// C++ objects do, and only a replay tells whether the kernel follows one.
+    Remark,
     /// The launch will run, but may fail, differ or be impossible to verify.
     Doubt,
     /// This machine lacks something: a device, memory or a library.

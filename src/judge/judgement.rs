@@ -109,7 +109,7 @@ impl Judgement {
     fn explain_failure_as_recorded(&mut self, launch: &Launch) {
         for finding in launch.check_content() {
             let doubt = finding.to_string();
-            if finding.severity() == Severity::Doubt && !self.replay_notes.contains(&doubt) {
+            if finding.severity() <= Severity::Doubt && !self.replay_notes.contains(&doubt) {
                 self.replay_notes.push(doubt);
             }
         }

@@ -67,7 +67,31 @@ fn a_host_pointer_that_is_not_mapped_is_diagnosed() {
     for clang in Clang::installed() {
         let output = record_unchanged(&clang.build("unmapped_pointer", &["-g"]), &[]);
         replay(output.path(), &[]).fails(3, &["SIGSEGV", "(`values`) points to", "not mapped"]);
+        let checked = Finished::of(&mut command("check", output.path(), &["--json"])).exits(0);
+        assert_eq!(checked.each("verdict"), ["doubtful"]);
     }
+}
+
+#[test]
+fn host_pointers_in_an_object_raise_no_doubt_and_explain_a_failed_replay() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let check = |output: &Output, flags| Finished::of(&mut command("check", output.path(), flags));
+    let program = Clang::V22.build("host_pointers", &["-g", "-w"]);
+
+    let unfollowed = record_unchanged(&program, &[]);
+    unfollowed.verify();
+    let [launch] = check(&unfollowed, &["--json"]).exits(0).json().try_into().unwrap();
+    assert_eq!(launch["verdict"], "ok");
+    assert_mentions(&launch["remarks"], &["`model`", "looks like a pointer"]);
+    let words = ["whole, and will replay here\nnot checked: ", "1 of 1 launch", "replay --verify"];
+    assert_mentions(&check(&unfollowed, &[]).exits(0).stdout, &words);
+
+    let followed = record_unchanged(&program, &["member"]);
+    replay(followed.path(), &[]).fails(3, &["SIGSEGV", "`model`", "looks like a pointer"]);
+    let rows = record_unchanged(&program, &["rows"]);
+    assert_eq!(check(&rows, &["--json"]).exits(0).each("verdict"), ["doubtful"]);
 }
 
 #[test]
