@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::runner::{Runner, fault_of};
+use super::runner::{Fault, Runner, fault_of};
 use super::{Timing, Tuning};
 use crate::error::{Error, Result};
 use crate::model::Geometry;
@@ -34,7 +34,7 @@ pub(super) fn measure(
     launch: &Launch,
     geometry: Geometry,
     timeout: Option<Duration>,
-) -> Result<Result<Confirmation, String>> {
+) -> Result<Result<Confirmation, Fault>> {
     let mut all = [Vec::new(), Vec::new()];
     for pair in 0..PAIRS {
         let mut sides = [(launch, geometry), (&tuning.launch, tuning.launch.geometry())]
@@ -48,7 +48,7 @@ pub(super) fn measure(
                 match (fault_of(&judgement), side) {
                     (None, _) => times.push(time),
                     (Some(fault), 0) => return Ok(Err(fault)),
-                    (Some(reason), _) => {
+                    (Some(Fault { reason, .. }), _) => {
                         return Err(Error::BaselineDiffers { reason, tolerances: Vec::new() });
                     }
                 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::confirmation::Confirmation;
 use super::journal::{self, Checksum, Journal};
+use super::runner::Fault;
 use super::{Candidate, Shard, Timing};
 use crate::error::Result;
 use crate::openmp::TargetRegion;
@@ -40,6 +41,9 @@ pub struct Entry {
     pub(super) candidate: Candidate,
     pub(super) verdict: Verdict,
     pub(super) reason: Option<String>,
+    /// Whether rounding explains all that was wrong.
+    #[serde(default)]
+    is_rounding: bool,
     pub(super) times_ns: Vec<u64>,
     /// The recorded configuration's time in the same round, for each of them.
     pub(super) baseline_ns: Vec<u64>,
@@ -65,12 +69,19 @@ impl Entry {
             candidate,
             verdict: Verdict::Pending,
             reason: None,
+            is_rounding: false,
             times_ns: Vec::new(),
             baseline_ns: Vec::new(),
             crashes: 0,
             confirmation: Confirmation::Pending,
             shard,
         }
+    }
+
+    pub(super) fn reject(&mut self, fault: Fault) {
+        self.verdict = Verdict::Wrong;
+        self.reason = Some(fault.reason);
+        self.is_rounding = fault.is_rounding;
     }
 
     /// What was tried.
@@ -83,7 +94,13 @@ impl Entry {
         self.verdict
     }
 
-    /// Why it was rejected, if it was.
+    /// Whether it is [wrong](Verdict::Wrong) by no more than rounding explains, as when it adds in another order. Its
+    /// [reason](Self::reason) then has the tolerances that would accept it.
+    pub fn only_rounds_otherwise(&self) -> bool {
+        self.is_rounding
+    }
+
+    /// Why it was rejected, if it was. This may quote values of the program's data.
     pub fn reason(&self) -> Option<&str> {
         self.reason.as_deref()
     }

@@ -79,17 +79,24 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// How a candidate's run was wrong, if it was, with the tolerances that would accept mere rounding.
-pub(super) fn fault_of(judgement: &Judgement) -> Option<String> {
+/// How a candidate's run was wrong.
+pub(super) struct Fault {
+    /// For mere rounding, it ends with the tolerances that would accept that.
+    pub(super) reason: String,
+    pub(super) is_rounding: bool,
+}
+
+pub(super) fn fault_of(judgement: &Judgement) -> Option<Fault> {
     let run = judgement.verification()?;
     let fault = run.first_fault()?;
     let tolerances = Diagnosis::of(slice::from_ref(run)).rounding_tolerances();
     let Some(tolerances) = tolerances.filter(|_| run.is_right_but_for_rounding()) else {
-        return Some(fault);
+        return Some(Fault { reason: fault, is_rounding: false });
     };
     let tolerances: Vec<_> = tolerances.iter().map(ToString::to_string).collect();
-    Some(format!(
+    let reason = format!(
         "{fault}; that is no more than rounding explains, and if it will do, these tolerances would accept it: `{}`",
         tolerances.join("`, `")
-    ))
+    );
+    Some(Fault { reason, is_rounding: true })
 }

@@ -190,13 +190,12 @@ impl<'a> Sweep<'a> {
                 entry.crashes -= 1;
                 entry.times_ns.push(nanoseconds(time));
                 entry.baseline_ns.push(nanoseconds(baseline));
-                match fault_of(&judgement) {
-                    Some(fault) => (Verdict::Wrong, Some(fault)),
-                    _ if entry.times_ns.len() >= self.tuning.repetitions as usize => {
-                        (Verdict::Measured, None)
-                    }
-                    _ => (Verdict::Pending, None),
+                if let Some(fault) = fault_of(&judgement) {
+                    entry.reject(fault);
+                    return Ok(());
                 }
+                let is_done = entry.times_ns.len() >= self.tuning.repetitions as usize;
+                (if is_done { Verdict::Measured } else { Verdict::Pending }, None)
             }
             Err(error) if error.kind() == ErrorKind::Recording => return Err(error),
             Err(error @ Error::BaselineDiffers { .. }) => return Err(error),
@@ -242,7 +241,7 @@ impl<'a> Sweep<'a> {
         let entry = &mut self.file.journal.results[index];
         match outcome {
             Ok(Ok(confirmation)) => entry.confirmation = confirmation,
-            Ok(Err(fault)) => (entry.verdict, entry.reason) = (Verdict::Wrong, Some(fault)),
+            Ok(Err(fault)) => entry.reject(fault),
             Err(error) if is_crash(&error) => {
                 (entry.verdict, entry.reason) = (Verdict::Crashed, Some(error.to_string()));
             }

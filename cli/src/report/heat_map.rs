@@ -17,6 +17,8 @@ const MAX_SIZES: usize = 16;
 /// An image that was rebuilt under the same name has a result for each build.
 const MAX_BUILDS: usize = 3;
 
+const ROUNDS: &str = "rounds otherwise";
+
 /// A number of teams or threads, unless the runtime chooses.
 type Size = Option<u32>;
 
@@ -100,24 +102,29 @@ impl<'a> HeatMap<'a> {
     }
 
     fn cell(&self, entry: &Entry) -> Markup {
-        let verdict = verdict_name(entry.verdict()).replace('_', " ");
+        let verdict = if entry.only_rounds_otherwise() {
+            ROUNDS.to_owned()
+        } else {
+            verdict_name(entry.verdict()).replace('_', " ")
+        };
         let is_right = matches!(entry.verdict(), Verdict::Measured | Verdict::Dropped);
         let (class, headline) = match (entry.verdict(), entry.speed_up()) {
             (Verdict::Pending | Verdict::Refused, _) => ("untried", verdict.clone()),
+            _ if entry.only_rounds_otherwise() => ("rounds", verdict.clone()),
             _ if !is_right => ("rejected", format!("✕ {verdict}")),
             (_, Some(speed_up)) => (shade(speed_up), format!("{speed_up:.2}×")),
             (_, None) => ("noise", "≈".to_owned()),
         };
         // The time of a wrong result would only tempt.
         let timing = entry.timing().filter(|_| is_right);
-        let remark = match (entry.reason(), &timing) {
-            (Some(reason), _) => format!("{verdict}: {}", text::name(reason)),
-            (None, Some(timing)) => format!(
+        // An entry's reason quotes the program's data, and so stays out of the page.
+        let remark = match &timing {
+            Some(timing) => format!(
                 "{verdict}: {}, spread {}",
                 text::count(timing.times().len(), "run", "runs"),
                 text::time(timing.spread())
             ),
-            (None, None) => verdict,
+            None => verdict,
         };
         let is_best = self.ranking.winner().is_some_and(|winner| ptr::eq(winner, entry));
         html! {
@@ -148,6 +155,7 @@ pub(super) fn legend() -> Markup {
         ("slower1", "slower"),
         ("slower2", "0.8× or less"),
         ("slower3", "0.5× or less"),
+        ("rounds", ROUNDS),
         ("rejected", "wrong, crashed or timed out"),
         ("untried", "refused or pending"),
     ])

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use crate::arguments;
 use maud::{Markup, html};
 use offload_rr::{Image, Launch, Recording};
 
 use super::axis::Axis;
 use super::changes::{self, Changes, Strip};
+use super::labels::Labels;
 use super::survey::{Summary, Survey};
 use super::{chart, report_damage, text};
 use crate::Failure;
+use crate::arguments::{self, Argument};
 use crate::choice::Choice;
 use crate::print::size;
 use crate::progress::Progress;
@@ -29,7 +30,7 @@ const SHADES: [(&str, &str); 4] = [
 pub(super) struct Map<'a> {
     survey: &'a Survey,
     /// Each rank has addresses of its own.
-    axes: BTreeMap<Option<u32>, Axis>,
+    axes: BTreeMap<Option<u32>, (Axis, Labels)>,
     rows: Vec<Row<'a>>,
 }
 
@@ -53,20 +54,22 @@ impl<'a> Map<'a> {
             choice.supplement(&mut launch, None).map(|()| launch)
         };
         let notable = survey.notable(MAX_ROWS);
-        let mut axes = BTreeMap::<_, Axis>::new();
+        let mut axes = BTreeMap::<_, (Axis, Labels)>::new();
         let progress = Progress::new("laying out", notable.len());
         for (done, summary) in notable.iter().enumerate() {
             progress.set(done);
-            let launch = read(summary);
-            let ranges = launch.iter().flat_map(Launch::regions).map(changes::addresses);
-            axes.entry(summary.rank).or_default().include(ranges);
+            let (axis, labels) = axes.entry(summary.rank).or_default();
+            if let Ok(launch) = read(summary) {
+                axis.include(launch.regions().iter().map(changes::addresses));
+                labels.include(&launch, axis);
+            }
         }
         drop(progress);
 
         let progress = Progress::new("comparing", notable.len());
         let rows = notable.into_iter().enumerate().map(|(done, summary)| {
             progress.set(done);
-            let content = read(summary).and_then(|it| Content::of(&it, &axes[&summary.rank]));
+            let content = read(summary).and_then(|it| Content::of(&it, &axes[&summary.rank].0));
             // The survey has reported those that it could not read.
             if let (Err(error), Some(_)) = (&content, summary.kernel) {
                 progress.suspend(|| report_damage(summary.index, error));
@@ -89,14 +92,15 @@ impl<'a> Map<'a> {
         html! {
             p {
                 "Each row is a launch. Memory runs from left to right by address, with the gaps "
-                "taken out, and is blank where nothing was allocated. Open a row to see which "
-                "allocations and variables changed."
+                "taken out, and is blank where nothing was allocated. The arrays that are wide "
+                "enough are named above it. Open a row to see which allocations and variables changed."
             }
             @if self.len() < all {
                 p.note {
                     "Of " (all) " launches, " (all - self.len()) " are left out of the map, and their "
-                    "memory was not read. It has damaged launches, the first of each kernel, and "
-                    "the slowest. Choose others with " code { "--kernel" } " or " code { "--launch" } "."
+                    "memory was not read. It has "
+                    @if self.survey.unreadable().next().is_some() { "damaged launches, " }
+                    "the first launch of each kernel and the slowest. Choose others with " code { "--kernel" } " or " code { "--launch" } "."
                 }
             }
             (chart::legend(SHADES))
@@ -110,7 +114,7 @@ impl<'a> Map<'a> {
     }
 
     fn heading(&self, rank: Option<u32>) -> Markup {
-        let axis = &self.axes[&rank];
+        let (axis, labels) = &self.axes[&rank];
         // An axis starts at 0 only if the addresses are not known.
         let extent = axis.extent().filter(|extent| extent.start > 0);
         html! {
@@ -126,6 +130,7 @@ impl<'a> Map<'a> {
                 span title="The variables of the images" { "Vars" }
                 span.number { "Changed" }
             }
+            (labels.render(axis))
         }
     }
 
@@ -218,10 +223,7 @@ fn facts(launch: &Launch) -> Vec<(&'static str, String)> {
         ("Memory", memory),
     ];
     facts.extend(arguments::of(launch).filter(|args| !args.is_empty()).map(|args| {
-        let args: Vec<String> = args
-            .iter()
-            .map(|it| if it.declared.is_some() { it.to_string() } else { it.value.clone() })
-            .collect();
+        let args: Vec<String> = args.iter().map(declaration).collect();
         ("Arguments", text::sentence(args.join(", ")))
     }));
     facts.extend(launch.recorded_on().map(|device| ("Device", text::name(device))));
@@ -231,6 +233,13 @@ fn facts(launch: &Launch) -> Vec<(&'static str, String)> {
         facts.push(("Note", format!("`offload-rr inspect` has {} more", notes.len() - MAX_NOTES)));
     }
     facts
+}
+
+/// An argument's type and name. Its value is the program's data, which the page never has.
+fn declaration(argument: &Argument) -> String {
+    let Some((parameter, _)) = &argument.declared else { return argument.kind.clone() };
+    let type_name = parameter.type_name().unwrap_or_else(|| argument.kind.clone());
+    format!("{type_name} {}", parameter.name()).trim_end().to_owned()
 }
 
 /// One path for each shade. A single changed byte colours its cell.

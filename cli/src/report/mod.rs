@@ -5,6 +5,7 @@ mod axis;
 mod changes;
 mod chart;
 mod heat_map;
+mod labels;
 mod memory;
 mod page;
 mod survey;

@@ -111,7 +111,9 @@ impl Results {
             } @else {
                 p {
                     "Each cell has a candidate's speed-up over the recorded configuration, and its "
-                    "median time. Only a right result that differs beyond the noise gets a colour."
+                    "median time. Only a right result that differs beyond the noise gets a colour. "
+                    code { "results.csv" } " says why a candidate was rejected, and which tolerances "
+                    "would accept one that differs by no more than rounding explains."
                 }
                 (heat_map::legend())
                 @for ranking in &self.rankings { (launch(ranking)) }

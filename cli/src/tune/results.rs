@@ -145,5 +145,6 @@ fn entry_json(entry: &Entry) -> Value {
         "speed_up": entry.speed_up(),
         "shard": entry.shard().to_string(),
         "reason": entry.reason(),
+        "only_rounds_otherwise": entry.only_rounds_otherwise(),
     })
 }

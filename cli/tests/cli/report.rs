@@ -133,6 +133,54 @@ fn what_tune_writes_is_found() {
 }
 
 #[test]
+fn rounding_is_told_from_a_wrong_result_and_no_value_is_in_the_page() {
+    let scale = |factor: &str| {
+        compile(&format!("void scale(double *x, int n) {{ *x = (*x + n) * {factor}; }}"), &[])
+    };
+    let recorded = record(&scale("1"), |session| {
+        session.launch("scale", (session.recorder.upload(&[1_111_111.0_f64]).unwrap(), 7_654_321));
+    });
+    for (name, factor) in [("near.so", "1.0000000000000002"), ("far.so", "2")] {
+        fs::write(recorded.scratch.path().join(name), scale(factor)).unwrap();
+    }
+    let flags =
+        ["--image", "near.so", "--image", "far.so", "--num-teams", "1", "--num-threads", "1"];
+    let mut tune = command("tune", &recorded.path, &flags);
+    let tuned = Finished::of(tune.current_dir(&recorded.scratch)).exits(0);
+    assert_mentions(&tuned.stdout, &["8765432", "17530864"]);
+
+    let report = Report::of(&recorded.path, &[], 0);
+    let [near, far] = ["near", "far"].map(|it| report.between(&format!("{it}.so</"), "</table>"));
+    assert!(near.contains("<b>rounds otherwise") && !near.contains("wrong"), "{near}");
+    assert!(far.contains("<b>✕ wrong") && !far.contains("rounds"), "{far}");
+    assert_mentions(&report.launch(0), &["<dd>ptr, i32</dd>"]);
+    for value in ["1111111", "7654321", "8765432", "17530864"] {
+        assert!(!report.html.contains(value), "{value}");
+    }
+}
+
+#[test]
+fn the_axis_names_each_array_that_was_at_an_address() {
+    let recorded = record(&BASIC, |session| {
+        let alloc = |name, len| session.recorder.alloc::<u8>(len).unwrap().named(name);
+        let (_kept, freed) = (alloc("kept", 3072), alloc("freed", 1024));
+        session.launch("nothing", ());
+        drop(freed);
+        let _later = (alloc("later", 512), alloc("tiny", 1));
+        session.launch("nothing", ());
+    });
+    let report = Report::of(&recorded.path, &[], 0);
+    let arrays = report.between("class=\"arrays\"", "<details");
+    let places = [
+        r#"margin-left:0.000%;width:75.000%" title="kept""#,
+        r#"margin-left:75.000%;width:25.000%" title="freed""#,
+        r#"margin-left:0.000%;width:12.500%" title="later""#,
+    ];
+    assert_mentions(&arrays, &places);
+    assert!(!arrays.contains("tiny"));
+}
+
+#[test]
 fn results_for_another_kernel_are_skipped_with_a_warning() {
     let recorded = three_launches();
     for launch in [1, 7] {
@@ -257,6 +305,7 @@ fn a_large_recording_gives_a_small_page_that_says_what_is_left_out() {
         &["801 are left out", "slowest of 3", "100001 allocations", "Left out: 1344 candidates"],
     );
     assert_mentions(&report.launch(1200), &["nothing"]);
+    assert!(!report.html.contains("damaged"));
     assert!(report.html.len() < 1 << 20, "{}", report.html.len());
 }
 
