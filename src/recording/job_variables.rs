@@ -4,18 +4,45 @@
 use std::collections::HashMap;
 use std::{env, fs};
 
+use twox_hash::XxHash3_64;
+
+use super::Rank;
 use crate::error::{Error, Result};
 
-/// For the rank and for the number of ranks, innermost first. All come before Slurm's, since `mpirun` may be started
-/// by `srun`, and may use `srun` to start its helpers.
-const OF_MPI: [(&str, &str); 3] = [
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("MVP_COMM_WORLD_RANK", "MVP_COMM_WORLD_SIZE"),
-];
+/// The names of one launcher's variables.
+#[derive(Clone, Copy)]
+struct Launcher {
+    rank: &'static str,
+    count: &'static str,
+    /// Those that are the same in all ranks of a run, and that most other runs have other values for.
+    run: &'static [&'static str],
+}
 
-/// Both MPICH and `srun` set these. With `-pmi-port`, MPICH tells no number of ranks.
-const OF_PMI: [(&str, &str); 2] = [("PMI_RANK", "PMI_SIZE"), ("PMI_ID", "PMI_SIZE")];
+const TORCHRUN: Launcher =
+    Launcher { rank: "RANK", count: "WORLD_SIZE", run: &["TORCHELASTIC_RUN_ID"] };
+const OPEN_MPI: Launcher = Launcher {
+    rank: "OMPI_COMM_WORLD_RANK",
+    count: "OMPI_COMM_WORLD_SIZE",
+    run: &["PMIX_NAMESPACE"],
+};
+const MVAPICH_2: Launcher =
+    Launcher { rank: "MV2_COMM_WORLD_RANK", count: "MV2_COMM_WORLD_SIZE", run: &[] };
+const MVAPICH: Launcher =
+    Launcher { rank: "MVP_COMM_WORLD_RANK", count: "MVP_COMM_WORLD_SIZE", run: &[] };
+/// MPICH, `srun` and Flux all set these.
+const PMI: Launcher =
+    Launcher { rank: "PMI_RANK", count: "PMI_SIZE", run: &["PMI_JOBID", "FLUX_JOB_ID"] };
+/// With `-pmi-port`, MPICH tells no number of ranks.
+const PMI_PORT: Launcher = Launcher { rank: "PMI_ID", ..PMI };
+const FLUX: Launcher =
+    Launcher { rank: "FLUX_TASK_RANK", count: "FLUX_JOB_SIZE", run: &["FLUX_JOB_ID"] };
+const PMIX: Launcher =
+    Launcher { rank: "PMIX_RANK", count: "SLURM_STEP_NUM_TASKS", run: &["PMIX_NAMESPACE"] };
+const SRUN: Launcher = Launcher {
+    rank: "SLURM_PROCID",
+    count: "SLURM_STEP_NUM_TASKS",
+    run: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+};
 
 /// Slurm numbers its batch, interactive and extern steps from here on.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
@@ -40,20 +67,49 @@ impl JobVariables {
         self.text(name).map(parse).transpose()
     }
 
-    pub(super) fn rank_and_count(&self) -> Result<Option<(u32, Option<u32>)>> {
-        let is_task = self.is_task_of_srun();
-        let is_pmi_inherited =
-            !is_task && self.text("PMI_JOBID").is_some() && self.text("SLURM_STEP_ID").is_some();
-        let of_pmi = OF_PMI.into_iter().filter(|_| !is_pmi_inherited);
-        let of_srun = is_task.then_some(("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
-        let of_pmix = (is_task || self.text("SLURM_STEP_ID").is_none())
-            .then_some(("PMIX_RANK", "SLURM_STEP_NUM_TASKS"));
-        for (index, count) in OF_MPI.into_iter().chain(of_pmi).chain(of_pmix).chain(of_srun) {
-            if let Some(index) = self.number(index)? {
-                return Ok(Some((index, self.number(count)?)));
+    pub(super) fn rank(&self) -> Result<Option<Rank>> {
+        for launcher in self.launchers() {
+            if let Some(index) = self.number(launcher.rank)? {
+                let count = self.number(launcher.count)?;
+                return Ok(Some(Rank { index, count, run: self.run_of(launcher) }));
             }
         }
         Ok(None)
+    }
+
+    /// Those whose variables count, innermost first. `mpirun` may be started by `srun` or Flux, and may use them to start its helpers.
+    fn launchers(&self) -> impl Iterator<Item = Launcher> {
+        let has = |name| self.text(name).is_some();
+        let (is_task, is_in_step) = (self.is_task_of_srun(), has("SLURM_STEP_ID"));
+        // Any script may have a variable called `RANK`.
+        let is_worker = has("TORCHELASTIC_RUN_ID");
+        // Any of the others may start `torchrun`, but it takes a single worker to start one of them.
+        let is_only_worker = self.text(TORCHRUN.count) == Some("1");
+        // Flux hides the variables of Slurm and PMI that its own brokers were started with, but not those of Open MPI or PMIx.
+        let is_broker_of_flux = self.text("OMPI_COMMAND") == Some("flux") && has("FLUX_URI");
+        let is_pmi_inherited = has("PMI_JOBID") && (has(FLUX.rank) || is_in_step && !is_task);
+        [
+            (TORCHRUN, is_worker && !is_only_worker),
+            (OPEN_MPI, !is_broker_of_flux),
+            (MVAPICH_2, true),
+            (MVAPICH, true),
+            (PMI, !is_pmi_inherited),
+            (PMI_PORT, !is_pmi_inherited),
+            (FLUX, true),
+            (PMIX, is_task || !(is_in_step || has("FLUX_URI"))),
+            (SRUN, is_task),
+            (TORCHRUN, is_worker),
+        ]
+        .into_iter()
+        .filter_map(|(launcher, does_count)| does_count.then_some(launcher))
+    }
+
+    /// A hash, since the values may name a host.
+    fn run_of(&self, launcher: Launcher) -> Option<u64> {
+        // `torchrun` says `none` unless the user or a rendezvous has named the run.
+        let values = launcher.run.iter().filter_map(|name| self.text(name));
+        let values: Vec<_> = values.filter(|&value| value != "none").collect();
+        (!values.is_empty()).then(|| XxHash3_64::oneshot(values.join("\0").as_bytes()))
     }
 
     /// A batch script and an interactive shell have `SLURM_PROCID=0` too, but run alone.

@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use super::{JobVariables, file, native};
 use crate::error::Result;
 
-/// This process's place in a job of `mpirun` or `srun`.
+/// This process's place in a job of `mpirun`, `srun`, `flux run` or `torchrun`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rank {
-    index: u32,
-    count: Option<u32>,
+    pub(super) index: u32,
+    pub(super) count: Option<u32>,
+    /// What the launcher knows this run by, if it tells.
+    pub(super) run: Option<u64>,
 }
 
 impl Rank {
-    /// Reads the variables of Open MPI, MVAPICH, MPICH and `srun`. Returns `None` unless one of those has started
+    /// Reads the variables of Open MPI, MVAPICH, MPICH, `srun`, Flux and `torchrun`. Returns `None` unless one of those has started
     /// this process: a batch script and an interactive shell are no ranks.
     ///
     /// # Errors
@@ -23,7 +25,7 @@ impl Rank {
     }
 
     pub(crate) fn from_variables(variables: &JobVariables) -> Result<Option<Self>> {
-        Ok(variables.rank_and_count()?.map(|(index, count)| Self { index, count }))
+        variables.rank()
     }
 
     /// The rank, counted from 0.
