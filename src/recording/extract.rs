@@ -16,6 +16,9 @@ impl Launch {
     /// Any 8 bytes, aligned or not, count as a pointer if they lead into an allocation, just before or just past it. Images and
     /// globals always stay, and so does all memory of LLVM's files, which list no allocations.
     ///
+    /// A pointer to the start of one allocation does not keep another that ends there. Unless the launch has written through that
+    /// pointer, it may be one from which the kernel reads backwards, and the launch gets a [note](Self::notes) that says so.
+    ///
     /// # Errors
     /// If a pointer among the arguments leads to no allocation, so that nothing tells what the kernel uses, or the recording is damaged.
     pub fn drop_unreachable_memory(&mut self) -> Result<Vec<Allocation>> {
@@ -30,7 +33,10 @@ impl Launch {
                 "an argument may be a tensor map, whose address only the driver can read",
             ));
         }
-        let is_reached = Search::new(self).run()?;
+        let mut search = Search::new(self);
+        search.run()?;
+        let (possible_ends, is_reached) = (search.possible_ends()?, search.is_reached);
+        self.notes.extend(explain_possible_ends(&possible_ends));
         let (kept, dropped): (Vec<_>, Vec<_>) = mem::take(&mut self.regions)
             .into_iter()
             .zip(is_reached)
@@ -67,6 +73,16 @@ fn cannot_tell(reason: &str) -> Error {
     )
 }
 
+fn explain_possible_ends(ends: &[DeviceAddr]) -> Option<String> {
+    let (first, others) = ends.split_first()?;
+    let more =
+        if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+    Some(format!(
+        "The pointer {first}{more} was taken for the start of an allocation, and the one that ends there is left out. \
+         If the kernel reads backwards from it, this extract does not verify; then convert the launch with all of its memory."
+    ))
+}
+
 /// Following pointers from region to region.
 pub(super) struct Search<'a> {
     launch: &'a Launch,
@@ -78,8 +94,8 @@ pub(super) struct Search<'a> {
     pending: Vec<usize>,
     /// A word that points to no allocation's start, as one to a section would.
     possible_base: Option<DeviceAddr>,
-    /// Whether the start of a region also counts as the end of the one before it.
-    starts_may_be_ends: bool,
+    /// How many words point to the start of each region.
+    pointers_to_start: Vec<usize>,
 }
 
 impl<'a> Search<'a> {
@@ -93,13 +109,12 @@ impl<'a> Search<'a> {
             is_reached: vec![false; launch.regions.len()],
             pending: Vec::new(),
             possible_base: None,
-            starts_may_be_ends: true,
+            pointers_to_start: vec![0; launch.regions.len()],
         }
     }
 
     /// Those of the `regions` that no chain of pointers leads to from the arguments or the globals.
     pub(super) fn unreachable_among(mut self, regions: &[usize]) -> Result<Vec<usize>> {
-        self.starts_may_be_ends = false;
         self.start_from_arguments_and_globals()?;
         while regions.iter().any(|&index| !self.is_reached[index]) && self.search_next()? {}
         Ok(regions.iter().copied().filter(|&index| !self.is_reached[index]).collect())
@@ -130,7 +145,7 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn run(mut self) -> Result<Vec<bool>> {
+    fn run(&mut self) -> Result<()> {
         let launch = self.launch;
         self.start_from_arguments_and_globals()?;
         for (index, region) in launch.regions.iter().enumerate() {
@@ -144,8 +159,25 @@ impl<'a> Search<'a> {
             Some(addr) => Err(cannot_tell(&format!(
                 "its memory holds {addr}, and a recording of release 0.1 does not say which array section that may stand for"
             ))),
-            None => Ok(self.is_reached),
+            None => Ok(()),
         }
+    }
+
+    /// The pointers to where a region that has not been reached ends, and the next one starts.
+    fn possible_ends(&self) -> Result<Vec<DeviceAddr>> {
+        let mut ends = Vec::new();
+        for (next, &pointers) in self.pointers_to_start.iter().enumerate().skip(1) {
+            let boundary = self.ranges[next].start();
+            if pointers == 0 || self.is_reached[next - 1] || self.ranges[next - 1].end() != boundary
+            {
+                continue;
+            }
+            // One pointer is needed for what the kernel has written there.
+            if pointers > 1 || !self.launch.regions[next].snapshot.has_changed()? {
+                ends.push(boundary);
+            }
+        }
+        Ok(ends)
     }
 
     fn search(&mut self, content: &Content) -> Result<()> {
@@ -180,15 +212,17 @@ impl<'a> Search<'a> {
 
     fn follow(&mut self, addr: DeviceAddr) {
         let holder = self.holding(addr);
-        let ending_here =
-            addr.get().checked_sub(1).and_then(|last| self.holding(DeviceAddr::new(last)));
-        let is_start = holder.is_some_and(|index| self.ranges[index].start() == addr);
-        let ending_here = ending_here.filter(|_| self.starts_may_be_ends || !is_start);
-        // This is `a - 1`, for an array that counts from 1. Any further back may be in a neighbour on the host's heap.
-        let starting_next = addr
-            .checked_add(POINTER_LEN)
-            .filter(|_| holder.is_none())
-            .and_then(|next| self.holding(next));
+        let started = holder.filter(|&index| self.ranges[index].start() == addr);
+        let is_start = started.is_some();
+        if let Some(index) = started {
+            self.pointers_to_start[index] += 1;
+        }
+        // The first is for the end of a range. The second is for `a - 1`, of an array that counts from 1; any further back
+        // may be in a neighbour on the host's heap.
+        let beside =
+            [addr.get().checked_sub(1).map(DeviceAddr::new), addr.checked_add(POINTER_LEN)];
+        let [ending_here, starting_next] =
+            beside.map(|addr| addr.filter(|_| !is_start).and_then(|addr| self.holding(addr)));
         let bases = &self.bases[self.bases.partition_point(|&(base, _)| base < addr)..];
         let sections = bases.iter().take_while(|&&(base, _)| base == addr);
         let sections: Vec<_> = sections.filter_map(|&(_, data)| self.holding(data)).collect();

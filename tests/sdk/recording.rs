@@ -239,15 +239,34 @@ fn kernels_of_one_name_in_two_images_are_counted_apart() {
 }
 
 #[test]
-fn a_buffer_among_the_arguments_does_not_reach_the_one_that_ends_at_it() {
-    let recorded = record(&BASIC, |session| {
-        let [before, used] = ["before", "used"]
+fn an_extract_keeps_a_neighbour_only_for_a_pointer_that_is_no_start_and_notes_a_doubt() {
+    let image = offload_rr_test_support::kernels::compile(
+        "void store(int *x) { x[0] += 1; }
+         void copy(int *from, int *to) { to[0] += from[0]; }
+         void range(int *begin, int *end) { begin[0] += end[-1]; }
+         void backwards(int *end, int *to) { to[0] += end[-1]; }
+         void from_one(int *x, int *to) { to[0] += x[1]; }",
+        &[],
+    );
+    let recorded = record(&image, |session| {
+        let buffers = ["a", "b", "c", "d"]
             .map(|name| session.recorder.upload(&[7_i32; 64]).unwrap().named(name));
-        assert_eq!(before.addr().checked_add(256), Some(used.addr()));
-        session.launch("increment", (&used,));
-        session.launch("increment", (used.ptr(),));
+        let [a, b, c, d] = buffers.each_ref().map(|it| it.addr().get());
+        assert_eq!([b, c, d], [a + 256, a + 512, a + 768]);
+        session.launch("store", (&buffers[1],));
+        session.launch("store", (b,));
+        session.launch("copy", (b, d));
+        session.launch("range", (b, c));
+        session.launch("backwards", (c, c));
+        session.launch("from_one", (b - 4, d));
     });
-    let dropped =
-        [0, 1].map(|index| recorded.launch(index).drop_unreachable_memory().unwrap().len());
-    assert_eq!(dropped, [1, 0]);
+    let expected =
+        [("b", false), ("b", false), ("bd", true), ("bc", false), ("c", true), ("abd", false)];
+    for (index, (kept, has_doubt)) in expected.into_iter().enumerate() {
+        let mut launch = recorded.launch(index);
+        launch.drop_unreachable_memory().unwrap();
+        let names: String = launch.allocations().filter_map(|it| it.name()).collect();
+        let is_noted = launch.notes().iter().any(|it| it.contains("reads backwards"));
+        assert_eq!((names.as_str(), is_noted), (kept, has_doubt), "launch {index}");
+    }
 }
