@@ -17,7 +17,7 @@ use crate::{Failure, Status, output, print};
 pub(crate) struct Options {
     #[command(flatten)]
     choice: Choice,
-    /// The directory to write, which is new or empty, or a new archive, NAME.tar or NAME.tar.zst
+    /// The directory to write, which is new or empty, or a new archive, NAME.tar, NAME.tar.zst or NAME.tar.gz
     destination: PathBuf,
     /// The format to write
     #[arg(long, value_enum, default_value = "native", value_name = "FORMAT")]
@@ -65,6 +65,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let progress = Progress::new("converting", count);
     let (is_extract, mut left_out, mut keeps_all) =
         (options.choice.is_narrowed() && !options.all_memory, Vec::new(), false);
+    let mut doubts = Vec::new();
     let launches = chosen().enumerate().map(|(done, (_, launch))| {
         progress.set(done);
         // Any error makes the library remove what it has written.
@@ -79,7 +80,10 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         options.choice.supplement(&mut launch, image.as_ref())?;
         if is_extract {
             keeps_all |= launch.allocations().next().is_none() && !launch.regions().is_empty();
+            let earlier_notes = launch.notes().len();
             left_out.push((launch.index(), launch.drop_unreachable_memory()?));
+            let with_launch = |note| format!("launch {}: {note}", launch.index());
+            doubts.extend(launch.notes()[earlier_notes..].iter().map(with_launch));
         }
         Ok(launch)
     });
@@ -99,6 +103,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             draft.publish().map(|()| notes)?
         }
     };
+    notes.extend(doubts);
     notes.extend(keeps_all.then(|| {
         "LLVM's files list no allocations, so all of the device's memory is kept.".to_owned()
     }));
@@ -135,11 +140,11 @@ fn check_archive_name(path: &Path) -> Result<(), Failure> {
         Some(_) if path.symlink_metadata().is_ok() => {
             "exists already; remove it, or name another file"
         }
-        None if [".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".zip", ".zst"]
+        None if [".tar.xz", ".tar.bz2", ".zip", ".zst", ".gz"]
             .iter()
             .any(|it| name.ends_with(it)) =>
         {
-            "is no kind of archive that is written; end the name in .tar or .tar.zst"
+            "is no kind of archive that is written; end the name in .tar, .tar.zst or .tar.gz"
         }
         _ => return Ok(()),
     };

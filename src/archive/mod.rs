@@ -10,6 +10,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod container;
 mod npz;
 mod pack;
 mod unpack;
@@ -28,11 +29,18 @@ pub enum Compression {
     None,
     /// With Zstandard.
     Zstd,
+    /// With gzip, which is slower.
+    Gzip,
 }
 
 impl Compression {
-    const SUFFIXES: [(&str, Self); 3] =
-        [(".tar", Self::None), (".tar.zst", Self::Zstd), (".tzst", Self::Zstd)];
+    const SUFFIXES: [(&str, Self); 5] = [
+        (".tar", Self::None),
+        (".tar.zst", Self::Zstd),
+        (".tzst", Self::Zstd),
+        (".tar.gz", Self::Gzip),
+        (".tgz", Self::Gzip),
+    ];
 
     /// The one that a name like `run.tar.zst` calls for, and a name for the recording inside, `run.rr`. Returns `None` if
     /// that is no archive's name.

@@ -2,16 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 use super::Compression;
 use crate::error::{Error, Result};
 use crate::os::private_directory::PrivateDirectory;
+use crate::recording::native::{ListedFile, Part};
 use crate::recording::{Format, Launch, Recording, file};
+use crate::support::bytes::to_usize;
 
 /// Writes all of a native recording, with its ranks, its trace and its totals, as the directory `name` of an archive.
-/// Other files that lie in its directory stay out.
+/// Other files that lie in its directory stay out, and so does all memory that none of its launches has.
 ///
 /// # Errors
 /// If these are LLVM's files, which [`convert`] takes, or a file cannot be read or written.
@@ -21,7 +24,7 @@ pub fn write(
     compression: Compression,
     to: impl Write,
 ) -> Result<()> {
-    write_files(recording.path(), &recording.native_files()?, name, compression, to)
+    write_files(recording.path(), &recording.listed_files()?, name, compression, to)
 }
 
 /// Like [`Recording::convert`], into the directory `name` of an archive. The files are made in `TMPDIR` first.
@@ -38,9 +41,9 @@ pub fn convert<E: From<Error>>(
     let directory = PrivateDirectory::new()?;
     let notes = Recording::convert(launches, format, directory.path())?;
     let files = if format == Format::Native {
-        Recording::open(directory.path())?.native_files()
+        Recording::open(directory.path())?.listed_files()
     } else {
-        file::list(directory.path())
+        file::list(directory.path()).map(|all| all.into_iter().map(ListedFile::whole).collect())
     };
     write_files(directory.path(), &files?, name, compression, to)?;
     Ok(notes)
@@ -48,7 +51,7 @@ pub fn convert<E: From<Error>>(
 
 fn write_files(
     root: &Path,
-    files: &[PathBuf],
+    files: &[ListedFile],
     name: &str,
     compression: Compression,
     to: impl Write,
@@ -56,6 +59,10 @@ fn write_files(
     let mut to = BufWriter::with_capacity(1 << 20, to);
     let written = match compression {
         Compression::None => append_all(root, files, name, &mut to),
+        Compression::Gzip => {
+            let mut encoder = flate2::write::GzEncoder::new(&mut to, flate2::Compression::fast());
+            append_all(root, files, name, &mut encoder).and_then(|()| encoder.try_finish())
+        }
         Compression::Zstd => {
             zstd::Encoder::new(&mut to, zstd::DEFAULT_COMPRESSION_LEVEL).and_then(|mut encoder| {
                 encoder.include_checksum(true)?;
@@ -68,11 +75,14 @@ fn write_files(
 }
 
 /// The headers name no user.
-fn append_all(root: &Path, files: &[PathBuf], name: &str, to: impl Write) -> io::Result<()> {
+fn append_all(root: &Path, files: &[ListedFile], name: &str, to: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(to);
-    for path in files {
+    for ListedFile { path, part } in files {
+        // The problems of one rank lie beside its directory.
+        let inner = path.strip_prefix(root).ok().or(path.file_name().map(Path::new));
+        let inner = inner.ok_or(io::ErrorKind::InvalidFilename)?;
         // Whoever has sent a recording may have linked it to a file of this user's.
-        if path.ancestors().take_while(|&it| it != root).any(Path::is_symlink)
+        if path.ancestors().take(inner.components().count()).any(Path::is_symlink)
             || !(path.is_file() || path.is_dir())
         {
             return Err(io::Error::other(format!(
@@ -93,9 +103,40 @@ fn append_all(root: &Path, files: &[PathBuf], name: &str, to: impl Write) -> io:
         header.set_mtime(metadata.mtime().try_into().unwrap_or(0));
         // The last pack of an unfinished recording may grow meanwhile.
         let len = if metadata.is_dir() { 0 } else { metadata.len() };
+        let (len, content): (_, Box<dyn Read>) = match part {
+            Part::All => (len, Box::new(file)),
+            Part::Only(kept) => (len, Box::new(Masked { file, kept, position: 0 })),
+            Part::Replaced(text) => (text.len() as u64, Box::new(text.as_bytes())),
+        };
         header.set_size(len);
-        let inner = path.strip_prefix(root).map_err(io::Error::other)?;
-        archive.append_data(&mut header, Path::new(name).join(inner), file.take(len))?;
+        archive.append_data(&mut header, Path::new(name).join(inner), content.take(len))?;
     }
     archive.finish()
+}
+
+/// Reads a file as if it held nothing but zeros outside some ranges, and went on with them for ever.
+struct Masked<'a> {
+    file: File,
+    /// Those that end after the position.
+    kept: &'a [Range<u64>],
+    position: u64,
+}
+
+impl Read for Masked<'_> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        let next = self.kept.first().cloned().unwrap_or(u64::MAX..u64::MAX);
+        let is_kept = next.contains(&self.position);
+        let boundary = if is_kept { next.end } else { next.start };
+        let len = to.len().min(to_usize(boundary - self.position));
+        if is_kept {
+            self.file.read_exact_at(&mut to[..len], self.position)?;
+        } else {
+            to[..len].fill(0);
+        }
+        self.position += len as u64;
+        if self.position == next.end {
+            self.kept = &self.kept[1..];
+        }
+        Ok(len)
+    }
 }

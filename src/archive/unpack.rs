@@ -3,19 +3,16 @@
 use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::fs::FileExt;
 use std::path::{self, Component, Path, PathBuf};
 
 use tar::{Entry, EntryType};
 
 use super::Compression;
+use super::container::{Container, is_tar};
 use crate::error::{Error, Result};
 use crate::os::private_directory::PrivateDirectory;
 use crate::recording::native::document;
 use crate::recording::{Recording, file};
-
-/// Such an archive is refused, with the kinds that are read.
-const GZIP: &[u8] = b"\x1f\x8b";
 
 const BLOCK_LEN: u64 = 512;
 
@@ -31,25 +28,28 @@ pub struct Unpacked {
     _directory: PrivateDirectory,
 }
 
-/// Whether `path` is a file whose name or first bytes are those of a tar archive.
+/// Whether `path` is a file whose name is that of a tar archive, or whose first bytes are those of any archive.
 pub fn is_archive(path: impl AsRef<Path>) -> bool {
-    let (path, mut start) = (path.as_ref(), [0; 262]);
-    let is_read =
-        path.is_file() && File::open(path).and_then(|it| it.read_exact_at(&mut start, 0)).is_ok();
-    path.is_file() && Compression::of(path).is_some()
-        || is_read && (is_zstd(&start) || start.starts_with(GZIP) || start.ends_with(b"ustar"))
+    let path = path.as_ref();
+    let is_packed = |start: Vec<u8>| {
+        is_tar(&start) || !matches!(Container::of(&start), Container::Known(Compression::None))
+    };
+    path.is_file()
+        && (Compression::of(path).is_some()
+            || File::open(path).and_then(first_block).is_ok_and(is_packed))
 }
 
-/// `pzstd` starts with a frame that decoders skip.
-fn is_zstd(start: &[u8]) -> bool {
-    matches!(start, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+fn first_block(bytes: impl Read) -> io::Result<Vec<u8>> {
+    let mut block = Vec::new();
+    bytes.take(BLOCK_LEN).read_to_end(&mut block)?;
+    Ok(block)
 }
 
 impl Unpacked {
-    /// Unpacks an archive of one recording, whoever made it, and whether or not it is compressed with Zstandard.
+    /// Unpacks an archive of one recording, whoever made it, and whether it is plain or compressed with Zstandard or gzip.
     ///
     /// # Errors
-    /// If it is damaged, holds anything but files and directories, has a path that leads out of it, or would not fit into `TMPDIR`.
+    /// If it is damaged, is packed in another way, holds anything but files and directories, has a path that leads out of it, or would not fit into `TMPDIR`.
     /// Those of [`Recording::open`] too.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path::absolute(&path).map_err(Error::io("open", path.as_ref()))?;
@@ -110,17 +110,36 @@ impl<'a> Unpacker<'a> {
         })
     }
 
+    /// The bytes of the tar archive.
+    fn decompress(&self) -> Result<impl Read + use<>> {
+        let file = File::open(self.archive).map_err(Error::io("read", self.archive))?;
+        let mut file = BufReader::with_capacity(1 << 20, file);
+        let start = file.fill_buf().map_err(Error::io("read", self.archive))?;
+        let compression = match Container::of(start) {
+            Container::Known(compression) => compression,
+            Container::Other(name) => {
+                return Err(self.not_a_recording(format!(
+                    "it is packed with {name}, which is not read; unpack it first, or use gzip or Zstandard"
+                )));
+            }
+        };
+        let mut bytes = compression.decoder(file).map_err(|it| self.unreadable(&it))?;
+        let start = first_block(&mut bytes).map_err(|it| self.unreadable(&it))?;
+        // The oldest archives have no magic, but their first header has to make sense.
+        let has_header = || {
+            tar::Archive::new(&start[..])
+                .entries()
+                .is_ok_and(|it| it.raw(true).flatten().next().is_some())
+        };
+        if compression != Compression::None && !is_tar(&start) && !has_header() {
+            let reason = "it is compressed, but holds no tar archive; decompress it first";
+            return Err(self.not_a_recording(reason.to_owned()));
+        }
+        Ok(io::Cursor::new(start).chain(bytes))
+    }
+
     fn run(mut self) -> Result<()> {
-        let mut file = BufReader::with_capacity(
-            1 << 20,
-            File::open(self.archive).map_err(Error::io("read", self.archive))?,
-        );
-        let bytes: Box<dyn Read> =
-            if is_zstd(file.fill_buf().map_err(Error::io("read", self.archive))?) {
-                Box::new(zstd::Decoder::with_buffer(file).map_err(|it| self.unreadable(&it))?)
-            } else {
-                Box::new(file)
-            };
+        let bytes = self.decompress()?;
         let allowance = Cell::new(MAX_HEADERS_LEN);
         let mut archive = tar::Archive::new(Rationed { bytes, allowance: &allowance });
         for entry in archive.entries().map_err(|it| self.unreadable(&it))? {
@@ -128,7 +147,7 @@ impl<'a> Unpacker<'a> {
             allowance.set(entry.size().saturating_add(MAX_HEADERS_LEN));
             self.extract(entry)?;
         }
-        // Of the two blocks of zeros at the end, one is left. Reading on also checks Zstandard's checksum.
+        // Of the two blocks of zeros at the end, one is left. Reading on also checks the compression's checksum.
         match io::copy(&mut archive.into_inner(), &mut io::sink())
             .map_err(|it| self.unreadable(&it))?
         {
@@ -189,7 +208,7 @@ impl<'a> Unpacker<'a> {
                     "{} in it is a symbolic link or a special file; make the archive with `tar --dereference`",
                     name.display()
                 );
-                return Err(Error::NotARecording { path: self.archive.to_owned(), reason });
+                return Err(self.not_a_recording(reason));
             }
         };
         // Only the system's errors have a number.
@@ -216,10 +235,11 @@ impl<'a> Unpacker<'a> {
     fn unreadable(&self, cause: &io::Error) -> Error {
         // The cause may quote a whole header.
         let cause: String = cause.to_string().chars().take_while(char::is_ascii).take(80).collect();
-        self.damaged(&format!(
-            "it is no whole tar archive, plain or compressed with Zstandard ({})",
-            cause.escape_debug()
-        ))
+        self.damaged(&format!("it is no whole tar archive ({})", cause.escape_debug()))
+    }
+
+    fn not_a_recording(&self, reason: String) -> Error {
+        Error::NotARecording { path: self.archive.to_owned(), reason }
     }
 
     fn damaged(&self, reason: &str) -> Error {

@@ -142,14 +142,17 @@ impl Recording {
                     "it holds neither a recording.json nor any of LLVM's kernel descriptors",
                 ));
             }
+            descriptors.iter().try_for_each(|it| llvm::refuse_fastrr_beside(it))?;
             Files::Llvm(descriptors)
         } else if path.ancestors().skip(1).take(2).any(native::is_store) {
             return Err(not_a_recording(
                 "it is one file of a native recording; name the recording's directory",
             ));
         } else if llvm::is_descriptor_name(&path) {
+            llvm::refuse_fastrr_beside(&path)?;
             Files::Llvm(vec![path.clone()])
         } else {
+            llvm::refuse_fastrr(&path)?;
             return Err(not_a_recording(
                 "name a recording's directory, or one of LLVM's .json descriptors; unpack an archive first",
             ));
@@ -216,29 +219,26 @@ impl Recording {
         Self { archive: Some(archive), ..self }
     }
 
-    /// All files and directories that belong to it.
+    /// All that belongs to it, and that its readers can see.
     #[cfg(feature = "archive")]
-    pub(crate) fn native_files(&self) -> Result<Vec<PathBuf>> {
+    pub(crate) fn listed_files(&self) -> Result<Vec<native::ListedFile>> {
+        let mut files = Vec::new();
         match &self.source {
-            Files::Native(_) => native::files_of(&self.path),
-            Files::Ranks(_) => {
-                let stores =
-                    rank::find(&self.path)?.into_iter().map(|(_, path)| native::files_of(&path));
-                let problems = rank_problem::find(&self.path)?
-                    .into_iter()
-                    .map(|(_, path)| path)
-                    .filter(|it| it.starts_with(&self.path));
-                Ok(stores
-                    .collect::<Result<Vec<_>>>()?
-                    .into_iter()
-                    .flatten()
-                    .chain(problems)
-                    .collect())
+            Files::Native(reader) => files.extend(reader.listed_files()?),
+            Files::Ranks(stores) => {
+                for (.., reader) in stores {
+                    files.extend(reader.listed_files()?);
+                }
             }
-            Files::Llvm(_) => Err(Error::invalid(
-                "LLVM's files share their directory with others; convert their launches",
-            )),
+            Files::Llvm(_) => {
+                return Err(Error::invalid(
+                    "LLVM's files share their directory with others; convert their launches",
+                ));
+            }
         }
+        let problems = rank_problem::find(&self.path)?.into_iter().map(|(_, path)| path);
+        files.extend(problems.map(native::ListedFile::whole));
+        Ok(files)
     }
 
     /// Whether this is our own store, or one for each rank, and not LLVM's files.

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use offload_rr_test_support::assert_mentions;
+use offload_rr::Recording;
+use offload_rr::archive::Unpacked;
+use offload_rr_test_support::kernels::BASIC;
 use offload_rr_test_support::llvm::Fixture;
-use offload_rr_test_support::session::Recorded;
+use offload_rr_test_support::session::{Recorded, record};
+use offload_rr_test_support::{assert_mentions, files};
 
 use crate::command::{Finished, command, utf8};
 use crate::replay::three_launches;
@@ -56,7 +59,7 @@ impl Desk {
 fn every_command_opens_an_archive_and_tar_unpacks_it_to_the_same_files() {
     let desk = Desk::new();
     fs::write(desk.path("app.rr/private notes"), "not for others").unwrap();
-    for name in ["sent.tar", "sent.tar.zst"] {
+    for name in ["sent.tar", "sent.tar.gz", "sent.tar.zst"] {
         desk.run("convert", "app.rr", &[name]).exits(0);
         desk.run("convert", "app.rr", &[name]).fails(2, &["exists already"]);
         assert_eq!(
@@ -88,7 +91,7 @@ fn every_command_opens_an_archive_and_tar_unpacks_it_to_the_same_files() {
     assert!(["sent.tune", "sent.0.replay_output"].iter().all(|it| desk.path(it).exists()));
     desk.shell("ln -s '../private notes' app.rr/packs/000007.pack");
     desk.run("convert", "app.rr", &["linked.tar"]).fails(2, &["symbolic link"]);
-    desk.run("convert", "app.rr", &["app.tar.gz"]).fails(2, &[".tar.zst"]);
+    desk.run("convert", "app.rr", &["app.tar.xz"]).fails(2, &[".tar.zst"]);
 }
 
 #[test]
@@ -100,6 +103,10 @@ fn an_archive_opens_however_tar_has_made_it() {
         "tar -C app.rr -cf made.tar .",
         "tar -Pcf made.tar $PWD/app.rr",
         "tar --zstd -cf made.tar app.rr",
+        "tar -czf made.tar app.rr",
+        "tar --format=v7 -czf made.tar app.rr",
+        "tar -czf - app.rr | dd of=made.tar bs=10240 conv=sync iflag=fullblock status=none",
+        "tar -cf - app.rr | split -b 3000 --filter gzip >made.tar",
         "tar -cf - app.rr | pzstd -q >made.tar",
         "tar --format=pax --pax-option=comment=made --sparse -cf made.tar app.rr",
         "tar -cf made.tar app.rr app.rr/recording.json && tar -rf made.tar app.rr/finished.json",
@@ -145,7 +152,8 @@ fn a_bad_archive_is_refused_and_nothing_lands_outside() {
         ("head -c 3000 whole.tar >bad.tar", "bad.tar is damaged"),
         ("head -c 512 whole.tar >bad.tar", "ends too early"),
         ("head -c -4 whole.tar.zst >bad.tar", "no whole tar archive"),
-        ("gzip <whole.tar >bad.tar", "plain or compressed with Zstandard"),
+        ("gzip <whole.tar | head -c -4 >bad.tar", "no whole tar archive"),
+        ("{ gzip <whole.tar | head -c -8; echo 1234567; } >bad.tar", "checksum"),
         (": >bad.tar", "ends too early"),
         ("tar -cf bad.tar note", "bad.tar is not a recording"),
         ("truncate -s 1G huge.json && tar --sparse -cf bad.tar huge.json", "the limit is"),
@@ -189,4 +197,82 @@ fn what_is_unpacked_is_private_and_goes_even_if_the_command_is_killed() {
     replay.kill().and_then(|()| replay.wait()).unwrap();
     wait_until(&|| desk.is_tidy());
     assert!(mode == Some(0o700) && desk.is_tidy(), "{mode:?} in {}", utf8(&desk.path("tmp")));
+}
+
+#[test]
+fn what_is_whole_but_not_read_is_named_and_not_called_damaged() {
+    let desk = Desk::new();
+    // These are the first bytes that each tool writes.
+    for (script, name) in [
+        (r"printf '\3757zXZ\0\0\4'", "xz"),
+        ("printf 'BZh91AY&SY'", "bzip2"),
+        (r"printf 'PK\3\4\n\0'", "zip"),
+        ("gzip <app.rr/recording.json", "no tar archive"),
+        ("tar -czf - app.rr | gzip", "no tar archive"),
+    ] {
+        desk.shell(&format!("{script} >sent.tar; cp sent.tar download"));
+        for path in ["sent.tar", "download"] {
+            let refused = desk.run("inspect", path, &[]).exits(2);
+            assert!(
+                refused.stderr.contains(name) && !refused.stderr.contains("damaged"),
+                "{refused:#?}"
+            );
+        }
+    }
+
+    files::copy(&files::in_repository("tests/fixtures/llvm/llvm23/pointers"), &desk.path("fork"));
+    let descriptor = desk.path("fork/16273268302991500378_17287102739473824491.json");
+    let output = descriptor.with_extension("record_output");
+    let len = output.metadata().unwrap().len().to_le_bytes();
+    for magic in [b"OMPRRDF1", b"OMPRRDZ1"] {
+        fs::write(&output, [*magic, len, len].as_flattened()).unwrap();
+        for (subcommand, path) in
+            [("check", "fork"), ("replay", utf8(&descriptor)), ("inspect", utf8(&output))]
+        {
+            let refused = desk.run(subcommand, path, &[]).exits(2);
+            assert!(
+                refused.stderr.contains("FastRR") && !refused.stderr.contains("damaged"),
+                "{refused:#?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_archive_holds_nothing_of_a_launch_that_is_not_listed() {
+    const SECRET: &str = "only one launch has this";
+    // The first is how earlier releases withdrew a launch. In the second, the recorder has died before it could publish one.
+    for is_withdrawn in [true, false] {
+        let desk = Desk(record(&BASIC, |session| {
+            let used = session.recorder.upload(&vec![1_i32; 50_000]).unwrap();
+            session.launch("increment", (&used,));
+            let secret = session.recorder.upload(SECRET.as_bytes()).unwrap().named("patients");
+            session.launch("increment", (&used,));
+            drop(secret);
+            if is_withdrawn {
+                session.launch("increment", (&used,));
+            }
+        }));
+        fs::create_dir(desk.path("tmp")).unwrap();
+        let path = utf8(&desk.0.path);
+        if is_withdrawn {
+            let finished = desk.0.path.join("finished.json");
+            files::forge(&finished, |it| it["withdrawn"] = serde_json::json!([1]));
+        } else {
+            desk.shell(&format!("cd {path} && rm finished.json launches/000001.*"));
+        }
+        desk.shell(&format!("grep -rq '{SECRET}' {path}"));
+        desk.run("convert", path, &["sent.tar"]).exits(0);
+        assert_eq!(
+            desk.shell(&format!("grep -ac -e '{SECRET}' -e patients sent.tar || true")),
+            "0\n"
+        );
+
+        desk.run("check", "sent.tar", &[]).exits(0);
+        let verdicts = desk.run("replay", "sent.tar", &["--verify", "--json"]).each("verdict");
+        assert_eq!(verdicts, vec!["match"; 1 + usize::from(is_withdrawn)]);
+        let sent = Unpacked::open(desk.path("sent.tar")).unwrap();
+        let trace = Recording::open(path).unwrap().trace().unwrap();
+        assert_eq!(sent.recording().trace().unwrap().steps(), trace.steps());
+    }
 }

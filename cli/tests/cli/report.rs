@@ -357,7 +357,7 @@ fn bad_input_is_refused_and_nothing_is_written() {
         ("run.rr", &["-o", "a.html", "--tuning", "absent"], "absent is not a directory"),
         ("run.rr", &["-o", "a.html", "--tuning", "empty"], "empty holds no results"),
         ("run.rr", &["-o", "a.html", "--tuning", "run.tune"], "holds no tuning results"),
-        ("llvm", &["-o", utf8(&descriptor)], "one of LLVM's files"),
+        ("llvm", &["-o", utf8(&descriptor)], "is not a report"),
     ] {
         Finished::of(command("report", path, flags).current_dir(scratch)).fails(2, &[reason]);
     }

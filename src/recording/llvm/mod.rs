@@ -3,6 +3,7 @@
 mod descriptor;
 mod export;
 mod export_23;
+mod fastrr;
 mod fields;
 mod files;
 mod globals;
@@ -12,6 +13,7 @@ mod variables;
 
 use std::path::Path;
 
+pub(super) use fastrr::{refuse_fastrr, refuse_fastrr_beside};
 pub(super) use files::{find_descriptors, is_descriptor_name};
 
 pub(super) use export::write_launches;
@@ -103,6 +105,8 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
 
 /// The files have no checksums, so their sizes are all that can be checked.
 fn read_snapshot(path: &Path, descriptor: &Descriptor, files: &Files) -> Result<Snapshot> {
+    refuse_fastrr(&files.input)?;
+    refuse_fastrr(&files.output)?;
     let len = file::size(&files.input)?;
     if !descriptor.snapshot_len.contains(&len) {
         let (bound, stated) =

@@ -5,6 +5,8 @@ mod canonical;
 mod copy;
 mod disk_limit;
 pub(crate) mod document;
+#[cfg(feature = "archive")]
+mod listed;
 mod pack;
 mod reader;
 mod schema;
@@ -16,6 +18,8 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub(super) use copy::write_launches;
+#[cfg(feature = "archive")]
+pub(crate) use listed::{ListedFile, Part};
 pub(super) use pack::PackReader;
 pub(crate) use pack::{CHUNK_LEN, hash_of};
 pub(super) use reader::Reader;
@@ -71,27 +75,6 @@ impl StorePaths {
 pub(crate) fn is_store(path: &Path) -> bool {
     let layout = StorePaths { root: path.to_owned() };
     layout.header().exists() || (layout.packs().is_dir() && layout.launches().is_dir())
-}
-
-/// The files and directories of a store. Documents come before the packs that they need, in case it is being written.
-#[cfg(feature = "archive")]
-pub(super) fn files_of(root: &Path) -> crate::error::Result<Vec<PathBuf>> {
-    let layout = StorePaths { root: root.to_owned() };
-    let mut files: Vec<_> =
-        [layout.header(), layout.finished()].into_iter().filter(|it| it.exists()).collect();
-    let mut add = |directory: PathBuf, is_ours: &dyn Fn(&Path) -> bool| {
-        let mut inner = super::file::list(&directory)?;
-        inner.sort();
-        files.extend([directory].into_iter().chain(inner.into_iter().filter(|it| is_ours(it))));
-        Ok::<_, crate::error::Error>(())
-    };
-    add(layout.launches(), &|it| layout.launch_of(it).is_some())?;
-    add(layout.packs(), &|it| {
-        it.file_stem()
-            .and_then(|it| it.to_str()?.parse().ok())
-            .is_some_and(|number| it == pack::pack_path(&layout.packs(), number))
-    })?;
-    Ok(files)
 }
 
 /// The path of a launch's input, from the store's directory.

@@ -25,7 +25,7 @@ const PACK_LEN: u64 = 1 << 30;
 const MAX_OPEN_PACKS: usize = 32;
 
 /// Where a chunk is, and what it must hash to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Chunk {
     #[serde(with = "encoding::hex")]
     pub(super) hash: u128,

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::Deserialize;
+
 use super::assembler::assemble;
 use super::schema::{Finished, Header, Input, Output};
 use super::trace::MAX_STEPS;
 use super::{MAX_LAUNCHES, PackReader, StorePaths, Tree, document, trace};
 use crate::error::{Error, Result};
+use crate::model::encoding;
 use crate::recording::{Content, KernelTotal, Launch, Origin, file};
 use crate::strategy::{Step, StepChecker, Trace};
 use crate::support::bytes::{for_each_window, to_usize};
@@ -64,12 +67,17 @@ impl Reader {
         Ok(Self { packs: Arc::new(PackReader::new(layout.packs())), layout, progress })
     }
 
+    #[cfg(feature = "archive")]
+    pub(super) fn layout(&self) -> &StorePaths {
+        &self.layout
+    }
+
     pub(in crate::recording) fn len(&self) -> usize {
         self.stored_len() - self.withdrawn().len()
     }
 
     /// The stored launches that are passed over. Only earlier releases wrote any.
-    fn withdrawn(&self) -> &[usize] {
+    pub(super) fn withdrawn(&self) -> &[usize] {
         match &self.progress {
             Progress::Finished(finished) => &finished.withdrawn,
             Progress::Unfinished { .. } => &[],
@@ -144,7 +152,7 @@ impl Reader {
     fn trace_pieces(&self) -> Result<Vec<TracePiece>> {
         let mut pieces = Vec::new();
         for index in 0..self.stored_len() {
-            match document::read::<Input>(&self.layout.input(index))?.0.trace {
+            match document::read::<Traced>(&self.layout.input(index))?.0.trace {
                 Some(tree) => pieces.push((Some(index), tree)),
                 None if index == 0 => {
                     return Err(Error::NoTrace { reason: "a converted recording keeps no trace; use the one that its recorder wrote".to_owned() });
@@ -214,6 +222,13 @@ impl Reader {
         }
         Ok(Some(output))
     }
+}
+
+/// The one key of an input that the trace needs. An archive keeps no other of a withdrawn launch.
+#[derive(Deserialize)]
+struct Traced {
+    #[serde(with = "encoding::nullable")]
+    trace: Option<Tree>,
 }
 
 /// The steps before a launch, or else those after the last.

@@ -17,7 +17,7 @@ const FAN_OUT: u64 = 128;
 const ENTRY_LEN: usize = 32;
 
 /// Stored content, or a subtree of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(in crate::recording) struct Tree {
     pub(in crate::recording) length: u64,
     /// `None` stands for all zeros.
@@ -96,6 +96,24 @@ impl Tree {
             return Ok(());
         };
         self.children(packs, span)?.iter().try_for_each(|child| child.list_hashes(packs, hashes))
+    }
+
+    /// The chunk that holds the content, or else the list of its subtrees.
+    #[cfg(feature = "archive")]
+    pub(super) fn root(&self) -> Option<Chunk> {
+        self.root
+    }
+
+    /// Adds this tree and all below it to `found`, but for those of zeros. Only lists are read, each of them once.
+    #[cfg(feature = "archive")]
+    pub(super) fn collect_subtrees(
+        &self,
+        packs: &PackReader,
+        found: &mut std::collections::HashSet<Self>,
+    ) -> Result<()> {
+        let is_new = self.root.is_some() && found.insert(*self);
+        let Some(span) = child_span(self.length).filter(|_| is_new) else { return Ok(()) };
+        self.children(packs, span)?.iter().try_for_each(|it| it.collect_subtrees(packs, found))
     }
 
     /// Adds the parts of `within` whose chunks differ in `other`, which is as long. This subtree starts
