@@ -59,6 +59,8 @@ pub mod fuzz;
 mod image;
 pub mod judge;
 mod model;
+#[cfg(feature = "capture")]
+pub mod names;
 #[cfg(feature = "offload")]
 pub mod ol;
 mod openmp;

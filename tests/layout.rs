@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may use those before it.
-const LAYERS: [&str; 27] = [
+const LAYERS: [&str; 28] = [
     "shared",
     "model",
     "error",
@@ -20,6 +20,7 @@ const LAYERS: [&str; 27] = [
     "placement",
     "arena",
     "recording",
+    "names",
     "rebuild",
     "verify",
     "archive",
@@ -36,7 +37,7 @@ const LAYERS: [&str; 27] = [
 
 /// Any machine can open and compare recordings, so the data wing uses nothing of the device wing.
 const DEVICE_WING: [&str; 5] = ["ol", "backend", "device", "placement", "arena"];
-const DATA_WING: [&str; 5] = ["recording", "rebuild", "verify", "archive", "capture"];
+const DATA_WING: [&str; 6] = ["recording", "names", "rebuild", "verify", "archive", "capture"];
 
 /// The same for the preload library, which has `shared` too.
 const PRELOAD_LAYERS: [&str; 5] = ["shared", "lock", "common", "openmp", "cuda"];

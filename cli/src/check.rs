@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use offload_rr::names::KernelInfo;
 use offload_rr::{Checker, Finding, Severity};
 use serde_json::{Value, json};
 
 use crate::choice::{Binding, Choice, SUPPLEMENTS};
 use crate::progress::Progress;
-use crate::{Failure, Status, kernel_name, print, remedy};
+use crate::{Failure, Status, print, remedy};
 
 #[derive(Debug, Args)]
 pub(crate) struct Options {
@@ -27,23 +28,30 @@ pub(crate) struct Options {
     binding: Binding,
 }
 
+struct Kernel {
+    symbol: String,
+    name: String,
+}
+
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
     let image = options.binding.read(options.image.as_deref())?;
     let (mut status, progress) =
         (Status::Success, Progress::new("checking", options.choice.most_launches(&recording)));
     let mut checker = options.device.as_deref().map_or_else(Checker::new, Checker::on);
+    let names = options.choice.names(&recording);
     let (mut checked, mut remarked) = (0, 0);
     for (index, launch) in options.choice.launches(&recording) {
         let (kernel, findings) = match launch {
             Ok(mut launch) => {
                 options.choice.supplement(&mut launch, image.as_ref())?;
                 let findings = checker.check(&launch);
-                (Some(launch.kernel_name().to_owned()), findings)
+                let name = names.of(&KernelInfo::from(&launch));
+                (Some(Kernel { symbol: launch.kernel_name().to_owned(), name }), findings)
             }
             Err(error) => (None, vec![error.into()]),
         };
-        progress.suspend(|| report(options.json, Some(index), kernel.as_deref(), &findings))?;
+        progress.suspend(|| report(options.json, Some(index), kernel.as_ref(), &findings))?;
         progress.set(index + 1);
         status = status.max(status_of(&findings));
         checked += 1;
@@ -91,7 +99,7 @@ fn meaning(severity: Option<Severity>) -> (&'static str, &'static str, Status) {
 fn report(
     as_json: bool,
     index: Option<usize>,
-    kernel: Option<&str>,
+    kernel: Option<&Kernel>,
     findings: &[Finding],
 ) -> Result<(), Failure> {
     let (verdict, in_words, _) = meaning(findings.iter().map(Finding::severity).max());
@@ -102,11 +110,10 @@ fn report(
             |it| json!({ "severity": meaning(Some(it.severity())).0, "message": remedy::with_flags(it, it.settings()) }),
         );
         return print::json(
-            &json!({ "launch": index, "kernel": kernel, "verdict": verdict, "findings": findings.collect::<Value>(), "remarks": remarks }),
+            &json!({ "launch": index, "kernel": kernel.map(|it| &it.symbol), "name": kernel.map(|it| &it.name), "verdict": verdict, "findings": findings.collect::<Value>(), "remarks": remarks }),
         );
     }
-    let label =
-        kernel.map(|kernel| format!(" {}", kernel_name::short_label(kernel))).unwrap_or_default();
+    let label = kernel.map(|kernel| format!(" {}", kernel.name)).unwrap_or_default();
     let subject =
         index.map_or_else(|| "the recording".to_owned(), |index| format!("launch {index}{label}"));
     print::result(format_args!("{subject}: {in_words}"))?;

@@ -8,11 +8,12 @@ use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, ValueEnum};
 use offload_rr::archive::{self, Unpacked};
+use offload_rr::names::{KernelInfo, KernelNames};
 use offload_rr::tune::Tuning;
 use offload_rr::{ArgOrder, DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
-use regex::Regex;
 
-use crate::{Failure, kernel_name, parse, print, ranks};
+use crate::kernel_name::Pattern;
+use crate::{Failure, parse, print, ranks};
 
 pub(crate) const SUPPLEMENTS: &str = "What some of LLVM's files lack";
 
@@ -39,6 +40,17 @@ pub(crate) fn shown_path(recording: &Recording) -> &Path {
     recording.archive().unwrap_or(recording.path())
 }
 
+/// Names the kernels of the recorded run, or if the recording does not list those, the kernels of these `launches`.
+pub(crate) fn names(
+    recording: &Recording,
+    launches: impl Iterator<Item = offload_rr::Result<Launch>>,
+) -> KernelNames {
+    match &recording.totals()[..] {
+        [] => KernelNames::new(launches.flatten().map(|launch| KernelInfo::from(&launch))),
+        totals => KernelNames::of_totals(totals),
+    }
+}
+
 /// Which launches of which recording.
 #[derive(Debug, Args)]
 pub(crate) struct Launches {
@@ -47,9 +59,9 @@ pub(crate) struct Launches {
     /// Only these launches, such as 3,7-9. Launches count from 0
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::range::<usize>)]
     launch: Vec<RangeInclusive<usize>>,
-    /// Only the kernels whose symbol or FUNCTION:LINE contains a match
-    #[arg(long, value_name = "REGEX", value_parser = kernel_name::pattern)]
-    kernel: Option<Regex>,
+    /// Only the kernel with this name, or those whose name or symbol contains a match
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::parse)]
+    kernel: Option<Pattern>,
 }
 
 impl Launches {
@@ -66,8 +78,7 @@ impl Launches {
         match &self.kernel {
             Some(pattern) if count > 0 && self.read(recording).next().is_none() => {
                 Err(Failure::Usage(format!(
-                    "no chosen launch has a kernel that matches `{}`; `offload-rr inspect` lists them",
-                    pattern.as_str().replace(r"\b", "")
+                    "no chosen launch has a kernel that matches `{pattern}`; `offload-rr inspect` lists them"
                 )))
             }
             _ => Ok(()),
@@ -81,10 +92,14 @@ impl Launches {
     ) -> impl Iterator<Item = (usize, offload_rr::Result<Launch>)> {
         self.indices(recording).map(|index| (index, recording.launch(index))).filter(
             |(_, launch)| match (&self.kernel, launch) {
-                (Some(pattern), Ok(launch)) => kernel_name::matches(pattern, launch.kernel_name()),
+                (Some(pattern), Ok(launch)) => pattern.matches(&launch.into()),
                 _ => true,
             },
         )
+    }
+
+    pub(crate) fn names(&self, recording: &Recording) -> KernelNames {
+        names(recording, self.indices(recording).map(|index| recording.launch(index)))
     }
 
     /// Whether a flag narrows them down.
@@ -218,6 +233,10 @@ impl Choice {
         recording: &Recording,
     ) -> impl Iterator<Item = (usize, offload_rr::Result<Launch>)> {
         self.launches.read(recording)
+    }
+
+    pub(crate) fn names(&self, recording: &Recording) -> KernelNames {
+        self.launches.names(recording)
     }
 
     /// Whether a flag narrows them down.

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use offload_rr::{Diff, Difference, Divergence, Tolerance};
+use offload_rr::names::KernelInfo;
+use offload_rr::{Diff, Difference, Divergence, Recording, Tolerance};
 use serde_json::{Value, json};
 
-use crate::{Failure, Status, choice, difference, kernel_name, print, ranks};
+use crate::{Failure, Status, choice, difference, print, ranks};
 
 const MAX_SHOWN: usize = 8;
 
@@ -32,7 +33,11 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             & !ranks::report(recording)?.iter().any(offload_rr::RankProblem::is_failure);
     }
     let diff = Diff::between(&recordings[0], &recordings[1], &options.tolerance)?;
-    if options.json { print::json(&to_json(&diff)) } else { print::result(to_text(&diff)) }?;
+    if options.json {
+        print::json(&to_json(&diff))
+    } else {
+        print::result(to_text(&diff, &recordings))
+    }?;
     if !is_whole {
         print::diagnostic(
             "error",
@@ -52,11 +57,21 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     Ok(Status::Success)
 }
 
-fn to_text(diff: &Diff) -> String {
+fn to_text(diff: &Diff, recordings: &[Recording; 2]) -> String {
+    let [names_in_a, names_in_b] = recordings
+        .each_ref()
+        .map(|it| choice::names(it, (0..it.len()).map(|index| it.launch(index))));
     let equal = print::count(diff.equal_launches() as u64, "launch is", "launches are");
     let mut lines = match diff.divergence() {
         Some(first) => {
-            describe(first).into_iter().chain([format!("{equal} equal before it")]).collect()
+            let kernel = recordings[0].launch(first.launches()[0]).map_or_else(
+                |_| KernelInfo::of_symbol(first.kernel_name()),
+                |it| KernelInfo::from(&it),
+            );
+            describe(first, &names_in_a.of(&kernel))
+                .into_iter()
+                .chain([format!("{equal} equal before it")])
+                .collect()
         }
         None => vec![format!("{equal} equal")],
     };
@@ -67,9 +82,10 @@ fn to_text(diff: &Diff) -> String {
         lines.push(format!("only {which} has {count}, from launch {} on", launches[0]));
     }
     let count = |(kernel, [a, b]): &(String, [u64; 2])| {
+        let names = if *a > 0 { &names_in_a } else { &names_in_b };
         format!(
             "{} has {} in A's whole run, and {b} in B's",
-            kernel_name::short_label(kernel),
+            names.of(&KernelInfo::of_symbol(kernel)),
             print::count(*a, "launch", "launches")
         )
     };
@@ -77,8 +93,8 @@ fn to_text(diff: &Diff) -> String {
     lines.join("\n")
 }
 
-fn describe(first: &Divergence) -> Vec<String> {
-    let ([a, b], kernel) = (first.launches(), kernel_name::short_label(first.kernel_name()));
+fn describe(first: &Divergence, kernel: &str) -> Vec<String> {
+    let [a, b] = first.launches();
     let in_b = if a == b { String::new() } else { format!(" (launch {b} of B)") };
     let mut lines =
         vec![format!("launch {a} {kernel}{in_b}: the result differs (expected: A, got: B)")];

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use offload_rr::{KernelTotal, TargetRegion};
+use offload_rr::KernelTotal;
+use offload_rr::names::{KernelInfo, KernelNames};
 use serde_json::{Value, json};
 
-use crate::{kernel_name, print};
+use crate::print;
 
 pub(crate) fn table(totals: &[KernelTotal]) -> String {
+    let names = KernelNames::of_totals(totals);
     let rows = totals.iter().map(|total| {
         let show = |time: Option<Duration>| {
             time.map_or_else(|| "-".to_owned(), |time| format!("{}{time:.1?}", mark(total)))
         };
         [
-            kernel_name::short_label(total.name()),
+            names.of(&total.into()),
             total.launches().to_string(),
             show(total.time()),
             share(total, totals)
@@ -26,10 +28,13 @@ pub(crate) fn table(totals: &[KernelTotal]) -> String {
 }
 
 pub(crate) fn to_json(totals: &[KernelTotal]) -> Value {
+    let names = KernelNames::of_totals(totals);
     let describe = |total: &KernelTotal| {
+        let kernel = KernelInfo::from(total);
         json!({
             "kernel": total.name(),
-            "label": kernel_name::label(total.name()),
+            "label": kernel.label(),
+            "name": names.of(&kernel),
             "source": source(total),
             "launches": total.launches(),
             "timed": total.timed(),
@@ -57,5 +62,5 @@ pub(crate) fn share(total: &KernelTotal, all: &[KernelTotal]) -> Option<f64> {
 
 /// As `FILE:LINE`.
 pub(crate) fn source(total: &KernelTotal) -> Option<String> {
-    Some(format!("{}:{}", total.source_file()?, TargetRegion::of_symbol(total.name())?.line()))
+    KernelInfo::from(total).source().map(|(file, line)| format!("{file}:{line}"))
 }

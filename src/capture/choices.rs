@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::schedule::{Decision, Schedule};
+use super::sources::{Origin, Sources};
 use super::{Capture, KernelSummary};
+use crate::names::KernelInfo;
 use crate::recording::KernelTotal;
 use crate::shared::protocol::{Choice, Counter, Kernel, Sample, Shape, UNKNOWN_LAUNCH_CALLS};
 
@@ -14,8 +16,9 @@ pub(super) struct Choices {
     /// In the order of their first launches.
     kernels: Vec<KernelSummary>,
     indices: HashMap<Kernel, usize>,
-    /// For each wanted kernel that has been launched on a chosen device, by its index.
-    schedules: HashMap<usize, Schedule>,
+    sources: Sources,
+    /// For each kernel that has been launched on a chosen device, by its index. It is `None` if that is not wanted.
+    schedules: HashMap<usize, Option<Schedule>>,
     /// Whether any launch was chosen.
     pub(super) has_chosen: bool,
 }
@@ -28,7 +31,22 @@ pub(super) struct Chosen {
 }
 
 impl Choices {
-    /// Counts a launch on `device`, or on the host. Returns `None` if there is no counter left.
+    /// Takes note of a kernel, unless it is known or there is no counter left for it.
+    pub(super) fn add_kernel(&mut self, settings: &Capture, kernel: &Kernel, origin: Origin) {
+        let has_room = self.kernels.len() < UNKNOWN_LAUNCH_CALLS / Counter::PER_KERNEL;
+        if self.indices.contains_key(kernel) || !has_room {
+            return;
+        }
+        let mut summary = KernelSummary::new(kernel);
+        self.sources.add(&mut summary.total, origin);
+        if settings.has_filters() {
+            self.sources.complete(&mut summary.total);
+        }
+        self.indices.insert(kernel.clone(), self.kernels.len());
+        self.kernels.push(summary);
+    }
+
+    /// Counts a launch on `device`, or on the host. Returns `None` if its kernel has not been added.
     pub(super) fn choose(
         &mut self,
         settings: &Capture,
@@ -37,7 +55,7 @@ impl Choices {
         device: Option<u32>,
         shape: Shape,
     ) -> Option<Choice> {
-        let index = self.index_of(kernel)?;
+        let index = *self.indices.get(kernel)?;
         let kind = match (device, settings.device) {
             (None, _) => Counter::FellBack,
             (Some(device), Some(wanted)) if device != wanted => Counter::OtherDevice,
@@ -45,14 +63,16 @@ impl Choices {
         };
         let counter = index * Counter::PER_KERNEL + kind as usize;
         let occurrence = counters[counter].fetch_add(1, Ordering::Relaxed);
-        let is_wanted =
-            kind == Counter::Eligible && settings.selection.wants_kernel(&kernel.symbol);
-        let decision = if is_wanted {
-            let new = || Schedule::new(settings.rules_for(&kernel.symbol));
-            self.schedules.entry(index).or_insert_with(new).decide(occurrence, shape)
-        } else {
-            Decision::NEVER
+        let new_schedule = || {
+            let kernel = KernelInfo::from(self.kernels[index].total());
+            let is_wanted = settings.selection.wants_kernel(&kernel);
+            is_wanted.then(|| Schedule::new(settings.rules_for(&kernel)))
         };
+        let schedule = match kind {
+            Counter::Eligible => self.schedules.entry(index).or_insert_with(new_schedule).as_mut(),
+            _ => None,
+        };
+        let decision = schedule.map_or(Decision::NEVER, |it| it.decide(occurrence, shape));
         let record = matches!(decision, Decision::Record);
         self.has_chosen |= record;
         Some(Choice {
@@ -69,7 +89,7 @@ impl Choices {
 
     /// Whether any launch on a chosen device was of a wanted kernel.
     pub(super) fn has_wanted_kernel(&self) -> bool {
-        !self.schedules.is_empty()
+        self.schedules.values().any(Option::is_some)
     }
 
     /// A launch that the driver has refused does not count, so the next one takes its place.
@@ -77,7 +97,7 @@ impl Choices {
         let Some(index) = self.indices.get(&launch.kernel) else { return };
         counters[index * Counter::PER_KERNEL + Counter::Eligible as usize]
             .fetch_sub(1, Ordering::Relaxed);
-        if let Some(schedule) = self.schedules.get_mut(index) {
+        if let Some(Some(schedule)) = self.schedules.get_mut(index) {
             schedule.take_back(launch.occurrence, launch.shape);
         }
     }
@@ -110,8 +130,9 @@ impl Choices {
             let launches = eligible.saturating_add(elsewhere);
             let estimate =
                 (u128::from(nanoseconds) * u128::from(launches)).checked_div(represented.into());
-            kernel.configurations_left_out =
-                self.schedules.get(&index).map_or(0, Schedule::configurations_left_out);
+            let schedule = self.schedules.get(&index).and_then(Option::as_ref);
+            kernel.configurations_left_out = schedule.map_or(0, Schedule::configurations_left_out);
+            self.sources.complete(&mut kernel.total);
             kernel.seen = launches.saturating_add(fell_back);
             kernel.total = KernelTotal {
                 launches,
@@ -121,16 +142,6 @@ impl Choices {
             };
         }
         self.kernels
-    }
-
-    fn index_of(&mut self, kernel: &Kernel) -> Option<usize> {
-        if !self.indices.contains_key(kernel)
-            && self.kernels.len() < UNKNOWN_LAUNCH_CALLS / Counter::PER_KERNEL
-        {
-            self.indices.insert(kernel.clone(), self.kernels.len());
-            self.kernels.push(KernelSummary::new(kernel));
-        }
-        self.indices.get(kernel).copied()
     }
 }
 

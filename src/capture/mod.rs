@@ -30,6 +30,7 @@ mod receiver;
 mod running;
 mod schedule;
 mod shared_memory;
+mod sources;
 mod storing;
 mod summary;
 mod trace;
@@ -44,10 +45,14 @@ pub use summary::{KernelSummary, Summary};
 
 use self::schedule::Rules;
 use crate::error::{Error, Result, Setting};
+use crate::names::KernelInfo;
 use crate::os::child;
 use crate::recording::llvm::Variables;
 use crate::recording::{Rank, native};
 use crate::support::selection::{Filter, Selection};
+
+/// A number of launches, for the kernels that the filter accepts.
+type Rule = (Filter<KernelInfo>, u64);
 
 /// Says which launches of a program to record, and starts it.
 ///
@@ -57,11 +62,11 @@ use crate::support::selection::{Filter, Selection};
 /// choice. A program's child processes count with it.
 #[must_use = "a builder does nothing until `spawn` is called"]
 pub struct Capture {
-    selection: Selection,
+    selection: Selection<KernelInfo>,
     /// For some kernels, in place of the skip, the limit and the period of all. The last that matches counts.
-    skips: Vec<(Filter, u64)>,
-    limits: Vec<(Filter, u64)>,
-    periods: Vec<(Filter, u64)>,
+    skips: Vec<Rule>,
+    limits: Vec<Rule>,
+    periods: Vec<Rule>,
     every: Option<u64>,
     configurations: Option<u64>,
     device: Option<u32>,
@@ -112,9 +117,14 @@ impl Capture {
 
     /// Records the kernels whose symbol `matches` accepts. With no such call, all kernels are recorded;
     /// with several, those that any of them accepts. [`TargetRegion`](crate::TargetRegion) reads a symbol.
-    pub fn kernel_matching(
+    pub fn kernel_matching(self, matches: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.kernel_where(move |kernel| matches(kernel.symbol()))
+    }
+
+    /// The same by all that is known of a kernel, such as [its name](KernelInfo::is_named).
+    pub fn kernel_where(
         mut self,
-        matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        matches: impl Fn(&KernelInfo) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.selection.filters.push(Box::new(matches));
         self
@@ -142,28 +152,55 @@ impl Capture {
 
     /// Like [`skip`](Self::skip), and in its place, for the kernels whose symbol `matches` accepts. The last such call counts.
     pub fn skip_matching(
-        mut self,
+        self,
         matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        launches: u64,
+    ) -> Self {
+        self.skip_where(move |kernel| matches(kernel.symbol()), launches)
+    }
+
+    /// Like [`skip_matching`](Self::skip_matching), by all that is known of a kernel.
+    pub fn skip_where(
+        mut self,
+        matches: impl Fn(&KernelInfo) -> bool + Send + Sync + 'static,
         launches: u64,
     ) -> Self {
         self.skips.push((Box::new(matches), launches));
         self
     }
 
-    /// The same for [`limit`](Self::limit).
+    /// Like [`skip_matching`](Self::skip_matching), for [`limit`](Self::limit).
     pub fn limit_matching(
-        mut self,
+        self,
         matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        launches: u64,
+    ) -> Self {
+        self.limit_where(move |kernel| matches(kernel.symbol()), launches)
+    }
+
+    /// Like [`limit_matching`](Self::limit_matching), by all that is known of a kernel.
+    pub fn limit_where(
+        mut self,
+        matches: impl Fn(&KernelInfo) -> bool + Send + Sync + 'static,
         launches: u64,
     ) -> Self {
         self.limits.push((Box::new(matches), launches));
         self
     }
 
-    /// The same for [`every`](Self::every).
+    /// Like [`skip_matching`](Self::skip_matching), for [`every`](Self::every).
     pub fn every_matching(
-        mut self,
+        self,
         matches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        launches: u64,
+    ) -> Self {
+        self.every_where(move |kernel| matches(kernel.symbol()), launches)
+    }
+
+    /// Like [`every_matching`](Self::every_matching), by all that is known of a kernel.
+    pub fn every_where(
+        mut self,
+        matches: impl Fn(&KernelInfo) -> bool + Send + Sync + 'static,
         launches: u64,
     ) -> Self {
         self.periods.push((Box::new(matches), launches));
@@ -180,8 +217,14 @@ impl Capture {
         self
     }
 
-    fn rules_for(&self, kernel: &str) -> Rules {
-        let own = |rules: &[(Filter, u64)]| {
+    /// Whether any kernel is treated in its own way.
+    fn has_filters(&self) -> bool {
+        let rules = [&self.skips, &self.limits, &self.periods];
+        !self.selection.filters.is_empty() || rules.iter().any(|rules| !rules.is_empty())
+    }
+
+    fn rules_for(&self, kernel: &KernelInfo) -> Rules {
+        let own = |rules: &[Rule]| {
             rules.iter().rfind(|(matches, _)| matches(kernel)).map(|&(_, launches)| launches)
         };
         Rules {

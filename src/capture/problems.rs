@@ -4,18 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cpp_demangle::{DemangleOptions, Symbol};
-
 use super::choices::Choices;
-use super::{Capture, KernelSummary};
+use super::{Capture, KernelSummary, Rule};
 use crate::error::{Error, Setting};
-use crate::openmp::TargetRegion;
+use crate::names::KernelInfo;
 use crate::recording::llvm::ReportRow;
 use crate::shared::protocol::{
     GRAPH_LAUNCHES, LOST_CONTACT, OBSOLETE_LAUNCHES, Obstacle, UNKNOWN_LAUNCH_CALLS,
     UNSEEN_LAUNCHES, UNSEEN_RUNTIMES,
 };
-use crate::support::selection::Filter;
 
 const GRAPHS_OFF: &str = "turn graphs off: for PyTorch, use neither `torch.cuda.graph` nor the compile modes `reduce-overhead` and \
     `max-autotune`; for vLLM, pass --enforce-eager; for llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1; for JAX, set \
@@ -81,19 +78,8 @@ impl Error {
     }
 }
 
-fn label(kernel: &str) -> String {
-    TargetRegion::of_symbol(kernel).map_or_else(
-        || signature_free(kernel),
-        |region| format!("{}:{}", region.function(), region.line()),
-    )
-}
-
-/// A C++ kernel's name without its parameters, and any other as it is.
-fn signature_free(kernel: &str) -> String {
-    let symbol = kernel.starts_with("_Z").then(|| Symbol::new(kernel).ok()).flatten();
-    let name = symbol
-        .and_then(|it| it.demangle(&DemangleOptions::new().no_params().no_return_type()).ok());
-    name.unwrap_or_else(|| kernel.to_owned())
+fn label(symbol: &str) -> String {
+    KernelInfo::of_symbol(symbol).short_name()
 }
 
 /// For the launches that have an input, and lack the output that was wanted.
@@ -259,9 +245,10 @@ pub(super) fn explain_nothing_chosen(
 
 /// For a skip, a limit or a period whose kernels the program does not have. What was recorded is then not what was meant.
 pub(super) fn explain_unused_rules(settings: &Capture, kernels: &[KernelSummary]) -> Vec<Error> {
-    let explain = |(rules, setting): (&[(Filter, u64)], Setting)| {
-        let (_, launches) =
-            rules.iter().find(|(matches, _)| !kernels.iter().any(|it| matches(it.name())))?;
+    let explain = |(rules, setting): (&[Rule], Setting)| {
+        let (_, launches) = rules
+            .iter()
+            .find(|(matches, _)| !kernels.iter().any(|it| matches(&it.total().into())))?;
         let number = if *launches == u64::MAX { "all".to_owned() } else { launches.to_string() };
         let reason = format!(
             "the number {number} is meant for some kernels, and none that was launched matches; name one of them"

@@ -13,6 +13,7 @@ use super::mappings::MappingLists;
 use super::openmp::{Catalogue, LaunchState};
 use super::problems::Problems;
 use super::shared_memory::SharedMemory;
+use super::sources::Origin;
 use super::trace::Tracer;
 use super::{Capture, cuda};
 use crate::error::{Error, ErrorKind, Result, Setting};
@@ -62,6 +63,7 @@ impl State {
         device: Option<u32>,
         shape: Shape,
     ) -> Result<Choice> {
+        self.choices.add_kernel(&self.settings, kernel, Origin::default());
         let choice = self.choices.choose(&self.settings, shared.counters(), kernel, device, shape);
         let choice = choice.ok_or_else(|| Error::invalid("the program launches more kernels than can be counted; record a smaller part of it"))?;
         Ok(if self.has_stopped {
@@ -194,12 +196,13 @@ impl State {
     fn publish(
         &mut self,
         conversation: &mut Conversation<'_>,
-        draft: Draft<AddrRange>,
+        mut draft: Draft<AddrRange>,
         chosen: Chosen,
         host: Option<Pid>,
         written: u64,
     ) -> Result<usize> {
-        let draft = Draft { occurrence: Some(chosen.occurrence), ..draft };
+        draft.occurrence = Some(chosen.occurrence);
+        draft.declaration.get_or_insert_default().program = Some(chosen.kernel.program());
         let begun = opened(&mut self.writer)?
             .publish_input(draft, &mut self.changes.source(conversation, host))?;
         let launch = begun.launch;

@@ -57,13 +57,20 @@ pub struct KernelSummary {
     pub(super) bytes_stored: u64,
 }
 
+impl Kernel {
+    /// What a recording tells it from its namesakes by.
+    pub(super) fn program(&self) -> String {
+        format!("{:#x}", self.images_hash)
+    }
+}
+
 impl KernelSummary {
     pub(super) fn new(kernel: &Kernel) -> Self {
-        let program = format!("{:#x}", kernel.images_hash);
         let total = KernelTotal {
             kernel: kernel.symbol.clone(),
-            program,
+            program: kernel.program(),
             source_file: None,
+            lambda: None,
             launches: 0,
             timed: 0,
             time_ns: 0,

@@ -6,13 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Launch;
 use crate::error::Result;
-use crate::image::Declarations;
+use crate::image::{Declarations, SourceLine};
 use crate::model::Parameter;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Declaration {
     /// The source file, as the compiler was given it.
     pub(crate) file: Option<String>,
+    /// Where the outermost lambda among the parameters is written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lambda: Option<SourceLine>,
+    /// As in the kernel's total.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) program: Option<String>,
     /// One for each argument.
     pub(crate) parameters: Option<Vec<Parameter>>,
 }
@@ -25,6 +31,8 @@ impl Declaration {
     pub(crate) fn of(kernel: &str, declarations: &Declarations) -> Self {
         Self {
             file: declarations.file_of(kernel).map(str::to_owned),
+            lambda: declarations.lambda_of(kernel).cloned(),
+            program: None,
             parameters: declarations
                 .parameters_of(kernel)
                 .map(|all| all.iter().map(|(it, _)| it.clone()).collect()),

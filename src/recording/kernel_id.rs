@@ -7,7 +7,7 @@ use crate::error::Result;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KernelId {
     symbol: String,
-    image: Option<u128>,
+    pub(crate) image: Option<u128>,
 }
 
 impl Launch {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Files, Recording};
+use crate::image::SourceLine;
 
 /// All launches of one kernel, recorded or not.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,6 +16,9 @@ pub struct KernelTotal {
     /// Tells apart the kernels that share a symbol, in the ranks of one job.
     pub(crate) program: String,
     pub(crate) source_file: Option<String>,
+    /// Where the outermost lambda among its parameters is written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lambda: Option<SourceLine>,
     pub(crate) launches: u64,
     pub(crate) timed: u64,
     pub(crate) time_ns: u64,

@@ -66,8 +66,10 @@ impl NextRun<'_> {
                 }
             });
         let declaration = launch.declaration.as_ref().map(|it| Declaration {
-            file: it.file.clone(),
+            // The image may be another build's.
+            program: None,
             parameters: it.parameters.as_deref().map(|all| self.in_order(all)),
+            ..it.clone()
         });
         let keeps_args = !launch.has_other_args() && launch.arg_order().is_none();
         Ok(Draft {

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
+use offload_rr::names::{KernelInfo, KernelNames};
 use offload_rr::{
     Geometry, Grid, Image, ImageKind, Launch, RankProblem, Recording, Region, Result,
 };
@@ -9,12 +10,13 @@ use serde_json::{Value, json};
 
 use super::memory_size;
 use crate::arguments::{self, Argument};
-use crate::{choice, kernel_name, print, remedy, totals};
+use crate::{choice, print, remedy, totals};
 
 /// Prints one line. A launch at a time is in memory, as there may be thousands with thousands of allocations.
 pub(super) fn print(
     recording: &Recording,
     problems: &[RankProblem],
+    names: &KernelNames,
     launches: impl Iterator<Item = (usize, Result<Launch>)>,
 ) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
@@ -22,7 +24,7 @@ pub(super) fn print(
     for (position, (index, read)) in launches.enumerate() {
         let described = read.map_or_else(
             |error| json!({ "launch": index, "error": error.to_string() }),
-            |read| launch(&read),
+            |read| launch(&read, names),
         );
         write!(out, "{}{described}", if position == 0 { "" } else { "," })?;
     }
@@ -37,7 +39,8 @@ pub(super) fn print(
     out.flush()
 }
 
-fn launch(launch: &Launch) -> Value {
+fn launch(launch: &Launch, names: &KernelNames) -> Value {
+    let kernel = KernelInfo::from(launch);
     let args = arguments::of(launch).map(|args| {
         let args = args.into_iter().map(|Argument { kind, value, declared }| {
             let declared = declared.map(|(it, value)| json!({ "name": it.name(), "type": it.type_name(), "value": value.to_string() }));
@@ -60,7 +63,8 @@ fn launch(launch: &Launch) -> Value {
         "path": launch.path().to_string_lossy(),
         "format": launch.format().to_string(),
         "kernel": launch.kernel_name(),
-        "label": kernel_name::label(launch.kernel_name()),
+        "label": kernel.label(),
+        "name": names.of(&kernel),
         "source_file": launch.source_file().ok().flatten(),
         "rank": launch.rank(),
         "captured": launch.is_captured(),

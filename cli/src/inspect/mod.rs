@@ -22,6 +22,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = choice::open(&options.launches.path)?;
     options.launches.check(&recording)?;
     let problems = ranks::report(&recording)?;
+    let names = options.launches.names(&recording);
     let mut launches = options.launches.read(&recording);
     let first_two: Vec<_> = launches.by_ref().take(2).collect();
     let (mut status, is_single) = (Status::Success, first_two.len() == 1);
@@ -34,15 +35,15 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     });
 
     if options.json {
-        json::print(&recording, &problems, launches).map_err(Failure::Output)?;
+        json::print(&recording, &problems, &names, launches).map_err(Failure::Output)?;
     } else if is_single {
         text::heading(&recording)?;
         launches
             .filter_map(|(_, launch)| launch.ok())
-            .try_for_each(|launch| text::details(&launch))?;
+            .try_for_each(|launch| text::details(&launch, &names))?;
     } else {
         text::heading(&recording)?;
-        text::overview(launches)?;
+        text::overview(launches, &names)?;
     }
     if !options.json && !options.launches.is_narrowed() {
         text::whole_run(&recording)?;

@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 
+use offload_rr::names::{KernelInfo, KernelNames};
 use offload_rr::{Allocation, DeviceAddr, Image, Launch, Missing, Recording, Region};
 
 use super::memory_size;
 use crate::print::{self, printable};
-use crate::{Failure, arguments, choice, kernel_name, remedy, totals};
+use crate::{Failure, arguments, choice, remedy, totals};
 
 pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
     let count = print::count(recording.len() as u64, "launch", "launches");
@@ -20,13 +21,14 @@ pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
 
 pub(super) fn overview(
     launches: impl Iterator<Item = (usize, offload_rr::Result<Launch>)>,
+    names: &KernelNames,
 ) -> Result<(), Failure> {
     let rows = launches.map(|(index, launch)| match launch {
         Ok(launch) => [
             launch
                 .rank()
                 .map_or_else(|| index.to_string(), |rank| format!("{index} (rank {rank})")),
-            kernel_name::short_label(launch.kernel_name()),
+            names.of(&KernelInfo::from(&launch)),
             launch.format().to_string(),
             print::geometry(&launch),
             print::size(memory_size(&launch)),
@@ -45,12 +47,8 @@ pub(super) fn whole_run(recording: &Recording) -> Result<(), Failure> {
     }
 }
 
-pub(super) fn details(launch: &Launch) -> Result<(), Failure> {
-    print::result(format_args!(
-        "\nlaunch {}: {}",
-        launch.index(),
-        kernel_name::short_label(launch.kernel_name())
-    ))?;
+pub(super) fn details(launch: &Launch, names: &KernelNames) -> Result<(), Failure> {
+    print::result(format_args!("\nlaunch {}: {}", launch.index(), names.of(&launch.into())))?;
     for (label, text) in facts(launch)? {
         print::result(format_args!("  {label:<12}{}", printable(&text)))?;
     }

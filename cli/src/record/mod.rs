@@ -13,12 +13,14 @@ use std::time::Duration;
 
 use offload_rr::Rank;
 use offload_rr::capture::{Capture, KernelSummary, Summary};
+use offload_rr::names::{KernelInfo, KernelNames};
 use serde_json::{Value, json};
 
 pub(crate) use options::Options;
 use options::Rule;
 
-use crate::{Failure, kernel_name, print, remedy, totals};
+use crate::kernel_name::Pattern;
+use crate::{Failure, print, remedy, totals};
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
     let (capture, rank) = (configure(options)?, Rank::from_env()?);
@@ -46,23 +48,23 @@ fn configure(options: &Options) -> Result<Capture, Failure> {
     let mut capture = Capture::new().llvm_variables()?.durable(options.durable);
     capture =
         capture.patience(if options.patience.is_zero() { Duration::MAX } else { options.patience });
-    let matcher = |pattern| move |symbol: &str| kernel_name::matches(&pattern, symbol);
-    capture = options.kernel.iter().cloned().map(matcher).fold(capture, Capture::kernel_matching);
+    let matcher = |pattern: Pattern| move |kernel: &KernelInfo| pattern.matches(kernel);
+    capture = options.kernel.iter().cloned().map(matcher).fold(capture, Capture::kernel_where);
     for Rule { kernels, launches } in options.skip.clone() {
         capture = match kernels {
-            Some(pattern) => capture.skip_matching(matcher(pattern), launches),
+            Some(pattern) => capture.skip_where(matcher(pattern), launches),
             None => capture.skip(launches),
         };
     }
     for Rule { kernels, launches } in options.limit.clone() {
         capture = match kernels {
-            Some(pattern) => capture.limit_matching(matcher(pattern), launches),
+            Some(pattern) => capture.limit_where(matcher(pattern), launches),
             None => capture.limit(launches),
         };
     }
     for Rule { kernels, launches } in options.every.clone() {
         capture = match kernels {
-            Some(pattern) => capture.every_matching(matcher(pattern), launches),
+            Some(pattern) => capture.every_where(matcher(pattern), launches),
             None => capture.every(launches),
         };
     }
@@ -75,9 +77,10 @@ fn configure(options: &Options) -> Result<Capture, Failure> {
 }
 
 fn print_text(summary: &Summary, rank: Option<Rank>) {
+    let names = names(summary);
     let rows = summary.kernels().iter().map(|kernel| {
         [
-            kernel_name::short_label(kernel.name()),
+            names.of(&kernel.total().into()),
             kernel.seen().to_string(),
             kernel.recorded().to_string(),
             kernel.time().map_or_else(|| "-".to_owned(), |time| format!("{time:.1?}")),
@@ -97,7 +100,7 @@ fn print_text(summary: &Summary, rank: Option<Rank>) {
             print::count(recorded, "launch", "launches")
         ));
     }
-    lines.extend(left_out(summary).map(|sentence| format!("note: {whose}{sentence}")));
+    lines.extend(left_out(summary, &names).map(|sentence| format!("note: {whose}{sentence}")));
     lines.extend(
         summary
             .problems()
@@ -108,11 +111,15 @@ fn print_text(summary: &Summary, rank: Option<Rank>) {
     print::aside(lines.join("\n"));
 }
 
+fn names(summary: &Summary) -> KernelNames {
+    KernelNames::of_totals(summary.kernels().iter().map(KernelSummary::total))
+}
+
 /// Says which kernels had more configurations than were recorded.
-fn left_out(summary: &Summary) -> Option<String> {
+fn left_out(summary: &Summary, names: &KernelNames) -> Option<String> {
     let kernels: Vec<_> =
         summary.kernels().iter().filter(|it| it.configurations_left_out() > 0).collect();
-    let first = kernel_name::short_label(kernels.first()?.name());
+    let first = names.of(&kernels.first()?.total().into());
     let whose = match kernels.len() as u64 - 1 {
         0 => first,
         more => format!("{first} and {}", print::count(more, "other kernel", "other kernels")),
@@ -125,10 +132,13 @@ fn left_out(summary: &Summary) -> Option<String> {
 }
 
 fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
+    let names = names(summary);
     let kernels = summary.kernels().iter().map(|kernel| {
+        let info = KernelInfo::from(kernel.total());
         json!({
             "kernel": kernel.name(),
-            "label": kernel_name::label(kernel.name()),
+            "label": info.label(),
+            "name": names.of(&info),
             "seen": kernel.seen(),
             "recorded": kernel.recorded(),
             "configurations_left_out": kernel.configurations_left_out(),

@@ -7,10 +7,10 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use offload_rr::Rank;
-use regex::Regex;
 
 use super::program::Program;
-use crate::{Failure, kernel_name, parse};
+use crate::kernel_name::Pattern;
+use crate::{Failure, parse};
 
 const CHOOSING: &str = "Choosing launches";
 
@@ -42,9 +42,9 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(super) json: bool,
 
-    /// Record only kernels whose symbol or FUNCTION:LINE contains a match; may be repeated
-    #[arg(long, value_name = "REGEX", value_parser = kernel_name::pattern, help_heading = CHOOSING)]
-    pub(super) kernel: Vec<Regex>,
+    /// Record only the kernel with this name, or those whose name or symbol contains a match; may be repeated
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::parse, help_heading = CHOOSING)]
+    pub(super) kernel: Vec<Pattern>,
     /// Leave out the first N launches of each kernel, or of those that match; may be repeated
     #[arg(long, value_name = "[REGEX=]N", default_value = "0", value_parser = |text: &str| Rule::parse(text, skip), help_heading = CHOOSING)]
     pub(super) skip: Vec<Rule>,
@@ -87,7 +87,7 @@ impl Options {
 /// A number of launches, for all kernels or for some.
 #[derive(Clone, Debug)]
 pub(super) struct Rule {
-    pub(super) kernels: Option<Regex>,
+    pub(super) kernels: Option<Pattern>,
     pub(super) launches: u64,
 }
 
@@ -95,8 +95,7 @@ impl Rule {
     fn parse(text: &str, number: fn(&str) -> Result<u64, &'static str>) -> Result<Self, String> {
         let (pattern, launches) =
             text.rsplit_once('=').map_or((None, text), |(pattern, rest)| (Some(pattern), rest));
-        let kernels =
-            pattern.map(kernel_name::pattern).transpose().map_err(|error| error.to_string())?;
+        let kernels = pattern.map(Pattern::parse).transpose().map_err(|error| error.to_string())?;
         Ok(Self { kernels, launches: number(launches)? })
     }
 }

@@ -7,6 +7,7 @@ mod save;
 pub(crate) mod under;
 
 use offload_rr::judge::{Coverage, Judge, Summary};
+use offload_rr::names::{KernelInfo, KernelNames};
 use offload_rr::{Launch, RankProblem, Recording};
 
 pub(crate) use options::Options;
@@ -33,6 +34,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let mut replayer = Replayer {
         options,
         recording: &recording,
+        names: options.choice.names(&recording),
         image,
         judge: options.judge(),
         progress: &progress,
@@ -93,6 +95,7 @@ fn coverage(options: &Options, recording: &Recording) -> Coverage {
 struct Replayer<'a> {
     options: &'a Options,
     recording: &'a Recording,
+    names: KernelNames,
     image: Option<choice::Image>,
     judge: Judge,
     progress: &'a Progress,
@@ -103,6 +106,7 @@ impl Replayer<'_> {
     fn replay(&mut self, mut launch: Launch, outcome: &mut Outcome) -> Result<(), Failure> {
         let options = self.options;
         outcome.kernel = Some(launch.kernel_name().to_owned());
+        outcome.name = Some(self.names.of(&KernelInfo::from(&launch)));
         outcome.rank = launch.rank();
         options.choice.supplement(&mut launch, self.image.as_ref())?;
         outcome.device = options.running.device_name(&launch);

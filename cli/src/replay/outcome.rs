@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::difference;
 use crate::print::{self, printable};
-use crate::{Failure, Status, kernel_name, remedy};
+use crate::{Failure, Status, remedy};
 
 /// The text names this many places that differ. JSON has them all.
 const MAX_DIFFERENCES_SHOWN: usize = 20;
@@ -22,7 +22,9 @@ const MAX_DIFFERENCES_SHOWN: usize = 20;
 pub(super) struct Outcome {
     launch: usize,
     coverage: Coverage,
+    /// The kernel's symbol, and its name for people.
     pub(super) kernel: Option<String>,
+    pub(super) name: Option<String>,
     pub(super) rank: Option<u32>,
     pub(super) device: Option<String>,
     pub(super) judgement: Judgement,
@@ -38,6 +40,7 @@ impl Outcome {
             launch,
             coverage,
             kernel: None,
+            name: None,
             rank: None,
             device: None,
             judgement: Judgement::default(),
@@ -198,11 +201,7 @@ impl Outcome {
     }
 
     fn to_text(&self) -> String {
-        let kernel = self
-            .kernel
-            .as_deref()
-            .map(|kernel| format!(" {}", kernel_name::short_label(kernel)))
-            .unwrap_or_default();
+        let kernel = self.name.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
         let rank = self.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
         let mut facts = vec![self.judgement.verdict().to_string().replace('_', " ")];
         facts.extend(self.judgement.verification().map(|verification| {
@@ -237,6 +236,7 @@ impl Outcome {
         json!({
             "launch": self.launch,
             "kernel": self.kernel,
+            "name": self.name,
             "rank": self.rank,
             "device": self.device,
             "verdict": self.judgement.verdict().to_string(),

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use offload_rr::Recording;
+use offload_rr::names::{KernelInfo, KernelNames};
 
-use super::{report_damage, text};
+use super::report_damage;
 use crate::Failure;
 use crate::choice::Choice;
 use crate::progress::Progress;
@@ -19,6 +20,7 @@ pub(super) struct Survey {
     pub(super) launches: Vec<Summary>,
     /// Those that took the most time come first.
     pub(super) kernels: Vec<Kernel>,
+    pub(super) names: KernelNames,
     /// The directory of each rank.
     pub(super) ranks: BTreeMap<u32, PathBuf>,
 }
@@ -46,7 +48,12 @@ impl Kernel {
 
 impl Survey {
     pub(super) fn take(recording: &Recording, choice: &Choice) -> Result<Self, Failure> {
-        let mut survey = Self { launches: Vec::new(), kernels: Vec::new(), ranks: BTreeMap::new() };
+        let mut survey = Self {
+            launches: Vec::new(),
+            kernels: Vec::new(),
+            names: choice.names(recording),
+            ranks: BTreeMap::new(),
+        };
         let mut places = HashMap::new();
         let progress = Progress::new("reading", choice.most_launches(recording));
         for (index, launch) in choice.launches(recording) {
@@ -54,14 +61,11 @@ impl Survey {
             match launch {
                 Ok(mut launch) => {
                     choice.supplement(&mut launch, None)?;
-                    // A damaged image shows where the launch's memory is read.
-                    let place = *places
-                        .entry(launch.kernel_id().map_err(|_| launch.kernel_name().to_owned()))
-                        .or_insert_with(|| {
-                            let label = text::kernel(launch.kernel_name());
-                            survey.kernels.push(Kernel { label, ..Kernel::default() });
-                            survey.kernels.len() - 1
-                        });
+                    let name = survey.names.of(&KernelInfo::from(&launch));
+                    let place = *places.entry(name).or_insert_with_key(|name| {
+                        survey.kernels.push(Kernel { label: name.clone(), ..Kernel::default() });
+                        survey.kernels.len() - 1
+                    });
                     survey.kernels[place].launches += 1;
                     survey.kernels[place].times.extend(launch.time());
                     survey.ranks.extend(launch.rank().map(|rank| (rank, launch.path().to_owned())));

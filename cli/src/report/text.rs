@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::kernel_name;
 use crate::print::{self, shorten};
 
 const MAX_NAME: usize = 160;
@@ -12,10 +11,6 @@ const MAX_SENTENCE: usize = 480;
 /// A name from a file, which may be of any length.
 pub(super) fn name(name: &str) -> String {
     shorten(name, MAX_NAME)
-}
-
-pub(super) fn kernel(symbol: &str) -> String {
-    name(&kernel_name::label(symbol))
 }
 
 pub(super) fn sentence(sentence: impl Display) -> String {

@@ -22,7 +22,8 @@ const MAX_WARNINGS: usize = 10;
 pub(super) struct Results {
     pub(super) directory: Option<PathBuf>,
     pub(super) warnings: Vec<String>,
-    rankings: Vec<Ranking>,
+    /// Each with the name of its kernel.
+    rankings: Vec<(Ranking, String)>,
     left_out: usize,
 }
 
@@ -60,7 +61,9 @@ impl Results {
             if index < recording.len() && !survey.includes(index) {
                 continue;
             }
-            let conflict = match recording.launch(index) {
+            let launch = recording.launch(index);
+            let name = launch.as_ref().map(|it| survey.names.of(&it.into())).unwrap_or_default();
+            let conflict = match launch {
                 Ok(launch) if ranking.is_for(&launch) => None,
                 Ok(launch) if launch.kernel_name() == ranking.kernel_name() => {
                     Some("were measured on another recording".to_owned())
@@ -79,7 +82,7 @@ impl Results {
                 ));
             } else if cells < MAX_CELLS && self.rankings.len() < MAX_LAUNCHES {
                 cells += HeatMap::all_of(&ranking).iter().map(HeatMap::cells).sum::<usize>();
-                self.rankings.push(ranking);
+                self.rankings.push((ranking, name));
             } else {
                 self.left_out += 1;
             }
@@ -92,7 +95,7 @@ impl Results {
     }
 
     pub(super) fn launches(&self) -> impl Iterator<Item = usize> {
-        self.rankings.iter().map(Ranking::launch_index)
+        self.rankings.iter().map(|(ranking, _)| ranking.launch_index())
     }
 
     pub(super) fn render(&self) -> Markup {
@@ -116,7 +119,7 @@ impl Results {
                     "would accept one that differs by no more than rounding explains."
                 }
                 (heat_map::legend())
-                @for ranking in &self.rankings { (launch(ranking)) }
+                @for (ranking, name) in &self.rankings { (launch(ranking, name)) }
             }
             @if self.left_out > 0 {
                 p.note {
@@ -128,13 +131,13 @@ impl Results {
     }
 }
 
-fn launch(ranking: &Ranking) -> Markup {
+fn launch(ranking: &Ranking, name: &str) -> Markup {
     let maps = HeatMap::all_of(ranking);
     let shown: usize = maps.iter().map(HeatMap::candidates).sum();
     let [_, teams, threads] = results::describe(ranking.recorded());
     let baselines = ranking.baselines().iter().flat_map(|(_, timing)| timing.times());
     html! {
-        h3 { "Launch " (ranking.launch_index()) ": " (text::kernel(ranking.kernel_name())) }
+        h3 { "Launch " (ranking.launch_index()) ": " (name) }
         p {
             "The recorded configuration (teams " (teams) ", threads " (threads) ") "
             @match Timing::of(baselines.copied()) {

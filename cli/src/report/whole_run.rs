@@ -22,7 +22,7 @@ pub(super) fn render(all: &[KernelTotal], survey: &Survey) -> Markup {
                 th colspan="2" { "Share of the time" }
             }
             @for total in all.iter().take(MAX_KERNELS) {
-                @let label = text::kernel(total.name());
+                @let label = survey.names.of(&total.into());
                 @let colour = chart::colour(survey.kernels.iter().position(|it| it.label == label));
                 @let percent = totals::share(total, all).map(|share| format!("{:.1}%", 100.0 * share));
                 tr {

@@ -68,8 +68,10 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     export::check_tables_are_ours(&directory)?;
     let shard = options.shard.map_or_else(Shard::from_env, Ok)?;
 
+    let names = options.choice.names(&recording);
     let (mut status, mut are_all_skipped) = (Status::Success, true);
     for (index, launch) in options.choice.launches(&recording) {
+        let name = launch.as_ref().map(|launch| names.of(&launch.into())).unwrap_or_default();
         let ranking = launch
             .map_err(Failure::from)
             .and_then(|launch| tune(options, &images, launch, shard, &directory));
@@ -96,7 +98,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
                 if options.json {
                     print::json(&results::to_json(&ranking))
                 } else {
-                    results::print(&ranking, &directory)
+                    results::print(&ranking, &name, &directory)
                 }?;
                 judge(&ranking, (!ranking.is_complete()).then_some(shard))
             }

@@ -6,8 +6,8 @@ use offload_rr::TargetRegion;
 use offload_rr::tune::{Candidate, Entry, Ranking, Timing, Verdict};
 use serde_json::{Value, json};
 
+use crate::Failure;
 use crate::print::{self, nanoseconds, printable};
-use crate::{Failure, kernel_name};
 
 /// A clause that is left would still cap the numbers.
 const REPLACED: &str = "and remove any other num_teams, thread_limit or num_threads clause there";
@@ -34,12 +34,8 @@ pub(crate) fn describe(candidate: &Candidate) -> [String; 3] {
     ]
 }
 
-pub(super) fn print(ranking: &Ranking, directory: &Path) -> Result<(), Failure> {
-    print::result(format_args!(
-        "launch {} {}",
-        ranking.launch_index(),
-        kernel_name::short_label(ranking.kernel_name())
-    ))?;
+pub(super) fn print(ranking: &Ranking, name: &str, directory: &Path) -> Result<(), Failure> {
+    print::result(format_args!("launch {} {name}", ranking.launch_index()))?;
     let row = |candidate, timing: Option<Timing>, speed_up: String, result: String| {
         let [image, teams, threads] = describe(candidate);
         let [median, spread] = [Timing::median, Timing::spread].map(|of| {

@@ -86,7 +86,7 @@ pub(in crate::capture) fn draft(
         parameters,
         occurrence: None,
         buffer_args: Vec::new(),
-        declaration: Some(Declaration { file: None, parameters: declared }),
+        declaration: Some(Declaration { parameters: declared, ..Declaration::default() }),
         openmp: OpenMpSettings::default(),
         device: RecordedDevice {
             name: Some(format!("cuda:{}", launch.device)),

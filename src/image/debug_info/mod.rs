@@ -4,6 +4,7 @@
 //! source, and for a GPU only the host's program has that twin.
 
 mod fortran;
+mod lambdas;
 mod sections;
 mod types;
 
@@ -21,6 +22,7 @@ use crate::model::{DataType, Dimension, Parameter, Passing};
 #[cfg(feature = "capture")]
 use crate::model::{FortranShape, Layout};
 pub(crate) use fortran::{FortranKernel, FortranVariable, Storage};
+pub(crate) use lambdas::SourceLine;
 pub(super) use sections::Sections;
 use types::Types;
 
@@ -69,6 +71,7 @@ pub(crate) struct Declarations {
 #[derive(Debug, Default)]
 struct KernelDeclaration {
     file: Option<String>,
+    lambda: Option<SourceLine>,
     /// Each with its line. flang leaves some out, so a Fortran kernel has `None`.
     parameters: Option<Vec<(Parameter, u32)>>,
     fortran: Option<FortranKernel>,
@@ -109,6 +112,7 @@ impl Declarations {
         for (symbol, kernel) in of_image.kernels {
             let known = self.kernels.entry(symbol).or_default();
             known.file = known.file.take().or(kernel.file);
+            known.lambda = known.lambda.take().or(kernel.lambda);
             known.parameters = known.parameters.take().or(kernel.parameters);
             if let Some(fortran) = kernel.fortran {
                 known.fortran.get_or_insert_default().merge(fortran);
@@ -130,6 +134,11 @@ impl Declarations {
     /// The path of the kernel's source file.
     pub(crate) fn file_of(&self, kernel: &str) -> Option<&str> {
         self.kernels.get(kernel)?.file.as_deref()
+    }
+
+    /// Where the outermost lambda among the kernel's parameters is written.
+    pub(crate) fn lambda_of(&self, kernel: &str) -> Option<&SourceLine> {
+        self.kernels.get(kernel)?.lambda.as_ref()
     }
 
     /// The kernel's parameters without the hidden one, each with the line that it is declared in.
@@ -289,6 +298,7 @@ impl<'a> Units<'a> {
             kernel.file = kernel.file.take().or_else(|| self.declared_in(place));
             if is_twin && kernel.parameters.is_none() {
                 kernel.parameters = self.parameters(place, &mut types);
+                kernel.lambda = self.lambda_of(place);
             }
             if self.is_fortran(place.0) {
                 self.read_fortran_kernel(place, &mut types, kernel.fortran.get_or_insert_default());
