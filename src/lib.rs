@@ -97,7 +97,7 @@ pub use placement::{PlacedMemory, Placement};
 pub use rebuild::ArgOrder;
 pub use record::{RecordReplay, Recorder};
 pub use recording::{
-    Allocation, Content, ContentReader, Format, Global, Image, KernelId, KernelTotal, Launch,
+    Allocation, Content, ContentReader, Format, Global, Image, Job, KernelId, KernelTotal, Launch,
     OpenMpSettings, Rank, RankProblem, Recording, Region, Snapshot,
 };
 pub use replay::{MovedPointers, Replay};

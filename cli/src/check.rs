@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::choice::{Binding, Choice, SUPPLEMENTS};
 use crate::progress::Progress;
+use crate::ranks::{self, Subject};
 use crate::{Failure, Status, print, remedy};
 
 #[derive(Debug, Args)]
@@ -60,7 +61,12 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     drop(progress);
     // That reads every launch's description, which a choice of one is meant to avoid.
     let is_whole = options.choice.most_launches(&recording) == recording.len();
-    let findings = if is_whole { recording.check() } else { Vec::new() };
+    let findings = if is_whole {
+        recording.check()
+    } else {
+        ranks::check(&recording, Subject::Launches)?;
+        Vec::new()
+    };
     if !findings.is_empty() {
         report(options.json, None, None, &findings)?;
         status = status.max(status_of(&findings));

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::choice::{Binding, Choice, SUPPLEMENTS};
 use crate::interrupt::Hold;
 use crate::progress::Progress;
+use crate::ranks::{self, Subject};
 use crate::{Failure, Status, output, print};
 
 #[derive(Debug, Args)]
@@ -55,6 +56,16 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         Target::Llvm18 => Format::Llvm18,
         Target::Llvm23 => Format::Llvm23,
     };
+    let archive = Compression::of(&options.destination);
+    let is_copy = archive.is_some()
+        && format == Format::Native
+        && recording.is_native()
+        && options.choice.is_everything()
+        && image.is_none();
+    // Only a copy keeps the ranks apart, and what is wrong with them.
+    if !is_copy {
+        ranks::check(&recording, Subject::of(&options.choice))?;
+    }
     let chosen = || options.choice.launches(&recording);
     // A mistake in the flags shows before anything is written.
     let count = chosen().try_fold(0, |count, (_, launch)| {
@@ -87,11 +98,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         }
         Ok(launch)
     });
-    let is_copy = format == Format::Native
-        && recording.is_native()
-        && options.choice.is_everything()
-        && image.is_none();
-    let mut notes = match Compression::of(&options.destination) {
+    let mut notes = match archive {
         None => Recording::convert(launches, format, &options.destination)?,
         Some((compression, name)) => {
             let mut draft = output::Draft::of(&options.destination)?;

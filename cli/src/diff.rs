@@ -31,6 +31,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     for recording in &recordings {
         is_whole &= !recording.is_unfinished()
             & !ranks::report(recording)?.iter().any(offload_rr::RankProblem::is_failure);
+        ranks::check(recording, ranks::Subject::Launches)?;
     }
     let diff = Diff::between(&recordings[0], &recordings[1], &options.tolerance)?;
     if options.json {

@@ -55,6 +55,12 @@ impl NewFile {
         file.publish()
     }
 
+    /// Waits until the disk has all that has been written.
+    #[cfg(feature = "capture")]
+    pub(crate) fn sync(&self) -> io::Result<()> {
+        self.file.sync_all()
+    }
+
     /// Puts the file in its place in one step. If it replaces one, it gets the mode of that, and its owner and group as far as
     /// this user may give them. A new one follows the umask.
     ///

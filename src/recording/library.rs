@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::Content;
+use super::{Content, Image};
 use crate::error::{Error, Result};
 use crate::model::encoding;
 
@@ -16,6 +16,13 @@ pub(crate) struct Library {
     /// Where it was read from. The file may have been rebuilt or removed since.
     pub(crate) path: PathBuf,
     pub(crate) content: Content,
+}
+
+impl Image {
+    /// The whole files of the program's own libraries that a host image calls, each with the path that it had.
+    pub fn libraries(&self) -> impl ExactSizeIterator<Item = (&Path, &Content)> {
+        self.libraries.iter().map(|it| (it.path.as_path(), &it.content))
+    }
 }
 
 /// A library of a rebuilt program, as a worker can read it again.

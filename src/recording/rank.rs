@@ -45,7 +45,7 @@ impl Rank {
     }
 }
 
-fn path_of(rank: u32, directory: &Path) -> PathBuf {
+pub(super) fn path_of(rank: u32, directory: &Path) -> PathBuf {
     directory.join(format!("rank-{rank}"))
 }
 

@@ -154,8 +154,9 @@ impl ReplayTest {
     /// There is at least one.
     fn read_launches(&self) -> Result<Vec<Launch>> {
         let recording = Recording::open(&self.recording)?;
-        let problem = recording.rank_problems()?.into_iter().find(RankProblem::is_failure);
-        if let Some(problem) = problem.filter(|_| self.launches.is_empty()) {
+        let is_whole = self.launches.is_empty();
+        let does_matter = |it: &RankProblem| it.is_of_other_run() || is_whole && it.is_failure();
+        if let Some(problem) = recording.rank_problems()?.into_iter().find(does_matter) {
             return Err(Error::invalid(format!("rank {}: {problem}", problem.rank())));
         }
         // An empty recording is refused for lacking launch 0.

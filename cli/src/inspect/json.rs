@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use offload_rr::names::{KernelInfo, KernelNames};
 use offload_rr::{
-    Geometry, Grid, Image, ImageKind, Launch, RankProblem, Recording, Region, Result,
+    Geometry, Grid, Image, ImageKind, Job, Launch, RankProblem, Recording, Region, Result,
 };
 use serde_json::{Value, json};
 
@@ -15,12 +15,14 @@ use crate::{choice, print, remedy, totals};
 /// Prints one line. A launch at a time is in memory, as there may be thousands with thousands of allocations.
 pub(super) fn print(
     recording: &Recording,
+    job: Option<&Job>,
     problems: &[RankProblem],
     names: &KernelNames,
     launches: impl Iterator<Item = (usize, Result<Launch>)>,
 ) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    write!(out, r#"{{"launches":["#)?;
+    let describe = |job: &Job| json!({ "ranks": job.rank_count(), "run": job.run().map(|it| format!("{it:#x}")) });
+    write!(out, r#"{{"job":{},"launches":["#, Value::from(job.map(describe)))?;
     for (position, (index, read)) in launches.enumerate() {
         let described = read.map_or_else(
             |error| json!({ "launch": index, "error": error.to_string() }),
@@ -110,9 +112,13 @@ fn geometry(launch: &Launch) -> Value {
 }
 
 fn image(image: &Image) -> Value {
+    let libraries = image
+        .libraries()
+        .map(|(path, content)| json!({ "path": path.to_string_lossy(), "bytes": content.len() }));
     json!({
         "kind": image.kind().ok().map(image_kind),
         "bytes": image.content().len(),
+        "libraries": libraries.collect::<Value>(),
         "load_addr": image.load_addr().map(|addr| addr.to_string()),
         "data": image.data().iter().map(region).collect::<Value>(),
     })

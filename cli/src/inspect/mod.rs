@@ -1,11 +1,13 @@
 //! `offload-rr inspect`
 
+mod contents;
 mod json;
 mod text;
 
 use clap::Args;
 use offload_rr::{Launch, Region};
 
+use self::contents::Contents;
 use crate::choice::{self, Launches};
 use crate::{Failure, Status, print, ranks};
 
@@ -35,7 +37,8 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     });
 
     if options.json {
-        json::print(&recording, &problems, &names, launches).map_err(Failure::Output)?;
+        json::print(&recording, recording.job()?.as_ref(), &problems, &names, launches)
+            .map_err(Failure::Output)?;
     } else if is_single {
         text::heading(&recording)?;
         launches
@@ -43,7 +46,11 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             .try_for_each(|launch| text::details(&launch, &names))?;
     } else {
         text::heading(&recording)?;
+        let mut contents = Contents::default();
+        let launches =
+            launches.inspect(|(_, launch)| launch.iter().for_each(|it| contents.add(it)));
         text::overview(launches, &names)?;
+        contents.print()?;
     }
     if !options.json && !options.launches.is_narrowed() {
         text::whole_run(&recording)?;

@@ -16,7 +16,14 @@ pub(super) fn heading(recording: &Recording) -> Result<(), Failure> {
     } else {
         ""
     };
-    print::result(format_args!("{}: {count}{state}", choice::shown_path(recording).display()))
+    let job = recording.job()?.map(|job| {
+        let ranks =
+            job.rank_count().map(|it| format!(" of {}", print::count(it.into(), "rank", "ranks")));
+        let run = job.run().map(|it| format!(", run {it:#x}"));
+        format!(" from a job{}{}", ranks.unwrap_or_default(), run.unwrap_or_default())
+    });
+    let job = job.unwrap_or_default();
+    print::result(format_args!("{}: {count}{job}{state}", choice::shown_path(recording).display()))
 }
 
 pub(super) fn overview(
@@ -102,6 +109,9 @@ fn facts(launch: &Launch) -> Result<Vec<(&'static str, String)>, Failure> {
     }
     for image in launch.images() {
         facts.push(("image", format!("{}, {}", image.kind()?, print::size(image.content().len()))));
+        facts.extend(image.libraries().map(|(path, content)| {
+            ("library", format!("{}, {}", path.display(), print::size(content.len())))
+        }));
     }
     let openmp = launch.openmp();
     facts.extend(openmp.trip_count().map(|count| ("trip count", count.to_string())));

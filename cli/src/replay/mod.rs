@@ -8,11 +8,12 @@ pub(crate) mod under;
 
 use offload_rr::judge::{Coverage, Judge, Summary};
 use offload_rr::names::{KernelInfo, KernelNames};
-use offload_rr::{Launch, RankProblem, Recording};
+use offload_rr::{Launch, Recording};
 
 pub(crate) use options::Options;
 
 use crate::progress::Progress;
+use crate::ranks::{self, Subject};
 use crate::{Failure, Status, choice, print};
 use outcome::Outcome;
 
@@ -71,12 +72,9 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     if has_doubt && status == Status::Success {
         status = Status::BadInput;
     }
-    // No rank could say this by its own status.
-    let lacks_launches = !options.choice.is_narrowed()
-        && recording.rank_problems()?.iter().any(RankProblem::is_failure);
-    if lacks_launches {
-        progress.suspend(|| print::diagnostic("error", "the job has launches that a rank could not record; choose those that are there with --launch or --kernel"));
-        status = status.max(Status::BadInput);
+    if let Err(failure) = ranks::check(&recording, Subject::of(&options.choice)) {
+        progress.suspend(|| print::diagnostic("error", &failure));
+        status = status.max(failure.status());
     }
     Ok(status)
 }

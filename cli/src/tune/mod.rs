@@ -13,6 +13,7 @@ use offload_rr::{Error, Launch, Rank, Recording};
 
 use crate::choice::{self, Binding, Choice, Image};
 use crate::progress::Progress;
+use crate::ranks::{self, Subject};
 use crate::running::Running;
 use crate::{Failure, Status, output, parse, print};
 
@@ -60,6 +61,7 @@ pub(crate) fn default_directory(recording: &Recording) -> PathBuf {
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
+    ranks::check(&recording, Subject::Launches)?;
     let images = options.image.iter().map(|path| options.binding.image(path));
     let images = images.collect::<Result<Vec<_>, _>>()?;
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;

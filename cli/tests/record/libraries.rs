@@ -79,3 +79,29 @@ fn a_rebuilt_program_has_the_libraries_that_the_loader_would_find() {
         command("replay", output.path(), &["--verify", "--image", utf8(&moved("layers"))]);
     Finished::of(told.env("LD_LIBRARY_PATH", moved("elsewhere"))).exits(1);
 }
+
+#[test]
+fn inspect_lists_the_libraries_that_a_recording_holds() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = build("2*value");
+    let output = record_unchanged(&program, &[]);
+    let inspect = |path: &Path, flags| Finished::of(&mut command("inspect", path, flags)).exits(0);
+    let listed = inspect(&output.path(), &["--json"]).json().remove(0);
+    let libraries = listed["launches"][0]["images"][0]["libraries"].as_array().unwrap();
+    assert_eq!(libraries.len(), 2);
+    for library in libraries {
+        assert_eq!(
+            library["bytes"],
+            fs::metadata(library["path"].as_str().unwrap()).unwrap().len()
+        );
+    }
+    let names = ["libinner.so", "libouter.so"];
+    assert_mentions(&inspect(&output.path(), &["--launch", "0"]).stdout, &names);
+
+    let twice = output.scratch().join("twice.rr");
+    let launches = [0, 0].map(|index| Recording::open(output.path())?.launch(index));
+    Recording::convert(launches, offload_rr::Format::Native, &twice).unwrap();
+    assert_mentions(&inspect(&twice, &[]).stdout, &[names[0], names[1], "these launches hold"]);
+}

@@ -40,6 +40,7 @@ impl Reader {
         let packs = PackReader::new(layout.packs());
         let mut listing = Listing { packs, trees: HashSet::new(), files: Vec::new() };
         listing.add_if_present(layout.header())?;
+        listing.add_if_present(layout.job())?;
         if self.is_finished() {
             listing.add_if_present(layout.finished())?;
         }

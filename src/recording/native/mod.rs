@@ -47,6 +47,10 @@ impl StorePaths {
         self.root.join("finished.json")
     }
 
+    fn job(&self) -> PathBuf {
+        job_path(&self.root)
+    }
+
     fn packs(&self) -> PathBuf {
         self.root.join("packs")
     }
@@ -77,6 +81,11 @@ pub(crate) fn is_store(path: &Path) -> bool {
     layout.header().exists() || (layout.packs().is_dir() && layout.launches().is_dir())
 }
 
+/// Where the store of a rank says which job it is from.
+pub(super) fn job_path(store: &Path) -> PathBuf {
+    store.join("job.json")
+}
+
 /// The path of a launch's input, from the store's directory.
 pub(super) fn input_name(launch: usize) -> PathBuf {
     StorePaths { root: PathBuf::new() }.input(launch)
@@ -86,6 +95,6 @@ pub(super) fn input_name(launch: usize) -> PathBuf {
 pub(super) fn is_free_name(name: &str) -> bool {
     let layout = StorePaths { root: PathBuf::new() };
     Path::new(name).file_name() == Some(name.as_ref())
-        && ![layout.header(), layout.finished(), layout.packs(), layout.launches()]
+        && ![layout.header(), layout.finished(), layout.job(), layout.packs(), layout.launches()]
             .contains(&name.into())
 }

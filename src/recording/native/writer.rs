@@ -322,7 +322,7 @@ fn claim(layout: &StorePaths) -> io::Result<Permissions> {
 /// Removes a store that this process has just written, and leaves its directory empty.
 fn remove(root: &Path) -> io::Result<()> {
     let layout = StorePaths { root: root.to_owned() };
-    for document in [layout.finished(), layout.header()] {
+    for document in [layout.finished(), layout.job(), layout.header()] {
         match fs::remove_file(document) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             removed => removed?,
