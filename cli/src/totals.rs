@@ -11,20 +11,43 @@ use crate::print;
 pub(crate) fn table(totals: &[KernelTotal]) -> String {
     let names = KernelNames::of_totals(totals);
     let rows = totals.iter().map(|total| {
-        let show = |time: Option<Duration>| {
-            time.map_or_else(|| "-".to_owned(), |time| format!("{}{time:.1?}", mark(total)))
-        };
+        let show = |time| show_time(time, mark(total));
         [
             names.of(&total.into()),
             total.launches().to_string(),
             show(total.time()),
-            share(total, totals)
-                .map_or_else(|| "-".to_owned(), |share| format!("{:.1}%", 100.0 * share)),
+            total.share().map_or_else(|| "-".to_owned(), |share| format!("{:.1}%", 100.0 * share)),
             show(mean(total)),
             source(total).map_or_else(|| "-".to_owned(), |it| print::name(&it)),
         ]
     });
-    print::format_table(["KERNEL", "LAUNCHES", "TIME", "SHARE", "MEAN", "SOURCE"], rows)
+    let table =
+        print::format_table(["KERNEL", "LAUNCHES", "TIME", "SHARE", "MEAN", "SOURCE"], rows);
+    match why_no_shares(totals) {
+        Some(reason) => format!("{table}\n{reason}"),
+        None => table,
+    }
+}
+
+pub(crate) fn show_time(time: Option<Duration>, mark: &str) -> String {
+    time.map_or_else(|| "-".to_owned(), |time| format!("{mark}{time:.1?}"))
+}
+
+pub(crate) fn why_no_shares(totals: &[KernelTotal]) -> Option<String> {
+    if totals.iter().any(|it| it.share().is_some()) {
+        return None;
+    }
+    let untimed = totals
+        .iter()
+        .map(|it| it.launches().saturating_sub(it.timed()))
+        .fold(0, u64::saturating_add);
+    Some(match untimed {
+        0 => "There are no shares, as launches may be missing from these times, or slowed by an earlier release's recorder.".to_owned(),
+        _ => format!(
+            "There are no shares, as {} no time of their own, and ~ marks an estimate from the others. `profile` times all, unless a CUDA program is killed.",
+            print::count(untimed, "launch has", "launches have")
+        ),
+    })
 }
 
 pub(crate) fn to_json(totals: &[KernelTotal]) -> Value {
@@ -39,6 +62,7 @@ pub(crate) fn to_json(totals: &[KernelTotal]) -> Value {
             "launches": total.launches(),
             "timed": total.timed(),
             "time_ns": total.time().map(print::nanoseconds),
+            "share": total.share(),
         })
     };
     totals.iter().map(describe).collect()
@@ -51,13 +75,6 @@ pub(crate) fn mark(total: &KernelTotal) -> &'static str {
 
 pub(crate) fn mean(total: &KernelTotal) -> Option<Duration> {
     Some(Duration::from_nanos(print::nanoseconds(total.time()?).checked_div(total.launches())?))
-}
-
-/// Of the time of `all`, from 0 to 1.
-pub(crate) fn share(total: &KernelTotal, all: &[KernelTotal]) -> Option<f64> {
-    let sum =
-        all.iter().filter_map(KernelTotal::time).fold(Duration::ZERO, Duration::saturating_add);
-    Some(total.time()?.div_duration_f64(sum)).filter(|it| it.is_finite())
 }
 
 /// As `FILE:LINE`.

@@ -45,6 +45,9 @@ pub(crate) fn between_snapshots<L: Bracketed>(
         None => return (launch.run(), Some(Obstacle::Contended)),
     };
     let (status, ending) = launch.run_to_end();
+    let withdraw = |was_refused| {
+        launch.show_device::<bool>(&Message::Withdrawn { launch: number, was_refused });
+    };
     let obstacle = match ending {
         Ending::Finished(time) => {
             let time_ns = time.as_nanos().try_into().unwrap_or(u64::MAX);
@@ -53,10 +56,14 @@ pub(crate) fn between_snapshots<L: Bracketed>(
             shown.is_none().then_some(Obstacle::Contended)
         }
         Ending::Refused => {
-            launch.show_device::<bool>(&Message::Refused { launch: number });
+            withdraw(true);
             None
         }
         Ending::Lost(obstacle) => Some(obstacle),
     };
+    // What the kernel has read need not be the input that was stored.
+    if obstacle == Some(Obstacle::Contended) {
+        withdraw(false);
+    }
     (status, obstacle)
 }

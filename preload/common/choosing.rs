@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::common::link::Link;
-use crate::shared::protocol::{Choice, Kernel, Message, Obstacle, Shape};
+use crate::shared::protocol::{Choice, Kernel, Message, Obstacle, Shape, Site};
 
 /// The recorder's last answers about one kernel on one device. An answer under `None` holds for every shape.
 #[derive(Default)]
@@ -41,7 +41,8 @@ pub(crate) struct Identity {
 
 /// A launch that has been counted.
 pub(crate) struct Counted {
-    pub(crate) counter: usize,
+    /// Its kernel's row of the board, unless it falls back to the host and so is not timed.
+    pub(crate) row: Option<usize>,
     pub(crate) chosen: Option<Chosen>,
 }
 
@@ -53,6 +54,12 @@ pub(crate) struct Chosen {
     pub(crate) shape: Shape,
 }
 
+impl Choice {
+    fn timed_row(&self) -> Option<usize> {
+        (self.site != Site::Host).then_some(self.row)
+    }
+}
+
 impl Link {
     /// Counts a launch. Only now and then does that take a word with the recorder.
     pub(crate) fn choose(&self, launch: &impl Candidate) -> Option<Counted> {
@@ -60,7 +67,7 @@ impl Link {
         if let Some(choice) = launch.with_answers(|answers| answers.about(shape)).flatten()
             && self.recorder.count_without_asking(&choice)
         {
-            return Some(Counted { counter: choice.counter, chosen: None });
+            return Some(Counted { row: choice.timed_row(), chosen: None });
         }
         let Identity { kernel, device, source_file } = launch.identify()?;
         let question = Message::Choose { kernel: kernel.clone(), device, shape, source_file };
@@ -72,7 +79,7 @@ impl Link {
             }
             _ => None,
         };
-        Some(Counted { counter: choice.counter, chosen })
+        Some(Counted { row: choice.timed_row(), chosen })
     }
 
     /// Tells the recorder why a launch that it wanted is missing, or lacks its output.

@@ -1,11 +1,14 @@
 //! This process's one connection to the recorder.
 
+use std::collections::HashMap;
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
+use crate::common::fork_local::ForkLocal;
+use crate::common::gate::Patience;
 use crate::common::recorder::Recorder;
-use crate::shared::protocol::Welcome;
+use crate::shared::protocol::{Copied, Welcome};
 
 unsafe extern "C" {
     pub(crate) safe fn pthread_atfork(
@@ -20,6 +23,8 @@ static LINK: OnceLock<Option<Link>> = OnceLock::new();
 pub(crate) struct Link {
     pub(crate) recorder: Recorder,
     pub(crate) welcome: Welcome,
+    /// The rows of the board that the recorder has given out for copies.
+    pub(super) copy_rows: ForkLocal<Mutex<HashMap<Copied, usize>>>,
 }
 
 impl Link {
@@ -28,18 +33,22 @@ impl Link {
         let greet = || {
             let (recorder, welcome) = Recorder::greet()?;
             pthread_atfork(None, None, Some(in_child));
-            Some(Self { recorder, welcome })
+            Some(Self { recorder, welcome, copy_rows: ForkLocal::new(Mutex::default()) })
         };
         LINK.get_or_init(greet).as_ref()
     }
 
-    pub(crate) fn patience(&self) -> Duration {
-        Duration::from_millis(self.welcome.patience_ms)
+    pub(crate) fn patience(&self) -> Patience {
+        Patience {
+            in_all: Duration::from_millis(self.welcome.patience_ms),
+            while_kernel_runs: Duration::from_millis(self.welcome.hold_ms),
+        }
     }
 }
 
 extern "C" fn in_child() {
     if let Some(Some(link)) = LINK.get() {
         link.recorder.forget_other_threads();
+        link.copy_rows.replace(Mutex::default());
     }
 }

@@ -6,17 +6,16 @@ use std::io::{self, BufReader, ErrorKind};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
-use std::{ptr, slice};
 
 use crate::common::fork_local::ForkLocal;
 use crate::common::{children, loader};
 use crate::lock::lock;
+use crate::shared::board::{Board, RING_START};
 use crate::shared::cuda::Module;
-use crate::shared::protocol::{
-    COUNTERS, Choice, Hashes, LOST_CONTACT, Message, Order, RING_START, Span, Welcome,
-};
+use crate::shared::protocol::{Choice, Hashes, Message, Order, Span, Welcome};
 use crate::shared::wire::Wire;
 
 const PROT_READ_WRITE: c_int = 3;
@@ -121,9 +120,9 @@ impl Recorder {
         (recorder.shared != usize::MAX).then_some((recorder, welcome))
     }
 
-    pub(crate) fn counters(&self) -> &'static [AtomicU64] {
-        // SAFETY: the shared memory starts with them, and every process treats them as atomics.
-        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.shared), COUNTERS) }
+    pub(crate) fn board(&self) -> &'static Board {
+        // SAFETY: the shared memory starts with it, and every process treats it as atomics.
+        unsafe { &*ptr::with_exposed_provenance(self.shared) }
     }
 
     pub(crate) fn ring(&self) -> Span {
@@ -133,7 +132,8 @@ impl Recorder {
     /// Counts a launch, unless it is time to ask again.
     pub(crate) fn count_without_asking(&self, choice: &Choice) -> bool {
         let add_one = |count| (count < choice.ask_again_at).then(|| count + 1);
-        self.counters()[choice.counter]
+        self.board().kernels[choice.row]
+            .launches(choice.site)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add_one)
             .is_ok()
     }
@@ -188,7 +188,7 @@ impl Recorder {
         const EPIPE: i32 = 32;
         self.is_gone.store(error.kind() == ErrorKind::ConnectionRefused, Ordering::Relaxed);
         if self.shared != 0 {
-            self.counters()[LOST_CONTACT].store(
+            self.board().missed.lost_contact.store(
                 error.raw_os_error().unwrap_or(EPIPE).unsigned_abs().into(),
                 Ordering::Relaxed,
             );

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::hook::Call;
+use super::memory::Variable;
 use super::observer::Observer;
 use super::queries::{self, Stream};
 use crate::common::fixed_range;
@@ -12,10 +13,13 @@ use crate::shared::cuda::{Handle, Status};
 use crate::shared::protocol::{CudaBlock, CudaMemory, Message, Span};
 
 impl Observer {
-    pub(super) fn add_variable(&self, owner: Handle, place: Option<(usize, usize)>) {
+    pub(super) fn add_variable(&self, owner: Handle, name: String, place: Option<(usize, usize)>) {
         let state = &mut *self.state();
         if let Some(((addr, len), image)) = place.zip(state.images.of(owner)) {
-            state.memory.variables.insert(addr, (len, Arc::downgrade(image)));
+            state
+                .memory
+                .variables
+                .insert(addr, Variable { len, name, image: Arc::downgrade(image) });
         }
     }
 
@@ -23,7 +27,9 @@ impl Observer {
     pub(super) fn blocks_for(&self, device: u32, words: &[usize]) -> Vec<CudaBlock> {
         let state = self.state();
         let mut all = state.memory.blocks.clone();
-        for (span, number) in words.iter().filter_map(|&it| state.memory.variable_at(it)).zip(1..) {
+        for ((span, _), number) in
+            words.iter().filter_map(|&it| state.memory.variable_at(it)).zip(1..)
+        {
             all.entry(span.addr).or_insert(CudaBlock { number, span, kind: CudaMemory::Variable });
         }
         drop(state);

@@ -1,10 +1,11 @@
 //! Following the calls that capture graphs, end contexts, or launch what cannot be recorded.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::hook::Call;
 use super::queries::Stream;
 use crate::lock::lock;
+use crate::shared::board::Missed;
 use crate::shared::cuda::{Handle, Status};
 
 impl Call<'_> {
@@ -31,7 +32,7 @@ impl Call<'_> {
     }
 
     /// For launches that cannot be recorded.
-    pub(super) fn count_in(self, counter: usize) -> Status {
+    pub(super) fn count_in(self, counter: fn(&Missed) -> &AtomicU64) -> Status {
         let _pass = self.observer.gate.pass();
         self.observer.doubt_all();
         self.then(|it| it.count(counter))

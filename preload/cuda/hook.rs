@@ -8,7 +8,6 @@ use crate::common::own_calls;
 use crate::common::symbols::{Cached, behind_us, defined_by};
 use crate::shared::cuda::constants::CU_STREAM_PER_THREAD;
 use crate::shared::cuda::{Driver, Handle, Status, Symbol};
-use crate::shared::protocol::UNSEEN_RUNTIMES;
 
 /// Look-ups may find the driver's export, its private entry, and the functions of libraries that stand in front of it.
 pub(super) const STAND_INS: usize = 4;
@@ -46,7 +45,7 @@ impl Hook {
         if let Some(index) = slot_for(&self.found, function) {
             return (self.stand_ins)()[index];
         }
-        own_calls::during(Observer::get).inspect(|it| it.count(UNSEEN_RUNTIMES));
+        own_calls::during(Observer::get).inspect(|it| it.count(|missed| &missed.rival_look_ups));
         function
     }
 

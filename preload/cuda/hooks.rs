@@ -7,7 +7,6 @@ use super::{images, proc_address, queries};
 use crate::shared::cuda::CUlaunchConfig;
 use crate::shared::cuda::functions::Functions;
 use crate::shared::protocol::CudaMemory::{Device, Managed, Mapped, Pinned, Pool};
-use crate::shared::protocol::{GRAPH_LAUNCHES, OBSOLETE_LAUNCHES};
 
 hooks! {
     cuInit: (flags) => |call| call.forward();
@@ -34,11 +33,11 @@ hooks! {
         |call| call.then(|it| it.state().images.add_function(*function, owner, queries::text(name), true));
     cuKernelGetFunction: (function, kernel) => |call| call.then(|it| it.add_function_of(*function, kernel));
     cuModuleGetGlobal_v2: (addr, len, owner, name) =>
-        |call| call.then(|it| it.add_variable(owner, queries::variable(Functions::cuModuleGetGlobal_v2, owner, name)));
+        |call| call.then(|it| it.add_variable(owner, queries::text(name), queries::variable(Functions::cuModuleGetGlobal_v2, owner, name)));
     cuLibraryGetGlobal: (addr, len, owner, name) =>
-        |call| call.then(|it| it.add_variable(owner, queries::variable(Functions::cuLibraryGetGlobal, owner, name)));
+        |call| call.then(|it| it.add_variable(owner, queries::text(name), queries::variable(Functions::cuLibraryGetGlobal, owner, name)));
     cuLibraryGetManaged: (addr, len, owner, name) =>
-        |call| call.then(|it| it.add_variable(owner, queries::variable(Functions::cuLibraryGetManaged, owner, name)));
+        |call| call.then(|it| it.add_variable(owner, queries::text(name), queries::variable(Functions::cuLibraryGetManaged, owner, name)));
 
     // Memory.
     cuMemAlloc_v2: (addr, len) => |call| call.allocate_on_device(addr, len);
@@ -84,15 +83,19 @@ hooks! {
         Some(config) => Request::new(call, function, config, pointers, extra).serve(),
         None => call.forward(),
     };
-    cuGraphLaunch, cuGraphLaunch_ptsz: (graph, stream) => |call| call.count_in(GRAPH_LAUNCHES);
-    cuLaunch: (function) => |call| call.count_in(OBSOLETE_LAUNCHES);
-    cuLaunchGrid: (function, width, height) => |call| call.count_in(OBSOLETE_LAUNCHES);
-    cuLaunchGridAsync: (function, width, height, stream) => |call| call.count_in(OBSOLETE_LAUNCHES);
-    cuLaunchCooperativeKernelMultiDevice: (launches, count, flags) => |call| call.count_in(OBSOLETE_LAUNCHES);
+    cuGraphLaunch, cuGraphLaunch_ptsz: (graph, stream) => |call| call.count_in(|missed| &missed.graph_launches);
+    cuLaunch: (function) => |call| call.count_in(|missed| &missed.obsolete_launches);
+    cuLaunchGrid: (function, width, height) => |call| call.count_in(|missed| &missed.obsolete_launches);
+    cuLaunchGridAsync: (function, width, height, stream) => |call| call.count_in(|missed| &missed.obsolete_launches);
+    cuLaunchCooperativeKernelMultiDevice: (launches, count, flags) => |call| call.count_in(|missed| &missed.obsolete_launches);
     cuStreamBeginCapture, cuStreamBeginCapture_ptsz: (stream) => |call| call.begin_capture();
     cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz: (stream, mode) => |call| call.begin_capture();
     cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz: (stream, graph, nodes, edges, count, mode) => |call| call.begin_capture();
     cuStreamEndCapture, cuStreamEndCapture_ptsz: (stream, graph) => |call| call.end_capture(stream);
+
+    // Copies to the host, for a profile.
+    cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds: (to, from, len) => |call| call.read(None, to.addr(), from, len);
+    cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz: (to, from, len, stream) => |call| call.read(Some(stream), to.addr(), from, len);
 
     // Other writes to the device, which must not fall between a launch's two snapshots.
     cuMemcpy, cuMemcpy_ptds: (to, from, len) => |call| call.write(|| Transfer::copy(to, Source::unified(from), len));

@@ -1,5 +1,6 @@
 //! Letting a launch through, timing it, or recording it.
 
+use std::time::Duration;
 use std::{ptr, slice};
 
 use super::arguments::Arguments;
@@ -7,8 +8,9 @@ use super::hook::Call;
 use super::queries::{self, Function, Stream};
 use crate::common::choosing::{Answers, Candidate, Counted, Identity};
 use crate::openmp;
+use crate::shared::board::Times;
 use crate::shared::cuda::{CUlaunchAttribute, CUlaunchConfig, Driver, Handle, Status};
-use crate::shared::protocol::{Sample, Shape};
+use crate::shared::protocol::Shape;
 
 /// A call of one of the driver's functions that launch. The safety contract of all methods is that the program is making it.
 pub(super) struct Request<'a> {
@@ -60,16 +62,17 @@ impl<'a> Request<'a> {
 
     pub(super) unsafe fn serve(&self) -> Status {
         let observer = self.call.observer;
-        let counted = self.count();
-        let Some(Counted { chosen: Some(chosen), .. }) = counted else {
-            let sample = counted.and_then(|it| observer.link.sample(it.counter));
-            // SAFETY: the program is making this call.
-            return unsafe { self.pass_on(sample) };
+        let Some(Counted { row: Some(row), chosen }) = self.count() else {
+            observer.doubt_all();
+            return self.call.forward_in_turn();
         };
+        let times = &observer.link.recorder.board().kernels[row].times;
         // SAFETY: the program is making this call.
-        let (status, obstacle) = unsafe {
-            self.record(&chosen).unwrap_or_else(|obstacle| (self.pass_on(None), Some(obstacle)))
-        };
+        let pass_on = || unsafe { self.pass_on(times) };
+        let Some(chosen) = chosen else { return pass_on() };
+        // SAFETY: the program is making this call.
+        let recorded = unsafe { self.record(&chosen, times) };
+        let (status, obstacle) = recorded.unwrap_or_else(|obstacle| (pass_on(), Some(obstacle)));
         // A launch that the driver refuses has not been missed.
         if status.is_success()
             && let Some(obstacle) = obstacle
@@ -79,17 +82,22 @@ impl<'a> Request<'a> {
         status
     }
 
-    /// Makes a launch that is not recorded, and times it if it is a `sample`.
-    unsafe fn pass_on(&self, sample: Option<Sample>) -> Status {
+    /// Makes and times a launch that is not recorded.
+    unsafe fn pass_on(&self, times: &'static Times) -> Status {
         let Self { call, function, .. } = *self;
         call.observer.doubt_all();
-        let Some(sample) = sample else { return call.forward_in_turn() };
         if call.observer.entry_of(function).is_kernel {
             // The driver would load it during its first launch.
             function.of_kernel();
         }
+        let _pass = call.observer.gate.pass();
         // SAFETY: this is the launch's stream.
-        unsafe { call.forward_timed(self.stream(), sample) }
+        let status = unsafe { call.forward_timed(self.stream(), || Some(times)) };
+        if !status.is_success() {
+            // It has been counted.
+            times.add(Duration::ZERO);
+        }
+        status
     }
 
     fn count(&self) -> Option<Counted> {

@@ -15,12 +15,19 @@ const ALIGNMENT: u64 = 256;
 pub(super) struct Memory {
     /// By address. They do not overlap.
     pub(super) blocks: BTreeMap<usize, CudaBlock>,
-    /// The same for variables, each with its length, which last as long as their image.
-    pub(super) variables: BTreeMap<usize, (usize, Weak<Image>)>,
+    /// The same for variables.
+    pub(super) variables: BTreeMap<usize, Variable>,
     /// The state of the blocks that the host cannot write to.
     pub(super) origins: Origins,
     allocations: u64,
     pub(super) steps: Steps,
+}
+
+/// It lasts as long as its image.
+pub(super) struct Variable {
+    pub(super) len: usize,
+    pub(super) name: String,
+    pub(super) image: Weak<Image>,
 }
 
 impl Memory {
@@ -62,14 +69,19 @@ impl Memory {
 
     /// The kind of the block or the known variable that holds `addr`.
     pub(super) fn kind_at(&self, addr: usize) -> Option<CudaMemory> {
-        match self.blocks.range(..=addr).next_back() {
-            Some((_, block)) if addr < block.span.end() => Some(block.kind),
-            _ => self.variable_at(addr).map(|_| CudaMemory::Variable),
-        }
+        let of_variable = || self.variable_at(addr).map(|_| CudaMemory::Variable);
+        self.block_at(addr).map(|block| block.kind).or_else(of_variable)
     }
 
-    pub(super) fn variable_at(&self, addr: usize) -> Option<Span> {
-        let (&start, (len, image)) = self.variables.range(..=addr).next_back()?;
-        (addr - start < *len && image.strong_count() > 0).then_some(Span { addr: start, len: *len })
+    pub(super) fn block_at(&self, addr: usize) -> Option<&CudaBlock> {
+        let (_, block) = self.blocks.range(..=addr).next_back()?;
+        (addr < block.span.end()).then_some(block)
+    }
+
+    /// The place and the name of the known variable that holds `addr`.
+    pub(super) fn variable_at(&self, addr: usize) -> Option<(Span, &str)> {
+        let (&start, Variable { len, name, image }) = self.variables.range(..=addr).next_back()?;
+        let is_there = addr - start < *len && image.strong_count() > 0;
+        is_there.then_some((Span { addr: start, len: *len }, name))
     }
 }

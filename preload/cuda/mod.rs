@@ -8,6 +8,7 @@ mod allocating;
 mod arguments;
 mod attributes;
 mod contexts;
+mod copies;
 mod dlsym;
 mod hook;
 mod hooks;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::images::Images;
@@ -13,10 +13,11 @@ use super::waiting::Waiter;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
 use crate::common::link::{Link, pthread_atfork};
+use crate::common::symbols::{RTLD_DEFAULT, is_ours, look_up};
 use crate::lock::lock;
+use crate::shared::board::{Missed, Times};
 use crate::shared::cuda::{Driver, Events};
 use crate::shared::loaded;
-use crate::shared::protocol::{Sample, UNSEEN_RUNTIMES};
 
 static OBSERVER: OnceLock<Option<ForkLocal<Observer>>> = OnceLock::new();
 
@@ -26,8 +27,8 @@ pub(super) struct Observer {
     pub(super) link: &'static Link,
     pub(super) gate: Gate,
     pub(super) waiter: Waiter,
-    /// The timed launches whose events have not been read.
-    pub(super) unread: Mutex<VecDeque<(Events, Sample)>>,
+    /// The launches and copies whose events have not been read, and where each time belongs.
+    pub(super) unread: Mutex<VecDeque<(Events, &'static Times)>>,
     /// How many streams are being captured into graphs.
     pub(super) captures: AtomicUsize,
     /// Whether any memory may be undefined. It changes only while the state is locked.
@@ -50,6 +51,9 @@ impl Observer {
     pub(super) fn get() -> Option<&'static Self> {
         let start = || {
             let observer = Self::new(Link::get()?);
+            if look_up(RTLD_DEFAULT, c"dlsym").is_some_and(|first| !is_ours(first)) {
+                observer.count(|missed| &missed.rival_look_ups);
+            }
             pthread_atfork(None, None, Some(in_child));
             Some(ForkLocal::new(observer))
         };
@@ -72,8 +76,9 @@ impl Observer {
         lock(&self.state)
     }
 
-    pub(super) fn count(&self, counter: usize) {
-        self.link.recorder.counters()[counter].fetch_add(1, Ordering::Relaxed);
+    /// Adds to the one of these counters that `which` picks.
+    pub(super) fn count(&self, which: fn(&Missed) -> &AtomicU64) {
+        which(&self.link.recorder.board().missed).fetch_add(1, Ordering::Relaxed);
     }
 
     /// A copy or a wait would spoil the graph then.
@@ -118,7 +123,7 @@ extern "C" fn at_exit() {
             && Driver::get().is_some()
             && queries::has_been_initialised() =>
         {
-            Observer::get().inspect(|it| it.count(UNSEEN_RUNTIMES));
+            Observer::get().inspect(|it| it.count(|missed| &missed.unseen_runtimes));
         }
         None => {}
     }

@@ -115,6 +115,11 @@ impl Stream {
         answer(|driver, context| unsafe { driver.cuStreamGetCtx(self.0, context) })
     }
 
+    pub(super) fn is_idle(self) -> bool {
+        // SAFETY: the program's own call takes this handle.
+        unsafe { Driver::found().cuStreamQuery(self.0) }.is_ok()
+    }
+
     /// Whether its work goes into a graph.
     pub(super) fn is_capturing(self) -> bool {
         // SAFETY: the program's own call takes this handle.

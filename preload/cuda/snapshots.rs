@@ -15,6 +15,7 @@ use crate::common::choosing::Chosen;
 use crate::common::gate::Claim;
 use crate::common::recorder::Readable;
 use crate::common::{fixed_range, host_memory};
+use crate::shared::board::Times;
 use crate::shared::cuda::constants::CU_JIT_INPUT_PTX;
 use crate::shared::cuda::{Driver, Events, Handle, Module, Status};
 use crate::shared::protocol::{
@@ -27,7 +28,11 @@ type Outcome = (Status, Option<Obstacle>);
 
 impl Request<'_> {
     /// After an error, the launch is still to be made in the ordinary way.
-    pub(super) unsafe fn record(&self, chosen: &Chosen) -> Result<Outcome, Obstacle> {
+    pub(super) unsafe fn record(
+        &self,
+        chosen: &Chosen,
+        times: &'static Times,
+    ) -> Result<Outcome, Obstacle> {
         let observer = self.call.observer;
         let claim = observer.gate.claim().ok_or(Obstacle::Contended)?;
         if observer.is_any_stream_capturing() {
@@ -40,7 +45,7 @@ impl Request<'_> {
             let record = || {
                 outcome = self
                     .describe(chosen, context)
-                    .map(|launch| self.take_snapshots(&claim, launch, context));
+                    .map(|launch| self.take_snapshots(&claim, launch, context, times));
                 Ok(())
             };
             // A kernel that faults may leave the context unable even to be popped.
@@ -58,7 +63,7 @@ impl Request<'_> {
         }
         let image = entry.image.as_ref().ok_or(Obstacle::UnseenImage)?;
         // SAFETY: the caller's context is live.
-        unsafe { observer.waiter.wait_until_idle(context) }?;
+        unsafe { observer.waiter.wait_until_idle(&observer.gate, context, Some(self.stream())) }?;
         let function = if entry.is_kernel {
             self.function.of_kernel().ok_or(Obstacle::DeviceFailed)?
         } else {
@@ -121,6 +126,7 @@ impl Request<'_> {
         claim: &Claim<'_>,
         mut launch: CudaLaunch,
         context: Handle,
+        times: &'static Times,
     ) -> Outcome {
         let observer = self.call.observer;
         observer.add_origins(&mut launch);
@@ -129,6 +135,7 @@ impl Request<'_> {
         let ready = ReadyLaunch {
             call: self.call,
             stream: self.stream(),
+            times,
             context,
             blocks: launch.blocks.clone(),
             reader: BulkReader::prepare(&observer.link.recorder, context, len),
@@ -184,6 +191,7 @@ fn block_at(blocks: &[CudaBlock], addr: usize) -> Option<&CudaBlock> {
 struct ReadyLaunch<'a> {
     call: Call<'a>,
     stream: Stream,
+    times: &'static Times,
     context: Handle,
     blocks: Vec<CudaBlock>,
     reader: BulkReader,
@@ -210,20 +218,24 @@ impl Bracketed for ReadyLaunch<'_> {
     }
 
     fn run(&self) -> Status {
-        self.call.forward()
+        // SAFETY: this is the launch's stream, and none is being captured.
+        unsafe { self.call.forward_timed(self.stream, || Some(self.times)) }
     }
 
     fn run_to_end(&self) -> (Status, Ending) {
+        let observer = self.call.observer;
         let mut events = Events::default();
         // SAFETY: the stream and its context are live.
         let (status, ended, time) = unsafe {
             let (status, timed) = events.surround(self.stream.0, || self.call.forward());
-            let ended = self.call.observer.waiter.wait_until_idle(self.context);
+            let ended = observer.waiter.wait_until_idle(&observer.gate, self.context, None);
             (status, ended, events.finish(timed))
         };
         let ending = match ended {
             _ if !status.is_success() => Ending::Refused,
-            Ok(()) => Ending::Finished(time.unwrap_or_default()),
+            Ok(()) => {
+                Ending::Finished(time.inspect(|&time| self.times.add(time)).unwrap_or_default())
+            }
             Err(obstacle) => Ending::Lost(obstacle),
         };
         (status, ending)

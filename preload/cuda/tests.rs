@@ -10,7 +10,7 @@ use super::hooks::ALL;
 use super::proc_address::hook_at;
 use crate::shared::cuda::constants::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM as PER_THREAD;
 
-/// Whether a function launches a kernel, writes to a device, or begins or ends something that a recording depends on.
+/// Whether a function launches a kernel, copies, or begins or ends something that a recording depends on.
 fn has_to_be_seen(name: &str) -> bool {
     const PARTS: [&str; 25] = [
         "Launch",
@@ -39,12 +39,12 @@ fn has_to_be_seen(name: &str) -> bool {
         "BeginCapture",
         "EndCapture",
     ];
-    /// These run on the host, only ask, or write to the host or to an array, which no kernel's pointer leads to.
+    /// These run on the host, only ask, or copy between the host and an array, or to one, which no kernel's pointer leads to.
     const EXCEPT: [&str; 8] = [
         "HostFunc",
         "Retain",
         "FunctionCount",
-        "toH",
+        "AtoH",
         "toA",
         "MapArray",
         "GetCapture",

@@ -14,9 +14,9 @@ use crate::shared::protocol::Span;
 /// One copy or fill.
 #[derive(Clone, Copy)]
 pub(super) enum Transfer {
-    /// It writes rows of memory that may be a device's.
+    /// It writes rows of a device's memory or of the host's.
     Rows { extent: Extent, to: Place, from: Source },
-    /// It writes to an array or to the host.
+    /// It writes to an array.
     Elsewhere,
     /// It may write to any memory.
     Unknown,
@@ -24,8 +24,9 @@ pub(super) enum Transfer {
 
 #[derive(Clone, Copy)]
 pub(super) enum Source {
-    /// The host's memory, or the value of a fill.
     Host,
+    /// The value of a fill.
+    Fill,
     Device(Place),
     /// Only the address tells whether it is the host's or a device's.
     Unified(Place),
@@ -52,6 +53,10 @@ pub(super) struct Place {
 impl Extent {
     pub(super) fn row_count(self) -> usize {
         self.height.saturating_mul(self.depth)
+    }
+
+    pub(super) fn bytes(self) -> usize {
+        self.width.saturating_mul(self.row_count())
     }
 
     /// The smallest span that holds the box at `place`.
@@ -142,14 +147,15 @@ impl Transfer {
         height: usize,
     ) -> Self {
         let extent = Extent { width: width.saturating_mul(size_of_val(value)), height, depth: 1 };
-        Self::Rows { extent, to: Place::pitched(to, pitch, 0), from: Source::Host }
+        Self::Rows { extent, to: Place::pitched(to, pitch, 0), from: Source::Fill }
     }
 
     pub(super) fn copy_2d(copy: &CUDA_MEMCPY2D) -> Self {
         let extent = Extent { width: copy.width, height: copy.height, depth: 1 };
         let from = Place::pitched(copy.from_device, copy.from_pitch, 0);
         let from = Source::of_kind(copy.from_kind, from.moved_by([copy.from_x, copy.from_y, 0]));
-        let to = Place::pitched(copy.to_device, copy.to_pitch, 0);
+        let to = if copy.to_kind == CU_MEMORYTYPE_HOST { copy.to_host } else { copy.to_device };
+        let to = Place::pitched(to, copy.to_pitch, 0);
         Self::to_kind(copy.to_kind, extent, to.moved_by([copy.to_x, copy.to_y, 0]), from)
     }
 
@@ -160,7 +166,8 @@ impl Transfer {
             copy.from_y,
             copy.from_z,
         ]);
-        let to = Place::pitched(copy.to_device, copy.to_pitch, copy.to_height)
+        let to = if copy.to_kind == CU_MEMORYTYPE_HOST { copy.to_host } else { copy.to_device };
+        let to = Place::pitched(to, copy.to_pitch, copy.to_height)
             .moved_by([copy.to_x, copy.to_y, copy.to_z]);
         Self::to_kind(copy.to_kind, extent, to, Source::of_kind(copy.from_kind, from))
     }
@@ -202,7 +209,7 @@ impl Transfer {
     /// `kind` is the `CUmemorytype` of the destination.
     fn to_kind(kind: c_uint, extent: Extent, to: Place, from: Source) -> Self {
         match kind {
-            CU_MEMORYTYPE_HOST | CU_MEMORYTYPE_ARRAY => Self::Elsewhere,
+            CU_MEMORYTYPE_ARRAY => Self::Elsewhere,
             _ => Self::Rows { extent, to, from },
         }
     }

@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
 use super::hook::slot_for;
 use super::observer::Observer;
-use crate::shared::protocol::UNKNOWN_LAUNCH_CALLS;
 
 const TRAMPOLINES: [unsafe extern "C" fn(); 8] = [
     trampoline::<0>,
@@ -39,12 +38,12 @@ pub(super) fn may_launch(name: &CStr) -> bool {
 impl Observer {
     /// The entry to hand out in place of `function`. Once there is none left, the look-up itself counts as a call.
     pub(super) fn watch_unknown_launch(&self, function: usize) -> usize {
-        let counter = &self.link.recorder.counters()[UNKNOWN_LAUNCH_CALLS];
+        let counter = &self.link.recorder.board().missed.unknown_launch_calls;
         COUNTER.store(ptr::from_ref(counter).cast_mut(), Ordering::Release);
         if let Some(slot) = slot_for(&TARGETS, function) {
             return (TRAMPOLINES[slot] as *const ()).expose_provenance();
         }
-        self.count(UNKNOWN_LAUNCH_CALLS);
+        self.count(|missed| &missed.unknown_launch_calls);
         function
     }
 }

@@ -3,8 +3,10 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::queries::Stream;
+use crate::common::gate::{Gate, Patience};
 use crate::lock::lock;
 use crate::shared::cuda::{Driver, Handle};
 use crate::shared::protocol::Obstacle;
@@ -22,9 +24,9 @@ unsafe extern "C" {
 
 /// The driver's waits have no time limit, so another thread makes them.
 pub(super) struct Waiter {
-    patience: Duration,
-    /// While it lasts, another wait would only cost the same time again.
-    last: Mutex<Option<Arc<Wait>>>,
+    patience: Patience,
+    /// The last wait that was given up, and why. While it lasts, another would only cost the same time again.
+    abandoned: Mutex<Option<(Arc<Wait>, Obstacle)>>,
 }
 
 struct Wait {
@@ -34,16 +36,25 @@ struct Wait {
 }
 
 impl Waiter {
-    pub(super) fn new(patience: Duration) -> Self {
-        Self { patience, last: Mutex::default() }
+    pub(super) fn new(patience: Patience) -> Self {
+        Self { patience, abandoned: Mutex::default() }
     }
 
+    /// Waits for all work of `context`. Meanwhile, a launch on the stream `held` may be held back.
+    ///
     /// # Safety
-    /// The context is live.
-    pub(super) unsafe fn wait_until_idle(&self, context: Handle) -> Result<(), Obstacle> {
-        let mut last = lock(&self.last);
-        if last.as_ref().is_some_and(|it| lock(&it.has_succeeded).is_none()) {
-            return Err(Obstacle::Busy);
+    /// The context is live, and current if there is a stream.
+    pub(super) unsafe fn wait_until_idle(
+        &self,
+        gate: &Gate,
+        context: Handle,
+        held: Option<Stream>,
+    ) -> Result<(), Obstacle> {
+        let mut abandoned = lock(&self.abandoned);
+        if let Some((wait, obstacle)) = &*abandoned
+            && wait.outcome_within(Duration::ZERO).is_none()
+        {
+            return Err(*obstacle);
         }
         let wait =
             Arc::new(Wait { context, has_succeeded: Mutex::default(), has_ended: Condvar::new() });
@@ -56,12 +67,39 @@ impl Waiter {
             }
             pthread_detach(thread);
         }
-        let wait = last.insert(wait);
+        let _kernel = gate.kernel_runs();
+        match self.outcome_of(&wait, held) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Obstacle::DeviceFailed),
+            Err(obstacle) => {
+                *abandoned = Some((wait, obstacle));
+                Err(obstacle)
+            }
+        }
+    }
+
+    /// Once its own stream is idle, a launch would have started, and the kernels of other streams may be waiting for it.
+    fn outcome_of(&self, wait: &Wait, held: Option<Stream>) -> Result<bool, Obstacle> {
+        let start = Instant::now();
+        let mut could_start = false;
+        loop {
+            let left = self.patience.in_all.saturating_sub(start.elapsed());
+            match wait.outcome_within(left.min(self.patience.while_kernel_runs / 2)) {
+                Some(has_succeeded) => return Ok(has_succeeded),
+                None if start.elapsed() >= self.patience.in_all => return Err(Obstacle::Busy),
+                None if could_start => return Err(Obstacle::Contended),
+                None => could_start = held.is_some_and(Stream::is_idle),
+            }
+        }
+    }
+}
+
+impl Wait {
+    /// Whether it has succeeded, if it ends in time.
+    fn outcome_within(&self, limit: Duration) -> Option<bool> {
         let waited =
-            wait.has_ended
-                .wait_timeout_while(lock(&wait.has_succeeded), self.patience, |it| it.is_none());
-        let has_succeeded = *waited.unwrap_or_else(PoisonError::into_inner).0;
-        has_succeeded.ok_or(Obstacle::Busy)?.then_some(()).ok_or(Obstacle::DeviceFailed)
+            self.has_ended.wait_timeout_while(lock(&self.has_succeeded), limit, |it| it.is_none());
+        *waited.unwrap_or_else(PoisonError::into_inner).0
     }
 }
 

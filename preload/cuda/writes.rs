@@ -9,19 +9,19 @@ use super::transfer::{Extent, Place, Source, Transfer};
 use crate::common::origins::{self, Origins};
 use crate::openmp;
 use crate::shared::cuda::{Handle, Status};
-use crate::shared::protocol::{CudaLaunch, CudaMemory, Span, UNKNOWN_LAUNCH_CALLS};
+use crate::shared::protocol::{CudaLaunch, CudaMemory, Span};
 
 /// A transfer that has more separate rows than this leaves them doubtful.
 const MAX_ROWS: usize = 4096;
 
 impl Call<'_> {
     /// Serves a call that makes one transfer on the default stream, which cannot be captured.
-    pub(super) fn write(self, transfer: impl FnOnce() -> Transfer) -> Status {
+    pub(super) fn write(self, transfer: impl Fn() -> Transfer) -> Status {
         self.write_all(None, || [transfer()])
     }
 
     /// Serves a call that makes one transfer on `stream`.
-    pub(super) fn write_on(self, stream: Handle, transfer: impl FnOnce() -> Transfer) -> Status {
+    pub(super) fn write_on(self, stream: Handle, transfer: impl Fn() -> Transfer) -> Status {
         self.write_all(Some(stream), || [transfer()])
     }
 
@@ -29,11 +29,11 @@ impl Call<'_> {
     pub(super) fn write_all<T: IntoIterator<Item = Transfer>>(
         self,
         stream: Option<Handle>,
-        transfers: impl FnOnce() -> T,
+        transfers: impl Fn() -> T,
     ) -> Status {
         let observer = self.observer;
         let _pass = observer.gate.pass();
-        let status = self.forward();
+        let status = self.forward_transfers(stream, &transfers);
         // A batch that fails may have written a part, and what a stream captures only runs with its graph.
         let has_run = status.is_success()
             && !stream.is_some_and(|stream| observer.is_capturing(Stream(self.stream(stream))));
@@ -67,7 +67,7 @@ impl Observer {
 
     /// Fills in the state of the launch's blocks. No other thread may be using the device.
     pub(super) fn add_origins(&self, launch: &mut CudaLaunch) {
-        let unknown_launches = &self.link.recorder.counters()[UNKNOWN_LAUNCH_CALLS];
+        let unknown_launches = &self.link.recorder.board().missed.unknown_launch_calls;
         // OpenMP's plugin may reach the driver without us.
         if unknown_launches.load(Ordering::Relaxed) > 0
             || openmp::is_in_use()
@@ -120,7 +120,7 @@ impl Observer {
 fn note_rows(origins: &mut Origins, extent: Extent, to: Place, from: Source) {
     let hull = extent.hull(to);
     match from {
-        Source::Host => note_defined_rows(origins, extent, to),
+        Source::Host | Source::Fill => note_defined_rows(origins, extent, to),
         Source::Device(from) | Source::Unified(from) => {
             if origins.is_all_copied(extent.hull(from)) {
                 note_defined_rows(origins, extent, to);

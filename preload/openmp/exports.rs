@@ -4,14 +4,14 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::IntoRawFd;
-use std::slice;
+use std::{ptr, slice};
 
 use crate::common::{fixed_range, symbols};
 use crate::openmp::guest::Guest;
 use crate::openmp::launch::Request;
 use crate::openmp::map_entry::MapEntry;
 use crate::openmp::mapping::{self, Purpose};
-use crate::openmp::{libomp_name, plugin_file, runtime};
+use crate::openmp::{copies, libomp_name, plugin_file, runtime};
 use crate::shared::cuda_plugin;
 use crate::shared::openmp_abi::{
     DataCall, Descriptor, KernelArgs, KernelCall, Location, MappedAddrCall, Maps, RegisterCall,
@@ -175,14 +175,13 @@ unsafe extern "C" fn __tgt_push_mapper_component(
     bits: u64,
     name: usize,
 ) {
-    mapping::note_component(&MapEntry {
-        base,
-        begin,
-        size,
-        bits,
-        has_mapper: false,
-        name: String::new(),
-    });
+    let entry = MapEntry { base, begin, size, bits, has_mapper: false, name: String::new() };
+    mapping::note_component(&entry);
+    if name != 0 && Guest::get().is_some_and(|guest| guest.link.welcome.is_profile) {
+        // SAFETY: a mapper passes null or a C string.
+        let name = unsafe { CStr::from_ptr(ptr::with_exposed_provenance(name)) };
+        copies::note_component(MapEntry { name: name.to_string_lossy().into_owned(), ..entry });
+    }
     let push = hidden!(__tgt_push_mapper_component: unsafe extern "C" fn(usize, usize, usize, usize, u64, usize));
     // SAFETY: the call is that of the program's own mapper.
     unsafe { push(handle, base, begin, size, bits, name) };
@@ -235,9 +234,9 @@ macro_rules! data_functions {
         ) {
             let _pass = Guest::get().map(|guest| guest.gate().pass());
             let function = hidden!($hidden: DataCall);
-            // SAFETY: the call is the program's own.
-            let call = || unsafe { function(location, device, count, bases, begins, sizes, types, names, mappers) };
             let maps = Maps { bases, begins, sizes, types, names, mappers };
+            // SAFETY: the call is the program's own, and its arrays have that many entries.
+            let call = || unsafe { copies::in_construct(maps, count, || maps.apply(function, location, device, count)) };
             match Guest::get().filter(|_| $maps) {
                 // SAFETY: the program's arrays have that many entries.
                 Some(guest) => unsafe { guest.follow_mapping(device, maps, count, call) },

@@ -91,7 +91,7 @@ impl Guest {
 
     fn new() -> Option<Self> {
         let runtime = Runtime::find()?;
-        let link @ Link { recorder, welcome } = Link::get()?;
+        let link @ Link { recorder, welcome, .. } = Link::get()?;
         if !welcome.is_profile && env::var_os("LIBOMPTARGET_RECORD").is_some() {
             // SAFETY: this moves pointers to the other variables, and frees none of them. It keeps
             // LLVM's own recorder off if a wrapper script has turned it on.

@@ -9,7 +9,8 @@ use crate::openmp::arguments::Resolver;
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::map_entry::MapEntry;
 use crate::openmp::mapping::Purpose;
-use crate::openmp::{connection, snapshots, timing};
+use crate::openmp::timing::Timed;
+use crate::openmp::{connection, copies, snapshots};
 use crate::shared::openmp_abi::{
     KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version,
 };
@@ -56,7 +57,7 @@ impl Candidate for Question<'_> {
 }
 
 impl Request {
-    pub(crate) unsafe fn serve(&self, guest: &Guest) -> c_int {
+    pub(crate) unsafe fn serve(&self, guest: &'static Guest) -> c_int {
         // SAFETY: every layout starts with its version.
         let version = unsafe { self.args.cast::<u32>().read() };
         // SAFETY: the layout is known. It is copied, as the runtime writes to it.
@@ -72,33 +73,26 @@ impl Request {
             device,
             shape: self.shape(args.as_ref()),
         });
+        let device = device.try_into().unwrap_or(-1);
+        let timed = Timed { guest, device, kernel: counted.as_ref().and_then(|it| it.row) };
         if let Some(Counted { chosen: Some(chosen), .. }) = &counted {
             // SAFETY: the arguments are a copy of those that the program is launching with.
             let recorded = args
                 .ok_or(Obstacle::UnknownVersion { version })
-                .and_then(|args| unsafe { self.record(guest, chosen, args) });
+                .and_then(|args| unsafe { self.record(timed, chosen, args) });
             match recorded {
                 Ok(status) => return status,
                 Err(obstacle) => guest.link.report(chosen, obstacle),
             }
         }
         let _pass = guest.gate().pass();
-        let device = device.try_into().unwrap_or(-1);
+        let (maps, count) = args.map_or((Maps::NONE, 0), |args| (args.maps, args.count));
         let mut copy = args;
         let passed = copy.as_mut().map_or(self.args, std::ptr::from_mut);
         // SAFETY: the call is the program's own.
         unsafe {
             let launch = || Purpose::Unseen.during(|| self.launch_with(passed));
-            let status = counted.and_then(|it| guest.link.sample(it.counter)).map_or_else(
-                launch,
-                |sample| {
-                    let (status, time) = timing::time(guest, device, launch);
-                    if status == 0 {
-                        sample.add(guest.recorder.counters(), time);
-                    }
-                    status
-                },
-            );
+            let (status, _) = copies::in_construct(maps, count, || timed.run(launch));
             guest.follow_launch(device, args.as_ref());
             status
         }
@@ -146,11 +140,12 @@ impl Request {
     /// Returns the launch's status. After an error, it is still to be made in the ordinary way.
     unsafe fn record(
         &self,
-        guest: &Guest,
+        timed: Timed,
         chosen: &Chosen,
         args: KernelArgs,
     ) -> Result<c_int, Obstacle> {
-        let (runtime, device) = (&guest.runtime, chosen.device.cast_signed());
+        let Timed { guest, device, .. } = timed;
+        let runtime = &guest.runtime;
         // SAFETY: the arrays of the arguments are the program's, and stay valid during its call.
         let mut entries = unsafe { MapEntry::list(args.maps, args.count) };
         if args.version == version::HIDDEN_LAST {
@@ -206,7 +201,7 @@ impl Request {
         let run = || {
             let mut literals = Literals::new(words.clone(), args.version);
             // SAFETY: the kernel gets the words that it would have got.
-            unsafe { self.launch_with(&mut literals.replace_args_of(args)) }
+            timed.run(|| unsafe { self.launch_with(&mut literals.replace_args_of(args)) })
         };
         let (status, obstacle) = snapshots::take(guest, &claim, launch, &run);
         // SAFETY: the arguments are the program's own, and this is its call.

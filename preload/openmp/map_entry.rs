@@ -62,6 +62,10 @@ impl MapEntry {
         ((is_whole_value || self.size == 0) && self.base >> ADDRESS_BITS == 0).then_some(self.base)
     }
 
+    pub(crate) fn is_named(&self) -> bool {
+        !self.name.is_empty() && !self.name.contains(";unknown;")
+    }
+
     pub(crate) fn unknown_bits(&self) -> u64 {
         self.bits & !map::KNOWN
     }

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_long, c_void};
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::ptr;
 
 use crate::common::host_memory;
@@ -159,19 +160,17 @@ impl Guest {
             let addr = unsafe { (self.runtime.mapped_addr)(entry.begin, device) };
             self.state().memory.describe((device, addr), since, entry, label);
         };
-        let is_named =
-            |entry: &MapEntry| !entry.name.is_empty() && !entry.name.contains(";unknown;");
         for entry in entries
             .iter()
             .filter(|it| it.size > 0 && it.begin != 0 && it.bits & map::NOT_MAPPED == 0)
         {
             let (name, parent) =
                 (entry.name.clone(), entry.parent().and_then(|index| entries.get(index)));
-            match (is_named(entry), parent, entry.has(map::PTR_AND_OBJ)) {
+            match (entry.is_named(), parent, entry.has(map::PTR_AND_OBJ)) {
                 (true, Some(_), false) => describe(entry, Label::Member { name }),
                 (true, ..) => describe(entry, Label::Whole { name }),
                 // flang names an array's descriptor, and not its data.
-                (false, Some(parent), true) if is_named(parent) => {
+                (false, Some(parent), true) if parent.is_named() => {
                     describe(entry, Label::Whole { name: parent.name.clone() });
                     describe(parent, Label::Descriptor { name: parent.name.clone() });
                 }
@@ -216,30 +215,42 @@ impl Guest {
     }
 }
 
-/// Whole pages are given back to the system instead of written, so that they take no memory until they are used.
+/// Whole pages that are not in memory are given back to the system instead of written, so that they take none until they are
+/// used. Those that are stay there, or the next kernel would be slowed by faults that it does not have alone.
 ///
 /// # Safety
 /// `span` is private, anonymous memory that nothing uses.
 unsafe fn zero_on_host(Span { addr, len }: Span) {
     const SC_PAGESIZE: c_int = 30;
     const MADV_DONTNEED: c_int = 4;
-    /// Less is written sooner than its pages are faulted in again.
+    /// Less is written sooner than the system is asked about it.
     const MIN_DISCARDED: usize = 64 << 10;
     unsafe extern "C" {
         safe fn sysconf(name: c_int) -> c_long;
         fn madvise(addr: *mut c_void, len: usize, advice: c_int) -> c_int;
+        fn mincore(addr: *mut c_void, len: usize, is_resident: *mut u8) -> c_int;
     }
+    let at = ptr::with_exposed_provenance_mut::<c_void>;
+    // SAFETY: each part lies in the span, which the caller lets us overwrite.
+    let write =
+        |part: Range<usize>| unsafe { at(part.start).cast::<u8>().write_bytes(0, part.len()) };
     let (page, end) = (usize::try_from(sysconf(SC_PAGESIZE)).unwrap_or(MIN_DISCARDED), addr + len);
     let pages = addr.next_multiple_of(page)..end - end % page;
-    // SAFETY: the pages and the bytes around them lie in the span, which the caller lets us overwrite.
-    unsafe {
-        let is_discarded = pages.len() >= MIN_DISCARDED
-            && madvise(ptr::with_exposed_provenance_mut(pages.start), pages.len(), MADV_DONTNEED)
-                == 0;
-        for part in
-            if is_discarded { [addr..pages.start, pages.end..end] } else { [addr..end, end..end] }
-        {
-            ptr::with_exposed_provenance_mut::<u8>(part.start).write_bytes(0, part.len());
+    if pages.len() < MIN_DISCARDED {
+        return write(addr..end);
+    }
+    write(addr..pages.start);
+    write(pages.end..end);
+    let mut states = vec![0_u8; pages.len() / page];
+    // SAFETY: the list has a byte for each page. If the call fails, none counts as being in memory.
+    unsafe { mincore(at(pages.start), pages.len(), states.as_mut_ptr()) };
+    let mut start = pages.start;
+    for alike in states.chunk_by(|one, other| one & 1 == other & 1) {
+        let part = start..start + alike.len() * page;
+        start = part.end;
+        // SAFETY: the pages lie in the span, and read as zeros afterwards.
+        if alike[0] & 1 == 1 || unsafe { madvise(at(part.start), part.len(), MADV_DONTNEED) } != 0 {
+            write(part);
         }
     }
 }

@@ -8,6 +8,7 @@ mod arguments;
 mod associations;
 mod bases;
 mod connection;
+mod copies;
 mod exports;
 mod guest;
 mod images;
@@ -25,5 +26,6 @@ mod tool;
 mod unseen;
 mod writes;
 
+pub(crate) use copies::take_untimed_copy;
 pub(crate) use exports::may_export;
 pub(crate) use guest::{has_kernel, is_calling, is_in_use, note_foreign_write};

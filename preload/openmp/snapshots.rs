@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ffi::c_int;
-use std::time::Instant;
+use std::time::Duration;
 
 use crate::common::bracket::{Bracketed, Ending, between_snapshots};
 use crate::common::bulk_reader::BulkReader;
@@ -12,7 +12,6 @@ use crate::common::recorder::Readable;
 use crate::common::{host_memory, origins};
 use crate::openmp::guest::Guest;
 use crate::shared::cuda::Driver;
-use crate::shared::cuda_plugin;
 use crate::shared::protocol::{Launch, Message, Obstacle, Span};
 use crate::shared::wire::Wire;
 
@@ -25,15 +24,15 @@ struct ReadyLaunch<'a> {
     is_foreign: OnceCell<HashMap<usize, bool>>,
     /// How many allocations had been freed before that snapshot.
     frees: u64,
-    run: &'a dyn Fn() -> c_int,
+    run: &'a dyn Fn() -> (c_int, Duration),
 }
 
-/// Calls `run` [between snapshots](between_snapshots). It makes the launch, and waits for the kernel.
+/// Calls `run` [between snapshots](between_snapshots). It makes the launch, waits for the kernel, and gives the status and the kernel's time.
 pub(super) fn take(
     guest: &Guest,
     claim: &Claim<'_>,
     mut launch: Launch,
-    run: &dyn Fn() -> c_int,
+    run: &dyn Fn() -> (c_int, Duration),
 ) -> (c_int, Option<Obstacle>) {
     let device = launch.device.cast_signed();
     let frees = guest.state().memory.frees();
@@ -85,13 +84,11 @@ impl Bracketed for ReadyLaunch<'_> {
     }
 
     fn run(&self) -> c_int {
-        (self.run)()
+        (self.run)().0
     }
 
     fn run_to_end(&self) -> (c_int, Ending) {
-        let start = Instant::now();
-        let (status, on_device) = cuda_plugin::time_kernel(self.run);
-        let time = on_device.ok().flatten().unwrap_or_else(|| start.elapsed());
+        let (status, time) = (self.run)();
         let is_whole = self.guest.state().memory.frees() == self.frees;
         (status, if is_whole { Ending::Finished(time) } else { Ending::Lost(Obstacle::Contended) })
     }

@@ -132,35 +132,19 @@ extern "C" fn on_data_operation(
     let Some(guest) = Guest::get().filter(|_| purpose != Purpose::Ours) else { return };
     let span = Span { addr: destination, len };
     if endpoint == BEGIN {
-        // Nothing tells which devices an asynchronous copy is between.
-        let may_be_relay = purpose == Purpose::Relay || !guest::is_calling();
-        let download = DOWNLOAD.take().filter(|it| it.buffer == source && it.len == len);
-        if let Some(pass) = guest.gate().pass() {
-            PASS.set(Some(ManuallyDrop::new(pass)));
-        }
-        let memory = &mut guest.state().memory;
-        match operation {
-            ALLOCATE => {}
-            // Afterwards, another thread may have been given the address already.
-            DELETE => memory.remove(source_device, source),
-            TO_DEVICE => match download {
-                Some(Download { from, .. }) if may_be_relay => {
-                    memory.note_copy_from_device(destination_device, span, from);
+        note_operation(guest, operation, (source_device, source), (destination_device, span));
+        if guest.link.welcome.is_profile {
+            match operation {
+                TO_DEVICE => guest.begin_copy(Span { addr: source, len }, true),
+                FROM_DEVICE if !guest.runtime.is_device(destination_device) => {
+                    guest.begin_copy(span, false)
                 }
-                _ => memory.writes.note_upload(span),
-            },
-            FROM_DEVICE => {
-                DOWNLOAD.set(may_be_relay.then_some(Download {
-                    from: source,
-                    buffer: destination,
-                    len,
-                }));
-                memory.note_copy_from_device(destination_device, span, source);
+                _ => {}
             }
-            _ => memory.writes.doubt(span),
         }
         return;
     }
+    guest.end_copy(if operation == TO_DEVICE { destination_device } else { source_device });
     if operation == ALLOCATE && destination != 0 && len > 0 {
         // SAFETY: the runtime has just allocated this, and has not handed it out yet.
         let is_zero = purpose != Purpose::Unseen
@@ -180,4 +164,40 @@ extern "C" fn on_data_operation(
         }
     }
     drop(PASS.take().map(ManuallyDrop::into_inner));
+}
+
+/// Lets an operation through the gate, and follows what it is about to do. Each end is given with its device.
+fn note_operation(
+    guest: &'static Guest,
+    operation: c_int,
+    (source_device, source): (c_int, usize),
+    (destination_device, span): (c_int, Span),
+) {
+    // Nothing tells which devices an asynchronous copy is between.
+    let may_be_relay = Purpose::current() == Purpose::Relay || !guest::is_calling();
+    let download = DOWNLOAD.take().filter(|it| it.buffer == source && it.len == span.len);
+    if let Some(pass) = guest.gate().pass() {
+        PASS.set(Some(ManuallyDrop::new(pass)));
+    }
+    let memory = &mut guest.state().memory;
+    match operation {
+        ALLOCATE => {}
+        // Afterwards, another thread may have been given the address already.
+        DELETE => memory.remove(source_device, source),
+        TO_DEVICE => match download {
+            Some(Download { from, .. }) if may_be_relay => {
+                memory.note_copy_from_device(destination_device, span, from);
+            }
+            _ => memory.writes.note_upload(span),
+        },
+        FROM_DEVICE => {
+            DOWNLOAD.set(may_be_relay.then_some(Download {
+                from: source,
+                buffer: span.addr,
+                len: span.len,
+            }));
+            memory.note_copy_from_device(destination_device, span, source);
+        }
+        _ => memory.writes.doubt(span),
+    }
 }

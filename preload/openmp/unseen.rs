@@ -7,11 +7,10 @@ use crate::common::link::Link;
 use crate::openmp::guest::Guest;
 use crate::openmp::runtime::is_runtime;
 use crate::shared::loaded;
-use crate::shared::protocol::{UNSEEN_LAUNCHES, UNSEEN_RUNTIMES};
 
 impl Guest {
     pub(crate) fn count_unseen_launch(&self) {
-        self.recorder.counters()[UNSEEN_LAUNCHES].fetch_add(1, Ordering::Relaxed);
+        self.recorder.board().missed.unseen_launches.fetch_add(1, Ordering::Relaxed);
         self.state().memory.writes.doubt_all();
     }
 }
@@ -39,7 +38,7 @@ extern "C" fn report_unseen_runtime() {
         && (!IS_RUNTIME_LINKED.load(Ordering::Relaxed) || has_library_with_images())
         && let Some(Link { recorder, .. }) = Link::get()
     {
-        recorder.counters()[UNSEEN_RUNTIMES].fetch_add(1, Ordering::Relaxed);
+        recorder.board().missed.unseen_runtimes.fetch_add(1, Ordering::Relaxed);
     }
 }
 

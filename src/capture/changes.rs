@@ -26,11 +26,20 @@ const MIN_WATCHED: u64 = 4 << 20;
 /// one in this many are written, they stay unprotected.
 const FAULT_COST: u64 = 8;
 
+/// Watching slows the kernels down, so that their times cannot be trusted. It only starts once large ranges of this size together
+/// have been read, which takes a fraction of a second.
+const READ_BEFORE_WATCHING: u64 = 1 << 30;
+
 /// Each takes two descriptors.
 const MAX_PROCESSES: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Changes(HashMap<Pid, Process>);
+pub(super) struct Changes {
+    processes: HashMap<Pid, Process>,
+    /// The bytes of all large ranges in the host's snapshots so far.
+    large_bytes: u64,
+    has_watched: bool,
+}
 
 #[derive(Default)]
 struct Process {
@@ -50,13 +59,18 @@ pub(super) struct ProgramMemory<'a, 'socket> {
 }
 
 impl Changes {
+    /// Whether pages of any process may be write-protected.
+    pub(super) fn has_watched(&self) -> bool {
+        self.has_watched
+    }
+
     pub(super) fn source<'a, 'socket>(
         &'a mut self,
         conversation: &'a mut Conversation<'socket>,
         process: Option<Pid>,
     ) -> ProgramMemory<'a, 'socket> {
         // Unless this snapshot is completed, nothing is known afterwards.
-        let known = process.and_then(|process| self.0.remove(&process)).unwrap_or_default();
+        let known = process.and_then(|process| self.processes.remove(&process)).unwrap_or_default();
         ProgramMemory {
             changes: self,
             conversation: conversation.into(),
@@ -74,10 +88,12 @@ impl MemorySource for ProgramMemory<'_, '_> {
         let (known, conversation) = (&mut self.known, self.conversation.get_mut());
         let last = mem::take(&mut known.last);
         self.process.take_if(|_| ranges.iter().all(|range| range.len() < MIN_WATCHED));
-        if let Some(process) = self.process.filter(|_| known.watch.is_none() && !last.is_empty()) {
+        let is_due = !last.is_empty() && self.changes.large_bytes >= READ_BEFORE_WATCHING;
+        if let Some(process) = self.process.filter(|_| known.watch.is_none() && is_due) {
             known.watch = open_watch(conversation, process);
         }
         known.watch.take_if(|_| self.process.is_none_or(has_pinned_pages));
+        self.changes.has_watched |= known.watch.is_some();
 
         self.plans = ranges
             .iter()
@@ -116,15 +132,16 @@ impl MemorySource for ProgramMemory<'_, '_> {
         let mut known = mem::take(&mut self.known);
         let large =
             self.plans.iter().zip(stored).filter(|(plan, _)| plan.range.len() >= MIN_WATCHED);
+        self.changes.large_bytes += large.clone().map(|(plan, _)| plan.range.len()).sum::<u64>();
         known
             .last
             .extend(large.map(|(plan, stored)| (plan.range, stored.filter(|_| plan.is_watched))));
         // The process may have become another program, whose pages this watch does not reach.
         known.watch.take_if(|_| self.plans.iter().any(|plan| plan.has_failed));
-        if self.changes.0.len() == MAX_PROCESSES {
-            self.changes.0.clear();
+        if self.changes.processes.len() == MAX_PROCESSES {
+            self.changes.processes.clear();
         }
-        self.changes.0.insert(process, known);
+        self.changes.processes.insert(process, known);
     }
 }
 
@@ -138,7 +155,7 @@ struct Plan {
 }
 
 impl Plan {
-    /// Watching starts with a range's second snapshot, so that the first launch is timed undisturbed.
+    /// Watching starts with a range's second snapshot at the earliest, since most ranges have no third.
     fn new(range: AddrRange, watch: Option<&PageWatch>, last: Option<&Option<Stored>>) -> Self {
         let whole = Self { range, update: None, is_watched: false, has_failed: false };
         let (Some(watch), Some(last), Some(pages)) =

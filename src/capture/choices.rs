@@ -1,15 +1,14 @@
 //! Counting each kernel's launches, and choosing among them.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use super::schedule::{Decision, Schedule};
 use super::sources::{Origin, Sources};
 use super::{Capture, KernelSummary};
 use crate::names::KernelInfo;
-use crate::recording::KernelTotal;
-use crate::shared::protocol::{Choice, Counter, Kernel, Sample, Shape, UNKNOWN_LAUNCH_CALLS};
+use crate::shared::board::{Board, MAX_KERNELS};
+use crate::shared::protocol::{Choice, Kernel, Shape, Site};
 
 #[derive(Default)]
 pub(super) struct Choices {
@@ -33,7 +32,7 @@ pub(super) struct Chosen {
 impl Choices {
     /// Takes note of a kernel, unless it is known or there is no counter left for it.
     pub(super) fn add_kernel(&mut self, settings: &Capture, kernel: &Kernel, origin: Origin) {
-        let has_room = self.kernels.len() < UNKNOWN_LAUNCH_CALLS / Counter::PER_KERNEL;
+        let has_room = self.kernels.len() < MAX_KERNELS;
         if self.indices.contains_key(kernel) || !has_room {
             return;
         }
@@ -50,26 +49,25 @@ impl Choices {
     pub(super) fn choose(
         &mut self,
         settings: &Capture,
-        counters: &[AtomicU64],
+        board: &Board,
         kernel: &Kernel,
         device: Option<u32>,
         shape: Shape,
     ) -> Option<Choice> {
         let index = *self.indices.get(kernel)?;
-        let kind = match (device, settings.device) {
-            (None, _) => Counter::FellBack,
-            (Some(device), Some(wanted)) if device != wanted => Counter::OtherDevice,
-            _ => Counter::Eligible,
+        let site = match (device, settings.device) {
+            (None, _) => Site::Host,
+            (Some(device), Some(wanted)) if device != wanted => Site::OtherDevice,
+            _ => Site::ChosenDevice,
         };
-        let counter = index * Counter::PER_KERNEL + kind as usize;
-        let occurrence = counters[counter].fetch_add(1, Ordering::Relaxed);
+        let occurrence = board.kernels[index].launches(site).fetch_add(1, Ordering::Relaxed);
         let new_schedule = || {
             let kernel = KernelInfo::from(self.kernels[index].total());
             let is_wanted = settings.selection.wants_kernel(&kernel);
             is_wanted.then(|| Schedule::new(settings.rules_for(&kernel)))
         };
-        let schedule = match kind {
-            Counter::Eligible => self.schedules.entry(index).or_insert_with(new_schedule).as_mut(),
+        let schedule = match site {
+            Site::ChosenDevice => self.schedules.entry(index).or_insert_with(new_schedule).as_mut(),
             _ => None,
         };
         let decision = schedule.map_or(Decision::NEVER, |it| it.decide(occurrence, shape));
@@ -78,7 +76,8 @@ impl Choices {
         Some(Choice {
             record,
             occurrence,
-            counter,
+            row: index,
+            site,
             ask_again_at: match decision {
                 Decision::Record => 0,
                 Decision::WaitFor(launch) | Decision::WaitWithThisShapeFor(launch) => launch,
@@ -93,20 +92,12 @@ impl Choices {
     }
 
     /// A launch that the driver has refused does not count, so the next one takes its place.
-    pub(super) fn take_back(&mut self, counters: &[AtomicU64], launch: &Chosen) {
+    pub(super) fn take_back(&mut self, board: &Board, launch: &Chosen) {
         let Some(index) = self.indices.get(&launch.kernel) else { return };
-        counters[index * Counter::PER_KERNEL + Counter::Eligible as usize]
-            .fetch_sub(1, Ordering::Relaxed);
+        board.kernels[*index].launches(Site::ChosenDevice).fetch_sub(1, Ordering::Relaxed);
         if let Some(Some(schedule)) = self.schedules.get_mut(index) {
             schedule.take_back(launch.occurrence, launch.shape);
         }
-    }
-
-    /// For a launch that was recorded.
-    pub(super) fn add_time(&self, counters: &[AtomicU64], kernel: &Kernel, time: Duration) {
-        self.indices.get(kernel).inspect(|&index| {
-            Sample { counter: index * Counter::PER_KERNEL, weight: 1 }.add(counters, time);
-        });
     }
 
     pub(super) fn kernel(&mut self, kernel: &Kernel) -> Option<&mut KernelSummary> {
@@ -114,39 +105,33 @@ impl Choices {
     }
 
     /// The launches of all kernels on a chosen device, on another, and on the host instead of one.
-    pub(super) fn totals(&self, counters: &[AtomicU64]) -> [u64; 3] {
-        let total = |kind| {
+    pub(super) fn totals(&self, board: &Board) -> [u64; 3] {
+        let total = |site| {
             (0..self.kernels.len())
-                .map(|index| counts(counters, index)[kind as usize])
+                .map(|index| launches(board, index, site))
                 .fold(0, u64::saturating_add)
         };
-        [Counter::Eligible, Counter::OtherDevice, Counter::FellBack].map(total)
+        [Site::ChosenDevice, Site::OtherDevice, Site::Host].map(total)
     }
 
-    pub(super) fn into_summaries(mut self, counters: &[AtomicU64]) -> Vec<KernelSummary> {
+    /// `saw_all` says whether every launch of the run has been counted.
+    pub(super) fn into_summaries(mut self, board: &Board, saw_all: bool) -> Vec<KernelSummary> {
         for (index, kernel) in self.kernels.iter_mut().enumerate() {
-            let [eligible, elsewhere, fell_back, timed, represented, nanoseconds] =
-                counts(counters, index);
-            let launches = eligible.saturating_add(elsewhere);
-            let estimate =
-                (u128::from(nanoseconds) * u128::from(launches)).checked_div(represented.into());
+            let at = |site| launches(board, index, site);
+            let on_devices = at(Site::ChosenDevice).saturating_add(at(Site::OtherDevice));
             let schedule = self.schedules.get(&index).and_then(Option::as_ref);
             kernel.configurations_left_out = schedule.map_or(0, Schedule::configurations_left_out);
-            self.sources.complete(&mut kernel.total);
-            kernel.seen = launches.saturating_add(fell_back);
-            kernel.total = KernelTotal {
-                launches,
-                timed: timed.min(launches),
-                time_ns: estimate.map_or(0, |it| it.try_into().unwrap_or(u64::MAX)),
-                ..kernel.total.clone()
-            };
+            kernel.seen = on_devices.saturating_add(at(Site::Host));
+            let total = &mut kernel.total;
+            self.sources.complete(total);
+            total.launches = on_devices;
+            (total.timed, total.time_ns) = board.kernels[index].times.over(on_devices);
+            total.is_comparable = saw_all;
         }
         self.kernels
     }
 }
 
-fn counts(counters: &[AtomicU64], kernel: usize) -> [u64; Counter::PER_KERNEL] {
-    counters.as_chunks().0[kernel]
-        .each_ref()
-        .map(|counter: &AtomicU64| counter.load(Ordering::Relaxed))
+fn launches(board: &Board, kernel: usize, site: Site) -> u64 {
+    board.kernels[kernel].launches(site).load(Ordering::Relaxed)
 }

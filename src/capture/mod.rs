@@ -19,6 +19,7 @@
 mod changes;
 mod choices;
 mod conversation;
+mod copies;
 mod cuda;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -26,6 +27,7 @@ mod images;
 mod mappings;
 mod openmp;
 mod problems;
+mod processes;
 mod receiver;
 mod running;
 mod schedule;
@@ -40,6 +42,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fmt, slice};
 
+pub use copies::{CopyTotal, Direction};
 pub use running::Running;
 pub use summary::{KernelSummary, Summary};
 
@@ -75,6 +78,8 @@ pub struct Capture {
     save_output: bool,
     durable: bool,
     patience: Duration,
+    /// In its place while a kernel runs.
+    hold: Duration,
     fixed_addresses: Option<bool>,
     rank: Option<Rank>,
     variables: Variables,
@@ -96,6 +101,7 @@ impl Capture {
             save_output: true,
             durable: false,
             patience: Duration::from_secs(10),
+            hold: Duration::from_millis(100),
             fixed_addresses: None,
             rank: None,
             variables: Variables::default(),
@@ -275,13 +281,16 @@ impl Capture {
         self
     }
 
-    /// How long a recorded launch and the program's other threads wait for each other, 10 s by default.
+    /// How long a recorded launch and the program's other work wait for each other. After this time the launch is given up, which is
+    /// a [problem](Summary::problems), and the program goes on.
     ///
-    /// A launch is recorded with the devices to itself. Kernels that have to overlap would then wait for
-    /// ever, so after this time the launch is given up, and the program goes on. That also goes for a CUDA kernel that
-    /// runs longer, or the work before it, since nothing tells whether it waits for the program.
+    /// A launch is recorded with the devices to itself. A running kernel may be waiting for the work that is held back, and
+    /// compute something else without it. So by default that work waits for 0.1 s while a kernel runs, which the system's scheduler could
+    /// cause too, and for 10 s otherwise. The latter also goes for a CUDA kernel itself, and the work before it, since nothing tells
+    /// whether it waits for the program. This call sets both, and so vouches that no kernel minds such a delay.
     pub fn patience(mut self, limit: Duration) -> Self {
         self.patience = limit;
+        self.hold = limit;
         self
     }
 
@@ -321,8 +330,8 @@ impl Capture {
         })
     }
 
-    /// Starts the program, and times every launch for the summary's [totals](Summary::totals). Nothing is stored,
-    /// and no launch is waited for.
+    /// Starts the program, and only watches it, for the summary's [totals](Summary::totals) and [copies](Summary::copies). Nothing is
+    /// stored, no memory is changed, and no launch is waited for.
     ///
     /// # Errors
     /// If the program cannot be started.

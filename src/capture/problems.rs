@@ -9,10 +9,8 @@ use super::{Capture, KernelSummary, Rule};
 use crate::error::{Error, Setting};
 use crate::names::KernelInfo;
 use crate::recording::llvm::ReportRow;
-use crate::shared::protocol::{
-    GRAPH_LAUNCHES, LOST_CONTACT, OBSOLETE_LAUNCHES, Obstacle, UNKNOWN_LAUNCH_CALLS,
-    UNSEEN_LAUNCHES, UNSEEN_RUNTIMES,
-};
+use crate::shared::board::Missed;
+use crate::shared::protocol::Obstacle;
 
 const GRAPHS_OFF: &str = "turn graphs off: for PyTorch, use neither `torch.cuda.graph` nor the compile modes `reduce-overhead` and \
     `max-autotune`; for vLLM, pass --enforce-eager; for llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1; for JAX, set \
@@ -97,11 +95,12 @@ pub(super) fn explain_incomplete(launches: &BTreeSet<usize>, rows: &[ReportRow])
 }
 
 /// For the launches of which the recorder was never told.
-pub(super) fn explain_missed(counters: &[AtomicU64]) -> Vec<Error> {
+pub(super) fn explain_missed(missed: &Missed) -> Vec<Error> {
     const WENT_ROUND: &str =
         "the preloaded library; open no library that has kernels with RTLD_DEEPBIND";
-    let [code, launches, runtimes] = [LOST_CONTACT, UNSEEN_LAUNCHES, UNSEEN_RUNTIMES]
-        .map(|index| counters[index].load(Ordering::Relaxed));
+    let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+    let [code, launches, runtimes] =
+        [&missed.lost_contact, &missed.unseen_launches, &missed.unseen_runtimes].map(read);
     let mut reasons = Vec::new();
     if let Ok(code @ 1..) = code.try_into() {
         reasons.push(format!(
@@ -115,8 +114,12 @@ pub(super) fn explain_missed(counters: &[AtomicU64]) -> Vec<Error> {
         _ => Some(format!("{launches} launches were not recorded: they went round {WENT_ROUND}")),
     });
     reasons.extend((runtimes > 0).then(|| format!("launches may be missing, as a process loaded the offload runtime or used the CUDA driver, and all its calls went round {WENT_ROUND}")));
-    let [graphs, obsolete, unknown] = [GRAPH_LAUNCHES, OBSOLETE_LAUNCHES, UNKNOWN_LAUNCH_CALLS]
-        .map(|index| counters[index].load(Ordering::Relaxed));
+    reasons.extend((read(&missed.rival_look_ups) > 0).then(|| {
+        "launches may be missing, as the program or a library before ours has a `dlsym` of its own, which may hand out the CUDA driver's \
+         functions past ours; preload such a library with LD_PRELOAD, set outside offload-rr".to_owned()
+    }));
+    let [graphs, obsolete, unknown] =
+        [&missed.graph_launches, &missed.obsolete_launches, &missed.unknown_launch_calls].map(read);
     let were = |count| {
         if count == 1 { "1 launch was".to_owned() } else { format!("{count} launches were") }
     };
@@ -152,9 +155,9 @@ fn explain(obstacle: Obstacle, settings: &Capture) -> String {
             check that the program has an image for it, and uses the runtime of LLVM 19 to 23".to_owned(),
         Obstacle::Nested => "the thread was in the middle of another kernel; choose another launch".to_owned(),
         Obstacle::Contended => format!(
-            "it did not have the device to itself, as another thread still needed that after {:?}, so its input or its output is \
-             missing; kernels that have to overlap cannot be recorded; for a long kernel, wait longer",
-            settings.patience
+            "it did not have the device to itself: other work was let through after {:?}, since a running kernel may be waiting for that, \
+             and would compute something else without it; if this program's kernels wait for no other thread or stream, wait longer",
+            settings.hold
         ),
         Obstacle::NoDeviceMemory => "its private arguments could not be copied to the device; free some device memory".to_owned(),
         Obstacle::BadMapping => "its `map` clauses ask for data that is not present, or that reaches beyond what is mapped; \
@@ -191,7 +194,7 @@ fn setting_for(obstacle: Obstacle) -> Option<Setting> {
 pub(super) fn explain_no_launch(has_runtime: bool, totals: [u64; 3]) -> Option<String> {
     Some(match totals {
         _ if !has_runtime => "no offload runtime was loaded, and the CUDA driver was not used; check that the program finds a GPU; for OpenMP, build it with clang, -fopenmp and -fopenmp-targets or \
-            --offload-arch, link libomptarget dynamically, and let wrapper scripts keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(),
+            --offload-arch, link libomptarget dynamically, and let containers and statically linked wrappers keep LD_PRELOAD and OFFLOAD_RR_CAPTURE".to_owned(),
         [0, 0, 0] => "no kernel was launched; run the program with an input that reaches a kernel or a `target` region".to_owned(),
         [0, 0, count] => format!(
             "no kernel was launched on a device: all {count} launches fell back to the host; check OMP_TARGET_OFFLOAD, \

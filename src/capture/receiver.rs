@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -12,6 +13,7 @@ use rustix::process::Pid;
 use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
+use super::copies::CopyRows;
 use super::images::LoadedImage;
 use super::mappings::MappingLists;
 use super::openmp::PluginFiles;
@@ -22,12 +24,14 @@ use super::trace::Tracer;
 use super::{Capture, Summary};
 use crate::error::{Error, Result};
 use crate::recording::native::{self, Writer};
+use crate::shared::board::Board;
 use crate::shared::protocol::{Message, Welcome};
 use crate::support::guard::Guard;
 
 pub(super) struct Receiver {
     shared: SharedMemory,
     plugin_files: PluginFiles,
+    copies: CopyRows,
     state: State,
 }
 
@@ -51,7 +55,16 @@ impl Receiver {
             has_runtime: false,
             has_stopped: false,
         };
-        Ok(Self { shared, plugin_files: PluginFiles::default(), state })
+        Ok(Self {
+            shared,
+            plugin_files: PluginFiles::default(),
+            copies: CopyRows::default(),
+            state,
+        })
+    }
+
+    pub(super) fn board(&self) -> &Board {
+        self.shared.board()
     }
 
     /// Holds one conversation. Whatever goes wrong, the program gets an answer that lets it go on.
@@ -64,6 +77,10 @@ impl Receiver {
     fn converse(&mut self, socket: &UnixStream, process: Pid) -> Result<()> {
         let (mut conversation, message) = Conversation::open(socket, &self.shared)?;
         let state = &mut self.state;
+        let announce_watching = |state: &State| {
+            let is_watching = state.changes.has_watched().into();
+            self.shared.board().protects_pages.store(is_watching, Ordering::Relaxed);
+        };
         match message {
             Message::Hello => {
                 state.has_runtime = true;
@@ -72,7 +89,8 @@ impl Receiver {
                 state.catalogues.retain(|&(other, _), _| other != process);
                 conversation.answer(&Welcome {
                     shared_memory: self.shared.path().display().to_string(),
-                    patience_ms: state.settings.patience.as_millis().try_into().unwrap_or(u64::MAX),
+                    patience_ms: milliseconds(state.settings.patience),
+                    hold_ms: milliseconds(state.settings.hold),
                     fixed_addresses: state.settings.fixed_addresses,
                     is_profile: state.writer.is_none(),
                 })
@@ -101,6 +119,7 @@ impl Receiver {
             Message::Before { launch, trace } => {
                 state.tracer.add(trace);
                 let number = state.store_input(&mut conversation, *launch, process);
+                announce_watching(state);
                 conversation.answer(&state.keep_going(number).flatten())
             }
             Message::BeforeCuda { launch, trace } => {
@@ -108,8 +127,8 @@ impl Receiver {
                 let number = state.store_cuda_input(&mut conversation, *launch, process);
                 conversation.answer(&state.keep_going(number).flatten())
             }
-            Message::Refused { launch } => {
-                let removed = state.take_back(&self.shared, launch);
+            Message::Withdrawn { launch, was_refused } => {
+                let removed = state.withdraw(&self.shared, launch, was_refused);
                 state.keep_going(removed);
                 conversation.answer(&true)
             }
@@ -121,18 +140,16 @@ impl Receiver {
                 )
             }
             Message::After { launch, time_ns } => {
-                let stored = state.store_output(
-                    &self.shared,
-                    &mut conversation,
-                    launch,
-                    Duration::from_nanos(time_ns),
-                );
+                let stored =
+                    state.store_output(&mut conversation, launch, Duration::from_nanos(time_ns));
                 state.keep_going(stored);
+                announce_watching(state);
                 conversation.answer(&true)
             }
             Message::Traced { trace } => {
                 conversation.answer(&(state.writer.is_some() && state.tracer.add(trace)))
             }
+            Message::Copying { copied } => conversation.answer(&self.copies.row_for(copied)),
             Message::Creating { suffix } => {
                 self.plugin_files.expect(process, &suffix);
                 conversation.answer(&true)
@@ -149,27 +166,30 @@ impl Receiver {
         self.state.writer.map(close);
     }
 
-    pub(super) fn finish(self, status: ExitStatus) -> Summary {
+    pub(super) fn finish(self, status: ExitStatus, run_time: Duration) -> Summary {
         let State {
             settings, writer, choices, rows, incomplete, mut problems, has_runtime, ..
         } = self.state;
-        let counters = self.shared.counters();
+        let board = self.shared.board();
+        let missed = problems::explain_missed(&board.missed);
+        let saw_all = missed.is_empty();
         let Some(mut writer) = writer else {
-            let idle = problems::explain_no_launch(has_runtime, choices.totals(counters));
+            let idle = problems::explain_no_launch(has_runtime, choices.totals(board));
             let mut problems = problems.into_errors(&settings);
-            problems.extend(problems::explain_missed(counters));
+            problems.extend(missed);
             problems.extend(idle.filter(|_| problems.is_empty()).map(Error::not_captured));
             return Summary {
                 status,
                 path: PathBuf::new(),
-                kernels: choices.into_summaries(counters),
+                kernels: choices.into_summaries(board, saw_all),
+                copies: self.copies.into_totals(board),
+                run_time,
                 problems,
             };
         };
         let path = writer.path().to_owned();
-        let totals @ [.., fell_back] = choices.totals(counters);
-        let missed = problems::explain_missed(counters);
-        if !choices.has_chosen && missed.is_empty() {
+        let totals @ [.., fell_back] = choices.totals(board);
+        if !choices.has_chosen && saw_all {
             problems.add_error(problems::explain_nothing_chosen(
                 &settings,
                 has_runtime,
@@ -178,11 +198,11 @@ impl Receiver {
             ));
         }
         // Without a word from a runtime, nothing says that there was no launch.
-        let is_idle = has_runtime && !choices.has_chosen && fell_back == 0 && missed.is_empty();
+        let is_idle = has_runtime && !choices.has_chosen && fell_back == 0 && saw_all;
         for error in missed {
             problems.add_error(error);
         }
-        let kernels = choices.into_summaries(counters);
+        let kernels = choices.into_summaries(board, saw_all);
         writer.set_totals(kernels.iter().map(|it| it.total.clone()).collect());
         let mut seen = HashMap::<_, u64>::new();
         for kernel in &kernels {
@@ -212,8 +232,12 @@ impl Receiver {
             let is_failure = !(is_idle && problems.len() == 1);
             problems.extend(rank.leave_problems(job, &problems, is_failure).err());
         }
-        Summary { status, path, kernels, problems }
+        Summary { status, path, kernels, copies: Vec::new(), run_time, problems }
     }
+}
+
+fn milliseconds(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 fn open(settings: &Capture, path: &Path, tracer: &Tracer) -> Result<Guard<Writer>> {

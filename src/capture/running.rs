@@ -10,11 +10,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::process::{self, Child, Command};
+use std::time::Instant;
 use std::{env, fmt};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 
+use super::processes::Processes;
 use super::receiver::Receiver;
 use super::{Capture, Summary};
 use crate::error::{Error, Result};
@@ -34,6 +36,8 @@ pub struct Running {
     child: Child,
     listener: UnixListener,
     receiver: Receiver,
+    processes: Processes,
+    started: Instant,
     _preload: MemoryFile,
 }
 
@@ -70,8 +74,16 @@ impl Running {
         child::pass_on_ignored_signals(command);
 
         let receiver = Receiver::new(settings, path)?;
+        let started = Instant::now();
         match command.spawn() {
-            Ok(child) => Ok(Self { child, listener, receiver, _preload: preload }),
+            Ok(child) => Ok(Self {
+                child,
+                listener,
+                receiver,
+                processes: Processes::default(),
+                started,
+                _preload: preload,
+            }),
             Err(cause) => {
                 receiver.abandon();
                 let program = command.get_program().display();
@@ -114,7 +126,9 @@ impl Running {
         // Without this, a program that is still running would wait for an answer.
         drop(self.listener);
         let status = self.child.wait().map_err(Error::system("waiting for the program"))?;
-        Ok(self.receiver.finish(status))
+        let run_time = self.started.elapsed();
+        self.processes.forget_all(self.receiver.board());
+        Ok(self.receiver.finish(status, run_time))
     }
 
     fn serve(&mut self) -> Result<()> {
@@ -127,6 +141,7 @@ impl Running {
                     if let Some(peer) =
                         peer.ok().filter(|peer| peer.uid == rustix::process::geteuid())
                     {
+                        self.processes.watch(peer.pid);
                         self.receiver.serve(&socket, peer.pid);
                     }
                 }
@@ -134,11 +149,15 @@ impl Running {
                     let sources =
                         [self.listener.as_fd()].into_iter().chain(ending.as_ref().map(AsFd::as_fd));
                     let mut sources: Vec<_> = sources
+                        .chain(self.processes.endings())
                         .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
                         .collect();
                     let timeout = ending.is_none().then_some(&POLL_INTERVAL);
                     rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout))
                         .map_err(Error::system("poll"))?;
+                    if sources.iter().skip(1).any(|source| !source.revents().is_empty()) {
+                        self.processes.forget_ended(self.receiver.board());
+                    }
                 }
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {

@@ -1,9 +1,8 @@
-//! The memory that the recorder shares with the program: counters, and the ring.
+//! The memory that the recorder shares with the program: the board, and the ring.
 #![expect(unsafe_code, reason = "mapping memory has no safe interface")]
 
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
-use std::{ptr, slice};
+use std::ptr;
 
 use rustix::fs::SealFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -11,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::error::{Error, Result, log_failed_drop};
 use crate::os::memory_file::MemoryFile;
-use crate::shared::protocol::{COUNTERS, RING_START};
+use crate::shared::board::{Board, RING_START};
 
 pub(super) const SLOTS: usize = 8;
 /// Slots of this size stay in the cache between the two processes. A GPU takes a call to fill one, so it gets larger ones.
@@ -56,9 +55,9 @@ impl SharedMemory {
         self.len - RING_START
     }
 
-    pub(super) fn counters(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping starts with them, and any bits are valid, whoever writes them.
-        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.addr), COUNTERS) }
+    pub(super) fn board(&self) -> &Board {
+        // SAFETY: the mapping starts with it, and any bits are valid, whoever writes them.
+        unsafe { &*ptr::with_exposed_provenance(self.addr) }
     }
 
     /// Copies from a part of the ring that the program has filled.

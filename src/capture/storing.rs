@@ -64,7 +64,7 @@ impl State {
         shape: Shape,
     ) -> Result<Choice> {
         self.choices.add_kernel(&self.settings, kernel, Origin::default());
-        let choice = self.choices.choose(&self.settings, shared.counters(), kernel, device, shape);
+        let choice = self.choices.choose(&self.settings, shared.board(), kernel, device, shape);
         let choice = choice.ok_or_else(|| Error::invalid("the program launches more kernels than can be counted; record a smaller part of it"))?;
         Ok(if self.has_stopped {
             Choice { record: false, ask_again_at: u64::MAX, ..choice }
@@ -135,13 +135,20 @@ impl State {
         self.publish(conversation, draft, chosen, None, written).map(Some)
     }
 
-    /// The driver has refused a launch, so there was none. Its input stays, as an incomplete launch, if another process has
-    /// begun a later one meanwhile.
-    pub(super) fn take_back(&mut self, shared: &SharedMemory, launch: usize) -> Result<()> {
+    /// Removes a launch that was given up, or that the driver has refused. Its input stays, as an incomplete launch, if another
+    /// process has begun a later one meanwhile.
+    pub(super) fn withdraw(
+        &mut self,
+        shared: &SharedMemory,
+        launch: usize,
+        was_refused: bool,
+    ) -> Result<()> {
         let Some(Pending { begun, chosen, .. }) = self.running.remove(&launch) else {
             return Ok(());
         };
-        self.choices.take_back(shared.counters(), &chosen);
+        if was_refused {
+            self.choices.take_back(shared.board(), &chosen);
+        }
         if let Some(summary) = self.choices.kernel(&chosen.kernel) {
             summary.recorded -= u64::from(!self.settings.save_output);
         }
@@ -155,7 +162,6 @@ impl State {
 
     pub(super) fn store_output(
         &mut self,
-        shared: &SharedMemory,
         conversation: &mut Conversation<'_>,
         launch: usize,
         time: Duration,
@@ -165,7 +171,6 @@ impl State {
         };
         let written = self.bytes_written();
         self.rows[launch].time = time;
-        self.choices.add_time(shared.counters(), &chosen.kernel, time);
         if self.settings.save_output {
             let source = &mut self.changes.source(conversation, host);
             opened(&mut self.writer)?.publish_output(&begun, Some(time), source)?;

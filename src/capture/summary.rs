@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use super::CopyTotal;
 use crate::error::Error;
 use crate::recording::KernelTotal;
 use crate::shared::protocol::Kernel;
@@ -15,6 +16,8 @@ pub struct Summary {
     pub(super) status: ExitStatus,
     pub(super) path: PathBuf,
     pub(super) kernels: Vec<KernelSummary>,
+    pub(super) copies: Vec<CopyTotal>,
+    pub(super) run_time: Duration,
     pub(super) problems: Vec<Error>,
 }
 
@@ -37,6 +40,16 @@ impl Summary {
     /// Those that ran on a device, the one with the most time over the whole run first.
     pub fn totals(&self) -> Vec<KernelTotal> {
         KernelTotal::rank(self.kernels.iter().map(KernelSummary::total))
+    }
+
+    /// The copies to and from the devices, by variable, those with the most time first. Only a [profile](super::Capture::profile) has any.
+    pub fn copies(&self) -> &[CopyTotal] {
+        &self.copies
+    }
+
+    /// The time from the program's start to its end. That of a recording includes the time that it stood still for snapshots.
+    pub fn run_time(&self) -> Duration {
+        self.run_time
     }
 
     /// Why launches that were wanted are not in the recording, or not whole. There is at least one
@@ -74,6 +87,8 @@ impl KernelSummary {
             launches: 0,
             timed: 0,
             time_ns: 0,
+            is_comparable: false,
+            share: None,
         };
         Self {
             total,

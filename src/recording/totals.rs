@@ -22,6 +22,11 @@ pub struct KernelTotal {
     pub(crate) launches: u64,
     pub(crate) timed: u64,
     pub(crate) time_ns: u64,
+    /// Whether the run had no launch that was not counted, and the recorder has slowed none that was timed.
+    #[serde(default)]
+    pub(crate) is_comparable: bool,
+    #[serde(skip)]
+    pub(crate) share: Option<f64>,
 }
 
 impl KernelTotal {
@@ -50,6 +55,13 @@ impl KernelTotal {
         (self.timed > 0).then(|| Duration::from_nanos(self.time_ns))
     }
 
+    /// Its part of the time of all kernels, from 0 to 1, in the totals of a [recording](Recording::totals) or of a run.
+    ///
+    /// There is none unless every launch of every kernel was timed, undisturbed by the recorder.
+    pub fn share(&self) -> Option<f64> {
+        self.share
+    }
+
     /// Adds up those of each kernel, and puts the one with the most time first.
     pub(crate) fn rank<'a>(totals: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
         let (mut sums, mut places) = (Vec::<Self>::new(), HashMap::new());
@@ -62,6 +74,15 @@ impl KernelTotal {
             sum.launches = sum.launches.saturating_add(total.launches);
             sum.timed = sum.timed.saturating_add(total.timed);
             sum.time_ns = sum.time_ns.saturating_add(total.time_ns);
+            sum.is_comparable &= total.is_comparable;
+        }
+        if sums.iter().all(|it| it.is_comparable && it.timed == it.launches) {
+            let all =
+                sums.iter().filter_map(Self::time).fold(Duration::ZERO, Duration::saturating_add);
+            for sum in &mut sums {
+                sum.share =
+                    sum.time().map(|time| time.div_duration_f64(all)).filter(|it| it.is_finite());
+            }
         }
         sums.sort_by_key(|it| Reverse((it.time_ns, it.launches)));
         sums

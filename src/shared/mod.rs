@@ -4,6 +4,8 @@
 //! uses only a part of it.
 #![allow(dead_code, unused_imports, reason = "the other side uses the rest")]
 
+#[expect(unsafe_code, reason = "it reads the system's clock")]
+pub(crate) mod board;
 #[expect(unsafe_code, reason = "it calls the driver")]
 pub(crate) mod bulk;
 #[expect(unsafe_code, reason = "it declares and calls the driver")]

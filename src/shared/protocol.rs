@@ -5,69 +5,7 @@
 //! [`Order`]s to copy memory into the ring, and ends with an answer. It decides everything, and
 //! serves one connection at a time. No kernel runs while one is open.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
-
 use super::wire::{Wire, wire};
-
-/// The shared memory starts with this many 8-byte counters of launches, which outlast a crash.
-pub(crate) const COUNTERS: usize = 1 << 20;
-/// The last of them holds the system's error code, if a conversation could not be held.
-pub(crate) const LOST_CONTACT: usize = COUNTERS - 1;
-/// The one before it counts the launches that did not come through the preload library.
-pub(crate) const UNSEEN_LAUNCHES: usize = COUNTERS - 2;
-/// And the one before that, the processes in which nothing did.
-pub(crate) const UNSEEN_RUNTIMES: usize = COUNTERS - 3;
-/// CUDA's graphs, and launches by its obsolete calls.
-pub(crate) const GRAPH_LAUNCHES: usize = COUNTERS - 4;
-pub(crate) const OBSOLETE_LAUNCHES: usize = COUNTERS - 5;
-/// The look-ups of a function for launching that is newer than ours. The counters below this are the kernels'.
-pub(crate) const UNKNOWN_LAUNCH_CALLS: usize = COUNTERS - 6;
-
-/// The counters of one kernel, in their order. Only launches on a chosen device count for `skip` and `limit`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Counter {
-    Eligible,
-    OtherDevice,
-    FellBack,
-    Timed,
-    /// The launches that the timed ones stand for, and the nanoseconds of those.
-    Represented,
-    Nanoseconds,
-}
-
-impl Counter {
-    pub(crate) const PER_KERNEL: usize = 6;
-
-    /// The index of this one, for the kernel that has the counter at `sibling`.
-    pub(crate) fn beside(self, sibling: usize) -> usize {
-        sibling - sibling % Self::PER_KERNEL + self as usize
-    }
-}
-
-/// A launch that is timed in place of `weight` of those that the `counter` counts.
-#[derive(Clone, Copy)]
-pub(crate) struct Sample {
-    pub(crate) counter: usize,
-    pub(crate) weight: u64,
-}
-
-impl Sample {
-    pub(crate) fn add(self, counters: &[AtomicU64], time: Duration) {
-        let nanoseconds =
-            u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).saturating_mul(self.weight);
-        for (kind, amount) in [
-            (Counter::Timed, 1),
-            (Counter::Represented, self.weight),
-            (Counter::Nanoseconds, nanoseconds),
-        ] {
-            counters[kind.beside(self.counter)].fetch_add(amount, Ordering::Relaxed);
-        }
-    }
-}
-
-/// The ring follows, and takes up the rest of the file.
-pub(crate) const RING_START: usize = COUNTERS * size_of::<u64>();
 
 /// That of each chunk of a span, 0 for one of zeros.
 pub(crate) type Hashes = Vec<u128>;
@@ -97,10 +35,12 @@ wire! {
         Creating { suffix: String } = 7,
         /// The answer is as for `Before`.
         BeforeCuda { launch: Box<CudaLaunch>, trace: Trace } = 8,
-        /// In place of `After`: the driver has refused the launch. The answer is `true`.
-        Refused { launch: usize } = 9,
+        /// In place of `After`: the driver has refused the launch, or other threads have used the device meanwhile. The answer is `true`.
+        Withdrawn { launch: usize, was_refused: bool } = 9,
         /// The answer is the offset and the size of each of a kernel's parameters, if its image tells.
         Parameters { image: usize, kernel: String } = 10,
+        /// The answer is the row of the board that counts such copies.
+        Copying { copied: Copied } = 11,
     }
 }
 
@@ -143,6 +83,8 @@ wire! {
     struct Welcome {
         shared_memory: String,
         patience_ms: u64,
+        /// How long work may be held back while a kernel runs.
+        hold_ms: u64,
         /// Whether CUDA's allocations come from a fixed range. `None` leaves it to a trial of the driver.
         fixed_addresses: Option<bool>,
         /// Whether nothing is recorded, so that the program is only watched.
@@ -156,11 +98,46 @@ wire! {
         record: bool,
         /// How many launches the counter had counted before.
         occurrence: u64,
-        /// Until this counter has reached `ask_again_at`, such launches only add to it.
-        counter: usize,
+        /// The kernel's row of the board. Until its count for the site has reached `ask_again_at`, such launches only add to that.
+        row: usize,
+        site: Site,
         ask_again_at: u64,
         /// Whether a launch of another shape may get another answer.
         is_for_this_shape: bool,
+    }
+}
+
+wire! {
+    /// Where a launch runs. Only those on a chosen device count for `skip` and `limit`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    enum Site {
+        ChosenDevice = 0,
+        OtherDevice = 1,
+        /// It has fallen back to the host's own code.
+        Host = 2,
+    }
+}
+
+wire! {
+    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    struct Copied {
+        variable: Variable,
+        is_to_device: bool,
+    }
+}
+
+wire! {
+    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    enum Variable {
+        Unnamed = 0,
+        /// What a `map` clause calls it, as the compiler spells that.
+        Mapped { name: String } = 1,
+        /// Whatever `omp_target_memcpy` and its variants copy.
+        Explicit = 2,
+        /// A [`CudaBlock`].
+        Block { kind: CudaMemory, number: u64 } = 3,
+        /// A variable of a CUDA module.
+        Global { name: String } = 4,
     }
 }
 
@@ -176,7 +153,7 @@ wire! {
         UnknownImage = 6,
         /// The launch came from a thread that was running another kernel.
         Nested = 7,
-        /// Other threads did not leave the device, or did not wait for it.
+        /// Other work needed the device, and could not be held back for so long.
         Contended = 8,
         NoDeviceMemory = 9,
         /// The runtime prints its steps, and recording would add some.
@@ -421,7 +398,7 @@ wire! {
 }
 
 wire! {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     enum CudaMemory {
         Device = 0,
         /// Stream-ordered.

@@ -1,5 +1,6 @@
 //! `offload-rr record`, and what it shares with `profile`.
 
+mod copies;
 mod options;
 pub(crate) mod profile;
 mod program;
@@ -46,8 +47,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
 
 fn configure(options: &Options) -> Result<Capture, Failure> {
     let mut capture = Capture::new().llvm_variables()?.durable(options.durable);
-    capture =
-        capture.patience(if options.patience.is_zero() { Duration::MAX } else { options.patience });
+    if let Some(patience) = options.patience {
+        capture = capture.patience(if patience.is_zero() { Duration::MAX } else { patience });
+    }
     let matcher = |pattern: Pattern| move |kernel: &KernelInfo| pattern.matches(kernel);
     capture = options.kernel.iter().cloned().map(matcher).fold(capture, Capture::kernel_where);
     for Rule { kernels, launches } in options.skip.clone() {

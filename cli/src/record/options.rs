@@ -35,9 +35,9 @@ pub(crate) struct Options {
     /// Wait for the disk at each step, so that the recording survives a power cut
     #[arg(long)]
     pub(super) durable: bool,
-    /// Give up a launch if it and other threads wait this long for each other; 0 for never
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse::seconds)]
-    pub(super) patience: Duration,
+    /// Give up a launch if it and other work wait this long for each other; 0 for never [default: 10, and 0.1 while a kernel runs]
+    #[arg(long, value_name = "SECONDS", value_parser = parse::seconds)]
+    pub(super) patience: Option<Duration>,
     /// Print the summary as one line of JSON, the last on standard error
     #[arg(long)]
     pub(super) json: bool,

@@ -2,12 +2,14 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Args;
 use offload_rr::Rank;
 use offload_rr::capture::{Capture, Summary};
 use serde_json::{Value, json};
 
+use super::copies;
 use super::program::Program;
 use crate::{Failure, print, remedy, totals};
 
@@ -39,7 +41,36 @@ fn to_text(summary: &Summary, rank: Option<Rank>) -> String {
         .problems()
         .iter()
         .map(|it| format!("error: {}", print::sentence(&remedy::explain(it))));
-    heading.into_iter().chain(table).chain(errors).collect::<Vec<_>>().join("\n")
+    heading
+        .into_iter()
+        .chain(table)
+        .chain(copies::table(summary.copies()))
+        .chain([whole_run(summary)])
+        .chain(errors)
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// The run's time beside those of its kernels and its copies.
+fn whole_run(summary: &Summary) -> String {
+    let totals = summary.totals();
+    let kernels = sum(totals.iter().map(|it| (it.time(), it.timed() == it.launches())));
+    let copies = sum(summary.copies().iter().map(|it| (it.time(), it.timed() == it.copies())));
+    format!("\nthe whole run took {:.1?}: kernels {kernels}, copies {copies}", summary.run_time())
+}
+
+/// Of times, each with whether it was measured in full.
+fn sum(parts: impl Iterator<Item = (Option<Duration>, bool)>) -> String {
+    let mut all = Duration::ZERO;
+    let mut mark = "";
+    for (time, is_measured) in parts {
+        let Some(time) = time else { return "not all timed".to_owned() };
+        all = all.saturating_add(time);
+        if !is_measured {
+            mark = "~";
+        }
+    }
+    totals::show_time(Some(all), mark)
 }
 
 fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
@@ -48,6 +79,8 @@ fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {
         "exit_code": summary.status().code(),
         "signal": summary.status().signal(),
         "totals": totals::to_json(&summary.totals()),
+        "copies": copies::to_json(summary.copies()),
+        "run_time_ns": print::nanoseconds(summary.run_time()),
         "errors": summary.problems().iter().map(remedy::explain).collect::<Value>(),
     })
 }

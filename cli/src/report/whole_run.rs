@@ -12,7 +12,7 @@ pub(super) fn render(all: &[KernelTotal], survey: &Survey) -> Markup {
     html! {
         p {
             "These are all launches of the program, recorded or not."
-            @if all.iter().any(|it| it.timed() < it.launches()) { " A time with ~ is an estimate from a sample of them." }
+            @if let Some(reason) = totals::why_no_shares(all) { " " (reason) }
         }
         div.scroll { table.kernels {
             tr {
@@ -24,7 +24,7 @@ pub(super) fn render(all: &[KernelTotal], survey: &Survey) -> Markup {
             @for total in all.iter().take(MAX_KERNELS) {
                 @let label = survey.names.of(&total.into());
                 @let colour = chart::colour(survey.kernels.iter().position(|it| it.label == label));
-                @let percent = totals::share(total, all).map(|share| format!("{:.1}%", 100.0 * share));
+                @let percent = total.share().map(|share| format!("{:.1}%", 100.0 * share));
                 tr {
                     td.label { (chart::swatch(colour)) (label) }
                     td.label { (totals::source(total).map_or_else(|| "–".to_owned(), |it| text::name(&it))) }

@@ -107,30 +107,6 @@ fn a_launch_from_a_library_s_initialiser_is_recorded() {
 }
 
 #[test]
-fn launches_are_timed_by_events_and_none_is_waited_for() {
-    let Some(stage) = Stage::new("event-time 250") else { return };
-    // The first kernel of `peer` waits for the program, `graph` captures a stream, and `reset` ends its context.
-    for (scene, status, kernel, launches) in [
-        ("peer", 0, "meet", 1),
-        ("graph", 2, "add", 1),
-        ("reset", 0, "add", 1),
-        ("threads", 0, "add", 24),
-    ] {
-        let mut profile = std::process::Command::new(crate::command::OFFLOAD_RR);
-        profile.args(["profile", "--json"]).arg(&stage.client).args([utf8(&stage.image), scene]);
-        let totals = crate::run::summary(
-            &crate::command::Finished::of(stage.machine.prepare(&mut profile)).exits(status),
-        )["totals"]
-            .take();
-        let total = totals.as_array().unwrap().iter().find(|it| it["kernel"] == kernel).unwrap();
-        assert!(
-            total["timed"] == launches && total["time_ns"] == launches * 250_000_000_u64,
-            "{scene}: {totals}"
-        );
-    }
-}
-
-#[test]
 fn a_program_cannot_tell_by_dlsym_that_it_is_recorded() {
     let Some(machine) = Machine::new("") else { return };
     let take = record(&machine, &[], machine.build("look_ups.c", &[]), &[]);

@@ -4,9 +4,11 @@ mod clients;
 #[path = "../cli/command.rs"]
 mod command;
 mod halves;
+mod harm;
 mod images;
 mod memory;
 mod missed;
+mod profile;
 #[expect(dead_code, reason = "the rest is for OpenMP's programs")]
 #[path = "../record/run.rs"]
 mod run;

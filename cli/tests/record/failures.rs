@@ -91,10 +91,13 @@ fn the_program_s_own_tool_keeps_its_place() {
     }
 }
 
-/// A preloaded library before ours makes the program look as if a later compiler had built it.
+/// A function that is linked into the program makes it look as if a later compiler had built it.
 #[test]
 fn what_is_not_understood_runs_untouched() {
-    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let output = Output::new();
     for (change, reason) in [
         ("args->version = 4", "unknown version 4"),
         ("args->flags |= 256", "unknown flags 0x100"),
@@ -113,10 +116,11 @@ fn what_is_not_understood_runs_untouched() {
                 return next(place, device, teams, threads, key, args);
             }}"#
         );
-        let shim = output.scratch().join("shim.so");
-        fs::write(&shim, compile(&source, &[])).unwrap();
+        let shim = output.scratch().join("shim.c");
+        fs::write(&shim, source).unwrap();
+        let program = Clang::V22.build("repeats", &[utf8(&shim)]);
         assert_runs_but_fails(
-            output.command(&[], program.path()).env("LD_PRELOAD", shim),
+            &mut output.command(&[], program.path()),
             &["3 launches", reason, "untouched"],
         );
     }

@@ -10,6 +10,7 @@ mod failures;
 mod features;
 mod fortran;
 mod gpu;
+mod harm;
 mod images;
 mod libraries;
 mod missed;

@@ -137,7 +137,7 @@ fn a_rank_that_may_have_missed_its_launches_fails_the_check() {
     let Some(program) = repeats() else { return };
     for wrapper in [
         r#"ulimit -f 200; exec "$0" record -o "$1" -- "$2" 1 1 0"#,
-        r#""$0" record -o "$1" -- env -u LD_PRELOAD "$2" 1 1 0"#,
+        r#""$0" record -o "$1" -- env OFFLOAD_RR_CAPTURE= "$2" 1 1 0"#,
     ] {
         let output = Output::new();
         let mut rank = Command::new("sh");

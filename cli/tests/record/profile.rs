@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use offload_rr_test_support::openmp::{Clang, Processor, Program};
-use offload_rr_test_support::{assert_mentions, mpirun};
+use offload_rr_test_support::{assert_mentions, mpirun, skip};
 use serde_json::Value;
 
 use crate::command::{Finished, OFFLOAD_RR, command, utf8};
@@ -45,7 +45,7 @@ fn a_profile_ranks_kernels_by_the_whole_run_and_leaves_no_file() {
 }
 
 #[test]
-fn a_recording_keeps_estimates_that_inspect_and_report_use() {
+fn a_recording_keeps_totals_that_inspect_and_report_use() {
     if !Clang::V22.can_build() {
         return;
     }
@@ -57,13 +57,12 @@ fn a_recording_keeps_estimates_that_inspect_and_report_use() {
         .remove(0);
     assert_eq!(rows(&totals), ["step:16 600", "set_up:11 1", "mapping:21 1"]);
     assert!(
-        (256..600).contains(&totals[0]["timed"].as_u64().unwrap())
-            && totals[0]["time_ns"].as_u64().unwrap() >= 600_000_000,
+        totals[0]["timed"] == 600 && totals[0]["time_ns"].as_u64().unwrap() >= 600_000_000,
         "{totals}"
     );
     assert_mentions(
         &Finished::of(&mut command("inspect", output.path(), &[])).exits(0).stdout,
-        &["the whole run", "600       ~"],
+        &["the whole run", "step:16", "%"],
     );
 
     let page = output.scratch().join("page.html");
@@ -71,6 +70,93 @@ fn a_recording_keeps_estimates_that_inspect_and_report_use() {
     let page = fs::read_to_string(page).unwrap();
     assert!(page.find("step:16") < page.find("set_up:11") && page.contains("mapping:21"));
     assert_eq!(page.matches("Share of the").count(), 1);
+}
+
+fn timed() -> Option<Program> {
+    Clang::V22.can_build().then(|| Clang::V22.build("timed", &["-g"]))
+}
+
+/// The total of the kernel in `function`.
+fn total_of(totals: &Value, function: &str) -> Value {
+    let is_its = |it: &&Value| it["label"].as_str().unwrap().starts_with(function);
+    totals.as_array().unwrap().iter().find(is_its).unwrap().clone()
+}
+
+#[test]
+fn a_rare_long_launch_counts_in_a_recording() {
+    let (Some(program), output) = (timed(), Output::new()) else { return };
+    let total =
+        total_of(&summary(&output.record(&["--json"], &program, &["rare"]))["totals"], "rare");
+    assert!(total["timed"] == 20_000 && total["share"].is_f64(), "{total}");
+    assert!(total["time_ns"].as_u64() >= Some(400_000_000), "{total}");
+}
+
+#[test]
+fn launches_that_the_recorder_has_slowed_are_not_timed_and_leave_no_shares() {
+    let Some(program) = timed() else { return };
+    let record = |launches, tracking_off| {
+        let output = Output::new();
+        let mut record = output.command(&["--limit", "all", "--json"], program.path());
+        record.arg(launches).env("OFFLOAD_RR_NO_PAGE_TRACKING", tracking_off);
+        let totals = summary(&Finished::of(&mut record).exits(0))["totals"].take();
+        let inspected = Finished::of(&mut command("inspect", output.path(), &[])).exits(0).stdout;
+        (total_of(&totals, "sweep"), total_of(&totals, "steady"), inspected)
+    };
+    for (launches, tracking_off) in [("8", ""), ("10", "1")] {
+        let (sweep, steady, _) = record(launches, tracking_off);
+        assert!(sweep["timed"] == sweep["launches"] && steady["share"].is_f64(), "{sweep}");
+    }
+    let (sweep, steady, inspected) = record("10", "");
+    if sweep["timed"] == 10 {
+        return skip("this system cannot track pages (optional)");
+    }
+    assert!(sweep["timed"] == 8 && steady["share"].is_null(), "{sweep} {steady}");
+    assert_mentions(&inspected, &["~", "no shares", "`profile`"]);
+    assert!(!inspected.contains('%'), "{inspected}");
+}
+
+#[test]
+fn a_kernel_counts_until_its_process_ends() {
+    let Some(program) = timed() else { return };
+    let mut profile = Command::new(OFFLOAD_RR);
+    profile.args(["profile", "--json", "sh", "-c", r#""$0" killed; sleep 2"#]).arg(program.path());
+    let profiled = summary(&Finished::of(&mut profile).exits(0));
+    let total = total_of(&profiled["totals"], "killed");
+    let (time, run) =
+        (total["time_ns"].as_u64().unwrap(), profiled["run_time_ns"].as_u64().unwrap());
+    assert!(time >= 300_000_000 && total["share"].is_f64(), "{total}");
+    // What the script does afterwards is no part of it.
+    assert!(time + 1_000_000_000 < run, "{profiled}");
+}
+
+#[test]
+fn a_profile_lists_copies_by_variable() {
+    let row = |it: &Value| {
+        assert_eq!(it["timed"], it["copies"], "{it}");
+        format!("{} {} {} {}", it["variable"], it["direction"], it["copies"], it["bytes"])
+            .replace('"', "")
+    };
+    for clang in Clang::installed() {
+        for device in [Processor::Host, Processor::SimulatedGpu] {
+            let program = clang.build_for(device, "copies", &["-g"]);
+            let profiled = Finished::of(&mut profile(&program, &["--json"], &[])).exits(0);
+            let rows: Vec<_> =
+                summary(&profiled)["copies"].as_array().unwrap().iter().map(row).collect();
+            for expected in [
+                "field to_device 1 8000",
+                "field from_device 3 240",
+                "mesh.rho to_device 1 400",
+                "sum to_device 3 24",
+                "sum from_device 3 24",
+                "it.items from_device 1 100",
+                "omp_target_memcpy to_device 1 24",
+            ] {
+                assert!(rows.iter().any(|it| it == expected), "{clang:?} {device:?}: {rows:#?}");
+            }
+            let shown = Finished::of(&mut profile(&program, &[], &[])).exits(0).stderr;
+            assert_mentions(&shown, &["VARIABLE", "mesh.rho", "copies.c:15", "the whole run took"]);
+        }
+    }
 }
 
 #[test]

@@ -239,7 +239,7 @@ fn no_change_is_missed_whether_or_not_pages_are_watched() {
                 .env("OFFLOAD_RR_NO_PAGE_TRACKING", turned_off),
         )
         .exits(0);
-        assert_eq!(output.verify().len(), 7);
+        assert_eq!(output.verify().len(), 19);
     }
 }
 

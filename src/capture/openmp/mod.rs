@@ -5,6 +5,6 @@ mod declared;
 mod plugin_files;
 mod snapshot;
 
-pub(super) use catalogue::Catalogue;
+pub(super) use catalogue::{Catalogue, variable_of};
 pub(super) use plugin_files::PluginFiles;
 pub(super) use snapshot::LaunchState;

@@ -1,8 +1,9 @@
 //! Timing a launch by two events on its stream.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Handle;
+use super::constants::CU_STREAM_NON_BLOCKING;
 use super::driver::Driver;
 use super::status::{Failure, Status};
 
@@ -77,6 +78,38 @@ impl Events {
                 let elapsed = recorded.and_then(|()| self.elapsed());
                 let destroyed = self.destroy();
                 elapsed.and_then(|time| destroyed.map(|()| time))
+            })
+        }
+    }
+
+    /// Like [`finish`](Self::finish), for the time from the first event until now, or until the second if that has passed.
+    ///
+    /// # Safety
+    /// Both have been recorded, and the context is still live.
+    pub(crate) unsafe fn finish_early(self) -> Result<Duration, Failure> {
+        /// An idle stream may share a queue of the hardware with one whose kernel never ends.
+        const MAX_WAIT: Duration = Duration::from_millis(50);
+        let driver = Driver::found();
+        // SAFETY: the caller vouches for the context, and the stream and the events are ours.
+        unsafe {
+            driver.in_context(self.context, || {
+                if self.elapsed().is_err() {
+                    let mut idle = 0;
+                    driver.cuStreamCreate(&raw mut idle, CU_STREAM_NON_BLOCKING)?;
+                    let asked = Instant::now();
+                    let recorded = driver.cuEventRecord(self.end, idle);
+                    while driver.cuStreamQuery(idle).is_err() && asked.elapsed() < MAX_WAIT {
+                        std::thread::yield_now();
+                    }
+                    let has_passed = recorded.and_then(|()| driver.cuStreamQuery(idle));
+                    driver.cuStreamDestroy_v2(idle).and(has_passed)?;
+                }
+                let time = match self.elapsed() {
+                    // The work has not even begun.
+                    Err(failure) if failure.status == Status::NOT_READY => Duration::ZERO,
+                    other => other?,
+                };
+                self.destroy().map(|()| time)
             })
         }
     }

@@ -89,8 +89,8 @@ functions! {
         cuMemGetAccess 10020: (flags: *mut u64, location: *const CUmemLocation, addr: usize);
 
         // Copies and fills.
-        cuMemcpyDtoH_v2 3020: (to: *mut c_void, from: usize, len: usize);
-        cuMemcpyDtoHAsync_v2 3020: (to: *mut c_void, from: usize, len: usize, stream: Handle);
+        cuMemcpyDtoH_v2 3020, cuMemcpyDtoH_v2_ptds 7000: (to: *mut c_void, from: usize, len: usize);
+        cuMemcpyDtoHAsync_v2 3020, cuMemcpyDtoHAsync_v2_ptsz 7000: (to: *mut c_void, from: usize, len: usize, stream: Handle);
         cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 7000: (to: usize, from: *const c_void, len: usize);
         cuMemcpyHtoDAsync_v2 3020, cuMemcpyHtoDAsync_v2_ptsz 7000: (to: usize, from: *const c_void, len: usize, stream: Handle);
         cuMemcpyDtoDAsync_v2 3020, cuMemcpyDtoDAsync_v2_ptsz 7000, cuMemcpyAsync 4000, cuMemcpyAsync_ptsz 7000:

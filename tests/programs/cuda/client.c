@@ -439,6 +439,84 @@ static void peer(void) {
     add(y, 1);
 }
 
+static volatile int *meeting;
+
+static CUstream new_stream(void) {
+    CUstream stream;
+    CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    return stream;
+}
+
+static void prepare_meeting(void) {
+    CU(cuMemAllocHost, (void **)&meeting, 8);
+    meeting[0] = meeting[1] = 0;
+}
+
+/* Returns once a kernel is running that waits for `meeting[1]`. */
+static void start_meeting(void) {
+    CUstream stream = new_stream();
+    launch_on(stream, function("meet"), 1, 1, ARGS(&meeting, &x));
+    while (!meeting[0])
+        TRY(cuStreamQuery, stream);
+}
+
+/* Ends the meeting, and gives a wait that was given up the time to notice. */
+static void go_on_after_meeting(void) {
+    meeting[1] = 1;
+    tally(x);
+    usleep(300000);
+    add(x, 1);
+}
+
+static void *fill_and_answer(void *unused) {
+    CU(cuCtxSetCurrent, context);
+    while (!meeting[0])
+        usleep(1000);
+    CU(cuMemsetD8Async, x + 64, 1, 1, new_stream());
+    meeting[1] = 1;
+    return NULL;
+}
+
+static void other_thread(void) {
+    pthread_t thread;
+    prepare_meeting();
+    pthread_create(&thread, NULL, fill_and_answer, NULL);
+    start_meeting();
+    pthread_join(thread, NULL);
+    go_on_after_meeting();
+}
+
+static void other_stream(void) {
+    prepare_meeting();
+    start_meeting();
+    launch_on(new_stream(), function("choose"), 1, 1, ARGS(&(int){1}));
+    go_on_after_meeting();
+}
+
+static void unfinished(void) {
+    prepare_meeting();
+    start_meeting();
+    usleep(200000);
+    exit(0);
+}
+
+/* Besides these, `x` gets 4,096 bytes at the start and gives 4 at the end. */
+static void copies(void) {
+    char *pinned, plain[64];
+    CUdeviceptr y = allocate(512), table;
+    CU(cuMemAllocHost, (void **)&pinned, 4096);
+    CU(cuModuleGetGlobal, &table, NULL, module, "table");
+    CU(cuMemcpyHtoD, table, pinned, 32);
+    CU(cuMemcpyAsync, x, (CUdeviceptr)pinned, 100, NULL);
+    CU(cuMemcpyDtoHAsync, pinned, x + 8, 80, NULL);
+    CU(cuMemcpy2D, &(CUDA_MEMCPY2D){.srcMemoryType = CU_MEMORYTYPE_DEVICE, .srcDevice = x, .srcPitch = 64, .dstMemoryType = CU_MEMORYTYPE_HOST,
+                                    .dstHost = plain, .dstPitch = 20, .WidthInBytes = 20, .Height = 2});
+    /* Neither of these crosses the link. */
+    CU(cuMemcpyDtoD, y, x, 16);
+    CU(cuMemsetD8, y, 0, 16);
+    add(x, 1);
+}
+
 static int started[2], go_on[2], *batch;
 
 static void *load_batch(void *unused) {
@@ -541,7 +619,7 @@ static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(one), SCENE(launches), SCENE(numbered), SCENE(images), SCENE(memory), SCENE(reset), SCENE(large), SCENE(graph), SCENE(unknown_attribute),
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
     SCENE(crash), SCENE(real), SCENE(each), SCENE(timed), SCENE(timed_reset), SCENE(grids), SCENE(linked), SCENE(pinned), SCENE(growing), SCENE(expanding),
-    SCENE(find_anew), SCENE(call_anew), SCENE(origins),
+    SCENE(find_anew), SCENE(call_anew), SCENE(origins), SCENE(other_thread), SCENE(other_stream), SCENE(unfinished), SCENE(copies),
 };
 
 int main(int count, char **args) {

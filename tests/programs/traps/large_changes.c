@@ -27,7 +27,9 @@ static long *allocate(int byte) {
 
 int main(void) {
     long *values = allocate(1), other = 7;
-    fold(values, 0);
+    /* The recorder only skips pages once it has read a gibibyte. */
+    for (int i = 0; i < 13; i++)
+        fold(values, 0);
     fold(values, N - 1);
     omp_target_memcpy(values + 1000000, &other, sizeof other, 0, 0, 0, omp_get_initial_device());
     fold(values, 2000000);

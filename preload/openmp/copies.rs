@@ -1,0 +1,109 @@
+//! Counting and timing the copies to and from a device, by variable, in a profile.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ffi::c_int;
+use std::ptr;
+use std::time::Instant;
+
+use crate::openmp::guest::Guest;
+use crate::openmp::map_entry::MapEntry;
+use crate::shared::board::Times;
+use crate::shared::openmp_abi::{Maps, map};
+use crate::shared::protocol::{Copied, Span, Variable};
+
+/// The `map` clauses of a construct.
+struct Construct {
+    maps: Maps,
+    count: u32,
+    /// They are read at the first copy, since most launches make none.
+    entries: Option<Vec<MapEntry>>,
+    /// The names that user-defined mappers have given, by the address and the size of their data.
+    components: HashMap<(usize, usize), String>,
+}
+
+thread_local! {
+    /// The construct that this thread is in, which lives in a frame of [`in_construct`].
+    static CONSTRUCT: Cell<*const RefCell<Construct>> = const { Cell::new(ptr::null()) };
+    /// This thread's copy that nothing has timed yet, and its start.
+    static UNTIMED: Cell<Option<(&'static Times, Instant)>> = const { Cell::new(None) };
+}
+
+/// Calls `work`, whose copies are named after the first `count` entries of `maps`.
+///
+/// # Safety
+/// The arrays have that many entries until `work` returns.
+pub(super) unsafe fn in_construct<T>(maps: Maps, count: u32, work: impl FnOnce() -> T) -> T {
+    let construct =
+        RefCell::new(Construct { maps, count, entries: None, components: HashMap::new() });
+    let outer = CONSTRUCT.replace(&raw const construct);
+    let result = work();
+    CONSTRUCT.set(outer);
+    result
+}
+
+fn with_construct<T>(work: impl FnOnce(&mut Construct) -> T) -> Option<T> {
+    // SAFETY: the pointer is null, or leads into a frame of this thread that has not returned.
+    let construct = unsafe { CONSTRUCT.get().as_ref() }?;
+    Some(work(&mut construct.borrow_mut()))
+}
+
+/// A user-defined mapper has added `entry` to the construct that this thread is in.
+pub(super) fn note_component(entry: MapEntry) {
+    with_construct(|it| it.components.insert((entry.begin, entry.size), entry.name));
+}
+
+impl Construct {
+    /// That of the smallest entry that holds the host's bytes.
+    fn name_of(&mut self, on_host: Span) -> Option<String> {
+        if let Some(name) = self.components.get(&(on_host.addr, on_host.len)) {
+            return Some(name.clone());
+        }
+        // SAFETY: the caller of `in_construct` vouches for the arrays.
+        let entries =
+            self.entries.get_or_insert_with(|| unsafe { MapEntry::list(self.maps, self.count) });
+        let holds = |entry: &&MapEntry| {
+            entry.bits & (map::LITERAL | map::ATTACH) == 0
+                && on_host.addr.wrapping_sub(entry.begin) < entry.size
+        };
+        let entry =
+            entries.iter().filter(holds).min_by_key(|entry| (entry.size, !entry.is_named()))?;
+        // flang names an array's descriptor, and not its data.
+        let parent = entry.parent().and_then(|index| entries.get(index));
+        [Some(entry), parent]
+            .into_iter()
+            .flatten()
+            .find(|it| it.is_named())
+            .map(|it| it.name.clone())
+    }
+}
+
+impl Guest {
+    /// The runtime begins to copy `on_host` to a device, or to fill it from one.
+    pub(super) fn begin_copy(&self, on_host: Span, is_to_device: bool) {
+        let variable = match with_construct(|construct| construct.name_of(on_host)) {
+            Some(Some(name)) => Variable::Mapped { name },
+            Some(None) => Variable::Unnamed,
+            None => Variable::Explicit,
+        };
+        if let Some(counters) = self.link.counters_for(Copied { variable, is_to_device }) {
+            counters.count(on_host.len);
+            UNTIMED.set(Some((&counters.times, Instant::now())));
+        }
+    }
+
+    /// The runtime has made that copy if `device` is the host, and else has only queued it.
+    pub(super) fn end_copy(&self, device: c_int) {
+        if let Some((times, start)) = UNTIMED.take() {
+            let time = start.elapsed();
+            if self.is_host(device) {
+                times.add(time);
+            }
+        }
+    }
+}
+
+/// Where the time belongs of the copy that the runtime is handing to CUDA's driver on this thread.
+pub(crate) fn take_untimed_copy() -> Option<&'static Times> {
+    UNTIMED.take().map(|(times, _)| times)
+}
