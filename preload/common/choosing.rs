@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::common::link::Link;
-use crate::shared::protocol::{Choice, Kernel, Message, Obstacle, Shape, Site};
+use crate::shared::protocol::{Choice, Kernel, Message, Obstacle, Origin, Shape, Site};
 
 /// The recorder's last answers about one kernel on one device. An answer under `None` holds for every shape.
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub(crate) struct Identity {
     pub(crate) kernel: Kernel,
     /// `None` if the launch falls back to the host.
     pub(crate) device: Option<u32>,
-    pub(crate) source_file: Option<String>,
+    pub(crate) origin: Origin,
 }
 
 /// A launch that has been counted.
@@ -69,8 +69,8 @@ impl Link {
         {
             return Some(Counted { row: choice.timed_row(), chosen: None });
         }
-        let Identity { kernel, device, source_file } = launch.identify()?;
-        let question = Message::Choose { kernel: kernel.clone(), device, shape, source_file };
+        let Identity { kernel, device, origin } = launch.identify()?;
+        let question = Message::Choose { kernel: kernel.clone(), device, shape, origin };
         let choice: Choice = self.recorder.ask(&question)?;
         launch.with_answers(|answers| answers.remember(shape, choice));
         let chosen = match device {

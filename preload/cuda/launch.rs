@@ -10,7 +10,7 @@ use crate::common::choosing::{Answers, Candidate, Counted, Identity};
 use crate::openmp;
 use crate::shared::board::Times;
 use crate::shared::cuda::{CUlaunchAttribute, CUlaunchConfig, Driver, Handle, Status};
-use crate::shared::protocol::Shape;
+use crate::shared::protocol::{Origin, Shape};
 
 /// A call of one of the driver's functions that launch. The safety contract of all methods is that the program is making it.
 pub(super) struct Request<'a> {
@@ -136,7 +136,11 @@ impl Candidate for Question<'_> {
         if openmp::has_kernel(&entry.name) {
             return None;
         }
-        Some(Identity { kernel: entry.kernel(), device: Some(self.device), source_file: None })
+        Some(Identity {
+            kernel: entry.kernel(),
+            device: Some(self.device),
+            origin: Origin::default(),
+        })
     }
 }
 

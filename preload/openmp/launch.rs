@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{CStr, c_char, c_int};
 
 use crate::common::choosing::{Answers, Candidate, Chosen, Counted, Identity};
-use crate::common::fixed_range;
+use crate::common::{fixed_range, loader};
 use crate::openmp::arguments::Resolver;
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::map_entry::MapEntry;
@@ -14,7 +14,7 @@ use crate::openmp::{connection, copies, snapshots};
 use crate::shared::openmp_abi::{
     KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version,
 };
-use crate::shared::protocol::{Launch, Obstacle, Shape};
+use crate::shared::protocol::{Launch, Obstacle, Origin, Shape};
 
 /// A call of `__tgt_target_kernel`. The safety contract of all methods is that it is a valid one.
 pub(crate) struct Request {
@@ -52,7 +52,9 @@ impl Candidate for Question<'_> {
         if kernel.is_none() && device.is_some() {
             guest.count_unseen_launch();
         }
-        Some(Identity { kernel: kernel?, device, source_file: request.source_file() })
+        let host_file = loader::file_at(request.location.addr());
+        let origin = Origin { source_file: request.source_file(), host_file };
+        Some(Identity { kernel: kernel?, device, origin })
     }
 }
 

@@ -160,19 +160,29 @@ impl Guest {
             let addr = unsafe { (self.runtime.mapped_addr)(entry.begin, device) };
             self.state().memory.describe((device, addr), since, entry, label);
         };
-        for entry in entries
-            .iter()
-            .filter(|it| it.size > 0 && it.begin != 0 && it.bits & map::NOT_MAPPED == 0)
-        {
-            let (name, parent) =
-                (entry.name.clone(), entry.parent().and_then(|index| entries.get(index)));
-            match (entry.is_named(), parent, entry.has(map::PTR_AND_OBJ)) {
-                (true, Some(_), false) => describe(entry, Label::Member { name }),
+        for (index, entry) in entries.iter().enumerate() {
+            if entry.size == 0 || entry.begin == 0 || entry.bits & map::NOT_MAPPED != 0 {
+                continue;
+            }
+            let (name, is_member) = (entry.name.clone(), entry.parent().is_some());
+            // flang names an array's descriptor, which starts with the pointer, and not its data.
+            let descriptor = || {
+                let at_pointer = |it: &&MapEntry| it.is_named() && it.begin == entry.base;
+                entries[..index].iter().rfind(at_pointer)
+            };
+            match (entry.is_named(), is_member, entry.has(map::PTR_AND_OBJ)) {
+                (true, true, false) => describe(entry, Label::Member { name }),
                 (true, ..) => describe(entry, Label::Whole { name }),
-                // flang names an array's descriptor, and not its data.
-                (false, Some(parent), true) if parent.is_named() => {
-                    describe(entry, Label::Whole { name: parent.name.clone() });
-                    describe(parent, Label::Descriptor { name: parent.name.clone() });
+                (false, true, true) => {
+                    let Some(descriptor) = descriptor() else {
+                        describe(entry, Label::None);
+                        continue;
+                    };
+                    let name = descriptor.name.clone();
+                    describe(entry, Label::Whole { name: name.clone() });
+                    if descriptor.parent().is_none() {
+                        describe(descriptor, Label::Descriptor { name });
+                    }
                 }
                 (false, ..) => describe(entry, Label::None),
             }

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
 use super::schedule::{Decision, Schedule};
-use super::sources::{Origin, Sources};
+use super::sources::Sources;
 use super::{Capture, KernelSummary};
 use crate::names::KernelInfo;
 use crate::shared::board::{Board, MAX_KERNELS};
-use crate::shared::protocol::{Choice, Kernel, Shape, Site};
+use crate::shared::protocol::{Choice, Kernel, Origin, Shape, Site};
 
 #[derive(Default)]
 pub(super) struct Choices {

@@ -95,11 +95,9 @@ impl Receiver {
                     is_profile: state.writer.is_none(),
                 })
             }
-            Message::Choose { kernel, device, shape, source_file } => {
+            Message::Choose { kernel, device, shape, origin } => {
+                state.choices.add_kernel(&state.settings, &kernel, origin);
                 let choice = state.choose(&self.shared, &kernel, device, shape)?;
-                if let Some(summary) = state.choices.kernel(&kernel) {
-                    summary.total.source_file = source_file;
-                }
                 conversation.answer(&choice)
             }
             Message::Failed { kernel, obstacle } => {

@@ -9,14 +9,7 @@ use crate::image::{self, Declarations};
 use crate::names::KernelInfo;
 use crate::openmp::TargetRegion;
 use crate::recording::KernelTotal;
-
-/// What a process says about a kernel's origin when it launches it.
-#[derive(Default)]
-pub(super) struct Origin {
-    pub(super) source_file: Option<String>,
-    /// The path of the program or the library that launches an OpenMP kernel.
-    pub(super) host_file: Option<String>,
-}
+use crate::shared::protocol::Origin;
 
 /// The files that have more to say about their kernels than a launch does, by the `program` of those kernels' totals.
 #[derive(Default)]

@@ -13,7 +13,6 @@ use super::mappings::MappingLists;
 use super::openmp::{Catalogue, LaunchState};
 use super::problems::Problems;
 use super::shared_memory::SharedMemory;
-use super::sources::Origin;
 use super::trace::Tracer;
 use super::{Capture, cuda};
 use crate::error::{Error, ErrorKind, Result, Setting};
@@ -63,7 +62,6 @@ impl State {
         device: Option<u32>,
         shape: Shape,
     ) -> Result<Choice> {
-        self.choices.add_kernel(&self.settings, kernel, Origin::default());
         let choice = self.choices.choose(&self.settings, shared.board(), kernel, device, shape);
         let choice = choice.ok_or_else(|| Error::invalid("the program launches more kernels than can be counted; record a smaller part of it"))?;
         Ok(if self.has_stopped {

@@ -20,7 +20,7 @@ wire! {
         /// A process has loaded the runtime. The answer is a [`Welcome`].
         Hello = 0,
         /// Counts a launch. `device` is `None` if it falls back to the host. The answer is a [`Choice`].
-        Choose { kernel: Kernel, device: Option<u32>, shape: Shape, source_file: Option<String> } = 1,
+        Choose { kernel: Kernel, device: Option<u32>, shape: Shape, origin: Origin } = 1,
         /// A launch that was chosen cannot be recorded, or not to its end. The answer is `true`.
         Failed { kernel: String, obstacle: Obstacle } = 2,
         /// A device has loaded an image. The answer is the image's number, if it can be used.
@@ -75,6 +75,16 @@ wire! {
         symbol: String,
         /// A hash of the images that were registered with it.
         images_hash: u64,
+    }
+}
+
+wire! {
+    /// Where an OpenMP kernel comes from.
+    #[derive(Debug, Default)]
+    struct Origin {
+        source_file: Option<String>,
+        /// The path of the program or the library that launches it.
+        host_file: Option<String>,
     }
 }
 
