@@ -17,7 +17,7 @@ const PIECE: usize = 1 << 20;
 pub(crate) struct Options {
     /// A recording
     path: PathBuf,
-    /// A name, a path like p[17].v, an address or arg:N, perhaps with some bytes, as in y[0..64] [default: all allocations and globals]
+    /// A name, a path like p[17].v, an address or arg:N, perhaps with some bytes, as in y[0..64] [default: all allocations, globals and scalar arguments]
     #[arg(value_name = "TARGET", value_parser = str::parse::<Target>)]
     targets: Vec<Target>,
     /// The launch, counted from 0. A recording of one needs no number
@@ -45,10 +45,15 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             recording.len()
         ))
     })?;
-    let arrays = recording
+    let mut arrays = recording
         .launch(index)?
         .arrays(&options.targets, if options.before { Moment::Before } else { Moment::After })?;
-    let only = match (path.extension().and_then(|it| it.to_str()), &arrays[..]) {
+    let extension = path.extension().and_then(|it| it.to_str());
+    // A launch's only buffer needs no name.
+    if extension == Some("npy") && options.targets.is_empty() {
+        arrays.retain(|it| !it.is_argument());
+    }
+    let only = match (extension, &arrays[..]) {
         (Some("npz"), _) => None,
         (Some("npy"), [only]) => Some(only),
         (Some("npy"), _) => {

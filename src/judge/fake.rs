@@ -54,8 +54,14 @@ impl Fake {
         };
         let range = AddrRange::new(ADDR, input.len() as u64).unwrap();
         let name = Some("x".to_owned());
-        let allocation =
-            Allocation { range, name, layout, undefined: Vec::new(), copied: Vec::new() };
+        let allocation = Allocation {
+            range,
+            name,
+            layout,
+            byte_layout: None,
+            undefined: Vec::new(),
+            copied: Vec::new(),
+        };
         let fixture =
             Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2/structures.rr");
         let launch = Launch {

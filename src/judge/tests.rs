@@ -45,11 +45,7 @@ fn bytes() -> Option<Layout> {
 
 /// Elements of 16 bytes: a `u8`, padding, and a last word of this type.
 fn structures(last: DataType) -> Layout {
-    let member = |name: &str, offset, data_type: DataType| Member {
-        name: name.to_owned(),
-        offset,
-        data_type: data_type.into(),
-    };
+    let member = Member::new;
     let members = vec![member("tag", 0, DataType::Number(ValueType::U8)), member("value", 8, last)];
     Layout::of_variable(&DataType::Structure { name: "s".to_owned(), size: 16, members }.into())
 }

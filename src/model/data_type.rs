@@ -1,11 +1,12 @@
 //! The types of a program's data, as far as comparing and naming its values needs them.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FortranShape, ValueType};
+use super::{BitField, FortranShape, ValueType};
 
 /// A type without its qualifiers and aliases. `docs/format.md` specifies how it is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,13 +31,41 @@ pub(crate) enum DataType {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub(crate) struct Member {
     /// Empty for a base class and an anonymous member.
     pub(crate) name: String,
     pub(crate) offset: u64,
     #[serde(rename = "type")]
     pub(crate) data_type: Arc<DataType>,
+    /// Those that start in it, if it is [`DataType::Bits`]. Recordings need not list them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) bit_fields: Vec<BitField>,
+}
+
+impl Member {
+    pub(crate) fn new(name: &str, offset: u64, data_type: impl Into<Arc<DataType>>) -> Self {
+        Self { name: name.to_owned(), offset, data_type: data_type.into(), bit_fields: Vec::new() }
+    }
+
+    fn place_and_type(&self) -> (&str, u64, &DataType) {
+        (&self.name, self.offset, &self.data_type)
+    }
+}
+
+/// A type that was recorded without its bit-fields is the same as it is in a build that lists them.
+impl PartialEq for Member {
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs] = [&self.bit_fields, &other.bit_fields];
+        self.place_and_type() == other.place_and_type()
+            && (ours.is_empty() || theirs.is_empty() || ours == theirs)
+    }
+}
+
+impl Hash for Member {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.place_and_type().hash(state);
+    }
 }
 
 /// The smallest part of a type that is compared on its own.
@@ -51,7 +80,7 @@ pub(crate) enum Leaf {
 #[derive(Clone, Copy)]
 enum Access<'a> {
     Index(u64),
-    Member { structure: &'a str, name: &'a str },
+    Member { structure: &'a str, member: &'a Member },
 }
 
 impl DataType {
@@ -60,6 +89,21 @@ impl DataType {
 
     /// The name of a class that has none, such as a lambda's closure.
     pub(crate) const UNNAMED: &str = "unnamed";
+
+    /// The bytes of x87's format. The rest of a `long double` is padding.
+    const X87_LEN: u64 = 10;
+
+    /// A `long double` or a `real(10)` of x86-64.
+    pub(crate) fn x87_float(name: String) -> Self {
+        let members = vec![Member::new("", 0, Self::Bytes(Self::X87_LEN))];
+        Self::Structure { name, size: 16, members }
+    }
+
+    pub(crate) fn is_x87_float(&self) -> bool {
+        let Self::Structure { name, .. } = self else { return false };
+        ["long double", "real(kind=10)"].contains(&name.as_str())
+            && *self == Self::x87_float(name.clone())
+    }
 
     #[cfg(feature = "capture")]
     pub(crate) fn is_descriptor(&self) -> bool {
@@ -87,7 +131,12 @@ impl DataType {
                         .checked_add(member.data_type.size())
                         .filter(|_| end <= member.offset && member.data_type.is_valid())
                 };
-                members.iter().try_fold(0, end_of).is_some_and(|end| end <= *size)
+                let has_room = |member: &Member| {
+                    let fits = |it: &BitField| it.is_valid() && member.offset + it.len() <= *size;
+                    member.bit_fields.iter().all(fits)
+                };
+                members.iter().try_fold(0, end_of).is_some_and(|end| end <= (*size).min(1 << 48))
+                    && members.iter().all(has_room)
             }
             _ => true,
         };
@@ -121,13 +170,21 @@ impl DataType {
         let mut class = self.clone();
         if let Self::Structure { size, members, .. } = &mut class {
             let offset = members.last().map_or(0, |last| last.offset + last.data_type.size());
-            members.extend((offset < *size).then(|| Member {
-                name: "(derived)".to_owned(),
-                offset,
-                data_type: Self::Bytes(*size - offset).into(),
-            }));
+            let tail = || Member::new("(derived)", offset, Self::Bytes(*size - offset));
+            members.extend((offset < *size).then(tail));
         }
         class
+    }
+
+    /// This structure with `len` more bytes of data at its end.
+    #[cfg(feature = "capture")]
+    pub(crate) fn with_more_bytes(&self, len: u64) -> Self {
+        let mut longer = self.clone();
+        if let Self::Structure { size, members, .. } = &mut longer {
+            members.push(Member::new("", *size, Self::Bytes(len)));
+            *size += len;
+        }
+        longer
     }
 
     /// As people know it, with numbers by their Rust names.
@@ -149,7 +206,11 @@ impl DataType {
 
     /// Goes down to the innermost part that holds the byte at `offset`, and tells `step` each index or
     /// member on the way. Returns that part and the byte's offset in it, or `None` in padding.
-    fn descend(&self, offset: u64, step: &mut impl FnMut(Access<'_>)) -> Option<(&Self, u64)> {
+    fn descend<'a>(
+        &'a self,
+        offset: u64,
+        step: &mut impl FnMut(Access<'a>),
+    ) -> Option<(&'a Self, u64)> {
         match self {
             Self::Array { element, .. } => {
                 step(Access::Index(offset / element.size()));
@@ -159,7 +220,7 @@ impl DataType {
                 let member = members[..members.partition_point(|it| it.offset <= offset)].last()?;
                 let inner = Some(offset - member.offset)
                     .filter(|&inner| inner < member.data_type.size())?;
-                step(Access::Member { structure: name, name: &member.name });
+                step(Access::Member { structure: name, member });
                 member.data_type.descend(inner, step)
             }
             _ => Some((self, offset)),
@@ -181,6 +242,9 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    /// What the path of a byte of bit-fields starts with.
+    pub(crate) const BITS_OF: &str = "the bits of ";
+
     /// A whole array of such elements.
     pub(crate) fn of_array(element: Arc<DataType>) -> Self {
         Self { element, start: 0, is_array: true, fortran: None }
@@ -202,6 +266,12 @@ impl Layout {
     /// The type of all values, or [`ValueType::Raw`] for a structure.
     pub(crate) fn value_type(&self) -> ValueType {
         self.element.value_type().unwrap_or(ValueType::Raw)
+    }
+
+    /// Whether all values are numbers of one byte.
+    #[cfg(feature = "capture")]
+    pub(crate) fn is_of_bytes(&self) -> bool {
+        self.value_type().size() == 1
     }
 
     /// The innermost part that holds the byte at `offset`, and the byte's offset in that. `None` is padding.
@@ -229,6 +299,27 @@ impl Layout {
         (Leaf::Byte(mask), offset..offset + 1)
     }
 
+    /// The bit-fields that have bits in the byte at `offset` of the variable `name`, each with its path and the offset of its first byte.
+    pub(crate) fn bit_fields_at(&self, name: &str, offset: u64) -> Vec<(String, u64, &BitField)> {
+        let mut found = Vec::new();
+        for first in offset.saturating_sub(8)..=offset {
+            let mut innermost = None;
+            self.element.descend((self.start + first) % self.element.size(), &mut |step| {
+                if let Access::Member { member, .. } = step {
+                    innermost = Some(member);
+                }
+            });
+            let Some(member) = innermost.filter(|it| !it.bit_fields.is_empty()) else { continue };
+            let path = self.path(name, first);
+            let structure =
+                path.strip_prefix(Self::BITS_OF).and_then(|it| it.strip_suffix(&member.name));
+            for field in member.bit_fields.iter().filter(|it| offset < first + it.len()) {
+                found.extend(structure.map(|it| (format!("{it}{}", field.name), first, field)));
+            }
+        }
+        found
+    }
+
     /// The program's expression for the value at `offset` of the variable `name`, as in `p[17].mass` or `p(3, 0)%mass`.
     /// The elements of a Fortran array whose bounds are not known are counted from 0, in square brackets.
     pub(crate) fn path(&self, name: &str, offset: u64) -> String {
@@ -242,7 +333,7 @@ impl Layout {
                     dimensions.take().and_then(|it| FortranShape::subscripts(it, index));
                 path += &subscripts.unwrap_or_else(|| format!("[{index}]"));
             }
-            Access::Member { structure, name: member } => {
+            Access::Member { structure, member: Member { name: member, .. } } => {
                 dimensions = self.fortran.as_ref().and_then(|shape| {
                     shape.components.get(&FortranShape::component_key(structure, member))
                 });
@@ -259,7 +350,7 @@ impl Layout {
         }
         match self.element.descend((self.start + offset) % size, &mut step) {
             Some((DataType::Bytes(_), byte)) => format!("byte {byte} of {path}"),
-            Some((DataType::Bits(_), _)) => format!("the bits of {path}"),
+            Some((DataType::Bits(_), _)) => format!("{}{path}", Self::BITS_OF),
             _ => path,
         }
     }
@@ -271,11 +362,7 @@ mod tests {
     use crate::model::Dimension;
 
     fn particle(mass_at: u64) -> DataType {
-        let member = |name: &str, offset, data_type: DataType| Member {
-            name: name.to_owned(),
-            offset,
-            data_type: data_type.into(),
-        };
+        let member = Member::new;
         let speed = DataType::Array { element: DataType::Number(ValueType::F32).into(), count: 3 };
         let members = vec![
             member("flags", 0, DataType::Bits(7)),
@@ -308,7 +395,8 @@ mod tests {
         let dimension = |lower, extent| Dimension { lower, extent };
         let path = |dimensions, offset| {
             let components = [("particle%v".to_owned(), vec![dimension(-1, 3)])].into();
-            let fortran = Some(FortranShape { dimensions, components }.into());
+            let fortran =
+                Some(FortranShape { dimensions, components, is_kind_known: false }.into());
             Layout { fortran, ..Layout::of_array(particle(8).into()) }.path("p", offset)
         };
         assert_eq!(path(vec![dimension(1, 4), dimension(-1, 0)], 6 * 32 + 24), "p(3, 0)%v(1)");

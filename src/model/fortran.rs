@@ -19,6 +19,9 @@ pub(crate) struct FortranShape {
     pub(crate) dimensions: Vec<Dimension>,
     /// Those of the components that are arrays, by their [keys](Self::component_key).
     pub(crate) components: BTreeMap<String, Vec<Dimension>>,
+    /// Whether a descriptor has told which of the 16-bit floats the elements are. flang's debug information has one type for both.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_kind_known: bool,
 }
 
 impl FortranShape {

@@ -1,6 +1,7 @@
 //! The plain values that all other modules speak in. Nothing here can fail or has side effects.
 
 mod addr;
+mod bit_field;
 mod data_type;
 pub(crate) mod encoding;
 mod fortran;
@@ -18,6 +19,7 @@ mod value;
 
 pub use addr::DeviceAddr;
 pub(crate) use addr::{AddrRange, ExternalPointer};
+pub(crate) use bit_field::BitField;
 pub(crate) use data_type::{DataType, Layout, Leaf, Member};
 pub(crate) use fortran::{Dimension, FortranParameter, FortranShape, Role};
 pub use geometry::{Convention, Dim3, Geometry, Grid};

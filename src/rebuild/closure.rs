@@ -88,10 +88,8 @@ mod tests {
     use crate::model::ValueType::{self, F64, I32};
 
     fn class(name: &str, members: &[(&str, u64, ValueType)]) -> DataType {
-        let member = |&(name, offset, number): &(&str, u64, ValueType)| Member {
-            name: name.to_owned(),
-            offset,
-            data_type: DataType::Number(number).into(),
+        let member = |&(name, offset, number): &(&str, u64, ValueType)| {
+            Member::new(name, offset, DataType::Number(number))
         };
         DataType::Structure {
             name: name.to_owned(),

@@ -37,6 +37,7 @@ pub(super) fn draft(
                 range: memory.range(),
                 name,
                 layout: Layout::of_values(element_type),
+                byte_layout: None,
                 undefined: Vec::new(),
                 copied: Vec::new(),
             };

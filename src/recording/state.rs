@@ -155,6 +155,9 @@ pub struct Allocation {
     pub(crate) name: Option<String>,
     /// `None` if the type is not known.
     pub(crate) layout: Option<Layout>,
+    /// That of an array of one-byte numbers in a captured program, in place of `layout`. Programs keep any type in
+    /// those, so this is only shown, and comparing does not go by it.
+    pub(crate) byte_layout: Option<Layout>,
     /// The ascending parts that nothing can have written before the launch. They hold zeros.
     pub(crate) undefined: Vec<AddrRange>,
     /// The ascending parts that a captured program was seen to copy to or fill. Only a kernel may have written the others.
@@ -186,7 +189,12 @@ impl Allocation {
 
     /// The name of the elements' type, if it is known: that of a structure, or a number's as in Rust.
     pub fn type_name(&self) -> Option<String> {
-        self.layout.as_ref().map(|layout| layout.element.name())
+        self.declared_layout().map(|layout| layout.element.name())
+    }
+
+    /// What the source declares it as.
+    pub(crate) fn declared_layout(&self) -> Option<&Layout> {
+        self.layout.as_ref().or(self.byte_layout.as_ref())
     }
 
     /// The ascending ranges of offsets that nothing can have written before the launch, as in a

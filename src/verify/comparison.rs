@@ -285,6 +285,7 @@ impl Verification {
         }
         if let Some(mut difference) = difference {
             difference.add_neighbours(part, offset, expected);
+            difference.add_bit_fields(part, offset, [expected, actual]);
             self.differences.push(difference);
         }
     }

@@ -1,12 +1,13 @@
 //! Describing how one place differs.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::float::{Errors, Float};
 use super::{Part, Place, Sample};
-use crate::model::{Leaf, ValueType};
+use crate::model::{Layout, Leaf, Value, ValueType};
 use crate::support::bytes;
 
 /// How many differing values of one place are kept.
@@ -29,6 +30,8 @@ pub struct Difference {
     paths: Vec<String>,
     /// The offset and the path of the worst value, as of the last call of `add_neighbours`.
     worst_path: Option<(u64, String)>,
+    /// For the offsets of samples that are bytes of bit-fields, how each of those differs, in words.
+    bit_fields: Vec<(u64, String)>,
     /// One for each type of float that differs. Without a type, the `f32` and the `f64` each cover all words that differ.
     readings: Vec<Reading>,
     worst_integer: Option<Worst>,
@@ -79,6 +82,7 @@ impl Difference {
             samples: Vec::new(),
             paths: Vec::new(),
             worst_path: None,
+            bit_fields: Vec::new(),
             readings: Vec::new(),
             worst_integer: None,
             has_other_types: false,
@@ -291,21 +295,53 @@ impl Difference {
         self.worst_path = worst.and_then(|offset| Some((offset, path_in(part, offset)?)));
     }
 
-    fn describe(&self, sample: Sample) -> String {
-        match self.path_of(sample) {
+    /// Reads the bit-fields that samples are bytes of, from both contents of a window at `offset` of `part`.
+    pub(super) fn add_bit_fields(&mut self, part: &Part, offset: u64, window: [&[u8]; 2]) {
+        let Some(layout) = &part.layout else { return };
+        let name = name_of(part);
+        for at in self.samples.iter().map(|it| it.offset()).filter(|&at| at >= offset) {
+            for (path, first, field) in layout.bit_fields_at(&name, at) {
+                let Some(start) = first.checked_sub(offset) else { continue };
+                let bytes = bytes::to_usize(start)..bytes::to_usize(start + field.len());
+                let values = window.map(|it| it.get(bytes.clone()).map(|it| field.read(it)));
+                if let [Some(expected), Some(actual)] = values
+                    && expected != actual
+                {
+                    let path = path.escape_debug();
+                    self.bit_fields
+                        .push((at, format!("{path}: expected {expected}, got {actual}")));
+                }
+            }
+        }
+    }
+
+    /// One line, or one for each bit-field that differs in the sample's byte.
+    fn describe(&self, sample: Sample) -> Vec<String> {
+        let fields = self.bit_fields.iter().filter(|(offset, _)| *offset == sample.offset());
+        let fields: Vec<String> = fields.map(|(_, line)| line.clone()).collect();
+        let [expected, actual] = [sample.expected(), sample.actual()].map(Value::to_bits);
+        vec![match self.path_of(sample) {
+            _ if !fields.is_empty() => return fields,
+            // As a number, the byte would pass for the field's value.
+            Some(path) if path.starts_with(Layout::BITS_OF) => {
+                format!("{}: expected {expected:#010b}, got {actual:#010b}", path.escape_debug())
+            }
             Some(path) => format!("{}: {}", path.escape_debug(), sample.values()),
             None => sample.to_string(),
-        }
+        }]
     }
 }
 
-/// The path of the value at `offset`, if `part` has a type. A place without a name goes by its address.
+/// The path of the value at `offset`, if `part` has a type.
 fn path_in(part: &Part, offset: u64) -> Option<String> {
-    let layout = part.layout.as_ref()?;
-    Some(match part.place.name() {
-        Some(name) => layout.path(name, offset),
-        None => layout.path(&part.place.addr().unwrap_or_default().to_string(), offset),
-    })
+    Some(part.layout.as_ref()?.path(&name_of(part), offset))
+}
+
+/// A place without a name goes by its address.
+fn name_of(part: &Part) -> String {
+    part.place
+        .name()
+        .map_or_else(|| part.place.addr().unwrap_or_default().to_string(), str::to_owned)
 }
 
 fn count_nonzero_bytes(word: u64) -> u64 {
@@ -337,12 +373,15 @@ impl fmt::Display for Difference {
                 float.value_type()
             )?;
         }
-        for &sample in samples {
-            write!(f, "\n  {}", self.describe(sample))?;
+        let mut written = HashSet::new();
+        for line in samples.iter().flat_map(|&sample| self.describe(sample)) {
+            if written.insert(line.clone()) {
+                write!(f, "\n  {line}")?;
+            }
         }
         match self.worst() {
             Some(worst) if *values > samples.len() as u64 => {
-                write!(f, "\n  the worst is {}", self.describe(worst))
+                write!(f, "\n  the worst is {}", self.describe(worst).join("; "))
             }
             _ => Ok(()),
         }

@@ -1,9 +1,11 @@
 //! Comparing a result with the recorded one, and describing how they differ.
 
 mod anchor;
+mod arguments;
 mod array;
 mod byte_set;
 mod comparison;
+mod conversion;
 mod diagnosis;
 mod diff;
 mod difference;
@@ -23,7 +25,6 @@ mod survey;
 mod target;
 mod tolerance;
 mod uses;
-mod widening;
 
 use std::fmt;
 

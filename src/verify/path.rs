@@ -34,7 +34,7 @@ impl Prefix {
             let (index, rest) = path.strip_prefix("byte ")?.split_once(" of ")?;
             Some((Self::Byte(index.parse().ok()?), rest))
         };
-        let bits = || Some((Self::Bits, path.strip_prefix("the bits of ")?));
+        let bits = || Some((Self::Bits, path.strip_prefix(Layout::BITS_OF)?));
         byte().or_else(bits).unwrap_or((Self::None, path))
     }
 }

@@ -7,9 +7,9 @@ use offload_rr_test_support::files::in_repository;
 use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::openmp::Clang;
 use offload_rr_test_support::session::{self, Session};
-use offload_rr_test_support::skip;
+use offload_rr_test_support::{assert_mentions, skip};
 
-use crate::command::{Finished, command};
+use crate::command::{Finished, command, replay, utf8};
 use crate::run::{Output, repeats};
 
 fn dump(output: &Output, args: &[&str]) -> Finished {
@@ -90,6 +90,103 @@ fn structures_sections_and_globals_have_their_names_and_types() {
     assert_loads(&output, "speed.npy", &[("data.tolist()", "[1.5, 1.5, 1.5]")]);
     dump(&output, &["--launch", "1", "particles.mass", "-o", "mass.npy"])
         .fails(2, &["take the whole array"]);
+}
+
+#[test]
+fn each_value_is_right_or_is_bytes_under_another_name() {
+    for clang in Clang::installed() {
+        let output = Output::new();
+        output.record(&[], &clang.build("all_types", &["-g", "-w"]), &[]).exits(0);
+        dump(&output, &["--launch", "0", "-o", "all.npz"]).exits(0);
+        let of_cell = |names: &str| {
+            format!("[data['cells'][1][it].tolist() for it in '{names}'.split(', ')]")
+        };
+        let expected = [
+            (of_cell("count, level, low, high, is_set, colour"), "[1000, -1, -4, 15, 1, 2]"),
+            (
+                of_cell("inherited, hidden@0, tiny, letter, flag, sign, odd"),
+                "[300, 1, -3, -3, 1, -1, -3]",
+            ),
+            (of_cell("half, brain, z, table"), "[-1.5, -1.5, (0.0, 2.0), [[0, 0, 0], [7, 0, 0]]]"),
+            (of_cell("bytes of either"), "[[232, 3, 0, 0]]"),
+        ];
+        assert_loads(&output, "all.npz", &expected.each_ref().map(|it| (it.0.as_str(), it.1)));
+        let expected = [
+            ("{'wide', 'wide_bits', 'either', 'hidden'} & {*data['cells'].dtype.names}", "set()"),
+            (
+                "data['cells']['extended'][1], (data['extended'][1] - 1) * 2**63",
+                "(np.longdouble('-1.5'), np.longdouble('1.0'))",
+            ),
+            ("data['packed'][1].tolist() == (97, 2.5, 5, -2**61 - 1)", "True"),
+            ("data['bytes'].tolist()", "[[0, 0, -3], [0, 0, -3]]"),
+            ("data['holder.data'].tolist()", "[-3, -3]"),
+            ("data['grid'].tolist()", "[[0.0, 0.0, 0.5], [0.0, 0.0, 1.0]]"),
+            ("data['step'].tolist(), data['factor'].tolist()", "(-3, 0.5)"),
+        ];
+        assert_loads(&output, "all.npz", &expected);
+
+        dump(&output, &["--launch", "0", "step", "-o", "step.npy"]).exits(0);
+        assert_loads(&output, "step.npy", &[("data.dtype.name, data.tolist()", "('int8', -3)")]);
+        dump(&output, &["--launch", "0", "cells[0].count", "-o", "count.npy"])
+            .fails(2, &["is a bit-field"]);
+    }
+}
+
+#[test]
+fn a_variable_length_array_has_its_shape_if_its_sizes_tell_that() {
+    for clang in Clang::installed() {
+        let output = Output::new();
+        output.record(&[], &clang.build("variable_length", &["-g"]), &[]).exits(0);
+        dump(&output, &["-o", "shapes.npz"]).exits(0);
+        let expected = [
+            ("[data[it].shape for it in ['whole', 'rows', 'first']]", "[(2, 3), (2, 3), (2, 3)]"),
+            ("data['whole'][1, 2]", "12.0"),
+            // Only one of its sizes comes with it.
+            ("data['second'].shape", "(6,)"),
+        ];
+        assert_loads(&output, "shapes.npz", &expected);
+    }
+}
+
+#[test]
+fn a_mismatch_shows_the_values_of_bit_fields() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let [right, wrong] =
+        ["-DRIGHT", "-DWRONG"].map(|it| Clang::V22.build("all_types", &["-g", "-w", it]));
+    let output = Output::new();
+    output.record(&[], &right, &[]).exits(0);
+    let printed =
+        replay(output.path(), &["--verify", "--image", utf8(wrong.path())]).exits(1).stdout;
+    assert_mentions(&printed, &["cells[1].high: expected 15, got 14"]);
+    assert_eq!(printed.matches("cells[1].count: expected 1000, got 71000").count(), 1, "{printed}");
+    assert!(!printed.contains("low"), "{printed}");
+}
+
+#[test]
+fn fortran_s_arrays_keep_the_order_of_their_subscripts() {
+    let Some(program) = Clang::V22.build_fortran("all_kinds") else { return };
+    let output = Output::new();
+    output.record(&[], &program, &[]).exits(0);
+    dump(&output, &["-o", "all.npz"]).exits(0);
+    let expected = [
+        ("data['bytes'].tolist()", "[[-11, -12, -13], [-21, -22, -23]]"),
+        ("data['field'].shape, data['field'][1, :, 3].tolist()", "((2, 3, 4), [21.0, 22.0, 23.0])"),
+        ("data['cells']['table'][1].tolist()", "[[11, 12, 13], [21, 22, 23]]"),
+        ("data['cells'][1][['tiny', 'flag']].tolist()", "(-3, 1)"),
+        ("data['cells']['extended'][1].astype(float).tolist()", "[1.5, 2.5]"),
+        ("data['flags'].tolist(), data['z'][1].tolist()", "([0, 1], (1.0, -2.0))"),
+        ("data['pairs'].tolist()", "[(0.5, 1), (0.5, 1), (0.5, 7)]"),
+        ("data['cells'][1]['inner'][1]['n']", "8"),
+        ("data['halves'].tolist()", "[1.5, 1.5]"),
+        // flang describes these as it does `real(2)`.
+        ("data['brains'].dtype.name, 'brain' in data['cells'].dtype.names", "('uint8', False)"),
+        ("data['last']", "3"),
+    ];
+    assert_loads(&output, "all.npz", &expected);
+    dump(&output, &["cells(2)%table", "-o", "table.npy"]).exits(0);
+    assert_loads(&output, "table.npy", &[("data.tolist()", "[[11, 12, 13], [21, 22, 23]]")]);
 }
 
 #[test]

@@ -58,12 +58,14 @@ pub(in crate::capture) fn draft(
     let undefined = merged(&launch.undefined)?;
     let copied = merged(&launch.copied)?;
     let regions = blocks.iter().map(|&(block, range)| {
-        let layout = element_type(range, &parameters, declared.as_deref().unwrap_or_default())
+        let mut layout = element_type(range, &parameters, declared.as_deref().unwrap_or_default())
             .and_then(Layout::of_values);
+        let byte_layout = layout.take_if(|it| it.is_of_bytes());
         let allocation = Allocation {
             range,
             name: Some(name_of(block)),
             layout,
+            byte_layout,
             undefined: range.parts_in(&undefined).collect(),
             copied: range.parts_in(&copied).collect(),
         };
@@ -178,7 +180,7 @@ fn number_of(parameter: &Parameter) -> Option<ValueType> {
     Some(number)
 }
 
-/// The type of numbers that all arguments which lead into `range` agree on. Programs keep any type in an array of bytes.
+/// The type of numbers that all arguments which lead into `range` agree on.
 fn element_type(
     range: AddrRange,
     parameters: &Parameters,
@@ -190,8 +192,7 @@ fn element_type(
         let number =
             declared.get(index).filter(|it| it.passing == Passing::Pointer).and_then(number_of);
         Some(number.filter(|it| {
-            it.size() > 1
-                && [offset, range.len()].iter().all(|len| len.is_multiple_of(it.size() as u64))
+            [offset, range.len()].iter().all(|len| len.is_multiple_of(it.size() as u64))
         }))
     });
     let first = types.next()?;

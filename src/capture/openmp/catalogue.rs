@@ -21,6 +21,9 @@ const MAX_SEARCHED: u64 = 1 << 20;
 /// The nodes of a list would get ever longer names. Beyond this, the last member's will do.
 const MAX_NAME_LEN: usize = 48;
 
+/// The bytes that follow the dimensions in some of Fortran's descriptors.
+const ADDENDUM_LEN: u64 = 16;
+
 /// What is known of one process's live allocations, by their numbers.
 #[derive(Default)]
 pub(in crate::capture) struct Catalogue(HashMap<u64, Known>);
@@ -29,6 +32,8 @@ pub(in crate::capture) struct Catalogue(HashMap<u64, Known>);
 struct Known {
     name: Option<String>,
     layout: Option<Layout>,
+    /// See [`Allocation::byte_layout`].
+    byte_layout: Option<Layout>,
     /// Pointers of different types lead into it, as into a pool.
     is_mixed: bool,
 }
@@ -57,10 +62,7 @@ impl Lead {
     fn layout_of(&self, allocation: AddrRange, declarations: &Declarations) -> Option<Layout> {
         let data_type = self.data_type.as_ref()?;
         let (size, is_pointer) = (data_type.size(), self.passing == Passing::Pointer);
-        // Programs keep any type in an array of bytes.
-        if data_type.value_type().is_some_and(|it| it.size() == 1)
-            || matches!(**data_type, DataType::Bytes(_))
-        {
+        if matches!(**data_type, DataType::Bytes(_)) {
             return None;
         }
         let array = |start| Layout { start, ..Layout::of_array(Arc::clone(data_type)) };
@@ -73,6 +75,10 @@ impl Lead {
             return (is_pointer && is_aligned && data_type.value_type().is_some())
                 .then(|| array(0));
         };
+        // The descriptor of an array of a derived type goes on with that type's own.
+        if data_type.is_descriptor() && start == 0 && allocation.len() == size + ADDENDUM_LEN {
+            return Some(Layout::of_variable(&data_type.with_more_bytes(ADDENDUM_LEN).into()));
+        }
         // A pointer to a class with virtual functions, like `this`, may lead to a larger class.
         let is_one_object = !is_pointer || self.name == "this" || has_virtual_table(data_type);
         match (start + allocation.len() <= size, is_one_object) {
@@ -176,9 +182,15 @@ impl Catalogue {
             if entry.layout.is_none() {
                 let array =
                     FortranArray { range, label: &live[index].label, name: entry.name.as_deref() };
-                entry.layout = lead
+                let layout = lead
                     .layout_of(range, declarations)
                     .map(|layout| array.with_bounds(layout, &lead, &descriptors, declarations));
+                match layout {
+                    Some(layout) if layout.is_of_bytes() => {
+                        entry.byte_layout.get_or_insert(layout);
+                    }
+                    other => entry.layout = other,
+                }
             }
             if let Some(layout) = entry.layout.as_ref().filter(|_| searched.insert(index)) {
                 let name = entry.name.as_deref().unwrap_or_default();
@@ -201,6 +213,7 @@ impl Catalogue {
                 range,
                 name: known.name.clone(),
                 layout: known.layout.clone().filter(|_| !known.is_mixed),
+                byte_layout: known.byte_layout.clone().filter(|_| known.layout.is_none()),
                 undefined: parts(&live.undefined)?,
                 copied: parts(&live.copied)?,
             };
@@ -241,7 +254,12 @@ impl FortranArray<'_> {
             .map(|it| it.dimensions.clone())
             .or_else(|| self.declared_dimensions(&layout, declarations))
             .or_else(|| is_named_by_lead.then(|| of_lead.clone()));
-        declarations.in_fortran(layout, dimensions.unwrap_or_default())
+        let is_kind_known = descriptor.is_some() && layout.value_type().is_half();
+        let mut layout = declarations.in_fortran(layout, dimensions.unwrap_or_default());
+        if let Some(shape) = &mut layout.fortran {
+            Arc::make_mut(shape).is_kind_known = is_kind_known;
+        }
+        layout
     }
 
     /// Those of the variable that a `map` clause has named, if they are constants and the allocation holds all of it.

@@ -207,7 +207,10 @@ impl Declarations {
             let derived_type = key.split('%').next();
             layout.element.contains(&|part| matches!(part, DataType::Structure { name, .. } if Some(&**name) == derived_type))
         });
-        Layout { fortran: Some(FortranShape { dimensions, components }.into()), ..layout }
+        Layout {
+            fortran: Some(FortranShape { dimensions, components, is_kind_known: false }.into()),
+            ..layout
+        }
     }
 
     /// The type of a global if `function` is empty, and else of a variable of that Fortran procedure.

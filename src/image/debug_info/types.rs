@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gimli::{AttributeValue, constants as dw};
 
 use super::{Entry, Place, Units, insert_unless_contradicted, number};
-use crate::model::{DataType, Dimension, FortranShape, Member, Passing, ValueType};
+use crate::model::{BitField, DataType, Dimension, FortranShape, Member, Passing, ValueType};
 
 /// A stored type has to stay within the nesting that a JSON reader allows.
 const MAX_DEPTH: u32 = 24;
@@ -23,6 +23,21 @@ struct Defined {
     data_type: Arc<DataType>,
     depth: u32,
     parts: u64,
+}
+
+/// A member, with the depth and the number of the parts of its type.
+struct Part {
+    member: Member,
+    depth: u32,
+    parts: u64,
+}
+
+/// A byte in which bit-fields have bits.
+#[derive(Default)]
+struct BitFieldByte {
+    names: Vec<String>,
+    mask: u8,
+    starting: Vec<BitField>,
 }
 
 pub(super) struct Types<'u, 'a> {
@@ -153,7 +168,7 @@ impl<'u, 'a> Types<'u, 'a> {
         }
         let (place, size) = ((unit, entry.offset()), number(&entry, dw::DW_AT_byte_size));
         match entry.tag() {
-            dw::DW_TAG_base_type => base_type(&entry, self.name(Some(aliased))),
+            dw::DW_TAG_base_type => base_type(&entry, &self.name(Some(aliased))),
             dw::DW_TAG_pointer_type
             | dw::DW_TAG_reference_type
             | dw::DW_TAG_rvalue_reference_type => {
@@ -164,10 +179,20 @@ impl<'u, 'a> Types<'u, 'a> {
                 let name = self.name(Some(aliased));
                 let (size, place) =
                     size.map(|size| (size, place)).or_else(|| *self.classes.get(&name)?)?;
-                Some(structure(name, size, self.members(place)?))
+                Some(structure(name, self.padded_size(place, size)?, self.members(place)?))
             }
             _ => Some(leaf(DataType::Bytes(size?))),
         }
+    }
+
+    /// flang leaves the padding at the end of a derived type out of its `size`.
+    fn padded_size(&self, class: Place, size: u64) -> Option<u64> {
+        if !self.units.is_fortran(class.0) {
+            return Some(size);
+        }
+        let members = self.units.children(class)?;
+        let alignment = members.iter().filter_map(|it| number(it, dw::DW_AT_alignment)).max();
+        size.checked_next_multiple_of(alignment.unwrap_or(1))
     }
 
     fn pointer_to(&mut self, pointee: Option<Place>) -> Defined {
@@ -185,7 +210,7 @@ impl<'u, 'a> Types<'u, 'a> {
             return Some(structure(
                 DataType::DESCRIPTOR.to_owned(),
                 size,
-                members.map(|(offset, it)| (String::new(), offset, it)).into(),
+                members.map(|(offset, it)| part("", offset, it)).into(),
             ));
         }
         let mut counts: Vec<u64> = counts.into_iter().collect::<Option<_>>()?;
@@ -223,8 +248,8 @@ impl<'u, 'a> Types<'u, 'a> {
     }
 
     /// In order. A flexible array or a virtual base leaves a class's size open, and so gives `None`.
-    fn members(&mut self, class: Place) -> Option<Vec<(String, u64, Defined)>> {
-        let (mut members, mut bit_fields) = (Vec::new(), BTreeMap::<u64, (Vec<String>, u8)>::new());
+    fn members(&mut self, class: Place) -> Option<Vec<Part>> {
+        let (mut members, mut bit_fields) = (Vec::new(), BTreeMap::<u64, BitFieldByte>::new());
         for entry in self.units.children(class)? {
             let is_base = entry.tag() == dw::DW_TAG_inheritance;
             if !(is_base || entry.tag() == dw::DW_TAG_member)
@@ -236,11 +261,14 @@ impl<'u, 'a> Types<'u, 'a> {
             if let Some(bits) = number(&entry, dw::DW_AT_bit_size) {
                 let first = first_bit(&entry, bits)?;
                 for bit in first..first.checked_add(bits.min(128))? {
-                    let (names, mask) = bit_fields.entry(bit / 8).or_default();
+                    let byte = bit_fields.entry(bit / 8).or_default();
                     if bit == first || bit % 8 == 0 {
-                        names.push(name.clone());
+                        byte.names.push(name.clone());
                     }
-                    *mask |= 1 << (bit % 8);
+                    byte.mask |= 1 << (bit % 8);
+                }
+                if let Some(field) = self.bit_field(class.0, &entry, name, first, bits) {
+                    bit_fields.entry(first / 8).or_default().starting.push(field);
                 }
                 continue;
             }
@@ -259,24 +287,37 @@ impl<'u, 'a> Types<'u, 'a> {
                 // Other members may lie in the padding of a base, and where an empty class is.
                 DataType::Structure { members: inner, .. } if is_base || inner.is_empty() => {
                     let parts = defined.parts.div_ceil(inner.len().max(1) as u64);
-                    for Member { name, offset: inner_offset, data_type } in inner.iter().cloned() {
-                        members.push((
-                            name,
-                            offset.checked_add(inner_offset)?,
-                            Defined { data_type, parts, ..defined },
-                        ));
+                    for member in inner.iter().cloned() {
+                        let member =
+                            Member { offset: offset.checked_add(member.offset)?, ..member };
+                        members.push(Part { member, depth: defined.depth, parts });
                     }
                 }
-                _ => members.push((name, offset, defined)),
+                _ => members.push(part(&name, offset, defined)),
             }
         }
-        members.extend(
-            bit_fields.into_iter().map(|(offset, (names, mask))| {
-                (names.join("|"), offset, leaf(DataType::Bits(mask)))
-            }),
-        );
-        members.sort_by_key(|&(_, offset, _)| offset);
+        for (offset, BitFieldByte { names, mask, starting }) in bit_fields {
+            let mut byte = part(&names.join("|"), offset, leaf(DataType::Bits(mask)));
+            byte.member.bit_fields = starting;
+            members.push(byte);
+        }
+        members.sort_by_key(|it| it.member.offset);
         Some(members)
+    }
+
+    /// The member at `entry`, which takes some `bits` from the `first` on. `None` if no integer of ours holds those.
+    fn bit_field(
+        &mut self,
+        unit: usize,
+        entry: &Entry<'a>,
+        name: String,
+        first: u64,
+        bits: u64,
+    ) -> Option<BitField> {
+        let declared = self.define(self.units.type_of(unit, entry)?)?.value_type()?;
+        let (shift, width) = ((first % 8).try_into().ok()?, bits.try_into().ok()?);
+        Some(BitField { name, shift, width, is_signed: declared.is_signed_integer() })
+            .filter(BitField::is_valid)
     }
 }
 
@@ -284,19 +325,15 @@ fn leaf(data_type: DataType) -> Defined {
     Defined { data_type: data_type.into(), depth: 0, parts: 1 }
 }
 
-fn structure(name: String, size: u64, members: Vec<(String, u64, Defined)>) -> Defined {
-    let depth = 1 + members.iter().map(|(.., it)| it.depth).max().unwrap_or(0);
-    let parts = 1 + members.iter().map(|(.., it)| it.parts).sum::<u64>();
-    let members = members.into_iter().map(|(name, offset, it)| Member {
-        name,
-        offset,
-        data_type: it.data_type,
-    });
-    Defined {
-        data_type: DataType::Structure { name, size, members: members.collect() }.into(),
-        depth,
-        parts,
-    }
+fn part(name: &str, offset: u64, Defined { data_type, depth, parts }: Defined) -> Part {
+    Part { member: Member::new(name, offset, data_type), depth, parts }
+}
+
+fn structure(name: String, size: u64, members: Vec<Part>) -> Defined {
+    let depth = 1 + members.iter().map(|it| it.depth).max().unwrap_or(0);
+    let parts = 1 + members.iter().map(|it| it.parts).sum::<u64>();
+    let members = members.into_iter().map(|it| it.member).collect();
+    Defined { data_type: DataType::Structure { name, size, members }.into(), depth, parts }
 }
 
 /// DWARF 4 and later count from the structure's start, and earlier ones from the top of the field's storage.
@@ -340,23 +377,26 @@ fn value_type(entry: &Entry<'_>, name: Option<&str>) -> Option<ValueType> {
 }
 
 /// One that is no [number](value_type).
-fn base_type(entry: &Entry<'_>, name: String) -> Option<Defined> {
-    /// The bytes of x87's format. The rest of a `long double` is padding.
-    const EXTENDED: u64 = 10;
-    let (encoding, size) = encoding(entry)?;
-    Some(match (encoding, size) {
-        (dw::DW_ATE_complex_float, 8 | 16) => {
-            let part =
-                leaf(DataType::Number(if size == 8 { ValueType::F32 } else { ValueType::F64 }));
-            structure(
-                name,
-                size,
-                vec![("re".to_owned(), 0, part.clone()), ("im".to_owned(), size / 2, part)],
-            )
-        }
+fn base_type(entry: &Entry<'_>, name: &str) -> Option<Defined> {
+    let x87 =
+        |name: &str| Defined { depth: 1, parts: 2, ..leaf(DataType::x87_float(name.to_owned())) };
+    let complex = |half: Defined| {
+        let size = half.data_type.size();
+        structure(
+            name.to_owned(),
+            2 * size,
+            vec![part("re", 0, half.clone()), part("im", size, half)],
+        )
+    };
+    Some(match encoding(entry)? {
+        (dw::DW_ATE_complex_float, 8) => complex(leaf(DataType::Number(ValueType::F32))),
+        (dw::DW_ATE_complex_float, 16) => complex(leaf(DataType::Number(ValueType::F64))),
         (dw::DW_ATE_float, 16) if cfg!(target_arch = "x86_64") && name == "long double" => {
-            structure(name, size, vec![(String::new(), 0, leaf(DataType::Bytes(EXTENDED)))])
+            x87(name)
         }
-        _ => leaf(DataType::Bytes(size)),
+        // flang gives the sizes of these without their padding.
+        (dw::DW_ATE_float, 10) => x87("real(kind=10)"),
+        (dw::DW_ATE_complex_float, 20) => complex(x87("real(kind=10)")),
+        (_, size) => leaf(DataType::Bytes(size)),
     })
 }

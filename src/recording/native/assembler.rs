@@ -188,6 +188,7 @@ impl Assembler<'_> {
                  name,
                  element_type,
                  layout,
+                 byte_layout,
                  undefined,
                  copied,
              }| {
@@ -197,7 +198,8 @@ impl Assembler<'_> {
                 let undefined = parts_of(range, "undefined bytes", &undefined)?;
                 let copied = parts_of(range, "copied bytes", &copied)?;
                 let layout = self.layout(layout)?.or_else(|| Layout::of_values(element_type));
-                Ok(Allocation { range, name, layout, undefined, copied })
+                let byte_layout = self.layout(byte_layout)?;
+                Ok(Allocation { range, name, layout, byte_layout, undefined, copied })
             },
         );
         let allocations = allocations.collect::<Result<Vec<_>, String>>()?;

@@ -312,6 +312,7 @@ impl Region {
                 .layout
                 .filter(|it| Some(it) != Layout::of_values(it.value_type()).as_ref())
                 .map(|it| types.store(it)),
+            byte_layout: allocation.byte_layout.map(|it| types.store(it)),
             name: allocation.name,
         });
         Self { addr, before, allocations: allocations.collect() }
@@ -328,6 +329,8 @@ pub(super) struct Allocation {
     pub(super) element_type: ValueType,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) layout: Option<StoredLayout>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) byte_layout: Option<StoredLayout>,
     /// Each as an offset and a length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) undefined: Vec<(u64, u64)>,
