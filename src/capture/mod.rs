@@ -37,6 +37,7 @@ mod storing;
 mod summary;
 mod trace;
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -82,6 +83,7 @@ pub struct Capture {
     hold: Duration,
     fixed_addresses: Option<bool>,
     rank: Option<Rank>,
+    chosen_ranks: Vec<RangeInclusive<u32>>,
     variables: Variables,
 }
 
@@ -104,6 +106,7 @@ impl Capture {
             hold: Duration::from_millis(100),
             fixed_addresses: None,
             rank: None,
+            chosen_ranks: Vec::new(),
             variables: Variables::default(),
         }
     }
@@ -310,6 +313,13 @@ impl Capture {
         self
     }
 
+    /// Says that only these ranks of the job record, so that no other counts as missing. By default, or with no range, all have to.
+    /// Give each of them the same, and let the others [bypass](Self::bypass) the recorder.
+    pub fn chosen_ranks(mut self, ranks: impl IntoIterator<Item = RangeInclusive<u32>>) -> Self {
+        self.chosen_ranks = ranks.into_iter().collect();
+        self
+    }
+
     /// Starts a recording in `path`, a directory that is new or empty, and then the program. This adds
     /// to the command's environment, and turns LLVM's own recorder off there.
     ///
@@ -320,13 +330,14 @@ impl Capture {
         let path = self.variables.locate(path.as_ref())?;
         let rank = self.rank;
         Running::start(self, command, Some(&path)).inspect_err(|error| {
-            // A recording that exists is another run's, whose ranks have not failed.
-            let is_taken =
-                |rank: &Rank| native::is_store(&path) || native::is_store(&rank.path_in(&path));
-            if let Some(rank) = rank.filter(|rank| !is_taken(rank)) {
-                // The caller gets the error either way.
-                rank.leave_problems(&path, slice::from_ref(error), true).ok();
-            }
+            let Some(rank) = rank else { return };
+            let left = if native::is_store(&path) || native::is_store(&rank.path_in(&path)) {
+                rank.leave_refusal(&path)
+            } else {
+                rank.leave_problems(&path, slice::from_ref(error), true)
+            };
+            // The caller gets the first error either way.
+            left.ok();
         })
     }
 

@@ -23,6 +23,7 @@ use super::storing::State;
 use super::trace::Tracer;
 use super::{Capture, Summary};
 use crate::error::{Error, Result};
+use crate::recording::Job;
 use crate::recording::native::{self, Writer};
 use crate::shared::board::Board;
 use crate::shared::protocol::{Message, Welcome};
@@ -248,8 +249,10 @@ fn open(settings: &Capture, path: &Path, tracer: &Tracer) -> Result<Guard<Writer
     // A rank's directory would hide in another recording, which may also start at the same moment.
     let (of_rank, is_taken) = (rank.path_in(path), || native::is_store(path));
     if !is_taken() {
-        let writer = create(&of_rank)?;
+        let mut writer = create(&of_rank)?;
         if !is_taken() {
+            let job = Job::of(rank, &settings.chosen_ranks);
+            job.write_to(&of_rank, settings.durable).inspect_err(|_| writer.abandon())?;
             rank.clear_problems(path);
             return Ok(writer);
         }

@@ -47,6 +47,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
 
 fn configure(options: &Options) -> Result<Capture, Failure> {
     let mut capture = Capture::new().llvm_variables()?.durable(options.durable);
+    capture = capture.chosen_ranks(options.ranks.clone());
     if let Some(patience) = options.patience {
         capture = capture.patience(if patience.is_zero() { Duration::MAX } else { patience });
     }

@@ -60,9 +60,9 @@ pub(crate) struct Options {
     /// Record only on the device with this OpenMP number [default: all]
     #[arg(long, value_name = "N", help_heading = CHOOSING)]
     pub(super) device_id: Option<u32>,
-    /// Under mpirun or srun, record only these ranks, such as 0,4-7 [default: all]
+    /// Under mpirun, srun, flux or torchrun, record only these ranks, such as 0,4-7 [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::range::<u32>, help_heading = CHOOSING)]
-    ranks: Vec<RangeInclusive<u32>>,
+    pub(super) ranks: Vec<RangeInclusive<u32>>,
 
     #[command(flatten)]
     pub(super) program: Program,

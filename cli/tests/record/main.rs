@@ -12,6 +12,7 @@ mod fortran;
 mod gpu;
 mod harm;
 mod images;
+mod jobs;
 mod libraries;
 mod missed;
 mod mpi;

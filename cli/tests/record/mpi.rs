@@ -53,7 +53,8 @@ fn slurm_s_variables_do_the_same() {
         )
     };
     for rank in ["10", "9"] {
-        task(rank, &["--kernel", "finish"]).fails(0, &[&format!("rank {rank}: recorded 1 launch")]);
+        task(rank, &["--kernel", "finish", "--ranks", "9-10"])
+            .fails(0, &[&format!("rank {rank}: recorded 1 launch")]);
     }
     assert_eq!(
         output.verify().iter().map(|launch| launch["rank"].clone()).collect::<Vec<_>>(),
@@ -62,7 +63,8 @@ fn slurm_s_variables_do_the_same() {
     let again = task("9", &[]);
     assert_eq!(again.stdout, "1.5\n");
     again.fails(0, &["rank 9 runs unrecorded", "rank-9 exists already"]);
-    assert_eq!(Recording::open(output.path()).unwrap().rank_problems().unwrap(), []);
+    let problems = Recording::open(output.path()).unwrap().rank_problems().unwrap();
+    assert!(matches!(&problems[..], [only] if only.rank() == 9 && only.is_of_other_run()));
     task("1", &["--ranks", "12"]).fails(2, &["rank 12, and the job has 12"]);
     task("first", &[]).fails(2, &["SLURM_PROCID is `first`"]);
 }
@@ -91,11 +93,21 @@ fn a_rank_that_records_nothing_does_not_end_the_job() {
     run("replay", &["--verify", "--launch", "0"]).fails(0, &stories);
     replay(output.path().join("rank-2"), &[]).fails(2, &stories[1..]);
 
-    // Once the other rank has been recorded again, an idle one is no failure.
+    // Another run cannot fill the gap.
     Finished::of(output.command(&[], program.path()).args(["1", "999", "0"]).env("PMI_RANK", "2"))
         .exits(0);
-    run("replay", &["--verify"]).fails(0, &stories[..1]);
-    run("check", &[]).exits(0);
+    run("check", &[]).fails(2, &["rank 2: it is from another run"]);
+}
+
+#[test]
+fn an_idle_rank_is_no_failure() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    let script = r#""$0" $((1 - OMPI_COMM_WORLD_RANK)) 1 0"#;
+    let mut record = output.command(&["--kernel", "step"], "sh");
+    let Some(mut job) = mpirun(2, record.args(["-c", script]).arg(program.path())) else { return };
+    Finished::of(&mut job).exits(0);
+    replay(output.path(), &["--verify"]).fails(0, &["rank 1: nothing was recorded"]);
+    Finished::of(&mut command("check", output.path(), &[])).exits(0);
 }
 
 #[test]
