@@ -41,7 +41,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         (Status::Success, Progress::new("checking", options.choice.most_launches(&recording)));
     let mut checker = options.device.as_deref().map_or_else(Checker::new, Checker::on);
     let names = options.choice.names(&recording);
-    let (mut checked, mut remarked) = (0, 0);
+    let (mut launches, mut remarked) = (0, 0);
     for (index, launch) in options.choice.launches(&recording) {
         let (kernel, findings) = match launch {
             Ok(mut launch) => {
@@ -55,7 +55,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         progress.suspend(|| report(options.json, Some(index), kernel.as_ref(), &findings))?;
         progress.set(index + 1);
         status = status.max(status_of(&findings));
-        checked += 1;
+        launches += 1;
         remarked += u64::from(findings.iter().any(is_remark));
     }
     drop(progress);
@@ -75,7 +75,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         print::result(format_args!(
             "not checked: whether kernels follow the host's pointers that the data of {remarked} of {} holds; \
              `offload-rr replay --verify` tells",
-            print::count(checked, "launch", "launches")
+            print::count(launches, "launch", "launches")
         ))?;
     }
     Ok(status)

@@ -58,10 +58,10 @@ impl<'a> Map<'a> {
         let progress = Progress::new("laying out", notable.len());
         for (done, summary) in notable.iter().enumerate() {
             progress.set(done);
-            let (axis, labels) = axes.entry(summary.rank).or_default();
+            let (of_rank, labels) = axes.entry(summary.rank).or_default();
             if let Ok(launch) = read(summary) {
-                axis.include(launch.regions().iter().map(changes::addresses));
-                labels.include(&launch, axis);
+                of_rank.include(launch.regions().iter().map(changes::addresses));
+                labels.include(&launch, of_rank);
             }
         }
         drop(progress);
