@@ -67,6 +67,11 @@ pub(crate) fn look_up(library: usize, name: &CStr) -> Option<usize> {
     Library::checked(ptr::with_exposed_provenance_mut(found)).map(<*mut c_void>::expose_provenance)
 }
 
+/// The definition that the program's own calls go to. For this library, `RTLD_DEFAULT` would find its own first.
+pub(crate) fn first_definition(name: &CStr) -> Option<usize> {
+    look_up(Library::keep_loaded("".as_ref())?.handle(), name)
+}
+
 pub(crate) fn is_ours(function: usize) -> bool {
     function != 0
         && path_of(ptr::with_exposed_provenance(function)) == path_of(is_ours as *const c_void)

@@ -8,8 +8,8 @@ use super::observer::Observer;
 use super::unknown_launches;
 use crate::common::own_calls;
 use crate::common::symbols::{
-    Dlsym, RTLD_DEFAULT, RTLD_NEXT, is_in_scope_of, is_ours, jump_by, libc_dlsym, look_up,
-    next_dlsym,
+    Dlsym, RTLD_DEFAULT, RTLD_NEXT, first_definition, is_in_scope_of, is_ours, jump_by, libc_dlsym,
+    look_up, next_dlsym,
 };
 use crate::openmp;
 use crate::shared::cuda::Driver;
@@ -29,15 +29,13 @@ unsafe extern "C" fn route(library: usize, name: *const c_char, caller: *const c
         return next_dlsym();
     };
     let is_hooked = hook_for(name).is_some();
-    let is_only_ours = || {
-        let leads_to_us = || library == RTLD_NEXT || look_up(library, name).is_some_and(is_ours);
-        (is_hooked || openmp::may_export(name)) && leads_to_us() && !is_in_scope_of(caller, name)
-    };
+    let is_exported = is_hooked || openmp::may_export(name);
     match library {
-        RTLD_DEFAULT | RTLD_NEXT if is_only_ours() => find_none,
+        RTLD_DEFAULT | RTLD_NEXT if !is_exported => next_dlsym(),
+        RTLD_DEFAULT if !first_definition(name).is_some_and(is_ours) => next_dlsym(),
+        RTLD_DEFAULT | RTLD_NEXT if !is_in_scope_of(caller, name) => find_none,
         RTLD_NEXT => next_dlsym(),
         _ if is_hooked => find_hooked,
-        RTLD_DEFAULT => next_dlsym(),
         _ if unknown_launches::may_launch(name) => find_unknown_launch,
         _ => next_dlsym(),
     }

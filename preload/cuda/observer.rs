@@ -13,7 +13,7 @@ use super::waiting::Waiter;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
 use crate::common::link::{Link, pthread_atfork};
-use crate::common::symbols::{RTLD_DEFAULT, is_ours, look_up};
+use crate::common::symbols::{first_definition, is_ours};
 use crate::lock::lock;
 use crate::shared::board::{Missed, Times};
 use crate::shared::cuda::{Driver, Events};
@@ -51,7 +51,7 @@ impl Observer {
     pub(super) fn get() -> Option<&'static Self> {
         let start = || {
             let observer = Self::new(Link::get()?);
-            if look_up(RTLD_DEFAULT, c"dlsym").is_some_and(|first| !is_ours(first)) {
+            if first_definition(c"dlsym").is_some_and(|first| !is_ours(first)) {
                 observer.count(|missed| &missed.rival_look_ups);
             }
             pthread_atfork(None, None, Some(in_child));

@@ -208,6 +208,24 @@ mod tests {
     }
 
     #[test]
+    fn rows_to_the_host_lie_at_its_address() {
+        let copy = CUDA_MEMCPY2D {
+            from_kind: CU_MEMORYTYPE_UNIFIED,
+            to_kind: CU_MEMORYTYPE_HOST,
+            to_host: 50,
+            to_device: BLOCK.addr,
+            width: 4,
+            height: 3,
+            // SAFETY: all fields are integers.
+            ..unsafe { mem::zeroed() }
+        };
+        let Transfer::Rows { extent, to, .. } = Transfer::copy_2d(&copy) else {
+            panic!("it has no rows")
+        };
+        assert_eq!((to.addr, extent.bytes()), (50, 12));
+    }
+
+    #[test]
     fn rows_from_a_device_pass_on_their_state() {
         let copy = CUDA_MEMCPY2D {
             from_kind: CU_MEMORYTYPE_UNIFIED,

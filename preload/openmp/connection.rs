@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::common::symbols::{RTLD_DEFAULT, is_ours, look_up};
+use crate::common::symbols::{first_definition, is_ours};
 use crate::shared::protocol::Obstacle;
 
 pub(super) static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
@@ -21,7 +21,7 @@ pub(crate) fn has_ended() -> bool {
 
 /// Why there are no callbacks, if there are none.
 pub(crate) fn obstacle() -> Option<Obstacle> {
-    let is_hidden = look_up(RTLD_DEFAULT, c"ompt_start_tool").is_some_and(|first| !is_ours(first));
+    let is_hidden = first_definition(c"ompt_start_tool").is_some_and(|first| !is_ours(first));
     let has_rival = is_hidden || HAS_YIELDED.load(Ordering::Relaxed);
     (!is_connected()).then_some(if has_rival { Obstacle::OtherTool } else { Obstacle::NoTool })
 }

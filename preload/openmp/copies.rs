@@ -18,8 +18,9 @@ struct Construct {
     count: u32,
     /// They are read at the first copy, since most launches make none.
     entries: Option<Vec<MapEntry>>,
-    /// The names that user-defined mappers have given, by the address and the size of their data.
-    components: HashMap<(usize, usize), String>,
+    /// The index of the entry whose user-defined mapper has added the data at each address, and of the last such entry.
+    components: HashMap<usize, usize>,
+    mapped_last: Option<usize>,
 }
 
 thread_local! {
@@ -34,8 +35,13 @@ thread_local! {
 /// # Safety
 /// The arrays have that many entries until `work` returns.
 pub(super) unsafe fn in_construct<T>(maps: Maps, count: u32, work: impl FnOnce() -> T) -> T {
-    let construct =
-        RefCell::new(Construct { maps, count, entries: None, components: HashMap::new() });
+    let construct = RefCell::new(Construct {
+        maps,
+        count,
+        entries: None,
+        components: HashMap::new(),
+        mapped_last: None,
+    });
     let outer = CONSTRUCT.replace(&raw const construct);
     let result = work();
     CONSTRUCT.set(outer);
@@ -49,39 +55,50 @@ fn with_construct<T>(work: impl FnOnce(&mut Construct) -> T) -> Option<T> {
 }
 
 /// A user-defined mapper has added `entry` to the construct that this thread is in.
-pub(super) fn note_component(entry: MapEntry) {
-    with_construct(|it| it.components.insert((entry.begin, entry.size), entry.name));
+pub(super) fn note_component(component: &MapEntry) {
+    with_construct(|construct| {
+        // A mapper starts with the variable itself, and goes on to what that leads to.
+        let is_owner = |entry: &MapEntry| {
+            entry.has_mapper && (entry.holds(component.begin) || entry.holds(component.base))
+        };
+        let owner = construct.entries().iter().position(is_owner).or(construct.mapped_last);
+        construct.mapped_last = owner;
+        construct.components.extend(owner.map(|owner| (component.begin, owner)));
+    });
 }
 
 impl Construct {
-    /// That of the smallest entry that holds the host's bytes.
-    fn name_of(&mut self, on_host: Span) -> Option<String> {
-        if let Some(name) = self.components.get(&(on_host.addr, on_host.len)) {
-            return Some(name.clone());
-        }
+    fn entries(&mut self) -> &[MapEntry] {
         // SAFETY: the caller of `in_construct` vouches for the arrays.
-        let entries =
-            self.entries.get_or_insert_with(|| unsafe { MapEntry::list(self.maps, self.count) });
-        let holds = |entry: &&MapEntry| {
-            entry.bits & (map::LITERAL | map::ATTACH) == 0
-                && on_host.addr.wrapping_sub(entry.begin) < entry.size
+        self.entries.get_or_insert_with(|| unsafe { MapEntry::list(self.maps, self.count) })
+    }
+
+    /// That of the entry that has brought the host's data at `addr`: by its mapper, or else as the smallest that holds it.
+    fn name_of(&mut self, addr: usize) -> Option<String> {
+        let by_mapper = self.components.get(&addr).copied();
+        let entries = self.entries();
+        let holders = entries.iter().filter(|entry| entry.holds(addr));
+        let entry = match by_mapper {
+            Some(index) => &entries[index],
+            None => holders.min_by_key(|entry| (entry.size, !entry.is_named()))?,
         };
-        let entry =
-            entries.iter().filter(holds).min_by_key(|entry| (entry.size, !entry.is_named()))?;
         // flang names an array's descriptor, and not its data.
         let parent = entry.parent().and_then(|index| entries.get(index));
-        [Some(entry), parent]
-            .into_iter()
-            .flatten()
-            .find(|it| it.is_named())
-            .map(|it| it.name.clone())
+        let named = [Some(entry), parent].into_iter().flatten().find(|it| it.is_named());
+        named.map(|it| it.name.clone())
+    }
+}
+
+impl MapEntry {
+    fn holds(&self, addr: usize) -> bool {
+        self.bits & (map::LITERAL | map::ATTACH) == 0 && addr.wrapping_sub(self.begin) < self.size
     }
 }
 
 impl Guest {
     /// The runtime begins to copy `on_host` to a device, or to fill it from one.
     pub(super) fn begin_copy(&self, on_host: Span, is_to_device: bool) {
-        let variable = match with_construct(|construct| construct.name_of(on_host)) {
+        let variable = match with_construct(|construct| construct.name_of(on_host.addr)) {
             Some(Some(name)) => Variable::Mapped { name },
             Some(None) => Variable::Unnamed,
             None => Variable::Explicit,

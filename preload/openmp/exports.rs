@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::IntoRawFd;
-use std::{ptr, slice};
+use std::slice;
 
 use crate::common::{fixed_range, symbols};
 use crate::openmp::guest::Guest;
@@ -177,10 +177,8 @@ unsafe extern "C" fn __tgt_push_mapper_component(
 ) {
     let entry = MapEntry { base, begin, size, bits, has_mapper: false, name: String::new() };
     mapping::note_component(&entry);
-    if name != 0 && Guest::get().is_some_and(|guest| guest.link.welcome.is_profile) {
-        // SAFETY: a mapper passes null or a C string.
-        let name = unsafe { CStr::from_ptr(ptr::with_exposed_provenance(name)) };
-        copies::note_component(MapEntry { name: name.to_string_lossy().into_owned(), ..entry });
+    if Guest::get().is_some_and(|guest| guest.link.welcome.is_profile) {
+        copies::note_component(&entry);
     }
     let push = hidden!(__tgt_push_mapper_component: unsafe extern "C" fn(usize, usize, usize, usize, u64, usize));
     // SAFETY: the call is that of the program's own mapper.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::{env, mem, ptr, slice};
 
 use crate::common::gate::Pass;
-use crate::common::symbols::{RTLD_DEFAULT, RTLD_NEXT, function_at, look_up};
+use crate::common::symbols::{RTLD_NEXT, first_definition, function_at, look_up};
 use crate::openmp::connection::{HAS_ENDED, HAS_YIELDED, IS_CONNECTED};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
@@ -43,7 +43,7 @@ unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) ->
     let start = |next| unsafe { function_at::<StartTool>(next)(version, runtime) };
     let other = look_up(RTLD_NEXT, c"ompt_start_tool").map_or(ptr::null_mut(), start);
     // Under ThreadSanitizer, libomp loads its own tool, without which there would be false reports.
-    let is_sanitized = look_up(RTLD_DEFAULT, c"__tsan_init").is_some();
+    let is_sanitized = first_definition(c"__tsan_init").is_some();
     if !other.is_null()
         || is_sanitized
         || env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty())

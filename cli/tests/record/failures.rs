@@ -116,9 +116,7 @@ fn what_is_not_understood_runs_untouched() {
                 return next(place, device, teams, threads, key, args);
             }}"#
         );
-        let shim = output.scratch().join("shim.c");
-        fs::write(&shim, source).unwrap();
-        let program = Clang::V22.build("repeats", &[utf8(&shim)]);
+        let program = Clang::V22.build_edited("repeats", |own| format!("{source}\n{own}"), &[]);
         assert_runs_but_fails(
             &mut output.command(&[], program.path()),
             &["3 launches", reason, "untouched"],

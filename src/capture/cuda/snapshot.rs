@@ -1,5 +1,6 @@
 //! Turning what the program says of a CUDA launch into a draft for the store.
 
+use super::block_name;
 use super::signature;
 use crate::capture::images::LoadedImage;
 use crate::capture::mappings::Mappings;
@@ -63,7 +64,7 @@ pub(in crate::capture) fn draft(
         let byte_layout = layout.take_if(|it| it.is_of_bytes());
         let allocation = Allocation {
             range,
-            name: Some(name_of(block)),
+            name: Some(block_name(block.kind, block.number)),
             layout,
             byte_layout,
             undefined: range.parts_in(&undefined).collect(),
@@ -136,19 +137,6 @@ fn attributes(theirs: &CudaAttributes) -> LaunchAttributes {
         stack_size: theirs.stack_size,
         heap_size: theirs.heap_size,
     }
-}
-
-/// It is the same in each launch, and in each run of a deterministic program.
-fn name_of(block: &CudaBlock) -> String {
-    let kind = match block.kind {
-        CudaMemory::Device => "device",
-        CudaMemory::Pool => "pool",
-        CudaMemory::Mapped => "mapped",
-        CudaMemory::Managed => "managed",
-        CudaMemory::Pinned => DriverRequest::PINNED,
-        CudaMemory::Variable => "variable",
-    };
-    format!("{kind}{}", block.number)
 }
 
 fn parameters(args: &[Vec<u8>], declared: &[Parameter]) -> Parameters {

@@ -456,8 +456,10 @@ static void prepare_meeting(void) {
 static void start_meeting(void) {
     CUstream stream = new_stream();
     launch_on(stream, function("meet"), 1, 1, ARGS(&meeting, &x));
+#ifndef LINKED
     while (!meeting[0])
         TRY(cuStreamQuery, stream);
+#endif
 }
 
 /* Ends the meeting, and gives a wait that was given up the time to notice. */
@@ -472,7 +474,9 @@ static void *fill_and_answer(void *unused) {
     CU(cuCtxSetCurrent, context);
     while (!meeting[0])
         usleep(1000);
+#ifndef LINKED
     CU(cuMemsetD8Async, x + 64, 1, 1, new_stream());
+#endif
     meeting[1] = 1;
     return NULL;
 }
@@ -502,19 +506,20 @@ static void unfinished(void) {
 
 /* Besides these, `x` gets 4,096 bytes at the start and gives 4 at the end. */
 static void copies(void) {
+#ifndef LINKED
     char *pinned, plain[64];
     CUdeviceptr y = allocate(512), table;
     CU(cuMemAllocHost, (void **)&pinned, 4096);
     CU(cuModuleGetGlobal, &table, NULL, module, "table");
     CU(cuMemcpyHtoD, table, pinned, 32);
-    CU(cuMemcpyAsync, x, (CUdeviceptr)pinned, 100, NULL);
+    CU(cuMemcpyHtoDAsync, x, pinned, 100, NULL);
     CU(cuMemcpyDtoHAsync, pinned, x + 8, 80, NULL);
-    CU(cuMemcpy2D, &(CUDA_MEMCPY2D){.srcMemoryType = CU_MEMORYTYPE_DEVICE, .srcDevice = x, .srcPitch = 64, .dstMemoryType = CU_MEMORYTYPE_HOST,
-                                    .dstHost = plain, .dstPitch = 20, .WidthInBytes = 20, .Height = 2});
+    CU(cuMemcpyDtoH, plain, x, 40);
     /* Neither of these crosses the link. */
-    CU(cuMemcpyDtoD, y, x, 16);
-    CU(cuMemsetD8, y, 0, 16);
+    CU(cuMemcpyDtoDAsync, y, x, 16, NULL);
+    CU(cuMemsetD8Async, y, 0, 16, NULL);
     add(x, 1);
+#endif
 }
 
 static int started[2], go_on[2], *batch;

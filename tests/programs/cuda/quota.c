@@ -9,7 +9,9 @@ static size_t allocated, launches;
 
 static void *libc_dlsym(void *library, const char *name) {
     void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
-    return (real ? real : dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"))(library, name);
+    if (!real)
+        real = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    return real(library, name);
 }
 
 #define REAL(name) ((__typeof__(&name))libc_dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))

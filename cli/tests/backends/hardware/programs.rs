@@ -190,5 +190,7 @@ fn profile() {
     let step =
         summary["totals"].as_array().unwrap().iter().find(|it| it["launches"] == 300).unwrap();
     assert!(step["timed"] == 300 && step["time_ns"].as_u64() > Some(0), "{summary}");
+    let copies = summary["copies"].as_array().unwrap();
+    assert!(!copies.is_empty() && copies.iter().all(|it| it["timed"] == it["copies"]), "{summary}");
     report(format_args!("300 launches in {} ns", step["time_ns"]));
 }
