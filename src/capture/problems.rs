@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rustix::process::Pid;
+
 use super::choices::Choices;
 use super::{Capture, KernelSummary, Rule};
 use crate::error::{Error, Setting};
@@ -133,6 +135,14 @@ pub(super) fn explain_missed(missed: &Missed) -> Vec<Error> {
         "launches may be missing, as the program has used a way of launching that is newer than CUDA 13.0; build it with that, or update offload-rr".to_owned()
     }));
     reasons.into_iter().map(Error::not_captured).collect()
+}
+
+/// For a process that has used a device or its runtime, and outlives the program.
+pub(super) fn explain_left_running(process: Pid) -> Error {
+    Error::not_captured(format!(
+        "launches may be missing, as process {} was still running when the program had ended; let the program or its script wait for what it starts in the background",
+        process.as_raw_pid()
+    ))
 }
 
 fn explain(obstacle: Obstacle, settings: &Capture) -> String {

@@ -1,4 +1,5 @@
-//! Noticing when each process of the program ends, since a kernel that it was running has run until then.
+//! Noticing when each process of the program ends, since a kernel that it was running has run until then, and one that
+//! outlives the program may launch more.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -41,10 +42,16 @@ impl Processes {
         }
     }
 
-    /// The run is over, also for what it has left in the background.
-    pub(super) fn forget_all(self, board: &Board) {
-        for process in self.0.into_keys() {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The run is over, also for what it has left in the background. Returns one of those processes.
+    pub(super) fn forget_all(mut self, board: &Board) -> Option<Pid> {
+        self.forget_ended(board);
+        for process in self.0.keys() {
             board.end_all_of(process.as_raw_pid().unsigned_abs());
         }
+        self.0.into_keys().next()
     }
 }

@@ -165,12 +165,18 @@ impl Receiver {
         self.state.writer.map(close);
     }
 
-    pub(super) fn finish(self, status: ExitStatus, run_time: Duration) -> Summary {
+    pub(super) fn finish(
+        self,
+        status: ExitStatus,
+        run_time: Duration,
+        left_running: Option<Pid>,
+    ) -> Summary {
         let State {
             settings, writer, choices, rows, incomplete, mut problems, has_runtime, ..
         } = self.state;
         let board = self.shared.board();
-        let missed = problems::explain_missed(&board.missed);
+        let mut missed = problems::explain_missed(&board.missed);
+        missed.extend(left_running.map(problems::explain_left_running));
         let saw_all = missed.is_empty();
         let Some(mut writer) = writer else {
             let idle = problems::explain_no_launch(has_runtime, choices.totals(board));

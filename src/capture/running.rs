@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::process::{self, Child, Command};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, fmt};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -28,6 +28,9 @@ static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liboffload_rr_
 
 /// How often to look whether the program has ended, on a system that cannot tell (Linux before 5.3).
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// How long the program's other processes have to end after it, as workers do that it has just killed.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// A program that is being recorded. It stands still at its first use of OpenMP or CUDA until
 /// [`wait`](Self::wait) is called. If this is dropped instead, it goes on unrecorded.
@@ -114,7 +117,7 @@ impl Running {
         self.child.stderr.take()
     }
 
-    /// Records until the program ends. What it has left running in the background goes on unrecorded.
+    /// Records until the program ends. A process that uses a device and outlives it by more than a second goes on unrecorded, which is a problem.
     ///
     /// # Errors
     /// Only if the system cannot wait for the program. Whatever went wrong with the recording is among
@@ -127,43 +130,49 @@ impl Running {
         drop(self.listener);
         let status = self.child.wait().map_err(Error::system("waiting for the program"))?;
         let run_time = self.started.elapsed();
-        self.processes.forget_all(self.receiver.board());
-        Ok(self.receiver.finish(status, run_time))
+        let left_running = self.processes.forget_all(self.receiver.board());
+        Ok(self.receiver.finish(status, run_time, left_running))
     }
 
     fn serve(&mut self) -> Result<()> {
         let ending =
             rustix::process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
         while self.child.try_wait().map_err(Error::system("waiting for the program"))?.is_none() {
-            match self.listener.accept() {
-                Ok((socket, _)) => {
-                    let peer = rustix::net::sockopt::socket_peercred(&socket);
-                    if let Some(peer) =
-                        peer.ok().filter(|peer| peer.uid == rustix::process::geteuid())
-                    {
-                        self.processes.watch(peer.pid);
-                        self.receiver.serve(&socket, peer.pid);
-                    }
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    let sources =
-                        [self.listener.as_fd()].into_iter().chain(ending.as_ref().map(AsFd::as_fd));
-                    let mut sources: Vec<_> = sources
-                        .chain(self.processes.endings())
-                        .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
-                        .collect();
-                    let timeout = ending.is_none().then_some(&POLL_INTERVAL);
-                    rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout))
-                        .map_err(Error::system("poll"))?;
-                    if sources.iter().skip(1).any(|source| !source.revents().is_empty()) {
-                        self.processes.forget_ended(self.receiver.board());
-                    }
-                }
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    return Err(Error::system("accepting the program's connection")(error));
+            self.serve_or_wait(ending.as_ref())?;
+        }
+        let ended = Instant::now();
+        self.processes.forget_ended(self.receiver.board());
+        while !self.processes.is_empty() && ended.elapsed() < GRACE {
+            self.serve_or_wait(None)?;
+        }
+        Ok(())
+    }
+
+    /// Holds one conversation, or waits until there may be one or a process has ended. Without the program's `ending`, it does not wait long.
+    fn serve_or_wait(&mut self, ending: Option<&OwnedFd>) -> Result<()> {
+        match self.listener.accept() {
+            Ok((socket, _)) => {
+                let peer = rustix::net::sockopt::socket_peercred(&socket);
+                if let Some(peer) = peer.ok().filter(|peer| peer.uid == rustix::process::geteuid())
+                {
+                    self.processes.watch(peer.pid);
+                    self.receiver.serve(&socket, peer.pid);
                 }
             }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                let endings = self.processes.endings().chain(ending.map(AsFd::as_fd));
+                let sources = [self.listener.as_fd()].into_iter().chain(endings);
+                let mut sources: Vec<_> =
+                    sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+                let timeout = ending.is_none().then_some(&POLL_INTERVAL);
+                rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout))
+                    .map_err(Error::system("poll"))?;
+                if sources[1..].iter().any(|source| !source.revents().is_empty()) {
+                    self.processes.forget_ended(self.receiver.board());
+                }
+            }
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) => return Err(Error::system("accepting the program's connection")(error)),
         }
         Ok(())
     }

@@ -19,11 +19,9 @@ const MAX_BAR_WIDTH: f64 = 48.0;
 pub(super) fn render(survey: &Survey, recording: &Recording) -> Markup {
     let (total, is_native, whole_run) =
         (survey.total_time(), recording.is_native(), recording.totals());
-    // One launch of each kernel says nothing about which matters.
-    let has_shares = whole_run.is_empty();
     let untimed = survey.launches.iter().filter(|launch| launch.time.is_none()).count();
     html! {
-        @if !has_shares { (whole_run::render(&whole_run, survey)) h3 { "The recorded launches" } }
+        @if !whole_run.is_empty() { (whole_run::render(&whole_run, survey)) h3 { "The recorded launches" } }
         @if total.is_some() {
             p {
                 "Each time is that of one run, taken while recording."
@@ -42,11 +40,10 @@ pub(super) fn render(survey: &Survey, recording: &Recording) -> Markup {
                     th.number { "Launches" }
                     @if total.is_some() {
                         @for name in ["Shortest", "Median", "Longest", "Total"] { th.number { (name) } }
-                        @if has_shares { th colspan="2" { "Share of the recorded time" } }
                     }
                 }
                 @for (place, kernel) in survey.kernels.iter().enumerate().take(MAX_KERNELS) {
-                    (kernel_row(kernel, chart::colour(Some(place)), total, has_shares))
+                    (kernel_row(kernel, chart::colour(Some(place)), total.is_some()))
                 }
             } }
         }
@@ -86,22 +83,16 @@ fn bars(survey: &Survey) -> Markup {
     scale.frame("The time of each launch", label, foot, &plot)
 }
 
-fn kernel_row(kernel: &Kernel, colour: &str, all: Option<Duration>, has_share: bool) -> Markup {
+fn kernel_row(kernel: &Kernel, colour: &str, has_times: bool) -> Markup {
     let median = Timing::of(kernel.times.iter().copied()).map(|timing| timing.median());
     let times = || kernel.times.iter().copied();
     html! {
         tr {
             td.label { (chart::swatch(colour)) (kernel.label) }
             td.number { (kernel.launches) }
-            @if let Some(all) = all {
+            @if has_times {
                 @for time in [times().min(), median, times().max(), kernel.total()] {
                     td.number { (text::time_or_dash(time)) }
-                }
-                @let share = chart::share(kernel.total().map_or(0, nanoseconds), nanoseconds(all));
-                @let percent = format!("{:.1}%", 100.0 * share);
-                @if has_share {
-                    td.share { div class=(colour) style={ "width:" (percent) } {} }
-                    td.number { @if kernel.times.is_empty() { "–" } @else { (percent) } }
                 }
             }
         }

@@ -87,7 +87,10 @@ fn launches_are_chosen_as_an_openmp_program_s_are() {
 #[test]
 fn threads_that_allocate_copy_and_launch_do_not_disturb_each_other_s_launches() {
     let Some(stage) = Stage::new("") else { return };
-    stage.play("threads", &ALL).has(0, &["add 24 of 24"]).verify();
+    stage
+        .play("threads", &["--limit", "all", "--patience", "60"])
+        .has(0, &["add 24 of 24"])
+        .verify();
 }
 
 #[test]

@@ -103,3 +103,21 @@ fn a_script_may_set_its_own_preloads_and_may_leave_a_program_out() {
     assert_eq!(counts(&recorded), ["step 2 of 3", "finish 2 of 3"]);
     assert_mentions(&recorded.stdout, &[":libm.so.6\n"]);
 }
+
+#[test]
+fn a_process_that_is_left_in_the_background_is_reported() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let edit = |source: String| {
+        source.replace(
+            "    steady();",
+            "    steady();\n    write(1, \"\\n\", 1), close(1), close(2), sleep(10);",
+        )
+    };
+    let (program, output) = (Clang::V22.build_edited("timed", edit, &[]), Output::new());
+    let mut record = output.command(&[], "sh");
+    record.args(["-c", r#"("$0" 1 &) | read started"#]).arg(program.path());
+    Finished::of(&mut record).fails(2, &["was still running", "wait for what it starts"]);
+    assert_eq!(output.verify().len(), 1);
+}

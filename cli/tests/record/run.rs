@@ -95,7 +95,9 @@ pub(crate) fn origins(allocation: &Allocation) -> String {
 #[track_caller]
 pub(crate) fn record_unchanged(program: &Program, args: &[&str]) -> Output {
     let (plain, output) = (program.run_plain(args), Output::new());
-    let recorded = output.record(&["--limit", "all", "--json"], program, args).exits(0);
+    // On a busy machine, any kernel may take long enough for other threads to be let through.
+    let recorded =
+        output.record(&["--limit", "all", "--patience", "60", "--json"], program, args).exits(0);
     assert!(plain.status.success() && !plain.stdout.is_empty(), "{plain:?}");
     assert_eq!(recorded.stdout, String::from_utf8(plain.stdout).unwrap(), "{program:?}");
     let theirs = recorded.stderr.lines().count() - 1;

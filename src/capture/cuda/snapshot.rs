@@ -16,7 +16,7 @@ use crate::recording::{
     Allocation, Call, Declaration, Draft, DriverRequest, GlobalDraft, ImageDraft, OpenMpSettings,
     RecordedDevice, RegionDraft,
 };
-use crate::shared::protocol::{CudaAttributes, CudaBlock, CudaLaunch, CudaMemory, Shape, Span};
+use crate::shared::protocol::{CudaAttributes, CudaLaunch, CudaMemory, Shape, Span};
 use crate::support::bytes::word;
 
 /// Stores the launch's `image`, unless that has been done.
