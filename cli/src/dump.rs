@@ -8,7 +8,7 @@ use offload_rr::{Array, Moment, Target, archive};
 use serde_json::{Value, json};
 
 use crate::output::{self, Draft};
-use crate::{Failure, Status, choice, print};
+use crate::{Failure, Status, choice, print, ranks};
 
 /// A recording is read best in pieces of this size.
 const PIECE: usize = 1 << 20;
@@ -36,6 +36,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let (recording, path) = (choice::open(&options.path)?, &options.output);
+    ranks::report(&recording)?;
     output::check_outside(path, &recording)?;
     output::Kind::Arrays.check_may_replace(path)?;
     let index = options.launch.or((recording.len() <= 1).then_some(0)).ok_or_else(|| {

@@ -143,9 +143,9 @@ mod tests {
                 let mut file = create(path.clone()).unwrap();
                 file.write_all(b"later").unwrap();
                 if is_published {
-                    file.publish().unwrap()
+                    file.publish().unwrap();
                 } else {
-                    drop(file)
+                    drop(file);
                 }
                 assert_eq!(fs::read_to_string(&path).unwrap(), expected);
                 assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o604);

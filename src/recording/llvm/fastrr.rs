@@ -1,4 +1,4 @@
-//! The files of FastRR, a fork of LLVM. They have the names of LLVM 23's, but hold only the memory that has changed.
+//! The files of `FastRR`, a fork of LLVM. They have the names of LLVM 23's, but hold only the memory that has changed.
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;

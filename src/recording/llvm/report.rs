@@ -1,12 +1,12 @@
 //! The report that LLVM 23 can write when a recording ends.
 
 use std::fmt::Write as _;
-use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::output::NewFile;
 use crate::recording::native;
 
 /// Where the report goes.
@@ -58,7 +58,7 @@ impl Report {
                 .map_err(Error::io("write the report to", "standard output".as_ref())),
             Self::File(name) => {
                 let path = recording.join(name);
-                fs::write(&path, text).map_err(Error::io("write", &path))
+                NewFile::write(&path, text.as_bytes()).map_err(Error::io("write", &path))
             }
         }
     }
