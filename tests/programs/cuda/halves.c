@@ -1,4 +1,4 @@
-/* Sums rows of bfloat16 with the kernel of halves_kernel.c: `halves IMAGE`. It prints the last sum's bits. */
+/* Sums rows of bfloat16 with the kernel of halves_kernel.c: `halves IMAGE SYMBOL`. It prints the last sum's bits. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +21,7 @@ int main(int argc, char **argv) {
     CU(cuDevicePrimaryCtxRetain(&context, 0));
     CU(cuCtxSetCurrent(context));
     CU(cuModuleLoad(&module, argv[1]));
-    CU(cuModuleGetFunction(&kernel, module, "_Z8row_sumsPK14__nv_bfloat162P13__nv_bfloat16S2_"));
+    CU(cuModuleGetFunction(&kernel, module, argv[2]));
     CU(cuMemAlloc(&from, sizeof terms));
     CU(cuMemAlloc(&to, sizeof sums));
     CU(cuMemcpyHtoD(from, terms, sizeof terms));
