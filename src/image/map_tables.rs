@@ -162,7 +162,10 @@ impl<'a> MapTables<'a> {
             let has_purpose = bits & (map::TARGET_PARAM | map::ATTACH) != 0 || parent != 0;
             bits & !map::KNOWN == 0 && has_purpose && parent <= index
         };
-        (types.len() == count && (0..).zip(&types).all(is_valid)).then_some(types)
+        // The start of a longer table is not it. Only a member's type cannot be taken for whatever else may follow.
+        let is_member = |bits: u64| (1..=count as u64).contains(&(bits >> map::MEMBER_OF_SHIFT));
+        let goes_on = self.words(start).nth(count).is_some_and(is_member);
+        (types.len() == count && !goes_on && (0..).zip(&types).all(is_valid)).then_some(types)
     }
 
     /// The words from `start` on, as they are once the program is loaded, up to the next address that the code takes.

@@ -33,7 +33,11 @@ pub(crate) use compiler::llvm_release;
 pub(crate) use container::embedded_images;
 #[cfg(feature = "capture")]
 pub(crate) use container::embedded_images_of;
-pub(crate) use debug_info::{Declarations, FortranKernel, FortranVariable, SourceLine, Storage};
+#[cfg(feature = "capture")]
+pub(crate) use debug_info::Bounds;
+pub(crate) use debug_info::{
+    Declarations, FortranKernel, FortranVariable, LAMBDA, SourceLine, Storage,
+};
 pub(crate) use declared_arguments::{DeclaredLen, len_that_no_driver_checks};
 pub(crate) use external::PointerScan;
 pub(crate) use fat_binary::FatBinary;

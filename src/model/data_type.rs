@@ -337,11 +337,12 @@ impl Layout {
                 dimensions = self.fortran.as_ref().and_then(|shape| {
                     shape.components.get(&FortranShape::component_key(structure, member))
                 });
-                // An allocation that holds one member only is named after that.
-                let is_named = path == name
-                    && name.strip_suffix(member).is_some_and(|it| it.ends_with(['.', '%']));
-                if !member.is_empty() && !is_named {
+                if !member.is_empty() {
                     path.extend([separator, member]);
+                }
+                // An allocation that holds one member only is named after that.
+                if name.ends_with(&path[name.len()..]) {
+                    path.truncate(name.len());
                 }
             }
         };

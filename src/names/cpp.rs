@@ -22,6 +22,18 @@ const KEYWORDS: [&str; 15] = [
     "signed", "true", "unsigned", "void", "volatile",
 ];
 
+/// The types whose names have several words, each before those that it starts with.
+const SIZED_TYPES: [&str; 8] = [
+    "unsigned long long",
+    "unsigned long",
+    "unsigned int",
+    "unsigned short",
+    "unsigned char",
+    "signed char",
+    "long long",
+    "long double",
+];
+
 /// A function's name, without its parameters. `None` unless `symbol` is a mangled name that can be read.
 pub(super) fn demangle(symbol: &str) -> Option<String> {
     demangle_with(symbol, DemangleOptions::new().no_params())
@@ -149,7 +161,12 @@ fn word_len(text: &str) -> usize {
     }
     let is_letter = |letter: char| letter.is_alphanumeric() || "_$".contains(letter);
     let (word, rest) = text.split_at(text.find(|it| !is_letter(it)).unwrap_or(text.len()));
-    if word != "operator" {
+    let sized = SIZED_TYPES
+        .iter()
+        .find(|it| text.strip_prefix(*it).is_some_and(|rest| !rest.starts_with(is_letter)));
+    if let Some(sized) = sized {
+        return sized.len();
+    } else if word != "operator" {
         return word.len();
     }
     let signs = rest.strip_prefix("()").or_else(|| rest.strip_prefix("[]"));
@@ -192,7 +209,8 @@ fn has_lambda(items: &[Vec<Token<'_>>]) -> bool {
 }
 
 fn is_identifier(word: &str) -> bool {
-    !word.starts_with(|it: char| it.is_ascii_digit()) && !KEYWORDS.contains(&word)
+    let is_number = word.starts_with(|it: char| it.is_ascii_digit());
+    !is_number && !word.split(' ').all(|it| KEYWORDS.contains(&it))
 }
 
 /// Of a component that is a scope, only the name and its template's arguments. A function has its types around those.

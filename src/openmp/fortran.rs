@@ -268,6 +268,7 @@ mod tests {
             storage: if name.is_lowercase() { Storage::Scalar } else { Storage::ExplicitShape },
             data_type: None,
             dimensions: Vec::new(),
+            bounds: Vec::new(),
         };
         let kernel = FortranKernel {
             variables: variables.chars().map(variable).collect(),

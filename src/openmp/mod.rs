@@ -2,6 +2,8 @@
 
 #[cfg(feature = "capture")]
 mod descriptor;
+#[cfg(feature = "capture")]
+mod explicit_shape;
 mod fortran;
 mod kernel_environment;
 mod map_name;
@@ -10,6 +12,8 @@ mod request;
 
 #[cfg(feature = "capture")]
 pub(crate) use descriptor::ArrayDescriptor;
+#[cfg(feature = "capture")]
+pub(crate) use explicit_shape::explicit_shape;
 pub(crate) use fortran::{fortran_parameters, is_fortran};
 pub(crate) use kernel_environment::{ExecutionMode, Generation, KernelEnvironment};
 pub(crate) use map_name::MapName;

@@ -2,11 +2,9 @@
 //!
 //! A closure's members follow the first uses of what it captures, so an edit of the lambda's body may reorder them.
 
+use crate::image::LAMBDA;
 use crate::model::{DataType, Member};
 use crate::recording::Piece;
-
-/// How clang names the type of a lambda among a template's arguments, before its place in the source.
-const LAMBDA: &str = "(lambda at ";
 
 /// The name of a type, without the places of the lambdas in it.
 pub(super) fn without_places(name: &str) -> String {

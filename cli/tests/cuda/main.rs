@@ -8,6 +8,7 @@ mod harm;
 mod images;
 mod memory;
 mod missed;
+mod names;
 mod profile;
 #[expect(dead_code, reason = "the rest is for OpenMP's programs")]
 #[path = "../record/run.rs"]

@@ -17,6 +17,7 @@ mod libraries;
 mod missed;
 mod mpi;
 mod mutants;
+mod names;
 mod privacy;
 mod process;
 mod profile;

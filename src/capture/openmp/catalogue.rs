@@ -1,11 +1,11 @@
-//! Giving each allocation a name and a type, which it keeps from launch to launch.
+//! Giving each allocation a name and a type, which are kept from launch to launch.
 //!
-//! The name is that of the `map` clause that made it, or else of the first pointer that is seen to lead there. The
-//! type comes from the kernel's parameters and the globals, and from the pointers in what those lead to.
+//! The type comes from the kernel's parameters and the globals, and from the pointers in what those lead to.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
+use super::naming::{Name, Naming, variable_of};
 use crate::capture::conversation::Conversation;
 use crate::error::Result;
 use crate::image::Declarations;
@@ -30,7 +30,7 @@ pub(in crate::capture) struct Catalogue(HashMap<u64, Known>);
 
 #[derive(Default)]
 struct Known {
-    name: Option<String>,
+    name: Option<Name>,
     layout: Option<Layout>,
     /// See [`Allocation::byte_layout`].
     byte_layout: Option<Layout>,
@@ -54,7 +54,7 @@ pub(in crate::capture) struct Lead {
 }
 
 impl Lead {
-    fn is_descriptor_at(&self, addr: DeviceAddr) -> bool {
+    pub(super) fn is_descriptor_at(&self, addr: DeviceAddr) -> bool {
         self.inside == addr && self.data_type.as_ref().is_some_and(|it| it.is_descriptor())
     }
 
@@ -136,21 +136,8 @@ impl Catalogue {
         let ranges = live.iter().map(|it| it.span.range()).collect::<Result<Vec<_>>>()?;
         let mut known: Vec<Known> =
             live.iter().map(|it| self.0.remove(&it.number).unwrap_or_default()).collect();
-        let mut names = Names {
-            taken: known.iter().filter_map(|it| it.name.clone()).collect(),
-            uses: HashMap::new(),
-        };
-        let mut by_age: Vec<usize> = (0..live.len()).collect();
-        by_age.sort_by_key(|&index| live[index].number);
-        for index in by_age {
-            let is_descriptor =
-                || leads.iter().any(|it| it.is_descriptor_at(ranges[index].start()));
-            let name = || match (&live[index].label, name_of(&live[index].label)?) {
-                (Label::Whole { .. }, name) if is_descriptor() => Some(name + DESCRIPTOR),
-                (_, name) => Some(name),
-            };
-            known[index].name = known[index].name.take().or_else(|| Some(names.unique(&name()?)));
-        }
+        let earlier_names = known.iter_mut().map(|it| it.name.take()).collect();
+        let mut naming = Naming::new(live, earlier_names, &leads);
 
         let is_fortran = leads.iter().any(|lead| lead.dimensions.is_some());
         let descriptors =
@@ -175,13 +162,10 @@ impl Catalogue {
                 continue;
             }
             let entry = &mut known[index];
-            if entry.name.is_none() && !lead.name.is_empty() {
-                let suffix = if lead.is_descriptor_at(range.start()) { DESCRIPTOR } else { "" };
-                entry.name = Some(names.unique(&format!("{}{suffix}", lead.name)));
-            }
+            naming.offer(index, &lead);
             if entry.layout.is_none() {
                 let array =
-                    FortranArray { range, label: &live[index].label, name: entry.name.as_deref() };
+                    FortranArray { range, label: &live[index].label, name: naming.variable(index) };
                 let layout = lead
                     .layout_of(range, declarations)
                     .map(|layout| array.with_bounds(layout, &lead, &descriptors, declarations));
@@ -193,10 +177,12 @@ impl Catalogue {
                 }
             }
             if let Some(layout) = entry.layout.as_ref().filter(|_| searched.insert(index)) {
-                let name = entry.name.as_deref().unwrap_or_default();
-                leads.extend(search(name.strip_suffix(DESCRIPTOR).unwrap_or(name), range, layout)?);
+                leads.extend(search(naming.variable(index), range, layout)?);
             }
             followed.push((index, lead));
+        }
+        for (entry, name) in known.iter_mut().zip(naming.finish()) {
+            entry.name = name;
         }
         for (index, lead) in followed {
             let entry = &mut known[index];
@@ -211,7 +197,7 @@ impl Catalogue {
             };
             let allocation = Allocation {
                 range,
-                name: known.name.clone(),
+                name: known.name.as_ref().map(|it| it.text().to_owned()),
                 layout: known.layout.clone().filter(|_| !known.is_mixed),
                 byte_layout: known.byte_layout.clone().filter(|_| known.layout.is_none()),
                 undefined: parts(&live.undefined)?,
@@ -229,7 +215,7 @@ impl Catalogue {
 struct FortranArray<'a> {
     range: AddrRange,
     label: &'a Label,
-    name: Option<&'a str>,
+    name: &'a str,
 }
 
 impl FortranArray<'_> {
@@ -248,11 +234,10 @@ impl FortranArray<'_> {
         if descriptor.is_some_and(|it| it.is_bfloat) && layout.value_type() == ValueType::F16 {
             layout.element = DataType::Number(ValueType::Bf16).into();
         }
-        let is_named_by_lead = lead.origin.get() == origin
-            && self.name.and_then(|it| it.split('#').next()) == Some(&lead.name);
+        let is_named_by_lead = lead.origin.get() == origin && self.name == lead.name;
         let dimensions = descriptor
             .map(|it| it.dimensions.clone())
-            .or_else(|| self.declared_dimensions(&layout, declarations))
+            .or_else(|| self.declared_dimensions(&layout, of_lead, declarations))
             .or_else(|| is_named_by_lead.then(|| of_lead.clone()));
         let is_kind_known = descriptor.is_some() && layout.value_type().is_half();
         let mut layout = declarations.in_fortran(layout, dimensions.unwrap_or_default());
@@ -262,10 +247,12 @@ impl FortranArray<'_> {
         layout
     }
 
-    /// Those of the variable that a `map` clause has named, if they are constants and the allocation holds all of it.
+    /// Those of the variable that a `map` clause has named, if the allocation holds all of it. Unless they are constants, they are
+    /// taken from a dummy argument that is declared alike.
     fn declared_dimensions(
         &self,
         layout: &Layout,
+        of_dummy: &[Dimension],
         declarations: &Declarations,
     ) -> Option<Vec<Dimension>> {
         let Label::Whole { name } = self.label else { return None };
@@ -273,11 +260,18 @@ impl FortranArray<'_> {
         let array = declarations
             .arrays_in_line(name.file, name.position.0)
             .find(|it| it.name == name.expression)?;
-        let len = array
-            .dimensions
-            .iter()
-            .try_fold(layout.element.size(), |len, it| len.checked_mul(it.extent))?;
-        (len == self.range.len()).then(|| array.dimensions.clone())
+        let is_whole = |dimensions: &&[Dimension]| {
+            let mut extents = dimensions.iter().map(|it| it.extent);
+            extents.try_fold(layout.element.size(), u64::checked_mul) == Some(self.range.len())
+        };
+        let is_alike = of_dummy.len() == array.bounds.len()
+            && array.bounds.iter().zip(of_dummy).all(|(bounds, it)| {
+                bounds.lower == Some(it.lower)
+                    && bounds.extent.is_none_or(|extent| extent == it.extent)
+            });
+        let mut candidates =
+            [&array.dimensions[..]].into_iter().chain(is_alike.then_some(of_dummy));
+        candidates.find(is_whole).map(<[_]>::to_vec)
     }
 }
 
@@ -315,41 +309,6 @@ fn read_start(
     Ok(content)
 }
 
-const DESCRIPTOR: &str = ".descriptor";
-
-fn name_of(label: &Label) -> Option<String> {
-    let variable = |name| MapName::parse(name).map(|it| variable_of(it.expression));
-    match label {
-        Label::None => None,
-        Label::Whole { name } => variable(name),
-        Label::Descriptor { name } => Some(variable(name)? + DESCRIPTOR),
-        Label::Member { name } if name.starts_with(";this->") && !variable(name)?.contains('.') => {
-            Some("this".to_owned())
-        }
-        Label::Member { name } => variable(name)
-            .map(|it| it.rsplit_once(['.', '%']).map_or(&*it, |(whole, _)| whole).to_owned()),
-    }
-}
-
-/// Hands out names that no live allocation has.
-struct Names {
-    taken: HashSet<String>,
-    uses: HashMap<String, usize>,
-}
-
-impl Names {
-    fn unique(&mut self, wanted: &str) -> String {
-        let uses = self.uses.entry(wanted.to_owned()).or_default();
-        loop {
-            *uses += 1;
-            let name = if *uses == 1 { wanted.to_owned() } else { format!("{wanted}#{uses}") };
-            if self.taken.insert(name.clone()) {
-                return name;
-            }
-        }
-    }
-}
-
 /// The pointers in the device's memory at `range`, which is called `name`.
 fn pointers_in(
     name: &str,
@@ -370,7 +329,7 @@ fn pointers_in(
     let lead = |(offset, word): (u64, &[u8; 8])| {
         let (DataType::Pointer(pointee), 0) = layout.part_at(offset)? else { return None };
         let origin = Some(DeviceAddr::new(u64::from_le_bytes(*word))).filter(|it| it.get() != 0)?;
-        let path = variable_of(&in_brackets.path(name.split('#').next()?, offset));
+        let path = variable_of(&in_brackets.path(name, offset));
         let name = if path.len() > MAX_NAME_LEN {
             path.rsplit(['.', '%']).next()?.to_owned()
         } else {
@@ -389,37 +348,4 @@ fn pointers_in(
         })
     };
     Ok((first..).step_by(8).zip(words).filter_map(lead).collect())
-}
-
-/// The variable without indices and sections, and with dots alone: `m.rho` for `m->rho[0:n]`.
-pub(in crate::capture) fn variable_of(expression: &str) -> String {
-    let mut depth = 0_u32;
-    let is_outside = |&letter: &char| {
-        depth += u32::from(letter == '[');
-        let is_outside = depth == 0 && !"*() ".contains(letter);
-        depth = depth.saturating_sub((letter == ']').into());
-        is_outside
-    };
-    let path = expression.chars().filter(is_outside).collect::<String>().replace("->", ".");
-    path.strip_prefix("this.").unwrap_or(&path).to_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_compilers_names_give_their_variables() {
-        let names = [
-            ";m->rho[k[0]:n / 2];a.c;6;15;;",
-            ";this->e[:this->n];a.cpp;1;1;;",
-            ";src/axpy.f90;x;4;14;;",
-            ";axpy.f90;unknown;9;38;;",
-            ";unknown;unknown;0;0;;",
-            "",
-        ];
-        let variables =
-            names.map(|name| name_of(&Label::Whole { name: name.to_owned() }).unwrap_or_default());
-        assert_eq!(variables, ["m.rho", "e", "x", "", "", ""]);
-    }
 }

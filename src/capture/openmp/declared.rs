@@ -1,9 +1,15 @@
 //! Joining a launch's arguments with what the program's debug information declares.
 
-use super::catalogue::{Lead, variable_of};
-use crate::image::Declarations;
-use crate::model::{DataType, DeviceAddr, Parameter, Passing};
-use crate::openmp::{MapName, TargetRegion, fortran_parameters};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::catalogue::Lead;
+use super::naming::variable_of;
+use crate::image::{Declarations, FortranKernel, FortranVariable};
+use crate::model::{
+    DataType, DeviceAddr, Dimension, FortranShape, Layout, Parameter, Passing, Role,
+};
+use crate::openmp::{MapName, TargetRegion, explicit_shape, fortran_parameters};
 use crate::recording::Declaration;
 use crate::shared::protocol::{Argument, ArgumentKind, Label, Launch};
 
@@ -118,7 +124,7 @@ pub(in crate::capture) fn leads(
             ) => argument.word,
             (_, Passing::Value) => return None,
         };
-        Some(Lead {
+        let lead = Lead {
             name: parameter.name.clone(),
             origin: DeviceAddr::new(argument.word as u64),
             inside: DeviceAddr::new(inside as u64),
@@ -126,9 +132,72 @@ pub(in crate::capture) fn leads(
             passing: parameter.passing,
             data_type: parameter.definition.clone(),
             dimensions: fortran.map(|kernel| {
-                kernel.variable(&parameter.name).map(|it| it.dimensions.clone()).unwrap_or_default()
+                let array = kernel.variable(&parameter.name);
+                let dimensions = array.map(|array| {
+                    passed_dimensions(array, argument, launch, declaration)
+                        .unwrap_or_else(|| array.dimensions.clone())
+                });
+                dimensions.unwrap_or_default()
             }),
-        })
+        };
+        Some(fortran.and_then(|kernel| to_component(&lead, kernel, declarations)).unwrap_or(lead))
     };
     launch.args.iter().zip(declaration.parameters.iter().flatten()).filter_map(lead).collect()
+}
+
+/// Those of an explicit-shape `array`, by the values that the kernel gets for its bounds.
+fn passed_dimensions(
+    array: &FortranVariable,
+    argument: &Argument,
+    launch: &Launch,
+    declaration: &Declaration,
+) -> Option<Vec<Dimension>> {
+    let allocation = launch.allocations.iter().find(|it| it.span.addr == argument.word)?;
+    let elements = (allocation.span.len as u64).checked_div(array.data_type.as_ref()?.size())?;
+    // Only a `map` clause tells which of the arrays in one line it is.
+    let position = MapName::parse(&argument.name).map(|it| it.position);
+    let may_be_its = |parameter: &Parameter| {
+        let is_bound = parameter
+            .fortran
+            .as_ref()
+            .is_some_and(|it| it.role == Role::Bound && it.declared_with.contains(&array.name));
+        is_bound && position.is_none_or(|it| parameter.position == Some(it))
+    };
+    let mut by_array = BTreeMap::<_, Vec<&Argument>>::new();
+    for (parameter, bound) in declaration.parameters.iter().flatten().zip(&launch.args) {
+        if may_be_its(parameter) {
+            by_array.entry(parameter.position).or_default().push(bound);
+        }
+    }
+    // Integers of different kinds are passed in another order.
+    by_array.retain(|_, bounds| bounds.iter().all(|it| it.used_bits == bounds[0].used_bits));
+    let mut shapes = by_array.into_values().filter_map(|bounds| {
+        let value = |it: &&Argument| i64::try_from(it.word & it.used_bits).ok();
+        let values = bounds.iter().map(value).collect::<Option<Vec<_>>>()?;
+        explicit_shape(&array.bounds, &values, elements)
+    });
+    let shape = shapes.next()?;
+    shapes.all(|other| other == shape).then_some(shape)
+}
+
+/// A kernel that maps just one component, such as `m%fields%salt`, is passed the address of the whole variable.
+fn to_component(lead: &Lead, kernel: &FortranKernel, declarations: &Declarations) -> Option<Lead> {
+    let (variable, path) = lead.name.split_once('%').filter(|_| lead.data_type.is_none())?;
+    let mut data_type = kernel.variable(variable)?.data_type.as_ref()?;
+    let shape = declarations.in_fortran(Layout::of_variable(data_type), Vec::new()).fortran?;
+    let (mut origin, mut dimensions) = (lead.origin.get(), None);
+    for component in path.split('%') {
+        let DataType::Structure { name, members, .. } = &**data_type else { return None };
+        let member = members.iter().find(|it| it.name == component)?;
+        dimensions = shape.components.get(&FortranShape::component_key(name, component));
+        origin = origin.checked_add(member.offset)?;
+        data_type = &member.data_type;
+    }
+    Some(Lead {
+        name: lead.name.clone(),
+        origin: DeviceAddr::new(origin),
+        data_type: Some(Arc::clone(data_type)),
+        dimensions: Some(dimensions.cloned().unwrap_or_default()),
+        ..*lead
+    })
 }

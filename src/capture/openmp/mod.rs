@@ -2,9 +2,11 @@
 
 mod catalogue;
 mod declared;
+mod naming;
 mod plugin_files;
 mod snapshot;
 
-pub(super) use catalogue::{Catalogue, variable_of};
+pub(super) use catalogue::Catalogue;
+pub(super) use naming::variable_of;
 pub(super) use plugin_files::PluginFiles;
 pub(super) use snapshot::LaunchState;

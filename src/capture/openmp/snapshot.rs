@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalogue::{Catalogue, variable_of};
+use super::catalogue::Catalogue;
 use super::declared;
+use super::naming::variable_of;
 use crate::capture::conversation::Conversation;
 use crate::capture::images::LoadedImage;
 use crate::capture::mappings::Mappings;

@@ -34,6 +34,16 @@ pub(crate) struct FortranVariable {
     pub(crate) data_type: Option<Arc<DataType>>,
     /// Empty unless it is an array whose subscripts follow from constants.
     pub(crate) dimensions: Vec<Dimension>,
+    /// Those of each dimension, unless it is no array or has a descriptor.
+    #[cfg_attr(not(feature = "capture"), expect(dead_code, reason = "only a launch has the rest"))]
+    pub(crate) bounds: Vec<Bounds>,
+}
+
+/// What is constant about one dimension of an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Bounds {
+    pub(crate) lower: Option<i64>,
+    pub(crate) extent: Option<u64>,
 }
 
 /// How a variable lies in memory.
@@ -100,6 +110,7 @@ impl<'a> Units<'a> {
                 storage: Storage::ExplicitShape,
                 data_type: None,
                 dimensions: Vec::new(),
+                bounds: Vec::new(),
             });
         }
         // An inlined copy reuses the bounds that its caller has computed, and so describes them in the order of
@@ -155,24 +166,31 @@ impl<'a> Units<'a> {
             _ => Storage::Other,
         };
         let dimensions = self.dimensions(place).unwrap_or_default();
-        Some(FortranVariable { name, storage, data_type, dimensions })
+        let bounds = self.bounds(place).unwrap_or_default();
+        Some(FortranVariable { name, storage, data_type, dimensions, bounds })
     }
 
     /// `None` unless this is the type of an array whose subscripts follow from constants.
     pub(super) fn dimensions(&self, array: Place) -> Option<Vec<Dimension>> {
+        let bounds = self.bounds(array)?;
+        let dimension = |(index, it): (usize, &Bounds)| {
+            let is_last = index + 1 == bounds.len();
+            Some(Dimension { lower: it.lower?, extent: it.extent.or(is_last.then_some(0))? })
+        };
+        bounds.iter().enumerate().map(dimension).collect()
+    }
+
+    /// `None` unless this is the type of an array without a descriptor.
+    fn bounds(&self, array: Place) -> Option<Vec<Bounds>> {
         let entry = self.entry(array)?;
         if entry.tag() != dw::DW_TAG_array_type || entry.has_attr(dw::DW_AT_data_location) {
             return None;
         }
-        let ranges = self.children(array)?;
-        let dimension = |(index, range): (usize, &Entry<'a>)| {
-            let lower =
-                range.attr(dw::DW_AT_lower_bound).map_or(Some(1), gimli::Attribute::sdata_value)?;
-            let is_last = index + 1 == ranges.len();
-            let extent = number(range, dw::DW_AT_count).or(is_last.then_some(0))?;
-            Some(Dimension { lower, extent })
+        let of_range = |range: &Entry<'a>| Bounds {
+            lower: range.attr(dw::DW_AT_lower_bound).map_or(Some(1), gimli::Attribute::sdata_value),
+            extent: number(range, dw::DW_AT_count),
         };
-        ranges.iter().enumerate().map(dimension).collect()
+        Some(self.children(array)?.iter().map(of_range).collect())
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Entry, Place, Units, declaration_line};
 
 /// How clang names the type of a lambda among a template's arguments, before its place in the source.
-const LAMBDA: &str = "(lambda at ";
+pub(crate) const LAMBDA: &str = "(lambda at ";
 
 /// How many of the types that a kernel's parameters lead to are looked at.
 const MAX_TYPES: usize = 512;

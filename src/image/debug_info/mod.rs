@@ -21,8 +21,10 @@ use super::map_tables::MapTables;
 use crate::model::{DataType, Dimension, Parameter, Passing};
 #[cfg(feature = "capture")]
 use crate::model::{FortranShape, Layout};
+#[cfg(feature = "capture")]
+pub(crate) use fortran::Bounds;
 pub(crate) use fortran::{FortranKernel, FortranVariable, Storage};
-pub(crate) use lambdas::SourceLine;
+pub(crate) use lambdas::{LAMBDA, SourceLine};
 pub(super) use sections::Sections;
 use types::Types;
 
