@@ -164,24 +164,22 @@ impl Guest {
             if entry.size == 0 || entry.begin == 0 || entry.bits & map::NOT_MAPPED != 0 {
                 continue;
             }
-            let (name, is_member) = (entry.name.clone(), entry.parent().is_some());
+            let (name, parent) =
+                (entry.name.clone(), entry.parent().and_then(|index| entries.get(index)));
             // flang names an array's descriptor, which starts with the pointer, and not its data.
-            let descriptor = || {
-                let at_pointer = |it: &&MapEntry| it.is_named() && it.begin == entry.base;
-                entries[..index].iter().rfind(at_pointer)
-            };
-            match (entry.is_named(), is_member, entry.has(map::PTR_AND_OBJ)) {
-                (true, true, false) => describe(entry, Label::Member { name }),
+            let is_descriptor = |it: &&MapEntry| it.is_named() && it.begin == entry.base;
+            match (entry.is_named(), parent, entry.has(map::PTR_AND_OBJ)) {
+                (true, Some(_), false) => describe(entry, Label::Member { name }),
                 (true, ..) => describe(entry, Label::Whole { name }),
-                (false, true, true) => {
-                    let Some(descriptor) = descriptor() else {
-                        describe(entry, Label::None);
-                        continue;
-                    };
-                    let name = descriptor.name.clone();
-                    describe(entry, Label::Whole { name: name.clone() });
-                    if descriptor.parent().is_none() {
-                        describe(descriptor, Label::Descriptor { name });
+                (false, Some(parent), true) => {
+                    let name = entries[..index].iter().rfind(is_descriptor).map(|it| &it.name);
+                    describe(
+                        entry,
+                        name.map_or(Label::None, |it| Label::Whole { name: it.clone() }),
+                    );
+                    // Otherwise the parent is the structure that holds the descriptor.
+                    if name == Some(&parent.name) {
+                        describe(parent, Label::Descriptor { name: parent.name.clone() });
                     }
                 }
                 (false, ..) => describe(entry, Label::None),

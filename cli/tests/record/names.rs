@@ -86,22 +86,18 @@ fn a_library_s_template_goes_by_the_line_of_its_user_s_lambda() {
 fn an_array_from_a_wrapper_takes_the_name_that_a_kernel_has_for_it() {
     for clang in Clang::installed() {
         let output = record_unchanged(&clang.build("wrappers", &["-g"]), &[]);
+        // Only some compilers also allocate the pointers to the rows.
+        let [(rows, first), (_, second)] = [0, 1].map(|launch| {
+            allocations(&output, launch)
+                .into_iter()
+                .partition::<Vec<_>, _>(|it| it.starts_with("rows"))
+        });
+        assert_eq!(first, ["density f64", "energy f64", "local_buf#3 -", "local_buf#4 -"]);
         assert_eq!(
-            allocations(&output, 0),
-            ["density f64", "energy f64", "local_buf#3 -", "local_buf#4 -", "rows -", "rows#2 f64"]
+            second,
+            ["density f64", "energy f64", "field Field", "field.values f64", "later f64"]
         );
-        assert_eq!(
-            allocations(&output, 1),
-            [
-                "density f64",
-                "energy f64",
-                "field Field",
-                "field.values f64",
-                "later f64",
-                "rows -",
-                "rows#2 f64"
-            ]
-        );
+        assert!(rows.last().unwrap().ends_with(" f64"), "{rows:?}");
     }
 }
 
