@@ -9,7 +9,6 @@ mod geometry;
 mod half;
 mod launch_attributes;
 mod limits;
-pub(crate) mod numpy;
 mod parameter;
 mod parameters;
 mod placement_step;

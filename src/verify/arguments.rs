@@ -32,7 +32,7 @@ pub(super) fn scalars(launch: &Launch, declared: &[Parameter]) -> Vec<Scalar> {
             && launch.call.driver_request().is_none();
         let definition = parameter.and_then(|it| it.definition.clone());
         let data_type = definition
-            .filter(|it| it.size() <= bytes.len() as u64)
+            .filter(|it| it.is_valid() && it.size() <= bytes.len() as u64)
             .or_else(|| is_typed.then(|| Arc::new(DataType::Number(arg.value_type()))));
         let len = data_type.as_ref().map_or(bytes.len() as u64, |it| it.size());
         let fortran = parameter.and_then(|it| it.fortran.as_ref()).map(|_| Arc::default());

@@ -6,10 +6,9 @@ use std::ops::Range;
 
 use super::anchor::Pointers;
 use super::arguments::{Scalar, scalars, variable_length_arrays};
-use super::conversion::Conversion;
+use super::numpy::{Conversion, Form};
 use super::{Part, Place, Target};
 use crate::error::{Error, Result};
-use crate::model::numpy::Form;
 use crate::model::{DataType, DeviceAddr, Layout, Parameter};
 use crate::recording::{Content, Launch};
 

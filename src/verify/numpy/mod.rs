@@ -2,11 +2,13 @@
 //!
 //! A value is written as the program sees it. Where numpy has no type for that, its bytes are, and not under its name.
 
+mod conversion;
 mod header;
 mod record;
 
-use super::{BitField, DataType, Dimension, FortranShape, Layout, ValueType};
+use crate::model::{BitField, DataType, Dimension, FortranShape, Layout, ValueType};
 use crate::support::bytes::to_usize;
+pub(super) use conversion::Conversion;
 use record::Record;
 
 /// What some of the program's bytes become in the file.

@@ -2,13 +2,13 @@
 
 use std::io::{self, Cursor, Read};
 
-use crate::model::numpy::Form;
+use super::Form;
 use crate::support::bytes::to_usize;
 
 /// How many bytes are converted at a time, unless one element has more.
 const PIECE: u64 = 1 << 20;
 
-pub(super) struct Conversion<R> {
+pub(crate) struct Conversion<R> {
     source: R,
     /// `None` if the bytes stay as they are.
     element: Option<Form>,
@@ -16,7 +16,7 @@ pub(super) struct Conversion<R> {
 }
 
 impl<R: Read> Conversion<R> {
-    pub(super) fn new(source: R, whole: &Form) -> Self {
+    pub(crate) fn new(source: R, whole: &Form) -> Self {
         let element = Some(whole.element()).filter(|it| !it.is_verbatim()).cloned();
         Self { source, element, converted: Cursor::default() }
     }
