@@ -327,7 +327,9 @@ impl Details {
             Token::Word(word) => self.words.push((*word).to_owned()),
             Token::List(opening, items) => {
                 self.lists.push(Abbreviator { seen: None }.list(*opening, items));
-                items.iter().for_each(|item| self.collect(item));
+                for item in items {
+                    self.collect(item);
+                }
             }
             Token::Scope | Token::Mark(_) => {}
         }

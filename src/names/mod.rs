@@ -59,9 +59,8 @@ impl KernelNames {
         }
         let mut names = Self::default();
         for (short_name, namesakes) in by_short_name {
-            let named = tell_apart(&short_name, &namesakes);
-            for (kernel, named) in namesakes.into_iter().zip(named) {
-                names.by_symbol.entry(kernel.symbol).or_default().push(named);
+            for (kernel, name) in namesakes.iter().zip(tell_apart(&short_name, &namesakes)) {
+                names.by_symbol.entry(kernel.symbol.clone()).or_default().push(name);
             }
         }
         names

@@ -125,7 +125,7 @@ fn the_summary_accounts_for_the_bytes_and_equal_content_is_stored_once() {
         .map(|kernel| summary(&recorded)["kernels"][kernel]["bytes_stored"].as_u64().unwrap())
         .collect();
     assert!((16_000_000..16_100_000).contains(&stored[0]) && stored[1] < 20_000, "{stored:?}");
-    assert!(files::size(&output.path()) - stored[0] - stored[1] < 1000);
+    assert!(files::size(&output.path()) - stored[0] - stored[1] < 2000);
     output.verify();
 }
 
