@@ -17,7 +17,7 @@ use crate::shared::cuda::constants::{
 use crate::shared::cuda::{Driver, Handle};
 use crate::shared::protocol::{Hashes, Span};
 
-/// By context, or that none can be had there. Only a thread that is recording a launch locks it.
+/// By context, or that none can be had there. Only a thread that is recording a launch, or has run out of memory, locks it.
 static HASHERS: Mutex<BTreeMap<Handle, Option<Hasher>>> = Mutex::new(BTreeMap::new());
 
 /// Whether any snapshot has been large. It may be so for its variables, which `prepare` is not told of.
@@ -103,6 +103,19 @@ impl BulkReader {
         // SAFETY: the caller vouches for the destination.
         Some(own_calls::during(|| unsafe { read_device(from, to) }))
     }
+}
+
+/// Frees the memory of all hashers, for good, since the program has run out. Returns whether there was any.
+pub(crate) fn give_memory_back() -> bool {
+    let mut has_freed = false;
+    for (&context, hasher) in &mut *lock(&HASHERS) {
+        if let Some(hasher) = hasher.take().filter(Hasher::is_alive) {
+            // SAFETY: the context of a live hasher is live.
+            has_freed |=
+                unsafe { Driver::found().in_context(context, || hasher.release()) }.is_ok();
+        }
+    }
+    has_freed
 }
 
 /// Copies from the device, and says whether that worked.

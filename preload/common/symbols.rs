@@ -105,22 +105,37 @@ pub(crate) fn is_in_scope_of(caller: *const c_void, name: &CStr) -> bool {
     look_up(RTLD_NEXT, name).or_else(in_own_scope).is_some()
 }
 
-/// The function that one of our exports hides, as a pointer of the given type. `$usual` is as for [`behind_us`].
+/// The function that one of our exports hides, as a pointer of the given type.
+///
+/// With `$usual`, which is as for [`behind_us`], it is looked up when it is first needed. Without, it is the C library's, and is looked up
+/// as the process starts: a later look-up could wait for the loader's lock, and would clear the program's `dlerror`.
 macro_rules! hidden {
-    ($name:ident: $type:ty) => {
-        $crate::common::symbols::hidden!($name: $type, || None)
-    };
-    ($name:ident: $type:ty, $usual:expr) => {{
-        use $crate::common::symbols::{Cached, behind_us, exit_for_lack_of, function_at};
+    ($name:ident: $type:ty $(, $usual:expr)?) => {{
+        use $crate::common::symbols::{self, Cached};
         const NAME: &std::ffi::CStr =
             match std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
                 Ok(name) => name,
                 Err(_) => panic!("an identifier holds no zero"),
             };
         static FUNCTION: Cached = Cached::new();
-        let found = FUNCTION.get_or(|| behind_us(NAME, $usual));
+        let found = symbols::hidden!(@find $($usual)?);
         // SAFETY: each use gives the type that the function is declared with.
-        unsafe { function_at::<$type>(found.unwrap_or_else(|| exit_for_lack_of(NAME))) }
+        unsafe { symbols::function_at::<$type>(found.unwrap_or_else(|| symbols::exit_for_lack_of(NAME))) }
+    }};
+    (@find $usual:expr) => {
+        FUNCTION.get_or(|| symbols::behind_us(NAME, $usual))
+    };
+    (@find) => {{
+        fn find() -> Option<usize> {
+            FUNCTION.get_or(|| symbols::look_up(symbols::RTLD_NEXT, NAME))
+        }
+        extern "C" fn at_start() {
+            find();
+        }
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_START: extern "C" fn() = at_start;
+        find()
     }};
 }
 pub(crate) use hidden;

@@ -7,8 +7,8 @@ use super::hook::Call;
 use super::memory::Variable;
 use super::observer::Observer;
 use super::queries::{self, Stream};
-use crate::common::fixed_range;
 use crate::common::recorder::Readable;
+use crate::common::{bulk_reader, fixed_range};
 use crate::shared::cuda::{Handle, Status};
 use crate::shared::protocol::{CudaBlock, CudaMemory, Message, Span};
 
@@ -98,7 +98,15 @@ impl Call<'_> {
         place: impl FnOnce() -> (usize, usize),
     ) -> Status {
         let _pass = self.observer.gate.pass();
-        self.then(|it| it.add_block(kind, place()))
+        let with_all_memory = || match self.forward() {
+            Status::OUT_OF_MEMORY
+                if !self.observer.is_any_stream_capturing() && bulk_reader::give_memory_back() =>
+            {
+                self.forward()
+            }
+            status => status,
+        };
+        self.instead(&with_all_memory).then(|it| it.add_block(kind, place()))
     }
 
     /// During a capture, the memory is the graph's, and does not exist yet.

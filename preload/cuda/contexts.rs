@@ -1,5 +1,6 @@
 //! Following the calls that capture graphs, end contexts, or launch what cannot be recorded.
 
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::hook::Call;
@@ -29,6 +30,21 @@ impl Call<'_> {
         let _pass = self.observer.gate.pass();
         self.observer.read_last_times();
         self.then(|it| it.state().images.forget_places())
+    }
+
+    pub(super) fn retain_primary_context(self, device: c_int) -> Status {
+        self.then(|it| *it.state().retains.entry(device).or_default() += 1)
+    }
+
+    /// Only the last release ends it.
+    pub(super) fn release_primary_context(self, device: c_int) -> Status {
+        let remaining = {
+            let retains = &mut self.observer.state().retains;
+            let count = retains.entry(device).or_default();
+            *count = count.saturating_sub(1);
+            *count
+        };
+        if remaining > 0 { self.forward() } else { self.end_context() }
     }
 
     /// For launches that cannot be recorded.

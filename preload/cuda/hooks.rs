@@ -13,8 +13,9 @@ hooks! {
     cuGetProcAddress: (name, function, version, flags) => |call| proc_address::serve(call, ALL, name, function, version, flags);
     cuGetProcAddress_v2: (name, function, version, flags, outcome) => |call| proc_address::serve(call, ALL, name, function, version, flags);
     cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach, cuGreenCtxDestroy: (context) => |call| call.end_context();
-    cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2:
-        (device) => |call| call.end_context();
+    cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2: (device) => |call| call.end_context();
+    cuDevicePrimaryCtxRetain: (context, device) => |call| call.retain_primary_context(device);
+    cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2: (device) => |call| call.release_primary_context(device);
 
     // Images and their functions.
     cuModuleLoad: (module, path) => |call| call.then(|it| it.add_image(*module, images::in_file(path)));

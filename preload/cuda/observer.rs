@@ -1,7 +1,8 @@
 //! All that is kept about the program's use of the driver, and how that starts and ends.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
@@ -9,14 +10,16 @@ use super::images::Images;
 use super::memory::Memory;
 use super::queries::{self, Stream};
 use super::tensor_maps::TensorMaps;
+use super::timing::Unread;
 use super::waiting::Waiter;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;
 use crate::common::link::{Link, pthread_atfork};
+use crate::common::own_calls;
 use crate::common::symbols::{first_definition, is_ours};
 use crate::lock::lock;
-use crate::shared::board::{Missed, Times};
-use crate::shared::cuda::{Driver, Events};
+use crate::shared::board::Missed;
+use crate::shared::cuda::Driver;
 use crate::shared::loaded;
 
 static OBSERVER: OnceLock<Option<ForkLocal<Observer>>> = OnceLock::new();
@@ -27,8 +30,7 @@ pub(super) struct Observer {
     pub(super) link: &'static Link,
     pub(super) gate: Gate,
     pub(super) waiter: Waiter,
-    /// The launches and copies whose events have not been read, and where each time belongs.
-    pub(super) unread: Mutex<VecDeque<(Events, &'static Times)>>,
+    pub(super) unread: Mutex<VecDeque<Unread>>,
     /// How many streams are being captured into graphs.
     pub(super) captures: AtomicUsize,
     /// Whether any memory may be undefined. It changes only while the state is locked.
@@ -44,6 +46,8 @@ pub(super) struct State {
     /// A texture and a surface may have the same handle.
     pub(super) textures: Vec<u64>,
     pub(super) tensor_maps: TensorMaps,
+    /// How often each device's primary context has been retained and not released.
+    pub(super) retains: HashMap<c_int, usize>,
 }
 
 impl Observer {
@@ -117,7 +121,12 @@ extern "C" fn at_exit() {
         })
     };
     match OBSERVER.get() {
-        Some(observer) => observer.iter().for_each(|it| it.get().send_trace()),
+        Some(observer) => {
+            for observer in observer.iter().map(ForkLocal::get) {
+                own_calls::during(|| observer.read_times_so_far());
+                observer.send_trace();
+            }
+        }
         None if !crate::openmp::is_in_use()
             && is_loaded()
             && Driver::get().is_some()

@@ -62,8 +62,15 @@ impl Request<'_> {
             return Err(Obstacle::NoFixedAddresses);
         }
         let image = entry.image.as_ref().ok_or(Obstacle::UnseenImage)?;
-        // SAFETY: the caller's context is live.
-        unsafe { observer.waiter.wait_until_idle(&observer.gate, context, Some(self.stream())) }?;
+        let wait_for = |context| {
+            // SAFETY: the caller's context is live, and so is each that has unread events.
+            unsafe {
+                observer.waiter.wait_until_idle(&observer.gate, context, || self.stream().is_idle())
+            }
+        };
+        wait_for(context)?;
+        // Their threads are held back too, for as long as the snapshots take.
+        observer.other_busy_contexts(context).into_iter().try_for_each(wait_for)?;
         let function = if entry.is_kernel {
             self.function.of_kernel().ok_or(Obstacle::DeviceFailed)?
         } else {
@@ -228,7 +235,7 @@ impl Bracketed for ReadyLaunch<'_> {
         // SAFETY: the stream and its context are live.
         let (status, ended, time) = unsafe {
             let (status, timed) = events.surround(self.stream.0, || self.call.forward());
-            let ended = observer.waiter.wait_until_idle(&observer.gate, self.context, None);
+            let ended = observer.waiter.wait_until_idle(&observer.gate, self.context, || false);
             (status, ended, events.finish(timed))
         };
         let ending = match ended {

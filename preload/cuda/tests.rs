@@ -40,16 +40,8 @@ fn has_to_be_seen(name: &str) -> bool {
         "EndCapture",
     ];
     /// These run on the host, only ask, or copy between the host and an array, or to one, which no kernel's pointer leads to.
-    const EXCEPT: [&str; 8] = [
-        "HostFunc",
-        "Retain",
-        "FunctionCount",
-        "AtoH",
-        "toA",
-        "MapArray",
-        "GetCapture",
-        "GetLoadingMode",
-    ];
+    const EXCEPT: [&str; 7] =
+        ["HostFunc", "FunctionCount", "AtoH", "toA", "MapArray", "GetCapture", "GetLoadingMode"];
     PARTS.iter().any(|part| name.contains(part)) && !EXCEPT.iter().any(|part| name.contains(part))
 }
 

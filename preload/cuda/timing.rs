@@ -1,7 +1,9 @@
 //! Timing launches and copies by events that are read later, so that nothing waits.
 
+use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::sync::Once;
+use std::time::Duration;
 
 use super::hook::Call;
 use super::observer::Observer;
@@ -9,13 +11,31 @@ use super::queries::Stream;
 use crate::common::own_calls;
 use crate::lock::lock;
 use crate::shared::board::Times;
-use crate::shared::cuda::{Events, Status};
+use crate::shared::cuda::{Events, Handle, Status};
 
 /// Each timed call looks at this many earlier ones, which is enough to keep up.
 const READ_PER_CALL: usize = 2;
 
 unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> c_int;
+}
+
+/// A launch or a copy whose events have not been read. Both have been recorded, and none outlasts its context.
+pub(super) struct Unread {
+    events: Events,
+    times: &'static Times,
+    /// What it counts for already, as it was still running when the program began to exit.
+    counted: Option<Duration>,
+}
+
+impl Unread {
+    /// Lets it count for `time` in all.
+    fn count(&mut self, time: Duration) {
+        match self.counted.replace(time) {
+            Some(earlier) => self.times.prolong(time.saturating_sub(earlier)),
+            None => self.times.add(time),
+        }
+    }
 }
 
 impl Call<'_> {
@@ -37,7 +57,7 @@ impl Call<'_> {
         let times = if status.is_success() { account() } else { None };
         if let Some(times) = times.filter(|_| recorded.is_ok()) {
             self.observer.read_times(READ_PER_CALL);
-            lock(&self.observer.unread).push_back((events, times));
+            lock(&self.observer.unread).push_back(Unread { events, times, counted: None });
         } else {
             // SAFETY: the context is still live.
             unsafe { events.discard() };
@@ -52,38 +72,50 @@ impl Observer {
         let mut unread = lock(&self.unread);
         // Asking after an event would spoil a graph. No capture begins while this lock is held.
         let count = if self.is_any_stream_capturing() { 0 } else { most.min(unread.len()) };
-        for (events, times) in unread.drain(..count).collect::<Vec<_>>() {
-            // SAFETY: both have been recorded, and none outlasts its context.
+        for _ in 0..count {
+            let Some(mut oldest) = unread.pop_front() else { return };
+            // SAFETY: both have been recorded, and the context is live.
             unsafe {
-                if events.are_pending() {
-                    unread.push_back((events, times));
-                } else if let Ok(time) = events.finish(Ok(())) {
-                    times.add(time);
+                if oldest.events.are_pending() {
+                    unread.push_back(oldest);
+                } else if let Ok(time) = oldest.events.finish(Ok(())) {
+                    oldest.count(time);
                 }
             }
         }
     }
 
-    /// Before a context may end. A launch that is still running stays untimed.
+    /// Before a context may end. What is still running stays untimed.
     pub(super) fn read_last_times(&self) {
         self.read_times(usize::MAX);
-        for (events, _) in lock(&self.unread).drain(..) {
+        for unread in lock(&self.unread).drain(..) {
             // SAFETY: no context has ended since they were made.
-            unsafe { events.discard() };
+            unsafe { unread.events.discard() };
         }
+    }
+
+    /// Lets what is still running count for its time so far. A later call adds the rest, as a destructor may yet wait for it.
+    pub(super) fn read_times_so_far(&self) {
+        self.read_times(usize::MAX);
+        let mut all = lock(&self.unread);
+        if self.is_any_stream_capturing() {
+            return;
+        }
+        for unread in &mut *all {
+            // SAFETY: both have been recorded, and the context is live.
+            let Ok(time) = (unsafe { unread.events.so_far() }) else { return };
+            unread.count(time);
+        }
+    }
+
+    /// The contexts other than `own` in which work may be running.
+    pub(super) fn other_busy_contexts(&self, own: Handle) -> BTreeSet<Handle> {
+        self.read_times(usize::MAX);
+        let unread = lock(&self.unread);
+        unread.iter().map(|it| it.events.context()).filter(|&context| context != own).collect()
     }
 }
 
-/// What is still running counts for its time so far.
 extern "C" fn read_at_exit() {
-    own_calls::during(|| {
-        let observer = Observer::get().filter(|it| !it.is_any_stream_capturing())?;
-        observer.read_times(usize::MAX);
-        let mut unread = lock(&observer.unread);
-        while let Some((events, times)) = unread.pop_front() {
-            // SAFETY: both have been recorded, and none outlasts its context.
-            times.add(unsafe { events.finish_early() }.ok()?);
-        }
-        Some(())
-    });
+    own_calls::during(|| Observer::get().inspect(|it| it.read_times_so_far()));
 }

@@ -5,7 +5,6 @@ use std::ptr;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::queries::Stream;
 use crate::common::gate::{Gate, Patience};
 use crate::lock::lock;
 use crate::shared::cuda::{Driver, Handle};
@@ -40,15 +39,15 @@ impl Waiter {
         Self { patience, abandoned: Mutex::default() }
     }
 
-    /// Waits for all work of `context`. Meanwhile, a launch on the stream `held` may be held back.
+    /// Waits for all work of `context`. `holds_back` says whether a launch could have started by now, were it not for this wait.
     ///
     /// # Safety
-    /// The context is live, and current if there is a stream.
+    /// The context is live.
     pub(super) unsafe fn wait_until_idle(
         &self,
         gate: &Gate,
         context: Handle,
-        held: Option<Stream>,
+        holds_back: impl Fn() -> bool,
     ) -> Result<(), Obstacle> {
         let mut abandoned = lock(&self.abandoned);
         if let Some((wait, obstacle)) = &*abandoned
@@ -68,7 +67,7 @@ impl Waiter {
             pthread_detach(thread);
         }
         let _kernel = gate.kernel_runs();
-        match self.outcome_of(&wait, held) {
+        match self.outcome_of(&wait, holds_back) {
             Ok(true) => Ok(()),
             Ok(false) => Err(Obstacle::DeviceFailed),
             Err(obstacle) => {
@@ -78,8 +77,8 @@ impl Waiter {
         }
     }
 
-    /// Once its own stream is idle, a launch would have started, and the kernels of other streams may be waiting for it.
-    fn outcome_of(&self, wait: &Wait, held: Option<Stream>) -> Result<bool, Obstacle> {
+    /// The running kernels may be waiting for a launch that is held back.
+    fn outcome_of(&self, wait: &Wait, holds_back: impl Fn() -> bool) -> Result<bool, Obstacle> {
         let start = Instant::now();
         let mut could_start = false;
         loop {
@@ -88,7 +87,7 @@ impl Waiter {
                 Some(has_succeeded) => return Ok(has_succeeded),
                 None if start.elapsed() >= self.patience.in_all => return Err(Obstacle::Busy),
                 None if could_start => return Err(Obstacle::Contended),
-                None => could_start = held.is_some_and(Stream::is_idle),
+                None => could_start = holds_back(),
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 
 /// A `cpu_set_t` for 8,192 processors, the most that Linux has.
 type Mask = [u64; 128];
@@ -14,22 +15,28 @@ unsafe extern "C" {
     fn sched_setaffinity(thread: c_int, len: usize, mask: *const Mask) -> c_int;
 }
 
-thread_local!(static POSTPONED: Cell<Option<Box<Mask>>> = const { Cell::new(None) });
+thread_local! {
+    /// The mask that this thread has got back, and the one that libomp had given it.
+    static POSTPONED: Cell<Option<ManuallyDrop<Box<[Mask; 2]>>>> = const { Cell::new(None) };
+}
 
 pub(super) fn preserved<T>(ask: impl FnOnce() -> T) -> T {
     let before = current();
     let answer = ask();
     if let Some((before, after)) = before.zip(current()).filter(|(before, after)| before != after) {
         bind(&before);
-        POSTPONED.set(Some(after.into()));
+        POSTPONED.set(Some(ManuallyDrop::new([before, after].into())));
     }
     answer
 }
 
 /// This thread is starting a parallel region, or a league of teams.
 pub(super) fn catch_up() {
-    if let Ok(Some(mask)) = POSTPONED.try_with(Cell::take) {
-        bind(&mask);
+    let Some(masks) = POSTPONED.take().map(ManuallyDrop::into_inner) else { return };
+    let [restored, bound] = &*masks;
+    // Otherwise the program has chosen its processors since.
+    if current().as_ref() == Some(restored) {
+        bind(bound);
     }
 }
 

@@ -77,14 +77,23 @@ impl Timed {
                 let by_clock = run.start.elapsed();
                 run.end(on_device.unwrap_or(by_clock))
             }
-            // The runtime has another tool, or has launched nothing.
             Submission::Unwatched | Submission::Awaited(_) => {
-                let time = on_device.unwrap_or_else(|| called.elapsed());
-                self.add(time);
-                time
+                self.add_untold(status, on_device);
+                on_device.unwrap_or_else(|| called.elapsed())
             }
         };
         (status, time)
+    }
+
+    /// For a launch of which OMPT has told nothing, so that the clock cannot tell its kernel from its copies.
+    fn add_untold(self, status: c_int, on_device: Option<Duration>) {
+        if status != 0 {
+            return self.add(Duration::ZERO);
+        }
+        if self.kernel.is_some() {
+            self.guest.recorder.board().missed.untold_launches.fetch_add(1, Ordering::Relaxed);
+        }
+        on_device.inspect(|&time| self.add(time));
     }
 
     fn is_on_host(self) -> bool {

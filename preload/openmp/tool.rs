@@ -137,7 +137,7 @@ extern "C" fn on_data_operation(
             match operation {
                 TO_DEVICE => guest.begin_copy(Span { addr: source, len }, true),
                 FROM_DEVICE if !guest.runtime.is_device(destination_device) => {
-                    guest.begin_copy(span, false)
+                    guest.begin_copy(span, false);
                 }
                 _ => {}
             }

@@ -137,6 +137,13 @@ pub(super) fn explain_missed(missed: &Missed) -> Vec<Error> {
     reasons.into_iter().map(Error::not_captured).collect()
 }
 
+/// For a profile. In a recording, each chosen launch reports this.
+pub(super) fn explain_untold(missed: &Missed) -> Option<Error> {
+    const REASON: &str = "OpenMP's copies were not seen, and its kernels may have no times, as the runtime did not call our OMPT tool; \
+        unset OMP_TOOL and OMP_TOOL_LIBRARIES, and run the program without a tool of its own and without a hard pause";
+    (missed.untold_launches.load(Ordering::Relaxed) > 0).then(|| Error::not_captured(REASON))
+}
+
 /// For a process that has used a device or its runtime, and outlives the program.
 pub(super) fn explain_left_running(process: Pid) -> Error {
     Error::not_captured(format!(

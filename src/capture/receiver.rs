@@ -182,6 +182,7 @@ impl Receiver {
             let idle = problems::explain_no_launch(has_runtime, choices.totals(board));
             let mut problems = problems.into_errors(&settings);
             problems.extend(missed);
+            problems.extend(problems::explain_untold(&board.missed));
             problems.extend(idle.filter(|_| problems.is_empty()).map(Error::not_captured));
             return Summary {
                 status,

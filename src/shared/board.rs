@@ -38,6 +38,8 @@ pub(crate) struct Missed {
     pub(crate) unseen_runtimes: AtomicU64,
     /// The times that another library was found to hand out the driver's functions past ours.
     pub(crate) rival_look_ups: AtomicU64,
+    /// The launches of which OMPT has told nothing.
+    pub(crate) untold_launches: AtomicU64,
     pub(crate) graph_launches: AtomicU64,
     /// The launches by CUDA's obsolete calls.
     pub(crate) obsolete_launches: AtomicU64,
@@ -86,8 +88,13 @@ pub(crate) struct Times {
 
 impl Times {
     pub(crate) fn add(&self, time: Duration) {
-        self.nanoseconds.fetch_add(time.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
+        self.prolong(time);
         self.timed.fetch_add(1, Relaxed);
+    }
+
+    /// For one that was added while it was still running.
+    pub(crate) fn prolong(&self, time: Duration) {
+        self.nanoseconds.fetch_add(time.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
     }
 
     /// The number that were timed, and the nanoseconds of all `count`. Those are an estimate unless each was timed.

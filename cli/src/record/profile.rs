@@ -61,16 +61,16 @@ fn whole_run(summary: &Summary) -> String {
 
 /// Of times, each with whether it was measured in full.
 fn sum(parts: impl Iterator<Item = (Option<Duration>, bool)>) -> String {
-    let mut all = Duration::ZERO;
+    let mut all = None;
     let mut mark = "";
     for (time, is_measured) in parts {
         let Some(time) = time else { return "not all timed".to_owned() };
-        all = all.saturating_add(time);
+        all = Some(time.saturating_add(all.unwrap_or_default()));
         if !is_measured {
             mark = "~";
         }
     }
-    totals::show_time(Some(all), mark)
+    if all.is_some() { totals::show_time(all, mark) } else { "none seen".to_owned() }
 }
 
 fn to_json(summary: &Summary, rank: Option<Rank>) -> Value {

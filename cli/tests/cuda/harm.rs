@@ -37,10 +37,11 @@ fn a_dlsym_that_comes_before_ours_is_reported() {
 
 #[test]
 fn work_that_a_running_kernel_may_wait_for_is_let_through() {
-    let Some(stage) = Stage::new("") else { return };
+    let Some(stage) = Stage::new("devices 2") else { return };
     for (scene, wanted, expected) in [
         ("other_thread", "meet|add", &["meet 0 of 1", "add 1 of 1"][..]),
         ("other_stream", "choose|add", &["meet 0 of 1", "choose 0 of 1", "add 1 of 1"]),
+        ("other_device", "choose|add", &["meet 0 of 1", "choose 0 of 1", "add 1 of 1"]),
     ] {
         let output = Output::new();
         let mut record = output.command(&["--json", "--kernel", wanted], &stage.client);
@@ -48,4 +49,10 @@ fn work_that_a_running_kernel_may_wait_for_is_let_through() {
         assert_eq!(counts(&recorded), expected);
         recorded.fails(2, &["did not have the device to itself", "100ms"]);
     }
+}
+
+#[test]
+fn the_recorder_s_own_memory_makes_way_for_the_program_s() {
+    let Some(stage) = Stage::new("total-memory 4000000") else { return };
+    stage.play("tight", &[]).has(0, &["add 2 of 2"]);
 }

@@ -36,8 +36,11 @@ fn launches_are_timed_by_events_and_none_is_waited_for() {
 #[test]
 fn a_kernel_that_outlasts_the_program_counts_for_its_time_so_far() {
     let Some(stage) = Stage::new("") else { return };
-    let total = profile(&stage, "unfinished", 0)["totals"][0].take();
-    assert!(total["share"] == 1.0 && total["time_ns"].as_u64() >= Some(200_000_000), "{total}");
+    for scene in ["unfinished", "ending_late"] {
+        let total = profile(&stage, scene, 0)["totals"][0].take();
+        let is_whole = total["share"] == 1.0 && total["time_ns"].as_u64() >= Some(200_000_000);
+        assert!(is_whole, "{scene}: {total}");
+    }
 }
 
 #[test]

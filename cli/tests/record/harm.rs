@@ -1,16 +1,19 @@
 //! The program computes what it would alone, and none of the programs that it starts is missed.
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::files::in_repository;
+use offload_rr_test_support::kernels::compile;
 use offload_rr_test_support::openmp::Clang;
 
 use crate::command::{Finished, OFFLOAD_RR};
 use crate::run::{Output, counts, repeats};
 
 /// Builds one of `tests/programs/harm` without OpenMP, in the scratch directory.
-fn build_plain(output: &Output, name: &str, flags: Option<String>) -> std::path::PathBuf {
+fn build_plain(output: &Output, name: &str, flags: Option<String>) -> PathBuf {
     let (source, program) =
         (in_repository(&format!("tests/programs/harm/{name}.c")), output.scratch().join(name));
     Finished::of(Command::new("cc").arg(source).args(flags).arg("-ldl").arg("-o").arg(&program))
@@ -47,7 +50,7 @@ fn affinity_descriptors_and_names_of_libraries_stay_as_they_are() {
             Finished::of(command.env("OMP_PROC_BIND", "true").env("OMP_PLACES", "threads")).exits(0)
         };
         let recorded = run(&mut output.command(&[], program.path()));
-        // The plain run keeps a descriptor for the plugin's file.
+        // With offloading, the runtime would leave a file behind.
         let alone = run(Command::new(program.path()).env("OMP_TARGET_OFFLOAD", "disabled"));
         assert_eq!(recorded.stdout, alone.stdout);
         output.verify();
@@ -97,11 +100,13 @@ fn a_program_that_is_started_with_another_environment_is_recorded() {
 fn a_script_may_set_its_own_preloads_and_may_leave_a_program_out() {
     let (Some(program), output) = (repeats(), Output::new()) else { return };
     let script = r#""$0" 1 1 0; export LD_PRELOAD=libm.so.6; "$0" 1 1 0; env -i "$0" 1 1 0
-        OFFLOAD_RR_CAPTURE= OMP_TARGET_OFFLOAD=disabled "$0" 1 1 0; printenv LD_PRELOAD"#;
+        OFFLOAD_RR_CAPTURE= OMP_TARGET_OFFLOAD=disabled "$0" 1 1 0; printenv LD_PRELOAD; env"#;
     let mut record = output.command(&["--json"], "sh");
     let recorded = Finished::of(record.args(["-c", script]).arg(program.path())).exits(0);
     assert_eq!(counts(&recorded), ["step 2 of 3", "finish 2 of 3"]);
-    assert_mentions(&recorded.stdout, &[":libm.so.6\n"]);
+    // A script that starts itself again until it has its own value relies on this.
+    assert_mentions(&recorded.stdout, &["\nlibm.so.6\n"]);
+    assert!(!recorded.stdout.contains("_WAS_"), "{recorded:#?}");
 }
 
 #[test]
@@ -120,4 +125,27 @@ fn a_process_that_is_left_in_the_background_is_reported() {
     record.args(["-c", r#"("$0" 1 &) | read started"#]).arg(program.path());
     Finished::of(&mut record).fails(2, &["was still running", "wait for what it starts"]);
     assert_eq!(output.verify().len(), 1);
+}
+
+#[test]
+fn starting_a_program_leaves_the_loader_alone() {
+    let (Some(program), output) = (repeats(), Output::new()) else { return };
+    // The initialiser holds the loader's lock while it waits for the thread.
+    let source = r#"#include <pthread.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        static void *run(void *command) { return system(command) ? command : NULL; }
+        __attribute__((constructor)) static void start(void) {
+            pthread_t thread;
+            alarm(60);
+            pthread_create(&thread, NULL, run, getenv("COMMAND"));
+            pthread_join(thread, NULL);
+        }
+        void apply(void) {}"#;
+    let library = output.scratch().join("starting.so");
+    fs::write(&library, compile(source, &["-pthread"])).unwrap();
+    let mut record = output.command(&["--json"], build_plain(&output, "generator", None));
+    record.arg(library).env("COMMAND", format!("'{}' 1 1 0", program.path().display()));
+    let recorded = Finished::of(record.current_dir(output.scratch())).exits(0);
+    assert_eq!(counts(&recorded), ["step 1 of 1", "finish 1 of 1"]);
 }

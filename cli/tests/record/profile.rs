@@ -130,6 +130,15 @@ fn a_kernel_counts_until_its_process_ends() {
 }
 
 #[test]
+fn without_ompt_a_profile_gives_no_times_that_would_include_copies() {
+    let Some(program) = repeats() else { return };
+    let mut profile = profile(program, &["--json"], &["2", "8", "0"]);
+    let profiled = Finished::of(profile.env("OMP_TOOL", "disabled"));
+    assert_eq!(summary(&profiled)["totals"][0]["time_ns"], Value::Null);
+    profiled.fails(2, &["copies were not seen", "OMP_TOOL"]);
+}
+
+#[test]
 fn a_profile_lists_copies_by_variable() {
     let row = |it: &Value| {
         assert_eq!(it["timed"], it["copies"], "{it}");

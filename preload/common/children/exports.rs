@@ -5,7 +5,7 @@
 use std::arch::naked_asm;
 use std::ffi::{c_char, c_int, c_void};
 
-use super::{Environment, Strings, environ, in_shell_with_ours, with_ours};
+use super::{Environment, Strings, before_null, environ, in_shell_with_ours, with_ours};
 use crate::common::symbols::hidden;
 
 /// Defines functions that take an environment, after the parameters in the first parentheses and before those in the second.
@@ -80,10 +80,7 @@ with_listed_arguments! {
 
 unsafe extern "C" fn exec_with_environment_after(path: *const c_char, args: Strings) -> c_int {
     // SAFETY: a null ends the arguments of `execle`, and the environment follows it.
-    unsafe {
-        let count = (0..).take_while(|&index| !(*args.add(index)).is_null()).count();
-        execve(path, args, (*args.add(count + 1)).cast())
-    }
+    unsafe { execve(path, args, (*args.add(before_null(args).len() + 1)).cast()) }
 }
 
 #[unsafe(no_mangle)]

@@ -1,5 +1,6 @@
 //! Timing a launch by two events on its stream.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Handle;
@@ -82,34 +83,42 @@ impl Events {
         }
     }
 
-    /// Like [`finish`](Self::finish), for the time from the first event until now, or until the second if that has passed.
+    /// The context of the events, once they have been obtained.
+    pub(crate) fn context(self) -> Handle {
+        self.context
+    }
+
+    /// The time from the first event until now, which a third event on an idle stream tells.
     ///
     /// # Safety
     /// Both have been recorded, and the context is still live.
-    pub(crate) unsafe fn finish_early(self) -> Result<Duration, Failure> {
+    pub(crate) unsafe fn so_far(self) -> Result<Duration, Failure> {
         /// An idle stream may share a queue of the hardware with one whose kernel never ends.
         const MAX_WAIT: Duration = Duration::from_millis(50);
         let driver = Driver::found();
+        let (mut idle, mut until_now) = (0, Self { end: 0, ..self });
         // SAFETY: the caller vouches for the context, and the stream and the events are ours.
         unsafe {
             driver.in_context(self.context, || {
-                if self.elapsed().is_err() {
-                    let mut idle = 0;
-                    driver.cuStreamCreate(&raw mut idle, CU_STREAM_NON_BLOCKING)?;
-                    let asked = Instant::now();
-                    let recorded = driver.cuEventRecord(self.end, idle);
-                    while driver.cuStreamQuery(idle).is_err() && asked.elapsed() < MAX_WAIT {
-                        std::thread::yield_now();
-                    }
-                    let has_passed = recorded.and_then(|()| driver.cuStreamQuery(idle));
-                    driver.cuStreamDestroy_v2(idle).and(has_passed)?;
-                }
-                let time = match self.elapsed() {
-                    // The work has not even begun.
-                    Err(failure) if failure.status == Status::NOT_READY => Duration::ZERO,
-                    other => other?,
-                };
-                self.destroy().map(|()| time)
+                driver.cuEventCreate(&raw mut until_now.end, 0)?;
+                let time =
+                    driver.cuStreamCreate(&raw mut idle, CU_STREAM_NON_BLOCKING).and_then(|()| {
+                        let (asked, recorded) =
+                            (Instant::now(), driver.cuEventRecord(until_now.end, idle));
+                        while driver.cuStreamQuery(idle).is_err() && asked.elapsed() < MAX_WAIT {
+                            thread::yield_now();
+                        }
+                        let has_passed = recorded.and_then(|()| driver.cuStreamQuery(idle));
+                        driver.cuStreamDestroy_v2(idle).and(has_passed)?;
+                        match until_now.elapsed() {
+                            // The work has not even begun.
+                            Err(failure) if failure.status == Status::NOT_READY => {
+                                Ok(Duration::ZERO)
+                            }
+                            other => other,
+                        }
+                    });
+                driver.cuEventDestroy_v2(until_now.end).and(time)
             })
         }
     }

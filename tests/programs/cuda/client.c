@@ -497,6 +497,52 @@ static void other_stream(void) {
     go_on_after_meeting();
 }
 
+static void other_device(void) {
+    CUcontext second;
+    CUmodule first = module;
+    CUdeviceptr own = x;
+    prepare_meeting();
+    CU(cuDevicePrimaryCtxRetain, &second, 1);
+    CU(cuCtxSetCurrent, second);
+    CU(cuModuleLoad, &module, path);
+    x = allocate(4096);
+    start_meeting();
+    CU(cuCtxSetCurrent, context);
+    module = first, x = own;
+    launch("choose", ARGS(&(int){1}));
+    go_on_after_meeting();
+}
+
+/* It fits a GPU of 64 MiB with little to spare. */
+static void tight(void) {
+    CUdeviceptr rest;
+    add(allocate(16 << 20), 1);
+    CU(cuCtxSynchronize);
+    CU(cuMemAlloc, &rest, 44 << 20);
+    add(x, 1);
+}
+
+static int is_ending_late;
+
+__attribute__((destructor)) static void end_late(void) {
+    if (is_ending_late) {
+        usleep(200000);
+        meeting[1] = 1;
+        CU(cuCtxSynchronize);
+    }
+}
+
+/* Neither the release nor the call of `exit` ends the kernel. */
+static void ending_late(void) {
+    CUcontext again;
+    CU(cuDevicePrimaryCtxRetain, &again, 0);
+    prepare_meeting();
+    start_meeting();
+    CU(cuDevicePrimaryCtxRelease, 0);
+    is_ending_late = 1;
+    exit(0);
+}
+
 static void unfinished(void) {
     prepare_meeting();
     start_meeting();
@@ -625,6 +671,7 @@ static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
     SCENE(crash), SCENE(real), SCENE(each), SCENE(timed), SCENE(timed_reset), SCENE(grids), SCENE(linked), SCENE(pinned), SCENE(growing), SCENE(expanding),
     SCENE(find_anew), SCENE(call_anew), SCENE(origins), SCENE(other_thread), SCENE(other_stream), SCENE(unfinished), SCENE(copies),
+    SCENE(other_device), SCENE(tight), SCENE(ending_late),
 };
 
 int main(int count, char **args) {

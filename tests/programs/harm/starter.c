@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* More arguments than any processor passes in registers. */
-#define SHELL "sh", "-c", "test $LD_PRELOAD != ${LD_PRELOAD%libm.so.6} && exec \"$0\" $7 $8 $9", program, "a", "b", "c", "d", "e", "f", "1", "1", "0", NULL
+#define SHELL "sh", "-c", "test $LD_PRELOAD = libm.so.6 && exec \"$0\" $7 $8 $9", program, "a", "b", "c", "d", "e", "f", "1", "1", "0", NULL
 
 int main(int argc, char **argv) {
     char *way = argv[1], *program = argv[2], *args[] = {SHELL}, *own[] = {"LD_PRELOAD=libm.so.6", NULL}, *command, line[99];
