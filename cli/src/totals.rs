@@ -44,7 +44,7 @@ pub(crate) fn why_no_shares(totals: &[KernelTotal]) -> Option<String> {
     Some(match untimed {
         0 => "There are no shares, as launches may be missing from these times, or slowed by an earlier release's recorder.".to_owned(),
         _ => format!(
-            "There are no shares, as {} no time of their own, and ~ marks an estimate from the others. `profile` slows none, and needs the program to end by itself if it uses CUDA.",
+            "There are no shares, as {} no time of their own, and ~ marks an estimate from the others. A profile slows none, and needs the program to end by itself if it uses CUDA.",
             print::count(untimed, "launch has", "launches have")
         ),
     })

@@ -60,7 +60,7 @@ fn affinity_descriptors_and_names_of_libraries_stay_as_they_are() {
 #[test]
 fn a_profile_leaves_device_memory_as_it_is() {
     for clang in Clang::installed() {
-        let program = clang.build("leftovers", &[]);
+        let program = clang.build("reused_block", &[]);
         let profiled = Finished::of(Command::new(OFFLOAD_RR).arg("profile").arg(program.path()));
         assert_eq!(profiled.exits(0).stdout, "42\n");
     }

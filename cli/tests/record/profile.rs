@@ -111,7 +111,7 @@ fn launches_that_the_recorder_has_slowed_are_not_timed_and_leave_no_shares() {
         return skip("this system cannot track pages (optional)");
     }
     assert!(sweep["timed"].as_u64() >= Some(8) && steady["share"].is_null(), "{sweep} {steady}");
-    assert_mentions(&inspected, &["~", "no shares", "`profile`"]);
+    assert_mentions(&inspected, &["~", "no shares", "A profile"]);
     assert!(!inspected.contains('%'), "{inspected}");
 }
 
