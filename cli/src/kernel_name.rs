@@ -58,7 +58,7 @@ mod tests {
         let symbol = "__omp_offloading_1_2__ZN4BudeILm16EE6fastenEv_l239";
         assert!(matches("Bude<(unsigned long)16>::fasten:239", symbol));
         let symbol = "__omp_offloading_1_2__ZZ4stepvENKUliE_clEi_l7";
-        assert!(matches("step()::{lambda(int)#1}::operator():7", symbol));
+        assert!(matches("step()::{lambda(int)#1}::operator() const:7", symbol));
     }
 
     #[test]
