@@ -77,15 +77,14 @@ impl Construct {
     fn name_of(&mut self, addr: usize) -> Option<String> {
         let by_mapper = self.components.get(&addr).copied();
         let entries = self.entries();
-        let holders = entries.iter().filter(|entry| entry.holds(addr));
-        let entry = match by_mapper {
-            Some(index) => &entries[index],
-            None => holders.min_by_key(|entry| (entry.size, !entry.is_named()))?,
-        };
-        // flang names an array's descriptor, and not its data.
-        let parent = entry.parent().and_then(|index| entries.get(index));
-        let named = [Some(entry), parent].into_iter().flatten().find(|it| it.is_named());
-        named.map(|it| it.name.clone())
+        let holders = (0..entries.len()).filter(|&index| entries[index].holds(addr));
+        let smallest =
+            || holders.min_by_key(|&index| (entries[index].size, !entries[index].is_named()));
+        let index = by_mapper.or_else(smallest)?;
+        let entry = &entries[index];
+        let named =
+            if entry.is_named() { entry } else { entry.descriptor_among(&entries[..index])? };
+        Some(named.name.clone())
     }
 }
 

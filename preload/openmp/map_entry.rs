@@ -66,6 +66,11 @@ impl MapEntry {
         !self.name.is_empty() && !self.name.contains(";unknown;")
     }
 
+    /// The one among the `earlier` entries that holds the pointer to this one's data. flang names an array's descriptor, which starts with that, and not its data.
+    pub(crate) fn descriptor_among<'a>(&self, earlier: &'a [Self]) -> Option<&'a Self> {
+        earlier.iter().rfind(|it| it.is_named() && it.begin == self.base)
+    }
+
     pub(crate) fn unknown_bits(&self) -> u64 {
         self.bits & !map::KNOWN
     }

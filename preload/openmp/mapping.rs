@@ -166,13 +166,11 @@ impl Guest {
             }
             let (name, parent) =
                 (entry.name.clone(), entry.parent().and_then(|index| entries.get(index)));
-            // flang names an array's descriptor, which starts with the pointer, and not its data.
-            let is_descriptor = |it: &&MapEntry| it.is_named() && it.begin == entry.base;
             match (entry.is_named(), parent, entry.has(map::PTR_AND_OBJ)) {
                 (true, Some(_), false) => describe(entry, Label::Member { name }),
                 (true, ..) => describe(entry, Label::Whole { name }),
                 (false, Some(parent), true) => {
-                    let name = entries[..index].iter().rfind(is_descriptor).map(|it| &it.name);
+                    let name = entry.descriptor_among(&entries[..index]).map(|it| &it.name);
                     describe(
                         entry,
                         name.map_or(Label::None, |it| Label::Whole { name: it.clone() }),

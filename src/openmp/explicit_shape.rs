@@ -1,7 +1,8 @@
 //! Working out the bounds of a Fortran array like `a(nx, 0:nz+1)` from what its kernel is passed.
 //!
 //! flang passes the value of each variable in the bounds, and the kernel computes the rest. The debug information has the constant
-//! bounds, and no expression. So the usual forms are tried, and one counts only if it accounts for each element of the array.
+//! bounds, and no expression. So for bounds that are [plain](super::has_plain_bounds), the usual forms are tried, and one
+//! counts only if it accounts for each element of the array.
 
 use crate::image::Bounds;
 use crate::model::Dimension;

@@ -23,7 +23,7 @@ impl<'a> MapName<'a> {
     }
 
     /// One of flang's, which gives an entry a position even if it leaves its expression unknown.
-    pub(super) fn parse_flang(text: &'a str) -> Option<Self> {
+    pub(crate) fn parse_flang(text: &'a str) -> Option<Self> {
         let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
         let column = fields.next()?.parse().ok()?;
         let line = fields.next()?.parse().ok()?;

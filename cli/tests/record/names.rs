@@ -124,7 +124,7 @@ fn an_explicit_shape_is_recorded_if_the_kernel_s_arguments_settle_it() {
         assert_eq!(shapes(0), ["3, 5, 7", "7, 2, 3", "7, 5, 3"]);
         assert_eq!(shapes(1), ["3, 6, 7", "7, 11, 2", "5, 7"]);
         assert_eq!(["a", "b"].map(|array| shape(&output, 2, array)), ["3, 5", "5, 3"]);
-        assert_eq!(shapes(3), ["126", "28", "35"]);
+        assert_eq!(shapes(3), ["21", "28", "35"]);
         assert_eq!(shape(&output, 4, "a"), "3, 7");
     }
 }

@@ -169,6 +169,13 @@ fn a_profile_lists_copies_by_variable() {
 }
 
 #[test]
+fn fortran_s_copies_go_by_their_components() {
+    let Some(program) = Clang::V22.build_fortran("components") else { return };
+    let shown = Finished::of(&mut profile(&program, &[], &[])).exits(0).stderr;
+    assert_mentions(&shown, &["\nm%fields%salt ", "\nm%fields%heat "]);
+}
+
+#[test]
 fn on_a_gpu_the_times_are_those_of_its_events() {
     if !Clang::V22.can_build() {
         return;

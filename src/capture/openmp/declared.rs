@@ -1,6 +1,7 @@
 //! Joining a launch's arguments with what the program's debug information declares.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::sync::Arc;
 
 use super::catalogue::Lead;
@@ -9,7 +10,7 @@ use crate::image::{Declarations, FortranKernel, FortranVariable};
 use crate::model::{
     DataType, DeviceAddr, Dimension, FortranShape, Layout, Parameter, Passing, Role,
 };
-use crate::openmp::{MapName, TargetRegion, explicit_shape, fortran_parameters};
+use crate::openmp::{MapName, TargetRegion, explicit_shape, fortran_parameters, has_plain_bounds};
 use crate::recording::Declaration;
 use crate::shared::protocol::{Argument, ArgumentKind, Label, Launch};
 
@@ -154,30 +155,29 @@ fn passed_dimensions(
 ) -> Option<Vec<Dimension>> {
     let allocation = launch.allocations.iter().find(|it| it.span.addr == argument.word)?;
     let elements = (allocation.span.len as u64).checked_div(array.data_type.as_ref()?.size())?;
-    // Only a `map` clause tells which of the arrays in one line it is.
-    let position = MapName::parse(&argument.name).map(|it| it.position);
-    let may_be_its = |parameter: &Parameter| {
-        let is_bound = parameter
+    // flang gives each value the position of the array whose bound it is for.
+    let mut by_position = BTreeMap::<_, Vec<&Argument>>::new();
+    for (parameter, bound) in declaration.parameters.iter().flatten().zip(&launch.args) {
+        let may_be_its = parameter
             .fortran
             .as_ref()
             .is_some_and(|it| it.role == Role::Bound && it.declared_with.contains(&array.name));
-        is_bound && position.is_none_or(|it| parameter.position == Some(it))
-    };
-    let mut by_array = BTreeMap::<_, Vec<&Argument>>::new();
-    for (parameter, bound) in declaration.parameters.iter().flatten().zip(&launch.args) {
-        if may_be_its(parameter) {
-            by_array.entry(parameter.position).or_default().push(bound);
+        if let Some(name) = MapName::parse_flang(&bound.name).filter(|_| may_be_its) {
+            by_position.entry((name.file, name.position)).or_default().push(bound);
         }
     }
+    let (_, bounds) = by_position.into_iter().find(|&((file, position), _)| {
+        fs::read(file).is_ok_and(|source| {
+            has_plain_bounds(&String::from_utf8_lossy(&source), position, &array.name)
+        })
+    })?;
     // Integers of different kinds are passed in another order.
-    by_array.retain(|_, bounds| bounds.iter().all(|it| it.used_bits == bounds[0].used_bits));
-    let mut shapes = by_array.into_values().filter_map(|bounds| {
-        let value = |it: &&Argument| i64::try_from(it.word & it.used_bits).ok();
-        let values = bounds.iter().map(value).collect::<Option<Vec<_>>>()?;
-        explicit_shape(&array.bounds, &values, elements)
-    });
-    let shape = shapes.next()?;
-    shapes.all(|other| other == shape).then_some(shape)
+    if bounds.iter().any(|it| it.used_bits != bounds[0].used_bits) {
+        return None;
+    }
+    let value = |it: &&Argument| i64::try_from(it.word & it.used_bits).ok();
+    let values = bounds.iter().map(value).collect::<Option<Vec<_>>>()?;
+    explicit_shape(&array.bounds, &values, elements)
 }
 
 /// A kernel that maps just one component, such as `m%fields%salt`, is passed the address of the whole variable.

@@ -178,14 +178,20 @@ fn has_subscript(clause: &str) -> bool {
 
 /// The variable without indices and sections, and with dots alone: `m.rho` for `m->rho[0:n]`.
 pub(in crate::capture) fn variable_of(expression: &str) -> String {
-    let mut depth = 0_u32;
-    let is_outside = |&letter: &char| {
-        depth += u32::from(letter == '[');
-        let is_outside = depth == 0 && !"*() ".contains(letter);
-        depth = depth.saturating_sub((letter == ']').into());
-        is_outside
-    };
-    let path = expression.chars().filter(is_outside).collect::<String>().replace("->", ".");
+    let (mut path, mut depth) = (String::new(), 0_u32);
+    for letter in expression.chars() {
+        // In C, a parenthesis before the name only groups.
+        let is_after_name = path.ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        match letter {
+            '[' => depth += 1,
+            '(' if depth > 0 || is_after_name => depth += 1,
+            ']' | ')' => depth = depth.saturating_sub(1),
+            '(' | '*' | ' ' => {}
+            _ if depth == 0 => path.push(letter),
+            _ => {}
+        }
+    }
+    let path = path.replace("->", ".");
     path.strip_prefix("this.").unwrap_or(&path).to_owned()
 }
 
@@ -199,12 +205,14 @@ mod tests {
             ";m->rho[k[0]:n / 2];a.c;6;15;;",
             ";this->e[:this->n];a.cpp;1;1;;",
             ";src/axpy.f90;x;4;14;;",
+            ";a.f90;cells(k)%g(1:f(n),:);5;23;;",
+            ";(*rows)[:f(n)];a.c;6;15;;",
             ";axpy.f90;unknown;9;38;;",
             ";unknown;unknown;0;0;;",
             "",
         ];
         let variables =
             names.map(|name| name_of(&Label::Whole { name: name.to_owned() }).unwrap_or_default());
-        assert_eq!(variables, ["m.rho", "e", "x", "", "", ""]);
+        assert_eq!(variables, ["m.rho", "e", "x", "cells%g", "rows", "", "", ""]);
     }
 }

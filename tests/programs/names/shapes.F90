@@ -24,7 +24,7 @@ contains
   subroutine alike(a, b, nx, ny)
     integer :: nx, ny
     real(8) :: a(nx,ny), b(ny,nx)
-    !$omp target map(a, b)
+    !$omp target
     a(1,2) = b(1,2)
     !$omp end target
   end subroutine
@@ -32,7 +32,7 @@ contains
   subroutine computed(a, b, c, nx, ny, nz)
     integer :: nx, nz
     integer(8) :: ny
-    real(8) :: a(nx*nz,2*nx)
+    real(8) :: a(nx,max(1,nz))
     real(8) :: b(nx+1,nz)
     real(8) :: c(ny,nz)
     !$omp target
