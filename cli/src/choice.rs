@@ -59,7 +59,7 @@ pub(crate) struct Launches {
     /// Only these launches, such as 3,7-9. Launches count from 0
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::range::<usize>)]
     launch: Vec<RangeInclusive<usize>>,
-    /// Only the kernel with this name, or those whose name or symbol contains a match
+    /// Only the kernel with this name, and those whose name or symbol contains a match
     #[arg(long, value_name = "REGEX", value_parser = Pattern::parse)]
     kernel: Option<Pattern>,
 }

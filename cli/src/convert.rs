@@ -76,7 +76,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let progress = Progress::new("converting", count);
     let (is_extract, mut left_out, mut keeps_all) =
         (options.choice.is_narrowed() && !options.all_memory, Vec::new(), false);
-    let mut doubts = Vec::new();
+    let mut remarks = Vec::new();
     let launches = chosen().enumerate().map(|(done, (_, launch))| {
         progress.set(done);
         // Any error makes the library remove what it has written.
@@ -94,7 +94,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             let earlier_notes = launch.notes().len();
             left_out.push((launch.index(), launch.drop_unreachable_memory()?));
             let with_launch = |note| format!("launch {}: {note}", launch.index());
-            doubts.extend(launch.notes()[earlier_notes..].iter().map(with_launch));
+            remarks.extend(launch.notes()[earlier_notes..].iter().map(with_launch));
         }
         Ok(launch)
     });
@@ -110,7 +110,6 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             draft.publish().map(|()| notes)?
         }
     };
-    notes.extend(doubts);
     notes.extend(keeps_all.then(|| {
         "LLVM's files list no allocations, so all of the device's memory is kept.".to_owned()
     }));
@@ -119,6 +118,10 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     for note in &notes {
         print::diagnostic("warning", note);
     }
+    for remark in &remarks {
+        print::diagnostic("note", remark);
+    }
+    notes.extend(remarks);
     let path = options.destination.to_string_lossy();
     if options.json {
         let described = left_out.iter().flat_map(|(launch, all)| all.iter().map(move |it| json!({ "launch": launch, "name": it.name(), "addr": it.addr().to_string(), "bytes": it.len() })));

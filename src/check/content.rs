@@ -11,6 +11,9 @@ use crate::recording::{Launch, Region};
 use crate::support::bytes::{for_each_window, to_usize};
 use crate::verify::{Gap, KnownUses, Part, Prevents};
 
+/// How the notes start that raise no doubt.
+const HARMLESS_NOTES: [&str; 2] = [Declaration::NOTE_ON_TYPES, Launch::NOTE_ON_NEIGHBOUR];
+
 /// LLVM's files do not say what memory the program had, so anything this near to theirs counts.
 const NEIGHBOURHOOD: u64 = 1 << 36;
 
@@ -56,7 +59,9 @@ pub(super) fn check(launch: &Launch, uses: &mut KnownUses) -> Vec<Finding> {
         launch
             .notes()
             .iter()
-            .filter(|note| launch.is_captured() && !note.starts_with(Declaration::NOTE_ON_TYPES))
+            .filter(|note| {
+                launch.is_captured() && !HARMLESS_NOTES.iter().any(|it| note.starts_with(it))
+            })
             .map(|note| Finding::new(Severity::Doubt, note)),
     );
 

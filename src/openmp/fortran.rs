@@ -33,7 +33,7 @@ pub(crate) fn fortran_parameters(
     let slots = slots(table, described, declarations)?;
     let variables = identify(&slots, described)?;
     let parameter = |(slot, variable): (&Slot<'_>, Option<&FortranVariable>)| {
-        let name = slot.mapped_as.or(variable.map(|it| it.name.as_str()));
+        let name = slot.mapped_as.map(without_section).or(variable.map(|it| it.name.as_str()));
         let variable = variable.filter(|it| name == Some(&it.name));
         let passing = match (slot.role, variable.map(|it| it.storage)) {
             (Role::Value | Role::Bound, _) => Passing::Value,
@@ -69,6 +69,14 @@ pub(crate) fn fortran_parameters(
         }
     };
     Some(slots.iter().zip(variables).map(parameter).collect())
+}
+
+/// `a` for `a(1:n)`. A path through an element, like `cells(k)%g`, stays as it is.
+fn without_section(expression: &str) -> &str {
+    match expression.split_once('(') {
+        Some((variable, subscripts)) if !subscripts.contains(")%") => variable,
+        _ => expression,
+    }
 }
 
 /// What the host's tables say about one parameter.

@@ -10,6 +10,9 @@ use crate::support::bytes::{self, to_usize};
 const POINTER_LEN: u64 = 8;
 
 impl Launch {
+    /// How the note starts that nearly every extract of adjacent buffers has. It is no doubt about the launch.
+    pub(crate) const NOTE_ON_NEIGHBOUR: &str = "This extract lacks the allocation that ends at";
+
     /// Drops the allocations that the launch has not changed, and that no chain of pointers leads to from its
     /// arguments, its globals or what it has changed. Returns them. This changes this value only, for [`Recording::convert`](super::Recording::convert).
     ///
@@ -78,8 +81,9 @@ fn explain_possible_ends(ends: &[DeviceAddr]) -> Option<String> {
     let more =
         if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
     Some(format!(
-        "The pointer {first}{more} was taken for the start of an allocation, and the one that ends there is left out. \
-         If the kernel reads backwards from it, this extract does not verify; then convert the launch with all of its memory."
+        "{} {first}{more}, as a pointer there was taken for the start of the next one. \
+         If the kernel reads backwards from it, the extract does not verify; then convert the launch with all of its memory.",
+        Launch::NOTE_ON_NEIGHBOUR
     ))
 }
 

@@ -176,8 +176,10 @@ impl super::Rank {
 /// The lists in the directory of a job, or those for the directory of a rank, by rank.
 pub(super) fn find(path: &Path) -> Result<Vec<(u32, PathBuf)>> {
     let mut files = if path.is_dir() { file::list(path)? } else { Vec::new() };
+    // A rank's directory may be named by a link, or as `.`.
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     for suffix in [PROBLEMS, REFUSED] {
-        let mut own = path.components().as_path().as_os_str().to_owned();
+        let mut own = path.as_os_str().to_owned();
         own.push(suffix);
         files.extend(Some(PathBuf::from(own)).filter(|own| own.exists()));
     }

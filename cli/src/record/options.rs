@@ -42,7 +42,7 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(super) json: bool,
 
-    /// Record only the kernel with this name, or those whose name or symbol contains a match; may be repeated
+    /// Record only the kernel with this name, and those whose name or symbol contains a match; may be repeated
     #[arg(long, value_name = "REGEX", value_parser = Pattern::parse, help_heading = CHOOSING)]
     pub(super) kernel: Vec<Pattern>,
     /// Leave out the first N launches of each kernel, or of those that match; may be repeated

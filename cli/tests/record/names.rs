@@ -102,6 +102,16 @@ fn an_array_from_a_wrapper_takes_the_name_that_a_kernel_has_for_it() {
 }
 
 #[test]
+fn buffers_that_are_swapped_have_each_launch_s_names() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let output = record_unchanged(&Clang::V22.build("swapped", &["-g"]), &[]);
+    let shapes = |launch| ["in", "out"].map(|array| shape(&output, launch, array));
+    assert_eq!([0, 1, 2].map(shapes), [["2", "3"], ["3", "2"], ["4", "3"]]);
+}
+
+#[test]
 fn a_component_has_its_whole_path_and_its_shape() {
     let Some(program) = Clang::V22.build_fortran("components") else { return };
     let output = record_unchanged(&program, &[]);
@@ -126,6 +136,8 @@ fn an_explicit_shape_is_recorded_if_the_kernel_s_arguments_settle_it() {
         assert_eq!(["a", "b"].map(|array| shape(&output, 2, array)), ["3, 5", "5, 3"]);
         assert_eq!(shapes(3), ["21", "28", "35"]);
         assert_eq!(shape(&output, 4, "a"), "3, 7");
+        assert_eq!(shapes(5), ["2", "3", "6"]);
+        assert_eq!([6, 7].map(|launch| shape(&output, launch, "s")), ["3, 7", "7, 3"]);
     }
 }
 
@@ -134,5 +146,5 @@ fn a_profile_has_the_sources_of_fortran_s_kernels() {
     let Some(program) = Clang::V22.build_fortran_with("shapes", &["-O2"]) else { return };
     let sources = column(&profile(&program), "source");
     let lines: Vec<_> = sources.iter().map(|it| it.split_once("shapes.F90:").unwrap().1).collect();
-    assert_eq!(lines, ["19", "27", "38", "46", "9"]);
+    assert_eq!(lines, ["19", "27", "38", "46", "64", "9"]);
 }

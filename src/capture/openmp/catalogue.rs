@@ -163,17 +163,25 @@ impl Catalogue {
             }
             let entry = &mut known[index];
             naming.offer(index, &lead);
-            if entry.layout.is_none() {
+            // A Fortran array may be passed in another shape each time.
+            let may_be_reshaped = !lead.is_stored
+                && lead.dimensions.as_ref().is_some_and(|it| !it.is_empty())
+                && naming.variable(index) == lead.name;
+            if entry.layout.is_none() || may_be_reshaped {
                 let array =
                     FortranArray { range, label: &live[index].label, name: naming.variable(index) };
                 let layout = lead
                     .layout_of(range, declarations)
                     .map(|layout| array.with_bounds(layout, &lead, &descriptors, declarations));
-                match layout {
-                    Some(layout) if layout.is_of_bytes() => {
+                match (layout, &entry.layout) {
+                    (Some(layout), _) if layout.is_of_bytes() => {
                         entry.byte_layout.get_or_insert(layout);
                     }
-                    other => entry.layout = other,
+                    (Some(layout), Some(earlier)) if layout.element == earlier.element => {
+                        entry.layout = Some(layout)
+                    }
+                    (_, Some(_)) => {}
+                    (layout, None) => entry.layout = layout,
                 }
             }
             if let Some(layout) = entry.layout.as_ref().filter(|_| searched.insert(index)) {

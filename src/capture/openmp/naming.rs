@@ -18,7 +18,15 @@ pub(super) struct Name {
     plain: String,
     /// The same, with a number if they do. A pointer's name gets that when all are known.
     unique: Option<String>,
-    is_from_clause: bool,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Clause,
+    Pointer,
+    /// An earlier launch's pointer, whose name one of this launch's parameters has. That may lead elsewhere.
+    Outdated,
 }
 
 impl Name {
@@ -60,10 +68,17 @@ impl<'a> Naming<'a> {
             naming.names[index] = name_of(label).map(|name| Name {
                 plain: if is_descriptor { name + DESCRIPTOR } else { name },
                 unique: None,
-                is_from_clause: true,
+                origin: Origin::Clause,
             });
         }
         naming.make_unique(&unnamed);
+        for name in naming.names.iter_mut().flatten().filter(|it| it.origin == Origin::Pointer) {
+            let variable = name.plain.split(['.', '%']).next();
+            if parameters.iter().any(|it| Some(it.name.as_str()) == variable) {
+                name.origin = Origin::Outdated;
+                name.unique = None;
+            }
+        }
         naming
     }
 
@@ -81,18 +96,25 @@ impl<'a> Naming<'a> {
         let is_descriptor = lead.is_descriptor_at(start_of(&self.live[index]));
         let offered = format!("{}{}", lead.name, if is_descriptor { DESCRIPTOR } else { "" });
         let better = match &self.names[index] {
-            None => Some(offered),
-            Some(name) if name.is_from_clause => self.improve(index, name, lead, offered),
+            None | Some(Name { origin: Origin::Outdated, .. }) => Some(offered),
+            Some(name) if name.origin == Origin::Clause => self.improve(index, name, lead, offered),
             Some(_) => None,
         };
         if let Some(plain) = better {
-            self.names[index] = Some(Name { plain, unique: None, is_from_clause: false });
+            self.names[index] = Some(Name { plain, unique: None, origin: Origin::Pointer });
             self.renamed.push(index);
         }
     }
 
     pub(super) fn finish(mut self) -> Vec<Option<Name>> {
-        let renamed = std::mem::take(&mut self.renamed);
+        let mut renamed = std::mem::take(&mut self.renamed);
+        // What no pointer has led to this time keeps its name, with a number if that is taken now.
+        for (index, name) in self.names.iter_mut().enumerate() {
+            if let Some(name) = name.as_mut().filter(|it| it.origin == Origin::Outdated) {
+                name.origin = Origin::Pointer;
+                renamed.push(index);
+            }
+        }
         self.make_unique(&renamed);
         self.names
     }

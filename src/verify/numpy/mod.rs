@@ -34,10 +34,20 @@ pub(crate) enum Form {
     Record(Record),
 }
 
+/// Where a part lies in what is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Outermost,
+    /// It has its field's name, which must not go to one of its members.
+    InField,
+}
+
 impl Form {
     /// That of `len` bytes with this layout. What has no type, or is cut through a number, is bytes.
     pub(crate) fn of(layout: Option<&Layout>, len: u64) -> Self {
-        let part = layout.and_then(|layout| Self::of_variable(layout, len).part(layout.start, len));
+        let part = layout.and_then(|layout| {
+            Self::of_variable(layout, len).part(layout.start, len, Level::Outermost)
+        });
         part.unwrap_or(Self::Bytes(len))
     }
 
@@ -104,7 +114,7 @@ impl Form {
     }
 
     /// The form of `len` bytes from `start` on, as when only a section or some members are mapped.
-    fn part(&self, start: u64, len: u64) -> Option<Self> {
+    fn part(&self, start: u64, len: u64, level: Level) -> Option<Self> {
         match self {
             _ if (start, len) == (0, self.size()) => Some(self.clone()),
             Self::Array { element, extents, is_fortran } => {
@@ -119,12 +129,12 @@ impl Form {
                 if holds_whole(&row) {
                     Some(array([&[len / row.size()], inner].concat()))
                 } else if start % row.size() + len <= row.size() {
-                    row.part(start % row.size(), len)
+                    row.part(start % row.size(), len, level)
                 } else {
                     holds_whole(element).then(|| array(vec![len / element.size()]))
                 }
             }
-            Self::Record(record) => Some(record.part(start, len)),
+            Self::Record(record) => Some(record.part(start, len, level)),
             _ => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Form;
+use super::{Form, Level};
 use crate::model::{DataType, FortranShape, Member};
 
 #[derive(Clone, Debug)]
@@ -50,20 +50,25 @@ impl Record {
         Self { size, fields }
     }
 
-    /// The form of `len` bytes from `start` on. If those are one member, it is that member's.
-    pub(super) fn part(&self, start: u64, len: u64) -> Form {
-        let cut = |field: &Field| {
+    /// The form of `len` bytes from `start` on. If those are one member and all that is written, it is that member's.
+    pub(super) fn part(&self, start: u64, len: u64, level: Level) -> Form {
+        let cut = |field: &Field, level| {
             let (from, to) = (field.offset.max(start), field.end().min(start + len));
             let len = to.checked_sub(from).filter(|&it| it > 0)?;
             Some(Field {
                 name: Some(field.name.clone()?),
                 offset: from - start,
-                form: field.form.part(from - field.offset, len).unwrap_or(Form::Bytes(len)),
+                form: field.form.part(from - field.offset, len, level).unwrap_or(Form::Bytes(len)),
             })
         };
-        match self.fields.iter().filter_map(cut).collect::<Vec<_>>() {
-            mut only if only.len() == 1 && only[0].form.size() == len => only.remove(0).form,
-            members => Form::Record(Self::padded(len, members)),
+        let fields_at = |level| self.fields.iter().filter_map(move |field| cut(field, level));
+        match fields_at(level).collect::<Vec<_>>() {
+            mut only
+                if level == Level::Outermost && only.len() == 1 && only[0].form.size() == len =>
+            {
+                only.remove(0).form
+            }
+            _ => Form::Record(Self::padded(len, fields_at(Level::InField).collect())),
         }
     }
 

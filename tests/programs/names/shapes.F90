@@ -55,18 +55,40 @@ contains
     call inner(a, nx, nz)
     !$omp end target data
   end subroutine
+
+  subroutine sections(a, b, n)
+    integer :: n
+    real(8) :: a(n), c(6)
+    real(8), allocatable :: b(:)
+    c = 0
+    !$omp target map(a(2:n), b(1:n), c(1:6))
+    a(2) = b(2) + c(2)
+    !$omp end target
+  end subroutine
+
+  subroutine reshaped(s, nx, nz)
+    integer :: nx, nz
+    real(8) :: s(nx,nz)
+    !$omp target data map(s)
+    call inner(s, nx, nz)
+    call inner(s, nz, nx)
+    !$omp end target data
+  end subroutine
 end module
 
 program shapes
   use kernels
   real(8) :: a(200), b(200), c(200)
+  real(8), allocatable :: d(:)
   integer :: nx, ny, nz
   nx = 3 + command_argument_count(); ny = nx + 2; nz = nx + 4
-  a = 1; b = 2; c = 3
+  a = 1; b = 2; c = 3; d = b
   call plain(a, b, c, nx, ny, nz)
   call lower_bounds(a, b, c, nx, ny, nz)
   call alike(a, b, nx, ny)
   call computed(a, b, c, nx, int(ny, 8), nz)
   call outer(a, nx, nz)
+  call sections(a, d, nx)
+  call reshaped(a, nx, nz)
   print *, sum(a)
 end program
