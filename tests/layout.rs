@@ -85,7 +85,7 @@ fn sources(folder: &str) -> Vec<(PathBuf, String)> {
     let mut sources = Vec::new();
     for file in files_under(&root) {
         let path = file.strip_prefix(&root).unwrap();
-        let is_root = ["lib.rs", "libomp_alias.rs"].iter().any(|it| path == Path::new(it));
+        let is_root = path == Path::new("lib.rs");
         if !is_root && !path.ends_with("tests.rs") && path.extension().is_some_and(|it| it == "rs")
         {
             sources.push((path.to_owned(), fs::read_to_string(&file).unwrap()));

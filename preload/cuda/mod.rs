@@ -26,5 +26,6 @@ mod tests;
 mod timing;
 mod transfer;
 mod unknown_launches;
+mod unread;
 mod waiting;
 mod writes;

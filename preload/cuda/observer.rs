@@ -10,7 +10,7 @@ use super::images::Images;
 use super::memory::Memory;
 use super::queries::{self, Stream};
 use super::tensor_maps::TensorMaps;
-use super::timing::Unread;
+use super::unread::Unread;
 use super::waiting::Waiter;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Gate;

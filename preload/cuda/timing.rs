@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::sync::Once;
-use std::time::Duration;
 
 use super::hook::Call;
 use super::observer::Observer;
 use super::queries::Stream;
+use super::unread::Unread;
 use crate::common::own_calls;
 use crate::lock::lock;
 use crate::shared::board::Times;
@@ -18,24 +18,6 @@ const READ_PER_CALL: usize = 2;
 
 unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> c_int;
-}
-
-/// A launch or a copy whose events have not been read. Both have been recorded, and none outlasts its context.
-pub(super) struct Unread {
-    events: Events,
-    times: &'static Times,
-    /// What it counts for already, as it was still running when the program began to exit.
-    counted: Option<Duration>,
-}
-
-impl Unread {
-    /// Lets it count for `time` in all.
-    fn count(&mut self, time: Duration) {
-        match self.counted.replace(time) {
-            Some(earlier) => self.times.prolong(time.saturating_sub(earlier)),
-            None => self.times.add(time),
-        }
-    }
 }
 
 impl Call<'_> {
@@ -57,7 +39,7 @@ impl Call<'_> {
         let times = if status.is_success() { account() } else { None };
         if let Some(times) = times.filter(|_| recorded.is_ok()) {
             self.observer.read_times(READ_PER_CALL);
-            lock(&self.observer.unread).push_back(Unread { events, times, counted: None });
+            lock(&self.observer.unread).push_back(Unread::new(events, times));
         } else {
             // SAFETY: the context is still live.
             unsafe { events.discard() };

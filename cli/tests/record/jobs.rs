@@ -82,7 +82,9 @@ fn a_directory_that_a_later_run_has_tried_fails_until_its_mark_is_removed() {
     }
     let (of_rank, archive) = (output.path().join("rank-1"), output.scratch().join("one.tar"));
     Finished::of(&mut command("convert", &of_rank, &[utf8(&archive)])).exits(0);
-    for path in [of_rank, archive] {
+    let link = output.scratch().join("link");
+    std::os::unix::fs::symlink(&of_rank, &link).unwrap();
+    for path in [of_rank, archive, link] {
         Finished::of(&mut command("check", path, &[])).fails(2, &["a later run"]);
     }
     fs::remove_file(output.path().join("rank-1.refused.json")).unwrap();

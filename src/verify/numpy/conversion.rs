@@ -52,6 +52,19 @@ mod tests {
     }
 
     #[test]
+    fn a_part_of_an_inner_structure_keeps_its_own_name() {
+        let number = |name, offset| Member::new(name, offset, DataType::Number(ValueType::F64));
+        let point = DataType::Structure {
+            name: "point".to_owned(),
+            size: 16,
+            members: vec![number("x", 0), number("y", 8)],
+        };
+        let layout = structure(24, vec![number("a", 0), Member::new("inner", 8, point)]);
+        let header = header_of(&Form::of(Some(&Layout { is_array: false, ..layout }), 16));
+        assert!(header.contains("('inner', [('x', '<f8'"), "{header}");
+    }
+
+    #[test]
     fn elements_are_converted_whole_whatever_their_size() {
         let member = |name, offset, number| Member::new(name, offset, DataType::Number(number));
         let members = vec![
