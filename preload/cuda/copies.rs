@@ -2,6 +2,7 @@
 
 use super::hook::Call;
 use super::observer::Observer;
+use super::own_thread;
 use super::queries::{self, Stream};
 use super::transfer::{Source, Transfer};
 use crate::openmp;
@@ -18,7 +19,11 @@ impl Call<'_> {
     ) -> Status {
         let observer = self.observer;
         let stream = Stream(self.stream(stream.unwrap_or(0)));
-        if !observer.link.welcome.is_profile || observer.is_capturing(stream) {
+        if observer.is_capturing(stream) {
+            return self.forward();
+        }
+        if !observer.link.welcome.is_profile {
+            observer.note_work(stream);
             return self.forward();
         }
         let count = || {
@@ -36,7 +41,12 @@ impl Call<'_> {
 
     /// Serves a call that copies from a GPU to the host. It changes no snapshot, and so does not wait for one.
     pub(super) fn read(self, stream: Option<Handle>, to: usize, from: usize, len: usize) -> Status {
-        self.forward_transfers(stream, || [Transfer::copy(to, Source::device(from), len)])
+        let status =
+            self.forward_transfers(stream, || [Transfer::copy(to, Source::device(from), len)]);
+        if stream.is_none() {
+            own_thread::note_wait_for(Stream(self.stream(0)));
+        }
+        status
     }
 }
 

@@ -94,6 +94,13 @@ hooks! {
     cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz: (stream, graph, nodes, edges, count, mode) => |call| call.begin_capture();
     cuStreamEndCapture, cuStreamEndCapture_ptsz: (stream, graph) => |call| call.end_capture(stream);
 
+    // The program's own waits, after which its work no longer overlaps with a recorded kernel.
+    cuCtxSynchronize: () => |call| call.wait();
+    cuCtxSynchronize_v2: (context) => |call| call.wait();
+    cuEventSynchronize: (event) => |call| call.wait();
+    cuStreamWaitEvent, cuStreamWaitEvent_ptsz: (stream, event, flags) => |call| call.wait();
+    cuStreamSynchronize, cuStreamSynchronize_ptsz: (stream) => |call| call.wait_for(stream);
+
     // Copies to the host, for a profile.
     cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds: (to, from, len) => |call| call.read(None, to.addr(), from, len);
     cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz: (to, from, len, stream) => |call| call.read(Some(stream), to.addr(), from, len);

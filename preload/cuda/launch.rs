@@ -66,6 +66,7 @@ impl<'a> Request<'a> {
             observer.doubt_all();
             return self.call.forward_in_turn();
         };
+        observer.note_work(self.stream());
         let times = &observer.link.recorder.board().kernels[row].times;
         // SAFETY: the program is making this call.
         let pass_on = || unsafe { self.pass_on(times) };
@@ -73,6 +74,7 @@ impl<'a> Request<'a> {
         // SAFETY: the program is making this call.
         let recorded = unsafe { self.record(&chosen, times) };
         let (status, obstacle) = recorded.unwrap_or_else(|obstacle| (pass_on(), Some(obstacle)));
+        observer.note_return(self.stream());
         // A launch that the driver refuses has not been missed.
         if status.is_success()
             && let Some(obstacle) = obstacle

@@ -17,6 +17,7 @@ mod launch;
 mod loading;
 mod memory;
 mod observer;
+mod own_thread;
 mod proc_address;
 mod queries;
 mod snapshots;

@@ -5,7 +5,7 @@ use std::ptr;
 
 use crate::shared::cuda::constants::{
     CU_MEMORYTYPE_HOST, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-    CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_STREAM_LEGACY, CU_STREAM_NON_BLOCKING,
 };
 use crate::shared::cuda::functions::Functions;
 use crate::shared::cuda::{CUmemLocation, Driver, Failure, Handle, ParameterLayout};
@@ -113,6 +113,17 @@ impl Stream {
     pub(super) fn context(self) -> Option<Handle> {
         // SAFETY: the program's own call takes this handle.
         answer(|driver, context| unsafe { driver.cuStreamGetCtx(self.0, context) })
+    }
+
+    pub(super) fn is_legacy_default(self) -> bool {
+        [0, CU_STREAM_LEGACY].contains(&self.0)
+    }
+
+    /// Whether it and the legacy default stream wait for each other.
+    pub(super) fn is_blocking(self) -> bool {
+        // SAFETY: the program's own call takes this handle.
+        answer(|driver, flags| unsafe { driver.cuStreamGetFlags(self.0, flags) })
+            .is_some_and(|flags| flags & CU_STREAM_NON_BLOCKING == 0)
     }
 
     pub(super) fn is_idle(self) -> bool {

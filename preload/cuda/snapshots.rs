@@ -64,9 +64,7 @@ impl Request<'_> {
         let image = entry.image.as_ref().ok_or(Obstacle::UnseenImage)?;
         let wait_for = |context| {
             // SAFETY: the caller's context is live, and so is each that has unread events.
-            unsafe {
-                observer.waiter.wait_until_idle(&observer.gate, context, || self.stream().is_idle())
-            }
+            unsafe { observer.wait_until_idle(context, || self.stream().is_idle()) }
         };
         wait_for(context)?;
         // Their threads are held back too, for as long as the snapshots take.
@@ -235,7 +233,7 @@ impl Bracketed for ReadyLaunch<'_> {
         // SAFETY: the stream and its context are live.
         let (status, ended, time) = unsafe {
             let (status, timed) = events.surround(self.stream.0, || self.call.forward());
-            let ended = observer.waiter.wait_until_idle(&observer.gate, self.context, || false);
+            let ended = observer.wait_until_idle(self.context, || false);
             (status, ended, events.finish(timed))
         };
         let ending = match ended {

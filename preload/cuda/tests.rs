@@ -10,9 +10,9 @@ use super::hooks::ALL;
 use super::proc_address::hook_at;
 use crate::shared::cuda::constants::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM as PER_THREAD;
 
-/// Whether a function launches a kernel, copies, or begins or ends something that a recording depends on.
+/// Whether a function launches a kernel, copies, waits, or begins or ends something that a recording depends on.
 fn has_to_be_seen(name: &str) -> bool {
-    const PARTS: [&str; 25] = [
+    const PARTS: [&str; 27] = [
         "Launch",
         "GetProcAddress",
         "PrimaryCtxRe",
@@ -38,6 +38,8 @@ fn has_to_be_seen(name: &str) -> bool {
         "Decompress",
         "BeginCapture",
         "EndCapture",
+        "Synchronize",
+        "StreamWaitEvent",
     ];
     /// These run on the host, only ask, or copy between the host and an array, or to one, which no kernel's pointer leads to.
     const EXCEPT: [&str; 7] =

@@ -137,6 +137,17 @@ pub(super) fn explain_missed(missed: &Missed) -> Vec<Error> {
     reasons.into_iter().map(Error::not_captured).collect()
 }
 
+/// For work that a thread gave to another stream, and would have given while a recorded kernel ran.
+pub(super) fn explain_held_back(missed: &Missed, settings: &Capture) -> Option<Error> {
+    let reason = format!(
+        "the program's result may have changed: its work on another stream came over {:?} late, as its thread had to wait for a recorded \
+         kernel, which may have been waiting for that work; if this program's kernels wait for no other stream, allow for longer",
+        settings.hold
+    );
+    let error = Error::NotCaptured { reason, setting: Some(Setting::Patience) };
+    (missed.held_back.load(Ordering::Relaxed) > 0).then_some(error)
+}
+
 /// For a profile. In a recording, each chosen launch reports this.
 pub(super) fn explain_untold(missed: &Missed) -> Option<Error> {
     const REASON: &str = "OpenMP's copies were not seen, and its kernels may have no times, as the runtime did not call our OMPT tool; \

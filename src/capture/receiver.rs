@@ -224,6 +224,7 @@ impl Receiver {
             problems.add_error(error);
         }
         let mut problems = problems.into_errors(&settings);
+        problems.extend(problems::explain_held_back(&board.missed, &settings));
         problems.extend(problems::explain_incomplete(&incomplete, &rows));
         // A rank may have other kernels than the rest.
         if settings.rank.is_none() && !rows.is_empty() {

@@ -27,7 +27,7 @@ pub(crate) struct Board {
     pub(crate) kernels: [KernelCounters; MAX_KERNELS],
 }
 
-/// What the recorder was not told of.
+/// What went wrong without the recorder being told.
 #[repr(C)]
 pub(crate) struct Missed {
     /// The system's error code, if a conversation could not be held.
@@ -40,6 +40,8 @@ pub(crate) struct Missed {
     pub(crate) rival_look_ups: AtomicU64,
     /// The launches of which OMPT has told nothing.
     pub(crate) untold_launches: AtomicU64,
+    /// The times that a thread's work came late, because that thread had waited for a recorded kernel.
+    pub(crate) held_back: AtomicU64,
     pub(crate) graph_launches: AtomicU64,
     /// The launches by CUDA's obsolete calls.
     pub(crate) obsolete_launches: AtomicU64,

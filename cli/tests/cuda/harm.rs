@@ -56,3 +56,14 @@ fn the_recorder_s_own_memory_makes_way_for_the_program_s() {
     let Some(stage) = Stage::new("total-memory 4000000") else { return };
     stage.play("tight", &[]).has(0, &["add 2 of 2"]);
 }
+
+#[test]
+fn the_launching_thread_s_own_work_is_reported_if_it_would_have_run_beside_the_kernel() {
+    let Some(stage) = Stage::new("") else { return };
+    let counts = ["nap 1 of 1", "choose 1 of 1"];
+    let take = stage.play("beside", &[]).has(2, &counts);
+    assert_mentions(&take.finished.stderr, &["result may have changed", "--patience"]);
+    stage.play("beside", &["--patience", "60"]).has(0, &counts);
+    stage.play("after_waiting", &[]).has(0, &counts);
+    stage.play("in_order", &[]).has(0, &counts);
+}

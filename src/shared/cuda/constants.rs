@@ -85,6 +85,7 @@ constants! {
         CU_MEMORYTYPE_DEVICE = 2,
     }
     usize {
+        CU_STREAM_LEGACY = 1,
         CU_STREAM_PER_THREAD = 2,
         CU_LAUNCH_PARAM_END = 0,
         CU_LAUNCH_PARAM_BUFFER_POINTER = 1,

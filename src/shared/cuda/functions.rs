@@ -103,7 +103,8 @@ functions! {
         cuStreamCreate 2000: (stream: *mut Handle, flags: c_uint);
         cuStreamDestroy_v2 4000: (stream: Handle);
         cuStreamQuery 2000: (stream: Handle);
-        cuStreamSynchronize 2000: (stream: Handle);
+        cuStreamSynchronize 2000, cuStreamSynchronize_ptsz 7000: (stream: Handle);
+        cuStreamGetFlags 5050: (stream: Handle, flags: *mut c_uint);
         cuStreamGetCtx 9020: (stream: Handle, context: *mut Handle);
         cuStreamIsCapturing 10000: (stream: Handle, state: *mut c_int);
         cuEventCreate 2000: (event: *mut Handle, flags: c_uint);
@@ -124,6 +125,11 @@ functions! {
         cuGetProcAddress 11030: (name: *const c_char, function: *mut usize, version: c_int, flags: u64);
         cuDevicePrimaryCtxReset_v2 11000, cuDevicePrimaryCtxReset 7000: (device: c_int);
         cuCtxDestroy_v2 4000, cuCtxDestroy 2000, cuCtxDetach 2000, cuGreenCtxDestroy 12040: (context: Handle);
+
+        // Waits.
+        cuCtxSynchronize_v2 13000: (context: Handle);
+        cuEventSynchronize 2000: (event: Handle);
+        cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 7000: (stream: Handle, event: Handle, flags: c_uint);
 
         // Images and their functions.
         cuModuleLoad 2000: (module: *mut Handle, path: *const c_char);

@@ -497,6 +497,24 @@ static void other_stream(void) {
     go_on_after_meeting();
 }
 
+/* Each launches a kernel of half a second, and at once gives work to a stream that runs beside it, or that does not. */
+static void after_nap(CUstream first, int waits, CUstream second) {
+    launch_on(first, function("nap"), 1, 1, ARGS(&x));
+    if (waits)
+        CU(cuCtxSynchronize);
+    launch_on(second, function("choose"), 1, 1, ARGS(&(int){1}));
+}
+
+static void beside(void) { after_nap(NULL, 0, new_stream()); }
+
+static void after_waiting(void) { after_nap(NULL, 1, new_stream()); }
+
+static void in_order(void) {
+    CUstream blocking;
+    CU(cuStreamCreate, &blocking, CU_STREAM_DEFAULT);
+    after_nap(blocking, 0, NULL);
+}
+
 static void other_device(void) {
     CUcontext second;
     CUmodule first = module;
@@ -671,7 +689,7 @@ static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
     SCENE(crash), SCENE(real), SCENE(each), SCENE(timed), SCENE(timed_reset), SCENE(grids), SCENE(linked), SCENE(pinned), SCENE(growing), SCENE(expanding),
     SCENE(find_anew), SCENE(call_anew), SCENE(origins), SCENE(other_thread), SCENE(other_stream), SCENE(unfinished), SCENE(copies),
-    SCENE(other_device), SCENE(tight), SCENE(ending_late),
+    SCENE(other_device), SCENE(tight), SCENE(ending_late), SCENE(beside), SCENE(after_waiting), SCENE(in_order),
 };
 
 int main(int count, char **args) {

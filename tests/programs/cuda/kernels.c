@@ -91,4 +91,7 @@ KERNEL(pause_for, "iil", int32_t started, int32_t go_on, int32_t *x) {
     *x += 1;
 }
 
+int usleep(unsigned);
+KERNEL(nap, "l", int32_t *x) { usleep(500000), *x += 1; }
+
 KERNEL(crash, "l", int32_t *x) { *x = *(volatile int32_t *)8; }

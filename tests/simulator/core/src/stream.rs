@@ -18,6 +18,7 @@ pub(crate) struct Stream {
     submitted: u64,
     released: u64,
     completed: u64,
+    flags: u32,
     is_default: bool,
     is_destroyed: bool,
 }
@@ -66,6 +67,7 @@ impl State {
             submitted: 0,
             released: 0,
             completed: 0,
+            flags: 0,
             is_default,
             is_destroyed: false,
         };
@@ -186,7 +188,15 @@ fn enqueue_on(stream: Handle, run: impl FnOnce() + Send + 'static) -> Outcome<Ha
 /// Creates a stream on the current device.
 pub fn create(flags: u32) -> Outcome<Handle> {
     require(flags <= 1, "unknown stream flags")?;
-    device::current().map(|device| state().start_stream(device, false))
+    let (device, mut state) = (device::current()?, state());
+    let handle = state.start_stream(device, false);
+    state.streams.entry(handle).and_modify(|stream| stream.flags = flags);
+    Ok(handle)
+}
+
+/// The flags that a stream was created with.
+pub fn flags(stream: Handle) -> Outcome<u32> {
+    resolve(stream).map(|(stream, _)| state().streams[&stream].flags)
 }
 
 /// Destroys a stream once its work has run, and returns at once.

@@ -227,6 +227,7 @@ simulator::export! {
     cuStreamCreate(out: *mut Handle, flags: u32) => put(out, stream::create(flags));
     cuStreamDestroy_v2(queue: Handle) => stream::destroy(queue);
     cuStreamGetCtx(queue: Handle, out: *mut Handle) => put(out, device::context_of_stream(queue));
+    cuStreamGetFlags(queue: Handle, out: *mut u32) => put(out, stream::flags(queue));
     cuStreamQuery(queue: Handle) => stream::query(queue);
     cuStreamSynchronize(queue: Handle) => stream::synchronize(queue);
     cuStreamWaitEvent(queue: Handle, event: Handle, _flags: u32) => stream::wait_for_event(queue, event);
