@@ -178,7 +178,7 @@ impl Catalogue {
                         entry.byte_layout.get_or_insert(layout);
                     }
                     (Some(layout), Some(earlier)) if layout.element == earlier.element => {
-                        entry.layout = Some(layout)
+                        entry.layout = Some(layout);
                     }
                     (_, Some(_)) => {}
                     (layout, None) => entry.layout = layout,
