@@ -19,7 +19,7 @@ use crate::common::own_calls;
 use crate::common::symbols::{first_definition, is_ours};
 use crate::lock::lock;
 use crate::shared::board::Missed;
-use crate::shared::cuda::Driver;
+use crate::shared::cuda::{Driver, Events};
 use crate::shared::loaded;
 
 static OBSERVER: OnceLock<Option<ForkLocal<Observer>>> = OnceLock::new();
@@ -31,6 +31,8 @@ pub(super) struct Observer {
     pub(super) gate: Gate,
     pub(super) waiter: Waiter,
     pub(super) unread: Mutex<VecDeque<Unread>>,
+    /// Those that have been read. Creating and destroying them would take as many calls as all the rest.
+    pub(super) spare_events: Mutex<Vec<Events>>,
     /// How many streams are being captured into graphs.
     pub(super) captures: AtomicUsize,
     /// Whether any memory may be undefined. It changes only while the state is locked.
@@ -70,6 +72,7 @@ impl Observer {
             gate: Gate::new(link.patience(), &IS_INSIDE_GATE),
             waiter: Waiter::new(link.patience()),
             unread: Mutex::default(),
+            spare_events: Mutex::default(),
             captures: 0.into(),
             has_fresh_memory: false.into(),
             state: Mutex::default(),

@@ -33,8 +33,8 @@ impl Call<'_> {
         static AT_EXIT: Once = Once::new();
         // Handlers run in reverse, so this comes before those with which the runtime and the driver shut down.
         AT_EXIT.call_once(|| _ = atexit(read_at_exit));
-        let mut events = Events::default();
-        // SAFETY: the program's stream is live, and so is its context.
+        let mut events = self.observer.spare_events_for(stream).unwrap_or_default();
+        // SAFETY: the program's stream is live, and the events are new or of its context.
         let (status, recorded) = unsafe { events.surround(stream.0, || self.forward()) };
         let times = if status.is_success() { account() } else { None };
         if let Some(times) = times.filter(|_| recorded.is_ok()) {
@@ -49,6 +49,13 @@ impl Call<'_> {
 }
 
 impl Observer {
+    fn spare_events_for(&self, stream: Stream) -> Option<Events> {
+        let context = stream.context()?;
+        let mut spare = lock(&self.spare_events);
+        let index = spare.iter().rposition(|events| events.context() == context)?;
+        Some(spare.swap_remove(index))
+    }
+
     /// Adds the times of those among the `most` oldest that have ended.
     fn read_times(&self, most: usize) {
         let mut unread = lock(&self.unread);
@@ -57,12 +64,14 @@ impl Observer {
         for _ in 0..count {
             let Some(mut oldest) = unread.pop_front() else { return };
             // SAFETY: both have been recorded, and the context is live.
-            unsafe {
-                if oldest.events.are_pending() {
-                    unread.push_back(oldest);
-                } else if let Ok(time) = oldest.events.finish(Ok(())) {
+            match unsafe { oldest.events.read() } {
+                Ok(None) => unread.push_back(oldest),
+                Ok(Some(time)) => {
                     oldest.count(time);
+                    lock(&self.spare_events).push(oldest.events);
                 }
+                // SAFETY: the context is live.
+                Err(_) => unsafe { oldest.events.discard() },
             }
         }
     }
@@ -70,9 +79,11 @@ impl Observer {
     /// Before a context may end. What is still running stays untimed.
     pub(super) fn read_last_times(&self) {
         self.read_times(usize::MAX);
-        for unread in lock(&self.unread).drain(..) {
+        let mut unread = lock(&self.unread);
+        for events in unread.drain(..).map(|it| it.events).chain(lock(&self.spare_events).drain(..))
+        {
             // SAFETY: no context has ended since they were made.
-            unsafe { unread.events.discard() };
+            unsafe { events.discard() };
         }
     }
 

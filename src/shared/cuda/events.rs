@@ -18,9 +18,10 @@ pub(crate) struct Events {
 
 impl Events {
     /// Calls `launch` between two events, or without them if they cannot be had. The result says whether both were recorded.
+    /// Events from an earlier call are used again.
     ///
     /// # Safety
-    /// The stream is live.
+    /// The stream is live, and any earlier events are of its context.
     pub(crate) unsafe fn surround(
         &mut self,
         stream: Handle,
@@ -31,10 +32,16 @@ impl Events {
         // SAFETY: a live stream has a live context, and the events are created in that. LLVM's plugin
         // launches without making it current.
         let recorded = unsafe {
-            driver.cuStreamGetCtx(stream, &raw mut self.context).and_then(|()| {
+            let found = match self.context {
+                0 => driver.cuStreamGetCtx(stream, &raw mut self.context),
+                _ => Ok(()),
+            };
+            found.and_then(|()| {
                 driver.in_context(self.context, || {
-                    driver.cuEventCreate(&raw mut self.start, 0)?;
-                    driver.cuEventCreate(&raw mut self.end, 0)?;
+                    for event in [&mut self.start, &mut self.end].into_iter().filter(|it| **it == 0)
+                    {
+                        driver.cuEventCreate(event, 0)?;
+                    }
                     driver.cuEventRecord(self.start, stream)?;
                     status = Some(launch());
                     driver.cuEventRecord(self.end, stream)
@@ -44,14 +51,16 @@ impl Events {
         (status.unwrap_or_else(launch), recorded)
     }
 
-    /// Whether the GPU has yet to get to the second event.
+    /// The time between the events, which stay. It is `None` if the GPU has yet to get to the second.
     ///
     /// # Safety
     /// Both have been recorded, and the context is still live.
-    pub(crate) unsafe fn are_pending(self) -> bool {
+    pub(crate) unsafe fn read(self) -> Result<Option<Duration>, Failure> {
         // SAFETY: the caller vouches for the context, and the events are ours.
-        let elapsed = unsafe { Driver::found().in_context(self.context, || self.elapsed()) };
-        elapsed.is_err_and(|failure| failure.status == Status::NOT_READY)
+        match unsafe { Driver::found().in_context(self.context, || self.elapsed()) } {
+            Err(failure) if failure.status == Status::NOT_READY => Ok(None),
+            elapsed => elapsed.map(Some),
+        }
     }
 
     /// Destroys the events unread.
