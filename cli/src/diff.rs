@@ -1,5 +1,6 @@
 //! `offload-rr diff`
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -59,9 +60,10 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
 }
 
 fn to_text(diff: &Diff, recordings: &[Recording; 2]) -> String {
-    let [names_in_a, names_in_b] = recordings
-        .each_ref()
-        .map(|it| choice::names(it, (0..it.len()).map(|index| it.launch(index))));
+    // Naming may read every launch, and equal recordings need no names.
+    let [names_in_a, names_in_b] = recordings.each_ref().map(|it| {
+        LazyCell::new(move || choice::names(it, (0..it.len()).map(|index| it.launch(index))))
+    });
     let equal = print::count(diff.equal_launches() as u64, "launch is", "launches are");
     let mut lines = match diff.divergence() {
         Some(first) => {
