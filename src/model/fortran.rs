@@ -12,6 +12,13 @@ pub(crate) struct Dimension {
     pub(crate) extent: u64,
 }
 
+impl Dimension {
+    /// How many elements an array with these `dimensions` has, unless that overflows.
+    pub(crate) fn elements(dimensions: &[Self]) -> Option<u64> {
+        dimensions.iter().map(|it| it.extent).try_fold(1, u64::checked_mul)
+    }
+}
+
 /// The dimensions of a Fortran variable and of its components, whose data types number all elements through.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FortranShape {

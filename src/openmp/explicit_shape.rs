@@ -53,9 +53,7 @@ pub(crate) fn explicit_shape(
     values: &[i64],
     elements: u64,
 ) -> Option<Vec<Dimension>> {
-    let is_whole = |dimensions: &Vec<Dimension>| {
-        dimensions.iter().map(|it| it.extent).try_fold(1, u64::checked_mul) == Some(elements)
-    };
+    let is_whole = |dimensions: &Vec<Dimension>| Dimension::elements(dimensions) == Some(elements);
     let forms = [Form::UpperBound, Form::Extent, Form::Halo].into_iter();
     let mut shapes = forms.filter_map(|form| form.dimensions(bounds, values)).filter(is_whole);
     let shape = shapes.next()?;

@@ -269,8 +269,8 @@ impl FortranArray<'_> {
             .arrays_in_line(name.file, name.position.0)
             .find(|it| it.name == name.expression)?;
         let is_whole = |dimensions: &&[Dimension]| {
-            let mut extents = dimensions.iter().map(|it| it.extent);
-            extents.try_fold(layout.element.size(), u64::checked_mul) == Some(self.range.len())
+            let elements = Dimension::elements(dimensions);
+            elements.and_then(|it| it.checked_mul(layout.element.size())) == Some(self.range.len())
         };
         let is_alike = of_dummy.len() == array.bounds.len()
             && array.bounds.iter().zip(of_dummy).all(|(bounds, it)| {

@@ -190,7 +190,7 @@ impl Form {
 fn extents_of(dimensions: &[Dimension], count: u64) -> Option<Vec<u64>> {
     let (last, leading) = dimensions.split_last()?;
     let mut extents: Vec<u64> = leading.iter().rev().map(|it| it.extent).collect();
-    let column = extents.iter().copied().try_fold(1, u64::checked_mul).filter(|&it| it > 0)?;
+    let column = Dimension::elements(leading).filter(|&it| it > 0)?;
     let columns = count.div_ceil(column);
     extents.insert(0, columns);
     (last.extent == 0 || columns <= last.extent).then_some(extents)
