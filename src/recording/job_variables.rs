@@ -67,7 +67,7 @@ impl JobVariables {
         self.text(name).map(parse).transpose()
     }
 
-    pub(super) fn rank(&self) -> Result<Option<Rank>> {
+    pub(crate) fn rank(&self) -> Result<Option<Rank>> {
         for launcher in self.launchers() {
             if let Some(index) = self.number(launcher.rank)? {
                 let count = self.number(launcher.count)?;

@@ -21,11 +21,7 @@ impl Rank {
     /// # Errors
     /// If one of them is not a number.
     pub fn from_env() -> Result<Option<Self>> {
-        Self::from_variables(&JobVariables::of_this_process())
-    }
-
-    pub(crate) fn from_variables(variables: &JobVariables) -> Result<Option<Self>> {
-        variables.rank()
+        JobVariables::of_this_process().rank()
     }
 
     /// The rank, counted from 0.

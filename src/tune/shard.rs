@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, Setting};
-use crate::recording::{JobVariables, Rank};
+use crate::recording::JobVariables;
 
 /// One of several shares of the candidates. As text it is `I/N`, with I from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl Shard {
         Ok(Self { index, count })
     }
 
-    /// This process's share by its task in a Slurm job array and its [`Rank`], or else the whole.
+    /// This process's share by its task in a Slurm job array and its [`Rank`](crate::Rank), or else the whole.
     ///
     /// # Errors
     /// If their variables make no sense, or the array's indices are not evenly spaced.
@@ -56,7 +56,7 @@ impl Shard {
     }
 
     fn from_variables(variables: &JobVariables) -> Result<Self> {
-        let ranks = match Rank::from_variables(variables)? {
+        let ranks = match variables.rank()? {
             Some(rank) => Self::new(rank.index(), rank.count().ok_or_else(|| {
                 Error::invalid_for(Setting::Shard, "the launcher tells this process's rank, but not how many there are; name its shard")
             })?)?,
@@ -147,9 +147,10 @@ mod tests {
         for paragraph in paragraphs {
             let (heading, variables) = paragraph.split_once('\n').unwrap();
             let pairs = variables.split_whitespace().map(|it| it.split_once('=').unwrap());
-            let variables =
+            let variables: JobVariables =
                 pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-            let rank = Rank::from_variables(&variables)
+            let rank = variables
+                .rank()
                 .unwrap()
                 .map_or_else(|| "none".to_owned(), |it| it.index().to_string());
             let shard = Shard::from_variables(&variables)
