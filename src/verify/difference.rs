@@ -319,16 +319,19 @@ impl Difference {
     fn describe(&self, sample: Sample) -> Vec<String> {
         let fields = self.bit_fields.iter().filter(|(offset, _)| *offset == sample.offset());
         let fields: Vec<String> = fields.map(|(_, line)| line.clone()).collect();
+        if !fields.is_empty() {
+            return fields;
+        }
         let [expected, actual] = [sample.expected(), sample.actual()].map(Value::to_bits);
-        vec![match self.path_of(sample) {
-            _ if !fields.is_empty() => return fields,
+        let line = match self.path_of(sample) {
             // As a number, the byte would pass for the field's value.
             Some(path) if path.starts_with(Layout::BITS_OF) => {
                 format!("{}: expected {expected:#010b}, got {actual:#010b}", path.escape_debug())
             }
             Some(path) => format!("{}: {}", path.escape_debug(), sample.values()),
             None => sample.to_string(),
-        }]
+        };
+        vec![line]
     }
 }
 
