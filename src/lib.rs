@@ -51,11 +51,12 @@ mod backend;
 #[cfg(feature = "capture")]
 pub mod capture;
 mod check;
-mod device;
+pub mod device;
 mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+pub mod host_kernel;
 mod image;
 pub mod judge;
 mod model;

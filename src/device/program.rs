@@ -1,4 +1,4 @@
-//! Loaded images, their kernels and their globals.
+//! Loaded images and their globals.
 #![expect(unsafe_code, reason = "loading an image runs foreign code")]
 
 use std::borrow::Cow;
@@ -12,13 +12,10 @@ use bytemuck::Pod;
 
 use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner, start_up};
-use crate::backend::{KernelHandle, Module, Symbols, Variable, VariableClass};
+use crate::backend::{Module, Symbols, Variable, VariableClass};
 use crate::error::{Error, Result};
-use crate::image::{
-    DeclaredLen, FatBinary, GpuImage, ImageKind, check_has_kernel, len_that_no_driver_checks,
-};
-use crate::model::{AddrRange, Convention, DeviceAddr, ExternalPointer, Grid};
-use crate::openmp::KernelEnvironment;
+use crate::image::{FatBinary, GpuImage, ImageKind};
+use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
 
@@ -135,37 +132,6 @@ struct Loaded {
 }
 
 impl Program {
-    /// Looks up a kernel by its symbol name.
-    ///
-    /// A name that starts with `__omp_offloading_` gets [`Convention::OpenMp`], and any other
-    /// [`Convention::Grid`].
-    ///
-    /// # Errors
-    /// [`Error::NoSuchSymbol`], which lists the kernels that there are.
-    pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        self.kernel_with(name, Convention::of_symbol(name))
-    }
-
-    pub(crate) fn kernel_with(&self, name: &str, convention: Convention) -> Result<Kernel> {
-        check_has_kernel(&self.symbols().kernels, name)?;
-        guard::check_outside_callback()?;
-        let handle = self.0.module.kernel(name)?;
-        let environment = if convention == Convention::OpenMp {
-            KernelEnvironment::read(self.image(), name)?
-        } else {
-            None
-        };
-        let declared_len = len_that_no_driver_checks(self.image(), name);
-        Ok(Kernel {
-            handle,
-            program: self.clone(),
-            name: name.into(),
-            convention,
-            environment,
-            declared_len,
-        })
-    }
-
     /// Views a global variable as a buffer. A scalar has one element.
     ///
     /// # Errors
@@ -264,7 +230,11 @@ impl Program {
         &self.0.device
     }
 
-    fn symbols(&self) -> &Symbols {
+    pub(super) fn module(&self) -> &dyn Module {
+        &*self.0.module
+    }
+
+    pub(super) fn symbols(&self) -> &Symbols {
         &self.0.symbols
     }
 
@@ -299,64 +269,5 @@ impl Resource for Loaded {
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Program({} bytes on {})", self.0.image.len(), self.0.device.name())
-    }
-}
-
-/// A function of a [`Program`] that can be launched.
-#[derive(Clone, Debug)]
-pub struct Kernel {
-    // Declared first, since it must not outlive the program.
-    pub(crate) handle: KernelHandle,
-    program: Program,
-    name: Arc<str>,
-    convention: Convention,
-    environment: Option<KernelEnvironment>,
-    pub(super) declared_len: Option<DeclaredLen>,
-}
-
-impl Kernel {
-    /// The symbol name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// How the kernel is called.
-    pub fn convention(&self) -> Convention {
-        self.convention
-    }
-
-    /// What the compiler has stored about an OpenMP kernel for a GPU.
-    pub(crate) fn environment(&self) -> Option<KernelEnvironment> {
-        self.environment
-    }
-
-    /// The size of each parameter, if the driver or the image tells.
-    pub(crate) fn parameter_sizes(&self) -> Option<Vec<usize>> {
-        self.program.0.module.parameter_sizes(&self.handle).or_else(|| {
-            let parameters =
-                GpuImage::parse(self.program.image()).ok()?.parameters_of(&self.name)?;
-            Some(parameters.iter().map(ExactSizeIterator::len).collect())
-        })
-    }
-
-    /// Whether it may use one of its program's [unreachable variables](Program::unreachable_variables).
-    pub(crate) fn may_use_unreachable_variable(&self) -> bool {
-        let unreachable = self.program.unreachable_variables();
-        !unreachable.is_empty()
-            && GpuImage::parse(self.program.image()).is_ok_and(|image| {
-                let reach = image.reaches()(&self.name);
-                unreachable.iter().any(|name| reach.uses(name) != Some(false))
-            })
-    }
-
-    /// Refuses a grid that is too large for the device, or for what the kernel was compiled for.
-    pub(crate) fn check_grid(&self, grid: Grid) -> Result<()> {
-        let properties = self.program.device().properties();
-        properties.check_grid(grid)?;
-        self.environment.filter(|_| properties.gpu.is_some()).map_or(Ok(()), |it| it.check(grid))
-    }
-
-    pub(crate) fn program(&self) -> &Program {
-        &self.program
     }
 }

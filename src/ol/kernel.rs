@@ -1,5 +1,7 @@
 //! Kernels, and the sizes that they can be launched with.
 
+use std::sync::Arc;
+
 use offload_rr_sys as sys;
 
 use super::Program;
@@ -21,7 +23,8 @@ impl Program {
         let environment = KernelEnvironment::read(self.image(), name)?
             .filter(|environment| environment.generation != Generation::Clang16);
         let declared_len = len_that_no_driver_checks(self.image(), name);
-        Ok(Kernel { handle, environment, layout, declared_len, program: self.clone() })
+        let name = name.into();
+        Ok(Kernel { handle, name, environment, layout, declared_len, program: self.clone() })
     }
 }
 
@@ -29,6 +32,7 @@ impl Program {
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub(super) handle: Handle<sys::ol_symbol_impl_t>,
+    name: Arc<str>,
     /// Empty if it is not known.
     pub(super) layout: ParameterLayout,
     pub(super) declared_len: Option<DeclaredLen>,
@@ -37,6 +41,16 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The symbol name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The program that it is a function of.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
     /// The number of threads in a team that keeps the device busiest, with this much dynamic shared
     /// memory.
     ///

@@ -1,0 +1,1 @@
+//! Kernels for the host device that are written in Rust.
