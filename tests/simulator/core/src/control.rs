@@ -63,8 +63,46 @@ pub(crate) struct Settings {
     pub(crate) gives_exported_addresses: bool,
     pub(crate) next_allocation: Option<usize>,
     expects_leaks: bool,
-    /// A function, how many more of its calls succeed, and the status of the one after.
-    failure: Option<(String, usize, Status)>,
+    failure: Option<Failure>,
+}
+
+/// Calls that a test has asked to fail.
+#[derive(Debug)]
+struct Failure {
+    /// Their calls are counted together. `*` stands for all.
+    functions: Vec<String>,
+    /// How many more calls succeed first.
+    successes: usize,
+    /// How many more fail after those.
+    failures: usize,
+    has_happened: bool,
+    status: Status,
+}
+
+impl Failure {
+    fn new(functions: &str, successes: &str, status: &str, failures: usize) -> Self {
+        Self {
+            functions: functions.split(',').map(str::to_owned).collect(),
+            successes: successes.parse().unwrap(),
+            failures,
+            has_happened: false,
+            status: status.parse().unwrap(),
+        }
+    }
+
+    fn count_call(&mut self, name: &str) -> Outcome {
+        let applies = self.functions.iter().any(|it| it == name || it == "*");
+        if !applies || self.failures == 0 {
+            return Ok(());
+        }
+        if self.successes > 0 {
+            self.successes -= 1;
+            return Ok(());
+        }
+        self.failures -= 1;
+        self.has_happened = true;
+        Err(self.status)
+    }
 }
 
 impl Default for Settings {
@@ -110,10 +148,7 @@ pub(crate) fn note_call(state: &mut State, name: &'static str) -> Outcome {
     if state.settings.gate != Gate::Immediate {
         state.calls.push(name);
     }
-    let is_due = |(function, successes, _): &mut (String, usize, Status)| {
-        function == name && successes.checked_sub(1).inspect(|&left| *successes = left).is_none()
-    };
-    state.settings.failure.take_if(is_due).map_or(Ok(()), |(.., status)| Err(status))
+    state.settings.failure.as_mut().map_or(Ok(()), |failure| failure.count_call(name))
 }
 
 /// Applies commands that are separated by `;`, and returns the last one's answer.
@@ -152,16 +187,18 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
             ["no-virtual-memory"] => settings.has_virtual_memory = false,
             ["hip-version", version] => settings.hip_version = version.parse().unwrap(),
             ["allocate-at", addr] => settings.next_allocation = Some(hex(addr)),
-            ["fail", function, "after", successes, "with", status] => {
-                settings.failure = Some((
-                    function.to_owned(),
-                    successes.parse().unwrap(),
-                    status.parse().unwrap(),
-                ));
+            ["fail", functions, "after", successes, "with", status, ref repetition @ ..] => {
+                let failures = match repetition {
+                    [] => 1,
+                    [count, "times"] => count.parse().unwrap(),
+                    ["for", "ever"] => usize::MAX,
+                    _ => panic!("the simulator has no command `{command}`"),
+                };
+                settings.failure = Some(Failure::new(functions, successes, status, failures));
             }
             ["unspent-failure"] => {
-                answer =
-                    settings.failure.take().map(|(function, ..)| function).into_iter().collect();
+                let unspent = settings.failure.take().filter(|it| !it.has_happened);
+                answer = unspent.map(|it| it.functions.join(",")).into_iter().collect();
             }
             ["calls"] => answer = state.calls.drain(..).map(str::to_owned).collect(),
             ["launches"] => answer = state.launches.drain(..).collect(),
@@ -179,6 +216,7 @@ pub(crate) fn apply(state: &mut State, commands: &str) -> String {
                 answer = state.limits.get(&0).iter().map(ToString::to_string).collect();
             }
             ["expect-leaks"] => settings.expects_leaks = true,
+            ["report-leaks"] => settings.expects_leaks = false,
             ["leaks"] if settings.expects_leaks => {}
             ["leaks"] => answer = leaks(state),
             _ => panic!("the simulator has no command `{command}`"),
