@@ -14,6 +14,7 @@ use crate::model::{AddrRange, DeviceAddr, ValueType};
 use crate::placement::{PlacedBlock, Placement, Steps};
 use crate::strategy::{Blocks, Step, Strategy};
 use crate::support::guard::{self, Guard, PutOff, Resource};
+use crate::support::unreported::Unreported;
 use crate::support::{bytes, sync};
 
 use red_zones::RedZones;
@@ -94,6 +95,7 @@ impl Arena {
         let blocks = Blocks::new(&mut *strategy, capacity);
         let ledger = Ledger {
             strategy,
+            has_panicked: false,
             blocks,
             live: BTreeMap::new(),
             allocations: 0,
@@ -180,6 +182,8 @@ fn next_quiet_address(capacity: u64) -> DeviceAddr {
 /// The strategy, and our own record of what it has handed out.
 struct Ledger {
     strategy: Box<dyn Strategy>,
+    /// Whether the strategy has. Its state may then be anything, so it is not called again.
+    has_panicked: bool,
     blocks: Blocks,
     live: BTreeMap<u64, LiveBuffer>,
     allocations: usize,
@@ -189,14 +193,34 @@ struct Ledger {
 impl Ledger {
     /// Asks the strategy, and trusts nothing that it says.
     fn find_room(&mut self, put_off: &mut PutOff, size: u64, align: u64) -> Result<u64> {
-        let answer = (size <= self.blocks.capacity())
-            .then(|| put_off.call(|| self.strategy.allocate(size, align)));
-        self.blocks.add(answer.flatten(), size, align)
+        if size > self.blocks.capacity() {
+            return self.blocks.add(None, size, align);
+        }
+        let answer = self.call_strategy(put_off, |it| it.allocate(size, align)).ok_or_else(|| {
+            Error::invalid(
+                "the allocation strategy has panicked, so this recorder cannot allocate any more; fix the strategy",
+            )
+        })?;
+        self.blocks.add(answer, size, align)
     }
 
     fn give_back(&mut self, put_off: &mut PutOff, offset: u64, size: u64) {
         self.blocks.remove(offset);
-        put_off.call(|| self.strategy.free(offset, size));
+        self.call_strategy(put_off, |it| it.free(offset, size));
+    }
+
+    /// Passes on a panic of the strategy's. After one, this returns `None`.
+    fn call_strategy<T>(
+        &mut self,
+        put_off: &mut PutOff,
+        call: impl FnOnce(&mut dyn Strategy) -> T,
+    ) -> Option<T> {
+        if self.has_panicked {
+            return None;
+        }
+        let answer = put_off.call(|| call(&mut *self.strategy));
+        self.has_panicked = answer.is_err();
+        answer.map_err(guard::resume_panic).ok()
     }
 }
 
@@ -212,24 +236,30 @@ struct LedgerEntry {
 impl Resource for LedgerEntry {
     const NAME: &str = "a recorder's buffer";
 
-    fn release(self) -> Result<()> {
+    fn wait_until_unused(&self) -> Result<()> {
         self.lease.end();
+        self.device.drain()
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.device.unreported())
+    }
+
+    fn release(self) -> Result<()> {
+        // Declared before the locks, so that it is dropped after them.
         let mut put_off = PutOff::default();
         // A launch that is being recorded has listed this buffer, and may yet use it.
         let access = self.device.shared()?;
-        let give_back = || {
-            let mut ledger = sync::lock(&self.ledger);
-            let Some(buffer) = ledger.live.remove(&self.offset) else { return Ok(()) };
-            (ledger.on_step)(Step::Free(buffer.number));
-            let checked = buffer.check_red_zones(&access, EARLIER_LAUNCH);
-            ledger.give_back(&mut put_off, self.offset, buffer.memory.len());
-            match checked {
-                // The arena has gone first, and nothing is left to check.
-                Err(Error::Released { .. }) => Ok(()),
-                other => other,
-            }
-        };
-        guard::release_after(|| self.device.synchronize(), give_back)
+        let mut ledger = sync::lock(&self.ledger);
+        let Some(buffer) = ledger.live.remove(&self.offset) else { return Ok(()) };
+        (ledger.on_step)(Step::Free(buffer.number));
+        let checked = buffer.check_red_zones(&access, EARLIER_LAUNCH);
+        ledger.give_back(&mut put_off, self.offset, buffer.memory.len());
+        match checked {
+            // The arena has gone first, and nothing is left to check.
+            Err(Error::Released { .. }) => Ok(()),
+            other => other,
+        }
     }
 }
 

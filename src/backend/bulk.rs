@@ -58,7 +58,7 @@ impl Turn<'_> {
     }
 }
 
-/// The memory that a copy uses may be released once the turn is over.
+/// The memory that a copy uses may be written once the turn is over. If this wait fails, a release has one of its own.
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         log_failed_drop("a copy", self.finish());

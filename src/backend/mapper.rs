@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use super::{Backend, Command, Stream};
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
-use crate::support::guard::{self, Guard, Resource};
+use crate::support::guard::{Guard, Resource};
 use crate::support::sync;
 
 pub(super) struct Mapper {
@@ -21,6 +21,10 @@ struct Fills(Box<dyn Stream>);
 
 impl Resource for Fills {
     const NAME: &str = "the driver's stream";
+
+    fn wait_until_unused(&self) -> Result<()> {
+        self.0.wait()
+    }
 
     fn release(self) -> Result<()> {
         self.0.destroy()
@@ -48,7 +52,7 @@ impl Mapper {
     /// As for [`Backend::va_unmap`].
     pub(super) unsafe fn unmap(&self, range: AddrRange) -> Result<()> {
         sync::lock(&self.mappings).retain(|&mapping| mapping != range);
-        // SAFETY: the driver made this mapping, the caller says that nothing uses it, and each fill has been waited for.
+        // SAFETY: the driver made this mapping, and the caller says that nothing uses it.
         unsafe { self.driver.va_unmap(range) }
     }
 
@@ -56,15 +60,14 @@ impl Mapper {
         sync::lock(&self.mappings).iter().any(|mapping| mapping.encloses(range))
     }
 
-    /// Fills, and waits for that, as liboffload's waits do not cover the driver's stream.
+    /// Fills, and waits for that, as liboffload's queues are not ordered after the driver's stream.
     ///
     /// # Safety
-    /// `to` is live during the call, and fits the pattern as in a [`Command::Fill`].
+    /// `to` is live until the fill has run, and fits the pattern as in a [`Command::Fill`].
     pub(super) unsafe fn fill(&self, to: AddrRange, pattern: Vec<u8>) -> Result<()> {
         let Fills(stream) = &*self.fills;
-        // SAFETY: the wait outlasts the fill. One that fails twice means a lost device, which runs
-        // nothing any more.
+        // SAFETY: the caller vouches for the range.
         unsafe { stream.submit(Command::Fill { to, pattern }) }?;
-        guard::release_after(|| stream.wait(), || Ok(()))
+        stream.wait()
     }
 }

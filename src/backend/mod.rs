@@ -5,7 +5,6 @@
 #![expect(unsafe_code, reason = "back ends touch device memory and run foreign code")]
 
 pub(crate) mod bulk;
-mod code_object;
 pub(crate) mod host;
 #[cfg(feature = "offload")]
 mod mapper;
@@ -26,6 +25,10 @@ pub(crate) use crate::image::{Symbols, Variable, VariableClass};
 use crate::model::{AddrRange, Convention, DeviceAddr, Grid, LaunchAttributes, Limits, Parameters};
 use crate::shared::cuda_plugin;
 use crate::support::bytes::{HostBytes, to_usize};
+use crate::support::unreported::Unreported;
+
+/// An object of another library's, which keeps a context, a stream or memory alive for as long as we hold it.
+pub(crate) type Lender = Box<dyn Any + Send + Sync>;
 
 /// NVIDIA promises nothing about which addresses it grants. A driver that manages them in units larger
 /// than its pages is asked for multiples of each of these, in turn.
@@ -122,10 +125,10 @@ pub(crate) struct GpuProperties {
 
 /// One device. Calls may come from any number of threads at once, on any memory: a back end whose
 /// memory the host touches directly has to keep them from racing.
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Any + Send + Sync {
     fn properties(&self) -> &Properties;
 
-    /// Allocates `len` bytes, whose content is undefined. If there is no room, here or for a
+    /// Allocates `len` bytes, aligned for any element type, whose content is undefined. If there is no room, here or for a
     /// mapping, the error is [`Error::OutOfMemory`].
     fn allocate(&self, len: u64) -> Result<AddrRange>;
 
@@ -198,6 +201,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Waits for all work submitted so far, to any stream.
     fn synchronize(&self) -> Result<()>;
+
+    /// Where drops leave a failure for the next wait. It is asked for once, and a back end that has other users shares theirs.
+    fn unreported(&self) -> Unreported {
+        Unreported::default()
+    }
 }
 
 /// The host's memory, which a GPU's kernels reach over the link. Its content is undefined, and copies take it for the device's.
@@ -229,9 +237,16 @@ pub(crate) trait Stream: Send + Sync {
     /// Waits for the work submitted so far.
     fn wait(&self) -> Result<()>;
 
-    /// Waits, then gives the stream back. What unfinished work may still read is leaked.
+    /// Reports, once, a failure of this stream's work that a wait for the whole device has seen. A driver that cannot tell
+    /// whose work has failed goes on failing by itself.
+    fn take_failure(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the stream back, after a wait that has succeeded. Without one, the stream has to be leaked, as unfinished
+    /// work may read what it owns.
     fn destroy(self: Box<Self>) -> Result<()> {
-        self.wait()
+        Ok(())
     }
 }
 

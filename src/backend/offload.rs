@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::code_object::watch_loading;
 use super::mapper::Mapper;
 use super::{
     Backend, Command, GpuProperties, KernelCall, KernelHandle, Module, Properties, Stream, Symbols,
@@ -13,8 +12,9 @@ use crate::image::{Architecture, GpuImage, ImageKind};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::ol::{self, MemoryKind, PlatformBackend};
 use crate::shared::cuda_plugin;
-use crate::support::bytes::HostBytes;
+use crate::support::bytes::{HostBytes, MIN_ALIGNMENT};
 use crate::support::sync;
+use crate::support::unreported::Unreported;
 
 pub(crate) struct Offload {
     /// For work that waits for no other.
@@ -83,6 +83,11 @@ impl Offload {
         };
         Ok(Self { own_queue: device.queue()?, mapper, device, properties })
     }
+
+    /// `queue` is one of this device's.
+    pub(crate) fn stream_on(&self, queue: ol::Queue) -> Box<dyn Stream> {
+        Box::new(OffloadStream { last_write: Mutex::new(None), queue, mapper: self.mapper.clone() })
+    }
 }
 
 impl Backend for Offload {
@@ -91,7 +96,7 @@ impl Backend for Offload {
     }
 
     fn allocate(&self, len: u64) -> Result<AddrRange> {
-        self.device.allocate(MemoryKind::Device, len)
+        self.device.allocate(MemoryKind::Device, len, MIN_ALIGNMENT)
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
@@ -132,7 +137,7 @@ impl Backend for Offload {
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
         if let Some(mapper) = self.mapper.as_ref().filter(|mapper| mapper.has_mapped(range)) {
-            // SAFETY: the range is live, and any range fits one byte.
+            // SAFETY: the range is live, a release waits for the driver too, and any range fits one byte.
             return unsafe { mapper.fill(range, vec![0]) };
         }
         // SAFETY: the range is live, and a release waits for every queue.
@@ -157,9 +162,8 @@ impl Backend for Offload {
             _ => error,
         };
         // SAFETY: the caller vouches for the image.
-        let (program, loaded) =
-            watch_loading(&parsed, || unsafe { self.device.load(image) }.map_err(advise))?;
-        let symbols = parsed.symbols(&loaded, |name| program.global_range(name))?;
+        let program = unsafe { self.device.load_only(image) }.map_err(advise)?;
+        let symbols = program.symbols_on_gpu(&parsed)?;
         Ok((Box::new(program), symbols))
     }
 
@@ -168,15 +172,17 @@ impl Backend for Offload {
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(OffloadStream {
-            last_write: Mutex::new(None),
-            queue: self.device.queue()?,
-            mapper: self.mapper.clone(),
-        }))
+        Ok(self.stream_on(self.device.queue()?))
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.device.drain()
+        self.device.drain()?;
+        // A fill or a bulk copy whose own wait has failed may still be on one of the driver's streams.
+        self.mapper.as_ref().map_or(Ok(()), |mapper| mapper.driver().synchronize())
+    }
+
+    fn unreported(&self) -> Unreported {
+        self.device.unreported().clone()
     }
 }
 
@@ -199,7 +205,7 @@ struct OffloadStream {
 
 impl OffloadStream {
     fn finish_write(last_write: &mut Option<ol::Transfer<HostBytes>>) -> Result<()> {
-        last_write.take().map_or(Ok(()), |transfer| transfer.wait().map(drop))
+        last_write.take().map_or(Ok(()), ol::Transfer::finish)
     }
 }
 
@@ -256,8 +262,11 @@ impl Stream for OffloadStream {
         self.queue.wait_for_work()
     }
 
+    fn take_failure(&self) -> Result<()> {
+        self.queue.take_failure()
+    }
+
     fn destroy(self: Box<Self>) -> Result<()> {
-        let written = Self::finish_write(&mut sync::into_inner(self.last_write));
-        written.and(self.queue.destroy())
+        self.queue.destroy()
     }
 }

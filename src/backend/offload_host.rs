@@ -1,15 +1,19 @@
 //! A device of liboffload's host plugin. Its memory, copies and fills are the plugin's.
 //!
 //! Images and launches are those of the [host](super::host): the plugin calls a kernel once with an array, which
-//! only clang 23's target regions expect, and it does not tell where an image is loaded.
+//! only clang 23's target regions expect.
 
 use std::time::Duration;
 
-use super::host::{Host, lock_memory};
-use super::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
-use crate::error::Result;
+use super::host::{Function, Host, lock_memory};
+use super::{Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols};
+use crate::error::{Error, Result};
+use crate::image::llvm_release;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::ol::{self, MemoryKind};
+use crate::openmp::Generation;
+use crate::support::bytes::{MIN_ALIGNMENT, to_usize};
+use crate::support::unreported::Unreported;
 
 pub(crate) struct OffloadHost {
     queue: ol::Queue,
@@ -40,7 +44,7 @@ impl Backend for OffloadHost {
     }
 
     fn allocate(&self, len: u64) -> Result<AddrRange> {
-        self.queue.device().allocate(MemoryKind::Device, len)
+        self.queue.device().allocate(MemoryKind::Device, len, MIN_ALIGNMENT)
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
@@ -86,6 +90,27 @@ impl Backend for OffloadHost {
 
     fn synchronize(&self) -> Result<()> {
         self.host.synchronize()
+    }
+
+    fn unreported(&self) -> Unreported {
+        self.queue.device().unreported().clone()
+    }
+}
+
+/// An image that the plugin has loaded, whose kernels are called as the host's are.
+pub(crate) struct PluginModule(pub(crate) ol::Program);
+
+impl Module for PluginModule {
+    fn kernel(&self, name: &str) -> Result<KernelHandle> {
+        let addr = self.0.address_on_host(name)?.ok_or_else(|| {
+            Error::bad_image(format!("liboffload's host plugin does not find `{name}` in it"))
+        })?;
+        let generation = llvm_release(self.0.image()).map(Generation::on_host);
+        Ok(KernelHandle::new(Function::new(to_usize(addr.get()), name, generation)))
+    }
+
+    unsafe fn unload(self: Box<Self>) -> Result<()> {
+        self.0.unload()
     }
 }
 

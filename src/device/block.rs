@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::memory::Lease;
 use super::{Access, Device, Memory};
-use crate::backend::PinnedMemory;
+use crate::backend::{Lender, PinnedMemory};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::os::pages;
 use crate::support::guard::{Guard, Resource};
+use crate::support::unreported::Unreported;
 
 /// How a block is released, which follows from how it was obtained.
 #[derive(Debug)]
@@ -22,8 +23,8 @@ enum Release {
     Unpin,
     /// It consists of these mappings.
     Parts(Vec<Block>),
-    /// Somebody else releases it.
-    Never,
+    /// It is another library's, which may release it once this is dropped.
+    Return(Lender),
 }
 
 /// Where memory is that a device's kernels can use.
@@ -155,9 +156,12 @@ impl Block {
         self.release().map(|()| parts)
     }
 
-    /// Memory that the caller keeps valid until this is released. It is not zeroed.
-    pub(super) fn borrow(device: &Device, range: AddrRange) -> Self {
-        Self::new(device, range, Release::Never)
+    /// Memory of another library's. It is not zeroed.
+    ///
+    /// # Safety
+    /// `range` is initialised memory of the device's until `lender` is dropped, and no Rust reference to it exists.
+    pub(super) unsafe fn borrow(device: &Device, range: AddrRange, lender: Lender) -> Self {
+        Self::new(device, range, Release::Return(lender))
     }
 
     fn new(device: &Device, range: AddrRange, release: Release) -> Self {
@@ -198,19 +202,31 @@ impl Block {
 impl Resource for Granted {
     const NAME: &str = "device memory";
 
+    fn wait_until_unused(&self) -> Result<()> {
+        self.lease.revoke(self.memory.device())
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.memory.device().unreported())
+    }
+
     fn release(self) -> Result<()> {
-        let (device, range) = (self.memory.device(), self.memory.range());
+        let device = self.memory.device();
+        let range = self.memory.range();
         // SAFETY: the range came from the matching call and is released this once. With the lease
         // revoked, no earlier work is left and none can follow.
-        self.lease.revoke(device, || unsafe {
+        unsafe {
             match self.release {
                 Release::Free => device.backend()?.free(range),
                 Release::Unmap => device.backend()?.va_unmap(range),
                 Release::Unpin => device.pinned_memory()?.free(range),
                 Release::Parts(parts) => parts.into_iter().try_for_each(Block::release),
-                Release::Never => Ok(()),
+                Release::Return(lender) => {
+                    drop(lender);
+                    Ok(())
+                }
             }
-        })
+        }
     }
 }
 
@@ -249,7 +265,7 @@ impl Device {
         if has_mapped.load(Ordering::Relaxed) {
             return true;
         }
-        let maps = Block::map_in(Residence::Pinned, self, None, 1).and_then(Block::release).is_ok();
+        let maps = Block::map_in(Residence::Pinned, self, None, 1).is_ok();
         has_mapped.fetch_or(maps, Ordering::Relaxed);
         maps
     }

@@ -1,5 +1,6 @@
 //! Typed device memory.
 
+use std::any::{self, Any};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
@@ -12,7 +13,7 @@ use crate::model::{AddrRange, DeviceAddr, DevicePtr};
 use crate::support::bytes;
 
 /// What a buffer's memory goes back to, when this is released or dropped.
-pub(crate) trait Owner: Send + Sync {
+pub(crate) trait Owner: Any + Send + Sync {
     fn release(self: Box<Self>) -> Result<()>;
 
     /// Labels the memory, where it is recorded.
@@ -39,14 +40,15 @@ impl Device {
         Ok(Buffer::new(block.memory().clone(), Some(Box::new(block))))
     }
 
-    /// Views memory that something else has allocated, such as a cudarc `CudaSlice`, as a buffer.
-    /// Dropping the buffer waits for the device, and frees nothing.
+    /// Views memory that something else has allocated as a buffer. Dropping the buffer waits for the device, and frees
+    /// nothing. For memory of cudarc's or liboffload's, `Buffer::try_from` is safe.
     ///
     /// A recorder saves it once it is [included](crate::Recorder::include).
     ///
     /// # Safety
     /// `len` elements at `ptr` are this device's memory, and initialised. Until the buffer is
-    /// dropped they stay allocated, and no Rust reference to them exists.
+    /// dropped they stay allocated, and no Rust reference to them exists. If the wait of that drop fails, which
+    /// [`Buffer::free`] tells, queued work may still use them.
     ///
     /// # Errors
     /// If the pointer is null or not aligned for `T`, or the range overflows.
@@ -60,7 +62,8 @@ impl Device {
                 "{size} bytes of this type cannot be at {addr}; check the pointer"
             ))
         })?;
-        let block = Block::borrow(self, range);
+        // SAFETY: the caller keeps the memory, in place of a lender.
+        let block = unsafe { Block::borrow(self, range, Box::new(())) };
         Ok(Buffer::new(block.memory().clone(), Some(Box::new(block))))
     }
 
@@ -87,7 +90,7 @@ impl Device {
 #[must_use = "dropping a buffer frees it"]
 pub struct Buffer<T> {
     memory: Memory,
-    owner: Option<Box<dyn Owner>>,
+    pub(super) owner: Option<Box<dyn Owner>>,
     elements: PhantomData<fn() -> T>,
 }
 
@@ -249,7 +252,7 @@ impl<T> fmt::Debug for Buffer<T> {
         write!(
             f,
             "Buffer<{}>({} on {})",
-            std::any::type_name::<T>(),
+            any::type_name::<T>(),
             self.memory.range(),
             self.memory.device().name()
         )

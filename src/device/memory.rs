@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::Device;
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::support::guard;
 
 /// Says whether memory is still there. Its owner revokes it before releasing the memory.
 ///
@@ -22,18 +21,13 @@ struct LeaseState {
 }
 
 impl Lease {
-    /// Refuses all later use, waits for the work that may still touch the memory, and then calls
-    /// `release`. If that work cannot be waited for, the memory is leaked.
-    pub(super) fn revoke(
-        &self,
-        device: &Device,
-        release: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+    /// Refuses all later use, and waits for the work that may still touch the memory.
+    pub(super) fn revoke(&self, device: &Device) -> Result<()> {
         {
             let _nobody_is_submitting = device.exclusive()?;
             self.end();
         }
-        guard::release_after(|| device.synchronize(), release)
+        device.drain()
     }
 
     /// Only refuses later use. That is enough for a part of a block that stays.

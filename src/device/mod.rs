@@ -1,10 +1,27 @@
-//! The safe device layer. It validates every call once, above the back ends, and owns the guards.
+//! Devices, their memory, and launches.
+//!
+//! | To | Call | It gives |
+//! |---|---|---|
+//! | open a device | [`Device::host`], [`Device::open`] | a [`Device`] |
+//! | allocate | [`Device::alloc`], [`Device::upload`] | a [`Buffer`] |
+//! | map memory at an address | [`Device::va_map`] | a [`VaMapping`] |
+//! | load an image | [`Device::load`] | a [`Program`], which has each [`Kernel`] |
+//! | launch, copy and fill in order | [`Device::queue`] | a [`Queue`] |
+//!
+//! Each call is validated here, above the back ends, so every device refuses the same input in the same words.
+//!
+//! The objects of [`ol`](crate::ol) convert to these with `try_from`. With the feature `cudarc`, so do that crate's
+//! `Arc<CudaContext>`, `Arc<CudaStream>` and `CudaSlice`.
 
 mod access;
 mod args;
 mod block;
 mod buffer;
 mod bulk;
+#[cfg(feature = "cudarc")]
+mod from_cudarc;
+#[cfg(feature = "offload")]
+mod from_ol;
 mod kernel;
 mod launch;
 mod mapping;
@@ -14,6 +31,7 @@ mod program;
 mod queue;
 mod start_up;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, RwLock};
@@ -36,9 +54,10 @@ pub(crate) use start_up::DEVICE_ENVIRONMENT;
 use crate::backend::host::Host;
 use crate::backend::{Backend, Properties};
 use crate::error::{Error, Result};
-use crate::image::ImageKind;
+pub use crate::image::ImageKind;
 use crate::os::pages;
 use crate::support::guard::{self, Guard, Resource};
+use crate::support::unreported::Unreported;
 
 /// Something that has memory and runs kernels. Clones refer to the same device.
 ///
@@ -57,6 +76,7 @@ struct Shared {
     backend: Guard<Arc<dyn Backend>>,
     /// See [`Access`].
     gate: RwLock<()>,
+    unreported: Unreported,
     /// See [`Device::maps_pinned_memory`].
     has_mapped_pinned_memory: AtomicBool,
 }
@@ -81,6 +101,7 @@ impl WeakDevice {
 impl Device {
     pub(crate) fn new(backend: impl Backend + 'static) -> Self {
         Self(Arc::new(Shared {
+            unreported: backend.unreported(),
             backend: Guard::new(Arc::new(backend)),
             gate: RwLock::new(()),
             has_mapped_pinned_memory: AtomicBool::new(false),
@@ -110,9 +131,19 @@ impl Device {
     /// Waits for all work submitted so far, on every queue.
     ///
     /// # Errors
-    /// Whatever that work failed with.
+    /// Whatever that work failed with, also if dropping a buffer, a program or a queue has waited for it already.
     pub fn synchronize(&self) -> Result<()> {
+        let waited = self.backend()?.synchronize();
+        self.unreported().take().and(waited)
+    }
+
+    /// [`synchronize`](Self::synchronize) for a release, which leaves earlier failures for the next wait.
+    pub(crate) fn drain(&self) -> Result<()> {
         self.backend()?.synchronize()
+    }
+
+    pub(crate) fn unreported(&self) -> &Unreported {
+        &self.0.unreported
     }
 
     /// For a device that is built on top of this one.
@@ -155,6 +186,12 @@ impl Device {
     fn backend(&self) -> Result<&dyn Backend> {
         guard::check_outside_callback()?;
         Ok(&**self.0.backend)
+    }
+
+    /// The back end, if it is of this type.
+    fn backend_as<B: Backend>(&self) -> Option<&B> {
+        let backend: &dyn Any = &**self.0.backend;
+        backend.downcast_ref()
     }
 
     /// Refuses a `what` that belongs to `owner`, if that is another device.

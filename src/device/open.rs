@@ -54,7 +54,7 @@ impl BackendKind {
         }
     }
 
-    fn open(self, index: u32) -> Result<Device> {
+    pub(super) fn open(self, index: u32) -> Result<Device> {
         guard::check_outside_callback()?;
         match self {
             #[cfg(feature = "offload")]
@@ -137,8 +137,8 @@ impl Device {
         backend.open(index)
     }
 
-    /// Uses a CUDA context that exists already, such as cudarc's `CudaContext::cu_ctx`. Memory of
-    /// that context can then be passed to [`adopt`](Self::adopt).
+    /// Uses a CUDA context that exists already. Memory of that context can then be passed to [`adopt`](Self::adopt).
+    /// For cudarc's, the feature `cudarc` has the safe `Device::try_from`.
     ///
     /// # Safety
     /// `context` is a `CUcontext`, and outlives the device and all that comes from it. While a launch
@@ -153,24 +153,10 @@ impl Device {
         if context.is_null() {
             return Err(Error::invalid("the CUDA context is null; create one first"));
         }
-        // SAFETY: the caller vouches for the context.
-        Ok(Self::new(unsafe { backend::CudaGpu::in_context(context.expose_provenance()) }?))
-    }
-}
-
-/// The same GPU as a device that can record. Its buffers and programs are not those of [`ol`](crate::ol).
-#[cfg(feature = "offload")]
-impl TryFrom<crate::ol::Device> for Device {
-    type Error = Error;
-
-    fn try_from(device: crate::ol::Device) -> Result<Self> {
-        guard::check_outside_callback()?;
-        let identity = Identity::Offload(device.identity());
-        if device.is_host() {
-            share(identity, || backend::offload_host::OffloadHost::new(&device))
-        } else {
-            share(identity, || backend::offload::Offload::new(device))
-        }
+        // SAFETY: the caller keeps the context, in place of a lender.
+        let gpu =
+            unsafe { backend::CudaGpu::in_context(context.expose_provenance(), Box::new(())) };
+        gpu.map(Self::new)
     }
 }
 
@@ -187,13 +173,16 @@ fn offload_devices() -> Result<Vec<crate::ol::Device>> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Identity {
+pub(super) enum Identity {
     Indexed(BackendKind, u32),
     Offload(usize),
+    /// A CUDA context other than the primary one, by its handle.
+    #[cfg(feature = "cudarc")]
+    CudaContext(usize),
 }
 
 /// Opens a device unless it is open already: its users have to share one gate.
-fn share<B: Backend + 'static>(
+pub(super) fn share<B: Backend + 'static>(
     identity: Identity,
     open: impl FnOnce() -> Result<B>,
 ) -> Result<Device> {

@@ -2,9 +2,8 @@
 #![expect(unsafe_code, reason = "loading an image runs foreign code")]
 
 use std::borrow::Cow;
-use std::fmt;
-use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
+use std::{fmt, mem};
 
 use twox_hash::XxHash3_128;
 
@@ -18,6 +17,7 @@ use crate::image::{FatBinary, GpuImage, ImageKind};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
+use crate::support::unreported::Unreported;
 
 impl Device {
     /// Loads a device image: an ELF shared object for the host, a cubin or a fat binary for an NVIDIA GPU, or a code
@@ -92,14 +92,8 @@ impl Device {
         let image: Box<[u8]> = image.into();
         let (module, mut symbols) = load(&image)?;
         let traced = self.add_loader_pointers(&image, &mut symbols);
-        let program = Program(Arc::new(Guard::new(Loaded {
-            device: self.clone(),
-            image,
-            image_hash: OnceLock::new(),
-            module,
-            symbols,
-            lease: Lease::default(),
-        })));
+        // SAFETY: the caller vouches for the symbols.
+        let program = unsafe { Program::new(self, image, module, symbols) };
         // Only now does a failure unload the image.
         traced.map(|()| program)
     }
@@ -132,6 +126,24 @@ struct Loaded {
 }
 
 impl Program {
+    /// # Safety
+    /// `symbols` are memory of `device` for as long as `module` is loaded.
+    pub(super) unsafe fn new(
+        device: &Device,
+        image: Box<[u8]>,
+        module: Box<dyn Module>,
+        symbols: Symbols,
+    ) -> Self {
+        Self(Arc::new(Guard::new(Loaded {
+            device: device.clone(),
+            image,
+            image_hash: OnceLock::new(),
+            module,
+            symbols,
+            lease: Lease::default(),
+        })))
+    }
+
     /// Views a global variable as a buffer. A scalar has one element.
     ///
     /// # Errors
@@ -258,11 +270,19 @@ impl Owner for Program {
 impl Resource for Loaded {
     const NAME: &str = "a program";
 
+    fn wait_until_unused(&self) -> Result<()> {
+        self.lease.revoke(&self.device)
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.device.unreported())
+    }
+
     fn release(self) -> Result<()> {
-        // If the wait fails, a kernel may still be running its code.
-        let module = ManuallyDrop::new(self.module);
         // SAFETY: with the lease revoked and the last kernel gone, nothing uses the image.
-        self.lease.revoke(&self.device, || unsafe { ManuallyDrop::into_inner(module).unload() })
+        let unloaded = unsafe { self.module.unload() };
+        // A driver may read the image for as long as it has the module.
+        unloaded.inspect_err(|_| mem::forget(self.image))
     }
 }
 

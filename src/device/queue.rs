@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::model::AddrRange;
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
+use crate::support::unreported::Unreported;
 
 impl Device {
     /// Creates a queue.
@@ -19,7 +20,7 @@ impl Device {
     /// # Errors
     /// If the driver refuses.
     pub fn queue(&self) -> Result<Queue> {
-        Ok(Queue { stream: Guard::new(self.backend()?.create_stream()?), device: self.clone() })
+        Ok(Queue::new(self, self.backend()?.create_stream()?))
     }
 }
 
@@ -29,23 +30,30 @@ impl Device {
 /// later call that waits. Work on different queues is not ordered, and a write may wait for the
 /// work before it. On the host, all work is done
 /// before the call returns.
-pub struct Queue {
-    stream: Guard<Box<dyn Stream>>,
+pub struct Queue(Guard<OpenStream>);
+
+struct OpenStream {
+    stream: Box<dyn Stream>,
     device: Device,
 }
 
 impl Queue {
+    /// `stream` is one of `device`'s.
+    pub(super) fn new(device: &Device, stream: Box<dyn Stream>) -> Self {
+        Self(Guard::new(OpenStream { stream, device: device.clone() }))
+    }
+
     /// Overwrites the elements of `to` from index `start` on. The queue owns `data` meanwhile.
     ///
     /// # Errors
     /// If the range is out of bounds, or the buffer is gone, constant or on another device.
     pub fn write<T: Pod + Send>(&self, to: &Buffer<T>, start: usize, data: Vec<T>) -> Result<()> {
-        let access = self.device.shared()?;
+        let access = self.device().shared()?;
         let (offset, len) =
             (bytes::size_of_array::<T>(start)?, size_of_val(data.as_slice()) as u64);
         let Some(to) = access.destination(to.memory(), offset, len)? else { return Ok(()) };
         // SAFETY: the destination was checked under this hold, so its release waits for the copy.
-        unsafe { self.stream.submit(Command::Write { to, from: Box::new(AsBytes(data)) }) }
+        unsafe { self.stream().submit(Command::Write { to, from: Box::new(AsBytes(data)) }) }
     }
 
     /// Sets every element of `to` to `value`.
@@ -53,14 +61,14 @@ impl Queue {
     /// # Errors
     /// If the buffer is gone, constant or on another device.
     pub fn fill<T: Pod>(&self, to: &Buffer<T>, value: T) -> Result<()> {
-        let access = self.device.shared()?;
+        let access = self.device().shared()?;
         let Some(to) = access.destination(to.memory(), 0, to.memory().len())? else {
             return Ok(());
         };
         // SAFETY: the destination was checked under this hold, so its release waits for the fill.
         fill_commands(to, bytemuck::bytes_of(&value))
             .into_iter()
-            .try_for_each(|command| unsafe { self.stream.submit(command) })
+            .try_for_each(|command| unsafe { self.stream().submit(command) })
     }
 
     /// Copies all of `from` to the start of `to`.
@@ -78,7 +86,7 @@ impl Queue {
         from: &Memory,
         parts: impl IntoIterator<Item = Range<u64>>,
     ) -> Result<()> {
-        let access = self.device.shared()?;
+        let access = self.device().shared()?;
         parts.into_iter().try_for_each(|part| {
             let len = part.end - part.start;
             let (Some(to), Some(from)) =
@@ -90,39 +98,52 @@ impl Queue {
                 return Err(Error::overlapping_copy(from, to));
             }
             // SAFETY: both ranges were checked under this hold, so their release waits for the copy.
-            unsafe { self.stream.submit(Command::Copy { to: to.start(), from }) }
+            unsafe { self.stream().submit(Command::Copy { to: to.start(), from }) }
         })
     }
 
     pub(super) fn stream(&self) -> &dyn Stream {
-        &**self.stream
+        &*self.0.stream
     }
 
-    pub(crate) fn device(&self) -> &Device {
-        &self.device
+    /// The device that runs its work.
+    pub fn device(&self) -> &Device {
+        &self.0.device
     }
 
     /// Waits for the work given to this queue so far.
     ///
     /// # Errors
-    /// Whatever that work failed with.
+    /// Whatever that work failed with, also if another call has waited for it already. A failure that only a `Drop` has seen
+    /// goes to the device's next wait, on whichever queue.
     pub fn wait(&self) -> Result<()> {
         guard::check_outside_callback()?;
-        self.stream.wait()
+        let waited = self.stream().wait();
+        let seen_by_another_wait = self.stream().take_failure();
+        let seen_by_a_drop = self.device().unreported().take();
+        seen_by_another_wait.and(seen_by_a_drop).and(waited)
     }
 }
 
-impl Resource for Box<dyn Stream> {
+impl Resource for OpenStream {
     const NAME: &str = "a queue";
 
+    fn wait_until_unused(&self) -> Result<()> {
+        self.stream.wait()
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.device.unreported())
+    }
+
     fn release(self) -> Result<()> {
-        self.destroy()
+        self.stream.destroy()
     }
 }
 
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Queue").field(&self.device.name()).finish()
+        f.debug_tuple("Queue").field(&self.device().name()).finish()
     }
 }
 

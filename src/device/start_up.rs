@@ -32,7 +32,7 @@ pub(super) unsafe fn initialise(program: &Program, gpu: GpuProperties) -> Result
     if gpu.runs_constructors { Ok(()) } else { unsafe { run_nvptx_constructors(program) } }
 }
 
-fn fill_device_environment(program: &Program, gpu: GpuProperties) -> Result<()> {
+pub(super) fn fill_device_environment(program: &Program, gpu: GpuProperties) -> Result<()> {
     let Ok(variable) = program.global::<u8>(DEVICE_ENVIRONMENT) else { return Ok(()) };
     let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
     let (debug_kind, dynamic_memory, indirect_calls) = (0, 0, [0, 0]);

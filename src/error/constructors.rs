@@ -76,6 +76,19 @@ impl Error {
         }
     }
 
+    /// A failure of queued work again, for a second caller who has to hear of it.
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Driver { call, code, message } => {
+                Self::Driver { call: call.clone(), code: *code, message: message.clone() }
+            }
+            Self::KernelFailed { call, code, message } => {
+                Self::KernelFailed { call: call.clone(), code: *code, message: message.clone() }
+            }
+            other => Self::invalid(other.to_string()),
+        }
+    }
+
     pub(crate) fn address_taken(addr: DeviceAddr, len: u64) -> Self {
         Self::AddressTaken { addr, len, workers_tried: 0 }
     }
@@ -103,7 +116,7 @@ impl Error {
 }
 
 /// Reports a failure that `Drop` cannot return.
-pub(crate) fn log_failed_drop(what: &str, result: Result<()>) {
+pub(crate) fn log_failed_drop(what: &str, result: Result<(), impl fmt::Display>) {
     if let Err(error) = result {
         log::error!("dropping {what} failed: {error}");
     }

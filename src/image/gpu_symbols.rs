@@ -101,6 +101,11 @@ impl<'data> GpuImage<'data> {
         Ok(())
     }
 
+    /// Whether [`add_loader_pointers`](Self::add_loader_pointers) has anything to read.
+    pub(crate) fn has_loader_pointers(&self) -> bool {
+        !self.filled_words().is_empty()
+    }
+
     pub(super) fn filled_words(&self) -> Vec<FilledWord<'data>> {
         let (pointers, mut words) = (LoaderPointers::of(&self.0), BTreeMap::new());
         for symbol in self.0.dynamic_symbols().chain(self.0.symbols()).filter(is_variable) {

@@ -11,6 +11,7 @@ mod debug_info;
 mod declared_arguments;
 mod external;
 mod fat_binary;
+mod fresh_symbols;
 mod gpu;
 mod gpu_symbols;
 mod initial_values;
@@ -27,6 +28,7 @@ mod stable_names;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod watch_loading;
 
 pub(crate) use architecture::Architecture;
 pub(crate) use compiler::llvm_release;
@@ -50,3 +52,4 @@ pub(crate) use rewrite::Rewrite;
 pub(crate) use shared_object::SharedObject;
 pub(crate) use stable_names::{stable_name, unnamespaced};
 pub(crate) use symbols::{Symbols, Variable, VariableClass, check_has_kernel, is_literal};
+pub(crate) use watch_loading::watch_loading;

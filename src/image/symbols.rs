@@ -15,7 +15,7 @@ pub(crate) fn check_has_kernel(kernels: &[String], name: &str) -> Result<()> {
 }
 
 /// What a loaded image contains.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Symbols {
     pub(crate) kernels: Vec<String>,
     /// No two have the same name.

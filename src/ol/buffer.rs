@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use offload_rr_sys as sys;
@@ -13,6 +14,8 @@ use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, DevicePtr};
 use crate::support::bytes::{self, to_usize};
 use crate::support::guard::{Guard, Resource};
+use crate::support::sync;
+use crate::support::unreported::Unreported;
 
 /// Where an allocation lives. Kernels can reach all three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,19 +42,20 @@ impl MemoryKind {
 }
 
 impl Device {
-    /// Allocates `len` elements, all zero. It first waits for the device, as the driver might.
+    /// Allocates `len` elements, all zero and aligned for `T`. It first waits for the device, as the driver might.
     ///
     /// # Errors
     /// If `len` is 0, or there is no room.
     #[doc(alias = "olMemAlloc")]
     pub fn alloc<T: Pod>(&self, kind: MemoryKind, len: usize) -> Result<Buffer<T>> {
-        self.own(kind, self.allocate(kind, bytes::size_of_array::<T>(len)?)?)
+        let len = bytes::size_of_array::<T>(len)?;
+        self.own(kind, self.allocate(kind, len, align_of::<T>())?)
     }
 
     /// The same at a multiple of `align` bytes.
     ///
     /// # Errors
-    /// Also if `align` is no power of two or the plugin does not keep to it, and before LLVM 23.
+    /// Also if `align` is no power of two, and before LLVM 23.
     #[doc(alias = "olMemAllocAligned")]
     pub fn alloc_aligned<T: Pod>(
         &self,
@@ -66,28 +70,14 @@ impl Device {
             )));
         }
         let len = bytes::size_of_array::<T>(len)?;
+        let align = align.max(align_of::<T>());
         // SAFETY: the device is a real one, the kind a known one, and the alignment valid.
-        let range = self.allocate_by(kind, len, |locked, out| unsafe {
-            locked.check(
-                "olMemAllocAligned",
-                functions.olMemAllocAligned(
-                    self.state().handle.0,
-                    kind.raw(),
-                    to_usize(len),
-                    align,
-                    out,
-                ),
-            )
+        let range = self.allocate_aligned_by(kind, len, align, |locked, len, out| unsafe {
+            let device = self.state().handle.0;
+            let result = functions.olMemAllocAligned(device, kind.raw(), len, align, out);
+            locked.check("olMemAllocAligned", result)
         })?;
-        let buffer = self.own(kind, range)?;
-        // The host plugin ignores it.
-        if buffer.addr().get().is_multiple_of(align as u64) {
-            Ok(buffer)
-        } else {
-            Err(self.unsupported(&format!(
-                "allocate at a multiple of {align} bytes; ask for less, or use `va_map`"
-            )))
-        }
+        self.own(kind, range)
     }
 
     fn own<T: Pod>(&self, kind: MemoryKind, range: AddrRange) -> Result<Buffer<T>> {
@@ -95,18 +85,40 @@ impl Device {
         Ok(Buffer { is_on_host: kind == MemoryKind::Host, ..buffer })
     }
 
-    pub(crate) fn allocate(&self, kind: MemoryKind, len: u64) -> Result<AddrRange> {
+    /// `align` is a power of two.
+    pub(crate) fn allocate(&self, kind: MemoryKind, len: u64, align: usize) -> Result<AddrRange> {
         // SAFETY: the device is a real one, and the kind a known one.
-        self.allocate_by(kind, len, |locked, out| unsafe {
-            ol!(locked, olMemAlloc(self.state().handle.0, kind.raw(), to_usize(len), out))
+        self.allocate_aligned_by(kind, len, align, |locked, len, out| unsafe {
+            ol!(locked, olMemAlloc(self.state().handle.0, kind.raw(), len, out))
         })
+    }
+
+    /// The host plugin aligns as `malloc` does, whatever it is asked for. Such an allocation is made again, with padding.
+    fn allocate_aligned_by(
+        &self,
+        kind: MemoryKind,
+        len: u64,
+        align: usize,
+        call: impl Fn(&Locked<'_>, usize, *mut *mut c_void) -> Result<()>,
+    ) -> Result<AddrRange> {
+        let align = align as u64;
+        let plain = self.allocate_by(kind, len, &call)?;
+        if plain.start().get().is_multiple_of(align) {
+            return Ok(plain);
+        }
+        // SAFETY: it has just been allocated, and nothing knows of it.
+        unsafe { self.free(plain) }?;
+        let padded = self.allocate_by(kind, len.saturating_add(align - 1), &call)?;
+        let aligned = padded.try_slice(padded.start().get().wrapping_neg() % align, len)?;
+        sync::lock(&self.state().padded).insert(aligned.start(), padded.start());
+        Ok(aligned)
     }
 
     fn allocate_by(
         &self,
         kind: MemoryKind,
         len: u64,
-        call: impl FnOnce(&Locked<'_>, *mut *mut c_void) -> Result<()>,
+        call: impl FnOnce(&Locked<'_>, usize, *mut *mut c_void) -> Result<()>,
     ) -> Result<AddrRange> {
         if len == 0 {
             return Err(Error::zero_size());
@@ -115,7 +127,7 @@ impl Device {
         if i64::try_from(len).is_err() {
             return Err(self.no_room(len));
         }
-        let allocate = |locked: &Locked<'_>| Handle::create(|out| call(locked, out));
+        let allocate = |locked: &Locked<'_>| Handle::create(|out| call(locked, to_usize(len), out));
         let start = self.when_idle(allocate).map_err(|error| match kind {
             // The device's own size says nothing about the host's memory.
             MemoryKind::Host | MemoryKind::Managed => error,
@@ -147,8 +159,10 @@ impl Device {
     /// # Safety
     /// `range` came from [`allocate`](Self::allocate), and no later work uses it.
     pub(crate) unsafe fn free(&self, range: AddrRange) -> Result<()> {
+        let padded = sync::lock(&self.state().padded).remove(&range.start());
+        let start = pointer(padded.unwrap_or(range.start()));
         // SAFETY: the caller gives up the allocation, and earlier work has ended.
-        self.release_when_idle(|locked| unsafe { ol!(locked, olMemFree(pointer(range.start()))) })
+        self.release_when_idle(|locked| unsafe { ol!(locked, olMemFree(start)) })
     }
 }
 
@@ -158,14 +172,15 @@ impl Device {
 /// since kernels change it behind Rust's back. Dropping it waits for the device.
 #[must_use = "dropping a buffer frees it"]
 pub struct Buffer<T> {
-    pub(super) range: AddrRange,
+    pub(crate) range: AddrRange,
     pub(super) is_on_host: bool,
     owner: Owner,
     elements: PhantomData<fn() -> T>,
 }
 
+#[derive(Clone)]
 enum Owner {
-    Memory(Guard<Owned>),
+    Memory(Arc<Guard<Owned>>),
     Program(Program),
 }
 
@@ -179,8 +194,16 @@ pub(super) struct Owned {
 impl Resource for Owned {
     const NAME: &str = "liboffload's memory";
 
+    fn wait_until_unused(&self) -> Result<()> {
+        self.device.drain()
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.device.unreported())
+    }
+
     fn release(self) -> Result<()> {
-        // SAFETY: its one buffer is gone, so no later work can name it.
+        // SAFETY: its last buffer is gone, so no later work can name it.
         unsafe { (self.release)(&self.device, self.range) }
     }
 }
@@ -194,7 +217,7 @@ impl<T: Pod> Buffer<T> {
         queue.wait_for_work()?;
         let elements =
             whole.slice(0, whole.len() - whole.len() % size_of::<T>() as u64).unwrap_or(whole);
-        Ok(Self::new(elements, Owner::Memory(memory)))
+        Ok(Self::new(elements, Owner::Memory(Arc::new(memory))))
     }
 
     pub(super) fn global(program: &Program, range: AddrRange) -> Self {
@@ -230,16 +253,25 @@ impl<T: Pod> Buffer<T> {
         }
     }
 
-    /// Does what dropping does, and reports a failure.
+    /// Does what dropping does, and reports a failure if nothing else keeps the memory.
     ///
     /// # Errors
     /// If waiting for the device or releasing fails. The memory is then leaked rather than reused.
     #[doc(alias = "olMemFree", alias = "olMemVAUnmap")]
     pub fn free(self) -> Result<()> {
         match self.owner {
-            Owner::Memory(memory) => memory.release(),
+            Owner::Memory(memory) => Arc::into_inner(memory).map_or(Ok(()), Guard::release),
             Owner::Program(program) => program.unload(),
         }
+    }
+
+    pub(crate) fn is_global(&self) -> bool {
+        matches!(self.owner, Owner::Program(_))
+    }
+
+    /// A second buffer of the same memory, which stays until both are gone.
+    pub(crate) fn share(&self) -> Self {
+        Self { owner: self.owner.clone(), ..*self }
     }
 
     /// The addresses of `len` elements from index `start` on. liboffload checks no bounds.

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::mem;
-use std::panic::{self, AssertUnwindSafe};
 
 use super::call::ol;
 use super::queue::PanicSlot;
@@ -52,7 +51,7 @@ unsafe extern "C" fn run(data: *mut c_void) {
     // SAFETY: the caller passes the box on.
     let Callback { function, panic, device } = *unsafe { Box::from_raw(data.cast::<Callback>()) };
     let mut put_off = PutOff::default();
-    if let Err(payload) = put_off.call(|| panic::catch_unwind(AssertUnwindSafe(function))) {
+    if let Err(payload) = put_off.call(function) {
         let message = message_of(payload);
         sync::lock(&panic).get_or_insert(message);
     }

@@ -1,6 +1,6 @@
 //! A device, and waiting for all of its queues.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, RwLock};
 use std::{env, fmt, mem};
 
@@ -9,6 +9,7 @@ use crate::model::{DeviceAddr, Grid, Limits};
 use crate::os::pages;
 use crate::support::guard::{self, PutOff};
 use crate::support::sync;
+use crate::support::unreported::Unreported;
 use offload_rr_sys::{ol_device_impl_t, ol_queue_impl_t, v23};
 
 use super::call::{Handle, Locked, Tables, poll};
@@ -36,8 +37,11 @@ pub(super) struct DeviceState {
     pub(super) queues: Mutex<Vec<OpenQueue>>,
     /// Where `olMemVAMap` has mapped.
     pub(super) mapped: Mutex<HashSet<DeviceAddr>>,
+    /// For each allocation that was padded to align it, the address that liboffload gave, by the aligned one.
+    pub(super) padded: Mutex<HashMap<DeviceAddr, DeviceAddr>>,
     /// What host callbacks have dropped.
     pub(super) put_off: Mutex<PutOff>,
+    unreported: Unreported,
 }
 
 impl DeviceState {
@@ -71,7 +75,9 @@ impl DeviceState {
             admission: RwLock::default(),
             queues: Mutex::default(),
             mapped: Mutex::default(),
+            padded: Mutex::default(),
             put_off: Mutex::default(),
+            unreported: Unreported::default(),
         })
     }
 
@@ -103,14 +109,19 @@ impl Device {
     /// Waits for the work on all of the device's queues. Meanwhile, no thread can add any.
     ///
     /// # Errors
-    /// Whatever that work failed with.
+    /// Whatever that work failed with, also if dropping something has waited for it already.
     pub fn synchronize(&self) -> Result<()> {
+        guard::check_outside_callback()?;
         let drained = self.drain();
         self.release_put_off();
-        drained
+        self.unreported().take().and(drained)
     }
 
-    /// [`synchronize`](Self::synchronize) for callers that hold locks, so it releases nothing.
+    pub(crate) fn unreported(&self) -> &Unreported {
+        &self.state().unreported
+    }
+
+    /// [`synchronize`](Self::synchronize) for callers that hold locks. It releases nothing, and leaves earlier failures for the next wait.
     pub(crate) fn drain(&self) -> Result<()> {
         self.when_idle(|_| Ok(()))
     }
@@ -137,16 +148,20 @@ impl Device {
         call(&locked)
     }
 
-    /// Waits for all work, then makes the call that releases something. A driver reports a failure
-    /// of earlier work once, so a second wait can still show that all work has ended.
+    /// [`when_idle`](Self::when_idle) for a call that releases something. The failure of other work is no reason to
+    /// leak, so it is left for the next wait, and this waits once more.
     pub(super) fn release_when_idle(
         &self,
-        release: impl FnOnce(&Locked<'_>) -> Result<()>,
+        release: impl Fn(&Locked<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut release = Some(release);
-        let mut attempt =
-            || self.when_idle(|locked| release.take().map_or(Ok(()), |release| release(locked)));
-        attempt().inspect_err(|_| drop(attempt()))
+        guard::check_outside_callback()?;
+        match self.when_idle(|locked| Ok(release(locked))) {
+            Ok(released) => released,
+            Err(failure) => {
+                self.unreported().keep(failure);
+                self.when_idle(release)
+            }
+        }
     }
 
     pub(super) fn release_put_off(&self) {

@@ -137,7 +137,8 @@ impl Event {
             self.ask(&locked)?
                 .then(|| unsafe { ol!(locked, olSyncEvent(self.0.handle.0)) })
                 .transpose()
-        })
+        })?;
+        self.queue().take_earlier_failures()
     }
 
     /// Waits for both events, and gives the device's time from `earlier` to this one.

@@ -4,11 +4,10 @@ use bytemuck::Pod;
 
 use super::call::{ol, pointer};
 use super::transfer::pieces;
-use super::{Buffer, Device, PlatformBackend, Queue};
+use super::{Buffer, Device, PlatformBackend, Queue, Transfer};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::support::bytes::to_usize;
-use crate::support::guard;
 
 /// From this size on, the AMD plugin makes a copy wait for its queue.
 const AMD_BLOCKING_COPY: u64 = 1 << 20;
@@ -40,8 +39,10 @@ impl Queue {
         } else if here == there && destination.overlaps(from.range) {
             return Err(Error::overlapping_copy(from.range, destination));
         }
+        // A release on another device does not wait for this queue.
+        let transfer = (here != there).then(|| Transfer::holding(self, to.share()));
         // SAFETY: the ranges are live and apart. A release on this device waits for the copy, and
-        // for one on another, the buffer stays borrowed until it is done.
+        // a destination on another is kept by the transfer.
         unsafe {
             self.copy_range(
                 there,
@@ -50,11 +51,7 @@ impl Queue {
                 to.is_on_host && from.is_on_host,
             )
         }?;
-        if here == there {
-            Ok(())
-        } else {
-            guard::release_after(|| self.wait_for_work(), || Ok(()))
-        }
+        transfer.map_or(Ok(()), |transfer| transfer.wait().map(drop))
     }
 
     /// # Safety

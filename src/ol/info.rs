@@ -78,7 +78,7 @@ fn sizes(answer: Answer) -> Result<Dim3> {
 }
 
 fn capabilities(answer: Answer) -> Result<FpCapabilities> {
-    answer.value().map(FpCapabilities)
+    answer.value().map(FpCapabilities::from_bits_retain)
 }
 
 /// A group of devices that one plugin drives.

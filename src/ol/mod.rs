@@ -19,8 +19,9 @@
 //! ```
 //!
 //! Everything keeps alive what it depends on, and its release waits for the device. Each `ol*`
-//! function is an alias in this documentation's search. `Device::try_from` turns a [`Device`] of
-//! this module into one that can record.
+//! function is an alias in this documentation's search. To record a launch, convert this module's
+//! [`Device`], [`Buffer`], [`Program`], [`Kernel`] and [`Queue`] to [those of the same names](crate::device) with `try_from`.
+//! Nothing is copied or loaded again.
 //!
 //! liboffload corrupts its table of errors when two threads fail at once, so every call is made
 //! under one lock. Nothing waits while holding it: waiting is polling, with pauses of at most 1/64
@@ -45,6 +46,7 @@ mod program;
 mod queue;
 mod registered;
 mod runtime;
+mod symbols;
 mod transfer;
 
 pub use args::Args;

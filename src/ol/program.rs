@@ -1,8 +1,8 @@
 //! Loaded images and their globals.
 
 use std::collections::HashMap;
-use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{fmt, mem};
 
 use bytemuck::Pod;
 use offload_rr_sys as sys;
@@ -10,12 +10,15 @@ use offload_rr_sys as sys;
 use super::call::{Handle, has_code, ol, query};
 use super::{Buffer, Device};
 use crate::error::{Error, Result};
-use crate::image::{Architecture, GpuImage, SharedObject, Symbols, Variable, VariableClass};
+use crate::image::{
+    Architecture, GpuImage, SharedObject, Symbols, Variable, VariableClass, watch_loading,
+};
 use crate::model::{AddrRange, DeviceAddr};
 use crate::shared::cuda::ParameterLayout;
 use crate::shared::cuda_plugin::parameters_of;
 use crate::shared::loaded;
 use crate::support::guard::{self, Guard, Resource};
+use crate::support::unreported::Unreported;
 use crate::support::{bytes, sync};
 
 impl Device {
@@ -59,20 +62,36 @@ impl Device {
     /// If the driver refuses it.
     #[doc(alias = "olCreateProgram")]
     pub unsafe fn load(&self, image: &[u8]) -> Result<Program> {
+        // SAFETY: the caller vouches for the image.
+        let program = unsafe { self.load_only(image) }?;
+        // SAFETY: no kernel of it has run, and nothing else knows of it.
+        unsafe { program.note_fresh_symbols() }?;
+        Ok(program)
+    }
+
+    /// [`load`](Self::load) for a program that will not be converted.
+    ///
+    /// # Safety
+    /// As for `load`.
+    pub(crate) unsafe fn load_only(&self, image: &[u8]) -> Result<Program> {
         if image.is_empty() {
             return Err(Error::bad_image("it is empty"));
         }
         let on_host = self.is_host().then(|| exports_of(image)).transpose()?;
         let image: Box<[u8]> = image.into();
-        let handle = self.when_idle(|locked| {
-            // SAFETY: the caller vouches for the image.
-            Handle::create(|out| unsafe {
-                ol!(
-                    locked,
-                    olCreateProgram(self.state().handle.0, image.as_ptr().cast(), image.len(), out)
-                )
+        let create = || {
+            self.when_idle(|locked| {
+                let (start, len) = (image.as_ptr().cast(), image.len());
+                // SAFETY: the caller vouches for the image.
+                Handle::create(|out| unsafe {
+                    ol!(locked, olCreateProgram(self.state().handle.0, start, len, out))
+                })
             })
-        })?;
+        };
+        let (handle, code_objects) = match GpuImage::parse(&image) {
+            Ok(parsed) => watch_loading(&parsed, create)?,
+            Err(_) => (create()?, Vec::new()),
+        };
         if self.is_host() {
             // This removes the file that the plugin has loaded it from.
             loaded::take_new_images();
@@ -83,15 +102,17 @@ impl Device {
             image,
             on_host,
             layouts: Mutex::default(),
+            code_objects,
+            fresh_symbols: OnceLock::new(),
         }))))
     }
 }
 
 /// An image loaded on a device. It stays loaded while a clone, a kernel or a global of it exists.
 #[derive(Clone)]
-pub struct Program(Arc<Guard<Loaded>>);
+pub struct Program(pub(super) Arc<Guard<Loaded>>);
 
-struct Loaded {
+pub(super) struct Loaded {
     device: Device,
     handle: Handle<sys::ol_program_impl_t>,
     image: Box<[u8]>,
@@ -99,15 +120,30 @@ struct Loaded {
     on_host: Option<Symbols>,
     /// By kernel. The driver is only asked for one on the first look-up.
     layouts: Mutex<HashMap<String, ParameterLayout>>,
+    /// The code objects that AMD's loader gained with it, if its variables cannot tell where it is.
+    pub(super) code_objects: Vec<AddrRange>,
+    /// See [`Program::note_fresh_symbols`].
+    pub(super) fresh_symbols: OnceLock<Symbols>,
 }
 
 impl Resource for Loaded {
     const NAME: &str = "liboffload's program";
 
+    fn wait_until_unused(&self) -> Result<()> {
+        self.device.drain()
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.device.unreported())
+    }
+
     fn release(self) -> Result<()> {
         // SAFETY: its symbols are gone, and earlier work has ended.
-        self.device
-            .release_when_idle(|locked| unsafe { ol!(locked, olDestroyProgram(self.handle.0)) })
+        let unloaded = self
+            .device
+            .release_when_idle(|locked| unsafe { ol!(locked, olDestroyProgram(self.handle.0)) });
+        // A driver may read the image for as long as it has the program.
+        unloaded.inspect_err(|_| mem::forget(self.image))
     }
 }
 
@@ -149,6 +185,11 @@ impl Program {
                 Some(None) => return Ok(None),
                 variable => variable.flatten().map(|it| it.range.len()),
             };
+        self.look_up_range(name, size_on_host)
+    }
+
+    /// The driver is only asked for the size if it is not known.
+    pub(super) fn look_up_range(&self, name: &str, size: Option<u64>) -> Result<Option<AddrRange>> {
         let Some(symbol) = self.symbol(name, sys::OL_SYMBOL_KIND_GLOBAL_VARIABLE)? else {
             return Ok(None);
         };
@@ -160,7 +201,7 @@ impl Program {
         };
         let (addr, size) = (
             ask(sys::OL_SYMBOL_INFO_GLOBAL_VARIABLE_ADDRESS)?,
-            size_on_host.map_or_else(|| ask(sys::OL_SYMBOL_INFO_GLOBAL_VARIABLE_SIZE), Ok)?,
+            size.map_or_else(|| ask(sys::OL_SYMBOL_INFO_GLOBAL_VARIABLE_SIZE), Ok)?,
         );
         Ok(AddrRange::new(DeviceAddr::new(addr), size).filter(|range| !range.is_empty()))
     }
@@ -233,7 +274,7 @@ impl Program {
         Error::NoSuchSymbol { what: what.to_owned(), name: name.to_owned(), available }
     }
 
-    pub(super) fn image(&self) -> &[u8] {
+    pub(crate) fn image(&self) -> &[u8] {
         &self.0.image
     }
 }

@@ -10,6 +10,7 @@ use super::call::{Handle, Locked, Tables, ol, poll};
 use crate::error::{Error, Result};
 use crate::support::guard::{self, Guard, Resource};
 use crate::support::sync;
+use crate::support::unreported::Unreported;
 
 /// A driver blocks when about a thousand commands are waiting, and would do so under the lock.
 const MAX_BACKLOG: usize = 512;
@@ -20,8 +21,7 @@ pub(super) type PanicSlot = Arc<Mutex<Option<String>>>;
 /// A queue in its device's list.
 pub(super) struct OpenQueue {
     handle: Handle<ol_queue_impl_t>,
-    /// What a wait for the whole device has seen. The driver may not say it again, and if that wait
-    /// was a drop's, nobody has been told.
+    /// What a wait for the whole device has seen. The driver may not say it again.
     failure: Option<Error>,
 }
 
@@ -30,13 +30,7 @@ impl OpenQueue {
     pub(super) fn is_idle(&mut self, locked: &Locked<'_>) -> Result<bool> {
         // SAFETY: a queue leaves the list before it is destroyed, under the same lock.
         unsafe { sync_if_empty(locked, self.handle) }.inspect_err(|error| {
-            if let Error::Driver { call, code, message } = error {
-                self.failure = Some(Error::Driver {
-                    call: call.clone(),
-                    code: *code,
-                    message: message.clone(),
-                });
-            }
+            self.failure.get_or_insert_with(|| error.duplicate());
         })
     }
 }
@@ -55,7 +49,7 @@ impl Device {
         })?;
         sync::lock(&self.state().queues).push(OpenQueue { handle, failure: None });
         let shared =
-            Shared { device: self.clone(), handle, backlog: Mutex::new(0), panic: OnceLock::new() };
+            Shared { device: self.clone(), handle, turn: Mutex::default(), panic: OnceLock::new() };
         drop(locked);
         let queue = Queue(Arc::new(Guard::new(shared)));
         queue.check_answer_size().map(|()| queue)
@@ -73,16 +67,24 @@ pub struct Queue(Arc<Guard<Shared>>);
 struct Shared {
     device: Device,
     handle: Handle<ol_queue_impl_t>,
-    /// The commands since the queue was last empty. Holding this is the turn to use the queue.
-    backlog: Mutex<usize>,
+    /// Holding this is the turn to use the queue.
+    turn: Mutex<TurnState>,
     /// Set by the first host callback.
     panic: OnceLock<PanicSlot>,
+}
+
+#[derive(Default)]
+struct TurnState {
+    /// The commands since the queue was last empty.
+    backlog: usize,
+    /// See [`Turn::staging`].
+    staging: Vec<u8>,
 }
 
 impl Shared {
     fn turn(&self) -> Result<Turn<'_>> {
         guard::check_outside_callback()?;
-        Ok(Turn { queue: self, backlog: sync::lock(&self.backlog) })
+        Ok(Turn { queue: self, state: sync::lock(&self.turn) })
     }
 
     fn wait(&self) -> Result<()> {
@@ -100,26 +102,35 @@ impl Shared {
 impl Resource for Shared {
     const NAME: &str = "liboffload's queue";
 
+    fn wait_until_unused(&self) -> Result<()> {
+        self.wait()
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.device.unreported())
+    }
+
     fn release(self) -> Result<()> {
-        let destroy = || {
-            let locked = self.device.runtime().lock()?;
+        let destroyed = self.device.runtime().lock().and_then(|locked| {
             sync::lock(&self.device.state().queues).retain(|queue| queue.handle != self.handle);
             // SAFETY: the queue is empty, and its events and transfers are gone.
             unsafe { ol!(locked, olDestroyQueue(self.handle.0)) }
-        };
-        let destroyed = guard::release_after(|| self.wait(), destroy);
+        });
         // Queues without callbacks include those that are dropped under this crate's own locks.
         if self.panic.get().is_some() {
             self.device.release_put_off();
         }
-        destroyed.and(self.report_panic())
+        if let Err(panic) = self.report_panic() {
+            self.device.unreported().keep(panic);
+        }
+        destroyed
     }
 }
 
 /// The sole right to add to a queue, so that one that has been waited for stays empty.
 pub(super) struct Turn<'a> {
     queue: &'a Shared,
-    backlog: MutexGuard<'a, usize>,
+    state: MutexGuard<'a, TurnState>,
 }
 
 impl Turn<'_> {
@@ -129,8 +140,17 @@ impl Turn<'_> {
             Ok(unsafe { sync_if_empty(&self.queue.device.runtime().lock()?, self.queue.handle) }?
                 .then_some(()))
         })?;
-        *self.backlog = 0;
+        self.state.backlog = 0;
         Ok(())
+    }
+
+    /// Waits for the queue, and gives `len` bytes that its work may use. The queue owns them, so they stay valid if a
+    /// later wait fails, and they keep their content until this is called again.
+    pub(super) fn staging(&mut self, len: usize) -> Result<&mut [u8]> {
+        self.wait()?;
+        let staging = &mut self.state.staging;
+        staging.resize(len.max(staging.len()), 0);
+        Ok(&mut staging[..len])
     }
 
     /// Makes a call that adds work, and does not block.
@@ -147,10 +167,10 @@ impl Turn<'_> {
         commands: usize,
         call: impl FnOnce(&Locked<'_>, *mut ol_queue_impl_t) -> Result<T>,
     ) -> Result<T> {
-        if *self.backlog + commands > MAX_BACKLOG {
+        if self.state.backlog + commands > MAX_BACKLOG {
             self.wait()?;
         }
-        *self.backlog += commands;
+        self.state.backlog += commands;
         let device = &self.queue.device;
         let _admitted = sync::read(&device.state().admission);
         call(&device.enter()?, self.queue.handle.0)
@@ -226,16 +246,28 @@ impl Queue {
     /// Waits for the work given to this queue so far.
     ///
     /// # Errors
-    /// Whatever that work failed with, and [`Error::CallbackPanicked`].
+    /// Whatever that work failed with, also if another call has waited for it already, and [`Error::CallbackPanicked`].
+    /// A failure that only a `Drop` has seen goes to the device's next wait, on whichever queue.
     #[doc(alias = "olSyncQueue")]
     pub fn wait(&self) -> Result<()> {
-        self.wait_for_work()?;
+        guard::check_outside_callback()?;
+        let waited = self.wait_for_work();
         self.device().release_put_off();
-        let failure = sync::lock(&self.device().state().queues)
-            .iter_mut()
-            .find(|queue| queue.handle == self.0.handle)
-            .and_then(|queue| queue.failure.take());
-        failure.map_or_else(|| self.0.report_panic(), Err)
+        self.take_earlier_failures().and(waited)?;
+        self.0.report_panic()
+    }
+
+    /// Reports, once, what a wait for the whole device has seen of this queue's work.
+    pub(crate) fn take_failure(&self) -> Result<()> {
+        let mut queues = sync::lock(&self.device().state().queues);
+        let this = queues.iter_mut().find(|queue| queue.handle == self.0.handle);
+        this.and_then(|queue| queue.failure.take()).map_or(Ok(()), Err)
+    }
+
+    /// Reports that, or else a failure that only a `Drop` has seen.
+    pub(super) fn take_earlier_failures(&self) -> Result<()> {
+        let seen_by_a_drop = self.device().unreported().take();
+        self.take_failure().and(seen_by_a_drop)
     }
 
     /// [`wait`](Self::wait) for callers that hold locks, so it releases nothing.

@@ -1,8 +1,8 @@
 //! Host memory that a device has been told about.
 
+use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::{fmt, mem};
 
 use bytemuck::Pod;
 use offload_rr_sys::{AnyLibrary, Registration, v23};
@@ -12,6 +12,7 @@ use super::call::{Handle, address, pointer};
 use crate::error::{Error, Result};
 use crate::model::DeviceAddr;
 use crate::support::guard::{Guard, Resource};
+use crate::support::unreported::Unreported;
 
 #[derive(Clone, Copy)]
 enum Registrar<'a> {
@@ -85,35 +86,40 @@ struct Pinned<T> {
 }
 
 impl<T> Pinned<T> {
-    /// Afterwards the vector is gone, and doing this again does nothing.
-    fn unregister(&mut self) -> Result<Vec<T>> {
-        if !self.data.is_empty() {
-            let (device, registration) = (&self.device, self.device.registration()?);
+    fn unregister(self) -> Result<Vec<T>> {
+        let registration = self.device.registration()?;
+        let device = self.device.state().handle.0;
+        let start = pointer(self.start);
+        self.device.release_when_idle(|locked| {
             // SAFETY: the memory is registered, and earlier work has ended.
-            device.release_when_idle(|locked| unsafe {
-                locked.check(
-                    "olMemUnregister",
-                    match registration {
-                        Registrar::V22(table) => {
-                            table.olMemUnregister(device.state().handle.0, pointer(self.start))
-                        }
-                        Registrar::V23(table) => table.olMemUnregister(
-                            device.state().handle.0,
-                            pointer(self.start),
-                            v23::OL_MEMORY_REGISTER_FLAG_UNLOCK_MEMORY.0,
-                        ),
-                    },
-                )
-            })?;
-        }
-        Ok(mem::take(&mut self.data))
+            unsafe {
+                let result = match registration {
+                    Registrar::V22(table) => table.olMemUnregister(device, start),
+                    Registrar::V23(table) => table.olMemUnregister(
+                        device,
+                        start,
+                        v23::OL_MEMORY_REGISTER_FLAG_UNLOCK_MEMORY.0,
+                    ),
+                };
+                locked.check("olMemUnregister", result)
+            }
+        })?;
+        Ok(ManuallyDrop::into_inner(self.data))
     }
 }
 
 impl<T: Pod + Send> Resource for Pinned<T> {
     const NAME: &str = "registered memory";
 
-    fn release(mut self) -> Result<()> {
+    fn wait_until_unused(&self) -> Result<()> {
+        self.device.drain()
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.device.unreported())
+    }
+
+    fn release(self) -> Result<()> {
         self.unregister().map(drop)
     }
 }
@@ -130,8 +136,9 @@ impl<T: Pod + Send> Registered<T> {
     /// # Errors
     /// If waiting or unregistering fails.
     #[doc(alias = "olMemUnregister")]
-    pub fn unregister(mut self) -> Result<Vec<T>> {
-        self.0.unregister()
+    pub fn unregister(self) -> Result<Vec<T>> {
+        self.0.device.drain()?;
+        self.0.into_inner().unregister()
     }
 }
 

@@ -2,10 +2,12 @@
 //!
 //! A driver may wait for a queue's earlier work before it copies ordinary host memory, so these
 //! calls wait for that work themselves, without the lock. They copy in pieces for the same reason.
+//!
+//! If a wait fails, a copy may still be running when the call returns. So no queue is ever given borrowed memory: a
+//! slice goes through the queue's own staging buffer, and a [`Transfer`] owns its memory.
 
 use std::ffi::c_void;
 use std::fmt;
-use std::mem::ManuallyDrop;
 use std::ops::DerefMut;
 
 use bytemuck::Pod;
@@ -17,7 +19,8 @@ use super::{Buffer, Device, Queue, Registered};
 use crate::error::Result;
 use crate::model::AddrRange;
 use crate::support::bytes::{HostBytes, to_usize};
-use crate::support::guard::{self, Guard, Resource};
+use crate::support::guard::{Guard, Resource};
+use crate::support::unreported::Unreported;
 
 /// About a millisecond on a slow bus.
 const PIECE: u64 = 4 << 20;
@@ -93,18 +96,6 @@ impl Crossing {
         }
     }
 
-    /// liboffload can copy without a queue, but if its own wait fails, nothing can wait again.
-    ///
-    /// # Safety
-    /// Both sides are valid, and nothing else uses the host's, during this call.
-    unsafe fn run(self, queue: &Queue) -> Result<()> {
-        let mut turn = queue.turn()?;
-        // SAFETY: the waits below outlast the copy. One that fails twice means a lost device, which
-        // runs nothing any more.
-        let started = unsafe { self.start_on(&mut turn, queue.device()) };
-        started.and(turn.wait().inspect_err(|_| drop(turn.wait())))
-    }
-
     /// Leaves only the last piece running.
     ///
     /// # Safety
@@ -120,27 +111,44 @@ impl Crossing {
 
 impl Queue {
     /// # Safety
-    /// `from` is live, and as long as `to`.
+    /// `from` is live until the copy has run, and as long as `to`.
     pub(crate) unsafe fn read_range(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range, and the slice is borrowed throughout.
-        unsafe {
-            Crossing { direction: Direction::ToHost, host: to.as_mut_ptr().cast(), range: from }
-                .run(self)
+        let direction = Direction::ToHost;
+        let mut turn = self.turn()?;
+        if self.device().is_host() {
+            let crossing = Crossing { direction, host: to.as_mut_ptr().cast(), range: from };
+            // SAFETY: the caller vouches for the range, and the host plugin has copied when its call returns.
+            return unsafe { crossing.start_on(&mut turn, self.device()) };
         }
+        for ((offset, len), part) in pieces(0, from.len()).zip(to.chunks_mut(to_usize(PIECE))) {
+            let host = turn.staging(part.len())?.as_mut_ptr().cast();
+            let crossing = Crossing { direction, host, range: from.try_slice(offset, len)? };
+            // SAFETY: the caller vouches for the range, and nothing uses the staging buffer before a wait has succeeded.
+            turn.submit(|locked, queue| unsafe { crossing.start(locked, self.device(), queue) })?;
+            part.copy_from_slice(turn.staging(part.len())?);
+        }
+        Ok(())
     }
 
     /// # Safety
-    /// `to` is live, and as long as `from`.
+    /// `to` is live until the copy has run, and as long as `from`.
     pub(crate) unsafe fn write_range(&self, to: AddrRange, from: &[u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range, and the slice is borrowed throughout and only read.
-        unsafe {
-            Crossing {
-                direction: Direction::ToDevice,
-                host: from.as_ptr().cast_mut().cast(),
-                range: to,
-            }
-            .run(self)
+        let direction = Direction::ToDevice;
+        let mut turn = self.turn()?;
+        if self.device().is_host() {
+            let crossing = Crossing { direction, host: from.as_ptr().cast_mut().cast(), range: to };
+            // SAFETY: the caller vouches for the range, and the host plugin has read the slice when its call returns.
+            return unsafe { crossing.start_on(&mut turn, self.device()) };
         }
+        for ((offset, len), part) in pieces(0, to.len()).zip(from.chunks(to_usize(PIECE))) {
+            let staging = turn.staging(part.len())?;
+            staging.copy_from_slice(part);
+            let host = staging.as_mut_ptr().cast();
+            let crossing = Crossing { direction, host, range: to.try_slice(offset, len)? };
+            // SAFETY: the caller vouches for the range, and nothing uses the staging buffer before a wait has succeeded.
+            turn.submit(|locked, queue| unsafe { crossing.start(locked, self.device(), queue) })?;
+        }
+        turn.wait()
     }
 
     /// Waits for this queue, then fills `to` with the elements from index `start` on.
@@ -150,7 +158,7 @@ impl Queue {
     pub fn read<T: Pod>(&self, from: &Buffer<T>, start: usize, to: &mut [T]) -> Result<()> {
         let range = self.locate(from, start, to.len())?;
         self.wait()?;
-        // SAFETY: the buffer is borrowed, and the lengths agree.
+        // SAFETY: releasing the buffer waits for the copy, and the lengths agree.
         unsafe { self.read_range(range, bytemuck::cast_slice_mut(to)) }
     }
 
@@ -161,7 +169,7 @@ impl Queue {
     pub fn write<T: Pod>(&self, to: &Buffer<T>, start: usize, from: &[T]) -> Result<()> {
         let range = self.locate(to, start, from.len())?;
         self.wait()?;
-        // SAFETY: the buffer is borrowed, and the lengths agree.
+        // SAFETY: releasing the buffer waits for the copy, and the lengths agree.
         unsafe { self.write_range(range, bytemuck::cast_slice(from)) }
     }
 
@@ -234,10 +242,7 @@ impl Queue {
         memory: H,
     ) -> Result<Transfer<H>> {
         // From here on, even a failure waits before the memory is dropped.
-        let transfer = Transfer(Guard::new(InFlight {
-            queue: self.clone(),
-            memory: ManuallyDrop::new(Some(memory)),
-        }));
+        let transfer = Transfer::holding(self, memory);
         // SAFETY: the caller vouches for one side, and the transfer owns the other.
         unsafe { crossing.start_on(&mut self.turn()?, self.device()) }?;
         Ok(transfer)
@@ -251,37 +256,44 @@ pub struct Transfer<H: Send + 'static>(Guard<InFlight<H>>);
 
 struct InFlight<H> {
     queue: Queue,
-    /// Leaked unless the copy is known to have ended.
-    memory: ManuallyDrop<Option<H>>,
+    memory: H,
 }
 
 impl<H: Send + 'static> Resource for InFlight<H> {
     const NAME: &str = "a transfer";
 
-    fn release(mut self) -> Result<()> {
-        if self.memory.is_none() {
-            return Ok(());
-        }
-        let free = || {
-            drop(self.memory.take());
-            Ok(())
-        };
-        guard::release_after(|| self.queue.wait_for_work(), free)
+    fn wait_until_unused(&self) -> Result<()> {
+        self.queue.wait_for_work()
+    }
+
+    fn unreported(&self) -> Option<&Unreported> {
+        Some(self.queue.device().unreported())
+    }
+
+    fn release(self) -> Result<()> {
+        Ok(())
     }
 }
 
 impl<H: Send + 'static> Transfer<H> {
+    /// Keeps `memory` until a wait for `queue` has succeeded.
+    pub(super) fn holding(queue: &Queue, memory: H) -> Self {
+        Self(Guard::new(InFlight { queue: queue.clone(), memory }))
+    }
+
     /// Waits for the transfer's queue, and gives the memory back.
     ///
     /// # Errors
-    /// Whatever that queue's work failed with.
-    #[expect(
-        clippy::missing_panics_doc,
-        reason = "only this takes the memory, and it consumes the transfer"
-    )]
-    pub fn wait(mut self) -> Result<H> {
+    /// Whatever that queue's work failed with, also if another call has waited for it already.
+    pub fn wait(self) -> Result<H> {
         self.0.queue.wait_for_work()?;
-        Ok(self.0.memory.take().expect("the transfer still has its memory"))
+        self.0.queue.take_earlier_failures()?;
+        Ok(self.0.into_inner().memory)
+    }
+
+    /// Does what dropping does, and reports a failure of this wait only.
+    pub(crate) fn finish(self) -> Result<()> {
+        self.0.release()
     }
 }
 

@@ -1,9 +1,9 @@
 //! Describing a launch that is about to run on a device, for the store.
 
-use crate::arena::{Arena, LiveBuffer};
+use crate::arena::LiveBuffer;
 use crate::device::{Access, Arguments, Kernel, Memory};
 use crate::error::Result;
-use crate::model::{Convention, Grid, Layout};
+use crate::model::{AddrRange, Convention, Grid, Layout};
 use crate::recording::native::Writer;
 use crate::recording::{Allocation, Call, Draft, OpenMpSettings, RecordedDevice, RegionDraft};
 use crate::replay::draft_program;
@@ -12,7 +12,8 @@ use crate::replay::draft_program;
 pub(super) fn draft(
     writer: &mut Writer,
     access: &Access<'_>,
-    (arena, mut buffers_now): (&Arena, Vec<LiveBuffer>),
+    arena: AddrRange,
+    mut buffers_now: Vec<LiveBuffer>,
     kernel: &Kernel,
     grid: Grid,
     Arguments { parameters, buffers, .. }: Arguments,
@@ -29,7 +30,6 @@ pub(super) fn draft(
     let (image, globals) = draft_program(writer, program, program.image(), 0)?;
     // Each buffer is a region of its own, so its chunks start where it does, and the rest of the
     // arena is never read.
-    buffers_now.extend(arena.buffers(access));
     buffers_now.sort_by_key(|it| it.memory.addr());
     let regions =
         buffers_now.into_iter().map(|LiveBuffer { memory, name, element_type, .. }| {
@@ -63,7 +63,7 @@ pub(super) fn draft(
         images: vec![image],
         globals,
         regions: regions.collect(),
-        address_space: vec![arena.memory().range()],
+        address_space: vec![arena],
         code_space: Vec::new(),
         missing: Vec::new(),
         notes: Vec::new(),

@@ -1,6 +1,12 @@
 //! Recording launches that are made through this crate.
+//!
+//! [`RecordReplay`] builds a [`Recorder`], which allocates buffers and launches kernels. It saves those buffers and the
+//! image's globals before and after each chosen launch. Other memory is saved once it has been [included](Recorder::include).
+//!
+//! To record a program that does not use this crate, see the module `capture`, with the feature of that name.
 
 mod checkpoint;
+mod included;
 mod recorder;
 
 use std::fmt;
@@ -49,6 +55,8 @@ pub struct RecordReplay {
     durable: bool,
     save_output: bool,
     variables: Variables,
+    /// The last method called that only concerns a recorder.
+    recorder_setting: Option<&'static str>,
 }
 
 impl RecordReplay {
@@ -64,6 +72,7 @@ impl RecordReplay {
             durable: false,
             save_output: true,
             variables: Variables::default(),
+            recorder_setting: None,
         }
     }
 
@@ -72,13 +81,13 @@ impl RecordReplay {
     /// Only live buffers are recorded, and on the host only the pages that are written take memory.
     pub fn memory_size(mut self, bytes: u64) -> Self {
         self.memory_size = bytes;
-        self
+        self.for_recorder("memory_size")
     }
 
     /// How buffers are cut from the arena.
     pub fn strategy(mut self, strategy: impl Strategy + 'static) -> Self {
         self.strategy = Box::new(strategy);
-        self
+        self.for_recorder("strategy")
     }
 
     /// Allows only this placement step, whatever was set before, and so makes its failure an error.
@@ -98,7 +107,7 @@ impl RecordReplay {
     /// several, those that any of them names.
     pub fn kernel(self, name: impl Into<String>) -> Self {
         let wanted = name.into();
-        self.kernel_matching(move |name| name == wanted)
+        self.kernel_matching(move |name| name == wanted).for_recorder("kernel")
     }
 
     /// Like [`kernel`](Self::kernel), for each name that `matches` accepts.
@@ -107,35 +116,35 @@ impl RecordReplay {
         matches: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.selection.filters.push(Box::new(matches));
-        self
+        self.for_recorder("kernel_matching")
     }
 
     /// Leaves the first `launches` of each kernel unrecorded.
     pub fn skip(mut self, launches: u64) -> Self {
         self.selection.skip = launches;
-        self
+        self.for_recorder("skip")
     }
 
     /// Records at most `launches` of each kernel, after those that are skipped.
     pub fn limit(mut self, launches: u64) -> Self {
         self.selection.limit = Some(launches);
-        self
+        self.for_recorder("limit")
     }
 
     /// Whether each step of a recording waits for the disk, so that it survives a power cut. It
     /// survives the death of any process either way. This is off by default, as it is slow.
     pub fn durable(mut self, durable: bool) -> Self {
         self.durable = durable;
-        self
+        self.for_recorder("durable")
     }
 
     /// Whether each launch's result is saved, without which a replay cannot be verified. It is by default.
     pub fn save_output(mut self, save: bool) -> Self {
         self.save_output = save;
-        self
+        self.for_recorder("save_output")
     }
 
-    /// Follows the environment variables of LLVM's recorder. Later calls override them.
+    /// Follows the environment variables of LLVM's recorder. Later calls override them. As in LLVM, they do not concern a replay.
     ///
     /// | `LIBOMPTARGET_` | Is |
     /// |---|---|
@@ -191,16 +200,27 @@ impl RecordReplay {
     }
 
     /// [Places](Replay::placements) the launch's memory, for a replay in this process. No code runs
-    /// yet, and the settings for recording have no effect.
+    /// yet. Its settings are [`require`](Self::require) and [`forbid`](Self::forbid).
     ///
     /// The addresses are in use until the recorder that wrote the launch has finished. Memory is then
     /// relocated, unless that is [forbidden](Self::forbid).
     ///
     /// # Errors
-    /// [`Error::Incomplete`](crate::Error::Incomplete) if the launch lacks something, and
-    /// [`Error::NotPlaced`](crate::Error::NotPlaced).
+    /// [`Error::Invalid`] if the builder has a setting that only a recorder can follow, [`Error::Incomplete`] if the
+    /// launch lacks something, and [`Error::NotPlaced`].
     pub fn replay(self, launch: &Launch) -> Result<Replay> {
+        if let Some(setting) = self.recorder_setting {
+            return Err(Error::invalid(format!(
+                "`{setting}` is a setting for recording, and a replay takes its memory and its kernel from the launch; \
+                 leave that call out"
+            )));
+        }
         Replay::new(&self.device, launch.clone(), &self.steps, Vec::new())
+    }
+
+    fn for_recorder(mut self, setting: &'static str) -> Self {
+        self.recorder_setting = Some(setting);
+        self
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 
 use super::checkpoint;
+use super::included::Included;
 use crate::arena::{Arena, EARLIER_LAUNCH, LiveBuffer};
 use crate::device::{Access, Arguments, Buffer, Kernel, KernelArgs, Queue};
 use crate::error::{Error, Result};
@@ -28,8 +29,7 @@ use crate::support::sync;
 pub struct Recorder {
     queue: Queue,
     arena: Arena,
-    /// Memory from elsewhere, of which some may have been released.
-    included: Mutex<Vec<LiveBuffer>>,
+    included: Mutex<Included>,
     selection: Selection,
     /// How often each wanted kernel has been launched, by its name and then by its image.
     launches: Mutex<HashMap<String, HashMap<u128, u64>>>,
@@ -84,29 +84,21 @@ impl Recorder {
         self.alloc(data.len())?.holding(data)
     }
 
-    /// Records a buffer that it has not allocated too, in place and under this `name`, for as long as that lives. With
-    /// [`Device::adopt`](crate::Device::adopt), that may be memory of cudarc's or of any other library.
+    /// Records a buffer that it has not allocated too, in place and under this `name`, for as long as that lives. It may have
+    /// been converted from cudarc's or liboffload's, or [adopted](crate::Device::adopt) from any other library.
+    ///
+    /// Once the buffer has been dropped, recording a launch is an error if an argument, a global or another buffer still
+    /// points into it. To tell, each later launch reads the buffers that can hold pointers.
     ///
     /// A replay needs the buffer's own addresses, or [relocates](crate::PlacementStep::Relocate) it.
     ///
     /// # Errors
     /// If the buffer is gone or another device's, or overlaps memory that is recorded already.
     pub fn include<T: Pod>(&self, buffer: &Buffer<T>, name: impl Into<String>) -> Result<()> {
-        let (memory, access) = (buffer.memory(), self.arena.memory().device().shared()?);
-        access.check_usable(memory)?;
-        let mut included = sync::lock(&self.included);
-        included.retain(|it| access.check_usable(&it.memory).is_ok());
-        let recorded =
-            || included.iter().map(|it| it.memory.range()).chain([self.arena.memory().range()]);
-        let overlapped = recorded().find(|it| it.overlaps(memory.range()));
-        if let Some(other) = overlapped {
-            return Err(Error::invalid(format!(
-                "the buffer at {} overlaps {other}, which this recorder records already; include each byte once",
-                memory.range()
-            )));
-        }
-        included.extend((memory.len() > 0).then(|| LiveBuffer::foreign(buffer, name.into())));
-        Ok(())
+        let buffer = LiveBuffer::foreign(buffer, name.into());
+        let arena = self.arena.memory();
+        let access = arena.device().shared()?;
+        sync::lock(&self.included).add(&access, buffer, arena.range())
     }
 
     /// Launches a kernel on the recorder's own queue, and records the launch if it is a chosen one.
@@ -119,8 +111,8 @@ impl Recorder {
     /// As for [`Queue::launch`].
     ///
     /// # Errors
-    /// As for [`Queue::launch`]; if a buffer among the arguments would not be in the recording; and
-    /// if the recording cannot be written. The kernel has run if and only if its input was saved.
+    /// As for [`Queue::launch`]; if a buffer among the arguments would not be in the recording, or the launch points into an
+    /// [included](Self::include) buffer that is gone; and if the recording cannot be written. The kernel has run if and only if its input was saved.
     /// [`Error::Overrun`] comes after the output has been saved too, if this launch was the cause.
     pub unsafe fn launch(
         &self,
@@ -166,15 +158,14 @@ impl Recorder {
         let prepared = queue.prepare(&access, kernel, grid, &arguments)?;
         device.synchronize()?;
         self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
-        let included = self.included_besides(&access, kernel);
-        let draft = checkpoint::draft(
-            &mut writer,
-            &access,
-            (&self.arena, included),
-            kernel,
-            grid,
-            arguments,
-        )?;
+        let mut included = sync::lock(&self.included);
+        let mut buffers = included.live_besides(&access, kernel);
+        buffers.extend(self.arena.buffers(&access));
+        included.check_none_released(&access, kernel, &arguments.parameters, &buffers)?;
+        drop(included);
+        let arena = self.arena.memory().range();
+        let draft =
+            checkpoint::draft(&mut writer, &access, arena, buffers, kernel, grid, arguments)?;
         let begun = writer.publish_input(draft, &mut &access)?;
         let launch = begun.launch;
         // SAFETY: the caller vouches for the kernel.
@@ -224,22 +215,6 @@ impl Recorder {
         *count - 1
     }
 
-    /// The live buffers from elsewhere. The kernel's own globals are recorded as such.
-    fn included_besides(&self, access: &Access<'_>, kernel: &Kernel) -> Vec<LiveBuffer> {
-        let is_global = |it: &LiveBuffer| {
-            kernel
-                .program()
-                .variables()
-                .any(|(.., global)| global.range().overlaps(it.memory.range()))
-        };
-        let included = sync::lock(&self.included);
-        included
-            .iter()
-            .filter(|it| access.check_usable(&it.memory).is_ok() && !is_global(it))
-            .cloned()
-            .collect()
-    }
-
     /// A replay would follow a pointer to any other memory into nothing.
     fn check_recordable(
         &self,
@@ -248,8 +223,10 @@ impl Recorder {
         arguments: &Arguments,
     ) -> Result<()> {
         let globals = || kernel.program().variables().map(|(.., memory)| memory.range());
-        let included =
-            || self.included_besides(access, kernel).into_iter().map(|it| it.memory.range());
+        let included = || {
+            let live = sync::lock(&self.included).live_besides(access, kernel);
+            live.into_iter().map(|it| it.memory.range())
+        };
         for (position, memory) in &arguments.buffers {
             let range = memory.range();
             if !range.is_empty()

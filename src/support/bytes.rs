@@ -12,7 +12,7 @@ use crate::model::{AddrRange, DeviceAddr};
 const WINDOW: u64 = 512 * 1024;
 
 /// Every allocation and mapping starts at a multiple of this.
-const MIN_ALIGNMENT: usize = 256;
+pub(crate) const MIN_ALIGNMENT: usize = 256;
 
 /// Host memory that queued work owns. The bytes stay where they are when this moves.
 pub(crate) type HostBytes = Box<dyn AsRef<[u8]> + Send>;

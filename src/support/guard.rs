@@ -1,23 +1,42 @@
-//! Releasing resources exactly once, and never from inside the user's own callbacks.
+//! Releasing resources exactly once, never while a device may still use them, and never from inside the user's own callbacks.
 //!
-//! A strategy runs under the recorder's locks, and a host callback in the middle of a queue's
+//! A strategy runs under the recorder's locks, and a host callback or a mock's kernel in the middle of a queue's
 //! work. Using a device from there would wait for ever, so it is an error, and drops are put off.
 
+use std::any::Any;
 use std::cell::RefCell;
-use std::mem;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
+use std::panic::{self, AssertUnwindSafe};
+use std::thread;
 
-use crate::error::{Error, Result, log_failed_drop};
+use super::unreported::{Unreported, root_cause};
+use crate::error::{Error, ErrorKind, Result, log_failed_drop};
 
 /// Something whose release can fail or block.
 pub(crate) trait Resource: Send + 'static {
     /// What it is, for the log.
     const NAME: &str;
 
+    /// Waits for the work that may still use it.
+    fn wait_until_unused(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where `Drop` leaves a failure of that work.
+    fn unreported(&self) -> Option<&Unreported> {
+        None
+    }
+
+    /// This is only called after a wait that has succeeded.
     fn release(self) -> Result<()>;
 }
 
-/// Owns a resource, with two exits: [`release`](Self::release), and `Drop`, which logs a failure.
+/// Owns a resource, with two exits: [`release`](Self::release), which returns a failure, and `Drop`, which logs it.
+/// If the failure is one of the device's work, `Drop` also keeps it for the next wait.
+///
+/// A wait that fails does not show that the work has ended. Unless a second wait succeeds, the resource is leaked
+/// with all that it owns.
 #[derive(Debug)]
 pub(crate) struct Guard<R: Resource>(Option<R>);
 
@@ -27,9 +46,36 @@ impl<R: Resource> Guard<R> {
     }
 
     /// Inside a callback this fails, and the resource is released later.
-    pub(crate) fn release(mut self) -> Result<()> {
+    pub(crate) fn release(self) -> Result<()> {
         check_outside_callback()?;
-        self.0.take().map_or(Ok(()), R::release)
+        let Ending { waited, released } = Ending::of(self.into_inner());
+        waited.and(released)
+    }
+
+    /// Gives up the guarding, for a caller that knows the resource to be unused.
+    pub(crate) fn into_inner(mut self) -> R {
+        self.0.take().expect("only the exits take the resource")
+    }
+}
+
+/// How the two steps of ending a resource went.
+struct Ending {
+    waited: Result<()>,
+    released: Result<()>,
+}
+
+impl Ending {
+    fn of(resource: impl Resource) -> Self {
+        let resource = ManuallyDrop::new(resource);
+        let mut waited = resource.wait_until_unused();
+        // A driver may report a failure of earlier work once, so a second wait can still succeed.
+        if let Err(first) = waited {
+            if let Err(second) = resource.wait_until_unused() {
+                return Self { waited: Err(root_cause(first, second)), released: Ok(()) };
+            }
+            waited = Err(first);
+        }
+        Self { waited, released: ManuallyDrop::into_inner(resource).release() }
     }
 }
 
@@ -37,13 +83,13 @@ impl<R: Resource> Deref for Guard<R> {
     type Target = R;
 
     fn deref(&self) -> &R {
-        self.0.as_ref().expect("only the two exits take the resource")
+        self.0.as_ref().expect("only the exits take the resource")
     }
 }
 
 impl<R: Resource> DerefMut for Guard<R> {
     fn deref_mut(&mut self) -> &mut R {
-        self.0.as_mut().expect("only the two exits take the resource")
+        self.0.as_mut().expect("only the exits take the resource")
     }
 }
 
@@ -54,8 +100,21 @@ impl<R: Resource> Drop for Guard<R> {
             PUT_OFF.with_borrow_mut(|put_off| {
                 put_off.get_or_insert_default().0.push(Box::new(Self::new(resource)));
             });
-        } else {
-            log_failed_drop(R::NAME, resource.release());
+            return;
+        }
+        let unreported = resource.unreported().cloned();
+        let Ending { waited, released } = Ending::of(resource);
+        log_failed_drop(R::NAME, waited.as_ref().copied());
+        log_failed_drop(R::NAME, released.as_ref().copied());
+        let Some(unreported) = unreported else { return };
+        if let Err(failure) = waited {
+            unreported.keep(failure);
+        }
+        // Releasing can find one too, such as an overrun of a red zone.
+        if let Err(failure) = released
+            && failure.kind() == ErrorKind::Kernel
+        {
+            unreported.keep(failure);
         }
     }
 }
@@ -70,16 +129,12 @@ thread_local! {
 }
 
 impl PutOff {
-    /// Runs the user's code as a callback, and collects what it drops, even if it panics.
-    pub(crate) fn call<T>(&mut self, callback: impl FnOnce() -> T) -> T {
-        struct Scope<'a>(&'a mut PutOff, Option<PutOff>);
-        impl Drop for Scope<'_> {
-            fn drop(&mut self) {
-                self.0.append(PUT_OFF.replace(mem::take(&mut self.1)).unwrap_or_default());
-            }
-        }
-        let _scope = Scope(self, PUT_OFF.replace(Some(Self::default())));
-        callback()
+    /// Runs the user's code as a callback, and collects what it drops. The error is the payload of its panic.
+    pub(crate) fn call<T>(&mut self, callback: impl FnOnce() -> T) -> thread::Result<T> {
+        let outer = PUT_OFF.replace(Some(Self::default()));
+        let result = panic::catch_unwind(AssertUnwindSafe(callback));
+        self.append(PUT_OFF.replace(outer).unwrap_or_default());
+        result
     }
 
     pub(crate) fn append(&mut self, mut other: Self) {
@@ -95,22 +150,16 @@ fn is_inside_callback() -> bool {
 pub(crate) fn check_outside_callback() -> Result<()> {
     if is_inside_callback() {
         return Err(Error::invalid(
-            "a device cannot be used inside a host callback or an allocation strategy; do that after it has returned",
+            "a device cannot be used inside a host callback, an allocation strategy or a mock's kernel; do that after it has returned",
         ));
     }
     Ok(())
 }
 
-/// Waits, then releases. A driver reports a failure of earlier work once, so a second wait can still
-/// show that all work has ended. If it does not, `release` is not called.
-pub(crate) fn release_after(
-    wait: impl Fn() -> Result<()>,
-    release: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    let first = wait();
-    if first.is_err() && wait().is_err() {
-        return first;
+/// Goes on with a callback's panic, unless this thread is unwinding already: a second panic out of a `Drop` would abort the
+/// process. The panic's message has been printed either way.
+pub(crate) fn resume_panic(payload: Box<dyn Any + Send>) {
+    if !thread::panicking() {
+        panic::resume_unwind(payload);
     }
-    let released = release();
-    first.and(released)
 }

@@ -6,3 +6,4 @@ pub(crate) mod number;
 pub(crate) mod parallel;
 pub(crate) mod selection;
 pub(crate) mod sync;
+pub(crate) mod unreported;

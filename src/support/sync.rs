@@ -1,6 +1,6 @@
 //! Locks that outlive a panic.
 //!
-//! The only code that may panic under one of our locks is the user's: a strategy.
+//! The only code that may panic under one of our locks is the user's: a strategy or a mock's kernel.
 //! What it returns is rechecked anyway, and `Drop` must still be able to release memory.
 
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

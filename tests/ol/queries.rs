@@ -66,7 +66,7 @@ fn every_query_has_the_same_answer_with_each_abi() {
             for info in [device.info(), device.runtime().host_info()] {
                 let (floats, widths) = answers_from_19_on(&info);
                 assert_eq!(
-                    (floats.map(FpCapabilities::bits), widths),
+                    (floats.map(|it| it.bits()), widths),
                     ([0x7f, 0x7f, 0], [1, 1, 1, 1, 1, 1, 0])
                 );
                 let has = |flags| floats[0].contains(FpCapabilities::FMA | flags);

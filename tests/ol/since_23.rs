@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use offload_rr::Grid;
 use offload_rr::ol::{Args, DeviceType, MemoryKind};
+use offload_rr::{Grid, PlacementStep, RecordReplay};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::simulated::{Rig, on_host_plugin};
 
@@ -92,10 +92,36 @@ fn the_new_calls_reach_the_library_and_the_driver() {
 }
 
 #[test]
-fn an_alignment_that_the_host_plugin_ignores_is_never_missed_in_silence() {
+fn alignments_hold_although_the_host_plugin_ignores_them() {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C, align(256))]
+    struct Tile([u8; 256]);
+
     on_host_plugin(|| {
-        let refusal = device().alloc_aligned::<u8>(MemoryKind::Host, 1, 1 << 40).unwrap_err();
-        assert_mentions(&refusal, &["multiple of 1099511627776"]);
+        let device = device();
+        let converted = offload_rr::Device::try_from(&device).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let builder = RecordReplay::builder(&converted).require(PlacementStep::Heuristic);
+        let recorder = builder.memory_size(100_000).record(&directory).unwrap();
+        // They are kept, so that each lands somewhere else.
+        let mut kept = Vec::new();
+        for len in 1..10 {
+            let in_ol = device.alloc::<Tile>(MemoryKind::Device, len).unwrap();
+            let on_request = device.alloc_aligned::<u8>(MemoryKind::Host, len, 1 << 20).unwrap();
+            let on_device = converted.alloc::<Tile>(len).unwrap();
+            let in_arena = recorder.alloc::<Tile>(len).unwrap();
+            assert_eq!(on_request.addr().get() % (1 << 20), 0);
+            for addr in [in_ol.addr(), on_device.addr(), in_arena.addr()] {
+                assert_eq!(addr.get() % 256, 0);
+            }
+            assert_eq!((in_ol.len(), on_request.len()), (len, len));
+            kept.push((in_ol, on_request, on_device, in_arena));
+        }
+        for (in_ol, on_request, on_device, _) in kept {
+            let addr = in_ol.addr();
+            in_ol.free().and(on_request.free()).and(on_device.free()).unwrap();
+            assert_eq!(device.runtime().allocation_at(addr).unwrap(), None);
+        }
     });
 }
 

@@ -159,7 +159,7 @@ impl Strategy for Meddling {
         if let Ok(buffer) = self.1.try_recv() {
             assert_mentions(
                 &buffer.named("x").to_vec().unwrap_err(),
-                &["inside a host callback or an allocation strategy"],
+                &["inside a host callback, an allocation strategy"],
             );
         }
         self.0.allocate(size, align)

@@ -114,7 +114,8 @@ fn each_failing_driver_call_under_liboffload_is_named_and_leaks_nothing_else() {
         let (device, image) = (simulator.device(), simulator.suite());
         fail_each_call(
             simulator,
-            || record_and_replay(&device, &image),
+            // The device outlives the job, and would report to the next one what a drop has seen.
+            || record_and_replay(&device, &image).and(device.synchronize()),
             |call, outcome| match outcome {
                 Err(error) => {
                     let text = error.to_string();

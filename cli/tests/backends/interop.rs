@@ -1,4 +1,4 @@
-//! Sharing a context and memory with the real cudarc.
+//! Sharing a context and memory with another library through raw handles, here the real cudarc's.
 
 use cudarc::driver::{CudaContext, DevicePtr as _};
 use offload_rr::{Device, DeviceAddr, DevicePtr, Grid};

@@ -12,6 +12,8 @@ mod addresses;
 mod captured;
 mod code_objects;
 mod failures;
+mod from_cudarc;
+mod from_ol;
 mod gpus;
 mod hardware;
 mod interop;

@@ -10,11 +10,10 @@ use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use super::call::Function;
 use crate::backend::{KernelHandle, Module, Symbols};
 use crate::error::{Error, Result};
-use crate::image::{PointerScan, Rewrite, SharedObject, llvm_release};
-use crate::model::AddrRange;
+use crate::image::{Rewrite, SharedObject, llvm_release};
 use crate::openmp::Generation;
 use crate::os::memory_file::MemoryFile;
-use crate::os::{pages, tool};
+use crate::os::tool;
 
 /// A loaded image. Each has its own copy of the globals, however often the same bytes are loaded.
 pub(crate) struct Library {
@@ -47,28 +46,12 @@ impl Library {
 
         let (handle, bias) = load_bias(handle)?;
         // SAFETY: the image has just been loaded, and only we know of it yet.
-        let symbols = unsafe { symbols_of_fresh(&object, bias) }?;
+        let symbols = unsafe { object.symbols_when_fresh(bias) }?;
         Ok((
             Self { handle, generation: llvm_release(image).map(Generation::on_host), _file: file },
             symbols,
         ))
     }
-}
-
-/// # Safety
-/// `object` is loaded in this process with this bias, and nothing is using it yet.
-pub(crate) unsafe fn symbols_of_fresh(object: &SharedObject<'_>, bias: u64) -> Result<Symbols> {
-    let mut symbols = object.symbols(bias)?;
-    let read = |from: AddrRange, to: &mut [u8]| {
-        // SAFETY: the range was checked against the image's segments, and nothing writes it meanwhile.
-        unsafe {
-            ptr::copy_nonoverlapping(pages::pointer(from.start()), to.as_mut_ptr(), to.len());
-        };
-        Ok(())
-    };
-    symbols.external_pointers =
-        PointerScan::new(&symbols, object.imports(bias)?).run(read, pages::is_mapped)?;
-    Ok(symbols)
 }
 
 impl Module for Library {

@@ -1,18 +1,19 @@
 //! The mock as a back end. It notes whatever a driver takes for granted and it is not given.
 #![expect(unsafe_code, reason = "the back-end trait has unsafe methods, which are all safe here")]
 
-use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::sync::MutexGuard;
 
 use super::memory::BlockKind;
-use super::{MockCall, MockDevice, MockLaunch, State};
+use super::stream::{Deferred, MockStream};
+use super::{MockCall, MockDevice, State};
 use crate::backend::{
-    Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols, Variable,
-    VariableClass,
+    Backend, KernelHandle, Module, Properties, Stream, Symbols, Variable, VariableClass,
 };
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr, Limits};
+use crate::support::guard;
+use crate::support::unreported::Unreported;
 
 const FIRST_ADDRESS: DeviceAddr = DeviceAddr::new(1 << 32);
 /// Images stay clear of where allocations land.
@@ -22,6 +23,7 @@ const ALIGN: u64 = 256;
 pub(super) struct Mock {
     mock: MockDevice,
     properties: Properties,
+    unreported: Unreported,
 }
 
 impl Mock {
@@ -36,19 +38,25 @@ impl Mock {
             limits: Limits::unbounded(48 << 10),
             gpu: None,
         };
-        Self { mock, properties }
+        Self { mock, properties, unreported: state.unreported.clone() }
     }
 }
 
 impl MockDevice {
     /// For a call that the log leaves out.
-    fn call<T>(&self, name: &'static str, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    pub(super) fn call<T>(
+        &self,
+        name: &'static str,
+        body: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
         let mut state = self.state();
-        state.count(name, false).and_then(|()| body(&mut state))
+        let result = state.count(name, false).and_then(|()| body(&mut state));
+        end_call(state);
+        result
     }
 
     /// `describe` gives the entry for the log, first without and then with the call's result.
-    fn logged<T>(
+    pub(super) fn logged<T>(
         &self,
         name: &'static str,
         describe: impl Fn(Option<&T>) -> MockCall,
@@ -63,7 +71,17 @@ impl MockDevice {
             .map(|index| state.failing_kinds.remove(index));
         let result = state.count(name, scripted.is_some()).and_then(|()| body(&mut state));
         state.log.push(describe(result.as_ref().ok()));
+        end_call(state);
         result
+    }
+}
+
+/// Unlocks the mock, and goes on with the panic of a kernel that the call has run.
+fn end_call(mut state: MutexGuard<'_, State>) {
+    let panic = state.panic.take();
+    drop(state);
+    if let Some(payload) = panic {
+        guard::resume_panic(payload);
     }
 }
 
@@ -78,20 +96,6 @@ impl State {
             });
         }
         Ok(())
-    }
-
-    fn describe(&self, command: &Command) -> MockCall {
-        match command {
-            Command::Write { to, .. } => MockCall::Write { addr: to.start(), len: to.len() },
-            Command::Fill { to, .. } => MockCall::Fill { addr: to.start(), len: to.len() },
-            Command::Copy { to, from } => {
-                MockCall::Copy { from: from.start(), to: *to, len: from.len() }
-            }
-            Command::Launch(call) => MockCall::Launch {
-                kernel: self.kernels[*call.kernel.get::<usize>()].0.clone(),
-                grid: call.grid,
-            },
-        }
     }
 
     fn require(&mut self, holds: bool, breach: &str) {
@@ -147,32 +151,13 @@ impl State {
 
     #[expect(clippy::unnecessary_wraps, reason = "it is the whole body of several calls")]
     fn release(&mut self, source: BlockKind, range: AddrRange) -> Result<()> {
-        self.require(self.streams.iter().all(VecDeque::is_empty), "work is still queued");
+        self.require(
+            self.streams.iter().all(|it| it.queued_commands() == 0),
+            "work is still queued",
+        );
         let was_live = self.memory.remove(range, source);
         self.require(was_live, "the release matches no acquisition");
         Ok(())
-    }
-
-    fn drain(&mut self, stream: usize) -> Result<()> {
-        let commands = std::mem::take(&mut self.streams[stream]);
-        commands.into_iter().try_for_each(|command| self.execute(command))
-    }
-
-    fn execute(&mut self, command: Command) -> Result<()> {
-        match command {
-            Command::Write { to, from } => self.memory.fill(to, (*from).as_ref()),
-            Command::Fill { to, pattern } => self.memory.fill(to, &pattern),
-            Command::Copy { to, from } => self.memory.copy(from, to),
-            Command::Launch(call) => {
-                let (name, body) = &self.kernels[*call.kernel.get::<usize>()];
-                body(&mut self.memory, &MockLaunch { grid: call.grid, parameters: call.parameters })
-                    .map_err(|error| Error::KernelFailed {
-                        call: name.clone(),
-                        code: None,
-                        message: error.to_string(),
-                    })
-            }
-        }
     }
 }
 
@@ -295,19 +280,18 @@ impl Backend for Mock {
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
         self.mock.call("create_stream", |state| {
-            state.streams.push(VecDeque::new());
-            Ok(Box::new(Deferred(self.mock.clone(), state.streams.len() - 1)) as Box<dyn Stream>)
+            state.streams.push(MockStream::default());
+            let index = state.streams.len() - 1;
+            Ok(Box::new(Deferred { mock: self.mock.clone(), index }) as Box<dyn Stream>)
         })
     }
 
     fn synchronize(&self) -> Result<()> {
-        // The newest stream goes first, to expose code that counts on an order between streams.
-        self.mock.call("synchronize", |state| {
-            (0..state.streams.len())
-                .rev()
-                .map(|stream| state.drain(stream))
-                .fold(Ok(()), Result::and)
-        })
+        self.mock.call("synchronize", |state| self.mock.drain_all(state))
+    }
+
+    fn unreported(&self) -> Unreported {
+        self.unreported.clone()
     }
 }
 
@@ -329,39 +313,5 @@ impl Module for LoadedImage {
             |_| MockCall::Unload,
             |state| state.release(BlockKind::Image, self.1),
         )
-    }
-}
-
-struct Deferred(MockDevice, usize);
-
-impl Stream for Deferred {
-    unsafe fn submit(&self, command: Command) -> Result<()> {
-        let call = self.0.state().describe(&command);
-        self.0.logged(
-            "submit",
-            |_| call.clone(),
-            |state| {
-                state.streams[self.1].push_back(command);
-                Ok(())
-            },
-        )
-    }
-
-    unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
-        let command = Command::Launch(call);
-        let call = self.0.state().describe(&command);
-        self.0.logged(
-            "run_timed",
-            |_| call.clone(),
-            |state| {
-                state.drain(self.1)?;
-                let start = Instant::now();
-                state.execute(command).map(|()| start.elapsed())
-            },
-        )
-    }
-
-    fn wait(&self) -> Result<()> {
-        self.0.call("wait", |state| state.drain(self.1))
     }
 }

@@ -4,21 +4,26 @@ mod backend;
 mod content;
 mod log;
 mod memory;
+mod stream;
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::error::Error;
-use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, ThreadId};
+use std::{fmt, mem};
 
 pub use log::{CallKind, MockCall, MockLaunch};
 pub use memory::MockMemory;
 
-use crate::backend::Command;
 use crate::device::Device;
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr, Value};
+use crate::support::guard::PutOff;
 use crate::support::sync;
+use crate::support::unreported::Unreported;
+use stream::MockStream;
 
 type KernelFn =
     Arc<dyn Fn(&mut MockMemory, &MockLaunch) -> Result<(), Box<dyn Error>> + Send + Sync>;
@@ -47,7 +52,11 @@ type KernelFn =
 /// # Ok::<(), offload_rr::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct MockDevice(Arc<Mutex<State>>);
+pub struct MockDevice {
+    state: Arc<Mutex<State>>,
+    /// The thread that is in one of its kernels, and so holds the lock of the state.
+    in_kernel: Arc<Mutex<Option<ThreadId>>>,
+}
 
 struct State {
     memory_size: u64,
@@ -60,7 +69,12 @@ struct State {
     failing_kinds: Vec<CallKind>,
     log: Vec<MockCall>,
     memory: MockMemory,
-    streams: Vec<VecDeque<Command>>,
+    streams: Vec<MockStream>,
+    /// The payload of a kernel's panic, which goes on once the lock is free.
+    panic: Option<Box<dyn Any + Send>>,
+    /// What kernels have dropped.
+    put_off: PutOff,
+    unreported: Unreported,
     calls: Vec<&'static str>,
     breaches: Vec<String>,
     /// All users of a device have to share one `Device`, and this does not keep it alive.
@@ -72,7 +86,7 @@ struct State {
 impl MockDevice {
     /// A device of 4 GiB that maps addresses by 64 KiB, with no kernels and no globals.
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(State {
+        let state = State {
             memory_size: 4 << 30,
             granularity: Some(1 << 16),
             taken: Vec::new(),
@@ -84,10 +98,14 @@ impl MockDevice {
             log: Vec::new(),
             memory: MockMemory::empty(),
             streams: Vec::new(),
+            panic: None,
+            put_off: PutOff::default(),
+            unreported: Unreported::default(),
             calls: Vec::new(),
             breaches: Vec::new(),
             device: None,
-        })))
+        };
+        Self { state: Arc::new(Mutex::new(state)), in_kernel: Arc::default() }
     }
 
     /// The device cannot map addresses.
@@ -109,7 +127,11 @@ impl MockDevice {
     }
 
     /// Adds a kernel, which is called once for each launch, whatever the grid. An error that it
-    /// returns is the kernel's failure. It runs under the mock's lock, and so must not use the mock.
+    /// returns is the kernel's failure, and the rest of its queue's waiting work is dropped. A panic comes out of the call
+    /// that waits for it.
+    ///
+    /// It reaches memory through the [`MockMemory`]. Inside it, using a device or a buffer is an error, and using the mock
+    /// panics. What it drops is released by the next call of [`problems`](Self::problems).
     pub fn kernel(
         self,
         name: impl Into<String>,
@@ -200,18 +222,26 @@ impl MockDevice {
 
     /// The number of queued commands that have not run.
     pub fn queued_commands(&self) -> usize {
-        self.state().streams.iter().map(VecDeque::len).sum()
+        self.state().streams.iter().map(MockStream::queued_commands).sum()
     }
 
-    /// A line for each allocation, mapping and image that has not been released or was used after that, and for each call
-    /// that broke a driver's rules, such as a release that does not match its acquisition.
+    /// A line for each allocation, mapping and image that has not been released or was used after that; for each call
+    /// that broke a driver's rules, such as a release that does not match its acquisition; and for a kernel's failure that
+    /// only a `Drop` has seen.
     pub fn problems(&self) -> Vec<String> {
+        let put_off = mem::take(&mut self.state().put_off);
+        drop(put_off);
         let state = self.state();
         let leaks = state
             .memory
             .live()
             .map(|(range, source)| format!("{source:?} at {range} is not released"));
-        state.breaches.iter().cloned().chain(state.memory.uses_after_free()).chain(leaks).collect()
+        let unreported = state.unreported.kernel_failure();
+        let mut problems = state.breaches.clone();
+        problems.extend(unreported.map(|failure| format!("no wait has reported this: {failure}")));
+        problems.extend(state.memory.uses_after_free());
+        problems.extend(leaks);
+        problems
     }
 
     /// Checks that all has been released, and rightly.
@@ -225,7 +255,12 @@ impl MockDevice {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        sync::lock(&self.0)
+        let is_in_kernel = *sync::lock(&self.in_kernel) == Some(thread::current().id());
+        assert!(
+            !is_in_kernel,
+            "a mock cannot be used inside one of its kernels; use the `MockMemory` that the kernel gets"
+        );
+        sync::lock(&self.state)
     }
 }
 

@@ -9,7 +9,7 @@ use libloading::os::unix::{Library as Handle, RTLD_LAZY};
 use super::own_library::{self, FLAGS};
 use super::runtime::Runtime;
 use super::{Registered, kernels_to_register, overrides};
-use crate::backend::host::library::{Library, already_loaded, symbols_of_fresh};
+use crate::backend::host::library::{Library, already_loaded};
 use crate::backend::{Module, Symbols};
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite, SharedObject, check_has_kernel};
@@ -86,7 +86,7 @@ pub(super) unsafe fn load(
         })?
         .bias;
     // SAFETY: the image has just been loaded, and no kernel has run.
-    let symbols = unsafe { symbols_of_fresh(&object, bias) }?;
+    let symbols = unsafe { object.symbols_when_fresh(bias) }?;
     Ok((Box::new(Registered(keys)), symbols))
 }
 

@@ -2,15 +2,15 @@
 
 use std::sync::Mutex;
 
+use super::GpuImage;
 use crate::error::Result;
-use crate::image::GpuImage;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::shared::rocr::Rocr;
 use crate::support::sync;
 
 /// Calls `load`, which loads `image`. If no variable of a code object can tell its place, this also returns the code objects that
 /// have come meanwhile. A runtime may load some of its own.
-pub(super) fn watch_loading<T>(
+pub(crate) fn watch_loading<T>(
     image: &GpuImage<'_>,
     load: impl FnOnce() -> Result<T>,
 ) -> Result<(T, Vec<AddrRange>)> {
