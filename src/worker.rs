@@ -24,4 +24,5 @@
 //! no sandbox: the kernel can do whatever the user can.
 
 pub use crate::judge::isolated::IsolatedReplay;
+pub use crate::judge::replayer::{Replayer, TrustedReplay};
 pub use crate::replay::worker::{Isolation, UnderTool, enter};

@@ -7,6 +7,9 @@ use std::process::Command;
 
 use offload_rr_test_support::api::assert_is_listed;
 
+/// Those that docs.rs shows.
+const FEATURES: &str = "archive,capture,cudarc";
+
 /// Any field may take these away, and nobody relies on them.
 const UNPROMISED: [&str; 5] = [
     "::Freeze for",
@@ -50,13 +53,13 @@ fn list(package: &str, features: &str) -> Vec<String> {
 
 #[test]
 fn the_public_api_is_as_listed() {
-    assert_is_listed("offload-rr.txt", list("offload-rr", "archive,capture"));
+    assert_is_listed("offload-rr.txt", list("offload-rr", FEATURES));
     assert_is_listed("offload-rr-sys.txt", list("offload-rr-sys", ""));
 }
 
 #[test]
 fn the_documentation_builds_for_docs_rs_without_a_warning() {
     document("offload-rr-sys", "", &["--deny=warnings"]);
-    let target = document("offload-rr", "archive,capture", &["--deny=warnings"]);
+    let target = document("offload-rr", FEATURES, &["--deny=warnings"]);
     assert!(target.join("doc/offload_rr/capture/index.html").exists());
 }

@@ -1,4 +1,6 @@
 //! What can go wrong, with the numbers involved.
+//!
+//! Each call that can fail returns an [`Error`]. Match on its variant, or on its [`ErrorKind`] for a coarser answer.
 
 mod constructors;
 mod gpu_driver;

@@ -1,4 +1,4 @@
-//! The plain values that all other modules speak in. Nothing here can fail or has side effects.
+//! The plain values that all other modules speak in: addresses and typed pointers, grids, and arguments.
 
 mod addr;
 mod bit_field;

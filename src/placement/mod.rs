@@ -1,6 +1,8 @@
 //! Getting device memory for a range of addresses, by the first step that works.
 //!
-//! A [`Block`] releases itself in the way that it was obtained, so a step that gives up leaks nothing.
+//! A recorded kernel's pointers are only right at their recorded addresses. [`Device::place`] maps those if it can. If not,
+//! it can ask the device's allocator for memory that happens to cover them, or take memory elsewhere. Its guard, [`PlacedMemory`], knows which
+//! [step](crate::model::PlacementStep) worked, and releases the memory in the matching way. A step that gives up leaks nothing.
 
 mod guard;
 mod pinned;

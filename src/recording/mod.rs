@@ -1,4 +1,7 @@
-//! Recordings: one model for the native store and for LLVM's files.
+//! Reading recordings: one model for our own and for LLVM's.
+//!
+//! [`Recording::open`] gives each [`Launch`], with its [`Image`], its arguments, and the [`Content`] of its memory before and after.
+//! A launch also takes the changes to try in a replay, such as [another image](Launch::set_image).
 //!
 //! Nothing here touches a device or runs code, so any machine can open any recording.
 
@@ -52,6 +55,7 @@ pub use state::{Allocation, Global, Image, Region, Snapshot};
 pub use totals::KernelTotal;
 
 use crate::error::{Error, Result};
+pub use crate::openmp::TargetRegion;
 use crate::output::NewDirectory;
 use crate::strategy::Trace;
 

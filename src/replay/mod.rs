@@ -1,4 +1,8 @@
-//! Running a recorded launch again, in this process or in a worker.
+//! Running a recorded launch again, in this process.
+//!
+//! [`RecordReplay::replay`](crate::RecordReplay::replay) gives a [`Replay`], whose steps are restoring, running and verifying. A kernel that
+//! crashes takes the process with it. [`worker`](crate::worker) has the same steps in a process of its own and without `unsafe`, and
+//! [`judge`](crate::judge) takes all of them for you and gives a verdict.
 
 mod bindings;
 mod chunk_restore;
@@ -30,3 +34,5 @@ pub use in_process::Replay;
 pub(crate) use in_process::{Stage, check_nothing_is_undone};
 pub(crate) use paint::Paint;
 pub use relocation::MovedPointers;
+
+pub use crate::rebuild::ArgOrder;

@@ -1,4 +1,14 @@
 //! Comparing a result with the recorded one, and describing how they differ.
+//!
+//! | To | Use |
+//! |---|---|
+//! | see what a replay got wrong | [`Verification`], and each [`Difference`] |
+//! | allow for rounding | [`Tolerance`] |
+//! | tell noise from a wrong result | [`Diagnosis`] |
+//! | find where two recordings part | [`Diff`] |
+//! | name memory to read, patch or compare | [`Location`], [`Target`] |
+//!
+//! A comparison only reports. [`judge`](crate::judge) decides what its differences mean.
 
 mod anchor;
 mod arguments;
