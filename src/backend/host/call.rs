@@ -8,18 +8,9 @@ use libffi::raw::ffi_call;
 
 use crate::backend::KernelCall;
 use crate::error::{Error, Result};
-use crate::model::{Convention, Dim3, ParameterType, Parameters, ValueType};
+use crate::host_kernel::Thread;
+use crate::model::{Convention, ParameterType, Parameters, ValueType};
 use crate::openmp::{Generation, TargetRegion};
-
-/// `orr_thread` of `include/offload_rr.h`.
-#[repr(C)]
-struct Thread {
-    index: Dim3,
-    team: Dim3,
-    threads: Dim3,
-    teams: Dim3,
-    shared: *mut c_void,
-}
 
 /// What the handle of a kernel holds.
 #[derive(Clone, Copy)]
@@ -99,7 +90,7 @@ pub(super) unsafe fn run(call: &KernelCall) -> Result<()> {
         shared.fill(0);
         let shared = if shared.is_empty() { ptr::null_mut() } else { shared.as_mut_ptr().cast() };
         for index in threads.indices() {
-            let thread = Thread { index, team, threads, teams, shared };
+            let thread = Thread { thread: index, team, threads, teams, shared };
             let mut last = &raw const thread;
             // libffi replaces the entry of a large structure by the address of a copy on its own stack.
             fresh_args.clone_from(&args);
