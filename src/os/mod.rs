@@ -8,3 +8,4 @@ pub(crate) mod pages;
 pub(crate) mod private_directory;
 pub(crate) mod store_watch;
 pub(crate) mod tool;
+pub(crate) mod unwind;

@@ -4,10 +4,9 @@
 //! is let through by a single step. Without single steps, or after many of them, that page is given up.
 #![expect(unsafe_code, reason = "signal handlers and page protection have no safe interface")]
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
 use std::{mem, ptr};
 
 use super::pages;
@@ -15,7 +14,7 @@ use crate::model::{AddrRange, DeviceAddr};
 use crate::support::bytes::to_usize;
 
 /// Each takes some microseconds.
-const MAX_STEPS: u32 = 2048;
+const MAX_STEPS: usize = 2048;
 
 /// Each stretch of pages adds two mappings, and Linux allows a process 65,530.
 const MAX_STRETCHES: usize = 16 << 10;
@@ -28,9 +27,17 @@ const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGTRAP];
 /// The table of the one watch that there may be.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 
-thread_local! {
-    /// The page that is writable for this thread's next instruction.
-    static OPEN_PAGE: Cell<Option<AddrRange>> = const { Cell::new(None) };
+/// Each step takes the slot with its number. A thread-local variable would not do: in a library that a program has opened, its first use
+/// allocates, which a signal handler must not.
+static OPEN_PAGES: [OpenPage; MAX_STEPS] =
+    [const { OpenPage { thread: AtomicI32::new(NO_THREAD), start: AtomicU64::new(0) } }; MAX_STEPS];
+
+const NO_THREAD: i32 = 0;
+
+/// A page that is writable for one thread's next instruction. A store across the end of a page opens two.
+struct OpenPage {
+    thread: AtomicI32,
+    start: AtomicU64,
 }
 
 struct Table {
@@ -40,7 +47,7 @@ struct Table {
     /// The ascending stretches of pages that the ranges lie in.
     protected: Vec<AddrRange>,
     page_size: u64,
-    steps: AtomicU32,
+    steps: AtomicUsize,
     /// What the [`SIGNALS`] did before.
     earlier: [libc::sigaction; 2],
 }
@@ -76,7 +83,7 @@ impl StoreWatch {
             earlier
         });
         let states = ranges.iter().map(|_| AtomicU64::new(WATCHED)).collect();
-        let steps = AtomicU32::new(0);
+        let steps = AtomicUsize::new(0);
         let table =
             &*Box::leak(Box::new(Table { ranges, states, protected, page_size, steps, earlier }));
         TABLE.store(ptr::from_ref(table).cast_mut(), SeqCst);
@@ -151,14 +158,35 @@ impl Table {
         }
         let page = byte.round_out(self.page_size)?;
         if self.overlapping(page).any(|(_, state)| state.load(SeqCst) == WATCHED) {
-            if self.steps.fetch_add(1, SeqCst) < MAX_STEPS && set_single_step(context, true) {
-                OPEN_PAGE.set(Some(page));
+            if let Some(slot) = OPEN_PAGES.get(self.steps.fetch_add(1, SeqCst))
+                && set_single_step(context, true)
+            {
+                slot.start.store(page.start().get(), SeqCst);
+                slot.thread.store(this_thread(), SeqCst);
             } else {
                 self.give_up(page);
             }
         }
         // SAFETY: the page is the watch's.
         unsafe { protect(page, WRITABLE) }.then_some(())
+    }
+
+    /// Protects the pages again that were opened for this thread's step, if it has been taking one.
+    fn end_step(&self, context: &mut libc::ucontext_t) -> Option<()> {
+        let thread = this_thread();
+        let mut handled = None;
+        for slot in OPEN_PAGES.iter().take(self.steps.load(SeqCst)) {
+            if slot.thread.load(SeqCst) == thread {
+                slot.thread.store(NO_THREAD, SeqCst);
+                let page =
+                    AddrRange::new(DeviceAddr::new(slot.start.load(SeqCst)), self.page_size)?;
+                // SAFETY: the page is the watch's.
+                unsafe { protect(page, libc::PROT_READ) };
+                set_single_step(context, false);
+                handled = Some(());
+            }
+        }
+        handled
     }
 
     fn give_up(&self, pages: AddrRange) {
@@ -173,6 +201,10 @@ impl Table {
         let rest = self.ranges[first..].iter().copied().zip(&self.states[first..]);
         rest.take_while(move |(range, _)| range.start() < other.end())
     }
+}
+
+fn this_thread() -> i32 {
+    rustix::thread::gettid().as_raw_nonzero().get()
 }
 
 /// Returns whether this processor can do that.
@@ -191,7 +223,7 @@ fn set_single_step(_: &mut libc::ucontext_t, _: bool) -> bool {
 
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the table is stored before this handler is installed, and never freed. The system passes valid information and a context
-    // that is this thread's alone. `errno` is this thread's, and `mprotect`, `sigaction` and `raise` are plain system calls.
+    // that is this thread's alone. `errno` is this thread's, and `gettid`, `mprotect`, `sigaction` and `raise` are plain system calls.
     unsafe {
         let table = &*TABLE.load(SeqCst);
         let context = &mut *context.cast::<libc::ucontext_t>();
@@ -200,10 +232,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
         let handled = if is_fault {
             table.let_through(DeviceAddr::new((*info).si_addr().addr() as u64), context)
         } else {
-            OPEN_PAGE.take().map(|page| {
-                set_single_step(context, false);
-                protect(page, libc::PROT_READ);
-            })
+            table.end_step(context)
         };
         if handled.is_none() {
             // The earlier handler gets the signal: a fault comes again by itself.
@@ -213,5 +242,31 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
             }
         }
         *libc::__errno_location() = errno;
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_pages_are_watched_again_after_a_store_across_their_border() {
+        let size = pages::size();
+        let memory = pages::map(None, 2 * size).unwrap();
+        let ranges = [8, size + 64].map(|offset| memory.slice(offset, 8).unwrap());
+        let across = memory.slice(size - 4, 8).unwrap();
+        // SAFETY: the pages are this test's own, and it has the only watch. The instruction stores eight bytes at any alignment.
+        let seen = unsafe {
+            let watch = StoreWatch::start(ranges.to_vec());
+            for range in [across, ranges[0], ranges[1]] {
+                std::arch::asm!("mov qword ptr [{}], 1", in(reg) range.start().get());
+            }
+            let seen = watch.finish();
+            pages::unmap(memory).unwrap();
+            seen
+        };
+        for (range, seen) in ranges.iter().zip(seen) {
+            assert!(matches!(seen, Seen::Store(addr) if addr == range.start()), "{seen:?}");
+        }
     }
 }

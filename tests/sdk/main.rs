@@ -3,6 +3,7 @@
 mod arena;
 mod as_tests;
 mod buffers;
+mod crashes;
 mod damage;
 mod example;
 mod image_state;

@@ -1,7 +1,7 @@
 //! Messages over the socket between a parent and its worker.
 //!
 //! A frame is two little-endian 64-bit lengths, that much JSON, and that many raw bytes. A frame
-//! without JSON is from a dying worker: its bytes are the faulting address, or a word of zeros and the place in the image's code.
+//! without JSON is from a dying worker: its bytes are the faulting address, or a word of zeros and a place in the image's code.
 
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,6 +15,9 @@ use serde::de::DeserializeOwned;
 
 use crate::model::DeviceAddr;
 use crate::support::bytes;
+
+/// How many places in its image's code a dying worker sends. A panic passes through some twenty functions of Rust's own.
+pub(super) const MAX_FAULTING_FRAMES: usize = 64;
 
 pub(super) enum Frame<T> {
     Message(T, Vec<u8>),

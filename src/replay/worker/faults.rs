@@ -1,25 +1,36 @@
 //! Telling the parent where a kernel has died.
+//!
+//! The thread may have died anywhere, with the loader's or `malloc`'s lock held. So the handler takes no lock, never allocates, uses no
+//! thread-local variable, and calls nothing of the C library's that POSIX does not list as signal-safe.
 #![expect(unsafe_code, reason = "signal handlers have no safe interface")]
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::IntoRawFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::{io, mem, ptr};
 
-use super::channel::{fault_frame, faulting_code_frame};
+use rustix::net::SendFlags;
+use rustix::process::{self, Pid};
+
+use super::channel::{MAX_FAULTING_FRAMES, fault_frame, faulting_code_frame};
 use crate::model::AddrRange;
+use crate::os::unwind::{self, Unwinder};
 
 /// The start and the length of the kernel's image, if that is on the host.
 static IMAGE: [AtomicU64; 2] = [AtomicU64::new(0), AtomicU64::new(0)];
 
-// The unwinder that the standard library links.
-unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-        data: *mut c_void,
-    ) -> c_int;
-    fn _Unwind_GetIPInfo(frame: *mut c_void, is_exact: &mut c_int) -> usize;
+/// This is set before the handler is installed, and reading it never blocks.
+static REPORTER: OnceLock<Reporter> = OnceLock::new();
+
+static IS_DYING: AtomicBool = AtomicBool::new(false);
+
+struct Reporter {
+    socket: UnixStream,
+    /// A process that a kernel forks inherits the handler, and its death is not the worker's.
+    worker: Pid,
+    /// A process that may not read its own files in `/proc` has none, and reports only the innermost frame.
+    unwinder: Option<Unwinder>,
 }
 
 pub(super) fn set_image(extent: AddrRange) {
@@ -27,12 +38,14 @@ pub(super) fn set_image(extent: AddrRange) {
     IMAGE[1].store(extent.len(), Ordering::Relaxed);
 }
 
-static IS_DYING: AtomicBool = AtomicBool::new(false);
-static FAULT_SOCKET: AtomicI32 = AtomicI32::new(-1);
-
 /// Sends the faulting address and code to the parent before a signal ends this process.
 pub(super) fn report(socket: &UnixStream) -> io::Result<()> {
-    FAULT_SOCKET.store(socket.try_clone()?.into_raw_fd(), Ordering::Relaxed);
+    let socket = socket.try_clone()?;
+    REPORTER.get_or_init(|| Reporter {
+        socket,
+        worker: process::getpid(),
+        unwinder: Unwinder::of_this_process().ok(),
+    });
     // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
     let mut action: libc::sigaction = unsafe { mem::zeroed() };
     action.sa_sigaction = on_fault as *const () as libc::sighandler_t;
@@ -53,7 +66,7 @@ pub(super) fn report(socket: &UnixStream) -> io::Result<()> {
 
 /// Gives this thread a second stack, which outlasts an overflow. Before `main`, the standard library has not.
 fn add_signal_stack() -> io::Result<()> {
-    let memory = vec![0_u8; 64 << 10].leak();
+    let memory = vec![0_u8; 256 << 10].leak();
     let stack =
         libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: memory.len() };
     // SAFETY: the memory is never freed or used for anything else.
@@ -64,44 +77,62 @@ fn add_signal_stack() -> io::Result<()> {
     }
 }
 
-unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
-    // SAFETY: the system passes valid information, in which these signals have an address unless they were sent by a
-    // process or by a general protection fault. `sleep`, `signal` and `raise` are signal-safe. If the stack is too spoilt to walk, the process dies of that.
-    unsafe {
+/// # Safety
+/// The system calls this, with `SA_SIGINFO`.
+unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the system passes valid information and a valid context.
+    let (info, context) = unsafe { (&*info, &*context.cast::<libc::ucontext_t>()) };
+    if let Some(reporter) = REPORTER.get()
+        && reporter.worker == process::getpid()
+    {
         if IS_DYING.swap(true, Ordering::Relaxed) {
             // A kernel's threads often fault together. The first ends the process once it has reported.
-            libc::sleep(2);
-        } else if (*info).si_code > 0 && (*info).si_code != libc::SI_KERNEL {
-            send(fault_frame((*info).si_addr().addr() as u64).as_flattened());
+            // SAFETY: `sleep` has no preconditions.
+            unsafe { libc::sleep(2) };
+        } else {
+            reporter.send_address(info);
+            reporter.send_code(context);
         }
-        if IMAGE[1].load(Ordering::Relaxed) > 0 {
-            _Unwind_Backtrace(send_if_in_image, ptr::null_mut());
-        }
-        // The default action takes this up when the handler returns.
+    }
+    // SAFETY: neither call has preconditions. The default action takes the signal up when the handler returns.
+    unsafe {
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
 }
 
-/// A kernel may die in a function of a library's, so this looks for the innermost frame that is its own.
-unsafe extern "C" fn send_if_in_image(frame: *mut c_void, _data: *mut c_void) -> c_int {
-    const GO_ON: c_int = 0;
-    const STOP: c_int = 5;
-    let (mut is_exact, [start, len]) = (0, IMAGE.each_ref().map(|it| it.load(Ordering::Relaxed)));
-    // SAFETY: the unwinder passes a frame.
-    let next = unsafe { _Unwind_GetIPInfo(frame, &mut is_exact) } as u64;
-    // A return address may belong to the line after the call.
-    let offset = next.wrapping_sub(u64::from(is_exact == 0)).wrapping_sub(start);
-    if offset >= len {
-        return GO_ON;
+impl Reporter {
+    fn send_address(&self, info: &libc::siginfo_t) {
+        if info.si_code > 0 && info.si_code != libc::SI_KERNEL {
+            // SAFETY: these signals have an address, unless they were sent by a process or by a general protection fault.
+            let addr = unsafe { info.si_addr() };
+            self.send(fault_frame(addr.addr() as u64).as_flattened());
+        }
     }
-    send(faulting_code_frame(offset).as_flattened());
-    STOP
-}
 
-fn send(frame: &[u8]) {
-    // SAFETY: `write` is signal-safe, and the descriptor is never closed.
-    unsafe {
-        libc::write(FAULT_SOCKET.load(Ordering::Relaxed), frame.as_ptr().cast(), frame.len())
-    };
+    /// A kernel may die in a function of a library's, so this sends the frames that are in its image, from the innermost on.
+    fn send_code(&self, context: &libc::ucontext_t) {
+        let [start, len] = IMAGE.each_ref().map(|it| it.load(Ordering::Relaxed));
+        if len == 0 {
+            return;
+        }
+        let mut sent = 0;
+        let mut send_if_in_image = |code: u64| {
+            let offset = code.wrapping_sub(start);
+            if offset < len {
+                self.send(faulting_code_frame(offset).as_flattened());
+                sent += 1;
+            }
+            sent < MAX_FAULTING_FRAMES
+        };
+        send_if_in_image(unwind::interrupted_code(context));
+        if let Some(unwinder) = &self.unwinder {
+            unwinder.visit_callers(context, send_if_in_image);
+        }
+    }
+
+    fn send(&self, frame: &[u8]) {
+        // If the parent has gone, nobody is left to tell.
+        rustix::net::send(&self.socket, frame, SendFlags::NOSIGNAL).ok();
+    }
 }

@@ -12,9 +12,9 @@ use rustix::process::{Pid, PidfdFlags};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::channel::{Channel, Frame};
-use super::plugin_files;
+use super::channel::{Channel, Frame, MAX_FAULTING_FRAMES};
 use super::protocol::GREETING;
+use super::plugin_files;
 use crate::error::{Error, Result, describe_signal};
 use crate::model::DeviceAddr;
 use crate::os::child;
@@ -35,15 +35,15 @@ pub(super) struct Process {
     child: Child,
     channel: Channel,
     has_ended: bool,
-    /// Where in its image a kernel on the host has died.
-    pub(super) faulting_code: Option<u64>,
+    /// Where in its image a kernel on the host has died, and the calls there that led to it, from the innermost on.
+    pub(super) faulting_code: Vec<u64>,
 }
 
 /// How a worker came to give no reply.
 struct Silence {
     cause: io::Error,
     fault: Option<DeviceAddr>,
-    code: Option<u64>,
+    code: Vec<u64>,
 }
 
 impl Process {
@@ -66,7 +66,7 @@ impl Process {
             child,
             channel: Channel { socket: ours, peer },
             has_ended: false,
-            faulting_code: None,
+            faulting_code: Vec::new(),
         };
         match process.receive::<String>(Some(GREETING_TIMEOUT)) {
             Ok((greeting, _)) if greeting == GREETING => Ok(process),
@@ -96,7 +96,7 @@ impl Process {
         let sent = self.channel.send(request, payload).map_err(|cause| Silence {
             cause,
             fault: None,
-            code: None,
+            code: Vec::new(),
         });
         match sent.and_then(|()| self.receive::<Result<T>>(timeout)) {
             Ok((reply, payload)) => Ok((reply?, payload)),
@@ -109,13 +109,17 @@ impl Process {
         timeout: Option<Duration>,
     ) -> Result<(T, Vec<u8>), Silence> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (mut fault, mut code) = (None, None);
+        let mut fault = None;
+        let mut code = Vec::new();
         loop {
             match self.channel.receive(deadline) {
                 Ok(Frame::Message(message, payload)) => return Ok((message, payload)),
                 // Reading on to the end of the socket lets a core dump finish.
                 Ok(Frame::Fault(addr)) => fault = fault.or(Some(addr)),
-                Ok(Frame::FaultingCode(offset)) => code = code.or(Some(offset)),
+                Ok(Frame::FaultingCode(offset)) => {
+                    code.push(offset);
+                    code.truncate(MAX_FAULTING_FRAMES);
+                }
                 Err(cause) => return Err(Silence { cause, fault, code }),
             }
         }
@@ -125,7 +129,7 @@ impl Process {
         if silence.cause.kind() == ErrorKind::TimedOut {
             self.ask_to_end();
         }
-        self.faulting_code = silence.code;
+        self.faulting_code.clone_from(&silence.code);
         let status = match self.end() {
             Ok(status) => status,
             Err(error) => {

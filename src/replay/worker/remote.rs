@@ -218,9 +218,12 @@ impl Remote {
     }
 
     fn faulting_line(&self) -> Option<String> {
-        let offset = self.process.faulting_code?;
+        let frames = &self.process.faulting_code;
+        if frames.is_empty() {
+            return None;
+        }
         let image = self.launch.images().first()?.content().to_vec().ok()?;
-        SharedObject::parse(&image).ok()?.line_at(offset)
+        SharedObject::parse(&image).ok()?.line_of_stack(frames)
     }
 
     fn code_of(&self, step: Option<&Step>) -> Code {
