@@ -174,8 +174,13 @@ impl<'data> SharedObject<'data> {
             functions.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect();
         kernels.sort();
         let variables = self.variables(&layout);
-        let caveat =
-            "The image has thread-local variables, which are neither restored nor verified.";
+        let mut caveats = Vec::new();
+        if self.segments(elf::PT_TLS).next().is_some() && !self.has_only_rust_std_thread_locals() {
+            caveats.push(
+                "The image has thread-local variables, which are neither restored nor verified."
+                    .to_owned(),
+            );
+        }
         let unnamed_data = self.unnamed_data(&layout, &variables);
         // In a stripped image, any of it may be a static variable.
         let has_statics =
@@ -195,7 +200,7 @@ impl<'data> SharedObject<'data> {
             external_pointers: Vec::new(),
             internal_pointers: Vec::new(),
             unreachable: Vec::new(),
-            caveats: self.segments(elf::PT_TLS).map(|_| caveat.to_owned()).collect(),
+            caveats,
         })
     }
 

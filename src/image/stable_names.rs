@@ -1,5 +1,7 @@
 //! Symbol names without the parts that change from build to build.
 
+use super::without_rust_hash;
+
 /// A mangled name without what nvcc puts into an anonymous namespace's: a hash of the file's path.
 pub(crate) fn unnamespaced(name: &str) -> String {
     const ANONYMOUS: &str = "_GLOBAL__N_";
@@ -14,7 +16,8 @@ pub(crate) fn unnamespaced(name: &str) -> String {
 /// A variable's name without what compilers add to make it unique, which changes from build to build.
 pub(crate) fn stable_name(name: &str) -> String {
     const POINTER: &str = "_decl_tgt_ref_ptr";
-    let name = &unnamespaced(name.split('#').next().unwrap_or(name));
+    let name = name.split('#').next().unwrap_or(name);
+    let name = &without_rust_hash(name).unwrap_or_else(|| unnamespaced(name));
     let name = [".llvm.", ".__uniq.", ".static.", "__static__", ".intern.", "__intern__"]
         .iter()
         .fold(name.as_str(), |name, mark| name.split(mark).next().unwrap_or(name));

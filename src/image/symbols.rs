@@ -1,5 +1,6 @@
 //! The functions and variables of a loaded image.
 
+use super::is_of_rust_runtime;
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, ExternalPointer};
 
@@ -85,7 +86,7 @@ impl VariableClass {
             let is_rpc_client = name.contains("__llvm_libc") && name.ends_with("3rpc6clientE");
             is_rpc_client || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         };
-        if is_runtimes { Self::ProcessLocal } else { Self::State }
+        if is_runtimes || is_of_rust_runtime(name) { Self::ProcessLocal } else { Self::State }
     }
 
     /// The class of a GPU image's variable. Its section does not tell: a driver can write to any, as

@@ -4,13 +4,13 @@ use super::bindings::{Bindings, Unrecorded, read_all};
 use super::experiment::GlobalResult;
 use crate::device::{Kernel, Memory};
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, stable_name};
+use crate::image::{GpuImage, is_of_rust_runtime, stable_name};
 use crate::recording::{Content, Snapshot};
 use crate::verify::{Binding, Part, Place};
 
 /// The device runtime's own variables are listed whether or not an image has them.
 pub(crate) fn is_of_runtime(name: &str) -> bool {
-    name.starts_with("__omp_rtl_")
+    name.starts_with("__omp_rtl_") || is_of_rust_runtime(name)
 }
 
 /// The variables that `kernel` uses, and that the driver does not find.

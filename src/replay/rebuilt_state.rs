@@ -5,7 +5,9 @@ use std::collections::{BTreeSet, HashMap};
 use super::session::Session;
 use crate::device::{Buffer, Program};
 use crate::error::{Error, Result};
-use crate::image::{GpuImage, ImageKind, InitialValue, SharedObject, is_literal, stable_name};
+use crate::image::{
+    GpuImage, ImageKind, InitialValue, SharedObject, is_literal, stable_name, without_rust_hash,
+};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Parameters, Value};
 use crate::rebuild::kernel::is_same_file;
 use crate::recording::{Argument, Global, Launch, Piece};
@@ -52,6 +54,12 @@ impl Builds {
         let siblings = &self.recorded_namesakes[&stable];
         if let ([only], [_]) = (&candidates[..], &siblings[..]) {
             return Ok(Some(only));
+        }
+        // rustc's hash tells namesakes apart, and stays the same while the profile does.
+        if without_rust_hash(name).is_some()
+            && let Some(same) = candidates.iter().find(|it| *it == name)
+        {
+            return Ok(Some(same));
         }
         let [old_files, new_files] = &self.files;
         let file = old_files.get(name);

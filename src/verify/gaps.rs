@@ -36,6 +36,9 @@ impl Gap {
     /// This goes by the recorded image, even if another replaces it.
     pub(crate) fn all_in(launch: &Launch, known: &mut KnownUses) -> Result<Vec<Self>> {
         let Some(recorded) = launch.recorded_images.first() else { return Ok(Vec::new()) };
+        if recorded.kind()? == ImageKind::NATIVE {
+            return Self::of_rust_image(launch, recorded);
+        }
         if ![ImageKind::Cuda, ImageKind::AmdGpu].contains(&recorded.kind()?) {
             return Ok(Vec::new());
         }

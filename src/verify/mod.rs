@@ -27,6 +27,7 @@ mod overrun;
 mod patches;
 mod path;
 mod place;
+mod rust_gaps;
 mod sample;
 mod segment;
 mod selection;

@@ -1,6 +1,6 @@
 //! The programs in `examples/`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -8,8 +8,8 @@ use offload_rr::Recording;
 use offload_rr_test_support::assert_mentions;
 use serde_json::Value;
 
-/// Runs an example, which has to succeed, and returns what it prints.
-fn run(example: &str, args: &[&Path]) -> String {
+/// The program or the library that an example is built into.
+fn built(example: &str) -> PathBuf {
     static BUILT: LazyLock<String> = LazyLock::new(|| {
         // With the whole workspace, as for the tests, nothing needs compiling again.
         let output = Command::new(env!("CARGO"))
@@ -26,8 +26,12 @@ fn run(example: &str, args: &[&Path]) -> String {
     });
     let mut artifacts = BUILT.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let artifact = artifacts.find(|artifact| artifact["target"]["name"] == example).unwrap();
-    let output =
-        Command::new(artifact["executable"].as_str().unwrap()).args(args).output().unwrap();
+    artifact["filenames"][0].as_str().unwrap().into()
+}
+
+/// Runs an example, which has to succeed, and returns what it prints.
+fn run(example: &str, args: &[&Path]) -> String {
+    let output = Command::new(built(example)).args(args).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -71,4 +75,11 @@ fn custom_allocator_gets_its_addresses_on_the_host() {
         &run("custom_allocator", &[]),
         &["by VA map", "[1.0, 2.0, 3.0] at 0x2000000000"],
     );
+}
+
+#[test]
+fn the_rust_kernel_prints_and_verifies() {
+    let printed = run("record_rust_kernel", &[&built("rust_kernel")]);
+    assert_mentions(&printed, &["thread 3 clamps 7 to 6", "clamped 3 values"]);
+    assert_eq!(printed.matches("bytes match").count(), 2, "{printed}");
 }

@@ -21,6 +21,7 @@ mod programs;
 mod recording;
 mod replay;
 mod restoring;
+mod rust_kernels;
 mod store;
 mod strategies;
 mod structures;
