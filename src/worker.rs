@@ -1,7 +1,8 @@
 //! Replaying in a process of its own, so that a kernel that crashes or hangs is only an error.
 //!
 //! The worker is this program, started again. It turns into one where it calls [`enter`]. A program that
-//! has not called that, such as a test, does so before its `main`.
+//! has not called that, such as a test, does so before its `main`. No argument alone has that effect, and a
+//! program that uses no worker has none of this code.
 //!
 //! ```no_run
 //! use offload_rr::{Recording, worker};

@@ -39,6 +39,7 @@ pub(crate) fn pass_on_ignored_signals(command: &mut Command) {
     extern "C" fn note_before_main() {
         SIGPIPE_WAS_IGNORED.store(is_ignored(libc::SIGPIPE), Ordering::Relaxed);
     }
+    // Every program with this feature runs this constructor, so it must never do more than ask.
     #[used]
     #[unsafe(link_section = ".init_array")]
     static BEFORE_MAIN: extern "C" fn() = note_before_main;

@@ -28,3 +28,4 @@ mod structures;
 mod tools;
 mod trace_files;
 mod traces;
+mod worker_switch;

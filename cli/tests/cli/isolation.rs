@@ -1,6 +1,8 @@
 //! The library's `worker` module, as a custom tool uses it.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
@@ -15,6 +17,8 @@ use offload_rr_test_support::{assert_mentions, files, skip, this_test_again};
 use crate::command::{Finished, OFFLOAD_RR, command};
 use crate::faults::with_a_hostile_launch;
 use crate::replay::three_launches;
+
+const WORKER_FLAG: &str = "--offload-rr-worker";
 
 pub(crate) fn isolation() -> Isolation {
     Isolation::new().program(OFFLOAD_RR)
@@ -138,10 +142,47 @@ fn a_program_that_is_no_worker_or_another_release_is_an_error() {
     assert_mentions(&refusal(&other_release), &["speaks \"protocol 0\"", "same release"]);
 }
 
+/// Asserts that the command has gone on to parse the worker's flag as any other.
+#[track_caller]
+fn assert_is_no_worker(command: &mut Command) {
+    Finished::of(command).fails(2, &["cannot act as an offload-rr worker", "unexpected argument"]);
+}
+
 #[test]
-fn a_worker_started_by_hand_says_so() {
-    Finished::of(Command::new(OFFLOAD_RR).arg("--offload-rr-worker"))
-        .fails(1, &["cannot act as an offload-rr worker"]);
+fn neither_the_argument_nor_just_any_socket_makes_a_worker() {
+    assert_is_no_worker(Command::new(OFFLOAD_RR).arg(WORKER_FLAG));
+    let (_, socket) = UnixStream::pair().unwrap();
+    assert_is_no_worker(Command::new(OFFLOAD_RR).arg(WORKER_FLAG).stdin(OwnedFd::from(socket)));
+}
+
+#[test]
+fn a_task_makes_a_worker_and_a_copy_of_it_does_not() {
+    let recorded = three_launches();
+    let scratch = recorded.scratch.path();
+    let tool = script(scratch, r#"cat "$3" >copy && exec "$@""#);
+    let launch = recorded.launch(0);
+    assert!(isolation().under_tool(&launch).run(&mut Command::new(tool)).unwrap().success());
+
+    symlink("/memfd:offload-rr-task (deleted)", scratch.join("link")).unwrap();
+    for task in ["copy", "link"] {
+        assert_is_no_worker(Command::new(OFFLOAD_RR).arg(WORKER_FLAG).arg(scratch.join(task)));
+    }
+}
+
+#[test]
+fn a_wrapper_may_stay_between_but_has_to_pass_standard_input_on() {
+    let recorded = three_launches();
+    let behind = |body| {
+        let wrapper = script(recorded.scratch.path(), body);
+        Isolation::new().program(wrapper).replay(&recorded.launch(0))
+    };
+    assert_mentions(
+        &behind(r#"exec "$worker" "$@" </dev/null >/dev/null 2>&1"#).unwrap_err(),
+        &["pass standard input on"],
+    );
+    let mut replay = behind(r#"env -i "$worker" "$@"; exit"#).unwrap();
+    replay.repeat(1).unwrap();
+    assert!(replay.verify().unwrap().is_match());
 }
 
 /// Launch 1 of [`three_launches`], as if its buffer had been at `addr`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::process::{Code, Process};
 use super::protocol::{Job, LaunchRef};
-use super::{WORKER_FLAG, before_main, os};
+use super::{BEFORE_MAIN_FLAG, WORKER_FLAG, os};
 use crate::error::{Error, Result};
 use crate::model::PlacementStep;
 use crate::os::child;
@@ -143,15 +143,21 @@ impl Isolation {
                 .unwrap_or_else(|| "/proc/self/exe".into())
         };
         let (program, flag) = match &self.program {
-            // A worker without the hook has run on into its `main`, and would start itself again.
-            _ if super::is_worker() => {
+            // A worker that lacks the hook or its socket has run on into its `main`, and would start itself again without end.
+            Some(_) if super::has_worker_flag() => {
                 return Err(Error::worker(
-                    "this program was started as a worker; call `offload_rr::worker::enter()` first in `main`",
+                    "this program was started as a worker; call `offload_rr::worker::enter()` first in `main`, and have any wrapper pass standard input on",
                 ));
             }
             Some(program) => (program.clone(), WORKER_FLAG),
+            // The child would refuse to serve, run on into `main`, and come here again.
+            None if os::has_gained_privileges() => {
+                return Err(Error::worker(
+                    "a program that gains privileges as it starts cannot be its own worker; name another with `Isolation::program`",
+                ));
+            }
             None if super::has_hook() => (this_program(), WORKER_FLAG),
-            None if before_main::is_in_program() => (this_program(), before_main::FLAG),
+            None if super::can_serve_before_main() => (this_program(), BEFORE_MAIN_FLAG),
             None => {
                 return Err(Error::worker(
                     "this program cannot be its own worker, as offload-rr is in a library of it; name a worker with `Isolation::program`",

@@ -19,9 +19,14 @@ use crate::os::held_signals::HeldSignals;
 /// kernel's reads nor its child processes will meet.
 pub(super) fn take_socket() -> io::Result<UnixStream> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    socket.local_addr()?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     Ok(socket)
+}
+
+/// Whether this process has rights that its parent lacks, as a set-user-ID program does. What a worker is sent must not get those.
+pub(super) fn has_gained_privileges() -> bool {
+    // SAFETY: this only reads what the kernel gave the process.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
 /// Ends this process when the other end of `socket` closes, whatever the kernel is doing.

@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::channel::{Channel, Frame, MAX_FAULTING_FRAMES};
 use super::protocol::GREETING;
-use super::plugin_files;
+use super::{invitation, plugin_files};
 use crate::error::{Error, Result, describe_signal};
 use crate::model::DeviceAddr;
 use crate::os::child;
@@ -51,7 +50,7 @@ impl Process {
         child::keep_statuses();
         let program = command.get_program().display().to_string();
         let cannot_start = |error| Error::worker(format!("cannot start {program}: {error}"));
-        let (ours, theirs) = UnixStream::pair().map_err(cannot_start)?;
+        let (ours, theirs) = invitation::socket_pair().map_err(cannot_start)?;
         let child = command
             .stdin(OwnedFd::from(theirs))
             .stdout(io::stderr())
@@ -74,7 +73,7 @@ impl Process {
                 "{program} speaks \"{greeting}\" and not \"{GREETING}\"; build both with the same release of offload-rr"
             ))),
             Err(_) => Err(Error::worker(format!(
-                "{program} did not answer as a worker; it has to call `offload_rr::worker::enter()` first in `main`"
+                "{program} did not answer as a worker; it has to call `offload_rr::worker::enter()` first in `main`, and any wrapper has to pass standard input on"
             ))),
         }
     }

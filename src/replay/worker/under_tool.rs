@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::isolation::restore_environment;
 use super::protocol::Job;
-use super::{Isolation, Remote, WORKER_FLAG, os, serve};
+use super::{Isolation, Remote, WORKER_FLAG, invitation, os, serve};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Geometry, PlacementStep};
-use crate::os::memory_file::MemoryFile;
 use crate::os::{child, tool};
 use crate::recording::Launch;
 use crate::shared::bulk;
@@ -92,7 +91,7 @@ impl UnderTool<'_> {
         let (job, image) = self.isolation.job_for(&launch)?;
         let task = serde_json::to_vec(&Task { job, repetitions: self.repetitions })
             .map_err(|error| Error::worker(error.to_string()))?;
-        let file = MemoryFile::holding("offload-rr-task", &[&task[..], b"\n", &image].concat())?;
+        let file = invitation::task_file(&[&task[..], b"\n", &image].concat())?;
         restore_environment(
             self.launch,
             tool.arg(worker.get_program())
