@@ -8,8 +8,10 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::SharedObject;
 
-/// The standard library's crates that have writable statics, and this crate, which a kernel links for `host_kernel`.
-const RUNTIME_CRATES: [&str; 4] = ["std", "std_detect", "compiler_builtins", "offload_rr"];
+/// The standard library's crates that have writable statics, and this crate, which a kernel links for `host_kernel`. Backtraces use
+/// `memchr`, whose only statics remember which of its functions suits the processor.
+const RUNTIME_CRATES: [&str; 5] =
+    ["std", "std_detect", "compiler_builtins", "memchr", "offload_rr"];
 
 /// Whether a variable belongs to one of the [`RUNTIME_CRATES`], or is a pointer that rustc has made and that only the loader writes.
 pub(crate) fn is_of_rust_runtime(name: &str) -> bool {

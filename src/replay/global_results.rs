@@ -8,7 +8,7 @@ use crate::image::{GpuImage, is_of_rust_runtime, stable_name};
 use crate::recording::{Content, Snapshot};
 use crate::verify::{Binding, Part, Place};
 
-/// The device runtime's own variables are listed whether or not an image has them.
+/// The device runtime's own variables are listed whether or not an image has them, and older recordings list those of Rust's.
 pub(crate) fn is_of_runtime(name: &str) -> bool {
     name.starts_with("__omp_rtl_") || is_of_rust_runtime(name)
 }

@@ -20,6 +20,7 @@ extern "C" fn chatter(x: &mut u32) {
     let name = std::thread::spawn(|| std::thread::current().id()).join();
     println!("call {calls}, with {name:?}");
     eprintln!("and {} arguments", std::env::args_os().count());
+    assert!(!std::backtrace::Backtrace::force_capture().to_string().is_empty());
     *x += calls + squares[&3];
 }
 

@@ -113,7 +113,7 @@ fn a_kernel_that_prints_and_starts_threads_verifies_in_any_build() {
         let launch = recorded.launch(2);
         let names: Vec<_> = launch.globals().iter().map(offload_rr::Global::name).collect();
         assert!(names.iter().any(|it| it.contains("CALLS")), "{names:?}");
-        assert!(!names.iter().any(|it| it.contains("STDOUT")), "{names:?}");
+        assert!(names.iter().all(|it| it.contains("6kernel")), "another crate's: {names:?}");
         assert_eq!(Isolation::new().replay(&launch).unwrap().notes(), [""; 0]);
     }
 }
