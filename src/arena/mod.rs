@@ -99,6 +99,7 @@ impl Arena {
             blocks,
             live: BTreeMap::new(),
             allocations: 0,
+            overrun: None,
             on_step: Box::new(on_step),
         };
         Ok(Self { block, placement, ledger: Arc::new(Mutex::new(ledger)) })
@@ -159,10 +160,11 @@ impl Arena {
 
     /// Looks at every red zone of an idle device, and blames the first change on `culprit`.
     pub(crate) fn check_red_zones(&self, access: &Access<'_>, culprit: &str) -> Result<()> {
-        let ledger = sync::lock(&self.ledger);
+        let mut ledger = sync::lock(&self.ledger);
+        let of_released_buffer = ledger.take_overrun();
         // Each is looked at, and so repainted, even after a find.
         let checks = ledger.live.values().map(|buffer| buffer.check_red_zones(access, culprit));
-        checks.fold(Ok(()), Result::and)
+        checks.fold(of_released_buffer, Result::and)
     }
 
     pub(crate) fn release(self) -> Result<()> {
@@ -187,6 +189,8 @@ struct Ledger {
     blocks: Blocks,
     live: BTreeMap<u64, LiveBuffer>,
     allocations: usize,
+    /// The first one that was found as a buffer was released, until it has been reported.
+    overrun: Option<Error>,
     on_step: Box<dyn Fn(Step) + Send>,
 }
 
@@ -207,6 +211,10 @@ impl Ledger {
     fn give_back(&mut self, put_off: &mut PutOff, offset: u64, size: u64) {
         self.blocks.remove(offset);
         self.call_strategy(put_off, |it| it.free(offset, size));
+    }
+
+    fn take_overrun(&mut self) -> Result<()> {
+        self.overrun.take().map_or(Ok(()), Err)
     }
 
     /// Passes on a panic of the strategy's. After one, this returns `None`.
@@ -258,6 +266,12 @@ impl Resource for LedgerEntry {
         match checked {
             // The arena has gone first, and nothing is left to check.
             Err(Error::Released { .. }) => Ok(()),
+            // A drop has no caller to tell, and the device may have other users.
+            Err(overrun @ Error::Overrun { .. }) => {
+                log::error!("{overrun}");
+                ledger.overrun.get_or_insert(overrun);
+                Ok(())
+            }
             other => other,
         }
     }
@@ -265,7 +279,9 @@ impl Resource for LedgerEntry {
 
 impl Owner for Guard<LedgerEntry> {
     fn release(self: Box<Self>) -> Result<()> {
-        Self::release(*self)
+        let ledger = Arc::clone(&self.ledger);
+        Self::release(*self)?;
+        sync::lock(&ledger).take_overrun()
     }
 
     fn set_name(&self, name: String) {

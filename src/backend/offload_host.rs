@@ -3,9 +3,9 @@
 //! Images and launches are those of the [host](super::host): the plugin calls a kernel once with an array, which
 //! only clang 23's target regions expect.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::host::{Function, Host, lock_memory};
+use super::host::{Function, Host, lock_memory, run_kernel};
 use super::{Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols};
 use crate::error::{Error, Result};
 use crate::image::llvm_release;
@@ -85,7 +85,7 @@ impl Backend for OffloadHost {
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(Immediate { queue: self.queue.clone(), kernels: self.host.create_stream()? }))
+        Ok(Box::new(Immediate { queue: self.queue.clone() }))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -117,13 +117,27 @@ impl Module for PluginModule {
 /// A stream that does its work before `submit` returns.
 struct Immediate {
     queue: ol::Queue,
-    kernels: Box<dyn Stream>,
+}
+
+impl Immediate {
+    /// Runs a kernel, and returns its time.
+    ///
+    /// # Safety
+    /// The kernel is sound to run, and the caller holds [`lock_memory`].
+    unsafe fn run(&self, call: &KernelCall) -> Result<Duration> {
+        // A converted buffer is also one of `ol`'s, whose copies take only that module's lock.
+        self.queue.device().runtime().while_no_call_runs(|| {
+            let start = Instant::now();
+            // SAFETY: the caller vouches for the kernel, and the two locks give it the memory.
+            unsafe { run_kernel(call) }.map(|()| start.elapsed())
+        })
+    }
 }
 
 impl Stream for Immediate {
     unsafe fn submit(&self, command: Command) -> Result<()> {
-        let _no_kernel = (!matches!(command, Command::Launch(_))).then(lock_memory);
-        // SAFETY: the caller gives live memory, and vouches for a kernel.
+        let _exclusive = lock_memory();
+        // SAFETY: the caller gives live memory and vouches for a kernel, and the lock is held.
         unsafe {
             match command {
                 Command::Write { to, from } => self.queue.write_range(to, (*from).as_ref()),
@@ -131,14 +145,15 @@ impl Stream for Immediate {
                 Command::Copy { to, from } => {
                     self.queue.copy_range(self.queue.device(), to, from, true)
                 }
-                Command::Launch(_) => self.kernels.submit(command),
+                Command::Launch(call) => self.run(&call).map(drop),
             }
         }
     }
 
     unsafe fn run_timed(&self, call: KernelCall) -> Result<Duration> {
-        // SAFETY: the caller vouches for the kernel.
-        unsafe { self.kernels.run_timed(call) }
+        let _exclusive = lock_memory();
+        // SAFETY: the caller vouches for the kernel, and the lock is held.
+        unsafe { self.run(&call) }
     }
 
     fn wait(&self) -> Result<()> {

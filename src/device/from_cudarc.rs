@@ -35,7 +35,8 @@ impl TryFrom<Arc<CudaContext>> for Device {
 
 /// The same stream, with the feature `cudarc`: work that is given to either runs in one order.
 ///
-/// `per_thread_stream` is refused, and so is work while the stream is being captured into a graph.
+/// `per_thread_stream` is refused, and so is work while the stream is being captured into a graph. No other thread may begin
+/// a capture of it during a call of the queue's.
 impl TryFrom<Arc<CudaStream>> for Queue {
     type Error = Error;
 
@@ -58,24 +59,30 @@ impl<T: Pod> TryFrom<CudaSlice<T>> for Buffer<T> {
     fn try_from(slice: CudaSlice<T>) -> Result<Self> {
         let device = Device::try_from(Arc::clone(slice.context()))?;
         let addr = DeviceAddr::new(slice.device_ptr(slice.stream()).0);
-        device.synchronize()?;
+        device.drain()?;
         let range = match slice.num_bytes() {
             0 => AddrRange::default(),
             len => AddrRange::granted("cudarc's allocation", addr, len as u64)?,
         };
-        let slice = Arc::new(slice);
-        // SAFETY: the slice owns the memory, which only cudarc's unsafe calls leave uninitialised.
-        let block = unsafe { Block::borrow(&device, range, Box::new(Arc::clone(&slice))) };
-        Ok(Self::new(block.memory().clone(), Some(Box::new(SliceOwner { block, slice }))))
+        // SAFETY: the range is the slice's.
+        Ok(unsafe { Self::of_slice(&device, range, Arc::new(slice)) })
     }
 }
 
 impl<T: Pod> Buffer<T> {
+    /// # Safety
+    /// `range` is the memory of `slice`, which is on `device`.
+    unsafe fn of_slice(device: &Device, range: AddrRange, slice: Arc<CudaSlice<T>>) -> Self {
+        // SAFETY: the slice owns the memory, which only cudarc's unsafe calls leave uninitialised.
+        let block = unsafe { Block::borrow(device, range, Box::new(Arc::clone(&slice))) };
+        Self::new(block.memory().clone(), Some(Box::new(SliceOwner { block, slice })))
+    }
+
     /// Waits for the device, and gives back the cudarc slice that this buffer was made of. The buffer is then empty, and its
     /// views are [released](Error::Released). It needs the feature `cudarc`.
     ///
     /// # Errors
-    /// If the buffer was not made of a slice, or earlier work failed. It is then left as it was.
+    /// If the buffer was not made of a slice, or earlier work failed. It then keeps its memory, though its views may be released.
     #[expect(clippy::missing_panics_doc, reason = "the owner's type is checked first")]
     pub fn take_cuda_slice(&mut self) -> Result<CudaSlice<T>> {
         let owner = self.owner.as_deref().map(|owner| owner as &dyn Any);
@@ -89,10 +96,21 @@ impl<T: Pod> Buffer<T> {
         let taken = std::mem::replace(self, Self::new(Memory::empty(&device), None));
         let owner: Box<dyn Any> = taken.owner.expect("it has an owner");
         let SliceOwner { block, slice } = *owner.downcast().expect("the owner is a slice");
-        block.release()?;
-        Ok(Arc::into_inner(slice).expect("only the block shared it"))
+        let range = block.memory().range();
+        let (slice, failure) = match block.release() {
+            Err(failure) => (slice, failure),
+            Ok(()) => match Arc::try_unwrap(slice) {
+                Ok(slice) => return Ok(slice),
+                Err(slice) => (slice, Error::invalid(LEAKED)),
+            },
+        };
+        // SAFETY: the range is the slice's, as before.
+        *self = unsafe { Self::of_slice(&device, range, slice) };
+        Err(failure)
     }
 }
+
+const LEAKED: &str = "the slice was leaked when the device could not be waited for; copy the buffer's elements instead";
 
 /// The block shares the slice, so that the memory is leaked with it if the device cannot be waited for.
 struct SliceOwner<T> {

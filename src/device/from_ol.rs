@@ -28,6 +28,8 @@ impl TryFrom<ol::Device> for Device {
 }
 
 /// The same device as `offload:N`, which can record.
+///
+/// While a launch is being recorded, other threads must not give the device work through `ol`, or the recording may not verify.
 impl TryFrom<&ol::Device> for Device {
     type Error = Error;
 
@@ -85,7 +87,7 @@ impl TryFrom<&ol::Kernel> for Kernel {
     }
 }
 
-/// The same queue: work that is given to either runs in one order.
+/// The same queue: work that is given to either runs in one order. Only a wait of `ol`'s reports the panic of a host callback.
 impl TryFrom<&ol::Queue> for Queue {
     type Error = Error;
 

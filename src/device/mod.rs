@@ -134,7 +134,7 @@ impl Device {
     /// Whatever that work failed with, also if dropping a buffer, a program or a queue has waited for it already.
     pub fn synchronize(&self) -> Result<()> {
         let waited = self.backend()?.synchronize();
-        self.unreported().take().and(waited)
+        self.unreported().report(waited)
     }
 
     /// [`synchronize`](Self::synchronize) for a release, which leaves earlier failures for the next wait.

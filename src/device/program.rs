@@ -90,7 +90,17 @@ impl Device {
         }
         guard::check_outside_callback()?;
         let image: Box<[u8]> = image.into();
-        let (module, mut symbols) = load(&image)?;
+        let (module, mut symbols) = match load(&image) {
+            Ok(loaded) => loaded,
+            // The call that failed may be the one that was to unload a half-loaded image.
+            Err(error @ (Error::Driver { .. } | Error::KernelFailed { .. }))
+                if self.properties().gpu.is_some() =>
+            {
+                mem::forget(image);
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        };
         let traced = self.add_loader_pointers(&image, &mut symbols);
         // SAFETY: the caller vouches for the symbols.
         let program = unsafe { Program::new(self, image, module, symbols) };

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::model::AddrRange;
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
-use crate::support::unreported::Unreported;
+use crate::support::unreported::{Unreported, in_a_row};
 
 impl Device {
     /// Creates a queue.
@@ -114,14 +114,13 @@ impl Queue {
     /// Waits for the work given to this queue so far.
     ///
     /// # Errors
-    /// Whatever that work failed with, also if another call has waited for it already. A failure that only a `Drop` has seen
+    /// Whatever that work failed with, also if a wait for the whole device has seen it already. A failure that only a `Drop` has seen
     /// goes to the device's next wait, on whichever queue.
     pub fn wait(&self) -> Result<()> {
         guard::check_outside_callback()?;
         let waited = self.stream().wait();
         let seen_by_another_wait = self.stream().take_failure();
-        let seen_by_a_drop = self.device().unreported().take();
-        seen_by_another_wait.and(seen_by_a_drop).and(waited)
+        self.device().unreported().report(in_a_row(seen_by_another_wait, waited))
     }
 }
 

@@ -114,7 +114,7 @@ impl Device {
         guard::check_outside_callback()?;
         let drained = self.drain();
         self.release_put_off();
-        self.unreported().take().and(drained)
+        self.unreported().report(drained)
     }
 
     pub(crate) fn unreported(&self) -> &Unreported {

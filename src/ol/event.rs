@@ -131,14 +131,17 @@ impl Event {
     /// Whatever that work failed with.
     #[doc(alias = "olSyncEvent")]
     pub fn wait(&self) -> Result<()> {
+        self.queue().with_earlier_failures(self.wait_until_reached())
+    }
+
+    fn wait_until_reached(&self) -> Result<()> {
         poll(|| {
             let locked = self.queue().device().runtime().lock()?;
             // SAFETY: the event is live and, being complete, does not block.
             self.ask(&locked)?
                 .then(|| unsafe { ol!(locked, olSyncEvent(self.0.handle.0)) })
                 .transpose()
-        })?;
-        self.queue().take_earlier_failures()
+        })
     }
 
     /// Waits for both events, and gives the device's time from `earlier` to this one.
@@ -155,7 +158,8 @@ impl Event {
                 "an event has no time; make both with `Queue::timed_event`",
             ));
         };
-        earlier.wait().and_then(|()| self.wait())?;
+        earlier.wait_until_reached()?;
+        self.wait_until_reached()?;
         let elapsed = if device.is_host() {
             end.checked_duration_since(start)
         } else {

@@ -10,7 +10,7 @@ use super::call::{Handle, Locked, Tables, ol, poll};
 use crate::error::{Error, Result};
 use crate::support::guard::{self, Guard, Resource};
 use crate::support::sync;
-use crate::support::unreported::Unreported;
+use crate::support::unreported::{Unreported, in_a_row};
 
 /// A driver blocks when about a thousand commands are waiting, and would do so under the lock.
 const MAX_BACKLOG: usize = 512;
@@ -246,14 +246,14 @@ impl Queue {
     /// Waits for the work given to this queue so far.
     ///
     /// # Errors
-    /// Whatever that work failed with, also if another call has waited for it already, and [`Error::CallbackPanicked`].
+    /// Whatever that work failed with, also if a wait for the whole device has seen it already, and [`Error::CallbackPanicked`].
     /// A failure that only a `Drop` has seen goes to the device's next wait, on whichever queue.
     #[doc(alias = "olSyncQueue")]
     pub fn wait(&self) -> Result<()> {
         guard::check_outside_callback()?;
         let waited = self.wait_for_work();
         self.device().release_put_off();
-        self.take_earlier_failures().and(waited)?;
+        self.with_earlier_failures(waited)?;
         self.0.report_panic()
     }
 
@@ -264,10 +264,9 @@ impl Queue {
         this.and_then(|queue| queue.failure.take()).map_or(Ok(()), Err)
     }
 
-    /// Reports that, or else a failure that only a `Drop` has seen.
-    pub(super) fn take_earlier_failures(&self) -> Result<()> {
-        let seen_by_a_drop = self.device().unreported().take();
-        self.take_failure().and(seen_by_a_drop)
+    /// The result for a caller whose own wait gave `waited`, counting that failure and one that only a `Drop` has seen.
+    pub(super) fn with_earlier_failures(&self, waited: Result<()>) -> Result<()> {
+        self.device().unreported().report(in_a_row(self.take_failure(), waited))
     }
 
     /// [`wait`](Self::wait) for callers that hold locks, so it releases nothing.

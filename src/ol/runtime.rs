@@ -109,6 +109,12 @@ impl Runtime {
         Arc::into_inner(self.0).map_or(Ok(()), Guard::release)
     }
 
+    /// Runs `body` while every call into liboffload has to wait.
+    pub(crate) fn while_no_call_runs<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _locked = self.lock()?;
+        body()
+    }
+
     pub(super) fn lock(&self) -> Result<Locked<'_>> {
         Locked::new(&self.0.library)
     }

@@ -284,10 +284,10 @@ impl<H: Send + 'static> Transfer<H> {
     /// Waits for the transfer's queue, and gives the memory back.
     ///
     /// # Errors
-    /// Whatever that queue's work failed with, also if another call has waited for it already.
+    /// As for [`Queue::wait`].
     pub fn wait(self) -> Result<H> {
-        self.0.queue.wait_for_work()?;
-        self.0.queue.take_earlier_failures()?;
+        let queue = &self.0.queue;
+        queue.with_earlier_failures(queue.wait_for_work())?;
         Ok(self.0.into_inner().memory)
     }
 

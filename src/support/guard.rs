@@ -11,7 +11,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::thread;
 
 use super::unreported::{Unreported, root_cause};
-use crate::error::{Error, ErrorKind, Result, log_failed_drop};
+use crate::error::{Error, Result, log_failed_drop};
 
 /// Something whose release can fail or block.
 pub(crate) trait Resource: Send + 'static {
@@ -106,14 +106,7 @@ impl<R: Resource> Drop for Guard<R> {
         let Ending { waited, released } = Ending::of(resource);
         log_failed_drop(R::NAME, waited.as_ref().copied());
         log_failed_drop(R::NAME, released.as_ref().copied());
-        let Some(unreported) = unreported else { return };
-        if let Err(failure) = waited {
-            unreported.keep(failure);
-        }
-        // Releasing can find one too, such as an overrun of a red zone.
-        if let Err(failure) = released
-            && failure.kind() == ErrorKind::Kernel
-        {
+        if let (Some(unreported), Err(failure)) = (unreported, waited) {
             unreported.keep(failure);
         }
     }

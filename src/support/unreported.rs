@@ -22,15 +22,24 @@ impl Unreported {
         });
     }
 
-    /// Reports the failure that has been kept, once.
-    pub(crate) fn take(&self) -> Result<()> {
-        sync::lock(&self.0).take().map_or(Ok(()), Err)
+    /// The result for a caller whose own wait gave `waited`. The failure that has been kept is reported once.
+    pub(crate) fn report(&self, waited: Result<()>) -> Result<()> {
+        let kept = sync::lock(&self.0).take();
+        in_a_row(kept.map_or(Ok(()), Err), waited)
     }
 
     /// The message of the failure that has been kept, if it is a kernel's.
     pub(crate) fn kernel_failure(&self) -> Option<String> {
         let kept = sync::lock(&self.0);
         kept.as_ref().filter(|it| it.kind() == ErrorKind::Kernel).map(ToString::to_string)
+    }
+}
+
+/// The result of two waits, which is their [`root_cause`] if both have failed.
+pub(crate) fn in_a_row(earlier: Result<()>, later: Result<()>) -> Result<()> {
+    match (earlier, later) {
+        (Err(earlier), Err(later)) => Err(root_cause(earlier, later)),
+        (earlier, later) => earlier.and(later),
     }
 }
 

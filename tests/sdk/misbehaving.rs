@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use offload_rr::strategy::{FreeList, Guarded, Strategy};
 use offload_rr::testing::MockDevice;
-use offload_rr::{Buffer, Device, DeviceAddr, ErrorKind, Grid, KernelArgs, Queue, RecordReplay};
+use offload_rr::{
+    Buffer, Device, DeviceAddr, Error, ErrorKind, Grid, KernelArgs, Queue, RecordReplay,
+};
 use offload_rr_test_support::assert_mentions;
 
 /// Queues the mock's kernel. The result keeps its program, whose drop would wait.
@@ -78,7 +80,20 @@ fn an_overrun_that_a_buffers_drop_finds_reaches_the_recorder() {
     let buffer = recorder.alloc::<u32>(1).unwrap();
     launch(&device, &device.queue().unwrap(), (&buffer,));
     drop(buffer);
-    assert_eq!(recorder.finish().unwrap_err().kind(), ErrorKind::Kernel);
+    device.synchronize().expect("the device's other users are not to blame");
+    assert!(matches!(recorder.finish(), Err(Error::Overrun { .. })));
+}
+
+#[test]
+fn a_kept_failure_of_the_driver_does_not_hide_a_kernels() {
+    let mock = MockDevice::new().kernel_with("kernel", |_, _| Err("it has a bug".into()));
+    let device = mock.device();
+    let queue = device.queue().unwrap();
+    let buffer = device.alloc::<u8>(1).unwrap();
+    mock.fail_after(0, 1);
+    drop(buffer);
+    launch(&device, &queue, ());
+    assert_eq!(queue.wait().unwrap_err().kind(), ErrorKind::Kernel);
 }
 
 /// Counts the calls of its `free`, which panics.

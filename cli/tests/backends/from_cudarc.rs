@@ -116,6 +116,21 @@ fn a_slice_is_not_freed_while_the_device_cannot_be_waited_for() {
 }
 
 #[test]
+fn a_buffer_keeps_its_content_whichever_wait_fails_as_its_slice_is_taken() {
+    Rig::Cuda.run("expect-leaks", |simulator| {
+        let stream = CudaContext::new(0).unwrap().default_stream();
+        for (successes, failures, comes_back) in [(0, 1, true), (1, 1, true), (1, 2, false)] {
+            let mut buffer = Buffer::try_from(stream.clone_htod(&[7_u8]).unwrap()).unwrap();
+            simulator
+                .ask(&format!("fail cuCtxSynchronize after {successes} with 999 {failures} times"));
+            assert_mentions(&buffer.take_cuda_slice().unwrap_err(), &["cuCtxSynchronize"]);
+            assert_eq!(buffer.to_vec().unwrap(), [7]);
+            assert_eq!(buffer.take_cuda_slice().is_ok(), comes_back);
+        }
+    });
+}
+
+#[test]
 fn a_context_that_is_not_the_primary_one_is_one_device_of_its_own() {
     Rig::Cuda.run("", |simulator| {
         let primary = CudaContext::new(0).unwrap();

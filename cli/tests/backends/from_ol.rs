@@ -1,5 +1,7 @@
 //! Recording the launches of a liboffload user, on the real library.
 
+use std::thread;
+
 use offload_rr::ol::{self, Args, MemoryKind, Runtime};
 use offload_rr::{Buffer, Device, DevicePtr, Error, Grid, Kernel, Program, Queue};
 use offload_rr_test_support::kernels::{SUITE, compile};
@@ -7,7 +9,7 @@ use offload_rr_test_support::simulated::{Rig, on_host_plugin};
 use offload_rr_test_support::{assert_mentions, gpu_images};
 
 use crate::command::replay;
-use crate::{first_launch, isolated, load, record, recorder};
+use crate::{first_launch, isolated, launch, load, record, recorder};
 
 const RIGS: [Rig; 3] = [Rig::Offload, Rig::Patched, Rig::Offload23];
 
@@ -98,6 +100,33 @@ fn converted_objects_keep_theirs_alive_and_share_one_order() {
             assert_mentions(&refusal, &["of offload:0 cannot be used on host"]);
         });
     }
+}
+
+#[test]
+fn on_the_host_plugin_ol_copies_nothing_while_a_converted_kernel_runs() {
+    const SOURCE: &str = "
+        #include <unistd.h>
+        void odd_for_a_while(volatile int *cell) { ++*cell; usleep(2000); ++*cell; }";
+    on_host_plugin(|| {
+        let device = ol_device();
+        let cell = device.alloc::<i32>(MemoryKind::Device, 1).unwrap();
+        let program = Program::try_from(&ol_load(&device, &compile(SOURCE, &[]))).unwrap();
+        let converted = Buffer::try_from(&cell).unwrap();
+        let queue = device.queue().unwrap();
+        let kernels = Device::try_from(&device).unwrap().queue().unwrap();
+        thread::scope(|scope| {
+            let launches = scope.spawn(|| {
+                for _ in 0..20 {
+                    launch(&kernels, &program, "odd_for_a_while", Grid::new(1, 1), (&converted,))
+                        .unwrap();
+                }
+            });
+            while !launches.is_finished() {
+                assert_eq!(read(&queue, &cell) % 2, 0);
+            }
+        });
+        assert_eq!(read(&queue, &cell), 40);
+    });
 }
 
 /// The loader's pointers have to be told from those that the program has stored before the conversion.

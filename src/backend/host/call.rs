@@ -59,7 +59,7 @@ pub(crate) fn check_structures(parameters: &Parameters) -> Result<(), String> {
 ///
 /// # Safety
 /// The kernel is a loaded function that is sound to call with these arguments by its convention.
-pub(super) unsafe fn run(call: &KernelCall) -> Result<()> {
+pub(crate) unsafe fn run(call: &KernelCall) -> Result<()> {
     let Function { addr, takes_array } = *call.kernel.get();
     // SAFETY: that is the address of a function. libffi only takes it under this type.
     let code =

@@ -14,7 +14,7 @@ use crate::model::{AddrRange, DeviceAddr, Limits};
 use crate::os::pages;
 use crate::support::bytes::to_usize;
 use crate::support::sync;
-pub(crate) use call::{Function, check_structures};
+pub(crate) use call::{Function, check_structures, run as run_kernel};
 use library::Library;
 
 /// Held, shared, to read device memory, and exclusively to write it or to run a kernel. On a GPU

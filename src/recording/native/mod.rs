@@ -3,6 +3,7 @@
 mod assembler;
 mod canonical;
 mod copy;
+#[cfg_attr(not(feature = "capture"), allow(dead_code, reason = "only a capture sets a limit"))]
 mod disk_limit;
 pub(crate) mod document;
 #[cfg(feature = "archive")]

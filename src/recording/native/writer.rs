@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+#[cfg(feature = "capture")]
 use super::disk_limit::DiskLimit;
 use super::pack::PackWriter;
 use super::schema::{Finished, Header, Input, Output};

@@ -3,6 +3,7 @@
 //! The runtime adds the hidden argument, derives the grid and serves the kernel's calls to the host.
 //! It cannot allocate at an address, so memory comes from the device's own back end.
 
+mod copier;
 mod gpu_image;
 mod host_image;
 mod host_thread;
@@ -44,7 +45,7 @@ pub(super) struct Libomptarget {
 
 impl Libomptarget {
     pub(super) fn new(device: &Device, request: &TargetRequest) -> Self {
-        let routing = Routing::new(device.share_backend());
+        let routing = Routing::new(device);
         Self { device: Device::new(routing.clone()), routing, first_request: request.clone() }
     }
 }

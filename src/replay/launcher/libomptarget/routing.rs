@@ -6,24 +6,33 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use super::copier::Copier;
 use super::runtime::Runtime;
 use crate::backend::bulk::Bulk;
 use crate::backend::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
+use crate::device::Device;
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
 use crate::support::sync;
+use crate::support::unreported::Unreported;
 
 #[derive(Clone)]
 pub(super) struct Routing {
     driver: Arc<dyn Backend>,
+    unreported: Unreported,
     /// Loaded with the first image, since a recording names it and it is foreign code.
     runtime: Arc<OnceLock<Runtime>>,
     globals: Arc<Mutex<Vec<AddrRange>>>,
 }
 
 impl Routing {
-    pub(super) fn new(driver: Arc<dyn Backend>) -> Self {
-        Self { driver, runtime: Arc::default(), globals: Arc::default() }
+    pub(super) fn new(device: &Device) -> Self {
+        Self {
+            driver: device.share_backend(),
+            unreported: device.unreported().clone(),
+            runtime: Arc::default(),
+            globals: Arc::default(),
+        }
     }
 
     pub(super) fn runtime(&self) -> Option<&Runtime> {
@@ -41,15 +50,19 @@ impl Routing {
         sync::lock(&self.globals).extend(globals);
     }
 
-    /// On a GPU, all synchronous copies go through the runtime. They cannot go by address, since loading an
-    /// image already reads variables that are not listed in `globals`.
-    fn copier(&self) -> Option<&Runtime> {
-        self.runtime().filter(|_| self.properties().gpu.is_some())
+    fn copier(&self) -> Option<Copier<'_>> {
+        Some(Copier { runtime: self.runtime()?, driver: &*self.driver })
     }
 
-    /// The runtime, if `addr` is in a global of its own.
-    fn owner_of(&self, addr: DeviceAddr) -> Option<&Runtime> {
-        self.runtime()
+    /// On a GPU, all synchronous copies go through the runtime. They cannot go by address, since loading an
+    /// image already reads variables that are not listed in `globals`.
+    fn copier_on_gpu(&self) -> Option<Copier<'_>> {
+        self.copier().filter(|_| self.properties().gpu.is_some())
+    }
+
+    /// The runtime's copies, if `addr` is in a global of its own.
+    fn owner_of(&self, addr: DeviceAddr) -> Option<Copier<'_>> {
+        self.copier()
             .filter(|_| sync::lock(&self.globals).iter().any(|global| global.contains(addr)))
     }
 }
@@ -96,7 +109,7 @@ impl Backend for Routing {
     unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
         // SAFETY: the caller gives a live source as long as `to`, and the runtime reaches all of a GPU's memory.
         unsafe {
-            match self.copier() {
+            match self.copier_on_gpu() {
                 Some(runtime) => runtime.read(from, to),
                 None => self.driver.read(from, to),
             }
@@ -106,7 +119,7 @@ impl Backend for Routing {
     unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
         // SAFETY: the caller gives a writable destination as long as `from`, and the runtime reaches all of a GPU's memory.
         unsafe {
-            self.copier()
+            self.copier_on_gpu()
                 .map_or_else(|| self.driver.write(to, from), |runtime| runtime.write(to, from))
         }
     }
@@ -126,6 +139,10 @@ impl Backend for Routing {
 
     fn synchronize(&self) -> Result<()> {
         self.driver.synchronize()
+    }
+
+    fn unreported(&self) -> Unreported {
+        self.unreported.clone()
     }
 }
 
@@ -159,6 +176,10 @@ impl Stream for RoutedStream {
 
     fn wait(&self) -> Result<()> {
         self.driver.wait()
+    }
+
+    fn take_failure(&self) -> Result<()> {
+        self.driver.take_failure()
     }
 
     fn destroy(self: Box<Self>) -> Result<()> {

@@ -8,7 +8,6 @@ use std::sync::{OnceLock, RwLock};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::libomp::{Libomp, function};
-use crate::backend::fill_by_writing;
 use crate::backend::host::library::describe;
 use crate::error::{Error, Result};
 use crate::image::{Architecture, Rewrite};
@@ -195,47 +194,17 @@ impl Runtime {
         check("__tgt_target_kernel", status)
     }
 
-    /// # Safety
-    /// As for [`Backend::read`](crate::backend::Backend::read).
-    pub(super) unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
-        let host = Side::Host(to.as_mut_ptr().expose_provenance());
-        // SAFETY: `to` is ours to write, and the caller gives live device memory of its length.
-        unsafe { self.transfer(host, Side::Device(from.start()), to.len()) }
-    }
-
-    /// # Safety
-    /// As for [`Backend::write`](crate::backend::Backend::write).
-    pub(super) unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
-        let host = Side::Host(from.as_ptr().expose_provenance());
-        // SAFETY: `from` is ours to read, and the caller gives live, writable device memory of its length.
-        unsafe { self.transfer(Side::Device(to.start()), host, from.len()) }
-    }
-
-    /// # Safety
-    /// Both sides are live device memory, and do not overlap.
-    pub(super) unsafe fn copy(&self, to: DeviceAddr, from: AddrRange) -> Result<()> {
-        // SAFETY: the caller gives two ranges of live device memory that do not overlap.
-        unsafe { self.transfer(Side::Device(to), Side::Device(from.start()), to_usize(from.len())) }
-    }
-
-    /// The runtime has no fill with a pattern, so this writes from the host.
+    /// Queues a copy and waits for it, but returns `Ok` even if that wait has failed.
     ///
     /// # Safety
-    /// `to` is live device memory, and a whole number of patterns of 1, 2 or 4 bytes.
-    pub(super) unsafe fn fill(&self, to: AddrRange, pattern: &[u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range, of which each write gets a part.
-        fill_by_writing(to, pattern, |part, bytes| unsafe { self.write(part, bytes) })
-    }
-
-    /// # Safety
-    /// Both sides are valid for `len` bytes during the call.
-    unsafe fn transfer(&self, to: Side, from: Side, len: usize) -> Result<()> {
+    /// Both sides are valid for `len` bytes until the copy has run, and do not overlap.
+    pub(super) unsafe fn transfer(&self, to: Side, from: Side, len: usize) -> Result<()> {
         let _no_load = sync::read(&LOADING);
         let [(to, to_device), (from, from_device)] = [to, from].map(|side| match side {
             Side::Host(addr) => (addr, self.device_count().cast_signed()),
             Side::Device(addr) => (to_usize(addr.get()), self.device),
         });
-        // SAFETY: the caller keeps both sides valid for `len` bytes, and the copy is done when the call returns.
+        // SAFETY: the caller keeps both sides valid for `len` bytes until the copy has run.
         check("omp_target_memcpy", unsafe {
             (self.copy)(to, from, len, 0, 0, to_device, from_device)
         })
@@ -244,7 +213,7 @@ impl Runtime {
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
-enum Side {
+pub(super) enum Side {
     Host(usize),
     Device(DeviceAddr),
 }

@@ -5,11 +5,12 @@ use offload_rr::{Buffer, Device, Queue, RecordReplay, Result};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::simulated::Rig;
 
-use crate::data;
+use crate::{WAITS, data};
 
 /// The next wait, of whichever kind, reports a kernel's fault, and no later one does.
-const FAULT_ONCE: &str = "fail cuCtxSynchronize,cuStreamSynchronize,cuStreamQuery,\
-    hipDeviceSynchronize,hipStreamSynchronize after 0 with 700";
+fn fault_once() -> String {
+    format!("fail {WAITS} after 0 with 700")
+}
 
 #[track_caller]
 fn assert_is_the_fault(waited: Result<()>) {
@@ -42,14 +43,14 @@ fn on_every_back_end_whatever_is_dropped_and_however_one_waits() {
                 for guard in guards {
                     let queue = device.queue().unwrap();
                     queue.fill(&buffer, 1).unwrap();
-                    simulator.ask(FAULT_ONCE);
+                    simulator.ask(&fault_once());
                     drop(guard);
                     assert_is_the_fault(wait(&device, &queue, &buffer));
                     device.synchronize().unwrap();
                 }
                 let [dropped, other] = [(); 2].map(|()| device.queue().unwrap());
                 dropped.fill(&buffer, 1).unwrap();
-                simulator.ask(FAULT_ONCE);
+                simulator.ask(&fault_once());
                 drop(dropped);
                 assert_is_the_fault(wait(&device, &other, &buffer));
             }
@@ -76,13 +77,13 @@ fn in_ol_and_between_ol_and_the_device_layer() {
                 let unrelated = new_buffer();
                 let queue = device.queue().unwrap();
                 queue.fill(&buffer, 1).unwrap();
-                simulator.ask(FAULT_ONCE);
+                simulator.ask(&fault_once());
                 drop(unrelated);
                 assert_is_the_fault(wait(&queue));
 
                 let queue = device.queue().unwrap();
                 let transfer = queue.start_write(&buffer, 0, data()).unwrap();
-                simulator.ask(FAULT_ONCE);
+                simulator.ask(&fault_once());
                 drop(transfer);
                 assert_is_the_fault(wait(&queue));
                 device.synchronize().unwrap();

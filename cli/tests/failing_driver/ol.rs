@@ -4,8 +4,7 @@ use offload_rr::Grid;
 use offload_rr::ol::{Args, Buffer, Device, MemoryKind, Runtime};
 use offload_rr_test_support::simulated::{Rig, Simulator};
 
-use crate::quarantine::DATA_LEN;
-use crate::{Trials, data, image};
+use crate::{DATA_LEN, Trials, data, image};
 
 fn new_buffer(device: &Device) -> Buffer<u8> {
     device.alloc(MemoryKind::Device, DATA_LEN).unwrap()
@@ -47,8 +46,13 @@ fn no_copy_outlives_its_memory() {
         trials.run("alloc", || (), |()| here.alloc::<u8>(MemoryKind::Device, DATA_LEN)?.free());
         trials.run("fill", || new_buffer(here), |to| queue.fill(&to, 1));
         trials.run("copy", || new_buffer(here), |from| queue.copy(target, &from));
+        trials.run("call", fresh, |owned| queue.call(move || drop(owned)).and(queue.wait()));
+        trials.run("event", fresh, |_| queue.fill(target, 7).and(queue.event()?.wait()));
+        trials.run("wait_for", fresh, |_| queue.wait_for([&queue.event()?]));
         let new_queue = || here.queue().unwrap();
-        trials.run("a queue's drop", new_queue, |queue| queue.read(target, 0, &mut data()));
+        trials.run_for_memory("a queue's drop", new_queue, |queue| {
+            queue.read(target, 0, &mut data())
+        });
     });
 }
 
@@ -80,6 +84,9 @@ fn no_work_outlives_a_program() {
                 kernel
             }
         };
-        trials.run_unloading(launch, drop);
+        trials.run_with_images("unloading", launch, |kernel| {
+            drop(kernel);
+            Ok(())
+        });
     });
 }

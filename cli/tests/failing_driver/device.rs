@@ -3,12 +3,11 @@
 use offload_rr::{Buffer, Grid, Queue, RecordReplay};
 use offload_rr_test_support::simulated::{Rig, Simulator};
 
-use crate::quarantine::DATA_LEN;
-use crate::{Trials, data, image};
+use crate::{DATA_LEN, Trials, data, image};
 
 /// Runs `body` on each rig, with a queue and a buffer to write to.
 #[track_caller]
-fn on_each_rig(body: impl Fn(&Simulator, &Trials<'_>, &Queue, &Buffer<u8>)) {
+pub(crate) fn on_each_rig(body: impl Fn(&Simulator, &Trials<'_>, &Queue, &Buffer<u8>)) {
     for rig in Rig::ALL {
         rig.run("", |simulator| {
             let device = simulator.device();
@@ -37,7 +36,11 @@ fn no_copy_outlives_its_memory() {
         trials.run("a queued fill", new_buffer, |to| queue.fill(&to, 1));
         trials.run("a queued copy", new_buffer, |from| queue.copy(target, &from));
         trials.run("a wait", data, |from| queue.write(target, 0, from).and_then(|()| queue.wait()));
-        trials.run("a queue's drop", || device.queue().unwrap(), |it| it.write(target, 0, data()));
+        trials.run_for_memory(
+            "a queue's drop",
+            || device.queue().unwrap(),
+            |it| it.write(target, 0, data()),
+        );
     });
 }
 
@@ -63,8 +66,11 @@ fn no_work_outlives_a_mapping_or_a_program() {
             unsafe { queue.launch(&kernel, Grid::new(1, 1), (&counter,)) }.unwrap();
             kernel
         };
-        trials.run_unloading(launch, drop);
-        trials.run("load", || (), |()| load()?.global::<i32>("counter").map(drop));
+        trials.run_with_images("unloading", launch, |kernel| {
+            drop(kernel);
+            Ok(())
+        });
+        trials.run_with_images("load", || (), |()| load()?.global::<i32>("counter").map(drop));
     });
 }
 

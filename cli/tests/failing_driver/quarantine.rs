@@ -6,15 +6,11 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use std::{ptr, slice};
 
 pub(crate) const POISON: u8 = 0xdd;
-/// The size of all data that the tests give to a device.
-pub(crate) const DATA_LEN: usize = 4100;
-/// The size of their image.
+/// The size of the tests' image.
 pub(crate) const IMAGE_LEN: usize = 70_001;
 
-const DATA: Layout = Layout::new::<[u8; DATA_LEN]>();
-
-/// The addresses of freed data. The list itself never has that layout.
-static FREED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+/// The address and the layout of each block that is held back. The list never grows, as that would call the allocator.
+static HELD: Mutex<Option<Vec<(usize, Layout)>>> = Mutex::new(None);
 static LIVE_IMAGES: AtomicIsize = AtomicIsize::new(0);
 
 struct Quarantine;
@@ -36,26 +32,32 @@ unsafe impl GlobalAlloc for Quarantine {
         if layout.size() == IMAGE_LEN {
             LIVE_IMAGES.fetch_sub(1, Ordering::Relaxed);
         }
-        if layout == DATA {
-            // SAFETY: the caller has given the memory up.
-            unsafe { memory.write_bytes(POISON, DATA_LEN) };
-            FREED.lock().unwrap().push(memory.expose_provenance());
-        } else {
+        match HELD.lock().unwrap().as_mut().filter(|held| held.len() < held.capacity()) {
+            Some(held) => {
+                // SAFETY: the caller has given the memory up.
+                unsafe { memory.write_bytes(POISON, layout.size()) };
+                held.push((memory.expose_provenance(), layout));
+            }
             // SAFETY: the contract is the same.
-            unsafe { System.dealloc(memory, layout) };
+            None => unsafe { System.dealloc(memory, layout) },
         }
     }
 }
 
-/// Whether no freed data has been written to since the last call. The device has to be idle.
-pub(crate) fn freed_data_is_untouched() -> bool {
-    let freed = std::mem::take(&mut *FREED.lock().unwrap());
-    freed.into_iter().all(|addr| {
+/// Runs `body`, and tells whether all that it has freed was left alone afterwards. It has to leave the device idle.
+pub(crate) fn leaves_freed_memory_alone(body: impl FnOnce()) -> bool {
+    let room = Vec::with_capacity(1 << 16);
+    *HELD.lock().unwrap() = Some(room);
+    body();
+    let held = HELD.lock().unwrap().take().unwrap();
+    assert!(held.len() < held.capacity(), "the list is too short");
+    held.into_iter().all(|(addr, layout)| {
         let memory = ptr::with_exposed_provenance_mut::<u8>(addr);
         // SAFETY: the memory has been held back, and nothing else uses it any more.
         unsafe {
-            let is_untouched = slice::from_raw_parts(memory, DATA_LEN) == [POISON; DATA_LEN];
-            System.dealloc(memory, DATA);
+            let is_untouched =
+                *slice::from_raw_parts(memory, layout.size()) == vec![POISON; layout.size()];
+            System.dealloc(memory, layout);
             is_untouched
         }
     })
