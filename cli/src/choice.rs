@@ -166,7 +166,7 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    fn supply_to(&self, launch: &mut Launch) -> offload_rr::Result<()> {
+    pub(crate) fn supply_to(&self, launch: &mut Launch) -> offload_rr::Result<()> {
         match &self.piped {
             Some(content) => launch.set_image_with(content, self.order),
             None => launch.set_image_file(&self.path, self.order),

@@ -11,6 +11,7 @@ pub(crate) mod fixed_range;
 pub(crate) mod fork_local;
 pub(crate) mod gate;
 pub(crate) mod host_memory;
+pub(crate) mod journal;
 pub(crate) mod link;
 pub(crate) mod loader;
 pub(crate) mod origins;

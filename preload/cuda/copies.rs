@@ -8,7 +8,7 @@ use super::transfer::{Source, Transfer};
 use crate::openmp;
 use crate::shared::board::Times;
 use crate::shared::cuda::{Handle, Status};
-use crate::shared::protocol::{Copied, CudaMemory, Variable};
+use crate::shared::protocol::{Copied, CudaMemory, HostAccess, Span, Variable};
 
 impl Call<'_> {
     /// Passes on a call that makes `transfers` on `stream`, or on the default one. They are only looked at if the driver accepts them.
@@ -43,6 +43,10 @@ impl Call<'_> {
     pub(super) fn read(self, stream: Option<Handle>, to: usize, from: usize, len: usize) -> Status {
         let status =
             self.forward_transfers(stream, || [Transfer::copy(to, Source::device(from), len)]);
+        if status.is_success() {
+            let span = Span { addr: from, len };
+            self.observer.state().memory.journal.add(HostAccess::Read { span });
+        }
         if stream.is_none() {
             own_thread::note_wait_for(Stream(self.stream(0)));
         }

@@ -54,8 +54,8 @@ hooks! {
     cuMemFree_v2, cuMemFreeHost, cuMemHostUnregister: (addr) => |call| call.free(addr, 1);
     cuMemFreeAsync, cuMemFreeAsync_ptsz: (addr, stream) => |call| call.free(addr, 1);
     cuMemUnmap: (addr, len) => |call| call.free(addr, len);
-    cuIpcGetMemHandle, cuMemPoolExportPointer: (handle, addr) => |call| call.write_anywhere();
-    cuMemGetHandleForAddressRange: (handle, addr, len, kind, flags) => |call| call.write_anywhere();
+    cuIpcGetMemHandle, cuMemPoolExportPointer: (handle, addr) => |call| call.export_memory();
+    cuMemGetHandleForAddressRange: (handle, addr, len, kind, flags) => |call| call.export_memory();
 
     // What an argument may stand for.
     cuTexObjectCreate: (object, resource, texture, view) => |call| call.then(|it| it.state().textures.push(*object));

@@ -64,7 +64,7 @@ impl<'a> Request<'a> {
         let observer = self.call.observer;
         let Some(Counted { row: Some(row), chosen }) = self.count() else {
             observer.doubt_all();
-            return self.call.forward_in_turn();
+            return self.pass_on_uncounted();
         };
         observer.note_work(self.stream());
         let times = &observer.link.recorder.board().kernels[row].times;
@@ -84,6 +84,19 @@ impl<'a> Request<'a> {
         status
     }
 
+    /// Makes a launch that has no counter of its kernel's.
+    fn pass_on_uncounted(&self) -> Status {
+        let observer = self.call.observer;
+        // OpenMP's side counts the runtime's own, and what a stream captures does not run now.
+        let is_own_launch = !openmp::is_calling() && !observer.is_capturing(self.stream());
+        let _pass = observer.gate.pass();
+        let status = self.call.forward();
+        if is_own_launch {
+            observer.count_launch(status);
+        }
+        status
+    }
+
     /// Makes and times a launch that is not recorded.
     unsafe fn pass_on(&self, times: &'static Times) -> Status {
         let Self { call, function, .. } = *self;
@@ -95,6 +108,7 @@ impl<'a> Request<'a> {
         let _pass = call.observer.gate.pass();
         // SAFETY: this is the launch's stream.
         let status = unsafe { call.forward_timed(self.stream(), || Some(times)) };
+        call.observer.count_launch(status);
         if !status.is_success() {
             // It has been counted.
             times.add(Duration::ZERO);

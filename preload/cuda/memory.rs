@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Weak;
 
 use super::images::Image;
+use crate::common::journal::Journal;
 use crate::common::origins::Origins;
 use crate::common::steps::Steps;
-use crate::shared::protocol::{CudaBlock, CudaMemory, Span, Trace};
+use crate::shared::protocol::{CudaBlock, CudaMemory, HostAccess, Span, Trace};
 
 /// What the driver promises of its allocations.
 const ALIGNMENT: u64 = 256;
@@ -19,6 +20,7 @@ pub(super) struct Memory {
     pub(super) variables: BTreeMap<usize, Variable>,
     /// The state of the blocks that the host cannot write to.
     pub(super) origins: Origins,
+    pub(super) journal: Journal,
     allocations: u64,
     pub(super) steps: Steps,
 }
@@ -39,6 +41,7 @@ impl Memory {
         self.allocations += 1;
         let block = CudaBlock { number: self.allocations, span, kind };
         self.blocks.insert(span.addr, block);
+        self.journal.add(HostAccess::Write { span });
         self.trace(block, span.len);
     }
 

@@ -4,6 +4,7 @@
 //! The driver's own functions do all the work, with the program's own arguments. These modules only take note of images,
 //! functions and memory, and wait for the device round a chosen launch.
 
+mod accesses;
 mod allocating;
 mod arguments;
 mod attributes;

@@ -9,6 +9,7 @@ use crate::shared::cuda::constants::{
 };
 use crate::shared::cuda::functions::Functions;
 use crate::shared::cuda::{CUmemLocation, Driver, Failure, Handle, ParameterLayout};
+use crate::shared::protocol::{CudaBlock, CudaMemory};
 
 /// `cuModuleGetGlobal`, or one of its twins for libraries.
 type FindVariable =
@@ -75,7 +76,7 @@ pub(super) fn device_at(addr: usize) -> Option<u32> {
 }
 
 /// Whether the memory at `addr` is pinned or managed, as a pool's may be.
-pub(super) fn is_shared_with_host(addr: usize) -> bool {
+fn is_shared_with_host(addr: usize) -> bool {
     // SAFETY: both attributes have at most 4 bytes.
     let attribute = |which| unsafe { Driver::found().pointer_attribute(which, addr) };
     attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == Some(CU_MEMORYTYPE_HOST.into())
@@ -181,5 +182,14 @@ impl Function {
     pub(super) fn parameters(self) -> Option<ParameterLayout> {
         // SAFETY: the program's own call takes this handle.
         unsafe { Driver::found().parameters(self.0) }
+    }
+}
+
+/// Whether the host's own loads and stores reach `block`.
+pub(super) fn is_open_to_host(block: &CudaBlock) -> bool {
+    match block.kind {
+        CudaMemory::Managed | CudaMemory::Pinned => true,
+        CudaMemory::Pool => is_shared_with_host(block.span.addr),
+        CudaMemory::Device | CudaMemory::Mapped | CudaMemory::Variable => false,
     }
 }

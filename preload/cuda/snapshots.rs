@@ -121,6 +121,7 @@ impl Request<'_> {
             unseen: words,
             textures: state.textures.clone(),
             mapped_tensors,
+            accesses: Vec::new(),
         })
     }
 
@@ -135,6 +136,7 @@ impl Request<'_> {
     ) -> Outcome {
         let observer = self.call.observer;
         observer.add_origins(&mut launch);
+        observer.add_accesses(&mut launch);
         observer.doubt_all();
         let len = launch.blocks.iter().map(|it| it.span.len).sum();
         let ready = ReadyLaunch {
@@ -145,10 +147,12 @@ impl Request<'_> {
             blocks: launch.blocks.clone(),
             reader: BulkReader::prepare(&observer.link.recorder, context, len),
         };
-        between_snapshots(claim, &ready, || Message::BeforeCuda {
+        let (status, obstacle) = between_snapshots(claim, &ready, || Message::BeforeCuda {
             launch: launch.into(),
             trace: observer.state().memory.take_trace(),
-        })
+        });
+        observer.count_launch(status);
+        (status, obstacle)
     }
 }
 

@@ -39,17 +39,28 @@ impl Call<'_> {
             && !stream.is_some_and(|stream| observer.is_capturing(Stream(self.stream(stream))));
         if has_run {
             openmp::note_foreign_write();
-            transfers().into_iter().for_each(|transfer| observer.note_transfer(transfer));
+            for transfer in transfers() {
+                observer.note_transfer(transfer);
+                observer.add_to_journal(transfer);
+            }
         } else {
             observer.doubt_all();
+            observer.state().memory.journal.note_unknown_access();
         }
         status
     }
 
-    /// Serves a call that may write to any memory, or lets another process or device do so.
+    /// Serves a call that lets another process or device read and write memory from now on.
+    pub(super) fn export_memory(self) -> Status {
+        self.observer.state().memory.journal.note_side_channel();
+        self.write_anywhere()
+    }
+
+    /// Serves a call that may write to any memory.
     pub(super) fn write_anywhere(self) -> Status {
         let _pass = self.observer.gate.pass();
         self.observer.doubt_all();
+        self.observer.state().memory.journal.note_unknown_access();
         self.forward()
     }
 }
@@ -76,9 +87,7 @@ impl Observer {
             self.doubt_all();
         }
         for block in &launch.blocks {
-            if block.kind.is_defined_by_host()
-                || block.kind == CudaMemory::Pool && queries::is_shared_with_host(block.span.addr)
-            {
+            if block.kind == CudaMemory::Variable || queries::is_open_to_host(block) {
                 launch.copied.push(block.span);
             } else {
                 let origins = &self.state().memory.origins;

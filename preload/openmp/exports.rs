@@ -100,7 +100,7 @@ extern "C" fn __tgt_set_info_flag(level: u32) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn omp_get_mapped_ptr(addr: usize, device: c_int) -> usize {
     if let Some(guest) = Guest::get() {
-        guest.state().memory.writes.doubt_all();
+        guest.state().memory.note_exposed_address();
     }
     let look_up = hidden!(omp_get_mapped_ptr: MappedAddrCall);
     // SAFETY: the call is the program's own.
@@ -127,7 +127,7 @@ unsafe extern "C" fn omp_target_memset(to: usize, byte: c_int, len: usize, devic
         && to != 0
         && guest.runtime.is_device(device)
     {
-        guest.state().memory.writes.note_upload(Span { addr: to, len });
+        guest.state().memory.note_upload(Span { addr: to, len });
     }
     result
 }

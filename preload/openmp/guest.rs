@@ -49,9 +49,10 @@ pub(crate) fn note_foreign_write() {
     if let Some(guest) = Guest::get()
         && !is_calling()
     {
-        let writes = &mut guest.state().memory.writes;
-        writes.note_side_channel();
-        writes.doubt_explicit();
+        let memory = &mut guest.state().memory;
+        memory.writes.note_side_channel();
+        memory.writes.doubt_explicit();
+        memory.journal.note_side_channel();
     }
 }
 

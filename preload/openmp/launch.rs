@@ -199,6 +199,7 @@ impl Request {
             allocations: Vec::new(),
             environment: settings(),
             thread: is_host.then(|| runtime.this_thread()),
+            accesses: Vec::new(),
         };
         let run = || {
             let mut literals = Literals::new(words.clone(), args.version);

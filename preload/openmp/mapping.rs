@@ -118,7 +118,7 @@ impl Guest {
             self.name_allocations(device, &entries, since);
         }
         if entries.iter().any(|entry| entry.has(map::RETURN_PARAM)) {
-            self.state().memory.writes.doubt_all();
+            self.state().memory.note_exposed_address();
         } else if self.state().memory.writes.has_fresh() {
             // clang 22 asks to attach every pointer, and the runtime does so for those that are on the device.
             // SAFETY: this only looks the address up.

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
+use crate::common::journal::Journal;
 use crate::common::steps::Steps;
 use crate::openmp::associations::{Associations, Key};
 use crate::openmp::bases::Bases;
 use crate::openmp::map_entry::MapEntry;
 use crate::openmp::writes::{Reach, Writes};
-use crate::shared::protocol::{Allocation, Label, Span, Trace};
+use crate::shared::protocol::{Allocation, HostAccess, Label, Span, Trace};
 
 /// OMPT does not tell. This is what the host plugin gives, and what LLVM's recorder rounds to.
 const ALIGNMENT: u64 = 16;
@@ -17,6 +18,9 @@ const ALIGNMENT: u64 = 16;
 pub(crate) struct Memory {
     live: BTreeMap<Key, Live>,
     pub(crate) writes: Writes,
+    pub(crate) journal: Journal,
+    /// Whether the program has got a device address from `omp_target_alloc`, which it may hand to any library.
+    pub(crate) has_explicit_allocation: bool,
     pub(crate) associations: Associations,
     allocations: u64,
     frees: u64,
@@ -46,6 +50,7 @@ impl Memory {
             },
         );
         self.writes.forget(span);
+        self.journal.add(HostAccess::Write { span });
         self.steps.push(self.allocations, span.len);
     }
 
@@ -86,6 +91,7 @@ impl Memory {
     pub(crate) fn associate(&mut self, original: Key, on_device: Span) {
         // `map` clauses now lead to memory that none has made.
         self.writes.note_side_channel();
+        self.journal.note_side_channel();
         if on_device.len > 0 && !self.overlaps_live(original.0, on_device) {
             self.writes.forget(on_device);
             self.allocations += 1;
@@ -127,6 +133,18 @@ impl Memory {
         } else {
             self.writes.note_opaque_copy(to);
         }
+    }
+
+    /// A fill, or a copy from the host's memory, has written `span`.
+    pub(crate) fn note_upload(&mut self, span: Span) {
+        self.writes.note_upload(span);
+        self.journal.add(HostAccess::Write { span });
+    }
+
+    /// The program has learnt the device address of mapped data, and may read or write there by any means.
+    pub(crate) fn note_exposed_address(&mut self) {
+        self.writes.doubt_all();
+        self.journal.note_side_channel();
     }
 
     /// A kernel with these `entries` has run on `device`.

@@ -43,17 +43,23 @@ pub(super) fn take(
     let is_host = launch.thread.is_some();
     let ready =
         ReadyLaunch { guest, device, is_host, reader, is_foreign: OnceCell::new(), frees, run };
-    between_snapshots(claim, &ready, || {
-        if origins::has_unseen_writer() {
-            guest.state().memory.writes.doubt_explicit();
-        }
+    let outcome = between_snapshots(claim, &ready, || {
+        let has_unseen_writer = origins::has_unseen_writer();
         let mut state = guest.state();
+        if has_unseen_writer && state.memory.has_explicit_allocation {
+            state.memory.writes.doubt_explicit();
+            state.memory.journal.note_side_channel();
+        }
+        launch.accesses = state.memory.journal.take();
         launch.allocations = state.memory.of_device(device);
         ready.is_foreign.get_or_init(|| {
             launch.allocations.iter().map(|it| (it.span.addr, it.is_foreign)).collect()
         });
         Message::Before { launch: launch.into(), trace: state.memory.take_trace() }
-    })
+    });
+    // These are the copies for the snapshots, and not the program's.
+    drop(guest.state().memory.journal.take());
+    outcome
 }
 
 impl Bracketed for ReadyLaunch<'_> {

@@ -70,6 +70,7 @@ impl Timed {
         let outer = replace_submission(Submission::Awaited(self));
         let called = Instant::now();
         let (status, on_device) = cuda_plugin::time_kernel(launch);
+        self.guest.recorder.board().count_launch();
         let on_device = on_device.ok().flatten();
         let time = match replace_submission(outer) {
             Submission::Ended(time) => time,

@@ -12,7 +12,7 @@ use crate::openmp::connection::{HAS_ENDED, HAS_YIELDED, IS_CONNECTED};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
 use crate::openmp::{affinity, timing};
-use crate::shared::protocol::Span;
+use crate::shared::protocol::{HostAccess, Span};
 
 const PARALLEL_BEGIN: c_int = 3;
 const DEVICE_LOAD: c_int = 14;
@@ -152,10 +152,14 @@ extern "C" fn on_data_operation(
             && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
         state.memory.add(destination_device, span);
+        state.memory.has_explicit_allocation |= purpose == Purpose::Explicit;
         match purpose {
             Purpose::Map if is_zero => state.memory.writes.add_mapped(span),
             Purpose::Explicit if is_zero => state.memory.writes.add_explicit(span),
-            Purpose::Program => state.memory.writes.note_side_channel(),
+            Purpose::Program => {
+                state.memory.writes.note_side_channel();
+                state.memory.journal.note_side_channel();
+            }
             _ => {}
         }
         if state.memory.steps.is_long() {
@@ -179,6 +183,7 @@ fn note_operation(
     if let Some(pass) = guest.gate().pass() {
         PASS.set(Some(ManuallyDrop::new(pass)));
     }
+    let is_to_host = operation == FROM_DEVICE && !guest.runtime.is_device(destination_device);
     let memory = &mut guest.state().memory;
     match operation {
         ALLOCATE => {}
@@ -187,8 +192,9 @@ fn note_operation(
         TO_DEVICE => match download {
             Some(Download { from, .. }) if may_be_relay => {
                 memory.note_copy_from_device(destination_device, span, from);
+                memory.journal.add(HostAccess::Copy { to: span, from });
             }
-            _ => memory.writes.note_upload(span),
+            _ => memory.note_upload(span),
         },
         FROM_DEVICE => {
             DOWNLOAD.set(may_be_relay.then_some(Download {
@@ -197,7 +203,15 @@ fn note_operation(
                 len: span.len,
             }));
             memory.note_copy_from_device(destination_device, span, source);
+            memory.journal.add(if is_to_host {
+                HostAccess::Read { span: Span { addr: source, ..span } }
+            } else {
+                HostAccess::Copy { to: span, from: source }
+            });
         }
-        _ => memory.writes.doubt(span),
+        _ => {
+            memory.writes.doubt(span);
+            memory.journal.note_unknown_access();
+        }
     }
 }

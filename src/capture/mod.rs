@@ -23,6 +23,7 @@ mod copies;
 mod cuda;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod histories;
 mod images;
 mod mappings;
 mod openmp;

@@ -14,6 +14,7 @@ use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
 use super::copies::CopyRows;
+use super::histories::Histories;
 use super::images::LoadedImage;
 use super::mappings::MappingLists;
 use super::openmp::PluginFiles;
@@ -46,6 +47,7 @@ impl Receiver {
             choices: Choices::default(),
             images: Vec::new(),
             tracer,
+            histories: Histories::default(),
             running: HashMap::new(),
             incomplete: BTreeSet::new(),
             changes: Changes::default(),
@@ -87,6 +89,7 @@ impl Receiver {
                 state.has_runtime = true;
                 // After an `exec`, the process numbers its allocations anew.
                 state.mappings.forget(process);
+                state.histories.forget(process);
                 state.catalogues.retain(|&(other, _), _| other != process);
                 conversation.answer(&Welcome {
                     shared_memory: self.shared.path().display().to_string(),
@@ -117,13 +120,15 @@ impl Receiver {
             }
             Message::Before { launch, trace } => {
                 state.tracer.add(trace);
-                let number = state.store_input(&mut conversation, *launch, process);
+                let history = state.histories.next(process, self.shared.board(), &launch.accesses);
+                let number = state.store_input(&mut conversation, *launch, history, process);
                 announce_watching(state);
                 conversation.answer(&state.keep_going(number).flatten())
             }
             Message::BeforeCuda { launch, trace } => {
                 state.tracer.add(trace);
-                let number = state.store_cuda_input(&mut conversation, *launch, process);
+                let history = state.histories.next(process, self.shared.board(), &launch.accesses);
+                let number = state.store_cuda_input(&mut conversation, *launch, history, process);
                 conversation.answer(&state.keep_going(number).flatten())
             }
             Message::Withdrawn { launch, was_refused } => {

@@ -8,6 +8,7 @@ use rustix::process::Pid;
 use super::changes::Changes;
 use super::choices::{Choices, Chosen};
 use super::conversation::Conversation;
+use super::histories::Histories;
 use super::images::LoadedImage;
 use super::mappings::MappingLists;
 use super::openmp::{Catalogue, LaunchState};
@@ -17,9 +18,9 @@ use super::trace::Tracer;
 use super::{Capture, cuda};
 use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::model::AddrRange;
-use crate::recording::Draft;
 use crate::recording::llvm::ReportRow;
 use crate::recording::native::{Begun, Writer};
+use crate::recording::{Draft, History};
 use crate::shared::protocol::{Choice, CudaLaunch, Kernel, Launch, Shape};
 use crate::support::guard::Guard;
 
@@ -31,6 +32,7 @@ pub(super) struct State {
     pub(super) choices: Choices,
     pub(super) images: Vec<LoadedImage>,
     pub(super) tracer: Tracer,
+    pub(super) histories: Histories,
     /// The launches whose kernels are running.
     pub(super) running: HashMap<usize, Pending>,
     /// The launches whose output is wanted, and has not been stored.
@@ -85,6 +87,7 @@ impl State {
         &mut self,
         conversation: &mut Conversation<'_>,
         launch: Launch,
+        history: History,
         process: Pid,
     ) -> Result<Option<usize>> {
         let Launch { occurrence, shape, device, .. } = launch;
@@ -106,6 +109,7 @@ impl State {
             mappings,
             conversation,
         )?;
+        let draft = Draft { history: Some(history), ..draft };
         self.publish(conversation, draft, chosen, host, written).map(Some)
     }
 
@@ -113,6 +117,7 @@ impl State {
         &mut self,
         conversation: &mut Conversation<'_>,
         launch: CudaLaunch,
+        history: History,
         process: Pid,
     ) -> Result<Option<usize>> {
         let CudaLaunch { occurrence, shape, .. } = launch;
@@ -130,6 +135,7 @@ impl State {
             .get_mut(launch.image)
             .ok_or_else(|| Error::invalid("the program named an image that it never loaded"))?;
         let draft = cuda::draft(launch, image, opened(&mut self.writer)?, mappings)?;
+        let draft = Draft { history: Some(history), ..draft };
         self.publish(conversation, draft, chosen, None, written).map(Some)
     }
 

@@ -25,6 +25,11 @@ impl Coverage {
         Self::among(recording, kernels.len() as u64, |total| symbols.contains(total.name()))
     }
 
+    /// For a [sequence](super::Sequence) of this many `launches`, which count against those of all kernels.
+    pub fn of_sequence(recording: &Recording, launches: usize) -> Self {
+        Self::among(recording, launches as u64, |_| true)
+    }
+
     fn among(recording: &Recording, judged: u64, counts: impl Fn(&KernelTotal) -> bool) -> Self {
         let totals = recording.totals();
         let in_run = totals

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::NoControl;
+use crate::error::Error;
 use crate::verify::Place;
 
 /// What keeps a run that differs in nothing else from being a match. `Display` also says what would settle it.
@@ -24,6 +25,16 @@ pub(super) enum Doubt {
     Globals(Vec<String>, NoControl),
     /// The driver gives no access to these variables.
     HiddenGlobals(Vec<String>),
+    /// The host has read a result of a sequence that differs, or may have.
+    HostMayDiffer,
+    /// A sequence differs, in this place if in any, only if the host did not store values that were there already.
+    InvisibleWrites(Option<Place>),
+}
+
+impl From<Doubt> for Error {
+    fn from(doubt: Doubt) -> Self {
+        Self::CannotTell { reason: doubt.to_string() }
+    }
 }
 
 const BY_DIFF: &str = "record the rebuilt program, and compare the two runs with `diff`";
@@ -72,6 +83,23 @@ impl fmt::Display for Doubt {
                 "the recording has no result for the globals `{}`, and {why} to give one; {ELSEWHERE}, or capture the program",
                 names.join("`, `")
             ),
+            Self::HostMayDiffer => write!(
+                f,
+                "each launch matches, but the host had access to a result that differs, and its code was not run again. What it computes \
+                 from that result, or copies back, may make the error grow; keep the data on the device, or {BY_DIFF}. If the host's \
+                 launches and writes do not depend on that result, assume the same host"
+            ),
+            Self::InvisibleWrites(place) => {
+                match place {
+                    Some(place) => write!(f, "the {place} differs")?,
+                    None => f.write_str("the sequence differs")?,
+                }
+                write!(
+                    f,
+                    " only if errors add up in values that the recorded launches leave unchanged, and the recording does not show \
+                     whether the host stores those again in between; {BY_DIFF}. If it does not, assume the same host"
+                )
+            }
             Self::HiddenGlobals(names) => write!(
                 f,
                 "the kernel uses variables that the driver does not find, and that cannot be compared: `{}`; do not make them `static`, and record again",

@@ -12,7 +12,7 @@ use super::control::Control;
 use super::doubt::Doubt;
 use super::lab::{Lab, Subject};
 use super::slack::SlackKnowledge;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Geometry;
 use crate::replay::experiment::{Conditions, Observation};
 use crate::verify::{ByteSet, Diagnosis, Overrun, Slack, Survey, Verification};
@@ -66,6 +66,8 @@ pub(super) struct Finding {
     pub(super) notes: Vec<Note>,
     /// Those of the run that it comes from.
     conditions: Conditions,
+    /// The bytes that differ, and are shown to be no part of the result.
+    pub(super) excused: ByteSet,
     /// The bytes that the recorded kernel gets wrong too under those.
     minded: ByteSet,
 }
@@ -131,7 +133,7 @@ impl<'a, L: Lab> Inquiry<'a, L> {
         if let Some(doubt) = self.doubt.take()
             && finding.verification.is_match()
         {
-            return Err(Error::CannotTell { reason: doubt.to_string() });
+            return Err(doubt.into());
         }
         finding.notes.append(&mut self.notes);
         Ok(finding)
@@ -235,7 +237,7 @@ impl<'a, L: Lab> Inquiry<'a, L> {
         if !is_recorded {
             self.rule_on_stores(&mut verification, &stores, &conditions)?;
         }
-        Ok(Finding { verification, notes: Vec::new(), conditions, minded })
+        Ok(Finding { verification, notes: Vec::new(), conditions, excused, minded })
     }
 
     /// Memory that the recorded kernel leaves alone, and that changed during its launch, was written by the host.

@@ -28,24 +28,24 @@ pub(crate) struct Plan {
     pub(crate) diagnoses: bool,
 }
 
-/// The [`Verdict`] on one launch, and all that was learnt on the way to it.
+/// The [`Verdict`] on one launch or on a [`Sequence`](super::Sequence), and all that was learnt on the way to it.
 ///
 /// An error that keeps a launch from being replayed at all converts into one.
 #[derive(Debug, Default)]
 #[must_use = "a mismatch is not an error: ask for the `verdict`"]
 pub struct Judgement {
-    verification: Option<Verification>,
-    diagnosis: Option<Diagnosis>,
-    error: Option<Error>,
-    evidence: Vec<Note>,
-    replay_notes: Vec<String>,
-    times: Vec<Duration>,
-    runs: u64,
-    placements: Vec<Placement>,
-    moved_pointers: MovedPointers,
-    is_changed: bool,
-    has_output: bool,
-    judges_image: bool,
+    pub(super) verification: Option<Verification>,
+    pub(super) diagnosis: Option<Diagnosis>,
+    pub(super) error: Option<Error>,
+    pub(super) evidence: Vec<Note>,
+    pub(super) replay_notes: Vec<String>,
+    pub(super) times: Vec<Duration>,
+    pub(super) runs: u64,
+    pub(super) placements: Vec<Placement>,
+    pub(super) moved_pointers: MovedPointers,
+    pub(super) is_changed: bool,
+    pub(super) has_output: bool,
+    pub(super) judges_image: bool,
 }
 
 impl From<Error> for Judgement {
@@ -196,7 +196,7 @@ impl Judgement {
         self.is_unsteady() && self.diagnosis.iter().any(|it| !it.raced_places().is_empty())
     }
 
-    /// The time of each repetition that finished.
+    /// The time of each repetition that finished, or of each step of a sequence.
     pub fn times(&self) -> &[Duration] {
         &self.times
     }

@@ -3,6 +3,8 @@
 //! There are three [answers](Answer): shown to be the same, shown to differ, and cannot tell. A difference is excused only by a fact that
 //! was recorded, by an experiment with the recorded kernel, or by a [`Tolerance`].
 //!
+//! A [`Judge`] takes each launch alone, on its recorded input. A [`Sequence`] runs each on the result of the one before.
+//!
 //! ```no_run
 //! use offload_rr::judge::{Answer, Judge, Summary};
 //! use offload_rr::{Recording, worker::Isolation};
@@ -35,6 +37,7 @@ mod lab;
 mod note;
 mod races;
 pub(crate) mod replayer;
+mod sequence;
 mod slack;
 mod stores;
 mod summary;
@@ -52,6 +55,7 @@ pub(crate) use inquiry::Depth;
 pub use judgement::Judgement;
 pub(crate) use judgement::Plan;
 pub use note::{NoControl, Note};
+pub use sequence::{Sequence, Step};
 pub use summary::Summary;
 pub use verdict::{Answer, Verdict};
 
@@ -117,7 +121,8 @@ impl Judge {
         prepare: impl FnOnce(&mut IsolatedReplay) -> Result<()>,
     ) -> Judgement {
         let plan = self.plan;
-        let started = self.tolerances_for(launch).and_then(|all| Ok((all, self.enter(launch)?)));
+        let started =
+            applying_to(&self.tolerances, launch).and_then(|all| Ok((all, self.enter(launch)?)));
         match started {
             Ok((tolerances, replay)) => {
                 let prepared = prepare(replay).and_then(|()| replay.set_tolerances(&tolerances));
@@ -130,16 +135,6 @@ impl Judge {
     /// The replay of the last launch, from which to [read](IsolatedReplay::read) its result.
     pub fn last_replay(&mut self) -> Option<&mut IsolatedReplay> {
         self.replay.as_mut()
-    }
-
-    fn tolerances_for(&self, launch: &Launch) -> Result<Vec<Tolerance>> {
-        let mut applying = Vec::new();
-        for tolerance in &self.tolerances {
-            if tolerance.applies_to(launch)? {
-                applying.push(tolerance.clone());
-            }
-        }
-        Ok(applying)
     }
 
     /// Keeps the worker of the launch before, where that can be.
@@ -157,4 +152,15 @@ impl Judge {
         };
         Ok(self.replay.insert(replay))
     }
+}
+
+/// Those of the `tolerances` that apply to `launch`.
+fn applying_to(tolerances: &[Tolerance], launch: &Launch) -> Result<Vec<Tolerance>> {
+    let mut applying = Vec::new();
+    for tolerance in tolerances {
+        if tolerance.applies_to(launch)? {
+            applying.push(tolerance.clone());
+        }
+    }
+    Ok(applying)
 }

@@ -44,6 +44,46 @@ pub enum Note {
     NoContention,
     /// These allocations could not be watched for stray stores until the end of a run.
     StoresPartlyWatched(Vec<Place>),
+    /// The launches of a sequence have their recorded arguments, and the host's recorded writes between them.
+    HostNotRun,
+    /// The recording does not list all that the host did between the launches of a sequence.
+    #[non_exhaustive]
+    HostAccessesUnseen {
+        /// Whether it is of an unmodified program. A `Recorder` does not see the launches that go round it either.
+        is_captured: bool,
+    },
+    /// The host has read a result that differs in this replay.
+    #[non_exhaustive]
+    HostReadDifference {
+        /// The index of the launch that came next.
+        launch: usize,
+        /// Where that result is.
+        place: Place,
+    },
+    /// A result differs in this replay, in memory that the host may have read or written without the recorder seeing that.
+    #[non_exhaustive]
+    HostMayUseDifference {
+        /// The index of the launch that came next.
+        launch: usize,
+        /// Where that result is.
+        place: Place,
+    },
+    /// The user has stated that the host does the same whatever it reads.
+    SameHostAssumed,
+    /// The sequence as it was recorded matches up to the change's first difference, and not to its end.
+    #[non_exhaustive]
+    ControlDiffersLater {
+        /// The index of the first launch that it does not match after.
+        launch: usize,
+    },
+    /// The launches of a sequence with these indices have also been judged alone, with all experiments.
+    JudgedAlone(Vec<usize>),
+    /// Each step of a sequence matches, and this launch does not when it is judged alone.
+    #[non_exhaustive]
+    DiffersAlone {
+        /// Its index.
+        launch: usize,
+    },
 }
 
 /// Why the launch cannot be run here as it was recorded. `Display` says so.
@@ -130,6 +170,51 @@ impl fmt::Display for Note {
             ),
             Self::ZerosPartlyTried => f.write_str(
                 "The recorded kernel crashes or hangs without some zeros that nothing was seen to write, so only those that it overwrites were replaced.",
+            ),
+            Self::HostNotRun => f.write_str(
+                "The host's code is not run again. Each launch has its recorded arguments, and what the host wrote in between is put \
+                 back as it was recorded, even if it was computed from a result.",
+            ),
+            Self::HostAccessesUnseen { is_captured } => {
+                let cause = if *is_captured {
+                    "The program can reach some device memory without a copy that is recorded."
+                } else {
+                    "A `Recorder` sees neither copies nor the launches that go round it."
+                };
+                write!(
+                    f,
+                    "{cause} So each value that changed between two launches counts as the host's write, and a write of the value \
+                     that was there is not put back."
+                )
+            }
+            Self::HostReadDifference { launch, place } => write!(
+                f,
+                "Before launch {launch}, the host read the {place}, which differs in this replay. From there on, the program itself \
+                 might have done something else."
+            ),
+            Self::HostMayUseDifference { launch, place } => write!(
+                f,
+                "Before launch {launch}, the host may have read or written the {place}, which differs in this replay. From there on, \
+                 the program itself might have done something else."
+            ),
+            Self::SameHostAssumed => f.write_str(
+                "The answer assumes, as was asked, that the host makes the same launches and writes whatever results it reads.",
+            ),
+            Self::ControlDiffersLater { launch } => write!(
+                f,
+                "The sequence as it was recorded does not match after launch {launch}, so not all of the error from there on is the change's."
+            ),
+            Self::JudgedAlone(indices) => {
+                let indices: Vec<_> = indices.iter().map(ToString::to_string).collect();
+                write!(
+                    f,
+                    "Races, stray stores and reliance on zeros were looked for in one launch of each changed kernel: {}.",
+                    indices.join(", ")
+                )
+            }
+            Self::DiffersAlone { launch } => write!(
+                f,
+                "Each step of the sequence matches, but launch {launch} fails the experiments when it is judged alone."
             ),
             Self::NoContention => f.write_str(
                 "No two of the kernel's threads ran at the same instant, so a race would hardly have shown. Replay it with two idle processors.",

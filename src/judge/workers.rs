@@ -1,11 +1,13 @@
 //! The lab of an isolated replay: its own worker, and a second one for any other subject.
 
+use std::sync::Arc;
+
 use super::lab::{Lab, Subject};
 use crate::error::Result;
 use crate::model::PlacementStep;
-use crate::recording::Region;
+use crate::recording::{Launch, Region};
 use crate::replay::experiment::{Conditions, Observation};
-use crate::replay::worker::Remote;
+use crate::replay::worker::{Isolation, Remote};
 
 /// Two workers on the host may each hold this much at the same time. Otherwise they take turns, since a GPU may have room for only one.
 const MAX_SHARED_LEN: u64 = 1 << 30;
@@ -40,7 +42,7 @@ impl<'a> Workers<'a> {
 
     /// A worker that has `subject` loaded, and has run no other launch.
     fn worker_for(&mut self, subject: Subject) -> Result<&mut Remote> {
-        let take_turns = !self.has_room_for_two();
+        let take_turns = !has_room_for_two(&self.own.isolation, &self.own.launch);
         let remote = if self.is_own(subject) {
             if take_turns {
                 self.end_other();
@@ -62,12 +64,6 @@ impl<'a> Workers<'a> {
         Ok(remote)
     }
 
-    fn has_room_for_two(&self) -> bool {
-        let launch = &self.own.launch;
-        self.own.isolation.device_for(launch).is_ok_and(|name| name == "host")
-            && launch.regions().iter().map(Region::len).sum::<u64>() <= MAX_SHARED_LEN
-    }
-
     /// It gets the conditions that the replay's own worker has.
     fn start_other(&mut self, subject: Subject) -> Result<Remote> {
         self.end_other();
@@ -84,6 +80,9 @@ impl<'a> Workers<'a> {
         }
         let mut remote = Remote::start_expecting(isolation, &launch, own.global_results.clone())?;
         remote.set_tolerances(&own.tolerances)?;
+        if launch.changes.has_carried_input {
+            remote.carried = Arc::clone(&own.carried);
+        }
         Ok(remote)
     }
 
@@ -119,4 +118,10 @@ impl Lab for Workers<'_> {
         self.stop_own();
         Ok(())
     }
+}
+
+/// Whether a worker for `launch` can stay while another runs.
+pub(super) fn has_room_for_two(isolation: &Isolation, launch: &Launch) -> bool {
+    isolation.device_for(launch).is_ok_and(|name| name == "host")
+        && launch.regions().iter().map(Region::len).sum::<u64>() <= MAX_SHARED_LEN
 }

@@ -48,6 +48,7 @@ pub(super) fn draft(
         call,
         parameters,
         occurrence: None,
+        history: None,
         buffer_args: buffers
             .iter()
             .filter(|(_, memory)| memory.len() > 0)

@@ -16,6 +16,8 @@ pub(crate) struct Changes {
     pub(crate) image: Option<SuppliedImage>,
     pub(crate) geometry: Option<Geometry>,
     pub(crate) parameters: Option<Parameters>,
+    /// Whether the input holds what earlier launches of a sequence have left, in place of some recorded bytes.
+    pub(crate) has_carried_input: bool,
     /// What has been written to the input since the last restore, in order.
     #[serde(skip)]
     pub(crate) patches: Vec<(Resolved, Vec<u8>)>,
@@ -126,7 +128,10 @@ impl Launch {
 
     /// Whether anything that a run gets is not what was recorded.
     pub(crate) fn is_changed(&self) -> bool {
-        self.has_other_code() || self.has_other_args() || !self.changes.patches.is_empty()
+        self.has_other_code()
+            || self.has_other_args()
+            || !self.changes.patches.is_empty()
+            || self.changes.has_carried_input
     }
 
     /// The launch without its changes. What its files lack stays as it was supplied.

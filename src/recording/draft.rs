@@ -1,6 +1,6 @@
 //! A launch that is about to be written.
 
-use super::{Allocation, Call, Declaration, OpenMpSettings, RecordedDevice, Stored};
+use super::{Allocation, Call, Declaration, History, OpenMpSettings, RecordedDevice, Stored};
 use crate::error::Missing;
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Layout, Parameters};
@@ -13,6 +13,7 @@ pub(crate) struct Draft<P> {
     pub(crate) parameters: Parameters,
     pub(crate) buffer_args: Vec<usize>,
     pub(crate) occurrence: Option<u64>,
+    pub(crate) history: Option<History>,
     pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,
     pub(crate) device: RecordedDevice,

@@ -45,6 +45,9 @@ impl Launch {
             .zip(is_reached)
             .partition(|&(_, is_reached)| is_reached);
         self.regions = kept.into_iter().map(|(region, _)| region).collect();
+        if let Some(history) = &mut self.history {
+            history.is_extract |= !dropped.is_empty();
+        }
         Ok(dropped.into_iter().flat_map(|(region, _)| region.allocations).collect())
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allocation, Call, Changes, Declaration, Format, Global, Image, OpenMpSettings, Region,
+    Allocation, Call, Changes, Declaration, Format, Global, History, Image, OpenMpSettings, Region,
 };
 use crate::error::{Error, Missing, Result, Setting};
 use crate::image::{CODE_OBJECT, CUBIN, ImageKind};
@@ -58,6 +58,8 @@ pub struct Launch {
     /// The indices of those that were given as buffers, and so point into theirs and not past the one before.
     pub(crate) buffer_args: Vec<usize>,
     pub(crate) occurrence: Option<u64>,
+    /// `None` for LLVM's files, for the recordings of earlier releases, and for a saved run.
+    pub(crate) history: Option<History>,
     /// `None` if the recorder has not looked for it.
     pub(crate) declaration: Option<Declaration>,
     pub(crate) openmp: OpenMpSettings,

@@ -5,6 +5,7 @@
 //! [`judge`](crate::judge) takes all of them for you and gives a verdict.
 
 mod bindings;
+mod carried;
 mod chunk_restore;
 mod device_memory;
 pub(crate) mod experiment;
@@ -28,6 +29,7 @@ mod shadow;
 mod spans;
 pub(crate) mod worker;
 
+pub(crate) use carried::Carried;
 pub(crate) use device_memory::draft_program;
 pub(crate) use global_results::is_of_runtime;
 pub use in_process::Replay;

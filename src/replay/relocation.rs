@@ -107,6 +107,38 @@ impl Relocation {
         Ok(moved)
     }
 
+    /// Translates the words among the `bytes` at `addr` that are not the `expected` ones, and returns how many changed.
+    pub(super) fn apply_to_other_words(
+        &self,
+        addr: DeviceAddr,
+        bytes: &mut [u8],
+        expected: &[u8],
+    ) -> Result<u64> {
+        let skipped = self.skipped(addr, bytes);
+        let words = bytes[skipped..].as_chunks_mut::<8>().0.iter_mut();
+        let mut moved = 0;
+        for (word, expected) in words.zip(expected[skipped..].as_chunks::<8>().0) {
+            if word != expected {
+                let translated = self.translate(u64::from_le_bytes(*word))?.to_le_bytes();
+                moved += u64::from(translated != *word);
+                *word = translated;
+            }
+        }
+        Ok(moved)
+    }
+
+    /// The way back to the recorded addresses. In the `replacements`, where other images are loaded, only what has moved there has one.
+    pub(super) fn reversed(&self, replacements: impl Iterator<Item = AddrRange>) -> Self {
+        let mut reversed = Self::default();
+        for &(recorded, addr) in &self.moves {
+            if let Some(now) = AddrRange::new(addr, recorded.len()) {
+                reversed.add_move(now, recorded.start());
+            }
+        }
+        replacements.for_each(|extent| reversed.add_replaced(extent));
+        reversed
+    }
+
     /// Sets each expected word to the actual one where that is the same pointer, moved.
     pub(super) fn excuse(&self, addr: DeviceAddr, expected: &mut [u8], actual: &[u8]) {
         let skipped = self.skipped(addr, actual);

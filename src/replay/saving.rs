@@ -76,6 +76,7 @@ impl NextRun<'_> {
             kernel: launch.entry().to_owned(),
             call: self.call()?,
             occurrence: launch.occurrence,
+            history: None,
             buffer_args: if keeps_args { launch.buffer_args.clone() } else { Vec::new() },
             declaration,
             openmp: launch.openmp.clone(),

@@ -96,7 +96,7 @@ impl Session {
         Ok(())
     }
 
-    /// Whether `next` is made in the same way as the `current` launch, with the same images as they were recorded.
+    /// Whether `next` is made in the same way as the `current` launch, with the same images.
     pub(super) fn can_move(&self, current: &Launch, next: &Launch) -> Result<bool> {
         let globals = |launch| {
             Launch::globals(launch)
@@ -111,8 +111,8 @@ impl Session {
             return Ok(false);
         }
         for (ours, theirs) in current.images().iter().zip(next.images()) {
-            if ours.is_replacement
-                || theirs.is_replacement
+            if ours.is_replacement != theirs.is_replacement
+                || ours.is_replacement && !have_same_libraries(ours, theirs)?
                 || ours.extent != theirs.extent
                 || !ours.content().equals(theirs.content())?
             {
@@ -144,6 +144,18 @@ impl Session {
             Error::bad_image(format!("{}: {reason}", file.display()))
         }
     }
+}
+
+fn have_same_libraries(ours: &Image, theirs: &Image) -> Result<bool> {
+    if ours.libraries.len() != theirs.libraries.len() {
+        return Ok(false);
+    }
+    for (ours, theirs) in ours.libraries.iter().zip(&theirs.libraries) {
+        if !ours.content.equals(&theirs.content)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Refuses a launch whose tensor maps may lead to memory that has moved.

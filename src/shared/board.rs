@@ -22,6 +22,9 @@ pub(crate) struct Board {
     pub(crate) missed: Missed,
     /// Not 0 once the recorder write-protects pages of the program, to learn which of them change.
     pub(crate) protects_pages: AtomicU64,
+    /// The launches of all kernels and processes that have come through the preload library. Each is added once it has been made,
+    /// and before another thread of its process can record one.
+    pub(crate) launches_made: AtomicU64,
     running: [Running; MAX_RUNNING],
     pub(crate) copies: [CopyCounters; MAX_COPIED_VARIABLES],
     pub(crate) kernels: [KernelCounters; MAX_KERNELS],
@@ -126,6 +129,11 @@ impl Running {
 }
 
 impl Board {
+    /// Adds one to [`launches_made`](Self::launches_made).
+    pub(crate) fn count_launch(&self) {
+        self.launches_made.fetch_add(1, Relaxed);
+    }
+
     /// Says that `kernel` runs in `process` from now on.
     pub(crate) fn start(&self, process: u32, kernel: usize) -> Option<&Running> {
         let kernel = kernel.try_into().ok()?;

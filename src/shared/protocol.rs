@@ -14,6 +14,9 @@ pub(crate) type Hashes = Vec<u128>;
 /// heaps and libraries in any process.
 pub(crate) const FIXED_RANGE: std::ops::Range<usize> = 0x3000_0000_0000..0x3100_0000_0000;
 
+/// A launch lists at most this many of the host's accesses since the launch before.
+pub(crate) const MAX_HOST_ACCESSES: usize = 16 << 10;
+
 wire! {
     #[derive(Debug)]
     enum Message {
@@ -254,6 +257,8 @@ wire! {
         allocations: Vec<Allocation>,
         environment: Vec<(String, String)>,
         thread: Option<Caller>,
+        /// Those since the process's last recorded launch, in order.
+        accesses: Vec<HostAccess>,
     }
 }
 
@@ -353,6 +358,21 @@ wire! {
 }
 
 wire! {
+    /// What the host has done to device memory.
+    #[derive(Clone, Copy, Debug)]
+    enum HostAccess {
+        /// An allocation, a fill, or a copy from the host's memory.
+        Write { span: Span } = 0,
+        /// A copy to the host's memory.
+        Read { span: Span } = 1,
+        /// A copy within device memory.
+        Copy { to: Span, from: usize } = 2,
+        /// It may have read or written this memory by means that are not intercepted.
+        Unseen { span: Span } = 3,
+    }
+}
+
+wire! {
     /// A launch through the CUDA driver.
     #[derive(Debug)]
     struct CudaLaunch {
@@ -379,6 +399,8 @@ wire! {
         textures: Vec<u64>,
         /// Where the tensor maps among the arguments lead.
         mapped_tensors: Vec<usize>,
+        /// Those since the process's last recorded launch, in order.
+        accesses: Vec<HostAccess>,
     }
 }
 

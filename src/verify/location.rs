@@ -3,8 +3,8 @@
 use super::anchor::Anchor;
 use super::{Part, Place};
 use crate::error::{Error, Result};
-use crate::model::{DeviceAddr, DevicePtr, ValueType};
-use crate::recording::{Allocation, Global, Launch, Resolved};
+use crate::model::{AddrRange, DeviceAddr, DevicePtr, ValueType};
+use crate::recording::{Allocation, Content, Global, Launch, Resolved};
 use crate::support::bytes;
 
 /// Where a launch or a replay is read or patched. A recorded address, a pointer, an [`Allocation`] and a [`Global`] convert
@@ -64,6 +64,43 @@ impl Location {
             check_type(part, ValueType::of::<T>())?;
         }
         Ok(Resolved::Memory(DeviceAddr::new(part.addr.unwrap_or_default().get() + offset)))
+    }
+
+    /// The recorded addresses of `count` elements of the type `T`, and what the launch left there.
+    pub(crate) fn recorded_result<T: 'static>(
+        self,
+        launch: &Launch,
+        count: usize,
+    ) -> Result<(AddrRange, Content)> {
+        let (whole, snapshot, offset) = match self.resolve::<T>(launch, count)? {
+            Resolved::Memory(addr) => {
+                let region = launch.region_at(addr).ok_or_else(|| {
+                    Error::invalid(format!(
+                        "{addr} is in none of the launch's regions; use an address that was recorded"
+                    ))
+                })?;
+                let whole = region.range().unwrap_or_default();
+                (whole, region.snapshot(), addr.get() - whole.start().get())
+            }
+            Resolved::Global { name, image_index, offset } => {
+                let is_it =
+                    |it: &&Global| it.name() == name && Some(it.image_index()) == image_index;
+                let Some(global) = launch.globals().iter().find(is_it) else {
+                    let allocations = launch.allocations().filter_map(Allocation::name);
+                    let names = allocations.chain(launch.globals().iter().map(Global::name));
+                    return Err(Error::NoSuchName {
+                        name,
+                        available: names.map(str::to_owned).collect(),
+                    });
+                };
+                (global.range().unwrap_or_default(), global.snapshot(), offset)
+            }
+        };
+        let len = bytes::size_of_array::<T>(count)?;
+        let result = snapshot.after().ok_or_else(|| {
+            Error::invalid("the recording has no result for that memory; record the program again")
+        })?;
+        Ok((whole.try_slice(offset, len)?, result.slice(offset, len)?))
     }
 
     /// The one part that its anchor lies in, with the offset there, unless the recording has none.

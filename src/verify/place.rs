@@ -1,12 +1,14 @@
 //! The parts of a launch's state that are compared, each on its own.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr, Layout, ValueType};
 use crate::recording::{Allocation, Global, Image, Launch, Region, Snapshot};
+use crate::support::bytes;
 
 /// A part of a launch's state. Addresses are the recorded ones.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -166,5 +168,18 @@ impl Part {
 
     pub(crate) fn len(&self) -> u64 {
         self.snapshot.len()
+    }
+
+    /// Its recorded addresses, if those are known.
+    pub(crate) fn range(&self) -> Option<AddrRange> {
+        AddrRange::new(self.addr?, self.len())
+    }
+
+    /// Each of its windows as offsets and as recorded addresses. There are none if those are not known.
+    pub(crate) fn windows(&self) -> impl Iterator<Item = (Range<u64>, AddrRange)> {
+        bytes::windows(0..self.len()).filter_map(|window| {
+            let range = self.range()?.slice(window.start, window.end - window.start)?;
+            Some((window, range))
+        })
     }
 }

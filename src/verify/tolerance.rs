@@ -161,6 +161,11 @@ impl Tolerance {
         Self { target: None, value_type: None, bound }
     }
 
+    /// Whether it lets its target hold anything.
+    pub(crate) fn ignores(&self) -> bool {
+        self.bound == Bound::Anything
+    }
+
     /// Refuses a tolerance that would have no effect on this launch.
     pub(crate) fn check_applies_to(&self, launch: &Launch) -> Result<()> {
         if self.applies_to(launch)? {

@@ -4,6 +4,8 @@ pub(crate) mod llvm_flags;
 mod options;
 mod outcome;
 mod save;
+mod sequence;
+mod sequence_report;
 pub(crate) mod under;
 
 use offload_rr::judge::{Coverage, Judge, Summary};
@@ -30,6 +32,9 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let recording = options.choice.open()?;
     let image = options.binding.read(options.image.as_deref())?;
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
+    if options.sequence {
+        return sequence::run(options, &recording, image.as_ref());
+    }
 
     let progress = Progress::new("replaying", options.choice.most_launches(&recording));
     let mut replayer = Replayer {

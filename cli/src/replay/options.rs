@@ -11,6 +11,7 @@ use offload_rr::worker::Isolation;
 use offload_rr::{Geometry, Launch};
 
 use crate::choice::{Binding, Choice};
+use crate::kernel_name::Pattern;
 use crate::parse;
 use crate::running::Running;
 
@@ -25,6 +26,16 @@ pub(crate) struct Options {
     pub(super) image: Option<PathBuf>,
     #[command(flatten)]
     pub(super) binding: Binding,
+    /// Run each launch on the result of the one before, and compare after each, to see whether an error grows. The host's code is not
+    /// run again: what it wrote in between is put back. The launches must have no gap, as after `record --limit all`
+    #[arg(long, conflicts_with_all = ["num_teams", "num_threads", "repetitions", "save_output", "under", "fresh_workers", "args", "base"])]
+    pub(super) sequence: bool,
+    /// With --sequence, take only the kernels that match from --image, and run the others as they were recorded
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::parse, requires_all = ["sequence", "image"])]
+    pub(super) replace: Option<Pattern>,
+    /// With --sequence, state that the host makes the same launches and writes whatever results it reads
+    #[arg(long, requires = "sequence")]
+    pub(super) assume_same_host: bool,
     /// The number of teams along x; 0 for the recorded one
     #[arg(long, value_name = "N", value_parser = parse::count)]
     num_teams: Option<u32>,

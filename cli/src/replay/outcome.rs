@@ -62,14 +62,7 @@ impl Outcome {
     }
 
     pub(super) fn status(&self) -> Status {
-        match (&self.failure, self.judgement.error(), self.judgement.verdict()) {
-            (Some(failure), ..) => failure.status(),
-            // Unless the kernel is only noisy, the recording is of no use for judging a change.
-            (_, Some(Error::BaselineDiffers { .. }), Verdict::NotVerified) => Status::BadInput,
-            (_, Some(error), _) => Status::of(error),
-            _ if self.judgement.answer() == Answer::Differs => Status::Mismatch,
-            _ => Status::Success,
-        }
+        self.failure.as_ref().map_or_else(|| status_of(&self.judgement), Failure::status)
     }
 
     /// Whether all has run, and the judge cannot tell.
@@ -143,31 +136,16 @@ impl Outcome {
     /// What the runs after a mismatch say.
     fn conclusion(&self, diagnosis: &Diagnosis) -> String {
         let runs = diagnosis.runs();
-        let flags = |tolerances: &[Tolerance]| {
-            let flags =
-                tolerances.iter().map(|it| format!("--tolerance {}", printable(&it.to_string())));
-            flags.collect::<Vec<_>>().join(" ")
-        };
-        if diagnosis.is_noise() {
-            return format!(
-                "The result varies among {runs} replays, which support: {}",
-                flags(diagnosis.suggestions())
-            );
-        } else if self.judgement.is_changed()
+        if !diagnosis.is_noise()
+            && self.judgement.is_changed()
             && let Some(tolerances) = diagnosis.rounding_tolerances()
         {
             return format!(
                 "In all {runs} replays, it differs by no more than rounding explains, as when a sum is reordered. If that will do, give: {}",
-                flags(&tolerances)
+                as_flags(&tolerances)
             );
-        } else if self.judgement.is_probable_race() {
-            return format!(
-                "The result varies among {runs} replays by more than rounding explains. That is a probable race, which no tolerance should hide."
-            );
-        } else if self.judgement.is_unsteady() {
-            return format!(
-                "The result varies among {runs} replays, although a single thread computes it. So it reads something that was not recorded, such as an uninitialised variable."
-            );
+        } else if let Some(variation) = describe_variation(&self.judgement) {
+            return variation;
         }
         let cause = match (!self.judgement.is_changed(), self.relocations().next()) {
             (false, _) => "",
@@ -215,15 +193,7 @@ impl Outcome {
         facts.extend(self.saved_output.as_ref().map(|path| format!("saved as {}", path.display())));
 
         let mut lines = vec![format!("launch {}{kernel}{rank}: {}", self.launch, facts.join(", "))];
-        let overruns = self.overruns().iter().filter(|it| !it.is_own()).take(MAX_DIFFERENCES_SHOWN);
-        lines.extend(overruns.map(|overrun| format!("  the kernel wrote {overrun}")));
-        let shown = self.differences().iter().take(MAX_DIFFERENCES_SHOWN);
-        lines.extend(
-            shown.map(|difference| format!("  {}", difference.to_string().replace('\n', "\n  "))),
-        );
-        if let Some(more @ 1..) = self.differences().len().checked_sub(MAX_DIFFERENCES_SHOWN) {
-            lines.push(format!("  and {more} more places, which --json lists"));
-        }
+        lines.extend(self.judgement.verification().into_iter().flat_map(describe_faults));
         lines.extend(self.judgement.diagnosis().map(|it| format!("  {}", self.conclusion(it))));
         lines.join("\n")
     }
@@ -268,7 +238,59 @@ impl Outcome {
     }
 }
 
-fn overrun_json(overrun: &Overrun) -> Value {
+pub(super) fn status_of(judgement: &Judgement) -> Status {
+    match (judgement.error(), judgement.verdict()) {
+        // Unless the kernel is only noisy, the recording is of no use for judging a change.
+        (Some(Error::BaselineDiffers { .. }), Verdict::NotVerified) => Status::BadInput,
+        (Some(error), _) => Status::of(error),
+        _ if judgement.answer() == Answer::Differs => Status::Mismatch,
+        _ => Status::Success,
+    }
+}
+
+/// The indented lines on a changed kernel's overruns, and on the places that differ.
+pub(super) fn describe_faults(verification: &Verification) -> Vec<String> {
+    let overruns =
+        verification.overruns().iter().filter(|it| !it.is_own()).take(MAX_DIFFERENCES_SHOWN);
+    let mut lines: Vec<_> =
+        overruns.map(|overrun| format!("  the kernel wrote {overrun}")).collect();
+    let differences = verification.differences();
+    let shown = differences.iter().take(MAX_DIFFERENCES_SHOWN);
+    lines.extend(
+        shown.map(|difference| format!("  {}", difference.to_string().replace('\n', "\n  "))),
+    );
+    if let Some(more @ 1..) = differences.len().checked_sub(MAX_DIFFERENCES_SHOWN) {
+        lines.push(format!("  and {more} more places, which --json lists"));
+    }
+    lines
+}
+
+/// What the runs after a mismatch say, if the result varies among them.
+pub(super) fn describe_variation(judgement: &Judgement) -> Option<String> {
+    let diagnosis = judgement.diagnosis()?;
+    let runs = diagnosis.runs();
+    if diagnosis.is_noise() {
+        let flags = as_flags(diagnosis.suggestions());
+        Some(format!("The result varies among {runs} replays, which support: {flags}"))
+    } else if judgement.is_probable_race() {
+        Some(format!(
+            "The result varies among {runs} replays by more than rounding explains. That is a probable race, which no tolerance should hide."
+        ))
+    } else if judgement.is_unsteady() {
+        Some(format!(
+            "The result varies among {runs} replays, although a single thread computes it. So it reads something that was not recorded, such as an uninitialised variable."
+        ))
+    } else {
+        None
+    }
+}
+
+fn as_flags(tolerances: &[Tolerance]) -> String {
+    let flags = tolerances.iter().map(|it| format!("--tolerance {}", printable(&it.to_string())));
+    flags.collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn overrun_json(overrun: &Overrun) -> Value {
     json!({ "addr": overrun.addr().to_string(), "extent": overrun.to_string(), "own": overrun.is_own() })
 }
 

@@ -88,6 +88,7 @@ pub(in crate::capture) fn draft(
         call: Call::Driver(grid(launch.shape), request.into()),
         parameters,
         occurrence: None,
+        history: None,
         buffer_args: Vec::new(),
         declaration: Some(Declaration { parameters: declared, ..Declaration::default() }),
         openmp: OpenMpSettings::default(),

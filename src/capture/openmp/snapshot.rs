@@ -154,6 +154,7 @@ impl LaunchState {
             missing: Vec::new(),
             notes,
             occurrence: None,
+            history: None,
             buffer_args: Vec::new(),
             kernel: launch.kernel.symbol,
         })

@@ -81,6 +81,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         kernel: descriptor.name,
         declaration: Some(Declaration::default()),
         occurrence: None,
+        history: None,
         buffer_args: Vec::new(),
         changes: Changes::default(),
         call: Call::OpenMp {

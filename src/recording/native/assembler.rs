@@ -102,6 +102,7 @@ impl Assembler<'_> {
             is_captured: captured.is_some() || input.driver.is_some(),
             recorded_parameters: input.args,
             occurrence: input.occurrence,
+            history: input.history,
             buffer_args: input.buffer_args,
             openmp: OpenMpSettings { trip_count, teams_limits, threads_limits, environment },
             device: input.device,

@@ -58,6 +58,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         declaration: launch.declaration.clone(),
         parameters: launch.current_parameters().clone(),
         occurrence: launch.occurrence,
+        history: launch.history.clone(),
         buffer_args: launch.buffer_args.clone(),
         openmp: launch.openmp.clone(),
         device: launch.device.clone(),

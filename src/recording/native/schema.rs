@@ -17,7 +17,7 @@ use crate::model::{
 use crate::openmp::TargetRequest;
 use crate::recording::KernelTotal;
 use crate::recording::{
-    Call, Declaration, Draft, DriverRequest, GlobalDraft, OpenMpSettings, RecordedDevice,
+    Call, Declaration, Draft, DriverRequest, GlobalDraft, History, OpenMpSettings, RecordedDevice,
     RegionDraft,
 };
 use crate::shared::openmp_abi::version;
@@ -57,6 +57,8 @@ pub(super) struct Input {
     pub(super) buffer_args: Vec<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) occurrence: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) history: Option<History>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) declaration: Option<Declaration>,
     /// Those that layouts refer to.
@@ -135,6 +137,7 @@ impl Input {
             convention: draft.call.convention(),
             args: draft.parameters,
             occurrence: draft.occurrence,
+            history: draft.history,
             buffer_args: draft.buffer_args,
             includes_hidden_arg: draft.call.includes_hidden_arg(),
             geometry: draft.call.geometry(),

@@ -1,6 +1,7 @@
 //! Replaying a launch in this process, step by step.
 #![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
 
+mod carrying;
 mod experimenting;
 mod patching;
 mod verifying;

@@ -15,7 +15,7 @@ use crate::replay::experiment::{Conditions, GlobalResult};
 use crate::verify::Tolerance;
 
 /// The version goes up with any change to these messages or to a type in them.
-pub(super) const GREETING: &str = "offload-rr worker protocol 3";
+pub(super) const GREETING: &str = "offload-rr worker protocol 4";
 
 /// What a worker is started for. The payload is the supplied image, if there is one.
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,6 +87,14 @@ pub(super) enum Step {
     Load(Vec<GlobalResult>),
     Restore,
     SetConditions(Conditions),
+    /// The payload is what earlier launches have left, in two parts that meet at this `boundary`.
+    CarryIn {
+        boundary: usize,
+    },
+    /// The reply has such a boundary and payload, and the recorded addresses that they are for.
+    CarryOut {
+        exact_bytes: u64,
+    },
     Run,
     /// Like `Run`.
     RunAndSave(#[serde(with = "encoding::path")] PathBuf),

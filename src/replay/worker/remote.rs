@@ -1,6 +1,7 @@
 //! The parent's end of a replay in a worker: one method for each step, and no policy.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -10,11 +11,11 @@ use super::process::{Code, Process};
 use super::protocol::{LaunchRef, Request, Step};
 use crate::error::{Error, Result};
 use crate::image::SharedObject;
-use crate::model::PlacementStep;
+use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 use crate::placement::Placement;
 use crate::recording::{Changes, Launch, Resolved};
-use crate::replay::MovedPointers;
 use crate::replay::experiment::{Conditions, GlobalResult, Observation};
+use crate::replay::{Carried, MovedPointers};
 use crate::verify::Tolerance;
 
 /// In a corrupted process, our own code may hang too. It has this long, besides the kernel's time-out.
@@ -31,6 +32,8 @@ pub(crate) struct Remote {
     pub(crate) tolerances: Vec<Tolerance>,
     /// What is expected of the globals whose results the recording lacks, from the next restart on.
     pub(crate) global_results: Vec<GlobalResult>,
+    /// What earlier launches of a sequence have left, which each restore puts into the input.
+    pub(crate) carried: Arc<Carried>,
     pub(crate) notes: Vec<String>,
     pub(crate) placements: Vec<Placement>,
     pub(crate) moved_pointers: MovedPointers,
@@ -55,6 +58,7 @@ impl Remote {
             launch: launch.clone(),
             tolerances: Vec::new(),
             global_results,
+            carried: Arc::default(),
             notes: launch.notes().to_vec(),
             placements: Vec::new(),
             moved_pointers: MovedPointers::default(),
@@ -69,6 +73,7 @@ impl Remote {
         self.launch = launch.clone();
         self.tolerances.clear();
         self.global_results.clear();
+        self.carried = Arc::default();
         self.notes = launch.notes().to_vec();
         self.placements.clear();
         self.moved_pointers = MovedPointers::default();
@@ -121,7 +126,7 @@ impl Remote {
         }
     }
 
-    /// Restores the input, with the launch's patches.
+    /// Restores the input, with what has been carried and the launch's patches.
     pub(crate) fn restore(&mut self) -> Result<()> {
         self.moved_pointers = self.ask(Step::Restore)?;
         self.apply_patches()
@@ -156,6 +161,14 @@ impl Remote {
         self.ask(Step::GlobalResults)
     }
 
+    /// How the last run's result deviates from the recorded one, and the ascending addresses for which that is told.
+    pub(crate) fn carry_out(&mut self, exact_bytes: u64) -> Result<(Carried, Vec<AddrRange>)> {
+        let ((boundary, ranges), payload): ((usize, Vec<(DeviceAddr, u64)>), _) =
+            self.call(Step::CarryOut { exact_bytes }, &[])?;
+        let ranges = ranges.into_iter().filter_map(|(addr, len)| AddrRange::new(addr, len));
+        Ok((Carried::unpack(boundary, &payload)?, AddrRange::merge(ranges)))
+    }
+
     pub(crate) fn read(&mut self, at: Resolved, len: usize) -> Result<Vec<u8>> {
         let ((), bytes) = self.call(Step::Read { at, len }, &[])?;
         if bytes.len() != len {
@@ -182,6 +195,10 @@ impl Remote {
     }
 
     fn apply_patches(&mut self) -> Result<()> {
+        if !self.carried.is_empty() {
+            let (boundary, payload) = self.carried.pack();
+            self.call::<()>(Step::CarryIn { boundary }, &payload)?;
+        }
         let patches = self.launch.changes.patches.clone();
         patches.into_iter().try_for_each(|(at, bytes)| self.write(at, &bytes))
     }

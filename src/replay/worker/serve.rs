@@ -11,7 +11,7 @@ use super::{faults, os, plugin_files};
 use crate::device::{BackendKind, Device};
 use crate::error::{Error, Result};
 use crate::recording::Recording;
-use crate::replay::{Replay, spans};
+use crate::replay::{Carried, Replay, spans};
 
 pub(super) fn serve_and_exit() -> ! {
     match serve() {
@@ -88,6 +88,16 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
         }
         Step::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
         Step::SetConditions(conditions) => channel.send(&replay.set_conditions(conditions), &[]),
+        Step::CarryIn { boundary } => channel
+            .send(&Carried::unpack(boundary, payload).and_then(|it| replay.carry_in(&it)), &[]),
+        Step::CarryOut { exact_bytes } => match replay.carry_out(exact_bytes) {
+            Ok((carried, ranges)) => {
+                let (boundary, payload) = carried.pack();
+                let ranges: Vec<_> = ranges.iter().map(|it| (it.start(), it.len())).collect();
+                channel.send(&Ok::<_, Error>((boundary, ranges)), &payload)
+            }
+            Err(error) => channel.send(&Err::<(), Error>(error), &[]),
+        },
         Step::Run => {
             // SAFETY: nobody vouches for the kernel either, and whatever it breaks is in this process.
             let time = unsafe { replay.run() };
