@@ -16,11 +16,22 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(crate) fn add(&mut self, access: HostAccess) {
-        if self.accesses.len() < MAX_HOST_ACCESSES {
+        // Many programs copy an array piece by piece.
+        if let (Some(HostAccess::Write { span: last }), HostAccess::Write { span })
+        | (Some(HostAccess::Read { span: last }), HostAccess::Read { span }) =
+            (self.accesses.last_mut(), access)
+            && (last.addr..=last.end()).contains(&span.addr)
+        {
+            last.len = last.end().max(span.end()) - last.addr;
+        } else if self.has_room_for(1) {
             self.accesses.push(access);
         } else {
             self.is_incomplete = true;
         }
+    }
+
+    pub(crate) fn has_room_for(&self, count: usize) -> bool {
+        count <= MAX_HOST_ACCESSES - self.accesses.len()
     }
 
     /// Something may have read or written any memory.
@@ -52,10 +63,24 @@ mod tests {
     }
 
     #[test]
+    fn only_accesses_of_one_kind_that_touch_become_one() {
+        let write = |addr, len| HostAccess::Write { span: Span { addr, len } };
+        let read = |addr, len| HostAccess::Read { span: Span { addr, len } };
+        let mut journal = Journal::default();
+        for access in
+            [write(8, 8), write(16, 8), write(10, 2), write(25, 1), read(26, 1), read(27, 1)]
+        {
+            journal.add(access);
+        }
+        let wanted = [write(8, 16), write(25, 1), read(26, 2)];
+        assert_eq!(format!("{:?}", journal.take()), format!("{wanted:?}"));
+    }
+
+    #[test]
     fn a_full_list_says_so_once_and_a_side_channel_each_time() {
         let mut journal = Journal::default();
         for addr in 0..2 * MAX_HOST_ACCESSES {
-            journal.add(HostAccess::Write { span: Span { addr, len: 1 } });
+            journal.add(HostAccess::Write { span: Span { addr: 2 * addr, len: 1 } });
         }
         let full = journal.take();
         assert_eq!(full.len(), MAX_HOST_ACCESSES + 1);

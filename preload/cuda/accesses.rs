@@ -6,7 +6,7 @@ use super::transfer::{Source, Transfer};
 use crate::common::origins;
 use crate::openmp;
 use crate::shared::cuda::Status;
-use crate::shared::protocol::{CudaLaunch, HostAccess, MAX_HOST_ACCESSES, Span};
+use crate::shared::protocol::{CudaLaunch, HostAccess, Span};
 
 impl Observer {
     /// Counts a launch among all of the run, unless the driver has refused it with this `status`.
@@ -36,7 +36,7 @@ impl Observer {
         let from = source.unwrap_or(to);
         if extent.is_contiguous(to) && extent.is_contiguous(from) {
             memory.journal.add(access(extent.hull(to), extent.hull(from)));
-        } else if extent.row_count() <= MAX_HOST_ACCESSES {
+        } else if memory.journal.has_room_for(extent.row_count()) {
             for (written, read) in extent.rows(to).zip(extent.rows(from)) {
                 memory.journal.add(access(written, read));
             }

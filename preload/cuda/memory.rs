@@ -55,6 +55,10 @@ impl Memory {
         for block in &taken {
             self.blocks.remove(&block.span.addr);
             self.origins.forget(block.span);
+            if block.kind == CudaMemory::Mapped {
+                // Its content outlasts the mapping, and may come back at any address.
+                self.journal.add(HostAccess::Unseen { span: block.span });
+            }
         }
         taken
     }

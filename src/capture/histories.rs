@@ -40,13 +40,13 @@ impl Histories {
         let follows_recorded_launch =
             process.last_position.is_some_and(|last| last.checked_add(1) == position);
         process.last_position = position;
-        let accesses = if follows_recorded_launch { accesses } else { &[] };
-        History {
-            process: process.id,
-            launches_before: position,
-            accesses: accesses.iter().copied().map(to_recorded).collect(),
-            is_extract: false,
-        }
+        // After a launch that the driver has refused there is no gap, but the accesses before that one went with it.
+        let accesses = if follows_recorded_launch {
+            accesses.iter().copied().map(to_recorded).collect()
+        } else {
+            vec![HostAccess::ANY]
+        };
+        History { process: process.id, launches_before: position, accesses, is_extract: false }
     }
 }
 

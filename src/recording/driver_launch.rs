@@ -27,6 +27,8 @@ pub(crate) struct DriverRequest {
 impl DriverRequest {
     /// How the name of a pinned allocation starts.
     pub(crate) const PINNED: &str = "pinned";
+    /// How the name of another module's variable starts, which a launch has as an allocation.
+    pub(crate) const VARIABLE: &str = "variable";
 }
 
 impl Launch {

@@ -18,7 +18,7 @@ pub(crate) struct History {
     /// How many launches of any kernel the run had made before. It is `None` if some could not be counted.
     #[serde(with = "encoding::nullable")]
     pub(crate) launches_before: Option<u64>,
-    /// What the host did to device memory since the launch before, in order, if that launch was recorded too.
+    /// What the host did to device memory since the launch before, in order. Unless that launch was recorded too, it is [`HostAccess::ANY`].
     pub(crate) accesses: Vec<HostAccess>,
     /// Whether some of the launch's allocations have been left out of this copy.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -40,6 +40,9 @@ pub(crate) enum HostAccess {
 }
 
 impl HostAccess {
+    /// The host may have read or written any memory.
+    pub(crate) const ANY: Self = Self::Unseen { addr: DeviceAddr::new(0), length: u64::MAX };
+
     /// The addresses that it is about, as far as there are such addresses.
     pub(crate) fn range(self) -> AddrRange {
         let (Self::Write { addr, length }
@@ -85,7 +88,7 @@ impl Journal {
     /// Counts a launch that is recorded, and returns its history.
     pub(crate) fn record_launch(&mut self) -> History {
         let mut accesses = mem::take(&mut self.accesses);
-        accesses.push(HostAccess::Unseen { addr: DeviceAddr::new(0), length: u64::MAX });
+        accesses.push(HostAccess::ANY);
         let launches_before = Some(self.launches);
         self.launches += 1;
         History { process: self.process, launches_before, accesses, is_extract: false }

@@ -122,6 +122,8 @@ impl Report {
             self.coverage,
             print::count(judgement.runs(), "run", "runs")
         )];
+        lines.extend(judgement.verification().into_iter().flat_map(describe_faults));
+        lines.extend(describe_variation(judgement).map(|it| format!("  {it}")));
         if let Some(((first, at_first), (last, at_last))) =
             self.first_error.as_ref().zip(self.last_error.as_ref())
             && first != last
@@ -129,8 +131,6 @@ impl Report {
             lines.push(format!("  after launch {first}: {at_first}"));
             lines.push(format!("  after launch {last}: {at_last}"));
         }
-        lines.extend(judgement.verification().into_iter().flat_map(describe_faults));
-        lines.extend(describe_variation(judgement).map(|it| format!("  {it}")));
         lines.join("\n")
     }
 

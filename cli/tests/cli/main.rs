@@ -14,6 +14,7 @@ mod isolation;
 mod limits;
 mod llvm;
 mod replay;
+mod replay_sequence;
 mod report;
 mod reporting;
 mod sequences;

@@ -10,6 +10,7 @@ mod memory;
 mod missed;
 mod names;
 mod profile;
+mod replay_sequence;
 #[expect(dead_code, reason = "the rest is for OpenMP's programs")]
 #[path = "../record/run.rs"]
 mod run;

@@ -22,6 +22,7 @@ mod privacy;
 mod process;
 mod profile;
 mod rebuilding;
+mod replay_sequence;
 mod replaying;
 mod run;
 mod selection;

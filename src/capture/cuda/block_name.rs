@@ -11,7 +11,7 @@ pub(in crate::capture) fn block_name(kind: CudaMemory, number: u64) -> String {
         CudaMemory::Mapped => "mapped",
         CudaMemory::Managed => "managed",
         CudaMemory::Pinned => DriverRequest::PINNED,
-        CudaMemory::Variable => "variable",
+        CudaMemory::Variable => DriverRequest::VARIABLE,
     };
     format!("{kind}{number}")
 }

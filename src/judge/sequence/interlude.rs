@@ -8,7 +8,7 @@ use super::gaps::history_of;
 use crate::error::Result;
 use crate::judge::Note;
 use crate::model::{AddrRange, DeviceAddr};
-use crate::recording::{Content, HostAccess, Launch};
+use crate::recording::{Content, DriverRequest, HostAccess, Launch};
 use crate::support::bytes;
 use crate::verify::{Deviation, Offsets, Part, Place};
 
@@ -67,7 +67,8 @@ impl<'a> Interlude<'a> {
         match &part.place {
             Place::Global { .. } | Place::StaticData { .. } => true,
             Place::Allocation { name: Some(name), .. } => {
-                self.next.call.driver_request().is_some() && name.starts_with("variable")
+                self.next.call.driver_request().is_some()
+                    && name.starts_with(DriverRequest::VARIABLE)
             }
             Place::Allocation { .. } | Place::Memory { .. } => false,
         }
