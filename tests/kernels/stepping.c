@@ -20,6 +20,9 @@ double elapsed;
 void advance(double *u) {
     if (u[0] > CRASH_ABOVE)
         abort();
+#ifdef PAST_END
+    u[0] += u[LEN];
+#endif
 #ifdef COUNTING
     static int calls;
     u[1] += calls++ / 2;

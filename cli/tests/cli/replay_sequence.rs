@@ -206,7 +206,8 @@ fn a_crash_that_only_the_grown_error_causes_ends_the_steps_and_is_the_verdict() 
 #[test]
 fn a_variable_that_only_the_edit_has_keeps_its_value() {
     let edited = image(&["-DCOUNTING"]);
-    let mut sequence = replacing(&simulate(&[], 3), "advance", &edited);
+    let recorded = simulate(&[], 3);
+    let mut sequence = replacing(&recorded, "advance", &edited);
     let mut errors = Vec::new();
     while let Some(step) = sequence.step().unwrap() {
         errors.extend(step.max_absolute_error());
@@ -244,6 +245,14 @@ fn a_replaced_kernel_whose_launches_are_all_idle_proves_nothing() {
     let recorded = simulate(&["-DWEIGHT=0"], 2);
     let judgement = replacing(&recorded, "add_up", &image(&["-DWEIGHT=0", "-O2"])).finish();
     assert!(matches!(judgement.error(), Some(Error::ProvesNothing { .. })), "{judgement}");
+}
+
+#[test]
+fn a_fault_that_no_step_shows_is_found_in_one_launch_alone() {
+    let recorded = simulate(&[], 2);
+    let judgement = replacing(&recorded, "advance", &image(&["-DPAST_END"])).finish();
+    assert_eq!(judgement.answer(), Answer::Differs, "{judgement}");
+    assert_mentions(&judgement, &["Each step of the sequence matches, but launch 2 fails"]);
 }
 
 #[test]
