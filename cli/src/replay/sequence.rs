@@ -63,11 +63,10 @@ fn chosen_range(
     recording: &Recording,
 ) -> Result<RangeInclusive<usize>, Failure> {
     let indices = options.choice.launches(recording).map(|(index, _)| index).collect::<Vec<_>>();
-    if let Some(pair) = indices.windows(2).find(|pair| pair[1] != pair[0] + 1) {
+    if let Some([earlier, later]) = indices.windows(2).find(|pair| pair[1] != pair[0] + 1) {
         return Err(Failure::Usage(format!(
-            "there is a gap between launches {} and {}: --launch or --kernel leaves out those in between; choose one range with \
-             --launch, and name the kernel that gets --image with --replace",
-            pair[0], pair[1]
+            "there is a gap between launches {earlier} and {later}: --launch or --kernel leaves out those in between; choose one range with \
+             --launch, and name the kernel that gets --image with --replace"
         )));
     }
     let ends = indices.first().zip(indices.last());

@@ -83,7 +83,7 @@ fn each_step_has_the_state_that_the_rebuilt_program_has() {
     }
     // The host's write has ended two steps' error in the last element.
     let u = sequence.read::<f64>("u", 4).unwrap();
-    assert_eq!([u[0], u[3]], [5.0 + 5.0 * DRIFT, -2.0 + 3.0 * DRIFT]);
+    assert_eq!(vec![u[0], u[3]], [5.0 + 5.0 * DRIFT, -2.0 + 3.0 * DRIFT]);
     assert!(sequence.step().unwrap().is_none());
 
     let judgement = sequence.finish();
