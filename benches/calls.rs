@@ -1,4 +1,5 @@
 //! A safe call of the module `ol` against the raw one, in the real liboffload on the simulated driver.
+//! Also a launch on the host, with and without a check of its arguments.
 
 #![expect(unsafe_code, reason = "the raw calls are what the safe ones are compared with")]
 
@@ -9,7 +10,9 @@ use std::{env, ptr};
 
 use criterion::Criterion;
 use offload_rr::ol::{MemoryKind, Runtime};
+use offload_rr::{Device, Grid};
 use offload_rr_sys::{Library, OL_ALLOC_TYPE_DEVICE, OL_QUEUE_INFO_EMPTY, ol_device_handle_t};
+use offload_rr_test_support::kernels::{BASIC_SOURCE, compile};
 use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, has_liboffload};
 
 fn main() {
@@ -24,7 +27,9 @@ fn main() {
             again.args(env::args_os().skip(1)).status().is_ok_and(|status| status.success())
         );
     }
-    calls(&mut Criterion::default().configure_from_args()).expect("the simulated driver works");
+    let mut criterion = Criterion::default().configure_from_args();
+    calls(&mut criterion).expect("the simulated driver works");
+    launches(&mut criterion).expect("the host works");
 }
 
 unsafe extern "C" fn take_first(device: ol_device_handle_t, first: *mut c_void) -> bool {
@@ -71,5 +76,23 @@ fn calls(criterion: &mut Criterion) -> offload_rr::Result<()> {
     group.bench_function("fill/safe", |bencher| bencher.iter(|| queue.fill(&buffer, pattern)));
     group.bench_function("wait/safe", |bencher| bencher.iter(|| queue.wait()));
     group.bench_function("query/safe", |bencher| bencher.iter(|| queue.is_idle()));
+    Ok(())
+}
+
+/// One thread of a kernel with four arguments, which has no elements to work on.
+fn launches(criterion: &mut Criterion) -> offload_rr::Result<()> {
+    let device = Device::host();
+    let queue = device.queue()?;
+    let x = device.alloc::<f32>(1)?;
+    let grid = Grid::new(1, 1);
+    let mut group = criterion.benchmark_group("launch");
+    for (name, flag) in [("unchecked", "-g0"), ("checked", "-g")] {
+        // SAFETY: the image is one of the tests' own.
+        let saxpy = unsafe { device.load(&compile(BASIC_SOURCE, &[flag])) }?.kernel("saxpy")?;
+        // SAFETY: these are the arguments that the kernel declares.
+        let launch = || unsafe { queue.launch(&saxpy, grid, (2.0_f32, &x, &x, 0_u64)) };
+        launch()?;
+        group.bench_function(name, |bencher| bencher.iter(launch));
+    }
     Ok(())
 }
