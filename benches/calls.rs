@@ -10,7 +10,7 @@ use std::{env, ptr};
 
 use criterion::Criterion;
 use offload_rr::ol::{MemoryKind, Runtime};
-use offload_rr::{Device, Grid};
+use offload_rr::{Buffer, Device, Grid};
 use offload_rr_sys::{Library, OL_ALLOC_TYPE_DEVICE, OL_QUEUE_INFO_EMPTY, ol_device_handle_t};
 use offload_rr_test_support::kernels::{BASIC_SOURCE, compile};
 use offload_rr_test_support::simulated::{NO_LIBOFFLOAD, Rig, has_liboffload};
@@ -93,6 +93,12 @@ fn launches(criterion: &mut Criterion) -> offload_rr::Result<()> {
         let launch = || unsafe { queue.launch(&saxpy, grid, (2.0_f32, &x, &x, 0_u64)) };
         launch()?;
         group.bench_function(name, |bencher| bencher.iter(launch));
+        if name == "checked" {
+            let typed = saxpy.typed::<(f32, Buffer<f32>, Buffer<f32>, u64)>()?;
+            // SAFETY: the kernel touches none of the elements.
+            let launch = || unsafe { queue.launch_typed(&typed, grid, (2.0, &x, &x, 0)) };
+            group.bench_function("typed", |bencher| bencher.iter(launch));
+        }
     }
     Ok(())
 }

@@ -98,7 +98,7 @@ fn build_kernel(directory: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     fs::write(directory.join("offload_rr.h"), offload_rr::HOST_KERNEL_HEADER)?;
     fs::write(directory.join("kernel.c"), include_str!("kernels/prefix_sums.c"))?;
     let status = Command::new("cc")
-        .args(["-O2", "-shared", "-fPIC", "kernel.c", "-o", "kernel.so"])
+        .args(["-O2", "-g", "-shared", "-fPIC", "kernel.c", "-o", "kernel.so"])
         .current_dir(directory)
         .status()
         .map_err(|error| format!("cannot run cc: {error}; install a C compiler"))?;

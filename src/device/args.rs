@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{Buffer, Memory};
-use crate::model::{Bf16, DeviceAddr, DevicePtr, F16, Parameters, Structure, Value};
+use crate::model::{Bf16, DeviceAddr, DevicePtr, ElementType, F16, Parameters, Structure, Value};
 
 /// The arguments of one launch.
 ///
@@ -13,11 +13,27 @@ pub struct Arguments {
     pub(crate) parameters: Parameters,
     /// The arguments that are buffers, with their positions.
     pub(crate) buffers: Vec<(usize, Memory)>,
+    /// The element types of the buffers and typed pointers, with their positions.
+    pub(super) element_types: Vec<(usize, ElementType)>,
+    pub(super) check: ArgumentCheck,
 }
 
+/// What arguments still have to be checked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum ArgumentCheck {
+    /// All that the image declares.
+    #[default]
+    Types,
+    /// Their total size only. Recorded arguments have been passed before, and their types may be guesses.
+    Size,
+    /// Nothing, as they are those of a typed kernel.
+    Done,
+}
+
+/// For the parameters of a replay.
 impl From<Parameters> for Arguments {
     fn from(parameters: Parameters) -> Self {
-        Self { parameters, buffers: Vec::new() }
+        Self { parameters, check: ArgumentCheck::Size, ..Self::default() }
     }
 }
 
@@ -34,13 +50,13 @@ mod sealed {
         fn append_to(&self, arguments: &mut super::Arguments);
     }
 }
-use sealed::Append;
+pub(super) use sealed::Append;
 
 /// One argument of a kernel: a number, a `bool`, a [`Structure`], a [`Buffer`], a [`DevicePtr`], a [`DeviceAddr`], a
 /// [`Value`], or a reference to one of them.
 ///
 /// The kernel receives the C type of the same size. A buffer arrives as a pointer to its first
-/// element.
+/// element. A launch checks each argument against what the image [declares](super::Kernel::declaration).
 pub trait KernelArg: Append {}
 
 /// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or a slice, array or vector of
@@ -79,6 +95,7 @@ impl Append for Structure {
 impl<T> KernelArg for DevicePtr<T> {}
 impl<T> Append for DevicePtr<T> {
     fn append_to(&self, arguments: &mut Arguments) {
+        arguments.element_types.push((arguments.parameters.len(), ElementType::of::<T>()));
         self.addr().append_to(arguments);
     }
 }
@@ -87,7 +104,7 @@ impl<T: Pod> KernelArg for Buffer<T> {}
 impl<T: Pod> Append for Buffer<T> {
     fn append_to(&self, arguments: &mut Arguments) {
         arguments.buffers.push((arguments.parameters.len(), self.memory().clone()));
-        self.addr().append_to(arguments);
+        self.ptr().append_to(arguments);
     }
 }
 

@@ -1,12 +1,12 @@
 //! Kernels, and what their images say about them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Program;
 use crate::backend::KernelHandle;
 use crate::error::Result;
-use crate::image::{DeclaredLen, GpuImage, check_has_kernel, len_that_no_driver_checks};
-use crate::model::{Convention, Grid};
+use crate::image::{GpuImage, check_has_kernel, signature_of};
+use crate::model::{Convention, Grid, Signature};
 use crate::openmp::KernelEnvironment;
 use crate::support::guard;
 
@@ -31,14 +31,13 @@ impl Program {
         } else {
             None
         };
-        let declared_len = len_that_no_driver_checks(self.image(), name);
         Ok(Kernel {
             handle,
             program: self.clone(),
             name: name.into(),
             convention,
             environment,
-            declared_len,
+            signature: Arc::default(),
         })
     }
 }
@@ -52,7 +51,8 @@ pub struct Kernel {
     name: Arc<str>,
     convention: Convention,
     environment: Option<KernelEnvironment>,
-    pub(super) declared_len: Option<DeclaredLen>,
+    /// Read when it is first needed, which on most devices a replay never does.
+    signature: Arc<OnceLock<Option<Signature>>>,
 }
 
 impl Kernel {
@@ -64,6 +64,21 @@ impl Kernel {
     /// How the kernel is called.
     pub fn convention(&self) -> Convention {
         self.convention
+    }
+
+    /// The parameters that a launch's arguments are checked against, as a text for people: `(a: float, x: const float *)`,
+    /// or `(4 bytes, 8 bytes)` if the image tells no more. They come from DWARF, a cubin's table, AMD's metadata and a
+    /// mangled name.
+    ///
+    /// `None` if the image says nothing, so that nothing is checked. A C kernel for the host has to be built with `-g`.
+    pub fn declaration(&self) -> Option<String> {
+        self.signature().map(Signature::to_string)
+    }
+
+    pub(super) fn signature(&self) -> Option<&Signature> {
+        let program = &self.program;
+        let read = || signature_of(program.image(), &self.name, program.debug_signatures());
+        self.signature.get_or_init(read).as_ref()
     }
 
     /// What the compiler has stored about an OpenMP kernel for a GPU.

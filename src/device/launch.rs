@@ -3,10 +3,12 @@
 
 use std::time::Duration;
 
+use super::args::ArgumentCheck;
 use super::{Access, Arguments, Kernel, KernelArgs, Queue};
 use crate::backend::{Command, KernelCall, Stream, host};
 use crate::error::{Error, Result};
-use crate::model::{Convention, Grid, LaunchAttributes, Parameters};
+use crate::image::ImageKind;
+use crate::model::{Convention, GivenArguments, Grid, LaunchAttributes, Parameters};
 
 impl Queue {
     /// Launches a kernel. To record the launch, use [`Recorder::launch`](crate::Recorder::launch).
@@ -17,8 +19,8 @@ impl Queue {
     /// that is live now, and must not call back into this crate.
     ///
     /// # Errors
-    /// If the grid is empty or too large, or the kernel or a buffer is gone or on another device. On a GPU, also if the
-    /// arguments have another size than the kernel's parameters.
+    /// If the grid is empty or too large, or the kernel or a buffer is gone or on another device. Also if the
+    /// arguments do not fit what the image [declares](Kernel::declaration); the message then names the parameter.
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
         let arguments = Arguments::of(&args);
         let access = self.device().shared()?;
@@ -38,7 +40,7 @@ impl Queue {
         self.device().check_owns("kernel", kernel.program().device())?;
         arguments.buffers.iter().try_for_each(|(_, memory)| access.check_usable(memory))?;
         kernel.check_grid(grid)?;
-        self.check_parameters(kernel, &arguments.parameters)?;
+        kernel.check_arguments(arguments).map_err(Error::bad_arguments(kernel.name()))?;
         let call = KernelCall {
             kernel: kernel.handle.clone(),
             convention: kernel.convention(),
@@ -48,20 +50,52 @@ impl Queue {
         };
         Ok(Prepared { stream: self.stream(), call })
     }
+}
 
-    fn check_parameters(&self, kernel: &Kernel, parameters: &Parameters) -> Result<()> {
-        let checked = parameters.check().and_then(|()| match kernel.convention() {
-            Convention::OpenMp if parameters.has_structures() => {
-                Err("an OpenMP kernel takes a structure by its address only".to_owned())
+impl Kernel {
+    /// The error is the cause and its remedy.
+    pub(super) fn check_arguments(&self, arguments: &Arguments) -> Result<(), String> {
+        let with_remedy =
+            |reason| format!("{reason}; correct the arguments, or pass their data in a buffer");
+        let parameters = &arguments.parameters;
+        match arguments.check {
+            ArgumentCheck::Done => Ok(()),
+            ArgumentCheck::Size => {
+                self.check_can_be_passed(parameters).map_err(with_remedy)?;
+                self.check_total_size(parameters).map_err(with_remedy)
             }
-            _ if self.device().is_host() => host::check_structures(parameters),
-            convention => kernel
-                .declared_len
-                .map_or(Ok(()), |it| it.check(parameters.packed(convention).len())),
-        });
-        checked.map_err(|reason| {
-            Error::invalid(format!("cannot launch `{}`: {reason}; correct the arguments, or pass their data in a buffer", kernel.name()))
-        })
+            ArgumentCheck::Types => {
+                self.check_can_be_passed(parameters).map_err(with_remedy)?;
+                let given = GivenArguments {
+                    parameters,
+                    element_types: &arguments.element_types,
+                    packing: self.convention(),
+                };
+                self.signature().map_or(Ok(()), |signature| signature.check(given))
+            }
+        }
+    }
+
+    /// Refuses what no kernel of this convention can take on this device.
+    fn check_can_be_passed(&self, parameters: &Parameters) -> Result<(), String> {
+        parameters.check()?;
+        if self.convention() == Convention::OpenMp && parameters.has_structures() {
+            return Err("an OpenMP kernel takes a structure by its address only".to_owned());
+        }
+        if self.program().device().is_host() {
+            host::check_structures(parameters)?;
+        }
+        Ok(())
+    }
+
+    /// NVIDIA's driver checks the size of the arguments itself. HIP reads past too few, and LLVM's plugin for AMD puts
+    /// the implicit ones right after those that it gets.
+    fn check_total_size(&self, parameters: &Parameters) -> Result<(), String> {
+        if self.program().device().image_kind() != ImageKind::AmdGpu {
+            return Ok(());
+        }
+        let size = parameters.packed(self.convention()).len();
+        self.signature().map_or(Ok(()), |signature| signature.check_total_size(size))
     }
 }
 

@@ -29,7 +29,9 @@ mod memory;
 mod open;
 mod program;
 mod queue;
+mod signature;
 mod start_up;
+mod typed;
 
 use std::any::Any;
 use std::fmt;
@@ -49,7 +51,10 @@ pub(crate) use memory::{Lease, Memory};
 pub use open::BackendKind;
 pub use program::Program;
 pub use queue::Queue;
+pub(crate) use signature::CheckedArgs;
+pub use signature::{KernelParameter, KernelSignature, KernelStructure};
 pub(crate) use start_up::DEVICE_ENVIRONMENT;
+pub use typed::TypedKernel;
 
 use crate::backend::host::Host;
 use crate::backend::{Backend, Properties};

@@ -13,7 +13,7 @@ use super::memory::Lease;
 use super::{Buffer, Device, Memory, Owner, start_up};
 use crate::backend::{Module, Symbols, Variable, VariableClass};
 use crate::error::{Error, Result};
-use crate::image::{FatBinary, GpuImage, ImageKind};
+use crate::image::{DebugSignatures, FatBinary, GpuImage, ImageKind};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer};
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
@@ -130,6 +130,7 @@ struct Loaded {
     device: Device,
     image: Box<[u8]>,
     image_hash: OnceLock<u128>,
+    debug_signatures: OnceLock<DebugSignatures>,
     module: Box<dyn Module>,
     symbols: Symbols,
     lease: Lease,
@@ -148,6 +149,7 @@ impl Program {
             device: device.clone(),
             image,
             image_hash: OnceLock::new(),
+            debug_signatures: OnceLock::new(),
             module,
             symbols,
             lease: Lease::default(),
@@ -195,6 +197,13 @@ impl Program {
     /// Equal for programs of the same image.
     pub(crate) fn image_hash(&self) -> u128 {
         *self.0.image_hash.get_or_init(|| XxHash3_128::oneshot(self.image()))
+    }
+
+    /// What the image's DWARF says about all of its kernels.
+    pub(super) fn debug_signatures(&self) -> &DebugSignatures {
+        self.0
+            .debug_signatures
+            .get_or_init(|| DebugSignatures::read(self.image(), &self.symbols().kernels))
     }
 
     /// The state that has no name.

@@ -25,6 +25,11 @@ impl Error {
         move |reason| Self::bad_geometry(format!("cannot launch {grid}: {reason}"))
     }
 
+    /// For `map_err` on the reason why the arguments of `kernel` are refused.
+    pub(crate) fn bad_arguments(kernel: &str) -> impl FnOnce(String) -> Self + '_ {
+        move |reason| Self::invalid(format!("cannot launch `{kernel}`: {reason}"))
+    }
+
     pub(crate) fn bad_image(reason: impl Into<String>) -> Self {
         Self::BadImage { reason: reason.into(), setting: None }
     }

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::{fixture, fixture_path};
 use crate::image::{
-    Architecture, Declarations, FatBinary, GpuImage, InitialValue, PointerScan, Rewrite,
-    SharedObject, ptx,
+    Architecture, DebugSignatures, Declarations, FatBinary, GpuImage, InitialValue, PointerScan,
+    Rewrite, SharedObject, ptx, signature_of,
 };
-use crate::model::{AddrRange, DeviceAddr};
+use crate::model::{AddrRange, Convention, DeviceAddr, ElementType, GivenArguments, Value};
 use crate::openmp::KernelEnvironment;
 use crate::rebuild::kernel::{choose_image, find_kernel};
 use crate::recording::Recording;
@@ -67,6 +67,7 @@ pub(super) fn run(file: &[u8], _: &Path) {
     for value in InitialValue::all_in(image).values() {
         assert!(value.is_like(value));
     }
+    check_arguments(image);
     if let Ok(image) = GpuImage::parse(image) {
         for variable in image.variables() {
             assert!(image.defines(variable.name));
@@ -75,7 +76,6 @@ pub(super) fn run(file: &[u8], _: &Path) {
         for function in image.functions() {
             image.reaches()(&function);
             image.parameters_of(&function);
-            image.declared_len(&function);
         }
         image.kernels_with_dynamic_stack();
         assert!(image.device_functions(START).is_sorted());
@@ -90,6 +90,21 @@ pub(super) fn run(file: &[u8], _: &Path) {
         rewrite.forget_dependencies();
         rewrite.move_to(START);
         assert_eq!(rewrite.finish().len(), image.len());
+    }
+}
+
+/// Reads the signature of each function, and checks some arguments against it.
+fn check_arguments(image: &[u8]) {
+    let functions = GpuImage::parse(image).map(|it| it.functions()).unwrap_or_default();
+    let dwarf = DebugSignatures::read(image, &functions);
+    for signature in functions.iter().filter_map(|it| signature_of(image, it, &dwarf)) {
+        let values = [Value::Ptr(START), Value::F32(1.0), Value::I8(-1)].into_iter().cycle();
+        let given = GivenArguments {
+            parameters: &values.take(signature.parameters.len() + image.len() % 2).collect(),
+            element_types: &[(0, ElementType::of::<[f32; 3]>())],
+            packing: Convention::Grid,
+        };
+        assert!(signature.check(given).err().is_none_or(|reason| reason.contains("; ")));
     }
 }
 

@@ -1,12 +1,11 @@
 //! What an AMD code object's metadata note says about its kernels.
 
-use std::ops::Range;
-
 use object::LittleEndian as LE;
 use object::read::elf::SectionHeader;
 use serde::Deserialize;
 
-use super::GpuImage;
+use super::{GpuImage, SpelledType};
+use crate::model::{DeclaredParameter, DeclaredType};
 
 const OWNER: &[u8] = b"AMDGPU";
 
@@ -35,6 +34,28 @@ struct Argument {
     size: u32,
     #[serde(rename = ".value_kind")]
     kind: String,
+    #[serde(rename = ".name", default)]
+    name: Option<String>,
+    /// Only OpenCL's kernels have it.
+    #[serde(rename = ".type_name", default)]
+    type_name: Option<String>,
+}
+
+impl Argument {
+    fn into_parameter(self) -> DeclaredParameter {
+        let start = self.offset as usize;
+        let size = self.size as usize;
+        let by_name = self.type_name.as_deref().map(|it| SpelledType::parse(it).declared_type());
+        let by_kind = (self.kind == "global_buffer").then_some(DeclaredType::Pointer(None));
+        // A pointer to shared memory has 4 bytes, and is passed as a number.
+        let declared_type = by_name.into_iter().chain(by_kind).find(|it| it.size() == Some(size));
+        DeclaredParameter {
+            name: self.name,
+            spelling: self.type_name,
+            declared_type: declared_type.unwrap_or_default(),
+            place: Some(start..start + size),
+        }
+    }
 }
 
 impl GpuImage<'_> {
@@ -43,11 +64,11 @@ impl GpuImage<'_> {
         self.amd_kernels().filter(|it| it.uses_dynamic_stack).map(|it| it.name).collect()
     }
 
-    /// Where a kernel's parameters are, without those that the runtime adds, if this is a code object that tells.
-    pub(super) fn parameters_in_code_object(&self, kernel: &str) -> Option<Vec<Range<usize>>> {
+    /// A kernel's parameters, without those that the runtime adds, if this is a code object that tells.
+    pub(super) fn parameters_in_code_object(&self, kernel: &str) -> Option<Vec<DeclaredParameter>> {
         let kernel = self.amd_kernels().find(|it| it.name == kernel)?;
-        let declared = kernel.args.iter().filter(|it| !it.kind.starts_with("hidden_"));
-        Some(declared.map(|it| it.offset as usize..it.offset as usize + it.size as usize).collect())
+        let declared = kernel.args.into_iter().filter(|it| !it.kind.starts_with("hidden_"));
+        Some(declared.map(Argument::into_parameter).collect())
     }
 
     /// A code object that was linked from several has a note for each.

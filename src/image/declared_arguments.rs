@@ -1,38 +1,104 @@
-//! Checking a launch's arguments against the parameters that a GPU's image declares.
+//! A kernel's signature, put together from all that its image says: a GPU's table of parameters, DWARF and the mangled name.
 
 use std::ops::Range;
 
-use super::GpuImage;
-
-/// How many bytes of arguments a kernel takes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct DeclaredLen(usize);
-
-impl DeclaredLen {
-    /// Runtimes pass arguments in slots of 8 bytes, so padding up to a whole slot does no harm. The error is the reason for a refusal.
-    pub(crate) fn check(self, given: usize) -> Result<(), String> {
-        let Self(declared) = self;
-        if (declared..=declared.next_multiple_of(8)).contains(&given) {
-            return Ok(());
-        }
-        Err(format!("it takes {declared} bytes of arguments, and {given} were given"))
-    }
-}
+use super::thread_parameter::ThreadParameter;
+use super::{DebugSignatures, Demangled, GpuImage, ImageKind, SpelledType};
+use crate::model::{Abi, Convention, DeclaredParameter, Signature};
 
 impl GpuImage<'_> {
     /// Where each of a kernel's parameters is, if the image tells.
     pub(crate) fn parameters_of(&self, kernel: &str) -> Option<Vec<Range<usize>>> {
-        self.parameters_in_cubin(kernel).or_else(|| self.parameters_in_code_object(kernel))
+        self.parameter_table(kernel)?.into_iter().map(|it| it.place).collect()
     }
 
-    pub(crate) fn declared_len(&self, kernel: &str) -> Option<DeclaredLen> {
-        let parameters = self.parameters_of(kernel)?;
-        Some(DeclaredLen(parameters.iter().map(|it| it.end).max().unwrap_or(0)))
+    /// A kernel's signature as far as the table of a cubin or a code object tells, which is enough to check sizes.
+    pub(crate) fn signature_in_table(&self, kernel: &str) -> Option<Signature> {
+        let parameters = self.parameter_table(kernel)?;
+        Some(Signature { parameters, is_last_optional: false, abi: abi_of(self.0.data(), kernel) })
+    }
+
+    fn parameter_table(&self, kernel: &str) -> Option<Vec<DeclaredParameter>> {
+        let at = |place| DeclaredParameter { place: Some(place), ..DeclaredParameter::default() };
+        match self.parameters_in_cubin(kernel) {
+            Some(places) => Some(places.into_iter().map(at).collect()),
+            None => self.parameters_in_code_object(kernel),
+        }
     }
 }
 
-/// For a kernel of an AMD code object. NVIDIA's driver checks the size of the arguments itself. HIP reads past too few, and
-/// LLVM's plugin puts the implicit ones right after those that it gets.
-pub(crate) fn len_that_no_driver_checks(image: &[u8], kernel: &str) -> Option<DeclaredLen> {
-    GpuImage::parse(image).ok().filter(GpuImage::is_code_object)?.declared_len(kernel)
+/// `None` if the image says nothing about the kernel's parameters.
+pub(crate) fn signature_of(
+    image: &[u8],
+    kernel: &str,
+    dwarf: &DebugSignatures,
+) -> Option<Signature> {
+    let in_table = GpuImage::parse(image).ok().and_then(|it| it.signature_in_table(kernel));
+    let mut descriptions =
+        dwarf.parameters_of(kernel).into_iter().chain(parameters_in_symbol(kernel));
+    if let Some(mut signature) = in_table {
+        // The table is what the driver goes by, so a description that contradicts it has been misread.
+        if let Some(described) = descriptions.find(|it| agrees_with(&signature, it)) {
+            for (listed, described) in signature.parameters.iter_mut().zip(described) {
+                add_description(listed, described);
+            }
+        }
+        return Some(signature);
+    }
+    // A mangled name would not show the reason, such as a class without data.
+    if dwarf.is_in_doubt(kernel) {
+        return None;
+    }
+    let mut parameters = descriptions.next()?;
+    let abi = abi_of(image, kernel);
+    let last = match parameters.last() {
+        Some(last) if abi != Abi::Words => ThreadParameter::of(last),
+        _ => ThreadParameter::No,
+    };
+    if last == ThreadParameter::Yes {
+        parameters.pop();
+    }
+    Some(Signature { parameters, is_last_optional: last == ThreadParameter::Maybe, abi })
+}
+
+fn abi_of(image: &[u8], kernel: &str) -> Abi {
+    match (Convention::of_symbol(kernel), ImageKind::of(image)) {
+        (Convention::OpenMp, _) => Abi::Words,
+        (Convention::Grid, ImageKind::X86_64 | ImageKind::Aarch64) => Abi::HostCall,
+        (Convention::Grid, _) => Abi::Packed,
+    }
+}
+
+/// `None` for a name that is not mangled, and for a function with a variable number of arguments.
+fn parameters_in_symbol(symbol: &str) -> Option<Vec<DeclaredParameter>> {
+    // The demangler applies what surrounds a parameter pack, such as the `*` of `Ts *...`, to its last type only.
+    let has_pack = symbol.contains('J');
+    if has_pack && symbol.split("Dp").skip(1).any(|pattern| !pattern.starts_with('T')) {
+        return None;
+    }
+    let demangled = Demangled::signature(symbol)?;
+    let spellings = demangled.parameter_types().filter(|it| !it.contains(&"..."))?;
+    let parameter = |spelling: &str| DeclaredParameter {
+        spelling: Some(spelling.to_owned()),
+        declared_type: SpelledType::parse(spelling).declared_type(),
+        ..DeclaredParameter::default()
+    };
+    Some(spellings.into_iter().map(parameter).collect())
+}
+
+fn agrees_with(table: &Signature, described: &[DeclaredParameter]) -> bool {
+    let has_listed_size = |(listed, described): (&DeclaredParameter, &DeclaredParameter)| {
+        let listed_size = listed.place.as_ref().map(Range::len);
+        described.declared_type.size().is_none_or(|size| listed_size == Some(size))
+    };
+    table.parameters.len() == described.len()
+        && (table.abi == Abi::Words || table.parameters.iter().zip(described).all(has_listed_size))
+}
+
+fn add_description(listed: &mut DeclaredParameter, described: DeclaredParameter) {
+    listed.name = described.name.or(listed.name.take());
+    listed.spelling = described.spelling.or(listed.spelling.take());
+    if described.declared_type.size().is_some() {
+        listed.declared_type = described.declared_type;
+    }
 }

@@ -9,6 +9,7 @@ mod container;
 mod cubin_info;
 mod debug_info;
 mod declared_arguments;
+mod demangle;
 mod external;
 mod fat_binary;
 mod fresh_symbols;
@@ -25,10 +26,12 @@ mod reach;
 mod rewrite;
 mod rust;
 mod shared_object;
+mod spelled_type;
 mod stable_names;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod thread_parameter;
 mod watch_loading;
 
 pub(crate) use architecture::Architecture;
@@ -39,9 +42,10 @@ pub(crate) use container::embedded_images_of;
 #[cfg(feature = "capture")]
 pub(crate) use debug_info::Bounds;
 pub(crate) use debug_info::{
-    Declarations, FortranKernel, FortranVariable, LAMBDA, SourceLine, Storage,
+    DebugSignatures, Declarations, FortranKernel, FortranVariable, LAMBDA, SourceLine, Storage,
 };
-pub(crate) use declared_arguments::{DeclaredLen, len_that_no_driver_checks};
+pub(crate) use declared_arguments::signature_of;
+pub(crate) use demangle::Demangled;
 pub(crate) use external::PointerScan;
 pub(crate) use fat_binary::FatBinary;
 pub(crate) use gpu::{CODE_OBJECT, CUBIN, GpuImage};
@@ -52,6 +56,7 @@ pub(crate) use own_libraries::OwnLibraries;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use rust::{is_of_rust_runtime, without_rust_hash};
 pub(crate) use shared_object::SharedObject;
+pub(crate) use spelled_type::SpelledType;
 pub(crate) use stable_names::{stable_name, unnamespaced};
 pub(crate) use symbols::{Symbols, Variable, VariableClass, check_has_kernel, is_literal};
 pub(crate) use watch_loading::watch_loading;

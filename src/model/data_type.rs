@@ -204,6 +204,11 @@ impl DataType {
         }
     }
 
+    /// The innermost part that holds the byte at `offset`. `None` is padding.
+    pub(crate) fn part_at(&self, offset: u64) -> Option<&Self> {
+        self.descend(offset, &mut |_| ()).map(|(part, _)| part)
+    }
+
     /// Goes down to the innermost part that holds the byte at `offset`, and tells `step` each index or
     /// member on the way. Returns that part and the byte's offset in it, or `None` in padding.
     fn descend<'a>(

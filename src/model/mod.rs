@@ -13,6 +13,7 @@ mod parameter;
 mod parameters;
 mod placement_step;
 mod ptr;
+mod signature;
 mod structure;
 mod value;
 
@@ -30,5 +31,8 @@ pub(crate) use parameter::Passing;
 pub(crate) use parameters::{MAX_ARGS, ParameterType, Parameters};
 pub use placement_step::PlacementStep;
 pub use ptr::DevicePtr;
+pub(crate) use signature::{
+    Abi, DeclaredParameter, DeclaredType, ElementType, GivenArguments, Signature,
+};
 pub use structure::Structure;
 pub use value::{Value, ValueType};

@@ -102,7 +102,6 @@ impl Parameters {
     }
 
     /// Where each is among [the bytes](Self::as_bytes).
-    #[cfg(feature = "offload")]
     pub(crate) fn ranges(&self) -> impl Iterator<Item = &Range<usize>> {
         self.layout.iter().map(|(range, _)| range)
     }

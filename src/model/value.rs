@@ -1,6 +1,6 @@
 //! Scalars with their types: kernel arguments, and the elements of buffers.
 
-use std::any::{TypeId, type_name};
+use std::any::type_name;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -76,15 +76,14 @@ macro_rules! values {
                 }
             }
 
-            /// The type of `T` if that is a plain number or a pointer, and else [`Raw`](Self::Raw).
-            pub(crate) fn of<T: 'static>() -> Self {
-                $(if TypeId::of::<T>() == TypeId::of::<$number>() {
-                    return Self::$variant;
+            /// The plain number or the pointer that has this [`type_name`]. Unlike a `TypeId`, a name can be matched against a
+            /// generic type, and tells what an array holds.
+            pub(crate) fn named(name: &str) -> Option<Self> {
+                $(if name == type_name::<$number>() {
+                    return Some(Self::$variant);
                 })*
-                // A `TypeId` cannot be matched against a generic type.
-                let family = |name: &'static str| name.split('<').next();
-                let is_pointer = family(type_name::<T>()) == family(type_name::<DevicePtr<u8>>());
-                if is_pointer { Self::Ptr } else { Self::Raw }
+                let (pointer, _) = type_name::<DevicePtr<u8>>().split_once('<')?;
+                name.strip_prefix(pointer)?.starts_with('<').then_some(Self::Ptr)
             }
         }
 
@@ -123,10 +122,28 @@ values! {
 }
 
 impl ValueType {
+    /// The type of `T` if that is a plain number or a pointer, and else [`Raw`](Self::Raw).
+    pub(crate) fn of<T>() -> Self {
+        Self::named(type_name::<T>()).unwrap_or(Self::Raw)
+    }
+
+    /// What a kernel gets for the Rust type of this name. That is [`named`](Self::named), and a number for `usize` and `isize` too.
+    pub(crate) fn of_argument(name: &str) -> Option<Self> {
+        match name {
+            "usize" => Some(Self::U64),
+            "isize" => Some(Self::I64),
+            _ => Self::named(name),
+        }
+    }
+
     /// Whether the aligned 8-byte words in memory of this type may be pointers. Structures are often
     /// uploaded as integers or bytes, so only floats are ruled out.
     pub(crate) fn may_hold_pointers(self) -> bool {
-        !matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+        !self.is_float()
+    }
+
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
     }
 
     pub(crate) fn is_signed_integer(self) -> bool {

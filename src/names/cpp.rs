@@ -1,15 +1,8 @@
 //! Demangling a C++ function's symbol, and abbreviating the result.
 
 use std::collections::HashSet;
-use std::fmt;
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-
-/// The names of PyTorch and Thrust nest deeper than the demangler's default allows.
-const MAX_RECURSION: u32 = 320;
-
-/// A symbol may refer to its own parts, so that a short one stands for gigabytes.
-const MAX_DEMANGLED_LEN: usize = 1 << 18;
+use crate::image::Demangled;
 
 /// Brackets that nest deeper than this are taken as plain text.
 const MAX_NESTING: usize = 64;
@@ -36,39 +29,12 @@ const SIZED_TYPES: [&str; 8] = [
 
 /// A function's name, without its parameters. `None` unless `symbol` is a mangled name that can be read.
 pub(super) fn demangle(symbol: &str) -> Option<String> {
-    demangle_with(symbol, DemangleOptions::new().no_params())
+    Demangled::name(symbol).map(|it| it.text)
 }
 
 /// The same, with its parameters.
 pub(super) fn signature(symbol: &str) -> Option<String> {
-    demangle_with(symbol, DemangleOptions::new())
-}
-
-fn demangle_with(symbol: &str, options: DemangleOptions) -> Option<String> {
-    // A C function named `f` would be taken for the type `float`.
-    if !symbol.starts_with("_Z") {
-        return None;
-    }
-    let parsing = ParseOptions::default().recursion_limit(MAX_RECURSION);
-    // The name comes first, so it is had even if a parameter's type cannot be read.
-    let (symbol, _) = Symbol::with_tail_and_options(symbol, &parsing).ok()?;
-    let options = options.no_return_type().recursion_limit(MAX_RECURSION);
-    let mut text = BoundedText::default();
-    symbol.structured_demangle(&mut text, &options).ok()?;
-    Some(text.0)
-}
-
-#[derive(Default)]
-struct BoundedText(String);
-
-impl fmt::Write for BoundedText {
-    fn write_str(&mut self, more: &str) -> fmt::Result {
-        if self.0.len() + more.len() > MAX_DEMANGLED_LEN {
-            return Err(fmt::Error);
-        }
-        self.0.push_str(more);
-        Ok(())
-    }
+    Demangled::signature(symbol).map(|it| it.text)
 }
 
 /// A piece of a demangled name.

@@ -1,8 +1,13 @@
 //! A kernel's arguments as bytes.
 
+use std::any::type_name;
+
 use bytemuck::Pod;
 
-use crate::model::{Parameters, Structure};
+use crate::model::{
+    Convention, ElementType, GivenArguments, Parameters, Structure, Value, ValueType,
+};
+use crate::support::bytes::word;
 
 /// The arguments of a launch, laid out as the fields of a C structure are.
 ///
@@ -15,7 +20,11 @@ use crate::model::{Parameters, Structure};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Args(pub(super) Parameters);
+pub struct Args {
+    pub(super) parameters: Parameters,
+    /// The element types of the pointers, with their positions.
+    element_types: Vec<(usize, ElementType)>,
+}
 
 impl Args {
     /// No arguments.
@@ -26,13 +35,28 @@ impl Args {
     /// Appends a number, a pointer or a `#[repr(C)]` structure, for one parameter. An OpenMP kernel takes every
     /// argument as 8 bytes, its hidden one included.
     pub fn with<T: Pod>(mut self, value: T) -> Self {
-        self.0.push_structure(&Structure::new(value));
+        let position = self.parameters.len();
+        self.element_types.extend(ElementType::of_pointer::<T>().map(|it| (position, it)));
+        match ValueType::of_argument(type_name::<T>()) {
+            Some(scalar) => {
+                self.parameters.push(Value::from_bits(scalar, word(bytemuck::bytes_of(&value))))
+            }
+            None => self.parameters.push_structure(&Structure::new(value)),
+        }
         self
     }
 
     /// The bytes that the driver gets.
     pub fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
+        self.parameters.as_bytes()
+    }
+
+    pub(super) fn as_given(&self) -> GivenArguments<'_> {
+        GivenArguments {
+            parameters: &self.parameters,
+            element_types: &self.element_types,
+            packing: Convention::Grid,
+        }
     }
 }
 

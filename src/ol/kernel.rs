@@ -1,14 +1,14 @@
 //! Kernels, and the sizes that they can be launched with.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use offload_rr_sys as sys;
 
-use super::Program;
 use super::call::{Handle, ol};
+use super::{Args, Program};
 use crate::error::{Error, Result};
-use crate::image::{DeclaredLen, len_that_no_driver_checks};
-use crate::model::{Dim3, Grid};
+use crate::image::{DebugSignatures, signature_of};
+use crate::model::{Dim3, Grid, Signature};
 use crate::openmp::{ExecutionMode, Generation, KernelEnvironment};
 use crate::shared::cuda::ParameterLayout;
 
@@ -22,9 +22,9 @@ impl Program {
         // liboffload does not know the symbol of clang 16 and 17, and takes their kernels for bare.
         let environment = KernelEnvironment::read(self.image(), name)?
             .filter(|environment| environment.generation != Generation::Clang16);
-        let declared_len = len_that_no_driver_checks(self.image(), name);
+        let signature = Arc::default();
         let name = name.into();
-        Ok(Kernel { handle, name, environment, layout, declared_len, program: self.clone() })
+        Ok(Kernel { handle, name, environment, layout, signature, program: self.clone() })
     }
 }
 
@@ -35,7 +35,8 @@ pub struct Kernel {
     name: Arc<str>,
     /// Empty if it is not known.
     pub(super) layout: ParameterLayout,
-    pub(super) declared_len: Option<DeclaredLen>,
+    /// Read at the first launch through this module, so that the back end on top of it links no reader of DWARF.
+    signature: Arc<OnceLock<Option<Signature>>>,
     environment: Option<KernelEnvironment>,
     pub(super) program: Program,
 }
@@ -101,6 +102,19 @@ impl Kernel {
             locked.check("olGetKernelMaxCooperativeGroupCount", asked)
         }?;
         Ok(count)
+    }
+
+    /// Refuses arguments that do not fit what the image declares.
+    pub(super) fn check_arguments(&self, args: &Args) -> Result<()> {
+        // The host plugin's kernels take one array, whatever their arguments are.
+        if self.program.device().is_host() {
+            return Ok(());
+        }
+        let image = self.program.image();
+        let read =
+            || signature_of(image, &self.name, &DebugSignatures::read(image, &[self.name()]));
+        let Some(signature) = self.signature.get_or_init(read) else { return Ok(()) };
+        signature.check(args.as_given()).map_err(Error::bad_arguments(&self.name))
     }
 
     pub(super) fn sizes_to_request(&self, grid: Grid) -> Result<sys::ol_kernel_launch_size_args_t> {

@@ -21,12 +21,13 @@ impl Queue {
     /// grid. It only accesses memory that is live now, and none that Rust can see meanwhile.
     ///
     /// # Errors
-    /// If the grid is empty or too large, the arguments are known to have another size, or the kernel is another
-    /// device's.
+    /// If the grid is empty or too large, the arguments do not fit what a GPU's image declares, or the kernel is
+    /// another device's.
     #[doc(alias = "olLaunchKernel")]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &Args) -> Result<()> {
+        let packed = Packed::checked(kernel, args)?;
         // SAFETY: the caller vouches for the kernel with these arguments and this grid.
-        unsafe { self.launch_packed(kernel, grid, &Packed::new(&args.0, Convention::Grid), false) }
+        unsafe { self.launch_packed(kernel, grid, &packed, false) }
     }
 
     /// The same for a kernel whose teams all run at once, so that they can wait for each other.
@@ -49,8 +50,9 @@ impl Queue {
                 "cannot launch {grid} cooperatively: at most {most} such teams run at once"
             )));
         }
+        let packed = Packed::checked(kernel, args)?;
         // SAFETY: the caller vouches for the kernel with these arguments and this grid.
-        unsafe { self.launch_packed(kernel, grid, &Packed::new(&args.0, Convention::Grid), true) }
+        unsafe { self.launch_packed(kernel, grid, &packed, true) }
     }
 
     /// # Safety
@@ -125,6 +127,11 @@ impl Packed {
         Self { units, len: bytes.len(), layout }
     }
 
+    fn checked(kernel: &Kernel, args: &Args) -> Result<Self> {
+        kernel.check_arguments(args)?;
+        Ok(Self::new(&args.parameters, Convention::Grid))
+    }
+
     fn pointer_to(&self, offset: usize) -> *const c_void {
         if self.len == 0 {
             ptr::null()
@@ -135,11 +142,6 @@ impl Packed {
 
     /// A pointer and a size for each parameter. LLVM 23 checks neither, and the driver would read past too few.
     fn split_for(&self, kernel: &Kernel) -> Result<(Vec<*mut c_void>, Vec<usize>)> {
-        if let Some(Err(reason)) = kernel.declared_len.map(|it| it.check(self.len)) {
-            return Err(Error::invalid(format!(
-                "cannot launch the kernel: {reason}; pass those that it declares"
-            )));
-        }
         let layout = if kernel.layout.is_empty() { &self.layout } else { &kernel.layout };
         let needed = layout.iter().map(|(offset, size)| offset + size).max().unwrap_or(0);
         if needed > self.len {

@@ -8,6 +8,7 @@
 mod checkpoint;
 mod included;
 mod recorder;
+mod typed;
 
 use std::fmt;
 use std::path::Path;

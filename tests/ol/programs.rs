@@ -1,10 +1,10 @@
 //! Programs, symbols and launches.
 
 use offload_rr::ol::{Args, Kernel, MemoryKind, Queue};
-use offload_rr::{Error, Grid, Result};
-use offload_rr_test_support::assert_mentions;
+use offload_rr::{DevicePtr, Error, Grid, Result};
 use offload_rr_test_support::kernels::{OPENMP_SOURCE, SUITE, compile};
 use offload_rr_test_support::simulated::{Rig, Simulator};
+use offload_rr_test_support::{assert_mentions, gpu_images};
 
 use crate::{contents, device, load, with_queue};
 
@@ -147,4 +147,36 @@ fn limits_from_the_environment_are_errors_and_not_silent_cuts() {
             );
         },
     );
+}
+
+#[test]
+fn arguments_are_checked_against_a_real_cubin() {
+    for rig in crate::RELEASES {
+        rig.run("compute-capability 90", |simulator| {
+            let device = device();
+            let queue = device.queue().unwrap();
+            let program = load(&device, &gpu_images::read("nvcc13-sm_90.cubin"));
+            let launch = |name, args: Args| {
+                launch(&queue, &program.kernel(name).unwrap(), Grid::new(1, 1), &args)
+            };
+            let out = device.alloc::<f64>(MemoryKind::Device, 1).unwrap();
+            let mixed = |start: Args| launch("mixed", start.with(3_i16).with(out.ptr()));
+            assert_mentions(
+                &mixed(Args::new().with(1).with(2.0)).unwrap_err(),
+                &["`mixed`", "parameter 0 has 1 byte", "is an `i32`"],
+            );
+            let by_name = |args| launch("_Z13static_kernelPi", args);
+            assert_mentions(
+                &by_name(Args::new().with(out.ptr())).unwrap_err(),
+                &["`int*`", "a pointer to `f64`"],
+            );
+            assert!(simulator.ask("launches").is_empty());
+
+            mixed(Args::new().with([1_u8]).with(2.0)).unwrap();
+            by_name(Args::new().with(DevicePtr::<[u32; 2]>::new(out.ptr().addr()))).unwrap();
+            by_name(Args::new().with(out.ptr().addr().get())).unwrap();
+            queue.wait().unwrap();
+            assert_eq!(simulator.ask("launches").len(), 3);
+        });
+    }
 }

@@ -9,7 +9,7 @@ use offload_rr_test_support::assert_mentions;
 use serde_json::Value;
 
 /// The program or the library that an example is built into.
-fn built(example: &str) -> PathBuf {
+pub(crate) fn built(example: &str) -> PathBuf {
     static BUILT: LazyLock<String> = LazyLock::new(|| {
         // With the whole workspace, as for the tests, nothing needs compiling again.
         let output = Command::new(env!("CARGO"))

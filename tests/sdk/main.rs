@@ -1,6 +1,7 @@
 //! The library on the host device, through its public API.
 
 mod arena;
+mod arguments;
 mod as_tests;
 mod buffers;
 mod crashes;

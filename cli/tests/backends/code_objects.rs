@@ -171,15 +171,9 @@ fn arguments_that_are_not_those_of_the_metadata_never_reach_hip() {
             (load(&device, &gpu_images::read(FOR_GFX90A)).unwrap(), device.queue().unwrap());
         let (out, grid) = (device.alloc::<f64>(1).unwrap(), Grid::new(1, 1));
         let too_few = launch(&queue, &program, "mixed", grid, (1_i8, 2.0_f64, 3_i16));
-        assert_mentions(
-            &too_few.unwrap_err(),
-            &["mixed", "takes 32 bytes of arguments, and 18 were given"],
-        );
+        assert_mentions(&too_few.unwrap_err(), &["mixed", "takes 4 arguments, and 3 were given"]);
         let too_many = launch(&queue, &program, "mixed", grid, (1_i8, 2.0_f64, 3_i16, &out, &out));
-        assert_mentions(
-            &too_many.unwrap_err(),
-            &["takes 32 bytes of arguments, and 40 were given"],
-        );
+        assert_mentions(&too_many.unwrap_err(), &["takes 4 arguments, and 5 were given"]);
         assert_eq!(simulator.ask("launches"), [""; 0]);
 
         launch(&queue, &program, "mixed", grid, (1_i8, 2.0_f64, 3_i16, &out)).unwrap();

@@ -2,103 +2,34 @@
 
 use std::sync::Arc;
 
-use cpp_demangle::{DemangleOptions, Symbol};
-
-use crate::model::{DataType, Parameter, Passing, ValueType};
+use crate::image::{Demangled, SpelledType};
+use crate::model::{DataType, Parameter, Passing};
 
 /// `None` for a name that is not mangled, as with `extern "C"` and Triton.
 pub(super) fn parameters_of(symbol: &str) -> Option<Vec<Parameter>> {
-    // A C function named `f` would be taken for the type `float`.
-    let symbol = Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
-    let text = symbol.demangle(&DemangleOptions::new().no_return_type()).ok()?;
-    Some(split_parameters(&text)?.into_iter().map(parameter).collect())
-}
-
-/// What stands between the commas of the last pair of brackets.
-fn split_parameters(function: &str) -> Option<Vec<&str>> {
-    let text = function.strip_suffix(')')?;
-    let (mut types, mut end, mut depth) = (Vec::new(), text.len(), 0_u32);
-    for (at, letter) in text.char_indices().rev() {
-        match (letter, depth) {
-            (',' | '(', 0) => {
-                types.extend(Some(text[at + 1..end].trim()).filter(|it| !it.is_empty()));
-                end = at;
-                if letter == '(' {
-                    types.reverse();
-                    return Some(types);
-                }
-            }
-            (')' | '>' | ']' | '}', _) => depth += 1,
-            ('(' | '<' | '[' | '{', _) => depth = depth.checked_sub(1)?,
-            _ => {}
-        }
-    }
-    None
+    Some(Demangled::signature(symbol)?.parameter_types()?.into_iter().map(parameter).collect())
 }
 
 fn parameter(spelling: &str) -> Parameter {
-    let spelling = unqualified(spelling);
-    let (passing, base) = match spelling.strip_suffix(['*', '&']) {
-        Some(pointee) if spelling.ends_with('*') => (Passing::Pointer, unqualified(pointee)),
-        Some(pointee) => (Passing::Reference, unqualified(pointee)),
-        None => (Passing::Value, spelling),
-    };
-    let number = number_type(base);
+    let spelled = SpelledType::parse(spelling);
+    let number = spelled.number();
     // An array of pairs is an array of numbers, but one pair is no number.
-    let element = if passing == Passing::Pointer { number.or(pair_type(base)) } else { number };
+    let element =
+        if spelled.passing == Passing::Pointer { number.or(spelled.pair()) } else { number };
     Parameter {
         name: String::new(),
-        passing,
-        base_name: Some(number.map_or_else(|| base.to_owned(), |it| it.to_string())),
+        passing: spelled.passing,
+        base_name: Some(number.map_or_else(|| spelled.base.to_owned(), |it| it.to_string())),
         definition: element.map(|it| Arc::new(DataType::Number(it))),
         position: None,
         fortran: None,
     }
 }
 
-fn unqualified(spelling: &str) -> &str {
-    let shorter =
-        [" const", " volatile", " restrict"].iter().find_map(|it| spelling.strip_suffix(it));
-    shorter.map_or(spelling, unqualified)
-}
-
-fn number_type(spelling: &str) -> Option<ValueType> {
-    Some(match spelling {
-        "char" | "signed char" => ValueType::I8,
-        "unsigned char" | "bool" => ValueType::U8,
-        "short" => ValueType::I16,
-        "unsigned short" => ValueType::U16,
-        "int" => ValueType::I32,
-        "unsigned int" => ValueType::U32,
-        "long" | "long long" => ValueType::I64,
-        "unsigned long" | "unsigned long long" => ValueType::U64,
-        "_Float16" | "half" | "__half" | "__half_raw" | "c10::Half" | "cutlass::half_t" => {
-            ValueType::F16
-        }
-        "__bf16"
-        | "std::bfloat16_t"
-        | "__nv_bfloat16"
-        | "__nv_bfloat16_raw"
-        | "c10::BFloat16"
-        | "cutlass::bfloat16_t" => ValueType::Bf16,
-        "float" => ValueType::F32,
-        "double" => ValueType::F64,
-        _ => return None,
-    })
-}
-
-/// The type of both numbers in one of CUDA's pairs of 16-bit floats.
-fn pair_type(spelling: &str) -> Option<ValueType> {
-    match spelling {
-        "__half2" | "__half2_raw" => Some(ValueType::F16),
-        "__nv_bfloat162" | "__nv_bfloat162_raw" => Some(ValueType::Bf16),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::ValueType;
 
     fn types(symbol: &str) -> Option<String> {
         Some(

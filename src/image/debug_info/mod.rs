@@ -1,11 +1,13 @@
-//! The names and types of OpenMP kernels' parameters and of variables, from DWARF.
+//! The names and types of kernels' parameters and of variables, from DWARF.
 //!
-//! clang describes each kernel twice. Only the twin whose name ends in `_debug__` has the types of the
+//! clang describes each OpenMP kernel twice. Only the twin whose name ends in `_debug__` has the types of the
 //! source, and for a GPU only the host's program has that twin.
 
 mod fortran;
 mod lambdas;
 mod sections;
+mod signatures;
+mod spelling;
 mod types;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -26,6 +28,7 @@ pub(crate) use fortran::Bounds;
 pub(crate) use fortran::{FortranKernel, FortranVariable, Storage};
 pub(crate) use lambdas::{LAMBDA, SourceLine};
 pub(super) use sections::Sections;
+pub(crate) use signatures::DebugSignatures;
 use types::Types;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -456,9 +459,16 @@ impl<'a> Units<'a> {
     }
 
     fn is_fortran(&self, unit: usize) -> bool {
-        let root = self.entry((unit, self.units[unit].header.root_offset()));
-        let language = root.and_then(|root| root.attr_value(dw::DW_AT_language));
-        matches!(language, Some(AttributeValue::Language(it)) if it.static_string().is_some_and(|it| it.contains("Fortran")))
+        self.language(unit).is_some_and(|language| language.contains("Fortran"))
+    }
+
+    /// DWARF's name for a unit's language, such as `DW_LANG_C11`.
+    fn language(&self, unit: usize) -> Option<&'static str> {
+        let root = self.entry((unit, self.units[unit].header.root_offset()))?;
+        let AttributeValue::Language(language) = root.attr_value(dw::DW_AT_language)? else {
+            return None;
+        };
+        language.static_string()
     }
 
     fn entry(&self, (unit, offset): Place) -> Option<Entry<'a>> {

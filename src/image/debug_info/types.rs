@@ -128,7 +128,7 @@ impl<'u, 'a> Types<'u, 'a> {
     }
 
     /// The type behind qualifiers and aliases, with its unit and the last alias.
-    fn unalias(&self, mut place: Place) -> Option<(usize, Entry<'a>, Option<String>)> {
+    pub(super) fn unalias(&self, mut place: Place) -> Option<(usize, Entry<'a>, Option<String>)> {
         let mut alias = None;
         for _ in 0..4 * MAX_DEPTH {
             let entry = self.units.entry(place)?;

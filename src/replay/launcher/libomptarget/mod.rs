@@ -93,11 +93,11 @@ impl Launcher for Libomptarget {
     fn set_up(&self, launch: &Launch, kernel: &Kernel) -> Result<SetUp> {
         let image = GpuImage::parse(kernel.program().image()).ok();
         // A kernel with an environment takes the hidden argument too.
-        if let Some(declared) = image.and_then(|image| image.declared_len(kernel.name()))
+        if let Some(declared) = image.and_then(|image| image.signature_in_table(kernel.name()))
             && kernel.environment().is_some()
         {
             let count = launch.arg_order().map_or(launch.current_parameters().len(), <[_]>::len);
-            declared.check((count + 1) * size_of::<u64>()).map_err(|reason| {
+            declared.check_total_size((count + 1) * size_of::<u64>()).map_err(|reason| {
                 Error::bad_image(format!("its kernel has other parameters than the recorded one: {reason}; keep them, or record the rebuilt program"))
             })?;
         }

@@ -1,0 +1,144 @@
+//! Pairing a launch's arguments with a kernel's parameters. Each error is a cause with its remedy.
+
+use super::arguments::Argument;
+use super::{Abi, DeclaredParameter, DeclaredType, GivenArguments, Signature};
+use crate::model::{DataType, ValueType};
+
+/// Runtimes pass arguments in slots of this size, so padding up to a whole slot does no harm.
+const SLOT: usize = 8;
+
+impl Signature {
+    pub(crate) fn check(&self, given: GivenArguments<'_>) -> Result<(), String> {
+        match self.check_one_for_each(given) {
+            Err(_) if self.takes_in_pieces(given) || self.takes_as_one_structure(given) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// All that can be checked of arguments without types, such as recorded ones. The error is a cause without a remedy.
+    pub(crate) fn check_total_size(&self, given: usize) -> Result<(), String> {
+        match self.total_size() {
+            Some(declared) if !(declared..=declared.next_multiple_of(SLOT)).contains(&given) => {
+                Err(format!("it takes {declared} bytes of arguments, and {given} were given"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` unless the places of the parameters are known.
+    fn total_size(&self) -> Option<usize> {
+        self.parameters.iter().try_fold(0, |end, it| Some(end.max(it.place.as_ref()?.end)))
+    }
+
+    /// How many parameters need an argument.
+    pub(super) fn required(&self) -> usize {
+        self.parameters.len() - usize::from(self.is_last_optional)
+    }
+
+    fn check_one_for_each(&self, given: GivenArguments<'_>) -> Result<(), String> {
+        if !(self.required()..=self.parameters.len()).contains(&given.len()) {
+            return Err(self.wrong_count(given.len()));
+        }
+        let mut number_for_pointer = None;
+        let mut pointer_for_number = None;
+        for (parameter, argument) in self.parameters.iter().zip(given.iter()) {
+            self.check_pair(parameter, &argument)?;
+            match (&parameter.declared_type, argument.value_type()) {
+                (DeclaredType::Pointer(Some(_)), Some(ValueType::U64 | ValueType::I64)) => {
+                    number_for_pointer = Some(argument.index);
+                }
+                (DeclaredType::Value(declared), _)
+                    if argument.element_type.is_some() && declared.value_type().is_some() =>
+                {
+                    pointer_for_number = Some(argument.index);
+                }
+                _ => {}
+            }
+        }
+        // An address may be passed as an integer, and to an integer. Both in one launch is a wrong order.
+        match number_for_pointer.zip(pointer_for_number) {
+            Some((number, pointer)) => Err(self.wrong_order(number, pointer)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_pair(
+        &self,
+        parameter: &DeclaredParameter,
+        argument: &Argument<'_>,
+    ) -> Result<(), String> {
+        if !parameter.accepts(argument, self.abi) {
+            return Err(parameter.wrong_type(argument));
+        }
+        match &parameter.place {
+            Some(place)
+                if argument.place.start != place.start || argument.place.end < place.end =>
+            {
+                Err(parameter.wrong_place(argument, place, self.abi))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the arguments are right, given that some are the fields of a structure, or the padding before one.
+    fn takes_in_pieces(&self, given: GivenArguments<'_>) -> bool {
+        let arguments: Vec<_> = given.iter().collect();
+        let mut rest = arguments.as_slice();
+        let mut filled = 0;
+        for parameter in &self.parameters {
+            if let Some(place) = parameter.place.as_ref().filter(|place| place.len() > SLOT) {
+                rest = &rest[rest.partition_point(|it| it.place.end <= place.start)..];
+            }
+            let Some(first) = rest.first() else { break };
+            let taken = match self.check_pair(parameter, first) {
+                Ok(()) => Some(1),
+                Err(_) => self.count_fields(parameter, rest),
+            };
+            let Some(taken) = taken else { return false };
+            rest = &rest[taken..];
+            filled += 1;
+        }
+        let has_pieces = arguments.len() > filled;
+        has_pieces && rest.is_empty() && filled >= self.required()
+    }
+
+    /// How many of the first `arguments` make up `parameter`, if that is a structure which can be passed in this way.
+    fn count_fields(
+        &self,
+        parameter: &DeclaredParameter,
+        arguments: &[Argument<'_>],
+    ) -> Option<usize> {
+        let size = parameter.size()?;
+        let declared = match &parameter.declared_type {
+            DeclaredType::Value(declared) if !matches!(**declared, DataType::Number(_)) => {
+                Some(declared)
+            }
+            DeclaredType::Unknown if size > SLOT => None,
+            _ => return None,
+        };
+        let start = parameter.place.as_ref().unwrap_or(&arguments.first()?.place).start;
+        let count = arguments.partition_point(|it| it.place.end.saturating_sub(start) <= size);
+        let fields = &arguments[..count];
+        let is_covered = fields.first()?.place.start == start
+            && fields.last()?.place.end.next_multiple_of(SLOT) - start >= size;
+        let can_be_passed = match self.abi {
+            // Two words travel in the same registers as a structure of them, such as Rust's slice.
+            Abi::HostCall => count == 2 && fields.iter().all(|it| it.bytes.len() == SLOT),
+            Abi::Packed => count > 1,
+            Abi::Words => false,
+        };
+        let fits = |field: &Argument<'_>| {
+            declared.is_none_or(|it| field.fits_in(it, field.place.start - start, self.abi))
+        };
+        (is_covered && can_be_passed && fields.iter().all(fits)).then_some(count)
+    }
+
+    /// Whether the only argument is a structure of all of a GPU kernel's parameters, which has the same bytes.
+    fn takes_as_one_structure(&self, given: GivenArguments<'_>) -> bool {
+        given.len() == 1
+            && given.parameters.has_structures()
+            && self.parameters.len() > 1
+            && self.total_size().is_some()
+            && self.check_total_size(given.parameters.as_bytes().len()).is_ok()
+    }
+}
