@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::thread_parameter::ThreadParameter;
 use super::{DebugSignatures, Demangled, GpuImage, ImageKind, SpelledType};
-use crate::model::{Abi, Convention, DeclaredParameter, Signature};
+use crate::model::{Abi, Convention, DeclaredParameter, DeclaredType, Signature};
 
 impl GpuImage<'_> {
     /// Where each of a kernel's parameters is, if the image tells.
@@ -33,14 +33,16 @@ pub(crate) fn signature_of(
     kernel: &str,
     dwarf: &DebugSignatures,
 ) -> Option<Signature> {
+    let in_symbol = parameters_in_symbol(kernel);
+    let in_dwarf = dwarf.parameters_of(kernel);
     let in_table = GpuImage::parse(image).ok().and_then(|it| it.signature_in_table(kernel));
-    let mut descriptions =
-        dwarf.parameters_of(kernel).into_iter().chain(parameters_in_symbol(kernel));
     if let Some(mut signature) = in_table {
-        // The table is what the driver goes by, so a description that contradicts it has been misread.
-        if let Some(described) = descriptions.find(|it| agrees_with(&signature, it)) {
-            for (listed, described) in signature.parameters.iter_mut().zip(described) {
-                add_description(listed, described);
+        for description in [in_symbol, in_dwarf].into_iter().flatten() {
+            // The table is what the driver goes by, so a description that contradicts it has been misread.
+            if agrees_with(&signature, &description) {
+                for (listed, described) in signature.parameters.iter_mut().zip(description) {
+                    add_description(listed, described);
+                }
             }
         }
         return Some(signature);
@@ -49,7 +51,7 @@ pub(crate) fn signature_of(
     if dwarf.is_in_doubt(kernel) {
         return None;
     }
-    let mut parameters = descriptions.next()?;
+    let mut parameters = in_dwarf.or(in_symbol)?;
     let abi = abi_of(image, kernel);
     let last = match parameters.last() {
         Some(last) if abi != Abi::Words => ThreadParameter::of(last),
@@ -98,7 +100,8 @@ fn agrees_with(table: &Signature, described: &[DeclaredParameter]) -> bool {
 fn add_description(listed: &mut DeclaredParameter, described: DeclaredParameter) {
     listed.name = described.name.or(listed.name.take());
     listed.spelling = described.spelling.or(listed.spelling.take());
-    if described.declared_type.size().is_some() {
-        listed.declared_type = described.declared_type;
+    match (&listed.declared_type, described.declared_type) {
+        (_, DeclaredType::Unknown) | (DeclaredType::Pointer(_), DeclaredType::Pointer(None)) => {}
+        (_, better) => listed.declared_type = better,
     }
 }

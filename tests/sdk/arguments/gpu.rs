@@ -1,12 +1,14 @@
 //! Real cubins and code objects, on the simulated drivers. No kernel runs.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use offload_rr::{Buffer, DevicePtr, F16, Structure, Value};
-use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::cuda::Machine;
 use offload_rr_test_support::gpu_images::{self, openmp_kernel};
 use offload_rr_test_support::simulated::Rig;
+use offload_rr_test_support::{assert_mentions, skip};
 
 use super::{Kernels, build};
 
@@ -121,10 +123,17 @@ fn amds_metadata_tells_pointers_from_numbers() {
 
 #[test]
 fn an_opencl_kernels_metadata_has_names_and_types_beside_hidden_arguments() {
+    // Only lld links a code object, and rustup's toolchains come with it.
+    let libraries = Command::new("rustc").args(["--print", "target-libdir"]).output().unwrap();
+    let libraries = String::from_utf8(libraries.stdout).unwrap();
+    let linkers = Path::new(libraries.trim()).with_file_name("bin/gcc-ld");
+    if !linkers.exists() {
+        return skip("this toolchain of Rust has no lld");
+    }
+    let flags = "-O1 -target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-kernel-arg-info";
+    let command_line = format!("clang-19 {flags} -B{}", linkers.display());
+    let Some(image) = build(&command_line, "parameters.cl") else { return };
     Rig::Hip.run("", |simulator| {
-        let command_line =
-            "clang-19 -O1 -target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-kernel-arg-info";
-        let Some(image) = build(command_line, "parameters.cl") else { return };
         let kernels = Kernels::on(&simulator.device(), &image);
         let x = kernels.device.alloc::<f32>(4).unwrap();
         assert_eq!(

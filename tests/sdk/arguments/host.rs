@@ -180,6 +180,7 @@ fn recorded_arguments_replay_whatever_the_image_declares() {
     let mut launch = recorded.launch(0);
     launch.set_image(&IMAGE).unwrap();
     let mut replay = replay(&launch).unwrap();
+    replay.restore().unwrap();
     run(&mut replay).unwrap();
     assert!(replay.verify().unwrap().is_match());
     assert_mentions(&replay.set_arg(0, 3_f32).unwrap_err(), &["f64"]);

@@ -5,6 +5,7 @@ use std::fs;
 use offload_rr::{F16, KernelArg, Value};
 use offload_rr_test_support::gpu_images::openmp_kernel;
 use offload_rr_test_support::openmp::Clang;
+use offload_rr_test_support::simulated::on_host_plugin;
 
 use super::{Kernels, build};
 
@@ -77,30 +78,40 @@ fn rust_without_full_debug_information_is_not_checked() {
     assert_rust_takes_right_arguments(&kernels);
 }
 
-#[test]
-fn an_openmp_kernel_takes_words_and_its_hidden_argument() {
-    for clang in Clang::installed() {
-        println!("{clang:?}");
-        let program = fs::read(clang.build("parameters", &["-g"]).path()).unwrap();
-        // The image lies uncompressed in the program, and has its second ELF header.
-        let start = 1 + program[1..].windows(4).position(|bytes| bytes == b"\x7fELF").unwrap();
-        let image = program[start..].to_vec();
-        let kernels = Kernels::on_host(&image);
-        let name = openmp_kernel(&image, "scale");
-        let x = kernels.device.upload(&[1.0_f32]).unwrap();
-        let with_hidden = |x, factor, offset| {
-            let mut args: Vec<&dyn KernelArg> = vec![x, factor, offset];
-            args.insert(if clang == Clang::V23 { 3 } else { 0 }, &u64::MAX);
-            args
-        };
-        let bits = Value::Raw(2_f32.to_bits().into());
-        let address = x.addr().get();
-        kernels.accepts(&name, with_hidden(&x, &3_f32, &1));
-        kernels.accepts(&name, with_hidden(&address, &bits, &-1_i64));
-        assert_eq!(x.to_vec().unwrap(), [7.0]);
+fn assert_takes_words_and_the_hidden_argument(clang: Clang) {
+    let program = fs::read(clang.build("parameters", &["-g"]).path()).unwrap();
+    // The image lies uncompressed in the program, and has its second ELF header.
+    let start = 1 + program[1..].windows(4).position(|bytes| bytes == b"\x7fELF").unwrap();
+    let image = program[start..].to_vec();
+    let kernels = Kernels::on_host(&image);
+    let name = openmp_kernel(&image, "scale");
+    let x = kernels.device.upload(&[1.0_f32]).unwrap();
+    let with_hidden = |x, factor, offset| {
+        let mut args: Vec<&dyn KernelArg> = vec![x, factor, offset];
+        args.insert(if clang == Clang::V23 { 3 } else { 0 }, &u64::MAX);
+        args
+    };
+    let bits = Value::Raw(2_f32.to_bits().into());
+    let address = x.addr().get();
+    kernels.accepts(&name, with_hidden(&x, &3_f32, &1));
+    kernels.accepts(&name, with_hidden(&address, &bits, &-1_i64));
+    assert_eq!(x.to_vec().unwrap(), [7.0]);
 
-        kernels.refuses(&name, with_hidden(&x, &3.0, &1), &["`factor` has type `float`"]);
-        kernels.refuses(&name, with_hidden(&x, &3_f32, &-1), &["`offset`", "pass an `i64`"]);
-        kernels.refuses(&name, (&x, 3_f32, 1), &["takes 4 arguments", "dyn_ptr"]);
+    kernels.refuses(&name, with_hidden(&x, &3.0, &1), &["`factor` has type `float`"]);
+    kernels.refuses(&name, with_hidden(&x, &3_f32, &-1), &["`offset`", "pass an `i64`"]);
+    kernels.refuses(&name, (&x, 3_f32, 1), &["takes 4 arguments", "dyn_ptr"]);
+}
+
+#[test]
+fn an_openmp_kernel_takes_words_and_its_hidden_argument_first() {
+    for clang in [Clang::V19, Clang::V22] {
+        if clang.can_build() {
+            assert_takes_words_and_the_hidden_argument(clang);
+        }
     }
+}
+
+#[test]
+fn clang_23_puts_the_hidden_argument_last() {
+    on_host_plugin(|| assert_takes_words_and_the_hidden_argument(Clang::V23));
 }
