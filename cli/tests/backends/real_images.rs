@@ -23,8 +23,9 @@ fn every_kernel_of_a_cubin_is_found_and_takes_its_arguments_as_we_pack_them() {
                 };
                 let anonymous =
                     available.iter().find(|it| it.contains("anonymous_kernel")).unwrap();
+                let integers = buffer.cast::<i32>().unwrap();
                 for kernel in [anonymous, "_Z13static_kernelPi"] {
-                    launch(&queue, &program, kernel, Grid::new(1, 1), (&buffer,)).unwrap();
+                    launch(&queue, &program, kernel, Grid::new(1, 1), (&integers,)).unwrap();
                 }
                 launch(&queue, &program, "mixed", Grid::new(1, 1), (1_i8, 2.0_f64, 3_i16, &buffer))
                     .unwrap();
