@@ -39,7 +39,7 @@ impl Args {
         self.element_types.extend(ElementType::of_pointer::<T>().map(|it| (position, it)));
         match ValueType::of_argument(type_name::<T>()) {
             Some(scalar) => {
-                self.parameters.push(Value::from_bits(scalar, word(bytemuck::bytes_of(&value))))
+                self.parameters.push(Value::from_bits(scalar, word(bytemuck::bytes_of(&value))));
             }
             None => self.parameters.push_structure(&Structure::new(value)),
         }
