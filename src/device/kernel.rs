@@ -17,7 +17,7 @@ impl Program {
     /// [`Convention::Grid`].
     ///
     /// # Errors
-    /// [`Error::NoSuchSymbol`], which lists the kernels that there are.
+    /// [`Error::NoSuchSymbol`](crate::Error::NoSuchSymbol), which lists the kernels that there are.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         self.kernel_with(name, Convention::of_symbol(name))
     }
