@@ -31,8 +31,9 @@
 //! }
 //! ```
 //!
-//! Its kernel is built with `cc -shared -fPIC saxpy.c -o saxpy.so`, beside [this header](HOST_KERNEL_HEADER). One can be
-//! [written in Rust](host_kernel) too.
+//! Its kernel is built with `cc -g -shared -fPIC saxpy.c -o saxpy.so`, beside [this header](HOST_KERNEL_HEADER). With `-g`, the launch
+//! refuses a wrong argument, such as `3.0_f64`. With a [`TypedKernel`](device::TypedKernel), such a launch does not compile.
+//! A kernel can be [written in Rust](host_kernel) too.
 //!
 //! ```c
 //! #include "offload_rr.h"
@@ -195,6 +196,7 @@ pub const HOST_KERNEL_HEADER: &str = include_str!("../include/offload_rr.h");
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/arguments.md")]
 #[doc = include_str!("../docs/liboffload.md")]
 #[doc = include_str!("../docs/placement.md")]
 #[doc = include_str!("../docs/replay.md")]

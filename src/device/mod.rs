@@ -6,6 +6,7 @@
 //! | allocate | [`Device::alloc`], [`Device::upload`] | a [`Buffer`] |
 //! | map memory at an address | [`Device::va_map`] | a [`VaMapping`] |
 //! | load an image | [`Device::load`] | a [`Program`], which has each [`Kernel`] |
+//! | have the compiler check a kernel's arguments | [`Kernel::typed`] | a [`TypedKernel`] |
 //! | launch, copy and fill in order | [`Device::queue`] | a [`Queue`] |
 //!
 //! Each call is validated here, above the back ends, so every device refuses the same input in the same words.
