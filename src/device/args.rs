@@ -57,6 +57,11 @@ pub(super) use sealed::Append;
 ///
 /// The kernel receives the C type of the same size. A buffer arrives as a pointer to its first
 /// element. A launch checks each argument against what the image [declares](super::Kernel::declaration).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an argument of a kernel",
+    label = "not an argument",
+    note = "pass a number, `bool`, `&Buffer<T>`, `DevicePtr<T>` or `Structure::new(value)`; data on the host has to be uploaded first"
+)]
 pub trait KernelArg: Append {}
 
 /// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or a slice, array or vector of
@@ -69,6 +74,11 @@ pub trait KernelArg: Append {}
 /// unsafe { queue.launch(&kernel, offload_rr::Grid::new(1, 1), (&x)) };
 /// # }
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of a kernel's arguments",
+    label = "not a list of arguments",
+    note = "pass a tuple of up to 16 arguments, or an array of `&dyn KernelArg`; a single one needs a comma, as in `(&x,)`"
+)]
 pub trait KernelArgs: Append {}
 
 macro_rules! by_value {

@@ -9,6 +9,7 @@ typedef float float4 __attribute__((vector_size(16)));
 enum colour { RED, GREEN };
 struct particle { double mass; int32_t id, cell; };
 struct span { float *data; uint64_t len; };
+struct weighted { float *data; float weight; };
 struct pair { float a, b; };
 struct indices { uint32_t thread[3], team[3]; };
 
@@ -44,6 +45,18 @@ void by_value(struct span span, struct pair pair) { span.data[span.len - 1] = pa
 
 void by_integer(uintptr_t address) { *(float *)address = 5; }
 
-void own_thread(uint32_t *out, const struct indices *where) { *out = where->team[0]; }
+void own_thread(uint32_t *out, const struct indices *thread) { *out = thread->team[0]; }
+
+void opaque_thread(uint32_t *out, void *t) { *out = ((const uint32_t *)t)[6]; }
+
+/* These could be the start of a thread, and are data. */
+void cells(uint32_t *out, const struct indices *all) { *out = all->team[0]; }
+void raw(uint32_t *out, const void *from) { *out = *(const uint32_t *)from; }
+
+/* x86-64 has one register left for the structure, which therefore goes on the stack. */
+void late_span(int a, int b, int c, int d, int e, struct span span) { span.data[span.len - 1] = a + b + c + d + e; }
+void stacked_span(int a, int b, int c, int d, int e, int f, int g, int h, struct span span) { span.data[span.len - 1] = a + h; }
+
+void padded(struct weighted it) { *it.data = it.weight; }
 
 void variadic(int32_t *out, ...) { *out = 6; }

@@ -28,8 +28,8 @@ pub unsafe extern "C" fn saxpy(a: f32, x: *const f32, y: *mut f32, n: usize, thr
 }
 
 #[unsafe(export_name = "own_thread")]
-pub unsafe extern "C" fn renamed(out: &mut u32, _: bool, position: *const Position) {
-    *out = unsafe { (*position).team.0 };
+pub unsafe extern "C" fn renamed(out: &mut u32, _: bool, thread: *const Position) {
+    *out = unsafe { (*thread).team.0 };
 }
 
 #[unsafe(no_mangle)]
@@ -40,4 +40,9 @@ pub unsafe extern "C" fn wrapped(to: std::ptr::NonNull<f32>, from: Option<&f32>)
 #[unsafe(no_mangle)]
 pub extern "C" fn slice(all: &mut [f32], value: f32) {
     all.fill(value);
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optional(to: Option<std::ptr::NonNull<f32>>, thread: Option<&Thread>) {
+    unsafe { to.unwrap().write(thread.unwrap().threads[0] as f32) };
 }

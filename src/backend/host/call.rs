@@ -48,7 +48,7 @@ pub(crate) fn check_structures(parameters: &Parameters) -> Result<(), String> {
             ));
         } else if fields.iter().any(|field| field.is_half()) && bytes.len() <= MAX_IN_REGISTERS {
             return Err(format!(
-                "argument {index} is a small structure with a 16-bit float, which the host cannot pass; pass a pointer to it, or its fields one by one"
+                "argument {index} is a small structure with a 16-bit float, which the host cannot pass by value"
             ));
         }
     }

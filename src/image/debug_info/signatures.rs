@@ -171,6 +171,9 @@ impl<'a> Units<'a> {
 
     /// `None` for a type without data, which takes an argument under some calling conventions only.
     fn declared_type(&self, place: Place, types: &mut Types<'_, 'a>) -> Option<DeclaredType> {
+        if let Some(pointee) = self.pointee_of_rust_wrapper(place, types) {
+            return Some(DeclaredType::Pointer(types.define(pointee)));
+        }
         let Some((passing, base)) = types.split_indirection(place) else {
             return Some(DeclaredType::Unknown);
         };
@@ -204,6 +207,35 @@ impl<'a> Units<'a> {
         // A class that wraps a 16-bit float is defined as that number, and yet is not passed like it.
         let structure = definition.filter(|it| matches!(**it, DataType::Structure { .. }));
         Some(DeclaredType::Value(structure.unwrap_or_else(|| DataType::Bytes(size).into())))
+    }
+
+    /// The `T` of a `NonNull<T>`, an `Option<&T>` or an `Option<NonNull<T>>`, which are passed as pointers.
+    fn pointee_of_rust_wrapper(&self, place: Place, types: &Types<'_, 'a>) -> Option<Place> {
+        let Some(option) = self.rust_wrapper(place, "Option<") else {
+            return self.type_argument(self.rust_wrapper(place, "NonNull<")?);
+        };
+        let variants = self.children(option)?;
+        let inner = variants.iter().find_map(|it| self.type_argument((option.0, it.offset())))?;
+        match types.split_indirection(inner)? {
+            (Passing::Value, _) => self.type_argument(self.rust_wrapper(inner, "NonNull<")?),
+            (_, pointee) => pointee,
+        }
+    }
+
+    /// The type at `place`, if it is one of Rust's whose name has this `start`, and is as large as a pointer.
+    fn rust_wrapper(&self, place: Place, start: &str) -> Option<Place> {
+        let entry = self.entry(place)?;
+        let is_wrapper = self.language_of_kernels(place.0) == Some(Language::Rust)
+            && number(&entry, dw::DW_AT_byte_size) == Some(8)
+            && self.text(place.0, &entry, dw::DW_AT_name)?.starts_with(start);
+        is_wrapper.then_some(place)
+    }
+
+    /// The first of a generic type's arguments.
+    fn type_argument(&self, generic: Place) -> Option<Place> {
+        let children = self.children(generic)?;
+        let argument = children.iter().find(|it| it.tag() == dw::DW_TAG_template_type_parameter)?;
+        self.type_of(generic.0, argument)
     }
 
     /// Whether C++ passes the address of a copy for a class with these `members`. gcc does not say so, but lists the destructor.

@@ -1,6 +1,7 @@
 //! Pairing a launch's arguments with a kernel's parameters. Each error is a cause with its remedy.
 
 use super::arguments::Argument;
+use super::registers::travel_together;
 use super::{Abi, DeclaredParameter, DeclaredType, GivenArguments, Signature};
 use crate::model::{DataType, ValueType};
 
@@ -92,7 +93,7 @@ impl Signature {
             let Some(first) = rest.first() else { break };
             let taken = match self.check_pair(parameter, first) {
                 Ok(()) => Some(1),
-                Err(_) => self.count_fields(parameter, rest),
+                Err(_) => self.count_fields(parameter, &arguments[..first.index], rest),
             };
             let Some(taken) = taken else { return false };
             rest = &rest[taken..];
@@ -102,10 +103,12 @@ impl Signature {
         has_pieces && rest.is_empty() && filled >= self.required()
     }
 
-    /// How many of the first `arguments` make up `parameter`, if that is a structure which can be passed in this way.
+    /// How many of the first `arguments` make up `parameter`, if that is a structure which can be passed in this way after the
+    /// `earlier` ones.
     fn count_fields(
         &self,
         parameter: &DeclaredParameter,
+        earlier: &[Argument<'_>],
         arguments: &[Argument<'_>],
     ) -> Option<usize> {
         let size = parameter.size()?;
@@ -122,13 +125,20 @@ impl Signature {
         let is_covered = fields.first()?.place.start == start
             && fields.last()?.place.end.next_multiple_of(SLOT) - start >= size;
         let can_be_passed = match self.abi {
-            // Two words travel in the same registers as a structure of them, such as Rust's slice.
-            Abi::HostCall => count == 2 && fields.iter().all(|it| it.bytes.len() == SLOT),
+            // Two words can stand for a structure of them, such as Rust's slice.
+            Abi::HostCall => {
+                count == 2
+                    && fields.iter().all(|it| it.bytes.len() == SLOT)
+                    && travel_together(earlier, fields)
+            }
             Abi::Packed => count > 1,
             Abi::Words => false,
         };
         let fits = |field: &Argument<'_>| {
-            declared.is_none_or(|it| field.fits_in(it, field.place.start - start, self.abi))
+            let offset = field.place.start - start;
+            declared.is_none_or(|it| {
+                field.fits_in(it, offset, self.abi) && field.points_like_field_of(it, offset)
+            })
         };
         (is_covered && can_be_passed && fields.iter().all(fits)).then_some(count)
     }

@@ -41,8 +41,15 @@ impl Argument<'_> {
     pub(super) fn fits_in(&self, declared: &DataType, offset: usize, abi: Abi) -> bool {
         let only_bytes_count = abi != Abi::HostCall || declared.size() > LARGEST_IN_REGISTERS;
         let fits = |(inner, given): (usize, ValueType)| {
-            let part = declared.part_at((offset + inner) as u64);
-            let Some(declared) = part.and_then(DataType::value_type) else { return true };
+            let at = (offset + inner) as u64;
+            let Some(part) = declared.part_at(at) else {
+                // An integer over the padding beside a float would move that to another register.
+                let neighbour = declared.part_at(at - at % 8).and_then(DataType::value_type);
+                return only_bytes_count
+                    || given.is_float()
+                    || !neighbour.is_some_and(ValueType::is_float);
+            };
+            let Some(declared) = part.value_type() else { return true };
             given == declared
                 || !(given.is_float() || declared.is_float())
                 || (only_bytes_count
@@ -51,6 +58,18 @@ impl Argument<'_> {
         match self.kind {
             ParameterType::Scalar(given) => fits((0, *given)),
             ParameterType::Structure { fields, .. } => lay_out(fields).all(fits),
+        }
+    }
+
+    /// Whether a buffer or a typed pointer that is passed for the field at `offset` of `structure` finds a pointer to such elements there.
+    pub(super) fn points_like_field_of(&self, structure: &DataType, offset: usize) -> bool {
+        match (self.element_type, structure.part_at(offset as u64)) {
+            (Some(element), Some(DataType::Pointer(pointee))) => ValueType::named(pointee)
+                .is_none_or(|number| element.can_be_read_as(&DataType::Number(number))),
+            (Some(_), Some(DataType::Number(_))) => {
+                !structure.contains(&|part| matches!(part, DataType::Pointer(_)))
+            }
+            _ => true,
         }
     }
 

@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod compatibility;
+mod registers;
 mod wording;
 
 use std::ops::Range;

@@ -15,14 +15,34 @@ impl Signature {
         let counts = format!("it takes {required} argument{plural}, and {given} {verb} given");
         if given < required {
             let missing = self.parameters[given].label(given);
+            let aside = if self.may_end_in_thread_at(given) {
+                ". If that parameter is the pointer to the thread, declare it as `const orr_thread *`, or as `&Thread` in Rust"
+            } else {
+                ""
+            };
             return format!(
-                "{counts}, which leaves {missing} without one; pass one for each of {self}"
+                "{counts}, which leaves {missing} without one; pass one for each of {self}{aside}"
             );
         }
         if required == 0 {
             return format!("{counts}; pass none");
         }
-        format!("{counts}; pass one for each of {self}, and no more")
+        let has_structure = self.parameters.iter().any(|parameter| {
+            matches!(&parameter.declared_type, DeclaredType::Value(it) if it.value_type().is_none())
+        });
+        let aside = if has_structure {
+            ". These do not make up the fields of a structure or a slice where the kernel expects them, so pass that as a `Structure`"
+        } else {
+            ""
+        };
+        format!("{counts}; pass one for each of {self}, and no more{aside}")
+    }
+
+    /// Whether the parameter at `index` is where a kernel on the host has the pointer to its thread.
+    fn may_end_in_thread_at(&self, index: usize) -> bool {
+        self.abi == Abi::HostCall
+            && index + 1 == self.parameters.len()
+            && matches!(self.parameters[index].declared_type, DeclaredType::Pointer(_))
     }
 
     /// For an integer at the index `number` and a buffer at `pointer`, whose parameters are the other way round.
@@ -35,7 +55,7 @@ impl Signature {
     }
 }
 
-/// As in `(a: float, x: const float *)`, or `(4 bytes, 8 bytes)` where no more is known.
+/// As in `(a: float, x: const float *)`, or `(4 bytes, 8 bytes)` where no more is known. An optional parameter is in square brackets.
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let describe = |parameter: &DeclaredParameter| {
@@ -45,7 +65,9 @@ impl fmt::Display for Signature {
                 None => type_name,
             }
         };
-        let all: Vec<_> = self.parameters[..self.required()].iter().map(describe).collect();
+        let (required, optional) = self.parameters.split_at(self.required());
+        let optional = optional.iter().map(|it| format!("[{}]", describe(it)));
+        let all: Vec<_> = required.iter().map(describe).chain(optional).collect();
         write!(f, "({})", all.join(", "))
     }
 }
@@ -124,8 +146,11 @@ impl DeclaredParameter {
                 "pass a `bool`".to_owned()
             }
             (DeclaredType::Value(declared), _) => match **declared {
+                DataType::Number(number) if argument.element_type.is_some() => {
+                    format!("pass {}", with_article(number))
+                }
                 DataType::Number(number) => pass_number(number),
-                _ => "pass a `Structure` of that size, with the fields that the kernel declares"
+                _ => "pass a `Structure` of that size, with the fields that the kernel declares and none for padding"
                     .to_owned(),
             },
             (DeclaredType::Unknown, _) => {

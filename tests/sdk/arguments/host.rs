@@ -123,6 +123,38 @@ fn dwarf_tells_right_arguments_from_wrong_ones() {
 }
 
 #[test]
+fn a_last_parameter_needs_no_argument_only_if_its_type_or_its_name_is_the_threads() {
+    for kernels in builds(&WITH_DWARF) {
+        let out = kernels.device.alloc::<u32>(1).unwrap();
+        kernels.accepts("opaque_thread", (&out,));
+        assert_eq!(out.to_vec().unwrap(), [1]);
+        let declaration = kernels.get("opaque_thread").declaration().unwrap();
+        assert_eq!(declaration, "(out: uint32_t *, [t: void *])");
+        kernels.refuses("cells", (&out,), &["`all` without one", "`const orr_thread *`"]);
+        kernels.refuses("raw", (&out,), &["`from` without one"]);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn fields_are_accepted_only_where_the_kernel_finds_them() {
+    use offload_rr::ValueType::U32;
+    for kernels in builds(&WITH_DWARF) {
+        let x = kernels.device.alloc::<f32>(3).unwrap();
+        let span = Structure::new([x.addr().get(), 1]).with_fields([Ptr, U64]);
+        kernels.refuses("late_span", (1, 2, 3, 4, 5, &x, 1_u64), &["as a `Structure`"]);
+        kernels.accepts("late_span", (1, 2, 3, 4, 5, span));
+        kernels.accepts("stacked_span", (1, 2, 3, 4, 5, 6, 7, 8, &x, 2_u64));
+
+        let weighted = Structure::new([x.addr().get() + 8, 2_f32.to_bits().into()]);
+        let with_padding = weighted.clone().with_fields([Ptr, F32, U32]);
+        kernels.refuses("padded", (with_padding,), &["none for padding"]);
+        kernels.accepts("padded", (weighted.with_fields([Ptr, F32]),));
+        assert_eq!(x.to_vec().unwrap(), [15.0, 9.0, 2.0]);
+    }
+}
+
+#[test]
 fn a_mangled_name_tells_them_without_debug_information() {
     for kernels in builds(&MANGLED) {
         let declaration = kernels.get("saxpy").declaration().unwrap();

@@ -51,6 +51,8 @@ fn assert_rust_takes_right_arguments(kernels: &Kernels) {
     kernels.accepts("saxpy", (3_f32, &x, &x, 1_usize));
     kernels.accepts("wrapped", (x.ptr().wrapping_add(1), &x));
     assert_eq!(x.to_vec().unwrap(), [4.0; 2]);
+    kernels.accepts("optional", (&x,));
+    assert_eq!(x.to_vec().unwrap(), [1.0, 4.0]);
     kernels.accepts("own_thread", (x.cast::<u32>().unwrap(), true));
 }
 
@@ -66,7 +68,13 @@ fn rust_takes_its_thread_by_reference_or_as_a_copy_of_its_own() {
         kernels.refuses("saxpy", (3.0, &x, &x, 1_usize), &["`a` has type `f32`"]);
         kernels.refuses("saxpy", (3_f32, &x, &x), &["leaves parameter `n` without one"]);
         kernels.refuses("own_thread", (&x, true), &["`&mut u32`", "buffer of `u32`"]);
-        kernels.refuses("wrapped", (&x, 1), &["`from`", "of 8 bytes"]);
+        kernels.refuses("wrapped", (&x, 1), &["`from`", "pass a buffer"]);
+        let integers = x.cast::<i32>().unwrap();
+        kernels.refuses("wrapped", (&integers, &x), &["`to`", "buffer of `f32`"]);
+        kernels.refuses("wrapped", (&x, &integers), &["`from`", "buffer of `f32`"]);
+        kernels.refuses("optional", (&integers,), &["`to`", "buffer of `f32`"]);
+        kernels.refuses("slice", (&integers, 2_usize, 1_f32), &["&mut [f32]"]);
+        kernels.refuses("slice", (2_usize, &x, 1_f32), &["&mut [f32]"]);
         kernels.refuses("slice", (&x, 1_f32), &["`all`", "of 16 bytes"]);
     }
 }
