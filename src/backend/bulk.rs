@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use crate::error::{Error, Result, log_failed_drop};
 use crate::shared::bulk::{Hasher, Staging};
 use crate::support::sync;
+use crate::support::unreported::Unreported;
 
 /// A GPU's hashing kernel and pinned buffer.
 pub(crate) struct Bulk {
@@ -23,6 +24,7 @@ pub(crate) struct Tools {
 pub(crate) struct Turn<'a> {
     bulk: &'a Bulk,
     tools: MutexGuard<'a, Option<Tools>>,
+    unreported: &'a Unreported,
 }
 
 impl Bulk {
@@ -41,9 +43,11 @@ impl Bulk {
         Some(Self { tools: Some(Tools { hasher, staging }).into(), bind: Box::new(bind) })
     }
 
-    pub(crate) fn take_turn(&self) -> Result<Turn<'_>> {
-        let turn = Turn { bulk: self, tools: sync::lock(&self.tools) };
-        (self.bind)().map(|()| turn)
+    /// `unreported` gets a failure that only the end of the turn sees.
+    pub(crate) fn take_turn<'a>(&'a self, unreported: &'a Unreported) -> Result<Turn<'a>> {
+        let tools = sync::lock(&self.tools);
+        (self.bind)()?;
+        Ok(Turn { bulk: self, tools, unreported })
     }
 }
 
@@ -61,7 +65,9 @@ impl Turn<'_> {
 /// The memory that a copy uses may be written once the turn is over. If this wait fails, a release has one of its own.
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        log_failed_drop("a copy", self.finish());
+        if let Err(failure) = self.finish() {
+            self.unreported.keep(failure);
+        }
     }
 }
 

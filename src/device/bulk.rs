@@ -28,10 +28,9 @@ impl Access<'_> {
     /// Returns `None` if the device has no such thing, or it does not pay for `len` bytes.
     pub(crate) fn bulk(&self, len: u64) -> Result<Option<BulkAccess<'_>>> {
         let bulk = self.device().backend()?.bulk(to_usize(len) >= bulk::MIN_LEN);
-        bulk.map(|it| {
-            Ok(BulkAccess { access: self, turn: it.take_turn()?, download: Download::default() })
-        })
-        .transpose()
+        let Some(bulk) = bulk else { return Ok(None) };
+        let turn = bulk.take_turn(self.device().unreported())?;
+        Ok(Some(BulkAccess { access: self, turn, download: Download::default() }))
     }
 
     /// See [`BulkAccess::hash`]. On a device that cannot, each is `None`.

@@ -175,7 +175,7 @@ impl<'data> SharedObject<'data> {
         kernels.sort();
         let variables = self.variables(&layout);
         let mut caveats = Vec::new();
-        if self.segments(elf::PT_TLS).next().is_some() && !self.has_only_rust_std_thread_locals() {
+        if self.has_thread_locals() && !self.has_only_rust_std_thread_locals() {
             caveats.push(
                 "The image has thread-local variables, which are neither restored nor verified."
                     .to_owned(),
@@ -285,6 +285,10 @@ impl<'data> SharedObject<'data> {
             variables.push(Variable { name, range, class });
         }
         variables
+    }
+
+    pub(crate) fn has_thread_locals(&self) -> bool {
+        self.segments(elf::PT_TLS).next().is_some()
     }
 
     fn segments(&self, kind: elf::ProgramType) -> impl Iterator<Item = &'data ProgramHeader64<LE>> {

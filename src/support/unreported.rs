@@ -43,11 +43,10 @@ pub(crate) fn in_a_row(earlier: Result<()>, later: Result<()>) -> Result<()> {
     }
 }
 
-/// Of two failures in a row, the one to report: the earlier, unless only the later is a kernel's.
+/// Of two failures in a row, the one to report: the earlier, unless only the later is a kernel's. The other is logged.
 pub(super) fn root_cause(earlier: Error, later: Error) -> Error {
-    if earlier.kind() != ErrorKind::Kernel && later.kind() == ErrorKind::Kernel {
-        later
-    } else {
-        earlier
-    }
+    let is_later = earlier.kind() != ErrorKind::Kernel && later.kind() == ErrorKind::Kernel;
+    let (cause, other) = if is_later { (later, earlier) } else { (earlier, later) };
+    log::warn!("another failure is reported in place of this one: {other}");
+    cause
 }

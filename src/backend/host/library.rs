@@ -30,6 +30,13 @@ impl Library {
     /// The image's initialisers and finalisers are sound to run.
     pub(crate) unsafe fn load(image: &[u8], binding: libc::c_int) -> Result<(Self, Symbols)> {
         let object = SharedObject::parse(image)?;
+        // A static glibc sets up no thread-local storage for what it loads, and the first use would crash.
+        if cfg!(target_feature = "crt-static") && object.has_thread_locals() {
+            return Err(Error::bad_image(
+                "it has thread-local variables, as each with Rust's standard library does, and this program is linked statically; \
+                 build the program without `crt-static`",
+            ));
+        }
         let mut rewrite = Rewrite::of(&object);
         rewrite.bind_to_itself();
         let create = if tool::is_watching() { MemoryFile::lasting } else { MemoryFile::holding };

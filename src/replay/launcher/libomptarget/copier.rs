@@ -1,7 +1,8 @@
 //! Copies that go through libomptarget.
 //!
 //! `omp_target_memcpy` ignores a failure of its own wait, and then returns with the copy still queued. So the driver waits
-//! again after each, and the host's side is a buffer that is never freed.
+//! again after each, and the host's side is a buffer that is never freed. On AMD's GPUs, that second wait does not cover the
+//! runtime's own queue, so such a failure may show as a mismatch instead of an error.
 
 use std::sync::Mutex;
 
