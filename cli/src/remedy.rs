@@ -39,6 +39,7 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::Patience => "--patience",
         Setting::FixedAddresses => "--fixed-addresses off",
         Setting::KeepFree => "--keep-free SIZE",
+        Setting::SameHost => "--assume-same-host",
         _ => return None,
     })
 }

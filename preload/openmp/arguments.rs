@@ -76,7 +76,8 @@ impl<'a> Resolver<'a> {
             };
             // SAFETY: the copy goes from the entry's memory to an allocation that is as large.
             let is_ready = unsafe {
-                let copy = (runtime.allocate)(entry.size.max(1), self.device);
+                let copy =
+                    Purpose::Private.during(|| (runtime.allocate)(entry.size.max(1), self.device));
                 self.private.push(copy);
                 copy != 0
                     && original.is_none_or(|addr| {

@@ -200,20 +200,36 @@ unsafe extern "C" fn mkstemp(template: *mut c_char) -> c_int {
     unsafe { create(template) }
 }
 
-/// Defines copies that wait until no launch is being recorded, and then call the hidden function. Each ends with the numbers of
-/// the devices that it copies to and from.
+/// Defines copies that wait until no launch is being recorded, and their asynchronous forms, which the runtime makes later by itself.
+/// After their own parameters, they have the numbers of the devices that they copy to and from.
 macro_rules! copies {
-    ($($name:ident($($parameter:ident: $type:ty),*);)*) => {$(
+    ($($name:ident, $async:ident($($parameter:ident: $type:ty),*);)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($parameter: $type,)* to_device: c_int, from_device: c_int) -> c_int {
             let _pass = Guest::get().map(|guest| guest.gate().pass());
             let function = hidden!($name: unsafe extern "C" fn($($type,)* c_int, c_int) -> c_int);
             // SAFETY: the call is the program's own.
             let call = || unsafe { function($($parameter,)* to_device, from_device) };
-            let is_from_device = Guest::get().is_some_and(|guest| guest.runtime.is_device(from_device));
-            if is_from_device { Purpose::Relay.during(call) } else { call() }
+            let is_relay = Guest::get().is_some_and(|guest| are_devices(guest, [to_device, from_device]));
+            if is_relay { Purpose::Relay.during(call) } else { call() }
+        }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $async(
+            $($parameter: $type,)* to_device: c_int, from_device: c_int, dependence_count: c_int, dependences: usize,
+        ) -> c_int {
+            if let Some(guest) = Guest::get().filter(|guest| are_devices(guest, [to_device, from_device])) {
+                guest.state().memory.has_async_relay = true;
+            }
+            let function = hidden!($async: unsafe extern "C" fn($($type,)* c_int, c_int, c_int, usize) -> c_int);
+            // SAFETY: the call is the program's own.
+            unsafe { function($($parameter,)* to_device, from_device, dependence_count, dependences) }
         }
     )*};
+}
+
+fn are_devices(guest: &Guest, numbers: [c_int; 2]) -> bool {
+    numbers.into_iter().all(|number| guest.runtime.is_device(number))
 }
 
 /// Defines a data function and its `nowait` form, whose further parameters the runtime ignores too.
@@ -252,8 +268,8 @@ data_functions! {
 
 // OMPT tells of these too, but on a GPU only of their being queued.
 copies! {
-    omp_target_memcpy(to: usize, from: usize, len: usize, to_offset: usize, from_offset: usize);
-    omp_target_memcpy_rect(
+    omp_target_memcpy, omp_target_memcpy_async(to: usize, from: usize, len: usize, to_offset: usize, from_offset: usize);
+    omp_target_memcpy_rect, omp_target_memcpy_rect_async(
         to: usize, from: usize, element: usize, dimensions: c_int, volume: usize, to_offsets: usize,
         from_offsets: usize, to_sizes: usize, from_sizes: usize
     );

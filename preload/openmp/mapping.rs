@@ -24,6 +24,8 @@ pub(crate) enum Purpose {
     Explicit,
     /// For a copy from one device to another, which the runtime may take through the host.
     Relay,
+    /// For a private copy that only one launch uses.
+    Private,
     /// For `map` clauses, which may leave some of it as it is.
     Map,
     /// It is all overwritten at once, or is gone before any launch is recorded.

@@ -21,6 +21,8 @@ pub(crate) struct Memory {
     pub(crate) journal: Journal,
     /// Whether the program has got a device address from `omp_target_alloc`, which it may hand to any library.
     pub(crate) has_explicit_allocation: bool,
+    /// Whether the program has asked for an asynchronous copy from one device address to another.
+    pub(crate) has_async_relay: bool,
     pub(crate) associations: Associations,
     allocations: u64,
     frees: u64,

@@ -177,14 +177,16 @@ fn note_operation(
     (source_device, source): (c_int, usize),
     (destination_device, span): (c_int, Span),
 ) {
-    // Nothing tells which devices an asynchronous copy is between.
-    let may_be_relay = Purpose::current() == Purpose::Relay || !guest::is_calling();
+    let is_relay = Purpose::current() == Purpose::Relay;
+    let is_async = !guest::is_calling();
     let download = DOWNLOAD.take().filter(|it| it.buffer == source && it.len == span.len);
     if let Some(pass) = guest.gate().pass() {
         PASS.set(Some(ManuallyDrop::new(pass)));
     }
     let is_to_host = operation == FROM_DEVICE && !guest.runtime.is_device(destination_device);
     let memory = &mut guest.state().memory;
+    // Nothing tells which devices an asynchronous copy is between, so its first half counts as a read by the host too.
+    let may_be_relay = is_relay || (is_async && memory.has_async_relay);
     match operation {
         ALLOCATE => {}
         // Afterwards, another thread may have been given the address already.
@@ -203,11 +205,11 @@ fn note_operation(
                 len: span.len,
             }));
             memory.note_copy_from_device(destination_device, span, source);
-            memory.journal.add(if is_to_host {
-                HostAccess::Read { span: Span { addr: source, ..span } }
-            } else {
-                HostAccess::Copy { to: span, from: source }
-            });
+            if !is_to_host {
+                memory.journal.add(HostAccess::Copy { to: span, from: source });
+            } else if !is_relay {
+                memory.journal.add(HostAccess::Read { span: Span { addr: source, ..span } });
+            }
         }
         _ => {
             memory.writes.doubt(span);

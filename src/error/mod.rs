@@ -306,6 +306,8 @@ pub enum Error {
     CannotTell {
         /// What is in doubt, and what would settle it.
         reason: String,
+        /// The setting that would settle it, if one would.
+        setting: Option<Setting>,
     },
 
     /// A launch cannot judge other code, because wrong code would verify too.

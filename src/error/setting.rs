@@ -47,6 +47,8 @@ pub enum Setting {
     KeepFree,
     /// How many launches of each kernel there are from one recorded launch to the next.
     Every,
+    /// Whether a sequence [assumes the same host](crate::judge::Sequence::assume_same_host).
+    SameHost,
 }
 
 impl Error {
@@ -55,6 +57,7 @@ impl Error {
         match self {
             Self::Invalid { setting, .. }
             | Self::BadImage { setting, .. }
+            | Self::CannotTell { setting, .. }
             | Self::Inexpressible { setting, .. }
             | Self::NotCaptured { setting, .. } => Vec::from_iter(*setting),
             Self::Incomplete { missing } => missing.iter().map(Missing::setting).collect(),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::NoControl;
-use crate::error::Error;
+use crate::error::{Error, Setting};
 use crate::verify::Place;
 
 /// What keeps a run that differs in nothing else from being a match. `Display` also says what would settle it.
@@ -27,17 +27,23 @@ pub(super) enum Doubt {
     HiddenGlobals(Vec<String>),
     /// The host has read a result of a sequence that differs, or may have.
     HostMayDiffer,
+    /// The same, and the sequence goes wrong afterwards, in the launch with this index.
+    HostMayAvert { launch: usize },
     /// A sequence differs, in this place if in any, only if the host did not store values that were there already.
     InvisibleWrites(Option<Place>),
 }
 
 impl From<Doubt> for Error {
     fn from(doubt: Doubt) -> Self {
-        Self::CannotTell { reason: doubt.to_string() }
+        let is_about_host = matches!(doubt, Doubt::HostMayDiffer | Doubt::HostMayAvert { .. });
+        let setting = is_about_host.then_some(Setting::SameHost);
+        Self::CannotTell { reason: doubt.to_string(), setting }
     }
 }
 
 const BY_DIFF: &str = "record the rebuilt program, and compare the two runs with `diff`";
+const IF_SAME_HOST: &str =
+    "If the host's launches and writes do not depend on that result, assume the same host";
 const ELSEWHERE: &str = "replay it where the recorded kernel runs";
 
 impl fmt::Display for Doubt {
@@ -86,8 +92,12 @@ impl fmt::Display for Doubt {
             Self::HostMayDiffer => write!(
                 f,
                 "each launch matches, but the host had access to a result that differs, and its code was not run again. What it computes \
-                 from that result, or copies back, may make the error grow; keep the data on the device, or {BY_DIFF}. If the host's \
-                 launches and writes do not depend on that result, assume the same host"
+                 from that result, or copies back, may make the error grow; keep the data on the device, or {BY_DIFF}. {IF_SAME_HOST}"
+            ),
+            Self::HostMayAvert { launch } => write!(
+                f,
+                "the error has grown too large in launch {launch}, but the host had access to a result that differs before, and its code \
+                 was not run again. It might have corrected the error, or stopped; {BY_DIFF}. {IF_SAME_HOST}"
             ),
             Self::InvisibleWrites(place) => {
                 match place {
@@ -97,7 +107,7 @@ impl fmt::Display for Doubt {
                 write!(
                     f,
                     " only if errors add up in values that the recorded launches leave unchanged, and the recording does not show \
-                     whether the host stores those again in between; {BY_DIFF}. If it does not, assume the same host"
+                     whether the host stores those again in between; {BY_DIFF}"
                 )
             }
             Self::HiddenGlobals(names) => write!(

@@ -76,8 +76,10 @@ pub enum Note {
         /// The index of the first launch that it does not match after.
         launch: usize,
     },
-    /// The launches of a sequence with these indices have also been judged alone, with all experiments.
-    JudgedAlone(Vec<usize>),
+    /// A sequence ends in a state that differs within tolerance, and does not show what the host makes of that.
+    EndsInDifference,
+    /// Each launch of a sequence that has other code has also been judged alone, with all experiments.
+    JudgedAlone,
     /// Each step of a sequence matches, and this launch does not when it is judged alone.
     #[non_exhaustive]
     DiffersAlone {
@@ -204,14 +206,13 @@ impl fmt::Display for Note {
                 f,
                 "The sequence as it was recorded does not match after launch {launch}, so not all of the error from there on is the change's."
             ),
-            Self::JudgedAlone(indices) => {
-                let indices: Vec<_> = indices.iter().map(ToString::to_string).collect();
-                write!(
-                    f,
-                    "Races, stray stores and reliance on zeros were looked for in one launch of each changed kernel: {}.",
-                    indices.join(", ")
-                )
-            }
+            Self::EndsInDifference => f.write_str(
+                "The state after the last launch differs within tolerance. What the host makes of it is not covered: a test for \
+                 convergence, say, might have led to further launches.",
+            ),
+            Self::JudgedAlone => f.write_str(
+                "Races, stray stores and reliance on zeros were looked for in each launch of a changed kernel, on its recorded input.",
+            ),
             Self::DiffersAlone { launch } => write!(
                 f,
                 "Each step of the sequence matches, but launch {launch} fails the experiments when it is judged alone."
@@ -220,11 +221,12 @@ impl fmt::Display for Note {
                 "No two of the kernel's threads ran at the same instant, so a race would hardly have shown. Replay it with two idle processors.",
             ),
             Self::StoresPartlyWatched(places) => write!(
-f,
-"A store that changes no value may have been missed in {} of the allocations, which share a page with one that is written often, or are too many to watch.",
-places.len()
-),
-Self::ReliesOnUndefinedZeros => f.write_str(
+                f,
+                "A store that changes no value may have been missed in {} of the allocations, which share a page with one that is written \
+                 often, or are too many to watch.",
+                places.len()
+            ),
+            Self::ReliesOnUndefinedZeros => f.write_str(
                 "This kernel is right only as long as undefined memory, and the bytes next to its allocations, hold zeros. \
                  The recorded one does not depend on that.",
             ),

@@ -14,7 +14,7 @@ use crate::device::{Access, Arguments, Buffer, Kernel, KernelArgs, Queue};
 use crate::error::{Error, Result};
 use crate::model::Grid;
 use crate::placement::Placement;
-use crate::recording::Journal;
+use crate::recording::HistoryKeeper;
 use crate::recording::llvm::{Report, ReportRow};
 use crate::recording::native::Writer;
 use crate::support::guard::Guard;
@@ -34,7 +34,7 @@ pub struct Recorder {
     selection: Selection,
     /// How often each wanted kernel has been launched, by its name and then by its image.
     launches: Mutex<HashMap<String, HashMap<u128, u64>>>,
-    journal: Mutex<Journal>,
+    history: Mutex<HistoryKeeper>,
     save_output: bool,
     report: Option<(Report, Mutex<Vec<ReportRow>>)>,
     writer: Mutex<Guard<Writer>>,
@@ -56,7 +56,7 @@ impl Recorder {
             included: Mutex::default(),
             selection,
             launches: Mutex::default(),
-            journal: Mutex::new(Journal::new()),
+            history: Mutex::new(HistoryKeeper::new()),
             save_output,
             report,
             writer: Mutex::new(writer),
@@ -77,7 +77,7 @@ impl Recorder {
     /// [`Error::ArenaFull`], or [`Error::BadStrategy`] if a custom strategy breaks its contract.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.arena.alloc(len)?;
-        sync::lock(&self.journal).note_allocation(buffer.memory().range());
+        sync::lock(&self.history).note_allocation(buffer.memory().range());
         Ok(buffer)
     }
 
@@ -153,7 +153,7 @@ impl Recorder {
                 self.check_recordable(&access, kernel, &arguments)?;
             }
             if !(is_wanted && self.selection.window().contains(&self.count_launch(kernel))) {
-                sync::lock(&self.journal).skip_launch();
+                sync::lock(&self.history).skip_launch();
                 // SAFETY: the caller vouches for the kernel.
                 return unsafe { prepared.submit() }.map(|()| None);
             }
@@ -172,7 +172,7 @@ impl Recorder {
         let arena = self.arena.memory().range();
         let mut draft =
             checkpoint::draft(&mut writer, &access, arena, buffers, kernel, grid, arguments)?;
-        draft.history = Some(sync::lock(&self.journal).record_launch());
+        draft.history = Some(sync::lock(&self.history).record_launch());
         let begun = writer.publish_input(draft, &mut &access)?;
         let launch = begun.launch;
         // SAFETY: the caller vouches for the kernel.

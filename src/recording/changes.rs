@@ -23,6 +23,18 @@ pub(crate) struct Changes {
     pub(crate) patches: Vec<(Resolved, Vec<u8>)>,
 }
 
+impl Changes {
+    /// Whether nothing has been set, not even to what it was.
+    pub(crate) fn is_empty(&self) -> bool {
+        let Self { image, geometry, parameters, has_carried_input, patches } = self;
+        image.is_none()
+            && geometry.is_none()
+            && parameters.is_none()
+            && !has_carried_input
+            && patches.is_empty()
+    }
+}
+
 /// An image that takes the place of the recorded one, or that the recording lacks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SuppliedImage {

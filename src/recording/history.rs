@@ -62,13 +62,13 @@ impl History {
 
 /// Keeps the [`History`] for a `Recorder`, which sees its own launches and allocations, and no copies.
 #[derive(Debug)]
-pub(crate) struct Journal {
+pub(crate) struct HistoryKeeper {
     process: u64,
     launches: u64,
     accesses: Vec<HostAccess>,
 }
 
-impl Journal {
+impl HistoryKeeper {
     pub(crate) fn new() -> Self {
         Self { process: History::new_process(), launches: 0, accesses: Vec::new() }
     }

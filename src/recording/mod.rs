@@ -42,7 +42,7 @@ pub use content_reader::ContentReader;
 pub(crate) use declaration::Declaration;
 pub(crate) use draft::{Draft, GlobalDraft, ImageDraft, RegionDraft};
 pub(crate) use driver_launch::DriverRequest;
-pub(crate) use history::{History, HostAccess, Journal};
+pub(crate) use history::{History, HistoryKeeper, HostAccess};
 pub use job::Job;
 pub(crate) use job_variables::JobVariables;
 pub use kernel_id::KernelId;

@@ -126,5 +126,6 @@ fn cannot_carry(place: &str) -> Error {
             "the kernel leaves a pointer in the {place} that cannot be carried to the next launch, as its target has no recorded \
              address or has moved; store an index instead, or record the rebuilt program"
         ),
+        setting: None,
     }
 }

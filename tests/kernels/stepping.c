@@ -21,7 +21,8 @@ void advance(double *u) {
     if (u[0] > CRASH_ABOVE)
         abort();
 #ifdef PAST_END
-    u[0] += u[LEN];
+    if (u[0] == 1)
+        u[0] += u[LEN];
 #endif
 #ifdef COUNTING
     static int calls;

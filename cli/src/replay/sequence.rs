@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use offload_rr::judge::{Coverage, Sequence};
+use offload_rr::judge::Sequence;
 use offload_rr::names::KernelInfo;
 use offload_rr::{Launch, Recording};
 
@@ -22,7 +22,7 @@ pub(super) fn run(
     let is_replaced = |launch: &Launch| {
         options.replace.as_ref().is_none_or(|it| it.matches(&KernelInfo::from(launch)))
     };
-    let sequence = Sequence::new(options.isolation(), recording, launches.clone())?;
+    let mut sequence = Sequence::new(options.isolation(), recording, launches.clone())?;
     if let Some(pattern) = &options.replace
         && !launches.clone().flat_map(|index| recording.launch(index)).any(|it| is_replaced(&it))
     {
@@ -30,19 +30,18 @@ pub(super) fn run(
             "--replace `{pattern}` matches the kernel of no chosen launch; `offload-rr inspect` lists them"
         )));
     }
-    let mut sequence = sequence.change(|launch| match image {
-        Some(image) if is_replaced(launch) => image.supply_to(launch),
-        _ => Ok(()),
-    });
+    if let Some(image) = image {
+        sequence = sequence
+            .change(|launch| if is_replaced(launch) { image.supply_to(launch) } else { Ok(()) });
+    }
     sequence = options.running.tolerance.iter().cloned().fold(sequence, Sequence::tolerance);
     if options.assume_same_host {
         sequence = sequence.assume_same_host();
     }
 
-    let count = launches.clone().count();
-    let progress = Progress::new("replaying", count);
-    let coverage = Coverage::of_sequence(recording, count);
-    let mut report = Report::new(launches, coverage, options.choice.names(recording), options.json);
+    let progress = Progress::new("replaying", launches.clone().count());
+    let mut report =
+        Report::new(launches, recording, options.choice.names(recording), options.json);
     // The verdict has the error, with what the control says about it.
     while let Ok(Some(step)) = sequence.step() {
         progress.suspend(|| report.add(&step))?;

@@ -4,15 +4,15 @@ use std::ops::RangeInclusive;
 
 use offload_rr::judge::{Answer, Coverage, Judgement, Step, Verdict};
 use offload_rr::names::{KernelInfo, KernelNames};
-use offload_rr::{Difference, Error, PlacementStep, Verification};
+use offload_rr::{Difference, Error, PlacementStep, Recording, Verification};
 use serde_json::{Value, json};
 
 use super::outcome::{describe_faults, describe_variation, overrun_json, status_of};
 use crate::{Failure, Status, difference, print, remedy};
 
-pub(super) struct Report {
+pub(super) struct Report<'a> {
     launches: RangeInclusive<usize>,
-    coverage: Coverage,
+    recording: &'a Recording,
     names: KernelNames,
     is_json: bool,
     steps: usize,
@@ -23,16 +23,16 @@ pub(super) struct Report {
     last_error: Option<(usize, String)>,
 }
 
-impl Report {
+impl<'a> Report<'a> {
     pub(super) fn new(
         launches: RangeInclusive<usize>,
-        coverage: Coverage,
+        recording: &'a Recording,
         names: KernelNames,
         is_json: bool,
     ) -> Self {
         Self {
             launches,
-            coverage,
+            recording,
             names,
             is_json,
             steps: 0,
@@ -89,16 +89,17 @@ impl Report {
         Ok(status_of(judgement))
     }
 
+    fn coverage(&self) -> Coverage {
+        Coverage::of_sequence(self.recording, self.steps)
+    }
+
     /// The launch that could not be run to its end, if there is one.
     fn failed_launch(&self) -> Option<usize> {
         self.launches.clone().nth(self.steps)
     }
 
     fn explain(&self, error: &Error) -> String {
-        let mut text = remedy::explain(error);
-        if matches!(error, Error::CannotTell { .. }) && text.ends_with("assume the same host") {
-            text.push_str(" (--assume-same-host)");
-        }
+        let text = remedy::explain(error);
         match self.failed_launch() {
             Some(index) => format!("launch {index}: {text}"),
             None => text,
@@ -119,7 +120,7 @@ impl Report {
             "sequence of launches {} to {}: {verdict}{since}; {}, {}",
             self.launches.start(),
             self.launches.end(),
-            self.coverage,
+            self.coverage(),
             print::count(judgement.runs(), "run", "runs")
         )];
         lines.extend(judgement.verification().into_iter().flat_map(describe_faults));
@@ -140,9 +141,9 @@ impl Report {
             "sequence": { "first": self.launches.start(), "last": self.launches.end() },
             "verdict": judgement.verdict().to_string(),
             "answer": judgement.answer().to_string(),
-            "covers": self.coverage.to_string(),
+            "covers": self.coverage().to_string(),
             "launches_judged": self.steps,
-            "launches_in_run": self.coverage.launches_in_run(),
+            "launches_in_run": self.coverage().launches_in_run(),
             "runs": judgement.runs(),
             "first_mismatch": self.first_mismatch,
             "failed_launch": self.failed_launch(),

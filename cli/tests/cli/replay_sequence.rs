@@ -106,8 +106,8 @@ fn an_error_that_each_launch_alone_tolerates_outgrows_its_tolerance_within_100_s
     let alone = judge.judge(&last);
     assert_eq!(alone.verdict(), Verdict::WithinTolerance, "{alone}");
 
-    let mut sequence =
-        tolerances("5e-5").fold(replacing(&recorded, "advance", &edited), Sequence::tolerance);
+    let sequence = replacing(&recorded, "advance", &edited).assume_same_host();
+    let mut sequence = tolerances("5e-5").fold(sequence, Sequence::tolerance);
     for count in 1..=100 {
         let step = sequence.step().unwrap().unwrap();
         assert_eq!(step.max_absolute_error(), Some(f64::from(count) * DRIFT));
@@ -129,10 +129,34 @@ fn a_difference_that_the_host_may_have_read_is_no_match_unless_the_user_vouches_
     let vouched = tolerant().assume_same_host().finish();
     assert_eq!(vouched.verdict(), Verdict::WithinTolerance, "{vouched}");
     assert!(vouched.evidence().iter().any(|note| matches!(note, Note::SameHostAssumed)));
+    assert_mentions(&vouched, &["might have led to further launches"]);
 
     // Equal results leave the host nothing to act on.
     let optimised = image(&["-O2"]);
     assert_eq!(replacing(&recorded, "advance", &optimised).finish().verdict(), Verdict::Match);
+}
+
+#[test]
+fn an_error_that_the_host_may_have_seen_in_time_is_not_blamed_unless_a_launch_has_it_alone() {
+    let recorded = simulate(&[], 4);
+    let answers = |flags: &[&str], bound| {
+        let edited = image(&[&[DRIFTING], flags].concat());
+        let sequence = || {
+            tolerances(bound).fold(replacing(&recorded, "advance", &edited), Sequence::tolerance)
+        };
+        [sequence(), sequence().assume_same_host()].map(|it| it.finish().answer())
+    };
+    assert_eq!(answers(&[], "1e-5"), [Answer::CannotTell, Answer::Differs]);
+    // Only the grown error takes the last launch's input above 3, and it is above 2.5 as recorded.
+    assert_eq!(answers(&["-DCRASH_ABOVE=3"], "1e-3"), [Answer::CannotTell, Answer::Differs]);
+    assert_eq!(answers(&["-DCRASH_ABOVE=2.5"], "1e-3"), [Answer::Differs; 2]);
+}
+
+#[test]
+fn a_change_that_applies_to_no_launch_proves_nothing() {
+    let judgement = replacing(&simulate(&[], 1), "advanse", &image(&[DRIFTING])).finish();
+    assert_eq!(judgement.answer(), Answer::CannotTell);
+    assert_mentions(&judgement, &["has left each launch of the sequence alone"]);
 }
 
 #[test]
@@ -146,10 +170,13 @@ fn an_error_that_grows_only_if_the_host_does_not_store_the_same_value_again_is_a
         }
     });
     let edited = image(&[DRIFTING]);
-    let sequence = replacing(&recorded, "settle", &edited);
-    let judgement = sequence.tolerance("f64:abs:2e-6".parse().unwrap()).finish();
-    assert_eq!(judgement.answer(), Answer::CannotTell);
-    assert_mentions(&judgement, &["`rest`", "whether the host stores those again"]);
+    let sequence = || replacing(&recorded, "settle", &edited);
+    // This host does the same whatever it reads, so that assumption settles nothing.
+    for sequence in [sequence(), sequence().assume_same_host()] {
+        let judgement = sequence.tolerance("f64:abs:2e-6".parse().unwrap()).finish();
+        assert_eq!(judgement.answer(), Answer::CannotTell);
+        assert_mentions(&judgement, &["`rest`", "whether the host stores those again"]);
+    }
 }
 
 #[test]
@@ -201,6 +228,10 @@ fn a_crash_that_only_the_grown_error_causes_ends_the_steps_and_is_the_verdict() 
     assert!(matches!(sequence.step(), Err(Error::Fault { .. })));
     assert!(sequence.step().unwrap().is_none());
     assert_eq!(sequence.finish().verdict(), Verdict::Fault);
+
+    let edited = image_file(&recorded, &[DRIFTING, "-DCRASH_ABOVE=2"]);
+    let finished = replay(&recorded.path, &["--sequence", "--image", utf8(&edited)]).exits(3);
+    assert_mentions(&finished.stdout, &["fault", "4 of 8"]);
 }
 
 #[test]
@@ -248,8 +279,8 @@ fn a_replaced_kernel_whose_launches_are_all_idle_proves_nothing() {
 }
 
 #[test]
-fn a_fault_that_no_step_shows_is_found_in_one_launch_alone() {
-    let recorded = simulate(&[], 2);
+fn a_fault_that_no_step_shows_is_found_in_whichever_launch_has_it() {
+    let recorded = simulate(&[], 3);
     let judgement = replacing(&recorded, "advance", &image(&["-DPAST_END"])).finish();
     assert_eq!(judgement.answer(), Answer::Differs, "{judgement}");
     assert_mentions(&judgement, &["Each step of the sequence matches, but launch 2 fails"]);
@@ -339,13 +370,15 @@ fn the_command_shows_each_step_and_then_the_verdict() {
         )
     };
     assert_mentions(
-        &run(&["--tolerance", "f64:abs:1e-5"]).exits(1).stdout,
+        &run(&["--tolerance", "f64:abs:1e-5", "--assume-same-host"]).exits(1).stdout,
         &[
             "launch 0 advance (replaced): within tolerance, 4 values differ, by at most 9.5e-7 absolute",
             "launches 0 to 5: mismatch, first after launch 3",
             "allocation `sum`",
         ],
     );
+    run(&["--tolerance", "f64:abs:1e-5"])
+        .fails(2, &["too large in launch 3", "(--assume-same-host)"]);
     run(&["--tolerance", "f64:abs:1e-3"]).fails(2, &["(--assume-same-host)"]);
 
     let lines =

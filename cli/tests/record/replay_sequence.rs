@@ -75,6 +75,36 @@ fn a_tolerated_error_is_a_match_only_while_the_host_does_not_read_it() {
 }
 
 #[test]
+fn only_a_copy_between_device_addresses_takes_an_error_along() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build("interludes", &["-g"]);
+    let edited = Clang::V22.build("interludes", &["-g", "-DSTEP=1.25"]);
+    let flags = ["--json", "--image", utf8(edited.path()), "--tolerance", "f64:abs:1"];
+    // Each case has the errors of `x` and `y` in the end, and the status.
+    for (deed, errors, status) in [
+        ("private", [0.5, 0.5], 0),
+        ("copy", [0.5, 0.5], 0),
+        // Where it goes through the host, it cannot be told from a download and an upload.
+        ("async_copy", [0.5, 0.5], 2),
+        ("async_overwrite", [0.5, 0.25], 2),
+    ] {
+        let output = Output::new();
+        let mut record = output.command(&["--limit", "all"], program.path());
+        program.set_environment(record.arg(deed));
+        // With one helper, all asynchronous copies are made by the same thread.
+        Finished::of(record.env("LIBOMP_NUM_HIDDEN_HELPER_THREADS", "1")).exits(0);
+        let lines = sequence(&output, &program, &flags).exits(status).json();
+        let places = lines[1]["differences"].as_array().unwrap().iter();
+        let mut found: Vec<_> =
+            places.map(|it| it["max_absolute_error"].as_f64().unwrap()).collect();
+        found.sort_by(|one, other| other.total_cmp(one));
+        assert_eq!(found, errors, "{deed}");
+    }
+}
+
+#[test]
 fn launches_that_were_not_chosen_are_a_gap() {
     if !Clang::V22.can_build() {
         return;

@@ -42,9 +42,9 @@ type Change<'a> = Box<dyn FnMut(&mut Launch) -> Result<()> + Send + 'a>;
 /// let rebuilt = std::fs::read("build/app")?;
 /// let mut sequence = Sequence::new(Isolation::new(), &Recording::open("app.rr")?, ..)?
 ///     .tolerance("f64:rel:1e-9".parse()?)
-///     .change(|launch| match launch.kernel_name() {
-///         "diffuse" => launch.set_image(&rebuilt),
-///         _ => Ok(()),
+///     .change(|launch| {
+///         // The symbol of an OpenMP kernel has its function's name in it.
+///         if launch.kernel_name().contains("diffuse") { launch.set_image(&rebuilt) } else { Ok(()) }
 ///     });
 /// while let Some(step) = sequence.step()? {
 ///     let u = sequence.read::<f64>("u", 1)?;
@@ -59,7 +59,7 @@ pub struct Sequence<'a> {
     recording: Recording,
     launches: Range<usize>,
     tolerances: Vec<Tolerance>,
-    change: Change<'a>,
+    change: Option<Change<'a>>,
     assumes_same_host: bool,
     /// The index of the launch that the next step runs.
     next: usize,
@@ -69,6 +69,8 @@ pub struct Sequence<'a> {
     /// What has ended the steps early.
     failure: Option<Error>,
     tally: Tally,
+    /// Whether the change has given any launch so far an image or arguments, be they the recorded ones.
+    has_change_applied: bool,
     /// Whether any launch so far has had another image or other arguments.
     is_changed: bool,
     /// How often a kernel has been run in the passes that are over.
@@ -100,12 +102,13 @@ impl<'a> Sequence<'a> {
             next: launches.start,
             launches,
             tolerances: Vec::new(),
-            change: Box::new(|_| Ok(())),
+            change: None,
             assumes_same_host: false,
             pass: None,
             last: None,
             failure: None,
             tally: Tally::default(),
+            has_change_applied: false,
             is_changed: false,
             runs: 0,
         })
@@ -120,15 +123,16 @@ impl<'a> Sequence<'a> {
 
     /// Has `change` see each launch before it runs, to [replace its image](Launch::set_image) or [its arguments](Launch::set_args).
     ///
-    /// [`finish`](Self::finish) may go through the launches again, so it has to do the same each time.
+    /// [`finish`](Self::finish) may go through the launches again, so it has to do the same each time. If it leaves all of
+    /// them alone, as when it looks for a misspelt name, that is [`Error::ProvesNothing`].
     pub fn change(mut self, change: impl FnMut(&mut Launch) -> Result<()> + Send + 'a) -> Self {
-        self.change = Box::new(change);
+        self.change = Some(Box::new(change));
         self
     }
 
     /// States that the host would make the same launches and write the same values whatever results it reads, as when it only prints them.
     ///
-    /// Without this, a sequence is no match once the host has read a result that differs, or may have: the answer is "cannot tell".
+    /// Without this, the answer is "cannot tell" if the host has read a result that differs, or may have, before any step was wrong.
     pub fn assume_same_host(mut self) -> Self {
         self.assumes_same_host = true;
         self
@@ -181,8 +185,8 @@ impl<'a> Sequence<'a> {
     /// Takes the steps that are left, and gives the verdict on all of them.
     ///
     /// Its [verification](Judgement::verification) is that of the first step that differs, if any does. Before a change is called
-    /// wrong, the sequence is replayed as it was recorded, and once more with the change. Before it is called right, the last launch
-    /// of each changed kernel has to pass the [`Judge`](super::Judge)'s experiments alone. The [notes](Judgement::notes) say what
+    /// wrong, the sequence is replayed as it was recorded, and once more with the change. Before it is called right, each
+    /// launch with other code has to pass the [`Judge`](super::Judge)'s experiments alone. The [notes](Judgement::notes) say what
     /// the answer rests on.
     pub fn finish(mut self) -> Judgement {
         while let Ok(Some(_)) = self.step() {}
@@ -193,8 +197,14 @@ impl<'a> Sequence<'a> {
     fn run_next(&mut self) -> Result<Step> {
         let launch = self.launch(Subject::Change, self.next)?;
         self.is_changed |= launch.is_changed();
+        self.has_change_applied |= !launch.changes.is_empty();
         let pass = self.pass.take().unwrap_or_else(|| self.new_pass());
-        let step = self.pass.insert(pass).run(launch, &self.tolerances)?;
+        let pass = self.pass.insert(pass);
+        let step = pass.run(launch, &self.tolerances);
+        if let Some(doubt) = &pass.host_doubt {
+            self.tally.add_host_doubt(doubt);
+        }
+        let step = step?;
         self.tally.add(&step)?;
         Ok(step)
     }
@@ -206,9 +216,11 @@ impl<'a> Sequence<'a> {
     /// The launch with this `index`, as it was recorded if the `subject` is the control.
     fn launch(&mut self, subject: Subject, index: usize) -> Result<Launch> {
         let mut launch = self.recording.launch(index)?;
-        if subject == Subject::Change || !self.is_changed {
+        if let Some(change) = &mut self.change
+            && (subject == Subject::Change || !self.is_changed)
+        {
             let fingerprint = launch.origin.fingerprint;
-            (self.change)(&mut launch)?;
+            change(&mut launch)?;
             if launch.origin.fingerprint != fingerprint {
                 return Err(Error::invalid(format!(
                     "the change has put another launch in the place of launch {index}; only set its image or its arguments"

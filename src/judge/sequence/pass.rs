@@ -35,6 +35,8 @@ pub(super) struct Pass {
     unrecorded: HashMap<ImageKey, Deviation>,
     /// The last launch's input, if this pass [assumes invisible writes](assume_invisible_writes).
     last_input: Option<Deviation>,
+    /// Why the host might have done something else just before the last launch.
+    pub(super) host_doubt: Option<Note>,
     /// How often a kernel has been run, in any worker.
     pub(super) runs: u64,
 }
@@ -48,6 +50,7 @@ impl Pass {
             deviation: Deviation::default(),
             unrecorded: HashMap::new(),
             last_input: None,
+            host_doubt: None,
             runs: 0,
         }
     }
@@ -59,7 +62,7 @@ impl Pass {
     /// Runs the launch that follows the last one.
     pub(super) fn run(&mut self, mut launch: Launch, tolerances: &[Tolerance]) -> Result<Step> {
         let is_changed = launch.is_changed();
-        let host_doubt = self.cross_interlude(&launch)?;
+        self.host_doubt = self.cross_interlude(&launch)?;
         let key = (launch.kernel_id()?.image, launch.images().iter().any(|it| it.is_replacement));
         let input = Arc::new(Carried {
             recorded: mem::take(&mut self.deviation),
@@ -109,7 +112,7 @@ impl Pass {
             with_tolerated,
             verification: finding.verification,
             evidence: finding.notes,
-            host_doubt,
+            host_doubt: self.host_doubt.clone(),
             replay_notes: remote.notes.clone(),
             placements: remote.placements.clone(),
             moved_pointers: remote.moved_pointers,
@@ -199,5 +202,6 @@ fn check_all_is_carried(observation: &Observation) -> Result<()> {
              make them `static`, and record again",
             observation.hidden_globals.join("`, `")
         ),
+        setting: None,
     })
 }

@@ -1,7 +1,10 @@
 //! The verdict on a sequence whose steps have been taken.
 //!
 //! A difference stands if the control, which is the sequence as it was recorded, matches up to the same launch. A match stands unless
-//! the host had a result that differs, or a changed kernel fails the experiments on one of its launches alone.
+//! a changed kernel fails the experiments on one of its launches alone. Neither stands on steps that came after the host had a result
+//! that differs.
+
+use std::mem;
 
 use super::Sequence;
 use super::pass::Pass;
@@ -26,7 +29,7 @@ impl Sequence<'_> {
             judgement.moved_pointers = step.moved_pointers;
         }
         let ruled = match (failure, self.tally.first_wrong.clone()) {
-            (Some(error), _) if is_crash(&error) => self.check_control(self.next).and(Err(error)),
+            (Some(error), _) if is_crash(&error) => self.rule_on_crash().and(Err(error)),
             (Some(error), Some(wrong)) if matches!(error, Error::CannotTell { .. }) => {
                 self.tally
                     .replay_notes
@@ -57,6 +60,12 @@ impl Sequence<'_> {
         judgement
     }
 
+    /// Fails unless the change is to blame for the crash that has ended the steps.
+    fn rule_on_crash(&mut self) -> Result<()> {
+        self.check_control(self.next)?;
+        self.check_host_could_not_avert(self.next)
+    }
+
     fn rule_on_difference(&mut self, wrong: &Step, judgement: &mut Judgement) -> Result<()> {
         let index = wrong.launch.index();
         if !self.is_changed {
@@ -70,31 +79,31 @@ impl Sequence<'_> {
         if !again.differs_as(&wrong.verification) {
             judgement.diagnosis = Some(self.diagnose(Subject::Change, wrong)?);
         }
-        if self.tally.has_unseen_doubt
-            && !self.assumes_same_host
-            && self.matches_with_invisible_writes()?
-        {
+        if self.tally.has_unseen_doubt && self.matches_with_invisible_writes()? {
             let place = wrong.verification.differences().first().map(|it| it.place().clone());
             return Err(Doubt::InvisibleWrites(place).into());
         }
-        Ok(())
+        self.check_host_could_not_avert(index)
+    }
+
+    /// Fails if the launch with this `index` only goes wrong on an error that the host has seen before, and might have corrected.
+    fn check_host_could_not_avert(&mut self, index: usize) -> Result<()> {
+        if !self.is_changed || !self.tally.is_host_doubt_first || self.assumes_same_host {
+            return Ok(());
+        }
+        match self.judge_alone(&mut self.new_judge(), index)?.answer() {
+            Answer::Differs => Ok(()),
+            Answer::Same | Answer::CannotTell => Err(Doubt::HostMayAvert { launch: index }.into()),
+        }
     }
 
     fn rule_on_match(&mut self, judgement: &mut Judgement) -> Result<()> {
-        let mut indices: Vec<usize> = self.tally.busy_launches.values().copied().collect();
-        indices.sort_unstable();
-        if indices.is_empty() && self.tally.judges_image {
-            return Err(Error::ProvesNothing {
-                reason: "each launch that has the other image is idle, and changes nothing that is compared, so any image would \
-                         match; choose or record others".to_owned(),
-            });
-        }
+        self.check_proves_something()?;
+        let indices = mem::take(&mut self.tally.with_other_code);
+        let mut judge = self.new_judge();
         let mut doubt = None;
         for &index in &indices {
-            let judge = Judge::new(self.isolation.clone());
-            let mut judge = self.tolerances.iter().cloned().fold(judge, Judge::tolerance);
-            let mut alone = judge.judge(&self.launch(Subject::Change, index)?);
-            self.runs += std::mem::take(&mut alone.runs);
+            let mut alone = self.judge_alone(&mut judge, index)?;
             if alone.answer() == Answer::Differs {
                 self.tally.note(Note::DiffersAlone { launch: index });
                 alone.replay_notes.retain(|note| !self.tally.replay_notes.contains(note));
@@ -105,12 +114,40 @@ impl Sequence<'_> {
             alone.evidence.into_iter().for_each(|note| self.tally.note(note));
         }
         if !indices.is_empty() {
-            self.tally.note(Note::JudgedAlone(indices));
+            self.tally.note(Note::JudgedAlone);
         }
         if self.tally.host_doubt.is_some() && !self.assumes_same_host {
             return Err(Doubt::HostMayDiffer.into());
         }
+        if self.tally.ends_in_difference {
+            self.tally.note(Note::EndsInDifference);
+        }
         doubt.map_or(Ok(()), Err)
+    }
+
+    /// Fails if the steps would have matched whatever the change was meant to try.
+    fn check_proves_something(&self) -> Result<()> {
+        let reason = if self.change.is_some() && !self.has_change_applied {
+            "the change has left each launch of the sequence alone; check the name that it looks for against `Launch::kernel_name`"
+        } else if self.tally.judges_image && !self.tally.is_other_code_busy {
+            "each launch that has the other image is idle, and changes nothing that is compared, so any image would match; choose or \
+             record others"
+        } else {
+            return Ok(());
+        };
+        Err(Error::ProvesNothing { reason: reason.to_owned() })
+    }
+
+    fn new_judge(&self) -> Judge {
+        let judge = Judge::new(self.isolation.clone());
+        self.tolerances.iter().cloned().fold(judge, Judge::tolerance)
+    }
+
+    /// Judges the changed launch with this `index` on its recorded input.
+    fn judge_alone(&mut self, judge: &mut Judge, index: usize) -> Result<Judgement> {
+        let mut alone = judge.judge(&self.launch(Subject::Change, index)?);
+        self.runs += mem::take(&mut alone.runs);
+        Ok(alone)
     }
 
     /// Fails unless the control matches up to the launch with this `index`, or cannot run here.

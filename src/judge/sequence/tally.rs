@@ -1,6 +1,5 @@
 //! What a verdict needs to know of the steps of one pass.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use super::gaps::history_of;
@@ -9,7 +8,6 @@ use super::step::Step;
 use crate::error::Result;
 use crate::judge::Note;
 use crate::judge::case::Case;
-use crate::recording::KernelId;
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
@@ -19,11 +17,17 @@ pub(super) struct Tally {
     pub(super) last_wrong: Option<Step>,
     /// The matching step that says most: the last with a tolerated value, or else the last that is not idle.
     pub(super) telling: Option<Step>,
+    /// The first sign that the host might have done something else.
     pub(super) host_doubt: Option<Note>,
+    /// Whether each step had matched until then.
+    pub(super) is_host_doubt_first: bool,
+    /// Whether the state after the last step differs, if only within tolerance.
+    pub(super) ends_in_difference: bool,
     /// Whether a result has deviated in memory whose accesses by the host are not recorded.
     pub(super) has_unseen_doubt: bool,
-    /// For each kernel with other code, its last launch that is not idle.
-    pub(super) busy_launches: HashMap<KernelId, usize>,
+    /// The indices of the launches with other code, and whether any of those is not idle.
+    pub(super) with_other_code: Vec<usize>,
+    pub(super) is_other_code_busy: bool,
     pub(super) judges_image: bool,
     pub(super) evidence: Vec<Note>,
     pub(super) replay_notes: Vec<String>,
@@ -44,15 +48,14 @@ impl Tally {
             self.first_wrong.get_or_insert_with(|| step.clone());
             self.last_wrong = Some(step.clone());
         }
-        if self.host_doubt.is_none() {
-            self.host_doubt.clone_from(&step.host_doubt);
-        }
+        self.ends_in_difference = !step.differences().is_empty();
         if !is_first && unseen_ranges(&history_of(launch)?.accesses).next().is_some() {
             self.has_unseen_doubt |= step.host_doubt.is_some();
             self.note(Note::HostAccessesUnseen { is_captured: launch.is_captured() });
         }
-        if launch.has_other_code() && !verification.is_idle() {
-            self.busy_launches.insert(launch.kernel_id()?, launch.index());
+        if launch.has_other_code() {
+            self.with_other_code.push(launch.index());
+            self.is_other_code_busy |= !verification.is_idle();
         }
         self.judges_image |= launch.is_rebuilt() && Case::judges_image(launch);
         for note in &step.evidence {
@@ -64,6 +67,14 @@ impl Tally {
             }
         }
         Ok(())
+    }
+
+    /// Takes the doubt about the time before the next step, which may yet fail to run.
+    pub(super) fn add_host_doubt(&mut self, doubt: &Note) {
+        if self.host_doubt.is_none() {
+            self.host_doubt = Some(doubt.clone());
+            self.is_host_doubt_first = self.first_wrong.is_none();
+        }
     }
 
     pub(super) fn note(&mut self, note: Note) {

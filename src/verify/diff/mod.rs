@@ -121,6 +121,7 @@ impl Diff {
                     "the runs differ only in what the type of the {place} calls padding, but launch {index} writes those bytes, so they may be \
                      data; `replay --image` asks the recorded kernel, and a tolerance that ignores the place accepts them"
                 ),
+                setting: None,
             }),
             _ => Ok(diff),
         }
