@@ -319,6 +319,9 @@ fn memory_that_grows_between_launches_is_not_uploaded_again() {
             .arg("--")
             .arg(&client);
         Finished::of(machine.prepare(record.arg(machine.path("kernels")).arg(scene))).exits(0);
+        // The third driver gives an allocation that happens to start a unit all of that, and the others are then relocated.
+        let last = Recording::open(&path).unwrap().launch(7).unwrap();
+        let starts_unit = last.allocations().any(|it| it.addr().get().is_multiple_of(0x4000_0000));
         // The last two drivers refuse to add to what is there, and to copy across two mappings.
         let drivers = [
             "",
@@ -330,7 +333,7 @@ fn memory_that_grows_between_launches_is_not_uploaded_again() {
         for (driver, most) in drivers.into_iter().zip([
             Some(total + MIB),
             Some(total + MIB),
-            Some(total + MIB),
+            (!starts_unit).then_some(total + MIB),
             None,
             None,
         ]) {
@@ -344,7 +347,10 @@ fn memory_that_grows_between_launches_is_not_uploaded_again() {
                 "{scene} {driver}"
             );
             let uploaded: u64 = log.take().iter().map(|it| it.over_link).sum();
-            assert!(most.is_none_or(|most| (LEN..most).contains(&uploaded)), "{scene}: {uploaded}");
+            assert!(
+                most.is_none_or(|most| (LEN..most).contains(&uploaded)),
+                "{scene} {driver}: {uploaded}"
+            );
         }
     }
 }
