@@ -21,16 +21,17 @@ impl ThreadParameter {
     pub(super) fn of(last: &DeclaredParameter) -> Self {
         let DeclaredType::Pointer(pointee) = &last.declared_type else { return Self::No };
         let spelling = last.spelling.as_deref().unwrap_or_default();
-        let has_word = |word| {
-            spelling.split(|it: char| !it.is_alphanumeric() && it != '_').any(|it| it == word)
-        };
-        let is_constant =
-            has_word("const") || (spelling.starts_with('&') && !spelling.starts_with("&mut "));
+        let words = || spelling.split(|it: char| !it.is_alphanumeric() && it != '_');
+        let has_word = |word| words().any(|it| it == word);
+        let is_shared_reference =
+            spelling.trim_start_matches("Option<").starts_with('&') && !has_word("mut");
+        let is_constant = has_word("const") || is_shared_reference;
+        let pointee = pointee.as_ref().filter(|_| !has_word("c_void"));
         let is_named_like_thread = match last.name.as_deref().map(|it| it.trim_start_matches('_')) {
             Some("thread") => true,
             // The header's own example calls it that.
             Some("t") => is_constant || has_word("void") || has_word("c_void"),
-            _ => is_constant && spelling.to_lowercase().contains("thread"),
+            _ => is_constant && words().any(|it| it.to_lowercase().ends_with("thread")),
         };
         let may_be = match pointee {
             None if has_word("orr_thread") => return Self::Yes,

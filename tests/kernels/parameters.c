@@ -10,6 +10,7 @@ enum colour { RED, GREEN };
 struct particle { double mass; int32_t id, cell; };
 struct span { float *data; uint64_t len; };
 struct weighted { float *data; float weight; };
+struct spaced { float a; uint32_t unused; double b; };
 struct pair { float a, b; };
 struct indices { uint32_t thread[3], team[3]; };
 
@@ -56,6 +57,11 @@ void raw(uint32_t *out, const void *from) { *out = *(const uint32_t *)from; }
 /* x86-64 has one register left for the structure, which therefore goes on the stack. */
 void late_span(int a, int b, int c, int d, int e, struct span span) { span.data[span.len - 1] = a + b + c + d + e; }
 void stacked_span(int a, int b, int c, int d, int e, int f, int g, int h, struct span span) { span.data[span.len - 1] = a + h; }
+
+void after_pair(struct pair pair, int a, int b, int c, int d, struct span span) { span.data[span.len - 1] = pair.b + d; }
+
+void spaced(struct spaced it, float *out) { *out = it.a + it.b; }
+void by_vector(float4 v, float *out) { *out = v[3]; }
 
 void padded(struct weighted it) { *it.data = it.weight; }
 

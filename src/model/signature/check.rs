@@ -1,7 +1,7 @@
 //! Pairing a launch's arguments with a kernel's parameters. Each error is a cause with its remedy.
 
 use super::arguments::Argument;
-use super::registers::travel_together;
+use super::registers::has_room_for_both_or_neither;
 use super::{Abi, DeclaredParameter, DeclaredType, GivenArguments, Signature};
 use crate::model::{DataType, ValueType};
 
@@ -10,10 +10,11 @@ const SLOT: usize = 8;
 
 impl Signature {
     pub(crate) fn check(&self, given: GivenArguments<'_>) -> Result<(), String> {
-        match self.check_one_for_each(given) {
-            Err(_) if self.takes_in_pieces(given) || self.takes_as_one_structure(given) => Ok(()),
-            outcome => outcome,
+        let Err(error) = self.check_one_for_each(given) else { return Ok(()) };
+        if self.takes_as_one_structure(given) || self.takes_in_pieces(given)? {
+            return Ok(());
         }
+        Err(error)
     }
 
     /// All that can be checked of arguments without types, such as recorded ones. The error is a cause without a remedy.
@@ -82,7 +83,8 @@ impl Signature {
     }
 
     /// Whether the arguments are right, given that some are the fields of a structure, or the padding before one.
-    fn takes_in_pieces(&self, given: GivenArguments<'_>) -> bool {
+    /// It is an error if some are meant as fields, and do not fit.
+    fn takes_in_pieces(&self, given: GivenArguments<'_>) -> Result<bool, String> {
         let arguments: Vec<_> = given.iter().collect();
         let mut rest = arguments.as_slice();
         let mut filled = 0;
@@ -91,16 +93,24 @@ impl Signature {
                 rest = &rest[rest.partition_point(|it| it.place.end <= place.start)..];
             }
             let Some(first) = rest.first() else { break };
+            let earlier = &arguments[..first.index];
             let taken = match self.check_pair(parameter, first) {
                 Ok(()) => Some(1),
-                Err(_) => self.count_fields(parameter, &arguments[..first.index], rest),
+                Err(_) => self.count_fields(parameter, earlier, rest),
             };
-            let Some(taken) = taken else { return false };
+            let Some(taken) = taken else {
+                let is_meant_as_field =
+                    first.value_type().is_some() && given.len() > self.required();
+                return parameter
+                    .wrong_fields(first)
+                    .filter(|_| is_meant_as_field)
+                    .map_or(Ok(false), Err);
+            };
             rest = &rest[taken..];
             filled += 1;
         }
         let has_pieces = arguments.len() > filled;
-        has_pieces && rest.is_empty() && filled >= self.required()
+        Ok(has_pieces && rest.is_empty() && filled >= self.required())
     }
 
     /// How many of the first `arguments` make up `parameter`, if that is a structure which can be passed in this way after the
@@ -125,22 +135,39 @@ impl Signature {
         let is_covered = fields.first()?.place.start == start
             && fields.last()?.place.end.next_multiple_of(SLOT) - start >= size;
         let can_be_passed = match self.abi {
-            // Two words can stand for a structure of them, such as Rust's slice.
+            // A pointer and a length can stand for a structure of them, such as Rust's slice.
             Abi::HostCall => {
-                count == 2
-                    && fields.iter().all(|it| it.bytes.len() == SLOT)
-                    && travel_together(earlier, fields)
+                let is_word = |it: &Argument<'_>| {
+                    it.value_type().is_some_and(|it| it.size() == SLOT && !it.is_float())
+                };
+                declared.is_some_and(|it| it.contains(&is_pointer))
+                    && count == 2
+                    && fields.iter().all(is_word)
+                    && has_room_for_both_or_neither(earlier)
             }
             Abi::Packed => count > 1,
             Abi::Words => false,
         };
-        let fits = |field: &Argument<'_>| {
-            let offset = field.place.start - start;
-            declared.is_none_or(|it| {
-                field.fits_in(it, offset, self.abi) && field.points_like_field_of(it, offset)
-            })
-        };
-        (is_covered && can_be_passed && fields.iter().all(fits)).then_some(count)
+        let fit = declared.is_none_or(|it| self.fit_as_fields(fields, it));
+        (is_covered && can_be_passed && fit).then_some(count)
+    }
+
+    /// Whether `fields`, the first of which is at the start of `structure`, have the types that it declares in their places.
+    fn fit_as_fields(&self, fields: &[Argument<'_>], structure: &DataType) -> bool {
+        let mut has_number_for_pointer = false;
+        let mut has_pointer_for_number = false;
+        for field in fields {
+            let offset = field.place.start - fields[0].place.start;
+            let Some(declared) = structure.part_at(offset as u64) else { continue };
+            if !field.fits_in(structure, offset, self.abi) || !field.has_elements_for(declared) {
+                return false;
+            }
+            let is_given_pointer = field.value_type() == Some(ValueType::Ptr);
+            has_number_for_pointer |= is_pointer(declared) && !is_given_pointer;
+            has_pointer_for_number |= matches!(declared, DataType::Number(_)) && is_given_pointer;
+        }
+        // As among parameters, both together are a wrong order.
+        !(has_number_for_pointer && has_pointer_for_number)
     }
 
     /// Whether the only argument is a structure of all of a GPU kernel's parameters, which has the same bytes.
@@ -151,4 +178,8 @@ impl Signature {
             && self.total_size().is_some()
             && self.check_total_size(given.parameters.as_bytes().len()).is_ok()
     }
+}
+
+fn is_pointer(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Pointer(_))
 }

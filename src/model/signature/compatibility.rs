@@ -1,12 +1,10 @@
 //! Which arguments a parameter accepts.
 
 use super::arguments::Argument;
+use super::registers::LARGEST_IN_REGISTERS;
 use super::{Abi, DeclaredParameter, DeclaredType, ElementType};
 use crate::model::structure::lay_out;
 use crate::model::{DataType, ParameterType, ValueType};
-
-/// The host passes a larger structure in memory, where only its bytes count.
-const LARGEST_IN_REGISTERS: u64 = 16;
 
 impl DeclaredParameter {
     pub(super) fn accepts(&self, argument: &Argument<'_>, abi: Abi) -> bool {
@@ -28,28 +26,29 @@ impl DeclaredParameter {
                 DeclaredType::Pointer(_) => {
                     argument.fits_in(&DataType::Number(ValueType::Ptr), 0, abi)
                 }
+                DeclaredType::Value(_) if abi == Abi::HostCall && self.is_long_vector() => false,
                 DeclaredType::Value(declared) => {
                     argument.fits_in(declared, 0, abi)
                         && !argument.is_extended_wrongly(declared, abi)
                 }
             }
     }
+
+    /// Whether it is a vector of more than one word, whose register libffi cannot fill. No other array is passed by value.
+    pub(super) fn is_long_vector(&self) -> bool {
+        let DeclaredType::Value(declared) = &self.declared_type else { return false };
+        matches!(**declared, DataType::Array { .. }) && declared.size() > 8
+    }
 }
 
 impl Argument<'_> {
     /// Whether each of its known values is of the kind that `declared` has in that place, from `offset` on.
     pub(super) fn fits_in(&self, declared: &DataType, offset: usize, abi: Abi) -> bool {
-        let only_bytes_count = abi != Abi::HostCall || declared.size() > LARGEST_IN_REGISTERS;
+        let only_bytes_count =
+            abi != Abi::HostCall || declared.size() > LARGEST_IN_REGISTERS as u64;
         let fits = |(inner, given): (usize, ValueType)| {
-            let at = (offset + inner) as u64;
-            let Some(part) = declared.part_at(at) else {
-                // An integer over the padding beside a float would move that to another register.
-                let neighbour = declared.part_at(at - at % 8).and_then(DataType::value_type);
-                return only_bytes_count
-                    || given.is_float()
-                    || !neighbour.is_some_and(ValueType::is_float);
-            };
-            let Some(declared) = part.value_type() else { return true };
+            let part = declared.part_at((offset + inner) as u64);
+            let Some(declared) = part.and_then(DataType::value_type) else { return true };
             given == declared
                 || !(given.is_float() || declared.is_float())
                 || (only_bytes_count
@@ -57,20 +56,19 @@ impl Argument<'_> {
         };
         match self.kind {
             ParameterType::Scalar(given) => fits((0, *given)),
-            ParameterType::Structure { fields, .. } => lay_out(fields).all(fits),
+            ParameterType::Structure { fields, .. } => {
+                lay_out(fields).all(fits) && (only_bytes_count || self.takes_registers_of(declared))
+            }
         }
     }
 
-    /// Whether a buffer or a typed pointer that is passed for the field at `offset` of `structure` finds a pointer to such elements there.
-    pub(super) fn points_like_field_of(&self, structure: &DataType, offset: usize) -> bool {
-        match (self.element_type, structure.part_at(offset as u64)) {
-            (Some(element), Some(DataType::Pointer(pointee))) => ValueType::named(pointee)
-                .is_none_or(|number| element.can_be_read_as(&DataType::Number(number))),
-            (Some(_), Some(DataType::Number(_))) => {
-                !structure.contains(&|part| matches!(part, DataType::Pointer(_)))
-            }
-            _ => true,
-        }
+    /// Whether a buffer or a typed pointer has fitting elements for `field`, as far as the name of what that points to tells.
+    pub(super) fn has_elements_for(&self, field: &DataType) -> bool {
+        let (Some(element), DataType::Pointer(pointee)) = (self.element_type, field) else {
+            return true;
+        };
+        let (name, _dimensions) = pointee.split_once('[').unwrap_or((pointee, ""));
+        ValueType::named(name).is_none_or(|it| element.can_be_read_as(&DataType::Number(it)))
     }
 
     /// The host widens an integer of 8 or 16 bits by the argument's signedness, and clang's kernels rely on the parameter's.

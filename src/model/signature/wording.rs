@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::arguments::Argument;
 use super::{Abi, DeclaredParameter, DeclaredType, ElementType, Signature};
-use crate::model::{DataType, ValueType};
+use crate::model::{DataType, Member, ValueType};
 
 impl Signature {
     pub(super) fn wrong_count(&self, given: usize) -> String {
@@ -27,15 +27,7 @@ impl Signature {
         if required == 0 {
             return format!("{counts}; pass none");
         }
-        let has_structure = self.parameters.iter().any(|parameter| {
-            matches!(&parameter.declared_type, DeclaredType::Value(it) if it.value_type().is_none())
-        });
-        let aside = if has_structure {
-            ". These do not make up the fields of a structure or a slice where the kernel expects them, so pass that as a `Structure`"
-        } else {
-            ""
-        };
-        format!("{counts}; pass one for each of {self}, and no more{aside}")
+        format!("{counts}; pass one for each of {self}, and no more")
     }
 
     /// Whether the parameter at `index` is where a kernel on the host has the pointer to its thread.
@@ -86,6 +78,22 @@ impl DeclaredParameter {
         let index = argument.index;
         let remedy = self.remedy(argument);
         format!("{} {declared}, and argument {index} is {argument}; {remedy}", self.label(index))
+    }
+
+    /// For the arguments from `first` on. `None` unless this parameter is a structure whose fields are known.
+    pub(super) fn wrong_fields(&self, first: &Argument<'_>) -> Option<String> {
+        let DeclaredType::Value(declared) = &self.declared_type else { return None };
+        let DataType::Structure { members, .. } = &**declared else { return None };
+        let describe = |member: &Member| format!("{}: {}", member.name, member.data_type.name());
+        let fields: Vec<_> = members.iter().map(describe).collect();
+        Some(format!(
+            "{} has type `{}`, and the arguments from {} on do not fit its fields ({}), or would not be passed like them; \
+             give those their types, or pass one `Structure`",
+            self.label(first.index),
+            self.spelling.as_deref()?,
+            first.index,
+            fields.join(", ")
+        ))
     }
 
     pub(super) fn wrong_place(
@@ -145,12 +153,15 @@ impl DeclaredParameter {
             _ if matches!(self.spelling.as_deref(), Some("bool" | "_Bool")) => {
                 "pass a `bool`".to_owned()
             }
+            _ if self.is_long_vector() => {
+                "pass a `Structure` of that size on a GPU, and on the host let the kernel take a pointer to it".to_owned()
+            }
             (DeclaredType::Value(declared), _) => match **declared {
                 DataType::Number(number) if argument.element_type.is_some() => {
                     format!("pass {}", with_article(number))
                 }
                 DataType::Number(number) => pass_number(number),
-                _ => "pass a `Structure` of that size, with the fields that the kernel declares and none for padding"
+                _ => "pass a `Structure` of that size, with the fields that the kernel declares, and no others"
                     .to_owned(),
             },
             (DeclaredType::Unknown, _) => {

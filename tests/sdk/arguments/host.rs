@@ -138,19 +138,32 @@ fn a_last_parameter_needs_no_argument_only_if_its_type_or_its_name_is_the_thread
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn fields_are_accepted_only_where_the_kernel_finds_them() {
-    use offload_rr::ValueType::U32;
+    use offload_rr::ValueType::{F64, U32};
     for kernels in builds(&WITH_DWARF) {
-        let x = kernels.device.alloc::<f32>(3).unwrap();
+        let x = kernels.device.alloc::<f32>(5).unwrap();
         let span = Structure::new([x.addr().get(), 1]).with_fields([Ptr, U64]);
-        kernels.refuses("late_span", (1, 2, 3, 4, 5, &x, 1_u64), &["as a `Structure`"]);
+        kernels.refuses(
+            "late_span",
+            (1, 2, 3, 4, 5, &x, 1_u64),
+            &["(data: f32*, len: u64)", "pass one `Structure`"],
+        );
         kernels.accepts("late_span", (1, 2, 3, 4, 5, span));
         kernels.accepts("stacked_span", (1, 2, 3, 4, 5, 6, 7, 8, &x, 2_u64));
 
         let weighted = Structure::new([x.addr().get() + 8, 2_f32.to_bits().into()]);
         let with_padding = weighted.clone().with_fields([Ptr, F32, U32]);
-        kernels.refuses("padded", (with_padding,), &["none for padding"]);
+        kernels.refuses("padded", (with_padding,), &["and no others"]);
         kernels.accepts("padded", (weighted.with_fields([Ptr, F32]),));
-        assert_eq!(x.to_vec().unwrap(), [15.0, 9.0, 2.0]);
+
+        let pair = Structure::new([0.0_f32, 3.0]).with_fields([F32; 2]);
+        kernels.accepts("after_pair", (pair, 1, 2, 3, 4, &x, 4_u64));
+        let spaced = Structure::new([1_f32.to_bits().into(), 5_f64.to_bits()]);
+        let last = x.ptr().wrapping_add(4);
+        kernels.refuses("spaced", (spaced.clone().with_fields([F32, F64]), last), &["`it`"]);
+        kernels.accepts("spaced", (spaced.with_fields([F32, U32, F64]), last));
+        let vector = Structure::new([0_f32; 4]).with_fields([F32; 4]);
+        kernels.refuses("by_vector", (vector, last), &["take a pointer to it"]);
+        assert_eq!(x.to_vec().unwrap(), [15.0, 9.0, 2.0, 7.0, 6.0]);
     }
 }
 

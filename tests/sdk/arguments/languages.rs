@@ -73,7 +73,11 @@ fn rust_takes_its_thread_by_reference_or_as_a_copy_of_its_own() {
         kernels.refuses("wrapped", (&integers, &x), &["`to`", "buffer of `f32`"]);
         kernels.refuses("wrapped", (&x, &integers), &["`from`", "buffer of `f32`"]);
         kernels.refuses("optional", (&integers,), &["`to`", "buffer of `f32`"]);
-        kernels.refuses("slice", (&integers, 2_usize, 1_f32), &["&mut [f32]"]);
+        kernels.refuses(
+            "slice",
+            (&integers, 2_usize, 1_f32),
+            &["`all`", "(data_ptr: f32*, length: u64)"],
+        );
         kernels.refuses("slice", (2_usize, &x, 1_f32), &["&mut [f32]"]);
         kernels.refuses("slice", (&x, 1_f32), &["`all`", "of 16 bytes"]);
     }
