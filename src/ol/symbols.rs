@@ -3,7 +3,7 @@
 use super::Program;
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, SharedObject, Symbols};
-use crate::model::DeviceAddr;
+use crate::model::{AddrRange, DeviceAddr};
 use crate::shared::loaded;
 use crate::support::bytes::to_usize;
 
@@ -78,6 +78,6 @@ impl Program {
 
     /// The address of a function of the host plugin's, which finds any symbol as a global.
     pub(crate) fn address_on_host(&self, function: &str) -> Result<Option<DeviceAddr>> {
-        Ok(self.look_up_range(function, Some(1))?.map(|range| range.start()))
+        Ok(self.look_up_range(function, Some(1))?.map(AddrRange::start))
     }
 }

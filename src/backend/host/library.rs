@@ -30,12 +30,8 @@ impl Library {
     /// The image's initialisers and finalisers are sound to run.
     pub(crate) unsafe fn load(image: &[u8], binding: libc::c_int) -> Result<(Self, Symbols)> {
         let object = SharedObject::parse(image)?;
-        // A static glibc sets up no thread-local storage for what it loads, and the first use would crash.
-        if cfg!(target_feature = "crt-static") && object.has_thread_locals() {
-            return Err(Error::bad_image(
-                "it has thread-local variables, as each with Rust's standard library does, and this program is linked statically; \
-                 build the program without `crt-static`",
-            ));
+        if cfg!(target_feature = "crt-static") {
+            check_suits_static_program(&object)?;
         }
         let mut rewrite = Rewrite::of(&object);
         rewrite.bind_to_itself();
@@ -77,6 +73,24 @@ impl Module for Library {
     unsafe fn unload(self: Box<Self>) -> Result<()> {
         Ok(())
     }
+}
+
+/// A static glibc sets up no thread-local storage for what it loads, other than itself, and the first use would crash.
+fn check_suits_static_program(image: &SharedObject<'_>) -> Result<()> {
+    let is_of_glibc = |library: &&Path| {
+        let name = library.to_string_lossy();
+        ["libc.so", "libm.so", "ld-linux"].iter().any(|start| name.starts_with(start))
+    };
+    let cause = match image.dependencies().into_iter().find(|library| !is_of_glibc(library)) {
+        _ if image.has_thread_locals() => "it has thread-local variables".to_owned(),
+        Some(library) => {
+            format!("it needs {}, which may have thread-local variables", library.display())
+        }
+        None => return Ok(()),
+    };
+    Err(Error::bad_image(format!(
+        "{cause}, and a program that is linked statically cannot load those; build the program without `crt-static`"
+    )))
 }
 
 /// The loader knows libraries by path. If this one refused to unload, the next image to get its

@@ -21,7 +21,7 @@ const FIRST_IMAGE: DeviceAddr = DeviceAddr::new(1 << 46);
 const ALIGN: u64 = 256;
 
 pub(super) struct Mock {
-    mock: MockDevice,
+    device: MockDevice,
     properties: Properties,
     unreported: Unreported,
 }
@@ -38,7 +38,7 @@ impl Mock {
             limits: Limits::unbounded(48 << 10),
             gpu: None,
         };
-        Self { mock, properties, unreported: state.unreported.clone() }
+        Self { device: mock, properties, unreported: state.unreported.clone() }
     }
 }
 
@@ -167,7 +167,7 @@ impl Backend for Mock {
     }
 
     fn allocate(&self, len: u64) -> Result<AddrRange> {
-        self.mock.logged(
+        self.device.logged(
             "allocate",
             |range| MockCall::Allocate { len, granted: range.copied().map(AddrRange::start) },
             |state| {
@@ -178,7 +178,7 @@ impl Backend for Mock {
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
-        self.mock.logged(
+        self.device.logged(
             "free",
             |_| MockCall::Free { addr: range.start(), len: range.len() },
             |state| state.release(BlockKind::Allocation, range),
@@ -186,7 +186,7 @@ impl Backend for Mock {
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        self.mock.logged(
+        self.device.logged(
             "va_map",
             |range| MockCall::VaMap { hint, len, granted: range.copied().map(AddrRange::start) },
             |state| {
@@ -209,7 +209,7 @@ impl Backend for Mock {
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
-        self.mock.logged(
+        self.device.logged(
             "va_unmap",
             |_| MockCall::VaUnmap { addr: range.start(), len: range.len() },
             |state| state.release(BlockKind::Mapping, range),
@@ -217,11 +217,11 @@ impl Backend for Mock {
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
-        self.mock.call("zero", |state| state.memory.fill(range, &[0]))
+        self.device.call("zero", |state| state.memory.fill(range, &[0]))
     }
 
     unsafe fn read(&self, from: AddrRange, to: &mut [u8]) -> Result<()> {
-        self.mock.logged(
+        self.device.logged(
             "read",
             |_| MockCall::Read { addr: from.start(), len: from.len() },
             |state| {
@@ -232,7 +232,7 @@ impl Backend for Mock {
     }
 
     unsafe fn write(&self, to: AddrRange, from: &[u8]) -> Result<()> {
-        self.mock.logged(
+        self.device.logged(
             "write",
             |_| MockCall::Write { addr: to.start(), len: to.len() },
             |state| {
@@ -243,7 +243,7 @@ impl Backend for Mock {
     }
 
     unsafe fn load(&self, _image: &[u8]) -> Result<(Box<dyn Module>, Symbols)> {
-        self.mock.logged(
+        self.device.logged(
             "load",
             |_| MockCall::Load,
             |state| {
@@ -273,21 +273,21 @@ impl Backend for Mock {
                     });
                     offset += size.next_multiple_of(ALIGN);
                 }
-                Ok((Box::new(LoadedImage(self.mock.clone(), extent)) as Box<dyn Module>, symbols))
+                Ok((Box::new(LoadedImage(self.device.clone(), extent)) as Box<dyn Module>, symbols))
             },
         )
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
-        self.mock.call("create_stream", |state| {
+        self.device.call("create_stream", |state| {
             state.streams.push(MockStream::default());
             let index = state.streams.len() - 1;
-            Ok(Box::new(Deferred { mock: self.mock.clone(), index }) as Box<dyn Stream>)
+            Ok(Box::new(Deferred { mock: self.device.clone(), index }) as Box<dyn Stream>)
         })
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.mock.call("synchronize", |state| self.mock.drain_all(state))
+        self.device.call("synchronize", |state| self.device.drain_all(state))
     }
 
     fn unreported(&self) -> Unreported {
