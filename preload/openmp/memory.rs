@@ -33,13 +33,16 @@ struct Live {
     number: u64,
     len: usize,
     label: Label,
+    /// Whether it is from `omp_target_alloc`.
+    is_explicit: bool,
     /// How far it is from the host's memory that it stands for, if that is known.
     distance: Option<usize>,
     bases: Bases,
 }
 
 impl Memory {
-    pub(crate) fn add(&mut self, device: c_int, span: Span) {
+    pub(crate) fn add(&mut self, device: c_int, span: Span, is_explicit: bool) {
+        self.has_explicit_allocation |= is_explicit;
         self.allocations += 1;
         self.live.insert(
             (device, span.addr),
@@ -47,6 +50,7 @@ impl Memory {
                 number: self.allocations,
                 len: span.len,
                 label: Label::None,
+                is_explicit,
                 distance: None,
                 bases: Bases::default(),
             },
@@ -147,6 +151,15 @@ impl Memory {
     pub(crate) fn note_exposed_address(&mut self) {
         self.writes.doubt_all();
         self.journal.note_side_channel();
+    }
+
+    /// On the host's own `device`, the program can read and write its memory from `omp_target_alloc` without a call.
+    pub(crate) fn note_direct_access(&mut self, device: c_int) {
+        for (&(_, addr), live) in self.live.range((device, 0)..=(device, usize::MAX)) {
+            if live.is_explicit {
+                self.journal.add(HostAccess::Unseen { span: Span { addr, len: live.len } });
+            }
+        }
     }
 
     /// A kernel with these `entries` has run on `device`.

@@ -50,6 +50,9 @@ pub(super) fn take(
             state.memory.writes.doubt_explicit();
             state.memory.journal.note_side_channel();
         }
+        if is_host {
+            state.memory.note_direct_access(device);
+        }
         launch.accesses = state.memory.journal.take();
         launch.allocations = state.memory.of_device(device);
         ready.is_foreign.get_or_init(|| {

@@ -151,8 +151,7 @@ extern "C" fn on_data_operation(
             && !guest.link.welcome.is_profile
             && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
-        state.memory.add(destination_device, span);
-        state.memory.has_explicit_allocation |= purpose == Purpose::Explicit;
+        state.memory.add(destination_device, span, purpose == Purpose::Explicit);
         match purpose {
             Purpose::Map if is_zero => state.memory.writes.add_mapped(span),
             Purpose::Explicit if is_zero => state.memory.writes.add_explicit(span),

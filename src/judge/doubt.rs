@@ -29,6 +29,8 @@ pub(super) enum Doubt {
     HostMayDiffer,
     /// The same, and the sequence goes wrong afterwards, in the launch with this index.
     HostMayAvert { launch: usize },
+    /// The launch with this index matches in its sequence, and not on its recorded input.
+    NeedsCarriedInput { launch: usize },
     /// A sequence differs, in this place if in any, only if the host did not store values that were there already.
     InvisibleWrites(Option<Place>),
 }
@@ -98,6 +100,11 @@ impl fmt::Display for Doubt {
                 f,
                 "the error has grown too large in launch {launch}, but the host had access to a result that differs before, and its code \
                  was not run again. It might have corrected the error, or stopped; {BY_DIFF}. {IF_SAME_HOST}"
+            ),
+            Self::NeedsCarriedInput { launch } => write!(
+                f,
+                "each launch matches, but launch {launch} does so only on what the changed launches before it have left, so it could \
+                 not be tried alone for races and stray stores; {BY_DIFF}"
             ),
             Self::InvisibleWrites(place) => {
                 match place {

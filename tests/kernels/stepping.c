@@ -24,6 +24,12 @@ void advance(double *u) {
     if (u[0] == 1)
         u[0] += u[LEN];
 #endif
+#ifdef CACHING
+    static double step;
+    if (u[0] == 0)
+        step = 1;
+    u[2] += step - 1;
+#endif
 #ifdef COUNTING
     static int calls;
     u[1] += calls++ / 2;

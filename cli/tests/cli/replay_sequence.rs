@@ -153,6 +153,13 @@ fn an_error_that_the_host_may_have_seen_in_time_is_not_blamed_unless_a_launch_ha
 }
 
 #[test]
+fn a_launch_that_needs_what_the_change_has_left_earlier_is_not_called_wrong() {
+    let judgement = replacing(&simulate(&[], 2), "advance", &image(&["-DCACHING"])).finish();
+    assert_eq!(judgement.answer(), Answer::CannotTell);
+    assert_mentions(&judgement, &["launch 2 does so only on what the changed launches"]);
+}
+
+#[test]
 fn a_change_that_applies_to_no_launch_proves_nothing() {
     let judgement = replacing(&simulate(&[], 1), "advanse", &image(&[DRIFTING])).finish();
     assert_eq!(judgement.answer(), Answer::CannotTell);

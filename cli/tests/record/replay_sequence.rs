@@ -82,20 +82,22 @@ fn only_a_copy_between_device_addresses_takes_an_error_along() {
     let program = Clang::V22.build("interludes", &["-g"]);
     let edited = Clang::V22.build("interludes", &["-g", "-DSTEP=1.25"]);
     let flags = ["--json", "--image", utf8(edited.path()), "--tolerance", "f64:abs:1"];
-    // Each case has the errors of `x` and `y` in the end, and the status.
-    for (deed, errors, status) in [
-        ("private", [0.5, 0.5], 0),
-        ("copy", [0.5, 0.5], 0),
+    // Each case has the errors of `x` and `y` in the end, and whether the host is seen to read one.
+    for (deed, errors, is_read) in [
+        ("copy", [0.5, 0.5], false),
         // Where it goes through the host, it cannot be told from a download and an upload.
-        ("async_copy", [0.5, 0.5], 2),
-        ("async_overwrite", [0.5, 0.25], 2),
+        ("async_copy", [0.5, 0.5], true),
+        ("async_overwrite", [0.5, 0.25], true),
     ] {
         let output = Output::new();
         let mut record = output.command(&["--limit", "all"], program.path());
         program.set_environment(record.arg(deed));
         // With one helper, all asynchronous copies are made by the same thread.
         Finished::of(record.env("LIBOMP_NUM_HIDDEN_HELPER_THREADS", "1")).exits(0);
-        let lines = sequence(&output, &program, &flags).exits(status).json();
+        // On the host device, the program could read this memory through its pointers.
+        let lines = sequence(&output, &program, &flags).exits(2).json();
+        let doubt = if is_read { "the host read" } else { "the host may have read" };
+        assert_mentions(&lines[1]["host_doubt"], &[doubt]);
         let places = lines[1]["differences"].as_array().unwrap().iter();
         let mut found: Vec<_> =
             places.map(|it| it["max_absolute_error"].as_f64().unwrap()).collect();

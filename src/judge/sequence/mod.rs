@@ -202,7 +202,7 @@ impl<'a> Sequence<'a> {
         let pass = self.pass.insert(pass);
         let step = pass.run(launch, &self.tolerances);
         if let Some(doubt) = &pass.host_doubt {
-            self.tally.add_host_doubt(doubt);
+            self.tally.host_doubt.get_or_insert_with(|| (self.next, doubt.clone()));
         }
         let step = step?;
         self.tally.add(&step)?;

@@ -103,12 +103,13 @@ impl Pass {
         if let Some(last_input) = &mut self.last_input {
             *last_input = input;
         }
-        launch.changes.has_carried_input = false;
+        let had_carried_input = mem::take(&mut launch.changes.has_carried_input);
         let step = Step {
             launch,
             is_changed,
             time,
             bytes_carried,
+            had_carried_input,
             with_tolerated,
             verification: finding.verification,
             evidence: finding.notes,

@@ -9,12 +9,12 @@ use std::mem;
 use super::Sequence;
 use super::pass::Pass;
 use super::step::Step;
-use super::tally::Tally;
+use super::tally::{ChangedStep, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::judge::control::{baseline_differs, is_crash};
 use crate::judge::doubt::Doubt;
 use crate::judge::lab::Subject;
-use crate::judge::{Answer, Judge, Judgement, NoControl, Note};
+use crate::judge::{Answer, Depth, Judge, Judgement, NoControl, Note, Plan};
 use crate::verify::{Diagnosis, Verification, unrecorded_cause};
 
 impl Sequence<'_> {
@@ -29,11 +29,9 @@ impl Sequence<'_> {
             judgement.moved_pointers = step.moved_pointers;
         }
         let ruled = match (failure, self.tally.first_wrong.clone()) {
-            (Some(error), _) if is_crash(&error) => self.rule_on_crash().and(Err(error)),
+            (Some(error), _) if is_crash(&error) => self.rule_on_crash(&error).and(Err(error)),
             (Some(error), Some(wrong)) if matches!(error, Error::CannotTell { .. }) => {
-                self.tally
-                    .replay_notes
-                    .push(format!("The sequence ends before launch {}: {error}.", self.next));
+                self.note_early_end(&error);
                 self.rule_on_difference(&wrong, &mut judgement)
             }
             (Some(error), _) => Err(error),
@@ -46,7 +44,7 @@ impl Sequence<'_> {
             judgement.error = Some(error);
         }
         let mut evidence = vec![Note::HostNotRun];
-        evidence.extend(self.tally.host_doubt);
+        evidence.extend(self.tally.host_doubt.map(|(_, note)| note));
         evidence.extend(self.assumes_same_host.then_some(Note::SameHostAssumed));
         evidence.extend(self.tally.evidence);
         let notes = evidence.iter().map(ToString::to_string).chain(self.tally.replay_notes);
@@ -61,9 +59,18 @@ impl Sequence<'_> {
     }
 
     /// Fails unless the change is to blame for the crash that has ended the steps.
-    fn rule_on_crash(&mut self) -> Result<()> {
+    fn rule_on_crash(&mut self, crash: &Error) -> Result<()> {
         self.check_control(self.next)?;
-        self.check_host_could_not_avert(self.next)
+        let first_wrong = self.tally.first_wrong.as_ref().map(|step| step.launch.index());
+        if first_wrong.is_some_and(|index| self.check_host_could_not_avert(index).is_ok()) {
+            return Ok(());
+        }
+        self.check_host_could_not_avert(self.next).inspect_err(|_| self.note_early_end(crash))
+    }
+
+    fn note_early_end(&mut self, error: &Error) {
+        let note = format!("The sequence ends in launch {}: {error}.", self.next);
+        self.tally.replay_notes.push(note);
     }
 
     fn rule_on_difference(&mut self, wrong: &Step, judgement: &mut Judgement) -> Result<()> {
@@ -88,7 +95,9 @@ impl Sequence<'_> {
 
     /// Fails if the launch with this `index` only goes wrong on an error that the host has seen before, and might have corrected.
     fn check_host_could_not_avert(&mut self, index: usize) -> Result<()> {
-        if !self.is_changed || !self.tally.is_host_doubt_first || self.assumes_same_host {
+        let is_after_doubt =
+            self.tally.host_doubt.as_ref().is_some_and(|(since, _)| *since <= index);
+        if !self.is_changed || !is_after_doubt || self.assumes_same_host {
             return Ok(());
         }
         match self.judge_alone(&mut self.new_judge(), index)?.answer() {
@@ -99,12 +108,16 @@ impl Sequence<'_> {
 
     fn rule_on_match(&mut self, judgement: &mut Judgement) -> Result<()> {
         self.check_proves_something()?;
-        let indices = mem::take(&mut self.tally.with_other_code);
+        let steps = mem::take(&mut self.tally.with_other_code);
         let mut judge = self.new_judge();
         let mut doubt = None;
-        for &index in &indices {
+        for &ChangedStep { index, had_carried_input, .. } in &steps {
             let mut alone = self.judge_alone(&mut judge, index)?;
             if alone.answer() == Answer::Differs {
+                if had_carried_input && !self.matches_alone_without_experiments(index)? {
+                    doubt = doubt.or(Some(Doubt::NeedsCarriedInput { launch: index }.into()));
+                    continue;
+                }
                 self.tally.note(Note::DiffersAlone { launch: index });
                 alone.replay_notes.retain(|note| !self.tally.replay_notes.contains(note));
                 *judgement = alone;
@@ -113,7 +126,7 @@ impl Sequence<'_> {
             doubt = doubt.or(alone.error);
             alone.evidence.into_iter().for_each(|note| self.tally.note(note));
         }
-        if !indices.is_empty() {
+        if !steps.is_empty() {
             self.tally.note(Note::JudgedAlone);
         }
         if self.tally.host_doubt.is_some() && !self.assumes_same_host {
@@ -129,7 +142,8 @@ impl Sequence<'_> {
     fn check_proves_something(&self) -> Result<()> {
         let reason = if self.change.is_some() && !self.has_change_applied {
             "the change has left each launch of the sequence alone; check the name that it looks for against `Launch::kernel_name`"
-        } else if self.tally.judges_image && !self.tally.is_other_code_busy {
+        } else if self.tally.judges_image && self.tally.with_other_code.iter().all(|it| it.is_idle)
+        {
             "each launch that has the other image is idle, and changes nothing that is compared, so any image would match; choose or \
              record others"
         } else {
@@ -141,6 +155,13 @@ impl Sequence<'_> {
     fn new_judge(&self) -> Judge {
         let judge = Judge::new(self.isolation.clone());
         self.tolerances.iter().cloned().fold(judge, Judge::tolerance)
+    }
+
+    /// If it does not, it may need what earlier launches of the change have left, such as a table that they fill.
+    fn matches_alone_without_experiments(&mut self, index: usize) -> Result<bool> {
+        let mut judge = self.new_judge();
+        judge.plan = Plan { depth: Some(Depth::Comparison), diagnoses: false, ..judge.plan };
+        Ok(self.judge_alone(&mut judge, index)?.answer() == Answer::Same)
     }
 
     /// Judges the changed launch with this `index` on its recorded input.

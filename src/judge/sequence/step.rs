@@ -17,6 +17,8 @@ pub struct Step {
     pub(super) is_changed: bool,
     pub(super) time: Duration,
     pub(super) bytes_carried: u64,
+    /// Whether any state was not the recorded input, the variables that only a new image has included.
+    pub(super) had_carried_input: bool,
     pub(super) verification: Verification,
     /// All differences, if the verification has tolerated some.
     pub(super) with_tolerated: Option<Vec<Difference>>,

@@ -17,20 +17,24 @@ pub(super) struct Tally {
     pub(super) last_wrong: Option<Step>,
     /// The matching step that says most: the last with a tolerated value, or else the last that is not idle.
     pub(super) telling: Option<Step>,
-    /// The first sign that the host might have done something else.
-    pub(super) host_doubt: Option<Note>,
-    /// Whether each step had matched until then.
-    pub(super) is_host_doubt_first: bool,
+    /// The first sign that the host might have done something else, with the index of the launch that came next.
+    pub(super) host_doubt: Option<(usize, Note)>,
     /// Whether the state after the last step differs, if only within tolerance.
     pub(super) ends_in_difference: bool,
     /// Whether a result has deviated in memory whose accesses by the host are not recorded.
     pub(super) has_unseen_doubt: bool,
-    /// The indices of the launches with other code, and whether any of those is not idle.
-    pub(super) with_other_code: Vec<usize>,
-    pub(super) is_other_code_busy: bool,
+    pub(super) with_other_code: Vec<ChangedStep>,
     pub(super) judges_image: bool,
     pub(super) evidence: Vec<Note>,
     pub(super) replay_notes: Vec<String>,
+}
+
+/// A step whose launch has other code than was recorded.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ChangedStep {
+    pub(super) index: usize,
+    pub(super) is_idle: bool,
+    pub(super) had_carried_input: bool,
 }
 
 impl Tally {
@@ -54,8 +58,11 @@ impl Tally {
             self.note(Note::HostAccessesUnseen { is_captured: launch.is_captured() });
         }
         if launch.has_other_code() {
-            self.with_other_code.push(launch.index());
-            self.is_other_code_busy |= !verification.is_idle();
+            self.with_other_code.push(ChangedStep {
+                index: launch.index(),
+                is_idle: verification.is_idle(),
+                had_carried_input: step.had_carried_input,
+            });
         }
         self.judges_image |= launch.is_rebuilt() && Case::judges_image(launch);
         for note in &step.evidence {
@@ -67,14 +74,6 @@ impl Tally {
             }
         }
         Ok(())
-    }
-
-    /// Takes the doubt about the time before the next step, which may yet fail to run.
-    pub(super) fn add_host_doubt(&mut self, doubt: &Note) {
-        if self.host_doubt.is_none() {
-            self.host_doubt = Some(doubt.clone());
-            self.is_host_doubt_first = self.first_wrong.is_none();
-        }
     }
 
     pub(super) fn note(&mut self, note: Note) {

@@ -21,9 +21,11 @@ static void diffuse(const double *u, double *next) {
 }
 
 static void accept(double *u, const double *next) {
-#pragma omp target map(from : u[0 : LEN]) map(to : next[0 : LEN])
+    /* The runtime allocates a private copy of this for each launch. */
+    double kept[2] = {1, 1};
+#pragma omp target map(from : u[0 : LEN]) map(to : next[0 : LEN]) firstprivate(kept)
     for (int i = 1; i < LEN - 1; i++)
-        heat += u[i] = KEPT * next[i];
+        heat += u[i] = kept[i % 2] * KEPT * next[i];
 }
 
 int main(int argc, char **argv) {

@@ -7,15 +7,9 @@
 #define STEP 1
 #endif
 
-static void advance(double *x, double *y, int with_table) {
-    double table[4] = {0};
-    if (with_table) {
-#pragma omp target is_device_ptr(x, y) firstprivate(table)
-        *x += STEP + table[2], *y += STEP;
-    } else {
+static void advance(double *x, double *y) {
 #pragma omp target is_device_ptr(x, y)
-        *x += STEP, *y += STEP;
-    }
+    *x += STEP, *y += STEP;
 }
 
 int main(int argc, char **argv) {
@@ -25,7 +19,7 @@ int main(int argc, char **argv) {
     omp_target_memcpy(x, &value, 8, 0, 0, device, host);
     omp_target_memcpy(y, &value, 8, 0, 0, device, host);
 
-    advance(x, y, !strcmp(deed, "private"));
+    advance(x, y);
     if (!strcmp(deed, "copy"))
         omp_target_memcpy(y, x, 8, 0, 0, device, device);
     if (!strcmp(deed, "async_copy"))
@@ -37,7 +31,7 @@ int main(int argc, char **argv) {
         omp_target_memcpy_async(y, &value, 8, 0, 0, device, host, 0, NULL);
     }
 #pragma omp taskwait
-    advance(x, y, !strcmp(deed, "private"));
+    advance(x, y);
 
     omp_target_memcpy(&value, y, 8, 0, 0, host, device);
     printf("%g\n", value);
