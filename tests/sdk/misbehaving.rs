@@ -137,7 +137,8 @@ fn a_strategy_that_has_panicked_is_not_called_again() {
 
 #[test]
 fn a_kernels_panic_fails_the_test_whichever_call_runs_it() {
-    let endings: [(fn(&[Queue], Buffer<u8>), &str); 4] = [
+    type Ending = fn(&[Queue], Buffer<u8>);
+    let endings: [(Ending, &str); 4] = [
         (|queues, _| drop(queues[0].wait()), "a bug in the kernel"),
         (|_, buffer| drop(buffer.to_vec()), "a bug in the kernel"),
         (|_, buffer| drop(buffer), "a bug in the kernel"),
@@ -178,7 +179,12 @@ fn a_kernel_that_uses_a_buffer_gets_an_error() {
 fn a_kernel_that_uses_its_mock_panics() {
     let mock = MockDevice::new();
     let in_kernel = mock.clone();
-    let device = mock.kernel("kernel", move |_, _| Ok(drop(in_kernel.log()))).device();
+    let device = mock
+        .kernel("kernel", move |_, _| {
+            drop(in_kernel.log());
+            Ok(())
+        })
+        .device();
     let message = panic_message(|| drop(launch(&device, &device.queue().unwrap(), ())));
     assert_mentions(&message, &["cannot be used inside one of its kernels"]);
 }

@@ -60,13 +60,14 @@ fn on_every_back_end_whatever_is_dropped_and_however_one_waits() {
 
 #[test]
 fn in_ol_and_between_ol_and_the_device_layer() {
+    type Wait<'a> = &'a dyn Fn(&ol::Queue) -> Result<()>;
     for rig in [Rig::Offload, Rig::Offload23] {
         rig.run("", |simulator| {
             let device = Runtime::load().unwrap().devices().remove(0);
             let converted = Device::try_from(&device).unwrap();
             let new_buffer = || device.alloc::<u8>(MemoryKind::Device, data().len()).unwrap();
             let buffer = new_buffer();
-            let waits: [&dyn Fn(&ol::Queue) -> Result<()>; 5] = [
+            let waits: [Wait<'_>; 5] = [
                 &ol::Queue::wait,
                 &|queue| queue.event()?.wait(),
                 &|queue| queue.start_read(&buffer, 0, data())?.wait().map(drop),

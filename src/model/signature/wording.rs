@@ -82,18 +82,24 @@ impl DeclaredParameter {
 
     /// For the arguments from `first` on. `None` unless this parameter is a structure whose fields are known.
     pub(super) fn wrong_fields(&self, first: &Argument<'_>) -> Option<String> {
+        Some(format!(
+            "{} has type `{}`, and the arguments from {} on do not fit its fields {}, or would not be passed like them; \
+             check their types and their order, or pass one `Structure`",
+            self.label(first.index),
+            self.spelling.as_deref()?,
+            first.index,
+            self.fields()?
+        ))
+    }
+
+    /// As in `(data: f32*, len: u64)`. `None` unless it is a structure with named fields.
+    fn fields(&self) -> Option<String> {
         let DeclaredType::Value(declared) = &self.declared_type else { return None };
         let DataType::Structure { members, .. } = &**declared else { return None };
         let describe = |member: &Member| format!("{}: {}", member.name, member.data_type.name());
         let fields: Vec<_> = members.iter().map(describe).collect();
-        Some(format!(
-            "{} has type `{}`, and the arguments from {} on do not fit its fields ({}), or would not be passed like them; \
-             give those their types, or pass one `Structure`",
-            self.label(first.index),
-            self.spelling.as_deref()?,
-            first.index,
-            fields.join(", ")
-        ))
+        let has_names = members.iter().any(|member| !member.name.is_empty());
+        has_names.then(|| format!("({})", fields.join(", ")))
     }
 
     pub(super) fn wrong_place(
@@ -161,8 +167,10 @@ impl DeclaredParameter {
                     format!("pass {}", with_article(number))
                 }
                 DataType::Number(number) => pass_number(number),
-                _ => "pass a `Structure` of that size, with the fields that the kernel declares, and no others"
-                    .to_owned(),
+                _ => match self.fields() {
+                    Some(fields) => format!("pass a `Structure` of that size, with the fields {fields} and no others"),
+                    None => "pass a `Structure` of that size".to_owned(),
+                },
             },
             (DeclaredType::Unknown, _) => {
                 let of_that_size = |given| resized(given, self.size()?);
