@@ -24,6 +24,10 @@ void advance(double *u) {
     if (u[0] == 1)
         u[0] += u[LEN];
 #endif
+#ifdef JUMPING
+    if (u[0] >= 1)
+        u[0] += 10;
+#endif
 #ifdef CACHING
     static double step;
     if (u[0] == 0)

@@ -312,16 +312,20 @@ fn memory_that_grows_between_launches_is_not_uploaded_again() {
     let Some(machine) = Machine::new("") else { return };
     let client = machine.build("client.c", &["-DBY_DLSYM"]);
     for (scene, total) in [("growing", LEN + 14 * MIB), ("expanding", LEN + 140 * MIB)] {
-        let (path, mut record) = (directory.path().join(scene), Command::new(OFFLOAD_RR));
-        record
-            .args(["record", "--kernel", "add", "--limit", "all", "-o"])
-            .arg(&path)
-            .arg("--")
-            .arg(&client);
-        Finished::of(machine.prepare(record.arg(machine.path("kernels")).arg(scene))).exits(0);
+        let record = |attempt| {
+            let path = directory.path().join(format!("{scene}-{attempt}"));
+            let mut record = Command::new(OFFLOAD_RR);
+            record.args(["record", "--kernel", "add", "--limit", "all", "-o"]).arg(&path);
+            record.arg("--").arg(&client).arg(machine.path("kernels")).arg(scene);
+            Finished::of(machine.prepare(&mut record)).exits(0);
+            path
+        };
         // The third driver gives an allocation that happens to start a unit all of that, and the others are then relocated.
-        let last = Recording::open(&path).unwrap().launch(7).unwrap();
-        let starts_unit = last.allocations().any(|it| it.addr().get().is_multiple_of(0x4000_0000));
+        let starts_unit = |path: &Path| {
+            let last = Recording::open(path).unwrap().launch(7).unwrap();
+            last.allocations().any(|it| it.addr().get().is_multiple_of(0x4000_0000))
+        };
+        let path = (0..10).map(record).find(|path| !starts_unit(path)).unwrap();
         // The last two drivers refuse to add to what is there, and to copy across two mappings.
         let drivers = [
             "",
@@ -333,7 +337,7 @@ fn memory_that_grows_between_launches_is_not_uploaded_again() {
         for (driver, most) in drivers.into_iter().zip([
             Some(total + MIB),
             Some(total + MIB),
-            (!starts_unit).then_some(total + MIB),
+            Some(total + MIB),
             None,
             None,
         ]) {

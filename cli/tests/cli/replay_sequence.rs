@@ -150,6 +150,8 @@ fn an_error_that_the_host_may_have_seen_in_time_is_not_blamed_unless_a_launch_ha
     // Only the grown error takes the last launch's input above 3, and it is above 2.5 as recorded.
     assert_eq!(answers(&["-DCRASH_ABOVE=3"], "1e-3"), [Answer::CannotTell, Answer::Differs]);
     assert_eq!(answers(&["-DCRASH_ABOVE=2.5"], "1e-3"), [Answer::Differs; 2]);
+    // The second step is wrong alone, and the third crashes only on its result.
+    assert_eq!(answers(&["-DJUMPING", "-DCRASH_ABOVE=5"], "1e-3"), [Answer::Differs; 2]);
 }
 
 #[test]
