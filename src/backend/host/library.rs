@@ -77,16 +77,16 @@ impl Module for Library {
 
 /// A static glibc sets up no thread-local storage for what it loads, other than itself, and the first use would crash.
 fn check_suits_static_program(image: &SharedObject<'_>) -> Result<()> {
-    let is_of_glibc = |library: &&Path| {
+    let is_of_glibc = |library: &Path| {
         let name = library.to_string_lossy();
         ["libc.so", "libm.so", "ld-linux"].iter().any(|start| name.starts_with(start))
     };
-    let cause = match image.dependencies().into_iter().find(|library| !is_of_glibc(library)) {
-        _ if image.has_thread_locals() => "it has thread-local variables".to_owned(),
-        Some(library) => {
-            format!("it needs {}, which may have thread-local variables", library.display())
-        }
-        None => return Ok(()),
+    let cause = if image.has_thread_locals() {
+        "it has thread-local variables".to_owned()
+    } else if let Some(library) = image.dependencies().into_iter().find(|it| !is_of_glibc(it)) {
+        format!("it needs {}, which may have thread-local variables", library.display())
+    } else {
+        return Ok(());
     };
     Err(Error::bad_image(format!(
         "{cause}, and a program that is linked statically cannot load those; build the program without `crt-static`"

@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod compatibility;
+mod pieces;
 mod registers;
 mod wording;
 
