@@ -46,3 +46,8 @@ pub extern "C" fn slice(all: &mut [f32], value: f32) {
 pub unsafe extern "C" fn optional(to: Option<std::ptr::NonNull<f32>>, thread: Option<&Thread>) {
     unsafe { to.unwrap().write(thread.unwrap().threads[0] as f32) };
 }
+
+#[unsafe(no_mangle)]
+pub extern "C" fn slices(to: &mut [f32], from: &[f32], value: f32) {
+    to[0] = from[0] + value;
+}

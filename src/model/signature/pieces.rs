@@ -8,7 +8,7 @@ use crate::model::{DataType, ValueType};
 
 impl Signature {
     /// Whether the arguments are right, given that some are the fields of a structure, or the padding before one.
-    /// It is an error if some are meant as fields, and do not fit.
+    /// It is an error if some are meant as fields, and they or the arguments after them do not fit.
     pub(super) fn takes_in_pieces(&self, given: GivenArguments<'_>) -> Result<bool, String> {
         let arguments: Vec<_> = given.iter().collect();
         let mut rest = arguments.as_slice();
@@ -19,15 +19,19 @@ impl Signature {
             }
             let Some(first) = rest.first() else { break };
             let earlier = &arguments[..first.index];
-            let taken = match self.check_pair(parameter, first) {
-                Ok(()) => Some(1),
-                Err(_) => self.count_fields(parameter, earlier, rest),
+            let Err(error) = self.check_pair(parameter, first) else {
+                rest = &rest[1..];
+                filled += 1;
+                continue;
             };
-            let Some(taken) = taken else {
+            let Some(taken) = self.count_fields(parameter, earlier, rest) else {
                 let is_meant_as_field =
                     first.value_type().is_some() && given.len() > self.required();
+                // Without a name, the error would give the argument's position as the parameter's.
+                let follows_fields = first.index > filled && parameter.name.is_some();
                 return match parameter.wrong_fields(first) {
-                    Some(error) if is_meant_as_field => Err(error),
+                    Some(of_fields) if is_meant_as_field => Err(of_fields),
+                    _ if follows_fields => Err(error),
                     _ => Ok(false),
                 };
             };
@@ -35,7 +39,13 @@ impl Signature {
             filled += 1;
         }
         let has_pieces = arguments.len() > filled;
-        Ok(has_pieces && rest.is_empty() && filled >= self.required())
+        if !has_pieces || !rest.is_empty() {
+            return Ok(false);
+        }
+        if filled < self.required() {
+            return Err(self.missing_after_fields(filled));
+        }
+        Ok(true)
     }
 
     /// How many of the first `arguments` make up `parameter`, if that is a structure which can be passed in this way after the

@@ -30,6 +30,14 @@ impl Signature {
         format!("{counts}; pass one for each of {self}, and no more")
     }
 
+    /// For arguments that include the fields of a structure, and end before the parameter at `index`.
+    pub(super) fn missing_after_fields(&self, index: usize) -> String {
+        let missing = self.parameters[index].label(index);
+        format!(
+            "the arguments end before {missing}; pass one for each of {self}, or for each of its fields"
+        )
+    }
+
     /// Whether the parameter at `index` is where a kernel on the host has the pointer to its thread.
     fn may_end_in_thread_at(&self, index: usize) -> bool {
         self.abi == Abi::HostCall

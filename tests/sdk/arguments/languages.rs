@@ -78,6 +78,8 @@ fn rust_takes_its_thread_by_reference_or_as_a_copy_of_its_own() {
             (&integers, 2_usize, 1_f32),
             &["`all`", "(data_ptr: f32*, length: u64)"],
         );
+        kernels.refuses("slice", (&x, 2_usize, 1.0), &["`value` has type `f32`"]);
+        kernels.refuses("slices", (&x, 2_usize, &x, 2_usize), &["end before parameter `value`"]);
         kernels.refuses("slice", (2_usize, &x, 1_f32), &["&mut [f32]"]);
         kernels.refuses("slice", (&x, 1_f32), &["`all`", "of 16 bytes"]);
     }
