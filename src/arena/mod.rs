@@ -3,11 +3,11 @@
 mod red_zones;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use crate::backend::{QUIET_START, next_quiet_address};
 use crate::device::{Access, Block, Buffer, Device, Lease, Memory, Owner};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, ValueType};
@@ -21,11 +21,6 @@ use red_zones::RedZones;
 
 /// What LLVM's recorder aligns allocations to.
 const MIN_ALIGN: u64 = 16;
-
-/// Addresses that Linux gives out only on request, far from the program, its heap, its libraries
-/// and the sanitizers' shadow memory. A fresh process will find them free.
-const QUIET_START: u64 = 0x2000_0000_0000;
-const QUIET_LEN: u64 = 0x2000_0000_0000;
 
 /// One block of device memory, which goes when the arena does, whatever buffers are left.
 pub(crate) struct Arena {
@@ -47,14 +42,8 @@ pub(crate) struct LiveBuffer {
 
 impl LiveBuffer {
     /// For one that is in no arena, and so in no trace.
-    pub(crate) fn foreign<T: Pod>(buffer: &Buffer<T>, name: String) -> Self {
-        Self {
-            memory: buffer.memory().clone(),
-            name: Some(name),
-            element_type: ValueType::of::<T>(),
-            number: 0,
-            red_zones: None,
-        }
+    pub(crate) fn foreign(memory: Memory, name: String, element_type: ValueType) -> Self {
+        Self { memory, name: Some(name), element_type, number: 0, red_zones: None }
     }
 
     fn check_red_zones(&self, access: &Access<'_>, culprit: &str) -> Result<()> {
@@ -170,15 +159,6 @@ impl Arena {
     pub(crate) fn release(self) -> Result<()> {
         self.block.release()
     }
-}
-
-/// Each arena of a process gets addresses of its own, so that an earlier recording can be replayed
-/// while a later one is made.
-fn next_quiet_address(capacity: u64) -> DeviceAddr {
-    const SPACING: u64 = 1 << 30;
-    static TAKEN: AtomicU64 = AtomicU64::new(0);
-    let taken = TAKEN.fetch_add((capacity / SPACING + 1) * SPACING, Ordering::Relaxed);
-    DeviceAddr::new(QUIET_START + taken % QUIET_LEN)
 }
 
 /// The strategy, and our own record of what it has handed out.

@@ -1,20 +1,16 @@
-//! Mappings that a vendor's driver makes for a device of liboffload's, which cannot map.
+//! The vendor's driver behind a device of liboffload's, for the virtual memory that liboffload lacks.
 //!
-//! The driver also fills them. AMD's plugin fills through `hsa_amd_memory_fill`, which takes a mapping
+//! The driver also fills its mappings. AMD's plugin fills through `hsa_amd_memory_fill`, which takes a mapping
 //! for a bare reservation and refuses it. On a busy queue, the plugin then ends the process.
-
-use std::sync::Mutex;
 
 use super::{Backend, Command, Stream};
 use crate::error::Result;
-use crate::model::{AddrRange, DeviceAddr};
+use crate::model::AddrRange;
 use crate::support::guard::{Guard, Resource};
-use crate::support::sync;
 
 pub(super) struct Mapper {
     fills: Guard<Fills>,
     driver: Box<dyn Backend>,
-    mappings: Mutex<Vec<AddrRange>>,
 }
 
 struct Fills(Box<dyn Stream>);
@@ -33,31 +29,15 @@ impl Resource for Fills {
 
 impl Mapper {
     pub(super) fn new(driver: Box<dyn Backend>) -> Result<Self> {
-        Ok(Self {
-            fills: Guard::new(Fills(driver.create_stream()?)),
-            driver,
-            mappings: Mutex::default(),
-        })
+        Ok(Self { fills: Guard::new(Fills(driver.create_stream()?)), driver })
     }
 
     pub(super) fn driver(&self) -> &dyn Backend {
         &*self.driver
     }
 
-    pub(super) fn map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        self.driver.va_map(hint, len).inspect(|&range| sync::lock(&self.mappings).push(range))
-    }
-
-    /// # Safety
-    /// As for [`Backend::va_unmap`].
-    pub(super) unsafe fn unmap(&self, range: AddrRange) -> Result<()> {
-        sync::lock(&self.mappings).retain(|&mapping| mapping != range);
-        // SAFETY: the driver made this mapping, and the caller says that nothing uses it.
-        unsafe { self.driver.va_unmap(range) }
-    }
-
     pub(super) fn has_mapped(&self, range: AddrRange) -> bool {
-        sync::lock(&self.mappings).iter().any(|mapping| mapping.encloses(range))
+        self.driver.has_mapped(range)
     }
 
     /// Fills, and waits for that, as liboffload's queues are not ordered after the driver's stream.

@@ -14,18 +14,22 @@ pub(crate) mod offload;
 pub(crate) mod offload_host;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod vendor;
+mod virtual_memory;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::image::{Architecture, ImageKind};
 pub(crate) use crate::image::{Symbols, Variable, VariableClass};
-use crate::model::{AddrRange, Convention, DeviceAddr, Grid, LaunchAttributes, Limits, Parameters};
+use crate::model::{
+    AddrRange, Convention, DeviceAddr, Grid, LaunchAttributes, Limits, Parameters, QueueId,
+};
 use crate::shared::cuda_plugin;
 use crate::support::bytes::{HostBytes, to_usize};
 use crate::support::unreported::Unreported;
+pub(crate) use virtual_memory::{PhysicalHandle, QUIET_START, VirtualMemory, next_quiet_address};
 
 /// An object of another library's, which keeps a context, a stream or memory alive for as long as we hold it.
 pub(crate) type Lender = Box<dyn Any + Send + Sync>;
@@ -144,16 +148,32 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// `range` came from [`va_map`](Self::va_map), and nothing uses it or will use it.
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()>;
 
+    /// Its reservations and physical memory, if it has any.
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory>;
+
     /// Keeps addresses for the mappings that follow, where a driver may not grant them one by one.
-    /// Returns what has to be given to [`unreserve`](Self::unreserve), if it has kept any.
-    fn reserve(&self, _range: AddrRange) -> Result<Option<AddrRange>> {
-        Ok(None)
+    /// Returns whether it has, so that they have to be [let go](Self::let_go_of_addresses).
+    fn keep_addresses(&self, _range: AddrRange) -> Result<bool> {
+        Ok(false)
     }
 
     /// The addresses are free again once no mapping is left in them.
-    fn unreserve(&self, _reserved: AddrRange) -> Result<()> {
+    fn let_go_of_addresses(&self, _kept: AddrRange) -> Result<()> {
         Ok(())
     }
+
+    /// Whether it has had a vendor's driver map any of `range`.
+    fn has_mapped(&self, _range: AddrRange) -> bool {
+        false
+    }
+
+    /// The ascending addresses inside `range` where one of a driver's mappings follows another. It may not copy across those.
+    fn seams(&self, _range: AddrRange) -> Vec<DeviceAddr> {
+        Vec::new()
+    }
+
+    /// Says that the allocation, mapping or reservation at `addr` will never be released, as the device has failed.
+    fn note_leak(&self, _addr: DeviceAddr) {}
 
     /// Sets memory to zero, without waiting for queued work.
     ///
@@ -237,6 +257,15 @@ pub(crate) trait Stream: Send + Sync {
     /// Waits for the work submitted so far.
     fn wait(&self) -> Result<()>;
 
+    /// Marks the end of the work submitted so far.
+    fn mark(&self) -> Result<Box<dyn Marker>>;
+
+    /// Holds later work back until a marker of this device's is reached.
+    fn wait_for(&self, marker: &dyn Marker) -> Result<()>;
+
+    /// Tells it which queue it is, before any other call.
+    fn identify(&self, _id: QueueId) {}
+
     /// Reports, once, a failure of this stream's work that a wait for the whole device has seen. A driver that cannot tell
     /// whose work has failed goes on failing by itself.
     fn take_failure(&self) -> Result<()> {
@@ -250,6 +279,38 @@ pub(crate) trait Stream: Send + Sync {
     }
 }
 
+/// A point in a stream's work. It may outlive the stream.
+pub(crate) trait Marker: Any + Send + Sync {
+    fn is_reached(&self) -> Result<bool>;
+
+    fn wait(&self) -> Result<()>;
+
+    /// Both have been reached, on one device. Returns `None` if `earlier` was reached later.
+    fn time_since(&self, earlier: &dyn Marker) -> Result<Option<Duration>>;
+}
+
+impl dyn Marker {
+    pub(crate) fn get<T: Marker>(&self) -> &T {
+        let marker: &dyn Any = self;
+        marker.downcast_ref().expect("the device layer uses an event on its own device only")
+    }
+}
+
+/// The marker of a stream that does its work at once.
+impl Marker for Instant {
+    fn is_reached(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn time_since(&self, earlier: &dyn Marker) -> Result<Option<Duration>> {
+        Ok(self.checked_duration_since(*earlier.get::<Self>()))
+    }
+}
+
 /// A loaded image.
 pub(crate) trait Module: Send + Sync {
     /// Looks up one of [`Symbols::kernels`].
@@ -259,6 +320,9 @@ pub(crate) trait Module: Send + Sync {
     fn parameter_sizes(&self, _kernel: &KernelHandle) -> Option<Vec<usize>> {
         None
     }
+
+    /// Says that it will never be unloaded, as the device has failed.
+    fn note_leak(&self) {}
 
     /// # Safety
     /// Nothing uses the image or will use it.
@@ -315,6 +379,15 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    /// The memory that it writes. A launch names none.
+    pub(crate) fn destination(&self) -> Option<AddrRange> {
+        match *self {
+            Self::Write { to, .. } | Self::Fill { to, .. } => Some(to),
+            Self::Copy { to, from } => AddrRange::new(to, from.len()),
+            Self::Launch(_) => None,
+        }
+    }
+
     /// Where the memory starts that it writes or reads. A launch names none.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = DeviceAddr> {
         let sides = match self {

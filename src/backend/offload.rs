@@ -1,11 +1,12 @@
 //! A device of liboffload's.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::mapper::Mapper;
 use super::{
-    Backend, Command, GpuProperties, KernelCall, KernelHandle, Module, Properties, Stream, Symbols,
+    Backend, Command, GpuProperties, KernelCall, KernelHandle, Marker, Module, Properties, Stream,
+    Symbols, VirtualMemory,
 };
 use crate::error::{Error, Result};
 use crate::image::{Architecture, GpuImage, ImageKind};
@@ -19,8 +20,9 @@ use crate::support::unreported::Unreported;
 pub(crate) struct Offload {
     /// For work that waits for no other.
     own_queue: ol::Queue,
-    /// The same GPU through its vendor's driver, which maps addresses if liboffload cannot.
+    /// The same GPU through its vendor's driver, which makes reservations, and mappings if liboffload cannot.
     mapper: Option<Arc<Mapper>>,
+    has_va_extension: bool,
     device: ol::Device,
     properties: Properties,
 }
@@ -35,14 +37,8 @@ impl Offload {
         };
         cuda_plugin::intercept_launches();
         let own_granularity = device.va_granularity()?;
-        let mapper = if own_granularity.is_some() {
-            None
-        } else {
-            super::find_by_uid(image_kind, &info.uid()?)?
-                .map(Mapper::new)
-                .transpose()?
-                .map(Arc::new)
-        };
+        let driver = super::find_by_uid(image_kind, &info.uid()?)?;
+        let mapper = driver.map(Mapper::new).transpose()?.map(Arc::new);
         let peers = device
             .runtime()
             .devices()
@@ -81,7 +77,13 @@ impl Offload {
                 ..from_driver
             }),
         };
-        Ok(Self { own_queue: device.queue()?, mapper, device, properties })
+        let has_va_extension = own_granularity.is_some();
+        Ok(Self { own_queue: device.queue()?, mapper, has_va_extension, device, properties })
+    }
+
+    /// The driver, if it is what makes this device's mappings.
+    fn mapping_driver(&self) -> Option<&dyn Backend> {
+        if self.has_va_extension { None } else { Some(self.mapper.as_ref()?.driver()) }
     }
 
     /// `queue` is one of this device's.
@@ -105,34 +107,39 @@ impl Backend for Offload {
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        // The driver has a name of its own for the device.
-        let rename = |error| match error {
-            Error::OutOfMemory { requested, total, .. } => {
-                Error::OutOfMemory { device: self.properties.name.clone(), requested, total }
-            }
-            other => other,
-        };
-        self.mapper.as_ref().map_or_else(
-            || self.device.map(hint, len),
-            |mapper| mapper.map(hint, len).map_err(rename),
-        )
-    }
-
-    unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
-        // SAFETY: the mapper made every mapping of this device, and the caller says that nothing uses this one.
-        unsafe {
-            self.mapper
-                .as_ref()
-                .map_or_else(|| self.device.unmap(range), |mapper| mapper.unmap(range))
+        match self.mapping_driver() {
+            Some(driver) => driver.va_map(hint, len),
+            None => self.device.map(hint, len),
         }
     }
 
-    fn reserve(&self, range: AddrRange) -> Result<Option<AddrRange>> {
-        self.mapper.as_ref().map_or(Ok(None), |mapper| mapper.driver().reserve(range))
+    unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
+        // SAFETY: the same side makes every mapping of this device, and the caller says that nothing uses this one.
+        unsafe {
+            match self.mapping_driver() {
+                Some(driver) => driver.va_unmap(range),
+                None => self.device.unmap(range),
+            }
+        }
     }
 
-    fn unreserve(&self, reserved: AddrRange) -> Result<()> {
-        self.mapper.as_ref().map_or(Ok(()), |mapper| mapper.driver().unreserve(reserved))
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        self.mapper.as_ref()?.driver().virtual_memory()
+    }
+
+    fn keep_addresses(&self, range: AddrRange) -> Result<bool> {
+        self.mapping_driver().map_or(Ok(false), |driver| driver.keep_addresses(range))
+    }
+
+    fn let_go_of_addresses(&self, kept: AddrRange) -> Result<()> {
+        self.mapping_driver().map_or(Ok(()), |driver| driver.let_go_of_addresses(kept))
+    }
+
+    fn seams(&self, range: AddrRange) -> Vec<DeviceAddr> {
+        match self.mapper.as_ref().filter(|mapper| mapper.has_mapped(range)) {
+            Some(mapper) => mapper.driver().seams(range),
+            None => self.device.seams(range),
+        }
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
@@ -262,11 +269,55 @@ impl Stream for OffloadStream {
         self.queue.wait_for_work()
     }
 
+    fn mark(&self) -> Result<Box<dyn Marker>> {
+        let marker = if self.queue.device().runtime().abi() == ol::Abi::V23 {
+            OffloadMarker { stamp: None, event: self.queue.timed_event()? }
+        } else {
+            let stamp = Some(self.queue.stamp()?);
+            OffloadMarker { stamp, event: self.queue.event()? }
+        };
+        Ok(Box::new(marker))
+    }
+
+    fn wait_for(&self, marker: &dyn Marker) -> Result<()> {
+        self.queue.wait_for([&marker.get::<OffloadMarker>().event])
+    }
+
     fn take_failure(&self) -> Result<()> {
         self.queue.take_failure()
     }
 
     fn destroy(self: Box<Self>) -> Result<()> {
         self.queue.destroy()
+    }
+}
+
+struct OffloadMarker {
+    event: ol::Event,
+    /// The host's time just before the event was reached, for LLVM 22, whose events have none.
+    stamp: Option<Arc<OnceLock<Instant>>>,
+}
+
+impl OffloadMarker {
+    fn host_time(&self) -> Option<Instant> {
+        self.stamp.as_ref()?.get().copied()
+    }
+}
+
+impl Marker for OffloadMarker {
+    fn is_reached(&self) -> Result<bool> {
+        self.event.is_complete()
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.event.wait_until_reached()
+    }
+
+    fn time_since(&self, earlier: &dyn Marker) -> Result<Option<Duration>> {
+        let earlier = earlier.get::<Self>();
+        match self.host_time().zip(earlier.host_time()) {
+            Some((end, start)) => Ok(end.checked_duration_since(start)),
+            None => self.event.time_since(&earlier.event).map(Some),
+        }
     }
 }

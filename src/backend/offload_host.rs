@@ -6,7 +6,10 @@
 use std::time::{Duration, Instant};
 
 use super::host::{Function, Host, lock_memory, run_kernel};
-use super::{Backend, Command, KernelCall, KernelHandle, Module, Properties, Stream, Symbols};
+use super::{
+    Backend, Command, KernelCall, KernelHandle, Marker, Module, Properties, Stream, Symbols,
+    VirtualMemory,
+};
 use crate::error::{Error, Result};
 use crate::image::llvm_release;
 use crate::model::{AddrRange, DeviceAddr};
@@ -59,6 +62,10 @@ impl Backend for OffloadHost {
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
         // SAFETY: this device mapped the range, and the caller says that nothing uses it.
         unsafe { self.queue.device().unmap(range) }
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        self.host.virtual_memory()
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
@@ -158,5 +165,13 @@ impl Stream for Immediate {
 
     fn wait(&self) -> Result<()> {
         self.queue.wait_for_work()
+    }
+
+    fn mark(&self) -> Result<Box<dyn Marker>> {
+        Ok(Box::new(Instant::now()))
+    }
+
+    fn wait_for(&self, _marker: &dyn Marker) -> Result<()> {
+        Ok(())
     }
 }

@@ -1,12 +1,13 @@
 //! The one route by which memory reaches a back end.
 #![expect(unsafe_code, reason = "this is where the back ends' preconditions are established")]
 
+use std::ops::Range;
 use std::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Device, Memory};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::support::bytes::for_each_window;
+use crate::support::bytes::{for_each_window, to_usize};
 use crate::support::{guard, sync};
 
 /// A hold on a device's gate.
@@ -49,14 +50,22 @@ impl Access<'_> {
     pub(crate) fn read(&self, memory: &Memory, offset: u64, to: &mut [u8]) -> Result<()> {
         let Some(from) = self.source(memory, offset, to.len() as u64)? else { return Ok(()) };
         // SAFETY: `source` found the range live, and this hold keeps it so.
-        unsafe { self.device.backend()?.read(from, to) }
+        unsafe {
+            self.device.pieces(from)?.into_iter().try_for_each(|piece| {
+                self.device.backend()?.read(piece, &mut to[indices_of(piece, from)])
+            })
+        }
     }
 
     /// Copies to `memory` at `offset`, without waiting for queued work.
     pub(crate) fn write(&self, memory: &Memory, offset: u64, from: &[u8]) -> Result<()> {
         let Some(to) = self.destination(memory, offset, from.len() as u64)? else { return Ok(()) };
         // SAFETY: `destination` found the range live and writable, and this hold keeps it so.
-        unsafe { self.device.backend()?.write(to, from) }
+        unsafe {
+            self.device.pieces(to)?.into_iter().try_for_each(|piece| {
+                self.device.backend()?.write(piece, &from[indices_of(piece, to)])
+            })
+        }
     }
 
     /// Sets all of `memory` to `byte`, without waiting for queued work.
@@ -114,4 +123,10 @@ impl Access<'_> {
         self.device.check_owns("buffer", memory.device())?;
         memory.check_live()
     }
+}
+
+/// Where `part` is in a slice that holds the bytes of `whole`.
+fn indices_of(part: AddrRange, whole: AddrRange) -> Range<usize> {
+    let offsets = whole.offsets_of(part);
+    to_usize(offsets.start)..to_usize(offsets.end)
 }

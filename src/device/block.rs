@@ -60,7 +60,7 @@ impl Block {
         let block = Self::new(device, device.backend()?.allocate(len)?, Release::Free);
         if block.memory().range().encloses(wanted) {
             // SAFETY: the back end has just granted the range.
-            unsafe { device.backend()?.zero(wanted) }?;
+            unsafe { device.zero(wanted) }?;
         }
         Ok(block)
     }
@@ -76,17 +76,13 @@ impl Block {
         hint: Option<DeviceAddr>,
         len: u64,
     ) -> Result<Self> {
-        let granularity = device.require_va()?;
+        device.require_va()?;
         residence.check_size(device, len)?;
-        let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
-        let len = len.checked_next_multiple_of(granularity).ok_or_else(|| Error::OutOfMemory {
-            device: device.name().to_owned(),
-            requested: len,
-            total: device.total_memory(),
-        })?;
-        let hint = hint.filter(|hint| hint.checked_add(len).is_some());
+        let (hint, len) = device.pages_for(hint, len)?;
         let range = match residence {
-            Residence::Device => device.backend()?.va_map(hint, len)?,
+            Residence::Device => {
+                device.backend()?.va_map(hint, len).map_err(|it| device.with_own_name(it))?
+            }
             Residence::Pinned => device.pinned_memory()?.va_map(hint, len)?,
         };
         Self::zeroed(device, range, Release::Unmap)
@@ -126,9 +122,7 @@ impl Block {
     }
 
     /// One block of mappings, each of which starts where the one before ends. They keep their content.
-    ///
-    /// Returns `None`, and releases them, if the driver does not copy across their ends.
-    pub(crate) fn join(device: &Device, parts: Vec<Self>) -> Result<Option<Self>> {
+    pub(crate) fn join(device: &Device, parts: Vec<Self>) -> Result<Self> {
         let ranges: Vec<_> = parts.iter().map(|part| part.memory().range()).collect();
         assert!(
             ranges.is_sorted_by(|lower, higher| lower.end() == higher.start()),
@@ -139,14 +133,7 @@ impl Block {
             ranges[0].start(),
             ranges.iter().map(|it| it.len()).sum(),
         )?;
-        let block = Self::new(device, whole, Release::Parts(parts));
-        let access = device.shared()?;
-        let can_cross = |part: &AddrRange| {
-            access.read(block.memory(), whole.offsets_of(*part).start - 1, &mut [0; 2]).is_ok()
-        };
-        let is_usable = ranges[1..].iter().all(can_cross);
-        drop(access);
-        if is_usable { Ok(Some(block)) } else { block.release().map(|()| None) }
+        Ok(Self::new(device, whole, Release::Parts(parts)))
     }
 
     /// The mappings that it was [joined](Self::join) from, or else itself.
@@ -176,7 +163,7 @@ impl Block {
     fn zeroed(device: &Device, range: AddrRange, release: Release) -> Result<Self> {
         let block = Self::new(device, range, release);
         // SAFETY: the back end has just granted the range.
-        unsafe { device.backend()?.zero(range) }?;
+        unsafe { device.zero(range) }?;
         Ok(block)
     }
 
@@ -188,7 +175,7 @@ impl Block {
     pub(crate) fn zeroed_part(&self, access: &Access<'_>, offset: u64, len: u64) -> Result<Memory> {
         if let Some(range) = access.destination(self.memory(), offset, len)? {
             // SAFETY: the range lies in this block, which is live while it is borrowed.
-            unsafe { access.device().backend()?.zero(range) }?;
+            unsafe { access.device().zero(range) }?;
         }
         self.memory().slice(offset, len)
     }
@@ -208,6 +195,14 @@ impl Resource for Granted {
 
     fn unreported(&self) -> Option<&Unreported> {
         Some(self.memory.device().unreported())
+    }
+
+    fn note_leak(&self) {
+        match &self.release {
+            Release::Parts(parts) => parts.iter().for_each(|part| part.0.note_leak()),
+            Release::Return(_) => {}
+            Release::Free | Release::Unmap | Release::Unpin => self.memory.note_leak(),
+        }
     }
 
     fn release(self) -> Result<()> {
@@ -244,7 +239,7 @@ impl Residence {
         }
     }
 
-    fn check_size(self, device: &Device, len: u64) -> Result<()> {
+    pub(super) fn check_size(self, device: &Device, len: u64) -> Result<()> {
         if len == 0 {
             return Err(Error::zero_size());
         }

@@ -68,7 +68,7 @@ impl BulkAccess<'_> {
     /// Announces what is about to be [read](Self::read), in that order.
     pub(crate) fn will_read(&mut self, parts: &[Part<'_>]) -> Result<()> {
         let source = |memory: &Memory, offset, len| self.access.source(memory, offset, len);
-        self.download = Download::of(extents(parts, source)?);
+        self.download = Download::of(self.extents(parts, source)?);
         Ok(())
     }
 
@@ -90,8 +90,8 @@ impl BulkAccess<'_> {
         parts: &[Part<'_>],
         fill: impl FnOnce(&mut [u8]) -> Result<T>,
     ) -> Result<T> {
-        let ranges =
-            extents(parts, |memory, offset, len| self.access.destination(memory, offset, len))?;
+        let ranges = self
+            .extents(parts, |memory, offset, len| self.access.destination(memory, offset, len))?;
         self.download = Download::default();
         let staging = &mut self.turn.tools().staging;
         let result = fill(&mut staging.bytes()[..ranges.iter().map(|it| it.1).sum()])?;
@@ -103,19 +103,26 @@ impl BulkAccess<'_> {
     pub(crate) fn finish(mut self) -> Result<()> {
         self.turn.finish()
     }
-}
 
-/// Adjacent parts of one piece become one. The driver refuses a copy that goes on into another allocation or variable.
-fn extents(
-    parts: &[Part<'_>],
-    check: impl Fn(&Memory, u64, u64) -> Result<Option<AddrRange>>,
-) -> Result<Vec<Extent>> {
-    let runs =
-        parts.chunk_by(|lower, higher| ptr::eq(lower.0, higher.0) && lower.1.end == higher.1.start);
-    let ranges = runs.filter_map(|run| {
-        check(run[0].0, run[0].1.start, run[run.len() - 1].1.end - run[0].1.start).transpose()
-    });
-    ranges.map(|it| it.map(extent)).collect()
+    /// Adjacent parts of one piece become one. The driver refuses a copy that goes on into another allocation or variable.
+    fn extents(
+        &self,
+        parts: &[Part<'_>],
+        check: impl Fn(&Memory, u64, u64) -> Result<Option<AddrRange>>,
+    ) -> Result<Vec<Extent>> {
+        let runs = parts
+            .chunk_by(|lower, higher| ptr::eq(lower.0, higher.0) && lower.1.end == higher.1.start);
+        let mut extents = Vec::new();
+        for run in runs {
+            let (start, end) = (run[0].1.start, run[run.len() - 1].1.end);
+            if let Some(range) = check(run[0].0, start, end - start)? {
+                // SAFETY: `check` found the range live, and the hold keeps it so.
+                let pieces = unsafe { self.access.device().pieces(range) }?;
+                extents.extend(pieces.into_iter().map(extent));
+            }
+        }
+        Ok(extents)
+    }
 }
 
 fn extent(range: AddrRange) -> Extent {

@@ -46,7 +46,7 @@ impl TryFrom<Arc<CudaStream>> for Queue {
         let handle = stream.cu_stream().expose_provenance();
         // SAFETY: the handle is a stream of the device's context for as long as cudarc's object lives.
         let stream = unsafe { gpu.borrow_stream(handle, Box::new(stream)) }?;
-        Ok(Self::new(&device, stream))
+        Ok(Self::shared(&device, stream))
     }
 }
 

@@ -94,7 +94,7 @@ impl TryFrom<&ol::Queue> for Queue {
     fn try_from(queue: &ol::Queue) -> Result<Self> {
         let device = Device::try_from(queue.device())?;
         match device.backend_as::<Offload>() {
-            Some(gpu) => Ok(Self::new(&device, gpu.stream_on(queue.clone()))),
+            Some(gpu) => Ok(Self::shared(&device, gpu.stream_on(queue.clone()))),
             // The host plugin does all work at once, so all of its queues are in one order.
             None => device.queue(),
         }

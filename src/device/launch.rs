@@ -48,7 +48,7 @@ impl Queue {
             parameters: arguments.parameters.clone(),
             attributes: None,
         };
-        Ok(Prepared { stream: self.stream(), call })
+        Ok(Prepared { queue: self, call })
     }
 }
 
@@ -101,7 +101,7 @@ impl Kernel {
 
 /// A valid launch. Its lifetime is that of the kernel and of the hold that it was checked under.
 pub(crate) struct Prepared<'a> {
-    stream: &'a dyn Stream,
+    queue: &'a Queue,
     call: KernelCall,
 }
 
@@ -115,9 +115,8 @@ impl Prepared<'_> {
     /// # Safety
     /// As for [`Queue::launch`].
     pub(crate) unsafe fn submit(self) -> Result<()> {
-        // SAFETY: releasing a buffer or the program waits for this work, and the caller vouches for
-        // the kernel.
-        unsafe { self.stream.submit(Command::Launch(self.call)) }
+        // SAFETY: releasing or unmapping a buffer, and releasing the program, waits for this work. The caller vouches for the kernel.
+        self.launch_by(|stream, call| unsafe { stream.submit(Command::Launch(call)) })
     }
 
     /// Runs the kernel to its end, and returns its time.
@@ -126,6 +125,14 @@ impl Prepared<'_> {
     /// As for [`Queue::launch`].
     pub(crate) unsafe fn run_timed(self) -> Result<Duration> {
         // SAFETY: the hold keeps the buffers and the program until the kernel has ended, and the caller vouches for it.
-        unsafe { self.stream.run_timed(self.call) }
+        self.launch_by(|stream, call| unsafe { stream.run_timed(call) })
+    }
+
+    fn launch_by<T>(self, launch: impl FnOnce(&dyn Stream, KernelCall) -> Result<T>) -> Result<T> {
+        let lane = self.queue.lane();
+        let launched = lane.with_stream(|stream| launch(stream, self.call));
+        // After a failure, the kernel may be queued all the same.
+        self.queue.device().timeline().note_launch(lane);
+        launched
     }
 }

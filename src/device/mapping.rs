@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::{Block, Buffer, Device};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 
 impl Device {
@@ -24,6 +24,7 @@ impl Device {
     ///
     /// The hint is rounded down and the size up to the [granularity](Self::va_granularity), each by
     /// itself, so the mapping may end before `hint + len`. Memory that is in use is never replaced.
+    /// For memory that grows and shrinks in place, use [`va_reserve`](Self::va_reserve).
     ///
     /// ```
     /// use offload_rr::{Device, DeviceAddr};
@@ -47,7 +48,7 @@ impl Device {
     /// Like [`va_map`](Self::va_map), but fails instead of choosing another address.
     ///
     /// # Errors
-    /// Also [`Error::AddressTaken`](crate::Error::AddressTaken), and an error if `addr` is no multiple of the granularity.
+    /// Also [`Error::AddressTaken`], and an error if `addr` is no multiple of the granularity.
     pub fn va_map_exact(&self, addr: DeviceAddr, len: u64) -> Result<VaMapping> {
         Block::map_exact(self, addr, len).map(VaMapping)
     }
@@ -59,9 +60,31 @@ impl Device {
         range: AddrRange,
         map: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let reserved = if self.is_va_supported() { self.backend()?.reserve(range)? } else { None };
+        if !(self.is_va_supported() && self.backend()?.keep_addresses(range)?) {
+            return map();
+        }
         let mapped = map();
-        mapped.and(reserved.map_or(Ok(()), |reserved| self.backend()?.unreserve(reserved)))
+        mapped.and(self.backend()?.let_go_of_addresses(range))
+    }
+
+    /// A hint that is rounded down to a page, unless the range would then overflow, and a length that is rounded up.
+    pub(super) fn pages_for(
+        &self,
+        hint: Option<DeviceAddr>,
+        len: u64,
+    ) -> Result<(Option<DeviceAddr>, u64)> {
+        let granularity = self.require_va()?;
+        let len = self.round_up_to_pages(len)?;
+        let hint = hint.map(|hint| DeviceAddr::new(hint.get() - hint.get() % granularity));
+        Ok((hint.filter(|hint| hint.checked_add(len).is_some()), len))
+    }
+
+    pub(super) fn round_up_to_pages(&self, len: u64) -> Result<u64> {
+        len.checked_next_multiple_of(self.require_va()?).ok_or_else(|| Error::OutOfMemory {
+            device: self.name().to_owned(),
+            requested: len,
+            total: self.total_memory(),
+        })
     }
 
     pub(super) fn require_va(&self) -> Result<u64> {
@@ -91,7 +114,7 @@ impl VaMapping {
 
     /// Views `len` elements, from `byte_offset` on, as a buffer.
     ///
-    /// The buffer does not keep the mapping: once that is gone, using it gives [`Error::Released`](crate::Error::Released).
+    /// The buffer does not keep the mapping: once that is gone, using it gives [`Error::Released`].
     ///
     /// # Errors
     /// If the elements do not fit in the mapping, or are not aligned for `T`.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Device;
+use super::reservation::PageLease;
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr};
 
@@ -50,17 +51,35 @@ pub(crate) struct Memory {
     writable: bool,
     is_variable: bool,
     lease: Lease,
+    /// That of its pages, if it lies in a reservation.
+    pages: Option<PageLease>,
 }
 
 impl Memory {
     /// The owner of `lease` keeps `range` valid until it has revoked it.
     pub(super) fn new(device: &Device, range: AddrRange, writable: bool, lease: &Lease) -> Self {
-        Self { device: device.clone(), range, writable, is_variable: false, lease: lease.clone() }
+        Self {
+            device: device.clone(),
+            range,
+            writable,
+            is_variable: false,
+            lease: lease.clone(),
+            pages: None,
+        }
     }
 
     /// The same, known to be a variable of an image's.
     pub(super) fn of_variable(self) -> Self {
         Self { is_variable: true, ..self }
+    }
+
+    /// The same, known to lie in a reservation.
+    pub(super) fn in_pages(self, pages: PageLease) -> Self {
+        Self { pages: Some(pages), ..self }
+    }
+
+    pub(crate) fn is_reserved(&self) -> bool {
+        self.pages.is_some()
     }
 
     pub(super) fn is_variable(&self) -> bool {
@@ -110,6 +129,15 @@ impl Memory {
     }
 
     pub(super) fn check_live(&self) -> Result<()> {
-        if self.lease.is_revoked() { Err(Error::Released { addr: self.addr() }) } else { Ok(()) }
+        if self.lease.is_revoked() {
+            return Err(Error::Released { addr: self.addr() });
+        }
+        let lost = self.pages.as_ref().and_then(|pages| pages.first_lost_in(self.range));
+        lost.map_or(Ok(()), |addr| Err(Error::Released { addr }))
+    }
+
+    /// For the owner of the whole allocation, mapping or reservation, who will never release it.
+    pub(super) fn note_leak(&self) {
+        self.device.0.backend.note_leak(self.addr());
     }
 }

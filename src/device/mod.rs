@@ -5,9 +5,12 @@
 //! | open a device | [`Device::host`], [`Device::open`] | a [`Device`] |
 //! | allocate | [`Device::alloc`], [`Device::upload`] | a [`Buffer`] |
 //! | map memory at an address | [`Device::va_map`] | a [`VaMapping`] |
+//! | reserve addresses, and map pages into them later | [`Device::va_reserve`] | a [`VaReservation`] |
+//! | get memory that can move between addresses | [`Device::physical_memory`] | a [`PhysicalMemory`] |
 //! | load an image | [`Device::load`] | a [`Program`], which has each [`Kernel`] |
 //! | have the compiler check a kernel's arguments | [`Kernel::typed`] | a [`TypedKernel`] |
 //! | launch, copy and fill in order | [`Device::queue`] | a [`Queue`] |
+//! | order two queues, or time one | [`Queue::event`] | an [`Event`] |
 //!
 //! Each call is validated here, above the back ends, so every device refuses the same input in the same words.
 //!
@@ -19,6 +22,7 @@ mod args;
 mod block;
 mod buffer;
 mod bulk;
+mod event;
 #[cfg(feature = "cudarc")]
 mod from_cudarc;
 #[cfg(feature = "offload")]
@@ -30,14 +34,17 @@ mod memory;
 mod open;
 mod program;
 mod queue;
+mod reservation;
+mod seams;
 mod signature;
 mod start_up;
+mod timeline;
 mod typed;
 
 use std::any::Any;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
 pub(crate) use access::Access;
 pub(crate) use args::Arguments;
@@ -46,12 +53,15 @@ pub(crate) use block::{Block, Residence};
 pub use buffer::Buffer;
 pub(crate) use buffer::Owner;
 pub(crate) use bulk::{BulkAccess, ChunkHashes};
+pub use event::Event;
 pub use kernel::Kernel;
 pub use mapping::VaMapping;
 pub(crate) use memory::{Lease, Memory};
 pub use open::BackendKind;
 pub use program::Program;
 pub use queue::Queue;
+pub(crate) use reservation::ReservedPages;
+pub use reservation::{PhysicalMemory, VaReservation};
 pub(crate) use signature::CheckedArgs;
 pub use signature::{KernelParameter, KernelSignature, KernelStructure};
 pub(crate) use start_up::DEVICE_ENVIRONMENT;
@@ -61,9 +71,11 @@ use crate::backend::host::Host;
 use crate::backend::{Backend, Properties};
 use crate::error::{Error, Result};
 pub use crate::image::ImageKind;
+pub use crate::model::QueueId;
 use crate::os::pages;
 use crate::support::guard::{self, Guard, Resource};
 use crate::support::unreported::Unreported;
+use timeline::Timeline;
 
 /// Something that has memory and runs kernels. Clones refer to the same device.
 ///
@@ -82,7 +94,10 @@ struct Shared {
     backend: Guard<Arc<dyn Backend>>,
     /// See [`Access`].
     gate: RwLock<()>,
+    timeline: Timeline,
     unreported: Unreported,
+    /// Whether the driver does, once that has been tried. See [`seams`].
+    copies_across_seams: OnceLock<bool>,
     /// See [`Device::maps_pinned_memory`].
     has_mapped_pinned_memory: AtomicBool,
 }
@@ -110,6 +125,8 @@ impl Device {
             unreported: backend.unreported(),
             backend: Guard::new(Arc::new(backend)),
             gate: RwLock::new(()),
+            timeline: Timeline::default(),
+            copies_across_seams: OnceLock::new(),
             has_mapped_pinned_memory: AtomicBool::new(false),
         }))
     }
@@ -139,13 +156,18 @@ impl Device {
     /// # Errors
     /// Whatever that work failed with, also if dropping a buffer, a program or a queue has waited for it already.
     pub fn synchronize(&self) -> Result<()> {
-        let waited = self.backend()?.synchronize();
+        guard::check_outside_callback()?;
+        let waited = self.drain();
         self.unreported().report(waited)
     }
 
     /// [`synchronize`](Self::synchronize) for a release, which leaves earlier failures for the next wait.
     pub(crate) fn drain(&self) -> Result<()> {
-        self.backend()?.synchronize()
+        self.timeline().settle_by(|| self.backend()?.synchronize())
+    }
+
+    fn timeline(&self) -> &Timeline {
+        &self.0.timeline
     }
 
     pub(crate) fn unreported(&self) -> &Unreported {
@@ -187,6 +209,14 @@ impl Device {
             return Err(Error::OutOfMemory { device: self.name().to_owned(), requested, total });
         }
         Ok(())
+    }
+
+    /// The driver behind a device of liboffload's has a name of its own for it.
+    fn with_own_name(&self, mut error: Error) -> Error {
+        if let Error::OutOfMemory { device, .. } = &mut error {
+            self.name().clone_into(device);
+        }
+        error
     }
 
     fn backend(&self) -> Result<&dyn Backend> {

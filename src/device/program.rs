@@ -297,6 +297,10 @@ impl Resource for Loaded {
         Some(self.device.unreported())
     }
 
+    fn note_leak(&self) {
+        self.module.note_leak();
+    }
+
     fn release(self) -> Result<()> {
         // SAFETY: with the lease revoked and the last kernel gone, nothing uses the image.
         let unloaded = unsafe { self.module.unload() };

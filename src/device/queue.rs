@@ -2,14 +2,16 @@
 #![expect(unsafe_code, reason = "queued work outlives its call")]
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::{fmt, iter};
 
 use bytemuck::Pod;
 
+use super::timeline::Lane;
 use super::{Buffer, Device, Memory};
 use crate::backend::{Command, Stream};
 use crate::error::{Error, Result};
-use crate::model::AddrRange;
+use crate::model::{AddrRange, QueueId};
 use crate::support::bytes;
 use crate::support::guard::{self, Guard, Resource};
 use crate::support::unreported::{Unreported, in_a_row};
@@ -20,27 +22,32 @@ impl Device {
     /// # Errors
     /// If the driver refuses.
     pub fn queue(&self) -> Result<Queue> {
-        Ok(Queue::new(self, self.backend()?.create_stream()?))
+        Ok(Queue::open(self, self.backend()?.create_stream()?, false))
     }
 }
 
 /// Work for a device, which runs in the order given. Dropping a queue waits for it.
 ///
 /// A call may return before its work has run, and a failure of that work is then reported by a
-/// later call that waits. Work on different queues is not ordered, and a write may wait for the
+/// later call that waits. Work on different queues is only ordered by [events](Self::event), and a write may wait for the
 /// work before it. On the host, all work is done
 /// before the call returns.
 pub struct Queue(Guard<OpenStream>);
 
 struct OpenStream {
-    stream: Box<dyn Stream>,
+    lane: Arc<Lane>,
     device: Device,
 }
 
 impl Queue {
-    /// `stream` is one of `device`'s.
-    pub(super) fn new(device: &Device, stream: Box<dyn Stream>) -> Self {
-        Self(Guard::new(OpenStream { stream, device: device.clone() }))
+    /// For a stream of `device`'s that another library uses too.
+    pub(super) fn shared(device: &Device, stream: Box<dyn Stream>) -> Self {
+        Self::open(device, stream, true)
+    }
+
+    fn open(device: &Device, stream: Box<dyn Stream>, is_shared: bool) -> Self {
+        let lane = device.timeline().open_lane(stream, is_shared);
+        Self(Guard::new(OpenStream { lane, device: device.clone() }))
     }
 
     /// Overwrites the elements of `to` from index `start` on. The queue owns `data` meanwhile.
@@ -51,9 +58,10 @@ impl Queue {
         let access = self.device().shared()?;
         let (offset, len) =
             (bytes::size_of_array::<T>(start)?, size_of_val(data.as_slice()) as u64);
-        let Some(to) = access.destination(to.memory(), offset, len)? else { return Ok(()) };
-        // SAFETY: the destination was checked under this hold, so its release waits for the copy.
-        unsafe { self.stream().submit(Command::Write { to, from: Box::new(AsBytes(data)) }) }
+        let Some(range) = access.destination(to.memory(), offset, len)? else { return Ok(()) };
+        let command = Command::Write { to: range, from: Box::new(AsBytes(data)) };
+        // SAFETY: the destination was checked under this hold.
+        unsafe { self.submit([command], &[(to.memory(), range)]) }
     }
 
     /// Sets every element of `to` to `value`.
@@ -62,13 +70,12 @@ impl Queue {
     /// If the buffer is gone, constant or on another device.
     pub fn fill<T: Pod>(&self, to: &Buffer<T>, value: T) -> Result<()> {
         let access = self.device().shared()?;
-        let Some(to) = access.destination(to.memory(), 0, to.memory().len())? else {
+        let Some(range) = access.destination(to.memory(), 0, to.memory().len())? else {
             return Ok(());
         };
-        // SAFETY: the destination was checked under this hold, so its release waits for the fill.
-        fill_commands(to, bytemuck::bytes_of(&value))
-            .into_iter()
-            .try_for_each(|command| unsafe { self.stream().submit(command) })
+        let commands = fill_commands(range, bytemuck::bytes_of(&value));
+        // SAFETY: the destination was checked under this hold, and the commands use nothing else.
+        unsafe { self.submit(commands, &[(to.memory(), range)]) }
     }
 
     /// Copies all of `from` to the start of `to`.
@@ -89,21 +96,50 @@ impl Queue {
         let access = self.device().shared()?;
         parts.into_iter().try_for_each(|part| {
             let len = part.end - part.start;
-            let (Some(to), Some(from)) =
+            let (Some(written), Some(read)) =
                 (access.destination(to, part.start, len)?, access.source(from, part.start, len)?)
             else {
                 return Ok(());
             };
-            if to.overlaps(from) {
-                return Err(Error::overlapping_copy(from, to));
+            if written.overlaps(read) {
+                return Err(Error::overlapping_copy(read, written));
             }
-            // SAFETY: both ranges were checked under this hold, so their release waits for the copy.
-            unsafe { self.stream().submit(Command::Copy { to: to.start(), from }) }
+            let command = Command::Copy { to: written.start(), from: read };
+            // SAFETY: both ranges were checked under this hold.
+            unsafe { self.submit([command], &[(to, written), (from, read)]) }
         })
     }
 
-    pub(super) fn stream(&self) -> &dyn Stream {
-        &*self.0.stream
+    /// Queues copies and fills, in such a way that releasing or unmapping their memory waits for them.
+    ///
+    /// # Safety
+    /// `used` has each range that the commands touch, with the memory that it lies in. The caller has checked them under a hold
+    /// that it still has.
+    unsafe fn submit(
+        &self,
+        commands: impl IntoIterator<Item = Command>,
+        used: &[(&Memory, AddrRange)],
+    ) -> Result<()> {
+        let submitted = self.lane().with_stream(|stream| {
+            // SAFETY: the memory is live now. Its release waits for the device, and its unmapping for what is noted below.
+            commands.into_iter().try_for_each(|command| unsafe {
+                self.device().cut_up(command)?.into_iter().try_for_each(|it| stream.submit(it))
+            })
+        });
+        // After a failure, some of the work may be queued all the same.
+        for &(_, range) in used.iter().filter(|(memory, _)| memory.is_reserved()) {
+            self.device().timeline().note_use(self.lane(), range);
+        }
+        submitted
+    }
+
+    pub(super) fn lane(&self) -> &Arc<Lane> {
+        &self.0.lane
+    }
+
+    /// What tells it from its device's other queues, as the key of a map or in the mock's log.
+    pub fn id(&self) -> QueueId {
+        self.lane().id
     }
 
     /// The device that runs its work.
@@ -118,8 +154,10 @@ impl Queue {
     /// goes to the device's next wait, on whichever queue.
     pub fn wait(&self) -> Result<()> {
         guard::check_outside_callback()?;
-        let waited = self.stream().wait();
-        let seen_by_another_wait = self.stream().take_failure();
+        let lane = self.lane();
+        let waited = self.device().timeline().wait_for(lane);
+        let seen_by_another_wait =
+            in_a_row(lane.take_failure(), lane.with_stream(|stream| stream.take_failure()));
         self.device().unreported().report(in_a_row(seen_by_another_wait, waited))
     }
 }
@@ -128,7 +166,7 @@ impl Resource for OpenStream {
     const NAME: &str = "a queue";
 
     fn wait_until_unused(&self) -> Result<()> {
-        self.stream.wait()
+        self.device.timeline().wait_for(&self.lane)
     }
 
     fn unreported(&self) -> Option<&Unreported> {
@@ -136,7 +174,7 @@ impl Resource for OpenStream {
     }
 
     fn release(self) -> Result<()> {
-        self.stream.destroy()
+        self.device.timeline().close_lane(&self.lane)
     }
 }
 

@@ -86,12 +86,13 @@ fn a_mapping_that_lands_elsewhere_is_released() {
 
 #[test]
 fn memory_is_leaked_unless_a_second_wait_shows_that_all_work_has_ended() {
-    for (failures, leaked) in [(1, 0), (2, 1)] {
+    for (failures, leaked) in [(1, 0), (2, 1 << 16)] {
         let mock = MockDevice::new();
         let mapping = mock.device().va_map(None, 1).unwrap();
         mock.fail_after(0, failures);
         assert_eq!(mapping.unmap().unwrap_err().to_string(), "synchronize failed: as scripted");
-        assert_eq!(mock.problems().len(), leaked);
+        assert_eq!(mock.memory_in_use(), leaked);
+        mock.assert_clean();
     }
 }
 

@@ -58,6 +58,10 @@ impl Error {
         ))
     }
 
+    pub(crate) fn swapped_events() -> Self {
+        Self::invalid("the earlier event was reached later; swap the two")
+    }
+
     pub(crate) fn no_device(name: &str, reason: impl Into<String>) -> Self {
         Self::NoDevice { name: name.to_owned(), reason: reason.into() }
     }

@@ -53,6 +53,7 @@ impl Error {
             Self::NoDevice { .. }
             | Self::Unsupported { .. }
             | Self::OutOfMemory { .. }
+            | Self::OutOfAddresses { .. }
             | Self::HostOutOfMemory { .. }
             | Self::ArenaFull { .. }
             | Self::AddressTaken { .. }

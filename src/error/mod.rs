@@ -104,7 +104,7 @@ pub enum Error {
 
     /// A buffer was used after its mapping or its recorder had gone.
     #[error(
-        "the memory at {addr} was released with its mapping or recorder; keep that alive while the buffer is in use"
+        "the memory at {addr} was unmapped, or released with its mapping or recorder; keep it while the buffer is in use"
     )]
     #[non_exhaustive]
     Released {
@@ -380,6 +380,18 @@ pub enum Error {
         requested: u64,
         /// The bytes that the device has.
         total: u64,
+    },
+
+    /// A [reservation](crate::Device::va_reserve) is larger than any free range of addresses.
+    #[error(
+        "{device} has no {requested} bytes of free addresses in a row; reserve less, or release another reservation"
+    )]
+    #[non_exhaustive]
+    OutOfAddresses {
+        /// The device's name.
+        device: String,
+        /// The bytes that were asked for.
+        requested: u64,
     },
 
     /// This process has no room for a copy of device memory or of recorded content.

@@ -1,6 +1,7 @@
 //! Device addresses, and ranges of them.
 
-use std::fmt;
+use std::ops::Range;
+use std::{fmt, mem};
 
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +90,16 @@ impl AddrRange {
         Some(Self { start: start.0, end })
     }
 
+    /// The ends must not be swapped.
+    pub(crate) fn between(bounds: Range<DeviceAddr>) -> Self {
+        assert!(bounds.start <= bounds.end, "a range ends after it starts");
+        Self { start: bounds.start.0, end: bounds.end.0 }
+    }
+
+    pub(crate) fn bounds(self) -> Range<DeviceAddr> {
+        self.start()..self.end()
+    }
+
     pub(crate) fn start(self) -> DeviceAddr {
         DeviceAddr(self.start)
     }
@@ -141,7 +152,7 @@ impl AddrRange {
     }
 
     /// The distances of the ends of `part`, which lies inside, from the start.
-    pub(crate) fn offsets_of(self, part: Self) -> std::ops::Range<u64> {
+    pub(crate) fn offsets_of(self, part: Self) -> Range<u64> {
         part.start - self.start..part.end - self.start
     }
 
@@ -158,6 +169,18 @@ impl AddrRange {
             start: self.start - self.start % granularity,
             end: self.end.checked_next_multiple_of(granularity)?,
         })
+    }
+
+    /// Its parts between some ascending addresses that lie inside.
+    pub(crate) fn cut_at(self, cuts: impl IntoIterator<Item = DeviceAddr>) -> Vec<Self> {
+        let mut start = self.start;
+        let ends = cuts.into_iter().map(DeviceAddr::get).chain([self.end]);
+        ends.map(|end| Self { start: mem::replace(&mut start, end), end }).collect()
+    }
+
+    pub(crate) fn cut_at_multiples_of(self, unit: u64) -> Vec<Self> {
+        let multiples = self.start / unit + 1..self.end.div_ceil(unit);
+        self.cut_at(multiples.map(|count| DeviceAddr(count * unit)))
     }
 
     /// The same addresses as sorted ranges that neither overlap nor touch.
@@ -227,6 +250,13 @@ mod tests {
     fn merging_joins_what_overlaps_or_touches() {
         let ranges = [range(8, 12), range(0, 4), range(4, 6), range(9, 10), range(20, 20)];
         assert_eq!(AddrRange::merge(ranges), [range(0, 6), range(8, 12)]);
+    }
+
+    #[test]
+    fn cutting_leaves_no_empty_part() {
+        assert_eq!(range(6, 17).cut_at_multiples_of(8), [range(6, 8), range(8, 16), range(16, 17)]);
+        assert_eq!(range(8, 24).cut_at_multiples_of(8), [range(8, 16), range(16, 24)]);
+        assert_eq!(range(9, 10).cut_at_multiples_of(8), [range(9, 10)]);
     }
 
     #[test]

@@ -13,6 +13,7 @@ mod parameter;
 mod parameters;
 mod placement_step;
 mod ptr;
+mod queue_id;
 mod signature;
 mod structure;
 mod value;
@@ -31,6 +32,7 @@ pub(crate) use parameter::Passing;
 pub(crate) use parameters::{MAX_ARGS, ParameterType, Parameters};
 pub use placement_step::PlacementStep;
 pub use ptr::DevicePtr;
+pub use queue_id::QueueId;
 pub(crate) use signature::{
     Abi, DeclaredParameter, DeclaredType, ElementType, GivenArguments, Signature,
 };

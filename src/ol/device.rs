@@ -1,6 +1,6 @@
 //! A device, and waiting for all of its queues.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, RwLock};
 use std::{env, fmt, mem};
 
@@ -36,7 +36,7 @@ pub(super) struct DeviceState {
     /// The queues that may have work. It changes under the call lock only.
     pub(super) queues: Mutex<Vec<OpenQueue>>,
     /// Where `olMemVAMap` has mapped.
-    pub(super) mapped: Mutex<HashSet<DeviceAddr>>,
+    pub(super) mapped: Mutex<BTreeSet<DeviceAddr>>,
     /// For each allocation that was padded to align it, the address that liboffload gave, by the aligned one.
     pub(super) padded: Mutex<HashMap<DeviceAddr, DeviceAddr>>,
     /// What host callbacks have dropped.

@@ -2,8 +2,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use offload_rr_sys::{OL_EVENT_INFO_IS_COMPLETE, ol_event_impl_t, v23};
@@ -47,24 +46,24 @@ impl Queue {
         let mut marker =
             Guard::new(Marker { handle, reached: None, timed_from, queue: self.clone() });
         if self.device().backend() != PlatformBackend::Cuda {
-            marker.reached = Some(self.flag()?);
+            marker.reached = Some(self.stamp()?);
         }
         Ok(Event(marker))
     }
 
-    /// A flag that is raised when the queue's work so far has run.
-    fn flag(&self) -> Result<Arc<AtomicBool>> {
-        unsafe extern "C" fn raise(flag: *mut c_void) {
+    /// The host's time, which is set when the queue's work so far has run.
+    pub(crate) fn stamp(&self) -> Result<Arc<OnceLock<Instant>>> {
+        unsafe extern "C" fn set(stamp: *mut c_void) {
             // SAFETY: this is the reference that was leaked below.
-            unsafe { Arc::from_raw(flag.cast::<AtomicBool>()) }.store(true, Ordering::Release);
+            unsafe { Arc::from_raw(stamp.cast::<OnceLock<Instant>>()) }.get_or_init(Instant::now);
         }
-        let flag = Arc::new(AtomicBool::new(false));
+        let stamp = Arc::new(OnceLock::new());
         self.turn()?.submit(|locked, queue| {
-            let leaked = Arc::into_raw(Arc::clone(&flag)).cast_mut();
-            // SAFETY: `raise` gets the reference that it expects, once.
-            unsafe { ol!(locked, olLaunchHostFunction(queue, Some(raise), leaked.cast())) }
+            let leaked = Arc::into_raw(Arc::clone(&stamp)).cast_mut();
+            // SAFETY: `set` gets the reference that it expects, once.
+            unsafe { ol!(locked, olLaunchHostFunction(queue, Some(set), leaked.cast())) }
         })?;
-        Ok(flag)
+        Ok(stamp)
     }
 
     /// Holds back this queue's later work until `events` are complete. The host does not wait.
@@ -94,7 +93,7 @@ pub struct Event(Guard<Marker>);
 struct Marker {
     handle: Handle<ol_event_impl_t>,
     /// Stands in for the query, which the AMD plugin answers without looking at the event.
-    reached: Option<Arc<AtomicBool>>,
+    reached: Option<Arc<OnceLock<Instant>>>,
     /// When it was made, if it is timed. On the host plugin, whose times are all 0, that is when it was reached.
     timed_from: Option<Instant>,
     queue: Queue,
@@ -134,7 +133,7 @@ impl Event {
         self.queue().with_earlier_failures(self.wait_until_reached())
     }
 
-    fn wait_until_reached(&self) -> Result<()> {
+    pub(crate) fn wait_until_reached(&self) -> Result<()> {
         poll(|| {
             let locked = self.queue().device().runtime().lock()?;
             // SAFETY: the event is live and, being complete, does not block.
@@ -177,12 +176,12 @@ impl Event {
             }?;
             Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).ok()
         };
-        elapsed.ok_or_else(|| Error::invalid("the earlier event was reached later; swap the two"))
+        elapsed.ok_or_else(Error::swapped_events)
     }
 
     fn ask(&self, locked: &Locked<'_>) -> Result<bool> {
         if let Some(reached) = &self.0.reached {
-            return Ok(reached.load(Ordering::Acquire));
+            return Ok(reached.get().is_some());
         }
         // SAFETY: the event and its queue are live.
         unsafe {

@@ -137,6 +137,12 @@ impl Device {
         })
     }
 
+    /// Where a mapping of the extension's starts inside `range`, after its first byte.
+    pub(crate) fn seams(&self, range: AddrRange) -> Vec<DeviceAddr> {
+        let mapped = sync::lock(&self.state().mapped);
+        mapped.range(range.bounds()).copied().filter(|&start| start > range.start()).collect()
+    }
+
     fn va_extension(&self) -> Result<&VaExtension> {
         let lacking = "map at an address through this liboffload, which lacks `olMemVAMap`; convert it to an `offload_rr::Device`, which asks the driver";
         let AnyLibrary::V22(library) = self.runtime().library() else {

@@ -4,7 +4,7 @@
 use std::ptr;
 
 use rustix::io::Errno;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use crate::error::{Error, Result, log_failed_drop};
 use crate::model::{AddrRange, DeviceAddr};
@@ -34,6 +34,62 @@ fn is_all_mapped(addr: DeviceAddr, len: u64) -> bool {
 /// they are written.
 pub(crate) fn map(hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
     map_with(hint, len, ProtFlags::READ | ProtFlags::WRITE)
+}
+
+/// Takes addresses in the same way. Their pages cannot be accessed.
+pub(crate) fn reserve(hint: DeviceAddr, len: u64) -> Result<AddrRange> {
+    map_with(Some(hint), len, ProtFlags::empty())
+}
+
+/// Makes reserved pages what [`map`] would have.
+///
+/// # Safety
+/// The pages came from [`reserve`], and nothing uses what they hold.
+pub(crate) unsafe fn commit(range: AddrRange) -> Result<()> {
+    // SAFETY: the contract is the same.
+    unsafe { replace(range, ProtFlags::READ | ProtFlags::WRITE) }
+}
+
+/// Takes the memory from reserved pages, and keeps their addresses.
+///
+/// # Safety
+/// As for [`commit`].
+pub(crate) unsafe fn decommit(range: AddrRange) -> Result<()> {
+    // SAFETY: the contract is the same.
+    unsafe { replace(range, ProtFlags::empty()) }
+}
+
+/// # Safety
+/// As for [`commit`].
+unsafe fn replace(range: AddrRange, protection: ProtFlags) -> Result<()> {
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED;
+    let len = to_usize(range.len());
+    // SAFETY: the caller owns the pages that are replaced.
+    let replaced =
+        unsafe { mm::mmap_anonymous(pointer(range.start()).cast(), len, protection, flags) };
+    replaced.map(drop).map_err(Error::system("mmap"))
+}
+
+/// Maps zeroed pages anywhere, which can be [aliased](alias).
+pub(crate) fn map_shared(len: u64) -> Result<AddrRange> {
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    let flags = MapFlags::SHARED | MapFlags::NORESERVE;
+    // SAFETY: without `MAP_FIXED`, a new mapping never replaces an existing one.
+    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), to_usize(len), protection, flags) };
+    let start = start.map_err(Error::system("mmap"))?;
+    AddrRange::granted("mmap", DeviceAddr::new(start.expose_provenance() as u64), len)
+}
+
+/// Has reserved pages show the memory at `shared`.
+///
+/// # Safety
+/// As for [`commit`]. `shared` is the start of a live range from [`map_shared`] that is as long.
+pub(crate) unsafe fn alias(shared: DeviceAddr, range: AddrRange) -> Result<()> {
+    let (from, to) = (pointer(shared).cast(), pointer(range.start()).cast());
+    // SAFETY: the caller owns the pages that are replaced. An old length of 0 leaves the shared mapping in place.
+    let aliased =
+        unsafe { mm::mremap_fixed(from, 0, to_usize(range.len()), MremapFlags::MAYMOVE, to) };
+    aliased.map(drop).map_err(Error::system("mremap"))
 }
 
 /// The main thread would run on into pages next to its stack, without a fault. Linux keeps the stack
@@ -111,7 +167,7 @@ pub(crate) struct Reservation(AddrRange);
 impl Reservation {
     /// Reserves `range`, whose ends are multiples of the page size.
     pub(crate) fn new(range: AddrRange) -> Result<Self> {
-        let granted = Self(map_with(Some(range.start()), range.len(), ProtFlags::empty())?);
+        let granted = Self(reserve(range.start(), range.len())?);
         if granted.0 == range {
             Ok(granted)
         } else {

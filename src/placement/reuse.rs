@@ -3,7 +3,6 @@
 use std::mem;
 
 use super::{ADDRESSES_TAKEN, Attempt, PlacedBlock, Placement, Steps, touches_any};
-use crate::backend::RESERVATION_UNITS;
 use crate::device::{Block, Device, Residence};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
@@ -70,26 +69,12 @@ fn fill_gaps(
     pages: AddrRange,
     mut parts: Vec<Block>,
 ) -> Result<Attempt> {
-    let mut gaps = pages.without(AddrRange::merge(parts.iter().map(|part| part.memory().range())));
-    while let Some(gap) = gaps.pop() {
+    for gap in pages.without(parts.iter().map(|part| part.memory().range())) {
         match Block::map_exact(device, gap.start(), gap.len()) {
-            Err(Error::AddressTaken { .. }) => {
-                let Some(halves) = split_at_unit(gap) else {
-                    return Ok(Err(ADDRESSES_TAKEN.to_owned()));
-                };
-                gaps.extend(halves);
-            }
+            Err(Error::AddressTaken { .. }) => return Ok(Err(ADDRESSES_TAKEN.to_owned())),
             mapped => parts.push(mapped?),
         }
     }
     parts.sort_by_key(|part| part.memory().addr());
-    let joined = Block::join(device, parts)?.map(|block| (block, wanted.start()));
-    Ok(joined.ok_or_else(|| "the driver does not copy across mappings".to_owned()))
-}
-
-/// A gap may lie partly in the reservation of a mapping next to it, which then ends at a multiple of the driver's unit.
-fn split_at_unit(gap: AddrRange) -> Option<[AddrRange; 2]> {
-    let [unit, ..] = RESERVATION_UNITS;
-    let lower = gap.slice(0, unit - gap.start().get() % unit).filter(|&lower| lower != gap)?;
-    Some([gap.slice(lower.len(), gap.len() - lower.len())?, lower])
+    Ok(Ok((Block::join(device, parts)?, wanted.start())))
 }

@@ -8,11 +8,12 @@ use crate::recording::native::Writer;
 use crate::recording::{Allocation, Call, Draft, OpenMpSettings, RecordedDevice, RegionDraft};
 use crate::replay::draft_program;
 
-/// The launch with all memory that it may use: an arena's buffers, and some from elsewhere. Only its image is stored yet.
+/// The launch with all memory that it may use: an arena's buffers, and some from elsewhere. `address_space` is the arena and the
+/// reservations. Only its image is stored yet.
 pub(super) fn draft(
     writer: &mut Writer,
     access: &Access<'_>,
-    arena: AddrRange,
+    address_space: Vec<AddrRange>,
     mut buffers_now: Vec<LiveBuffer>,
     kernel: &Kernel,
     grid: Grid,
@@ -64,7 +65,7 @@ pub(super) fn draft(
         images: vec![image],
         globals,
         regions: regions.collect(),
-        address_space: vec![arena],
+        address_space: AddrRange::merge(address_space),
         code_space: Vec::new(),
         missing: Vec::new(),
         notes: Vec::new(),

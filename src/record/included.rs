@@ -6,14 +6,22 @@
 use std::collections::BTreeMap;
 
 use crate::arena::LiveBuffer;
-use crate::device::{Access, Kernel, Memory};
+use crate::device::{Access, Kernel, Memory, ReservedPages};
 use crate::error::{Error, Result};
 use crate::model::{AddrRange, DeviceAddr, Parameters, ValueType};
 use crate::support::bytes::{for_each_window, word};
 
-/// By address. No two overlap.
+/// A reservation, of which each launch saves the pages that are mapped then.
+pub(super) struct Followed {
+    pub(super) pages: ReservedPages,
+    pub(super) name: String,
+    pub(super) element_type: ValueType,
+}
+
+/// Buffers by address, and reservations. No two overlap.
 #[derive(Default)]
 pub(super) struct Included {
+    reservations: Vec<Followed>,
     buffers: BTreeMap<DeviceAddr, LiveBuffer>,
     /// The addresses and the name of each one that has been released, less what has been included again.
     released: BTreeMap<DeviceAddr, (AddrRange, String)>,
@@ -28,29 +36,76 @@ impl Included {
         arena: AddrRange,
     ) -> Result<()> {
         access.check_usable(&buffer.memory)?;
-        self.note_releases(access);
         let range = buffer.memory.range();
-        let mut recorded = self.buffers.values().map(|it| it.memory.range()).chain([arena]);
-        if let Some(other) = recorded.find(|it| it.overlaps(range)) {
-            return Err(Error::invalid(format!(
-                "the buffer at {range} overlaps {other}, which this recorder records already; include each byte once"
-            )));
-        }
+        self.claim(access, "buffer", range, arena)?;
         if !range.is_empty() {
-            self.forget_released(range);
             self.buffers.insert(range.start(), buffer);
         }
         Ok(())
     }
 
-    /// The live buffers. The kernel's own globals are recorded as such, and are left out.
-    pub(super) fn live_besides(&mut self, access: &Access<'_>, kernel: &Kernel) -> Vec<LiveBuffer> {
+    /// The same for a reservation.
+    pub(super) fn follow(
+        &mut self,
+        access: &Access<'_>,
+        reservation: Followed,
+        arena: AddrRange,
+    ) -> Result<()> {
+        reservation.pages.check_usable(access)?;
+        self.claim(access, "reservation", reservation.pages.range(), arena)?;
+        self.reservations.push(reservation);
+        Ok(())
+    }
+
+    /// Makes room for the addresses of a `what`, unless they are recorded already.
+    fn claim(
+        &mut self,
+        access: &Access<'_>,
+        what: &str,
+        range: AddrRange,
+        arena: AddrRange,
+    ) -> Result<()> {
+        self.note_releases(access);
+        if let Some(other) = self.ranges().chain([arena]).find(|it| it.overlaps(range)) {
+            return Err(Error::invalid(format!(
+                "the {what} at {range} overlaps {other}, which this recorder records already; include each byte once"
+            )));
+        }
+        self.forget_released(range);
+        Ok(())
+    }
+
+    /// Whether `range` lies in a live buffer or reservation.
+    pub(super) fn encloses(&mut self, access: &Access<'_>, range: AddrRange) -> bool {
+        self.note_releases(access);
+        self.ranges().any(|it| it.encloses(range))
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = AddrRange> {
+        self.buffers.values().map(|it| it.memory.range()).chain(self.reserved())
+    }
+
+    pub(super) fn reserved(&self) -> impl Iterator<Item = AddrRange> {
+        self.reservations.iter().map(|it| it.pages.range())
+    }
+
+    /// The live buffers, and one for each stretch of a reservation's mapped pages. The kernel's own globals are recorded as such, and are left out.
+    pub(super) fn live_besides(
+        &mut self,
+        access: &Access<'_>,
+        kernel: &Kernel,
+    ) -> Result<Vec<LiveBuffer>> {
         self.note_releases(access);
         let is_global = |it: &LiveBuffer| {
             let mut globals = kernel.program().variables();
             globals.any(|(.., global)| global.range().overlaps(it.memory.range()))
         };
-        self.buffers.values().filter(|it| !is_global(it)).cloned().collect()
+        let mut live: Vec<_> = self.buffers.values().filter(|it| !is_global(it)).cloned().collect();
+        for Followed { pages, name, element_type } in &self.reservations {
+            let stretches = pages.mapped()?.into_iter();
+            live.extend(stretches.map(|it| LiveBuffer::foreign(it, name.clone(), *element_type)));
+        }
+        Ok(live)
     }
 
     /// Refuses a launch that has a pointer into a released buffer, in an argument, in one of `buffers`, or in its image's
@@ -115,6 +170,8 @@ impl Included {
     }
 
     fn note_releases(&mut self, access: &Access<'_>) {
+        // A reservation takes its memory with it, so no kernel can reach that.
+        self.reservations.retain(|it| it.pages.check_usable(access).is_ok());
         self.buffers.retain(|&addr, buffer| {
             let is_live = access.check_usable(&buffer.memory).is_ok();
             if !is_live {

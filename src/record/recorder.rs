@@ -8,11 +8,11 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 
 use super::checkpoint;
-use super::included::Included;
+use super::included::{Followed, Included};
 use crate::arena::{Arena, EARLIER_LAUNCH, LiveBuffer};
-use crate::device::{Access, Arguments, Buffer, Kernel, KernelArgs, Queue};
+use crate::device::{Access, Arguments, Buffer, Kernel, KernelArgs, Queue, VaReservation};
 use crate::error::{Error, Result};
-use crate::model::Grid;
+use crate::model::{Grid, ValueType};
 use crate::placement::Placement;
 use crate::recording::HistoryKeeper;
 use crate::recording::llvm::{Report, ReportRow};
@@ -100,10 +100,41 @@ impl Recorder {
     /// # Errors
     /// If the buffer is gone or another device's, or overlaps memory that is recorded already.
     pub fn include<T: Pod>(&self, buffer: &Buffer<T>, name: impl Into<String>) -> Result<()> {
-        let buffer = LiveBuffer::foreign(buffer, name.into());
+        let buffer =
+            LiveBuffer::foreign(buffer.memory().clone(), name.into(), ValueType::of::<T>());
         let arena = self.arena.memory();
         let access = arena.device().shared()?;
         sync::lock(&self.included).add(&access, buffer, arena.range())
+    }
+
+    /// Records a reservation too, as it grows and shrinks: each launch saves the pages that are mapped then, and replays at their addresses.
+    ///
+    /// Each stretch of mapped pages is an allocation with this `name`, whose values are compared and shown as `T`. Use `u8` for a pool
+    /// of mixed types.
+    ///
+    /// ```
+    /// # use offload_rr::{Device, RecordReplay};
+    /// # let (device, directory) = (Device::host(), tempfile::tempdir()?);
+    /// let recorder = RecordReplay::builder(&device).record(&directory)?;
+    /// let space = device.va_reserve(None, 1 << 40)?;
+    /// recorder.follow::<f32>(&space, "samples")?;
+    /// space.map(0, 1 << 21)?; // launches from here on have these pages
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the reservation is another device's, or it or a buffer in it is recorded already.
+    #[doc(alias = "include_reservation")]
+    pub fn follow<T: Pod>(
+        &self,
+        reservation: &VaReservation,
+        name: impl Into<String>,
+    ) -> Result<()> {
+        let pages = reservation.pages().clone();
+        let followed = Followed { pages, name: name.into(), element_type: ValueType::of::<T>() };
+        let arena = self.arena.memory();
+        let access = arena.device().shared()?;
+        sync::lock(&self.included).follow(&access, followed, arena.range())
     }
 
     /// Launches a kernel on the recorder's own queue, and records the launch if it is a chosen one.
@@ -165,13 +196,13 @@ impl Recorder {
         device.synchronize()?;
         self.arena.check_red_zones(&access, EARLIER_LAUNCH)?;
         let mut included = sync::lock(&self.included);
-        let mut buffers = included.live_besides(&access, kernel);
+        let mut buffers = included.live_besides(&access, kernel)?;
         buffers.extend(self.arena.buffers(&access));
         included.check_none_released(&access, kernel, &arguments.parameters, &buffers)?;
+        let addresses = included.reserved().chain([self.arena.memory().range()]).collect();
         drop(included);
-        let arena = self.arena.memory().range();
         let mut draft =
-            checkpoint::draft(&mut writer, &access, arena, buffers, kernel, grid, arguments)?;
+            checkpoint::draft(&mut writer, &access, addresses, buffers, kernel, grid, arguments)?;
         draft.history = Some(sync::lock(&self.history).record_launch());
         let begun = writer.publish_input(draft, &mut &access)?;
         let launch = begun.launch;
@@ -230,19 +261,20 @@ impl Recorder {
         arguments: &Arguments,
     ) -> Result<()> {
         let globals = || kernel.program().variables().map(|(.., memory)| memory.range());
-        let included = || {
-            let live = sync::lock(&self.included).live_besides(access, kernel);
-            live.into_iter().map(|it| it.memory.range())
-        };
         for (position, memory) in &arguments.buffers {
             let range = memory.range();
             if !range.is_empty()
                 && !self.arena.memory().range().encloses(range)
-                && !globals().chain(included()).any(|recorded| recorded.encloses(range))
+                && !globals().any(|global| global.encloses(range))
+                && !sync::lock(&self.included).encloses(access, range)
             {
+                let remedy = if memory.is_reserved() {
+                    "pass its reservation to `Recorder::follow`"
+                } else {
+                    "allocate it with `Recorder::alloc` or `Recorder::upload`, or pass it to `Recorder::include`"
+                };
                 return Err(Error::invalid(format!(
-                    "argument {position} of `{}` is a buffer at {range}, which this recorder does not record; \
-                     allocate it with `Recorder::alloc` or `Recorder::upload`, or pass it to `Recorder::include`",
+                    "argument {position} of `{}` is a buffer at {range}, which this recorder does not record; {remedy}",
                     kernel.name()
                 )));
             }

@@ -173,7 +173,9 @@ fn each_failing_call_is_reported_by_name_and_leaks_nothing_else() {
                 assert!(is_part_of_release && verification.is_match(), "call {index}, {call}");
             }
         }
-        assert_eq!(mock.problems().len(), usize::from(is_release), "call {index}, {call}");
+        assert_eq!(mock.problems(), [""; 0], "call {index}, {call}");
+        let is_kept = matches!(call, "free" | "va_unmap");
+        assert_eq!(mock.memory_in_use() > 0, is_kept, "call {index}, {call}");
     }
 }
 

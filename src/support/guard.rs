@@ -28,6 +28,9 @@ pub(crate) trait Resource: Send + 'static {
         None
     }
 
+    /// Called in place of [`release`](Self::release) if no wait succeeds.
+    fn note_leak(&self) {}
+
     /// This is only called after a wait that has succeeded.
     fn release(self) -> Result<()>;
 }
@@ -71,6 +74,7 @@ impl Ending {
         // A driver may report a failure of earlier work once, so a second wait can still succeed.
         if let Err(first) = waited {
             if let Err(second) = resource.wait_until_unused() {
+                resource.note_leak();
                 return Self { waited: Err(root_cause(first, second)), released: Ok(()) };
             }
             waited = Err(first);

@@ -7,5 +7,5 @@ mod mock;
 mod replays;
 
 pub use conformance::{Conformance, Counterexample, assert_conforms};
-pub use mock::{CallKind, MockCall, MockDevice, MockLaunch, MockMemory};
+pub use mock::{CallKind, Failure, LogEntry, MockCall, MockDevice, MockLaunch, MockMemory};
 pub use replays::{ReplayTest, assert_replays};

@@ -375,9 +375,8 @@ proptest! {
         }
         // What a failing release was to give back has to stay.
         let failed = failing_call.and_then(|index| mock.calls().get(index).copied());
-        let problems = mock.problems();
-        prop_assert_eq!(problems.len(), usize::from(matches!(failed, Some("free" | "va_unmap" | "unload"))), "{:?}", problems);
-        prop_assert!(problems.iter().all(|problem| problem.ends_with("is not released")));
+        prop_assert_eq!(mock.memory_in_use() > 0, matches!(failed, Some("free" | "va_unmap")));
+        prop_assert_eq!(mock.problems(), [""; 0]);
     }
 }
 

@@ -2,12 +2,15 @@
 
 mod call;
 pub(crate) mod library;
+mod virtual_memory;
 
 use std::sync::{RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use super::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
+use super::{
+    Backend, Command, KernelCall, Marker, Module, Properties, Stream, Symbols, VirtualMemory,
+};
 use crate::error::Result;
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr, Limits};
@@ -66,7 +69,7 @@ impl Backend for Host {
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
-        pages::map(hint, len).map_err(self.properties.explain_no_room(len, libc::ENOMEM))
+        pages::map(hint, len).map_err(self.explain_no_room(len))
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
@@ -74,9 +77,13 @@ impl Backend for Host {
         unsafe { pages::unmap(range) }
     }
 
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        Some(self)
+    }
+
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
         let _exclusive = sync::write(&MEMORY);
-        // SAFETY: allocations and mappings come from `pages::map`, and the lock keeps others out.
+        // SAFETY: allocations and mappings come from `pages::map`, a reservation is never zeroed, and the lock keeps others out.
         unsafe { pages::zero(range) };
         Ok(())
     }
@@ -160,6 +167,14 @@ impl Stream for Immediate {
     }
 
     fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn mark(&self) -> Result<Box<dyn Marker>> {
+        Ok(Box::new(Instant::now()))
+    }
+
+    fn wait_for(&self, _marker: &dyn Marker) -> Result<()> {
         Ok(())
     }
 }

@@ -110,6 +110,7 @@ functions! {
         cuEventCreate 2000: (event: *mut Handle, flags: c_uint);
         cuEventDestroy_v2 4000: (event: Handle);
         cuEventRecord 2000: (event: Handle, stream: Handle);
+        cuEventQuery 2000: (event: Handle);
         cuEventElapsedTime 2000: (milliseconds: *mut f32, start: Handle, end: Handle);
 
         // Launches.

@@ -1,18 +1,18 @@
 //! The mock as a back end. It notes whatever a driver takes for granted and it is not given.
 #![expect(unsafe_code, reason = "the back-end trait has unsafe methods, which are all safe here")]
 
-use std::sync::MutexGuard;
-
-use super::memory::BlockKind;
-use super::stream::{Deferred, MockStream};
+use super::ledger::BlockKind;
+use super::memory::Origin;
+use super::queues::MockQueue;
+use super::stream::Deferred;
 use super::{MockCall, MockDevice, State};
 use crate::backend::{
     Backend, KernelHandle, Module, Properties, Stream, Symbols, Variable, VariableClass,
+    VirtualMemory,
 };
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::model::{AddrRange, DeviceAddr, Limits};
-use crate::support::guard;
 use crate::support::unreported::Unreported;
 
 const FIRST_ADDRESS: DeviceAddr = DeviceAddr::new(1 << 32);
@@ -21,7 +21,7 @@ const FIRST_IMAGE: DeviceAddr = DeviceAddr::new(1 << 46);
 const ALIGN: u64 = 256;
 
 pub(super) struct Mock {
-    device: MockDevice,
+    pub(super) device: MockDevice,
     properties: Properties,
     unreported: Unreported,
 }
@@ -42,122 +42,102 @@ impl Mock {
     }
 }
 
-impl MockDevice {
-    /// For a call that the log leaves out.
-    pub(super) fn call<T>(
+impl Mock {
+    /// Free pages at `hint`, or else the lowest.
+    pub(super) fn find_pages(
         &self,
-        name: &'static str,
-        body: impl FnOnce(&mut State) -> Result<T>,
-    ) -> Result<T> {
-        let mut state = self.state();
-        let result = state.count(name, false).and_then(|()| body(&mut state));
-        end_call(state);
-        result
-    }
-
-    /// `describe` gives the entry for the log, first without and then with the call's result.
-    pub(super) fn logged<T>(
-        &self,
-        name: &'static str,
-        describe: impl Fn(Option<&T>) -> MockCall,
-        body: impl FnOnce(&mut State) -> Result<T>,
-    ) -> Result<T> {
-        let mut state = self.state();
-        let kind = describe(None).kind();
-        let scripted = state
-            .failing_kinds
-            .iter()
-            .position(|&it| it == kind)
-            .map(|index| state.failing_kinds.remove(index));
-        let result = state.count(name, scripted.is_some()).and_then(|()| body(&mut state));
-        state.log.push(describe(result.as_ref().ok()));
-        end_call(state);
-        result
+        state: &mut State,
+        hint: Option<DeviceAddr>,
+        len: u64,
+    ) -> Option<AddrRange> {
+        let granularity = self.properties.va_granularity.unwrap_or(1);
+        let is_aligned = (len | hint.unwrap_or_default().get()).is_multiple_of(granularity);
+        state.require(
+            self.properties.va_granularity.is_some() && is_aligned,
+            "the device cannot map this",
+        );
+        let at_hint = hint.and_then(|hint| state.addresses.room_at(hint, len));
+        at_hint.or_else(|| state.addresses.find_room(FIRST_ADDRESS, len, granularity))
     }
 }
 
-/// Unlocks the mock, and goes on with the panic of a kernel that the call has run.
-fn end_call(mut state: MutexGuard<'_, State>) {
-    let panic = state.panic.take();
-    drop(state);
-    if let Some(payload) = panic {
-        guard::resume_panic(payload);
+impl MockDevice {
+    /// For a call that releases a block. If it fails, this crate never tries again, so the block is no leak of the user's.
+    pub(super) fn release(
+        &self,
+        name: &'static str,
+        call: &MockCall,
+        kind: BlockKind,
+        range: AddrRange,
+    ) -> Result<()> {
+        let release = |state: &mut State| {
+            state.release(kind, range);
+            Ok(())
+        };
+        let released = self.logged(name, |_| call.clone(), release);
+        released.inspect_err(|_| self.state().ledger.abandon(range.start()))
+    }
+}
+
+impl BlockKind {
+    /// What its memory is a part of, if it has any.
+    fn origin(self, start: DeviceAddr) -> Option<Origin> {
+        match self {
+            Self::Allocation => Some(Origin::Allocation(start)),
+            Self::Mapping => Some(Origin::Mapping),
+            Self::Image => Some(Origin::Image(start)),
+            Self::Reservation => None,
+        }
+    }
+
+    /// Whether its length counts against the device's memory.
+    fn is_charged(self) -> bool {
+        matches!(self, Self::Allocation | Self::Mapping)
     }
 }
 
 impl State {
-    fn count(&mut self, name: &'static str, has_to_fail: bool) -> Result<()> {
-        self.calls.push(name);
-        if has_to_fail || self.failing_calls.contains(&(self.calls.len() - 1)) {
-            return Err(Error::Driver {
-                call: name.to_owned(),
-                code: Some(999),
-                message: "as scripted".to_owned(),
-            });
-        }
-        Ok(())
+    pub(super) fn no_room(&self, requested: u64) -> Error {
+        Error::OutOfMemory { device: "mock".to_owned(), requested, total: self.memory_size }
     }
 
-    fn require(&mut self, holds: bool, breach: &str) {
-        if !holds {
-            self.breaches.push(format!(
-                "call {} ({}): {breach}",
-                self.calls.len() - 1,
-                self.calls.last().unwrap_or(&"")
-            ));
-        }
+    pub(super) fn charge(&mut self, len: u64) -> Result<()> {
+        if self.ledger.charge(len, self.memory_size) { Ok(()) } else { Err(self.no_room(len)) }
     }
 
-    /// The lowest free range from `from` on. If it is not there, it starts at a multiple of `align`.
-    fn find_room(&self, from: DeviceAddr, len: u64, align: u64) -> Option<AddrRange> {
-        let mut range = AddrRange::new(from, len)?;
-        let mut obstacles: Vec<_> =
-            self.memory.live().map(|(range, _)| range).chain(self.taken.iter().copied()).collect();
-        obstacles.sort();
-        for obstacle in obstacles {
-            if obstacle.overlaps(range) {
-                range = AddrRange::new(
-                    DeviceAddr::new(obstacle.end().get().checked_next_multiple_of(align)?),
-                    len,
-                )?;
-            }
-        }
-        Some(range)
-    }
-
-    fn acquire(
+    /// `range` is the room that has been found for `len` bytes.
+    pub(super) fn acquire(
         &mut self,
-        source: BlockKind,
+        kind: BlockKind,
         range: Option<AddrRange>,
         len: u64,
     ) -> Result<AddrRange> {
-        self.require(len > 0, "the size is 0");
-        let used: u64 = self
-            .memory
-            .live()
-            .filter(|&(_, source)| source != BlockKind::Image)
-            .map(|(range, _)| range.len())
-            .sum();
-        let range = range
-            .filter(|_| source == BlockKind::Image || used.saturating_add(len) <= self.memory_size);
-        let range = range.ok_or_else(|| Error::OutOfMemory {
-            device: "mock".to_owned(),
-            requested: len,
-            total: self.memory_size,
-        })?;
-        self.memory.add(range, source);
+        let range = range.ok_or_else(|| self.no_room(len))?;
+        if kind.is_charged() {
+            self.charge(len)?;
+        }
+        self.addresses.take(range);
+        self.ledger.add(range, kind);
+        if let Some(origin) = kind.origin(range.start()) {
+            self.memory.add(range, origin, None);
+        }
         Ok(range)
     }
 
-    #[expect(clippy::unnecessary_wraps, reason = "it is the whole body of several calls")]
-    fn release(&mut self, source: BlockKind, range: AddrRange) -> Result<()> {
-        self.require(
-            self.streams.iter().all(|it| it.queued_commands() == 0),
-            "work is still queued",
-        );
-        let was_live = self.memory.remove(range, source);
-        self.require(was_live, "the release matches no acquisition");
-        Ok(())
+    fn release(&mut self, kind: BlockKind, range: AddrRange) {
+        self.require(self.queues.commands() == 0, "work is still queued");
+        if !self.ledger.remove(range, kind) {
+            return self.require(false, "the release matches no acquisition");
+        }
+        match kind.origin(range.start()) {
+            Some(origin) => drop(self.memory.remove(range, origin)),
+            None => self.require(self.memory.live_in(range) == 0, "pages are still mapped"),
+        }
+        if kind.is_charged() {
+            self.ledger.refund(range.len());
+        }
+        self.races.forget(range);
+        self.addresses.give_back(range);
     }
 }
 
@@ -172,17 +152,15 @@ impl Backend for Mock {
             |range| MockCall::Allocate { len, granted: range.copied().map(AddrRange::start) },
             |state| {
                 let from = state.landings.pop_front().unwrap_or(FIRST_ADDRESS);
-                state.acquire(BlockKind::Allocation, state.find_room(from, len, ALIGN), len)
+                let range = state.addresses.find_room(from, len, ALIGN);
+                state.acquire(BlockKind::Allocation, range, len)
             },
         )
     }
 
     unsafe fn free(&self, range: AddrRange) -> Result<()> {
-        self.device.logged(
-            "free",
-            |_| MockCall::Free { addr: range.start(), len: range.len() },
-            |state| state.release(BlockKind::Allocation, range),
-        )
+        let call = MockCall::Free { addr: range.start(), len: range.len() };
+        self.device.release("free", &call, BlockKind::Allocation, range)
     }
 
     fn va_map(&self, hint: Option<DeviceAddr>, len: u64) -> Result<AddrRange> {
@@ -190,30 +168,23 @@ impl Backend for Mock {
             "va_map",
             |range| MockCall::VaMap { hint, len, granted: range.copied().map(AddrRange::start) },
             |state| {
-                let granularity = self.properties.va_granularity.unwrap_or(1);
-                let is_aligned = (len | hint.unwrap_or_default().get()).is_multiple_of(granularity);
-                state.require(
-                    self.properties.va_granularity.is_some() && is_aligned,
-                    "the device cannot map this",
-                );
-                let at_hint = hint.and_then(|hint| {
-                    state.find_room(hint, len, granularity).filter(|range| range.start() == hint)
-                });
-                state.acquire(
-                    BlockKind::Mapping,
-                    at_hint.or_else(|| state.find_room(FIRST_ADDRESS, len, granularity)),
-                    len,
-                )
+                let range = self.find_pages(state, hint, len);
+                state.acquire(BlockKind::Mapping, range, len)
             },
         )
     }
 
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()> {
-        self.device.logged(
-            "va_unmap",
-            |_| MockCall::VaUnmap { addr: range.start(), len: range.len() },
-            |state| state.release(BlockKind::Mapping, range),
-        )
+        let call = MockCall::VaUnmap { addr: range.start(), len: range.len() };
+        self.device.release("va_unmap", &call, BlockKind::Mapping, range)
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        self.properties.va_granularity.is_some().then_some(self)
+    }
+
+    fn note_leak(&self, addr: DeviceAddr) {
+        self.device.state().ledger.abandon(addr);
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
@@ -253,11 +224,8 @@ impl Backend for Mock {
                         .iter()
                         .map(|(_, size)| size.next_multiple_of(ALIGN))
                         .sum::<u64>();
-                let extent = state.acquire(
-                    BlockKind::Image,
-                    state.find_room(FIRST_IMAGE, len, ALIGN),
-                    len,
-                )?;
+                let room = state.addresses.find_room(FIRST_IMAGE, len, ALIGN);
+                let extent = state.acquire(BlockKind::Image, room, len)?;
                 state.memory.fill(extent, &[0])?;
                 let mut symbols = Symbols {
                     kernels: state.kernels.iter().map(|(name, _)| name.clone()).collect(),
@@ -280,8 +248,8 @@ impl Backend for Mock {
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
         self.device.call("create_stream", |state| {
-            state.streams.push(MockStream::default());
-            let index = state.streams.len() - 1;
+            state.queues.all.push(MockQueue::default());
+            let index = state.queues.all.len() - 1;
             Ok(Box::new(Deferred { mock: self.device.clone(), index }) as Box<dyn Stream>)
         })
     }
@@ -307,11 +275,11 @@ impl Module for LoadedImage {
         })
     }
 
+    fn note_leak(&self) {
+        self.0.state().ledger.abandon(self.1.start());
+    }
+
     unsafe fn unload(self: Box<Self>) -> Result<()> {
-        self.0.logged(
-            "unload",
-            |_| MockCall::Unload,
-            |state| state.release(BlockKind::Image, self.1),
-        )
+        self.0.release("unload", &MockCall::Unload, BlockKind::Image, self.1)
     }
 }

@@ -61,7 +61,7 @@ impl Content {
         );
     }
 
-    /// For a kernel's small writes into the block `within`. They go to a page's own copy, so as not to leave a stretch each.
+    /// For a kernel's small writes into the live memory `within`. They go to a page's own copy, so as not to leave a stretch each.
     pub(super) fn write_small(&mut self, addr: u64, bytes: &[u8], within: Range<u64>) {
         if let Some((start, Stretch { len, pattern, phase })) =
             self.0.range_mut(..=addr).next_back()
@@ -85,7 +85,21 @@ impl Content {
         }
     }
 
-    pub(super) fn clear(&mut self, range: Range<u64>) {
+    /// Takes what lies in `range` out, as if that started at 0.
+    pub(super) fn cut_out(&mut self, range: Range<u64>) -> Self {
+        let parts = self.parts(range.clone());
+        self.clear(range.clone());
+        Self(parts.into_iter().map(|(start, part)| (start - range.start, part)).collect())
+    }
+
+    /// Puts in what has been [cut out](Self::cut_out).
+    pub(super) fn insert(&mut self, start: u64, content: Self) {
+        for (offset, part) in content.0 {
+            self.put(start + offset, part);
+        }
+    }
+
+    fn clear(&mut self, range: Range<u64>) {
         for (start, _) in self.parts(range.clone()) {
             let Some(&first) = self.0.range(..=start).next_back().map(|(first, _)| first) else {
                 continue;

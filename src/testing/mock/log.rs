@@ -1,8 +1,27 @@
 //! What a mock device has been asked to do, and what its kernels are told.
 
-use crate::model::{DeviceAddr, Grid, Parameters, Structure, Value};
+use std::fmt;
 
-/// One entry of a mock's [log](super::MockDevice::log). Lengths are in bytes.
+use crate::model::{DeviceAddr, Grid, Parameters, QueueId, Structure, Value};
+
+/// A call of a mock's, and the queue that it was for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogEntry {
+    /// What was called.
+    pub call: MockCall,
+    /// It is `None` for a call of the device's own, such as an allocation or [`Buffer::write`](crate::Buffer::write).
+    pub queue: Option<QueueId>,
+}
+
+impl fmt::Display for LogEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.call)?;
+        self.queue.map_or(Ok(()), |queue| write!(f, " on {queue}"))
+    }
+}
+
+/// One call in a mock's [log](super::MockDevice::log). Lengths are in bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MockCall {
@@ -20,7 +39,7 @@ pub enum MockCall {
         /// Its length.
         len: u64,
     },
-    /// A mapping, of whole pages.
+    /// A mapping of whole pages, by itself or in a reservation.
     VaMap {
         /// Where it should be.
         hint: Option<DeviceAddr>,
@@ -77,6 +96,39 @@ pub enum MockCall {
     Load,
     /// The release of one.
     Unload,
+    /// A reservation of addresses.
+    Reserve {
+        /// Where it should be.
+        hint: Option<DeviceAddr>,
+        /// What was asked for.
+        len: u64,
+        /// Where it is, unless the call failed.
+        granted: Option<DeviceAddr>,
+    },
+    /// The release of one.
+    Unreserve {
+        /// Its address.
+        addr: DeviceAddr,
+        /// Its length.
+        len: u64,
+    },
+    /// The taking of physical memory.
+    CreatePhysical {
+        /// What was asked for.
+        len: u64,
+    },
+    /// The release of some.
+    ReleasePhysical {
+        /// Its length.
+        len: u64,
+    },
+    /// An event, at the end of a queue's work.
+    Event,
+    /// A queue's wait for an event.
+    WaitFor {
+        /// The index of that event in the log.
+        event: usize,
+    },
 }
 
 /// A [`MockCall`] without its values.
@@ -105,6 +157,18 @@ pub enum CallKind {
     Load,
     /// See [`MockCall::Unload`].
     Unload,
+    /// See [`MockCall::Reserve`].
+    Reserve,
+    /// See [`MockCall::Unreserve`].
+    Unreserve,
+    /// See [`MockCall::CreatePhysical`].
+    CreatePhysical,
+    /// See [`MockCall::ReleasePhysical`].
+    ReleasePhysical,
+    /// See [`MockCall::Event`].
+    Event,
+    /// See [`MockCall::WaitFor`].
+    WaitFor,
 }
 
 impl MockCall {
@@ -122,6 +186,50 @@ impl MockCall {
             Self::Launch { .. } => CallKind::Launch,
             Self::Load => CallKind::Load,
             Self::Unload => CallKind::Unload,
+            Self::Reserve { .. } => CallKind::Reserve,
+            Self::Unreserve { .. } => CallKind::Unreserve,
+            Self::CreatePhysical { .. } => CallKind::CreatePhysical,
+            Self::ReleasePhysical { .. } => CallKind::ReleasePhysical,
+            Self::Event => CallKind::Event,
+            Self::WaitFor { .. } => CallKind::WaitFor,
+        }
+    }
+
+    /// The bytes that it asks for, if it asks for any.
+    pub(super) fn requested(&self) -> Option<u64> {
+        match *self {
+            Self::Allocate { len, .. }
+            | Self::VaMap { len, .. }
+            | Self::Reserve { len, .. }
+            | Self::CreatePhysical { len } => Some(len),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for MockCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = |granted: &Option<DeviceAddr>| {
+            granted.map_or_else(|| ", which failed".to_owned(), |addr| format!(" at {addr}"))
+        };
+        match self {
+            Self::Allocate { len, granted } => write!(f, "allocate {len} bytes{}", at(granted)),
+            Self::Free { addr, len } => write!(f, "free {len} bytes at {addr}"),
+            Self::VaMap { len, granted, .. } => write!(f, "map {len} bytes{}", at(granted)),
+            Self::VaUnmap { addr, len } => write!(f, "unmap {len} bytes at {addr}"),
+            Self::Read { addr, len } => write!(f, "read {len} bytes at {addr}"),
+            Self::Write { addr, len } => write!(f, "write {len} bytes at {addr}"),
+            Self::Fill { addr, len } => write!(f, "fill {len} bytes at {addr}"),
+            Self::Copy { from, to, len } => write!(f, "copy {len} bytes from {from} to {to}"),
+            Self::Launch { kernel, .. } => write!(f, "launch `{kernel}`"),
+            Self::Load => f.write_str("load an image"),
+            Self::Unload => f.write_str("unload an image"),
+            Self::Reserve { len, granted, .. } => write!(f, "reserve {len} bytes{}", at(granted)),
+            Self::Unreserve { addr, len } => write!(f, "unreserve {len} bytes at {addr}"),
+            Self::CreatePhysical { len } => write!(f, "take {len} bytes of physical memory"),
+            Self::ReleasePhysical { len } => write!(f, "release {len} bytes of physical memory"),
+            Self::Event => f.write_str("record an event"),
+            Self::WaitFor { event } => write!(f, "wait for the event #{event}"),
         }
     }
 }

@@ -1,21 +1,32 @@
 //! A device that a test scripts and watches.
 
+mod addresses;
 mod backend;
 mod content;
+mod first_fit;
+mod ledger;
 mod log;
 mod memory;
+mod problems;
+mod queues;
+mod races;
+mod running;
+mod script;
 mod stream;
+mod virtual_memory;
 
 use std::any::Any;
 use std::collections::VecDeque;
 use std::error::Error;
-use std::ops::Range;
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
-use std::{fmt, mem};
 
-pub use log::{CallKind, MockCall, MockLaunch};
+use fastrand::Rng;
+
+pub use log::{CallKind, LogEntry, MockCall, MockLaunch};
 pub use memory::MockMemory;
+pub use script::Failure;
 
 use crate::device::Device;
 use crate::error::Result;
@@ -23,7 +34,11 @@ use crate::model::{AddrRange, DeviceAddr, Value};
 use crate::support::guard::PutOff;
 use crate::support::sync;
 use crate::support::unreported::Unreported;
-use stream::MockStream;
+use addresses::Addresses;
+use ledger::Ledger;
+use queues::Queues;
+use races::RaceDetector;
+use script::Script;
 
 type KernelFn =
     Arc<dyn Fn(&mut MockMemory, &MockLaunch) -> Result<(), Box<dyn Error>> + Send + Sync>;
@@ -31,7 +46,7 @@ type KernelFn =
 /// A device without hardware, whose abilities, addresses and failures a test decides.
 ///
 /// As a GPU may, it fills fresh memory with garbage, and runs queued work only when that is waited
-/// for. Any bytes load as an image, which has the mock's kernels and globals. Clones are the same mock.
+/// for. Its [`problems`](Self::problems) are the races between queues, the faults and the leaks. Any bytes load as an image, which has the mock's kernels and globals. Clones are the same mock.
 ///
 /// ```
 /// use offload_rr::testing::MockDevice;
@@ -61,15 +76,18 @@ pub struct MockDevice {
 struct State {
     memory_size: u64,
     granularity: Option<u64>,
-    taken: Vec<AddrRange>,
+    addresses: Addresses,
+    ledger: Ledger,
     landings: VecDeque<DeviceAddr>,
     kernels: Vec<(String, KernelFn)>,
     globals: Vec<(String, u64)>,
-    failing_calls: Range<usize>,
-    failing_kinds: Vec<CallKind>,
-    log: Vec<MockCall>,
+    script: Script,
+    log: Vec<LogEntry>,
     memory: MockMemory,
-    streams: Vec<MockStream>,
+    queues: Queues,
+    races: RaceDetector,
+    /// What each command has done that has faulted, with its entry in the log.
+    faults: Vec<(usize, String)>,
     /// The payload of a kernel's panic, which goes on once the lock is free.
     panic: Option<Box<dyn Any + Send>>,
     /// What kernels have dropped.
@@ -89,15 +107,17 @@ impl MockDevice {
         let state = State {
             memory_size: 4 << 30,
             granularity: Some(1 << 16),
-            taken: Vec::new(),
+            addresses: Addresses::new(),
+            ledger: Ledger::default(),
             landings: VecDeque::new(),
             kernels: Vec::new(),
             globals: Vec::new(),
-            failing_calls: 0..0,
-            failing_kinds: Vec::new(),
+            script: Script::default(),
             log: Vec::new(),
             memory: MockMemory::empty(),
-            streams: Vec::new(),
+            queues: Queues::default(),
+            races: RaceDetector::default(),
+            faults: Vec::new(),
             panic: None,
             put_off: PutOff::default(),
             unreported: Unreported::default(),
@@ -123,6 +143,13 @@ impl MockDevice {
     /// The most bytes that can be allocated and mapped at once.
     pub fn memory_size(self, bytes: u64) -> Self {
         self.state().memory_size = bytes;
+        self
+    }
+
+    /// While anything is waited for, the work of all queues runs in an order that follows from `seed`, within one release. Events are
+    /// kept to. Without a seed, only the work that is waited for runs, and in a wait for the device the newest queue goes first.
+    pub fn seed(self, seed: u64) -> Self {
+        self.state().queues.random = Some(Rng::with_seed(seed));
         self
     }
 
@@ -173,25 +200,14 @@ impl MockDevice {
 
     /// From now on, something else has these addresses: no allocation or mapping gets them.
     pub fn take_addresses(&self, addr: DeviceAddr, len: u64) {
-        self.state().taken.extend(AddrRange::new(addr, len.min(u64::MAX - addr.get())));
+        let end = DeviceAddr::new(addr.get().saturating_add(len));
+        self.state().addresses.take_for_ever(AddrRange::between(addr..end));
     }
 
     /// The next allocation starts at `addr`, or at the first free address above it. Several calls
     /// script as many allocations. Without one, each starts at the lowest free address from 4 GiB on.
     pub fn land_next_allocation_at(&self, addr: DeviceAddr) {
         self.state().landings.push_back(addr);
-    }
-
-    /// Lets `calls` more calls succeed, and makes the `count` after them fail.
-    pub fn fail_after(&self, calls: usize, count: usize) {
-        let mut state = self.state();
-        let first = state.calls.len().saturating_add(calls);
-        state.failing_calls = first..first.saturating_add(count);
-    }
-
-    /// Makes the next call of this kind fail with [`Error::Driver`](crate::Error::Driver). Several calls script as many failures.
-    pub fn fail_next(&self, kind: CallKind) {
-        self.state().failing_kinds.push(kind);
     }
 
     /// The calls so far, those that failed included. Queued work shows when it is queued. Waiting, the zeroing of new
@@ -212,6 +228,11 @@ impl MockDevice {
     /// # Ok::<(), offload_rr::Error>(())
     /// ```
     pub fn log(&self) -> Vec<MockCall> {
+        self.state().log.iter().map(|entry| entry.call.clone()).collect()
+    }
+
+    /// The same calls, each with its queue.
+    pub fn log_entries(&self) -> Vec<LogEntry> {
         self.state().log.clone()
     }
 
@@ -222,36 +243,18 @@ impl MockDevice {
 
     /// The number of queued commands that have not run.
     pub fn queued_commands(&self) -> usize {
-        self.state().streams.iter().map(MockStream::queued_commands).sum()
+        self.state().queues.commands()
     }
 
-    /// A line for each allocation, mapping and image that has not been released or was used after that; for each call
-    /// that broke a driver's rules, such as a release that does not match its acquisition; and for a kernel's failure that
-    /// only a `Drop` has seen.
-    pub fn problems(&self) -> Vec<String> {
-        let put_off = mem::take(&mut self.state().put_off);
-        drop(put_off);
-        let state = self.state();
-        let leaks = state
-            .memory
-            .live()
-            .map(|(range, source)| format!("{source:?} at {range} is not released"));
-        let unreported = state.unreported.kernel_failure();
-        let mut problems = state.breaches.clone();
-        problems.extend(unreported.map(|failure| format!("no wait has reported this: {failure}")));
-        problems.extend(state.memory.uses_after_free());
-        problems.extend(leaks);
-        problems
+    /// The bytes of physical memory that are taken now: by allocations, mapped pages and [`PhysicalMemory`](crate::device::PhysicalMemory).
+    /// Reserved addresses and images take none.
+    pub fn memory_in_use(&self) -> u64 {
+        self.state().ledger.in_use
     }
 
-    /// Checks that all has been released, and rightly.
-    ///
-    /// # Panics
-    /// If there are any [`problems`](Self::problems).
-    #[track_caller]
-    pub fn assert_clean(&self) {
-        let problems = self.problems();
-        assert!(problems.is_empty(), "the mock device is not clean:\n{}", problems.join("\n"));
+    /// The most that has been [in use](Self::memory_in_use) at once.
+    pub fn peak_memory(&self) -> u64 {
+        self.state().ledger.peak
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

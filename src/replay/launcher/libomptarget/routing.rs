@@ -9,7 +9,9 @@ use std::time::Duration;
 use super::copier::Copier;
 use super::runtime::Runtime;
 use crate::backend::bulk::Bulk;
-use crate::backend::{Backend, Command, KernelCall, Module, Properties, Stream, Symbols};
+use crate::backend::{
+    Backend, Command, KernelCall, Marker, Module, Properties, Stream, Symbols, VirtualMemory,
+};
 use crate::device::Device;
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr};
@@ -90,12 +92,20 @@ impl Backend for Routing {
         unsafe { self.driver.va_unmap(range) }
     }
 
-    fn reserve(&self, range: AddrRange) -> Result<Option<AddrRange>> {
-        self.driver.reserve(range)
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        self.driver.virtual_memory()
     }
 
-    fn unreserve(&self, reserved: AddrRange) -> Result<()> {
-        self.driver.unreserve(reserved)
+    fn keep_addresses(&self, range: AddrRange) -> Result<bool> {
+        self.driver.keep_addresses(range)
+    }
+
+    fn let_go_of_addresses(&self, kept: AddrRange) -> Result<()> {
+        self.driver.let_go_of_addresses(kept)
+    }
+
+    fn seams(&self, range: AddrRange) -> Vec<DeviceAddr> {
+        self.driver.seams(range)
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
@@ -176,6 +186,14 @@ impl Stream for RoutedStream {
 
     fn wait(&self) -> Result<()> {
         self.driver.wait()
+    }
+
+    fn mark(&self) -> Result<Box<dyn Marker>> {
+        self.driver.mark()
+    }
+
+    fn wait_for(&self, marker: &dyn Marker) -> Result<()> {
+        self.driver.wait_for(marker)
     }
 
     fn take_failure(&self) -> Result<()> {

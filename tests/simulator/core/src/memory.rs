@@ -76,14 +76,25 @@ impl State {
             .filter(|block| block.device == device && !block.is_global() && !block.is_on_host)
             .map(|block| block.len)
             .sum();
-        if len > self.settings.total_memory.saturating_sub(used) {
+        if len
+            > self.settings.total_memory.saturating_sub(used + self.virtual_memory.unmapped(device))
+        {
             Err(OUT_OF_MEMORY)
         } else {
             Ok(())
         }
     }
 
-    /// Takes over fresh pages that nothing can access yet.
+    /// Puts garbage into fresh pages.
+    pub(crate) fn spoil(&self, addr: usize, len: usize) {
+        if self.settings.gate != Gate::Immediate {
+            protect(addr, len, true);
+            // SAFETY: the pages have just been made writable. The rest is left alone to save memory.
+            unsafe { pointer(addr).write_bytes(GARBAGE, len.min(1 << 16)) };
+        }
+    }
+
+    /// Takes over pages that nothing can access yet.
     pub(crate) fn add_block(
         &mut self,
         addr: usize,
@@ -93,11 +104,6 @@ impl State {
         is_on_host: bool,
     ) {
         let is_strict = self.settings.gate != Gate::Immediate;
-        protect(addr, len, true);
-        if is_strict {
-            // SAFETY: the pages have just been made writable. The rest is left alone to save memory.
-            unsafe { pointer(addr).write_bytes(GARBAGE, len.min(1 << 16)) };
-        }
         let is_guarded = is_strict && matches!(kind, Kind::Device | Kind::Mapped { .. });
         protect(addr, len, !is_guarded);
         let identity = self.new_handle();
@@ -115,6 +121,22 @@ pub(crate) fn map_pages(addr: usize, len: usize, flags: i32) -> Option<usize> {
     // SAFETY: only callers that own the range pass `MAP_FIXED`.
     let start = unsafe { libc::mmap(pointer(addr).cast(), len, libc::PROT_NONE, flags, -1, 0) };
     (start != libc::MAP_FAILED).then(|| start.expose_provenance())
+}
+
+/// Maps pages that cannot be accessed, and that [`alias`] can show elsewhere.
+pub(crate) fn map_shared(len: usize) -> Option<usize> {
+    let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: the mapping replaces nothing.
+    let start = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_NONE, flags, -1, 0) };
+    (start != libc::MAP_FAILED).then(|| start.expose_provenance())
+}
+
+/// Has the pages at `addr` show those from [`map_shared`] at `shared`.
+pub(crate) fn alias(shared: usize, addr: usize, len: usize) {
+    let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+    // SAFETY: callers own both ranges, and an old length of 0 leaves the first in place.
+    let start = unsafe { libc::mremap(pointer(shared).cast(), 0, len, flags, pointer(addr)) };
+    assert_ne!(start, libc::MAP_FAILED);
 }
 
 /// Pinned memory shares no page of the GPU's with other memory.
@@ -178,6 +200,7 @@ pub fn allocate(kind: Kind, len: usize) -> Outcome<usize> {
         .and_then(|addr| map_pages(addr, len, libc::MAP_FIXED_NOREPLACE));
     let anywhere = || if is_on_host { map_gpu_pages(len) } else { map_pages(0, len, 0) };
     let addr = wanted.or_else(anywhere).ok_or(OUT_OF_MEMORY)?;
+    state.spoil(addr, len);
     state.add_block(addr, len, device, kind, is_on_host);
     Ok(addr)
 }

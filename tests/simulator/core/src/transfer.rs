@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use crate::memory::{Kind, engine, pointer, with_open};
 use crate::stream::{self, Work};
-use crate::{Handle, INVALID_VALUE, Outcome, device, require, state, violation};
+use crate::{Handle, INVALID_VALUE, Outcome, device, is_hip, require, state, violation};
 
 /// One side of a copy.
 #[derive(Clone, Copy, Debug)]
@@ -28,9 +28,9 @@ impl Side {
     fn check(self, len: usize, device: usize) -> Outcome<Option<(usize, usize)>> {
         let block = state().block(self.addr(), len);
         let last = state().block(self.addr() + len - 1, 1);
-        // No document says whether that is allowed, so trying is no breach.
+        // HIP refuses that. NVIDIA does not say whether it is allowed, so trying is no breach.
         if block.zip(last).is_some_and(|(first, last)| first.identity != last.identity)
-            && !state().settings.copies_across_mappings
+            && (is_hip() || !state().settings.copies_across_mappings)
         {
             return Err(INVALID_VALUE);
         }

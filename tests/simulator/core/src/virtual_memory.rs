@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use crate::control::Hints;
-use crate::memory::{GPU_PAGE, Kind, PAGE, engine, map_pages, unmap_pages};
+use crate::memory::{GPU_PAGE, Kind, PAGE, alias, engine, map_pages, map_shared, unmap_pages};
 use crate::{
     Handle, INVALID_VALUE, OUT_OF_MEMORY, Outcome, device, is_hip, require, state, violation,
 };
@@ -60,12 +60,22 @@ impl Properties {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Physical {
+    len: usize,
+    device: usize,
+    is_on_host: bool,
+    /// A shared mapping, which keeps the content while the memory is not mapped.
+    home: usize,
+    mappings: usize,
+    has_been_mapped: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Tables {
     /// By address, the length that was asked for and the one that is taken up.
     reservations: BTreeMap<usize, (usize, usize)>,
-    /// By handle: the length, the device, and whether it is the host's memory.
-    physical: BTreeMap<Handle, (usize, usize, bool)>,
+    physical: BTreeMap<Handle, Physical>,
     /// Handles by address.
     mappings: BTreeMap<usize, Handle>,
 }
@@ -73,6 +83,12 @@ pub(crate) struct Tables {
 impl Tables {
     pub(crate) fn counts(&self) -> (usize, usize) {
         (self.reservations.len(), self.physical.len())
+    }
+
+    /// The bytes of a device's that are taken and not mapped.
+    pub(crate) fn unmapped(&self, device: usize) -> usize {
+        let on_device = self.physical.values().filter(|it| it.device == device && !it.is_on_host);
+        on_device.filter(|it| it.mappings == 0).map(|it| it.len).sum()
     }
 }
 
@@ -161,7 +177,9 @@ pub fn create(len: usize, properties: &Properties, flags: u64) -> Outcome<Handle
         state.check_room(device, len)?;
     }
     let handle = state.new_handle();
-    state.virtual_memory.physical.insert(handle, (len, device, properties.is_on_host()));
+    let (is_on_host, home) = (properties.is_on_host(), map_shared(len).ok_or(OUT_OF_MEMORY)?);
+    let physical = Physical { len, device, is_on_host, home, mappings: 0, has_been_mapped: false };
+    state.virtual_memory.physical.insert(handle, physical);
     Ok(handle)
 }
 
@@ -169,14 +187,12 @@ pub fn create(len: usize, properties: &Properties, flags: u64) -> Outcome<Handle
 pub fn release(handle: Handle) -> Outcome {
     require_support()?;
     let tables = &mut state().virtual_memory;
-    require(
-        !(is_hip() && tables.mappings.values().any(|&mapped| mapped == handle)),
-        "memory was released while it was mapped",
-    )?;
-    require(
-        tables.physical.remove(&handle).is_some(),
-        "what was released is no physical allocation",
-    )
+    let physical = tables
+        .physical
+        .remove(&handle)
+        .ok_or_else(|| violation(INVALID_VALUE, "what was released is no physical allocation"))?;
+    unmap_pages(physical.home, physical.len);
+    require(!is_hip() || physical.mappings == 0, "memory was released while it was mapped")
 }
 
 /// Maps all of a physical allocation into reserved addresses.
@@ -185,11 +201,11 @@ pub fn map(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) -
     require_granular(&[addr, len])?;
     let mut state = state();
     let tables = &state.virtual_memory;
-    let physical =
-        tables.physical.get(&handle).filter(|&&(size, ..)| (size, offset, flags) == (len, 0, 0));
-    let &(_, device, is_on_host) = physical.ok_or_else(|| {
-        violation(INVALID_VALUE, "what was mapped is not all of a physical allocation")
-    })?;
+    let physical = tables.physical.get(&handle).filter(|it| (it.len, offset, flags) == (len, 0, 0));
+    let &Physical { device, is_on_host, home, has_been_mapped, .. } =
+        physical.ok_or_else(|| {
+            violation(INVALID_VALUE, "what was mapped is not all of a physical allocation")
+        })?;
     let is_reserved = tables
         .reservations
         .range(..=addr)
@@ -206,6 +222,14 @@ pub fn map(addr: usize, len: usize, offset: usize, handle: Handle, flags: u64) -
         return if is_hip() { Ok(()) } else { Err(OUT_OF_MEMORY) };
     }
     state.virtual_memory.mappings.insert(addr, handle);
+    state.virtual_memory.physical.entry(handle).and_modify(|it| {
+        it.mappings += 1;
+        it.has_been_mapped = true;
+    });
+    alias(home, addr, len);
+    if !has_been_mapped {
+        state.spoil(addr, len);
+    }
     state.add_block(addr, len, device, Kind::Mapped { has_access: false }, is_on_host);
     Ok(())
 }
@@ -235,7 +259,12 @@ pub fn unmap(addr: usize, len: usize) -> Outcome {
         state.virtual_memory.mappings.contains_key(&addr) && state.blocks[&addr].len == len,
         "what was unmapped is not exactly a mapping",
     )?;
-    state.virtual_memory.mappings.remove(&addr);
+    let tables = &mut state.virtual_memory;
+    if let Some(physical) =
+        tables.mappings.remove(&addr).and_then(|it| tables.physical.get_mut(&it))
+    {
+        physical.mappings -= 1;
+    }
     state.blocks.remove(&addr);
     map_pages(addr, len, libc::MAP_FIXED).map(drop).ok_or(OUT_OF_MEMORY)
 }

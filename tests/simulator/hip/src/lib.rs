@@ -103,5 +103,8 @@ simulator::export! {
     hipEventCreateWithFlags(out: *mut Handle, flags: u32) => put(out, stream::create_event(flags));
     hipEventDestroy(event: Handle) => stream::destroy_event(event);
     hipEventRecord(event: Handle, queue: Handle) => stream::record(event, queue);
+    hipEventQuery(event: Handle) => stream::query_event(event);
+    hipEventSynchronize(event: Handle) => stream::synchronize_event(event);
+    hipStreamWaitEvent(queue: Handle, event: Handle, _flags: u32) => stream::wait_for_event(queue, event);
     hipEventElapsedTime(out: *mut f32, start: Handle, end: Handle) => put(out, stream::elapsed(start, end));
 }
