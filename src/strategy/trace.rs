@@ -36,6 +36,8 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
     steps: Vec<Step>,
+    /// That of each allocation, or none at all if there is only one queue.
+    pub(super) queues: Vec<usize>,
     pub(super) unmatched_frees: usize,
 }
 
@@ -53,12 +55,25 @@ impl Trace {
 
     /// Steps that have passed a [`StepChecker`].
     pub(crate) fn of_checked(steps: Vec<Step>) -> Self {
-        Self { steps, unmatched_frees: 0 }
+        Self { steps, queues: Vec::new(), unmatched_frees: 0 }
     }
 
     /// The steps.
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// The queue that the allocation with this number was made for: PyTorch's `stream`, or a table's column `queue`.
+    ///
+    /// Queues are numbered from 0 without gaps, in the order in which the steps first allocate for them.
+    /// It is 0 if the trace's source names no queues, and for a number that no allocation has.
+    pub fn queue_of(&self, allocation: usize) -> usize {
+        self.queues.get(allocation).copied().unwrap_or(0)
+    }
+
+    /// How many queues [`queue_of`](Self::queue_of) tells apart, which is at least 1.
+    pub fn queue_count(&self) -> usize {
+        self.queues.iter().max().map_or(1, |last| last + 1)
     }
 
     /// How many frees the file had for blocks of unknown size that were allocated before its start. They are no steps.

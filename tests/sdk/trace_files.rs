@@ -55,6 +55,27 @@ fn what_is_written_is_read_back() {
 }
 
 #[test]
+fn queues_are_numbered_as_they_appear_and_are_read_back() {
+    let table = "event,address,size,Stream
+alloc,1,10,0x70
+alloc,2,10,copies
+launch,,,
+alloc,3,10,112.0
+alloc,4,10,
+free,9,10,copies
+alloc,5,10,0";
+    let trace = read(table).unwrap();
+    let queues = |trace: &Trace| [0, 1, 2, 3, 4, 5].map(|number| trace.queue_of(number));
+    assert_eq!((queues(&trace), trace.queue_count()), ([0, 1, 0, 1, 2, 2], 3));
+    let mut file = Vec::new();
+    trace.write_csv(&mut file).unwrap();
+    let again = Trace::read_csv(&file[..]).unwrap();
+    assert_eq!((again.steps(), queues(&again)), (trace.steps(), queues(&trace)));
+    let plain = read(TABLE).unwrap();
+    assert_eq!((queues(&plain), plain.queue_count()), ([0; 6], 1));
+}
+
+#[test]
 fn a_bad_row_is_refused_with_its_line() {
     for (row, cause) in [
         ("alloc,0x100,1", "while it is live"),

@@ -1,10 +1,12 @@
 //! A trace as a table with a row for each event.
 
+use std::collections::HashMap;
 use std::io::{self, BufWriter, Read, Write};
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use super::{Importer, read_text};
+use super::importer::{Importer, Request};
+use super::{read_all, text_of};
 use crate::error::{Error, Result};
 use crate::strategy::{Step, Trace};
 use crate::support::bytes::to_usize;
@@ -13,8 +15,9 @@ use crate::support::bytes::to_usize;
 const DEFAULT_ALIGN: u64 = 16;
 
 impl Trace {
-    /// Reads a table with the columns `event` (`alloc`, `free` or `launch`), `address`, `size` and perhaps `align`, in any
-    /// order and among others. Numbers are decimal or start with `0x`, and a comment starts with `#`.
+    /// Reads a table with the columns `event` (`alloc`, `free` or `launch`), `address`, `size` and perhaps `align` and `queue`, in any
+    /// order and among others. Numbers are decimal or start with `0x`, and a comment starts with `#`. The column `queue`, or `stream`, holds
+    /// numbers or names, and an empty cell there is the same as 0.
     ///
     /// It may start in mid-run. A block that is freed and was never allocated counts as live from the start
     /// if its row has the size, and else among the [unmatched frees](Self::unmatched_frees).
@@ -30,7 +33,8 @@ impl Trace {
     /// # Errors
     /// With the line, for a value that cannot be read, an address that is allocated while it is live, and one that is freed twice.
     pub fn read_csv(file: impl Read) -> Result<Self> {
-        let text = read_text(file)?;
+        let bytes = read_all(file)?;
+        let text = text_of(&bytes);
         for delimiter in *b",;\t" {
             let reader = ReaderBuilder::new()
                 .delimiter(delimiter)
@@ -41,9 +45,9 @@ impl Trace {
             // Text from memory has no errors to give a flexible reader.
             let mut rows = reader.into_records().flatten();
             let Some(columns) = rows.find_map(|row| Columns::named_in(&row)) else { continue };
-            let mut importer = Importer::default();
+            let (mut importer, mut queues) = (Importer::default(), Queues::default());
             for row in rows.filter(|row| !columns.is_blank_or_comment(row)) {
-                columns.import(&row, &mut importer).map_err(|reason| {
+                columns.import(&row, &mut queues, &mut importer).map_err(|reason| {
                     Error::invalid(format!("line {} of the trace: {reason}", line_of(&row, &text)))
                 })?;
             }
@@ -55,24 +59,31 @@ impl Trace {
     }
 
     /// Writes what [`read_csv`](Self::read_csv) reads. The addresses are made up, and none is used twice.
+    /// There is a column `queue` if the trace has several.
     ///
     /// # Errors
     /// If writing fails.
     pub fn write_csv(&self, file: impl Write) -> io::Result<()> {
         let (mut file, mut blocks, mut end) = (BufWriter::new(file), Vec::new(), 1_u128);
-        writeln!(file, "event,address,size,align")?;
+        let has_queues = self.queue_count() > 1;
+        let (heading, no_queue) = if has_queues { (",queue", ",") } else { ("", "") };
+        writeln!(file, "event,address,size,align{heading}")?;
         for &step in self.steps() {
             match step {
                 Step::Allocate { size, align } => {
                     let addr = end.next_multiple_of(align.into());
                     end = addr + u128::from(size);
+                    write!(file, "alloc,{addr:#x},{size},{align}")?;
+                    if has_queues {
+                        write!(file, ",{}", self.queue_of(blocks.len()))?;
+                    }
                     blocks.push((addr, size));
-                    writeln!(file, "alloc,{addr:#x},{size},{align}")
+                    writeln!(file)
                 }
                 Step::Free(number) => {
-                    writeln!(file, "free,{:#x},{},", blocks[number].0, blocks[number].1)
+                    writeln!(file, "free,{:#x},{},{no_queue}", blocks[number].0, blocks[number].1)
                 }
-                Step::Launch => writeln!(file, "launch,,,"),
+                Step::Launch => writeln!(file, "launch,,,{no_queue}"),
             }?;
         }
         file.flush()
@@ -107,12 +118,33 @@ impl Kind {
     }
 }
 
+/// A number for each queue that the table names.
+#[derive(Default)]
+struct Queues(HashMap<QueueName, u64>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum QueueName {
+    Number(u128),
+    Text(String),
+}
+
+impl Queues {
+    fn number_of(&mut self, cell: Option<&str>) -> u64 {
+        let text = cell.unwrap_or("0");
+        let name =
+            whole_number(text).map_or_else(|| QueueName::Text(text.to_owned()), QueueName::Number);
+        let next = self.0.len() as u64;
+        *self.0.entry(name).or_insert(next)
+    }
+}
+
 /// The index of each.
 struct Columns {
     event: usize,
     address: usize,
     size: usize,
     align: Option<usize>,
+    queue: Option<usize>,
     count: usize,
 }
 
@@ -128,6 +160,7 @@ impl Columns {
             address: find(&["address", "addr", "pointer", "ptr"])?,
             size: find(&["size", "bytes"])?,
             align: find(&["align", "alignment"]),
+            queue: find(&["queue", "stream"]),
             count: row.len(),
         })
     }
@@ -139,7 +172,12 @@ impl Columns {
         row.iter().all(str::is_empty) || is_comment && !has_line_break(row)
     }
 
-    fn import(&self, row: &StringRecord, importer: &mut Importer) -> Result<(), String> {
+    fn import(
+        &self,
+        row: &StringRecord,
+        queues: &mut Queues,
+        importer: &mut Importer,
+    ) -> Result<(), String> {
         if has_line_break(row) {
             return Err(
                 "a quoted value goes on in the next line, and may hide rows; close its quote"
@@ -164,14 +202,19 @@ impl Columns {
                 "the alignment {align} is no power of two; correct it, or leave it out"
             ));
         }
+        let queue = self.queue.map_or(0, |index| queues.number_of(cell(index)));
         let event = cell(self.event).unwrap_or_default();
         match Kind::named(event) {
-            Some(Kind::Allocate) => importer.allocate(
-                address()?,
-                count("size", self.size)?.ok_or("it has no size")?,
-                align,
-            ),
-            Some(Kind::Free) => importer.free(address()?, count("size", self.size)?, align),
+            Some(Kind::Allocate) => {
+                let addr = address()?;
+                let size = count("size", self.size)?.ok_or("it has no size")?;
+                importer.allocate(addr, Request { size, align, queue })
+            }
+            Some(Kind::Free) => {
+                let addr = address()?;
+                let size = count("size", self.size)?.unwrap_or(0);
+                importer.free(addr, Request { size, align, queue })
+            }
             Some(Kind::Launch) => {
                 importer.launch();
                 Ok(())
@@ -183,12 +226,15 @@ impl Columns {
     }
 }
 
-fn number<T: TryFrom<u128>>(name: &str, text: &str) -> Result<T, String> {
+fn whole_number(text: &str) -> Option<u128> {
     let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
     // pandas writes this for a column that has empty cells.
     let decimal = text.strip_suffix(".0").unwrap_or(text);
-    let parsed = hex.map_or_else(|| decimal.parse(), |digits| u128::from_str_radix(digits, 16));
-    parsed.ok().and_then(|it| it.try_into().ok()).ok_or_else(|| {
+    hex.map_or_else(|| decimal.parse(), |digits| u128::from_str_radix(digits, 16)).ok()
+}
+
+fn number<T: TryFrom<u128>>(name: &str, text: &str) -> Result<T, String> {
+    whole_number(text).and_then(|it| it.try_into().ok()).ok_or_else(|| {
         format!("the {name} `{}` is no whole number; write all its digits and nothing else, in decimal or after 0x", text.escape_debug())
     })
 }

@@ -4,7 +4,8 @@ use std::io::Read;
 
 use serde::Deserialize;
 
-use super::{Importer, read_text};
+use super::importer::{Importer, Request};
+use super::{read_all, text_of};
 use crate::error::{Error, Result};
 use crate::strategy::Trace;
 
@@ -22,6 +23,7 @@ struct Entry {
     action: String,
     addr: Option<u64>,
     size: Option<u64>,
+    stream: Option<u64>,
 }
 
 impl Trace {
@@ -39,7 +41,7 @@ impl Trace {
     /// # Errors
     /// If the file is not such a snapshot, has no events for `device`, or has some that contradict each other.
     pub fn read_pytorch(file: impl Read, device: usize) -> Result<Self> {
-        let Snapshot { device_traces } = serde_json::from_str(&read_text(file)?).map_err(|error| {
+        let Snapshot { device_traces } = serde_json::from_str(&text_of(&read_all(file)?)).map_err(|error| {
             Error::invalid(format!("the trace is no memory snapshot in JSON ({error:.200}); write `torch.cuda.memory._snapshot()` with `json.dump`, not as a pickle"))
         })?;
         let entries = device_traces.get(device).filter(|it| !it.is_empty()).ok_or_else(|| {
@@ -61,9 +63,10 @@ impl Trace {
 impl Entry {
     fn import(&self, importer: &mut Importer) -> Result<(), String> {
         let addr = || self.addr.map(u128::from).ok_or("it has no `addr`");
+        let request = |size| Request { size, align: ALIGN, queue: self.stream.unwrap_or(0) };
         match self.action.as_str() {
-            "alloc" => importer.allocate(addr()?, self.size.ok_or("it has no `size`")?, ALIGN),
-            "free_completed" | "free" => importer.free(addr()?, self.size, ALIGN),
+            "alloc" => importer.allocate(addr()?, request(self.size.ok_or("it has no `size`")?)),
+            "free_completed" | "free" => importer.free(addr()?, request(self.size.unwrap_or(0))),
             "free_requested" | "oom" | "snapshot" => Ok(()),
             // These are what PyTorch's own allocator made of the requests.
             segment if segment.starts_with("segment_") => Ok(()),
