@@ -20,6 +20,7 @@ mod interop;
 mod openmp;
 mod real_gpu;
 mod real_images;
+mod reservations;
 mod simulators;
 mod suite;
 mod traffic;

@@ -75,6 +75,32 @@ fn no_work_outlives_a_mapping_or_a_program() {
 }
 
 #[test]
+fn no_work_outlives_a_reservations_pages_or_an_event() {
+    on_each_rig(|_, trials, queue, target| {
+        let device = queue.device();
+        let reserve =
+            || (device.va_reserve(None, 1 << 30).unwrap(), device.physical_memory(1).unwrap());
+        trials.run("map", reserve, |(space, memory)| {
+            space.map_physical(0, &memory).and(space.map(memory.len(), 1))
+        });
+        let with_pages = || {
+            let (space, memory) = reserve();
+            space.map_physical(0, &memory).and(space.map(memory.len(), 1)).unwrap();
+            (space, memory.len())
+        };
+        trials.run("unmapping pages", with_pages, |(space, page)| {
+            let copied = queue.copy(target, &space.buffer(page - 1, 2)?);
+            space.unmap(0, 2 * page).and(copied).and(space.release())
+        });
+        trials.run("an event", data, |from| {
+            queue.write(target, 0, from)?;
+            let event = queue.event()?;
+            queue.wait_for(&event).and(event.wait())
+        });
+    });
+}
+
+#[test]
 fn no_work_outlives_a_recorder() {
     on_each_rig(|_, trials, queue, _| {
         let device = queue.device();

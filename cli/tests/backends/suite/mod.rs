@@ -1,13 +1,20 @@
 //! What every back end has to do. Each function gets a device and its image of `suite.c`.
 
+mod virtual_memory;
+
 use std::thread;
 
+use offload_rr::testing::MockDevice;
 use offload_rr::worker::Isolation;
 use offload_rr::{Device, DeviceAddr, DevicePtr, Error, Grid, PlacementStep, Structure};
 use offload_rr_test_support::{assert_mentions, files};
 
 use crate::command::{offload_rr, replay};
 use crate::{first_launch, isolated, launch, load, record, recorder};
+use virtual_memory::{
+    a_recorder_follows_a_reservation, events, physical_memory, queued_work_spans_mappings,
+    reservations,
+};
 
 /// Makes a test of each function for each back end.
 macro_rules! on_every_back_end {
@@ -60,8 +67,28 @@ on_every_back_end!(
     threads,
     record_and_replay,
     freed_memory_is_not_recorded,
-    structures
+    structures,
+    reservations,
+    queued_work_spans_mappings,
+    physical_memory,
+    events,
+    a_recorder_follows_a_reservation
 );
+
+/// The functions that need no worker and no kernel but `increment`.
+#[test]
+fn the_mock_does_the_same_in_any_order_and_without_a_problem() {
+    for test in [fills, reservations, queued_work_spans_mappings, physical_memory, events] {
+        for mock in [MockDevice::new(), MockDevice::new().seed(1)] {
+            let mock = mock.kernel("increment", |memory, args| {
+                let addr = DeviceAddr::new(args[0].to_bits());
+                memory.write(addr, memory.read::<i32>(addr)? + 1)
+            });
+            test(&mock.device(), b"any");
+            mock.assert_clean();
+        }
+    }
+}
 
 fn memory(device: &Device, _: &[u8]) {
     let buffer = device.alloc::<u32>(3_000_000).unwrap();
