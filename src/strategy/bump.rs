@@ -33,4 +33,8 @@ impl Strategy for Bump {
     }
 
     fn free(&mut self, _offset: u64, _size: u64) {}
+
+    fn recovers_memory(&self) -> bool {
+        false
+    }
 }

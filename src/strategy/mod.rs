@@ -45,6 +45,10 @@ pub use usage::Usage;
 ///     }
 ///
 ///     fn free(&mut self, _offset: u64, _size: u64) {}
+///
+///     fn recovers_memory(&self) -> bool {
+///         false
+///     }
 /// }
 /// ```
 pub trait Strategy: Send {
@@ -67,9 +71,10 @@ pub trait Strategy: Send {
     }
 
     /// The weaker claim that nothing leaks: once nothing is live, any earlier block can be allocated again. It suits a strategy
-    /// like TLSF, which may pass over a hole that fits exactly. By default it is what [`reuses_memory`](Self::reuses_memory) says.
+    /// like TLSF, which may pass over a hole that fits exactly. Every strategy makes it by default, so
+    /// one that never gives memory back, as [`Bump`], has to return `false` to pass the [conformance check](crate::testing::Conformance).
     fn recovers_memory(&self) -> bool {
-        self.reuses_memory()
+        true
     }
 
     /// The bytes on each side of every block that belong to it too, and that the recorder watches

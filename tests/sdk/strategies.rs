@@ -42,6 +42,10 @@ impl Strategy for Flawed {
     fn reuses_memory(&self) -> bool {
         self.claims_reuse
     }
+
+    fn recovers_memory(&self) -> bool {
+        self.claims_reuse
+    }
 }
 
 fn rightly(next: u64, size: u64, align: u64, capacity: u64) -> Option<(u64, u64)> {
@@ -119,9 +123,48 @@ fn overflowing_on_a_huge_size_is_caught() {
 }
 
 #[test]
-fn losing_freed_memory_is_caught_only_if_reuse_is_claimed() {
+fn losing_freed_memory_is_caught_unless_the_strategy_says_that_it_does() {
     assert_caught(rightly, true, "has lost the", 8);
     assert_conforms(Flawed { place: rightly, claims_reuse: false, next: 0, capacity: 0 });
+}
+
+/// A free list that makes no claims, and passes only every `nth` free on.
+struct Leaky {
+    list: FreeList,
+    frees: usize,
+    nth: usize,
+}
+
+impl Strategy for Leaky {
+    fn reset(&mut self, capacity: u64) {
+        self.list.reset(capacity);
+        self.frees = 0;
+    }
+
+    fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+        self.list.allocate(size, align)
+    }
+
+    fn free(&mut self, offset: u64, size: u64) {
+        self.frees += 1;
+        if self.frees.is_multiple_of(self.nth) {
+            self.list.free(offset, size);
+        }
+    }
+}
+
+#[test]
+fn a_strategy_that_claims_nothing_is_checked_for_leaks() {
+    let freeing = |nth| Leaky { list: FreeList::new(), frees: 0, nth };
+    assert_conforms(freeing(1));
+    for nth in [2, usize::MAX] {
+        let remedies = ["leaks", "make `free` give", "`Strategy::recovers_memory` return false"];
+        assert_mentions(&Conformance::new().check(freeing(nth)).unwrap_err(), &remedies);
+        assert_mentions(
+            &Conformance::new().check(Guarded::new(freeing(nth))).unwrap_err(),
+            &remedies,
+        );
+    }
 }
 
 #[test]

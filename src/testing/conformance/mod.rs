@@ -34,8 +34,8 @@ pub fn assert_conforms(strategy: impl Strategy) {
 /// arena with one size and drain it.
 ///
 /// The strategy fails if it panics, gives a block that overlaps another, is misaligned or lies outside the arena, or
-/// [leaves much of an arena unused](Self::min_usable). It may refuse any one request, unless it claims
-/// to [reuse](Strategy::reuses_memory) or to [recover](Strategy::recovers_memory) memory.
+/// [leaves much of an arena unused](Self::min_usable). It fails if it leaks, unless it says that it never [recovers](Strategy::recovers_memory)
+/// memory. Apart from that it may refuse any one request, unless it claims to [reuse](Strategy::reuses_memory) memory.
 ///
 /// ```
 /// use offload_rr::{strategy::Bump, testing::Conformance};

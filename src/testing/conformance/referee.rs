@@ -81,14 +81,15 @@ impl Referee<'_> {
         let Some(offset) = offset else {
             let is_owed_once_empty = returned.is_some() && self.was_emptied
                 || self.live.is_empty() && self.granted.contains(&request);
-            let claim = match (self.strategy.reuses_memory(), self.strategy.recovers_memory()) {
-                (true, _) if returned.is_some() || is_owed_once_empty => "reuse",
-                (false, true) if is_owed_once_empty => "recover",
-                _ => return Ok(false),
+            return match (self.strategy.reuses_memory(), self.strategy.recovers_memory()) {
+                (true, _) if returned.is_some() || is_owed_once_empty => Err(format!(
+                    "the allocation strategy claims to reuse memory, and has lost the {size} bytes that it took back"
+                )),
+                (false, true) if is_owed_once_empty => Err(format!(
+                    "the allocation strategy leaks, and has lost the {size} bytes that it took back; make `free` give memory back, or if it is never meant to, have `Strategy::recovers_memory` return false"
+                )),
+                _ => Ok(false),
             };
-            return Err(format!(
-                "the allocation strategy claims to {claim} memory, and has lost the {size} bytes that it took back"
-            ));
         };
         self.blocks.add(Some(offset), size, align).map_err(|error| error.to_string())?;
         self.returned = returned.map(|(freed, count)| (freed, count - 1));

@@ -101,6 +101,10 @@ impl Strategy for Buddy {
         // Claiming it would give this bug away at once.
         !self.has(Bug::OneBlockPerReset)
     }
+
+    fn recovers_memory(&self) -> bool {
+        self.reuses_memory()
+    }
 }
 
 #[test]

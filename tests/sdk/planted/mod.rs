@@ -46,6 +46,10 @@ impl Strategy for DownwardBump {
     }
 
     fn free(&mut self, _offset: u64, _size: u64) {}
+
+    fn recovers_memory(&self) -> bool {
+        false
+    }
 }
 
 #[test]
