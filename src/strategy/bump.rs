@@ -37,4 +37,8 @@ impl Strategy for Bump {
     fn recovers_memory(&self) -> bool {
         false
     }
+
+    fn ignores_spare_room(&self) -> bool {
+        true
+    }
 }

@@ -11,11 +11,13 @@ const TRIES_PER_CLASS: usize = 8;
 /// A good fit from free blocks that are sorted into classes 1% apart, and joined when freed.
 ///
 /// Blocks start at multiples of 256 bytes, as a GPU driver's do. A request takes the smallest class
-/// that fits, but moves on after eight blocks of a class that are just too small. That makes the time
-/// constant, unless nothing is found so: all blocks are tried before an allocation fails.
+/// that fits, but moves on after eight blocks of a class that are just too small. The arena's unused end comes after all classes, so
+/// its size changes no choice. That makes the time constant, unless nothing is found so: all blocks are tried before an allocation fails.
 #[derive(Clone, Debug, Default)]
 pub struct FreeList {
     capacity: u64,
+    /// Where the last block ends, which may be past a capacity that is no multiple of the granule. All holes lie below, and none touches it.
+    top: u64,
     holes: Holes,
 }
 
@@ -25,41 +27,61 @@ impl FreeList {
         Self::default()
     }
 
-    /// Where the block for `size` bytes at `offset` ends. Only the arena's last granule is short.
-    fn block_end(&self, offset: u64, size: u64) -> u64 {
-        let end = offset.saturating_add(size.max(1)).checked_next_multiple_of(GRANULE);
-        end.map_or(self.capacity, |end| end.min(self.capacity))
+    fn take_from_hole(&mut self, size: u64, align: u64, tries: usize) -> Option<u64> {
+        let fit = |hole: Range<u64>| Some((hole.start, place_in(hole, size, align)?));
+        let (start, offset) =
+            self.holes.classes_from(size).find_map(|class| class.take(tries).find_map(fit))?;
+        let hole = self.holes.take_at(start)?;
+        self.holes.insert(hole.start..offset);
+        self.holes.insert(block_end(offset, size)..hole.end);
+        Some(offset)
     }
+
+    fn take_from_top(&mut self, size: u64, align: u64) -> Option<u64> {
+        let offset = place_in(self.top..self.capacity, size, align)?;
+        self.holes.insert(self.top..offset);
+        self.top = block_end(offset, size);
+        Some(offset)
+    }
+}
+
+fn place_in(room: Range<u64>, size: u64, align: u64) -> Option<u64> {
+    let offset = room.start.checked_next_multiple_of(align)?;
+    (offset.checked_add(size.max(1))? <= room.end).then_some(offset)
+}
+
+/// Where the block for `size` bytes at `offset` ends.
+fn block_end(offset: u64, size: u64) -> u64 {
+    offset.saturating_add(size.max(1)).checked_next_multiple_of(GRANULE).unwrap_or(u64::MAX)
 }
 
 impl Strategy for FreeList {
     fn reset(&mut self, capacity: u64) {
         *self = Self { capacity, ..Self::default() };
-        self.holes.insert(0..capacity);
     }
 
     fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
-        let place_in = |hole: Range<u64>| {
-            let offset = hole.start.checked_next_multiple_of(align)?;
-            (offset.checked_add(size.max(1))? <= hole.end).then_some((hole.start, offset))
-        };
-        let (start, offset) = [TRIES_PER_CLASS, usize::MAX].into_iter().find_map(|tries| {
-            self.holes.classes_from(size).find_map(|class| class.take(tries).find_map(place_in))
-        })?;
-        let hole = self.holes.take_at(start)?;
-        self.holes.insert(hole.start..offset);
-        self.holes.insert(self.block_end(offset, size)..hole.end);
-        Some(offset)
+        self.take_from_hole(size, align, TRIES_PER_CLASS)
+            .or_else(|| self.take_from_top(size, align))
+            .or_else(|| self.take_from_hole(size, align, usize::MAX))
     }
 
     fn free(&mut self, offset: u64, size: u64) {
-        let end = self.block_end(offset, size);
         let start = self.holes.take_at(offset).map_or(offset, |before| before.start);
-        let end = self.holes.take_at(end).map_or(end, |after| after.end);
-        self.holes.insert(start..end);
+        let end = block_end(offset, size);
+        if end == self.top {
+            self.top = start;
+        } else {
+            let end = self.holes.take_at(end).map_or(end, |after| after.end);
+            self.holes.insert(start..end);
+        }
     }
 
     fn reuses_memory(&self) -> bool {
+        true
+    }
+
+    fn ignores_spare_room(&self) -> bool {
         true
     }
 }

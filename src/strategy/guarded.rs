@@ -1,6 +1,6 @@
 //! Red zones around another strategy's blocks.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::Strategy;
 
@@ -16,13 +16,13 @@ pub struct Guarded<S> {
     inner: S,
     red_zone: u64,
     /// The inner strategy's offset and size for each of ours.
-    outer_blocks: HashMap<u64, (u64, u64)>,
+    outer_blocks: FxHashMap<u64, (u64, u64)>,
 }
 
 impl<S: Strategy> Guarded<S> {
     /// Wraps `inner`, with red zones of 256 bytes.
     pub fn new(inner: S) -> Self {
-        Self { inner, red_zone: DEFAULT_RED_ZONE, outer_blocks: HashMap::new() }
+        Self { inner, red_zone: DEFAULT_RED_ZONE, outer_blocks: FxHashMap::default() }
     }
 
     /// The same with red zones of this many bytes. A write that jumps further goes unseen.
@@ -60,6 +60,10 @@ impl<S: Strategy> Strategy for Guarded<S> {
 
     fn recovers_memory(&self) -> bool {
         self.inner.recovers_memory()
+    }
+
+    fn ignores_spare_room(&self) -> bool {
+        self.inner.ignores_spare_room()
     }
 
     fn red_zone(&self) -> u64 {

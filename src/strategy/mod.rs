@@ -5,10 +5,12 @@
 
 mod blocks;
 mod bump;
+mod capacity;
 mod files;
 mod free_list;
 mod guarded;
 mod holes;
+mod touched;
 mod trace;
 mod usage;
 
@@ -77,6 +79,16 @@ pub trait Strategy: Send {
         true
     }
 
+    /// Whether more room than it needs makes no difference: if an arena gives a sequence of calls the offsets that a boundless
+    /// one does, so does every larger arena. [`Trace::safe_capacity`] rests on this claim, and resets the strategy with 2<sup>62</sup> bytes.
+    /// By default it makes none.
+    ///
+    /// It holds for a strategy that fills its arena from 0 up, and looks at the capacity only to see whether the block that it has
+    /// chosen fits. It does not hold for a best fit or TLSF that takes the arena's unused end for one more hole.
+    fn ignores_spare_room(&self) -> bool {
+        false
+    }
+
     /// The bytes on each side of every block that belong to it too, and that the recorder watches
     /// for stray writes. It is asked once, after [`reset`](Self::reset). [`Guarded`] provides them.
     fn red_zone(&self) -> u64 {
@@ -105,6 +117,10 @@ macro_rules! forward_strategy {
 
             fn recovers_memory(&self) -> bool {
                 (**self).recovers_memory()
+            }
+
+            fn ignores_spare_room(&self) -> bool {
+                (**self).ignores_spare_room()
             }
 
             fn red_zone(&self) -> u64 {

@@ -1,9 +1,8 @@
 //! What a trace costs under a strategy.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::{array, fmt};
+use std::fmt;
 
+use super::touched::Touched;
 use super::{Blocks, Step, Strategy, Trace};
 use crate::error::{Error, Result};
 
@@ -12,7 +11,16 @@ impl Trace {
     ///
     /// # Errors
     /// [`Error::ArenaFull`] or [`Error::BadStrategy`], as a recorder would give, with the step.
-    pub fn run(&self, mut strategy: impl Strategy, capacity: u64) -> Result<Usage> {
+    pub fn run(&self, strategy: impl Strategy, capacity: u64) -> Result<Usage> {
+        self.place(strategy, capacity).map(|(_, usage)| usage)
+    }
+
+    /// The same, with the offset and the size of each allocation.
+    pub(super) fn place(
+        &self,
+        mut strategy: impl Strategy,
+        capacity: u64,
+    ) -> Result<(Vec<(u64, u64)>, Usage)> {
         let mut blocks = Blocks::new(&mut strategy, capacity);
         let (mut placed, mut touched, mut usage) =
             (Vec::new(), Touched::default(), Usage::default());
@@ -34,66 +42,9 @@ impl Trace {
                 Step::Launch => usage.snapshot_size = usage.snapshot_size.max(blocks.extent()),
             }
         }
-        Ok(Usage {
-            peak_use: touched.span(),
-            pages: array::from_fn(|bits| touched.pages(bits)),
-            ..usage
-        })
-    }
-
-    /// The capacity that `strategy` needs for this trace: it serves all steps in so many bytes, and not in one less.
-    ///
-    /// This plays the trace some dozens of times, and bisects. A strategy that does better by luck in some
-    /// still smaller arena is not found out, and no arena of less than 64 bytes is tried.
-    ///
-    /// # Errors
-    /// [`Error::BadStrategy`], or [`Error::ArenaFull`] if it does not even serve the trace in a thousand times all that is allocated.
-    pub fn smallest_capacity(&self, mut strategy: impl Strategy) -> Result<u64> {
-        const MIN_CAPACITY: u64 = 64;
-        const MIN_LIMIT: u64 = 1 << 30;
-        let needs = self.steps().iter().map(|step| match step {
-            Step::Allocate { size, align } => size.saturating_add(*align),
-            _ => 0,
-        });
-        let limit = match needs.fold(0, u64::saturating_add) {
-            0 => return Ok(0),
-            total => total.saturating_mul(1000).max(MIN_LIMIT),
-        };
-        // No strategy does with less than is live, and many cannot cope with a tiny arena.
-        let least = self.peak_live().max(MIN_CAPACITY);
-        let (mut too_small, mut enough) = (least - 1, least);
-        loop {
-            match self.run(&mut strategy, enough) {
-                Err(Error::ArenaFull { .. }) if enough < limit => {
-                    (too_small, enough) = (enough, enough.saturating_mul(2));
-                }
-                served => break served.map(drop)?,
-            }
-        }
-        while enough - too_small > 1 {
-            let middle = too_small.midpoint(enough);
-            match self.run(&mut strategy, middle) {
-                Err(Error::ArenaFull { .. }) => too_small = middle,
-                served => enough = served.map(|_| middle)?,
-            }
-        }
-        Ok(enough)
-    }
-
-    fn peak_live(&self) -> u64 {
-        let (mut sizes, mut live, mut peak) = (Vec::new(), 0_u128, 0);
-        for &step in self.steps() {
-            match step {
-                Step::Allocate { size, .. } => {
-                    sizes.push(size);
-                    live += u128::from(size);
-                }
-                Step::Free(number) => live -= u128::from(sizes[number]),
-                Step::Launch => {}
-            }
-            peak = peak.max(live);
-        }
-        peak.try_into().unwrap_or(u64::MAX)
+        usage.peak_use = touched.span();
+        usage.pages = touched.pages();
+        Ok((placed, usage))
     }
 }
 
@@ -104,43 +55,9 @@ fn in_step(mut error: Error, index: usize) -> Error {
     error
 }
 
-/// The offsets that have ever been handed out: the end of each stretch, by its start.
-#[derive(Default)]
-struct Touched(BTreeMap<u64, u64>);
-
-impl Touched {
-    fn add(&mut self, Range { mut start, mut end }: Range<u64>) {
-        while let Some((&other_start, &other_end)) =
-            self.0.range(..=end).next_back().filter(|(_, it)| **it >= start)
-        {
-            self.0.remove(&other_start);
-            (start, end) = (start.min(other_start), end.max(other_end));
-        }
-        self.0.insert(start, end);
-    }
-
-    fn span(&self) -> u64 {
-        self.0
-            .first_key_value()
-            .zip(self.0.last_key_value())
-            .map_or(0, |((start, _), (_, end))| end - start)
-    }
-
-    /// For pages of 2 to the power of `bits` bytes.
-    fn pages(&self, bits: usize) -> u64 {
-        let (mut count, mut first_uncounted) = (0, 0);
-        for (start, end) in &self.0 {
-            let after_last = ((end - 1) >> bits) + 1;
-            count += after_last - first_uncounted.max(start >> bits);
-            first_uncounted = after_last;
-        }
-        count
-    }
-}
-
 /// What a [`Trace`] costs under one strategy. Sizes are in bytes.
 ///
-/// Compare strategies by [`pages_touched`](Self::pages_touched) and [`Trace::smallest_capacity`].
+/// Compare strategies by [`Trace::safe_capacity`] and [`pages_touched`](Self::pages_touched).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Usage {
     peak_live: u64,
