@@ -1,17 +1,17 @@
 //! Writes an allocation strategy, tests it, and compares it with the shipped ones on a trace.
 //!
-//! Name a recording, a CSV file or a PyTorch snapshot in JSON to use its trace:
+//! Name a recording, a CSV file or a PyTorch snapshot to use its trace:
 //! `cargo run --example custom_strategy -- run.rr`.
 
 use std::collections::HashMap;
 use std::env;
 use std::error::Error;
-use std::fs::File;
+use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
 use offload_rr::Recording;
-use offload_rr::strategy::{Bump, FreeList, Guarded, Step, Strategy, Trace};
+use offload_rr::strategy::{Bump, FreeList, Guarded, PytorchSnapshot, Step, Strategy, Trace};
 use offload_rr::testing::Conformance;
 
 /// Rounds sizes up to powers of two, and keeps the freed blocks of each size for that size.
@@ -43,6 +43,10 @@ impl Strategy for SizeClasses {
     fn reuses_memory(&self) -> bool {
         true
     }
+
+    fn ignores_spare_room(&self) -> bool {
+        true
+    }
 }
 
 fn main() -> ExitCode {
@@ -71,18 +75,21 @@ fn run() -> Result<(), Box<dyn Error>> {
         ("Guarded", &mut Guarded::new(FreeList::new())),
     ];
     for (name, strategy) in strategies {
-        let capacity = trace.smallest_capacity(&mut *strategy)?;
+        let capacity = trace.safe_capacity(&mut *strategy)?.ok_or("it has no safe capacity")?;
         println!("{name:12} needs {capacity} bytes; {}", trace.run(strategy, capacity)?);
     }
     Ok(())
 }
 
 fn read_trace(path: &Path) -> Result<Trace, Box<dyn Error>> {
-    Ok(match path.extension() {
-        Some(it) if it.eq_ignore_ascii_case("csv") => Trace::read_csv(File::open(path)?)?,
-        Some(it) if it.eq_ignore_ascii_case("json") => Trace::read_pytorch(File::open(path)?, 0)?,
-        _ => Recording::open(path)?.trace()?,
-    })
+    if path.is_dir() {
+        return Ok(Recording::open(path)?.trace()?);
+    }
+    let file = fs::read(path)?;
+    if PytorchSnapshot::could_start_with(&file) {
+        return Ok(Trace::read_pytorch(&file[..], 0)?);
+    }
+    Ok(Trace::read_csv(&file[..])?)
 }
 
 /// Stands in for a program that replaces the older of two buffers with a larger one before each launch.

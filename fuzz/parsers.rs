@@ -12,6 +12,7 @@ static SUBJECT: LazyLock<Subject> = LazyLock::new(|| match env::var("SUBJECT").a
     Ok("llvm") => fuzz::LLVM,
     Ok("native") => fuzz::NATIVE,
     Ok("text") => fuzz::TEXT,
+    Ok("trace") => fuzz::TRACE,
     Ok("tuning") => fuzz::TUNING,
     Ok("wire") => fuzz::WIRE,
     Ok("worker") => fuzz::WORKER,

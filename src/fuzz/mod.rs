@@ -7,6 +7,7 @@ mod recordings;
 #[cfg(test)]
 mod tests;
 mod text;
+mod traces;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -28,6 +29,8 @@ pub const LLVM: Subject = Subject { seeds: recordings::llvm_seeds, run: recordin
 pub const NATIVE: Subject = Subject { seeds: recordings::native_seeds, run: recordings::native };
 /// What people type, and symbol names.
 pub const TEXT: Subject = Subject { seeds: text::seeds, run: text::run };
+/// Traces in CSV, and PyTorch's snapshots as pickles and JSON.
+pub const TRACE: Subject = Subject { seeds: traces::seeds, run: traces::run };
 /// A sweep's results.
 pub const TUNING: Subject = Subject { seeds: recordings::tuning_seeds, run: recordings::tuning };
 /// A worker's replies.

@@ -85,6 +85,11 @@ fn text() {
 }
 
 #[test]
+fn traces() {
+    survives_mutation(&super::TRACE, 10_000);
+}
+
+#[test]
 fn tuning_results() {
     survives_mutation(&super::TUNING, 1000);
 }

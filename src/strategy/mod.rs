@@ -16,6 +16,7 @@ mod usage;
 
 pub(crate) use blocks::Blocks;
 pub use bump::Bump;
+pub use files::PytorchSnapshot;
 pub use free_list::FreeList;
 pub use guarded::Guarded;
 pub(crate) use trace::StepChecker;

@@ -1,5 +1,7 @@
 //! A program's allocations and frees.
 
+use std::collections::BTreeMap;
+
 use crate::error::{Error, Result};
 use crate::support::bytes;
 
@@ -29,7 +31,7 @@ pub enum Step {
 ///
 /// let buffer = Step::Allocate { size: 1024, align: 16 };
 /// let trace = Trace::new([buffer, Step::Free(0), buffer, Step::Launch])?;
-/// assert_eq!(trace.smallest_capacity(FreeList::new())?, 1024);
+/// assert_eq!(trace.safe_capacity(FreeList::new())?, Some(1024));
 /// assert_eq!(trace.run(Bump::new(), 4096)?.pages_touched(512), 4);
 /// # Ok::<(), offload_rr::Error>(())
 /// ```
@@ -38,7 +40,16 @@ pub struct Trace {
     steps: Vec<Step>,
     /// That of each allocation, or none at all if there is only one queue.
     pub(super) queues: Vec<usize>,
+    pub(super) gaps: Gaps,
+}
+
+/// What a file leaves open.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Gaps {
+    pub(super) earlier_blocks: usize,
     pub(super) unmatched_frees: usize,
+    pub(super) unexplained_blocks: usize,
+    pub(super) skipped_actions: BTreeMap<String, usize>,
 }
 
 impl Trace {
@@ -55,7 +66,7 @@ impl Trace {
 
     /// Steps that have passed a [`StepChecker`].
     pub(crate) fn of_checked(steps: Vec<Step>) -> Self {
-        Self { steps, queues: Vec::new(), unmatched_frees: 0 }
+        Self { steps, queues: Vec::new(), gaps: Gaps::default() }
     }
 
     /// The steps.
@@ -78,7 +89,24 @@ impl Trace {
 
     /// How many frees the file had for blocks of unknown size that were allocated before its start. They are no steps.
     pub fn unmatched_frees(&self) -> usize {
-        self.unmatched_frees
+        self.gaps.unmatched_frees
+    }
+
+    /// How many of the first steps allocate blocks that were live when the file's events began. Their order is made
+    /// up, and the program may have held more before then.
+    pub fn earlier_blocks(&self) -> usize {
+        self.gaps.earlier_blocks
+    }
+
+    /// How many of the last steps free or allocate a block for which a PyTorch snapshot lacks that event, as when its history
+    /// was stopped early. They lead to the state in its `segments`, and the program may have held more on the way.
+    pub fn unexplained_blocks(&self) -> usize {
+        self.gaps.unexplained_blocks
+    }
+
+    /// The actions in a PyTorch snapshot that are unknown to us, and how many events of each were skipped.
+    pub fn skipped_actions(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.gaps.skipped_actions.iter().map(|(action, &count)| (action.as_str(), count))
     }
 }
 

@@ -19,6 +19,7 @@ mod mock;
 mod placement;
 mod planted;
 mod programs;
+mod pytorch;
 mod races;
 mod recording;
 mod replay;

@@ -1,8 +1,7 @@
-//! Traces in CSV, and in PyTorch's memory snapshots.
+//! Traces in CSV.
 
 use offload_rr::strategy::{Step, Trace};
 use offload_rr_test_support::assert_mentions;
-use serde_json::json;
 
 const TABLE: &str =
     "event,address,size\nalloc,0x100,64\nfree,0x900,32\nlaunch,,\nfree,256,\nalloc,0x100,8\n";
@@ -97,32 +96,4 @@ fn a_bad_row_is_refused_with_its_line() {
         [allocate(10, 16)]
     );
     assert_mentions(&read("alloc,1,2\n").unwrap_err(), &["names the columns"]);
-}
-
-#[test]
-fn a_tensor_is_live_until_its_free_is_completed() {
-    let event = |action, addr, size| json!({"action": action, "addr": addr, "size": size, "stream": 0, "frames": []});
-    let events = [
-        event("free_completed", 9000, 512),
-        event("segment_alloc", 1024, 2 << 20),
-        event("alloc", 1024, 400),
-        event("free_requested", 1024, 400),
-        event("alloc", 2048, 4),
-        event("free_completed", 1024, 400),
-        json!({"action": "oom", "device_free": 0, "size": 1_u64 << 40}),
-    ];
-    let snapshot = json!({"segments": [], "device_traces": [[], events]}).to_string();
-    let steps =
-        [allocate(512, 512), Step::Free(0), allocate(400, 512), allocate(4, 512), Step::Free(1)];
-    assert_eq!(Trace::read_pytorch(snapshot.as_bytes(), 1).unwrap().steps(), steps);
-    assert_mentions(
-        &Trace::read_pytorch(snapshot.as_bytes(), 0).unwrap_err(),
-        &["device 0", "[1]"],
-    );
-    let unknown = snapshot.replace("oom", "resize");
-    assert_mentions(
-        &Trace::read_pytorch(unknown.as_bytes(), 1).unwrap_err(),
-        &["event 6", "`resize`"],
-    );
-    assert_mentions(&Trace::read_pytorch(&b"\x80\x04\x95"[..], 0).unwrap_err(), &["pickle"]);
 }

@@ -17,7 +17,9 @@ pub(super) struct Request {
 /// An error is a sentence on the event.
 #[derive(Default)]
 pub(super) struct Importer {
-    /// The allocations from before the first event.
+    /// The allocations from before the first event that are never freed.
+    lasting: Vec<Request>,
+    /// Those that are.
     earlier: Vec<Request>,
     events: Vec<Event>,
     allocations: usize,
@@ -83,9 +85,28 @@ impl Importer {
         self.events.push(Event::Launch);
     }
 
+    /// Adds a block that is live from before the first event until after the last.
+    pub(super) fn hold_throughout(&mut self, request: Request) {
+        self.lasting.push(request);
+    }
+
+    pub(super) fn is_live(&self, addr: u128) -> bool {
+        matches!(self.addresses.get(&addr), Some(State::Live(_)))
+    }
+
+    /// Those of the blocks that events have allocated and not freed, in ascending order.
+    pub(super) fn live_addresses(&self) -> Vec<u128> {
+        let live = self.addresses.iter().filter(|(_, state)| matches!(state, State::Live(_)));
+        let mut addresses: Vec<_> = live.map(|(&addr, _)| addr).collect();
+        addresses.sort_unstable();
+        addresses
+    }
+
     pub(super) fn finish(self) -> Result<Trace> {
-        let earlier = self.earlier.len();
-        let events = self.earlier.into_iter().map(Event::Allocate).chain(self.events);
+        let lasting = self.lasting.len();
+        let earlier = lasting + self.earlier.len();
+        let opening = self.lasting.into_iter().chain(self.earlier).map(Event::Allocate);
+        let events = opening.chain(self.events);
         let (mut numbers, mut queues) = (HashMap::new(), Vec::new());
         let mut trace = Trace::new(events.map(|event| match event {
             Event::Allocate(Request { size, align, queue }) => {
@@ -94,13 +115,14 @@ impl Importer {
                 Step::Allocate { size, align }
             }
             Event::Free(number) => Step::Free(earlier + number),
-            Event::FreeEarlier(index) => Step::Free(index),
+            Event::FreeEarlier(index) => Step::Free(lasting + index),
             Event::Launch => Step::Launch,
         }))?;
         if numbers.len() > 1 {
             trace.queues = queues;
         }
-        trace.unmatched_frees = self.unmatched_frees;
+        trace.gaps.earlier_blocks = earlier;
+        trace.gaps.unmatched_frees = self.unmatched_frees;
         Ok(trace)
     }
 }

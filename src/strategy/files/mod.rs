@@ -2,10 +2,13 @@
 
 mod csv;
 mod importer;
+mod pickle;
 mod pytorch;
 
 use std::borrow::Cow;
 use std::io::Read;
+
+pub use pytorch::PytorchSnapshot;
 
 use crate::error::{Error, Result};
 
