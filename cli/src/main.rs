@@ -24,6 +24,7 @@ mod replay;
 mod report;
 mod running;
 mod totals;
+mod trace;
 mod tune;
 
 use std::env;
@@ -80,6 +81,8 @@ enum Command {
     Dump(dump::Options),
     /// Write one HTML page on times, memory and tuning, without running any of the recording's code
     Report(report::Options),
+    /// Compare the allocation strategies on a recording, a CSV file or a PyTorch memory snapshot
+    Trace(trace::Options),
     /// Write a recording as an archive or in another format, or some launches as a recording of their own
     Convert(convert::Options),
     /// Print the script with which a shell completes this command
@@ -99,6 +102,7 @@ fn main() -> ExitCode {
         Command::Check(options) => check::run(&options).map(ExitCode::from),
         Command::Tune(options) => tune::run(&options).map(ExitCode::from),
         Command::Report(options) => report::run(&options).map(ExitCode::from),
+        Command::Trace(options) => trace::run(&options).map(ExitCode::from),
         Command::Convert(options) => convert::run(&options).map(ExitCode::from),
         Command::Completions { shell } => print_completions(shell).map(|()| ExitCode::SUCCESS),
         Command::Replay(options) if options.under.is_some() => replay::under::run(&options),

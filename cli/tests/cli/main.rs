@@ -20,4 +20,5 @@ mod reporting;
 mod sequences;
 mod terminal;
 mod tolerances;
+mod trace;
 mod tune;
