@@ -154,7 +154,7 @@ fn a_trace_counts_unknown_actions_and_takes_addresses_with_a_sign() {
     ];
     let trace = read(&json!({"device_traces": [events]}), 0).unwrap();
     assert_eq!(trace.steps(), [allocate(8), Step::Free(0)]);
-    assert_eq!(Vec::from_iter(trace.skipped_actions()), [("annotate", 1), ("resize", 2)]);
+    assert_eq!(trace.skipped_actions().collect::<Vec<_>>(), [("annotate", 1), ("resize", 2)]);
 }
 
 #[test]
