@@ -78,6 +78,7 @@
 //! | To | Module | Start at |
 //! |---|---|---|
 //! | allocate, map, load and launch | [`device`] | [`Device`] |
+//! | grow memory in place, and order queues | [`device`] | [`Device::va_reserve`], [`Queue::event`] |
 //! | get memory at an address in any way | [`placement`] | [`Device::place`] |
 //! | write an allocator, and test it | [`strategy`], [`testing`] | [`assert_conforms`](testing::assert_conforms) |
 //! | record launches | [`record`] | [`RecordReplay`] |
@@ -204,4 +205,5 @@ pub const HOST_KERNEL_HEADER: &str = include_str!("../include/offload_rr.h");
 #[doc = include_str!("../docs/strategies.md")]
 #[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/verification.md")]
+#[doc = include_str!("../docs/virtual-memory.md")]
 struct Manual;

@@ -149,7 +149,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     unsafe fn va_unmap(&self, range: AddrRange) -> Result<()>;
 
     /// Its reservations and physical memory, if it has any.
-    fn virtual_memory(&self) -> Option<&dyn VirtualMemory>;
+    fn virtual_memory(&self) -> Result<Option<&dyn VirtualMemory>>;
 
     /// Keeps addresses for the mappings that follow, where a driver may not grant them one by one.
     /// Returns whether it has, so that they have to be [let go](Self::let_go_of_addresses).

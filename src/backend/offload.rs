@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::mapper::Mapper;
+use super::mapper::{LazyMapper, Mapper};
 use super::{
     Backend, Command, GpuProperties, KernelCall, KernelHandle, Marker, Module, Properties, Stream,
     Symbols, VirtualMemory,
@@ -21,7 +21,7 @@ pub(crate) struct Offload {
     /// For work that waits for no other.
     own_queue: ol::Queue,
     /// The same GPU through its vendor's driver, which makes reservations, and mappings if liboffload cannot.
-    mapper: Option<Arc<Mapper>>,
+    mapper: Arc<LazyMapper>,
     has_va_extension: bool,
     device: ol::Device,
     properties: Properties,
@@ -37,8 +37,9 @@ impl Offload {
         };
         cuda_plugin::intercept_launches();
         let own_granularity = device.va_granularity()?;
-        let driver = super::find_by_uid(image_kind, &info.uid()?)?;
-        let mapper = driver.map(Mapper::new).transpose()?.map(Arc::new);
+        let has_va_extension = own_granularity.is_some();
+        let mapper = Arc::new(LazyMapper::new(image_kind, info.uid()?));
+        let driver = if has_va_extension { None } else { mapper.find()?.map(Mapper::driver) };
         let peers = device
             .runtime()
             .devices()
@@ -46,10 +47,8 @@ impl Offload {
             .filter(|other| other.backend() == device.backend())
             .count();
         // liboffload tells neither the clock rate nor the occupancy, so without the driver they are guessed.
-        let from_driver = mapper
-            .as_ref()
-            .and_then(|mapper| mapper.driver().properties().gpu)
-            .unwrap_or(GpuProperties {
+        let from_driver =
+            driver.and_then(|driver| driver.properties().gpu).unwrap_or(GpuProperties {
                 architecture: Architecture::of_amd_gpu(&info.name()?),
                 warp_size,
                 device_count: 1,
@@ -67,8 +66,7 @@ impl Offload {
             index: device.index().try_into().unwrap_or(u32::MAX),
             image_kind,
             total_memory: info.global_memory_size()?,
-            va_granularity: own_granularity
-                .or_else(|| mapper.as_ref()?.driver().properties().va_granularity),
+            va_granularity: own_granularity.or_else(|| driver?.properties().va_granularity),
             limits: device.limits(),
             gpu: Some(GpuProperties {
                 warp_size,
@@ -77,13 +75,12 @@ impl Offload {
                 ..from_driver
             }),
         };
-        let has_va_extension = own_granularity.is_some();
         Ok(Self { own_queue: device.queue()?, mapper, has_va_extension, device, properties })
     }
 
     /// The driver, if it is what makes this device's mappings.
     fn mapping_driver(&self) -> Option<&dyn Backend> {
-        if self.has_va_extension { None } else { Some(self.mapper.as_ref()?.driver()) }
+        if self.has_va_extension { None } else { self.mapper.get().map(Mapper::driver) }
     }
 
     /// `queue` is one of this device's.
@@ -123,8 +120,8 @@ impl Backend for Offload {
         }
     }
 
-    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
-        self.mapper.as_ref()?.driver().virtual_memory()
+    fn virtual_memory(&self) -> Result<Option<&dyn VirtualMemory>> {
+        self.mapper.find()?.map_or(Ok(None), |mapper| mapper.driver().virtual_memory())
     }
 
     fn keep_addresses(&self, range: AddrRange) -> Result<bool> {
@@ -136,14 +133,14 @@ impl Backend for Offload {
     }
 
     fn seams(&self, range: AddrRange) -> Vec<DeviceAddr> {
-        match self.mapper.as_ref().filter(|mapper| mapper.has_mapped(range)) {
+        match self.mapper.owner_of(range) {
             Some(mapper) => mapper.driver().seams(range),
             None => self.device.seams(range),
         }
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {
-        if let Some(mapper) = self.mapper.as_ref().filter(|mapper| mapper.has_mapped(range)) {
+        if let Some(mapper) = self.mapper.owner_of(range) {
             // SAFETY: the range is live, a release waits for the driver too, and any range fits one byte.
             return unsafe { mapper.fill(range, vec![0]) };
         }
@@ -175,7 +172,7 @@ impl Backend for Offload {
     }
 
     fn bulk(&self, worth_setting_up: bool) -> Option<&super::bulk::Bulk> {
-        self.mapper.as_ref()?.driver().bulk(worth_setting_up)
+        self.mapping_driver()?.bulk(worth_setting_up)
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
@@ -185,7 +182,7 @@ impl Backend for Offload {
     fn synchronize(&self) -> Result<()> {
         self.device.drain()?;
         // A fill or a bulk copy whose own wait has failed may still be on one of the driver's streams.
-        self.mapper.as_ref().map_or(Ok(()), |mapper| mapper.driver().synchronize())
+        self.mapper.get().map_or(Ok(()), |mapper| mapper.driver().synchronize())
     }
 
     fn unreported(&self) -> Unreported {
@@ -207,7 +204,7 @@ struct OffloadStream {
     /// A transfer waits for those before it, so only the last can be unfinished.
     last_write: Mutex<Option<ol::Transfer<HostBytes>>>,
     queue: ol::Queue,
-    mapper: Option<Arc<Mapper>>,
+    mapper: Arc<LazyMapper>,
 }
 
 impl OffloadStream {
@@ -227,12 +224,10 @@ impl Stream for OffloadStream {
                     *last_write = Some(self.queue.start_write_range(to, from)?);
                     Ok(())
                 }
-                Command::Fill { to, pattern } => {
-                    match self.mapper.as_ref().filter(|mapper| mapper.has_mapped(to)) {
-                        Some(mapper) => self.wait().and_then(|()| mapper.fill(to, pattern)),
-                        None => self.queue.fill_range(to, &pattern),
-                    }
-                }
+                Command::Fill { to, pattern } => match self.mapper.owner_of(to) {
+                    Some(mapper) => self.wait().and_then(|()| mapper.fill(to, pattern)),
+                    None => self.queue.fill_range(to, &pattern),
+                },
                 Command::Copy { to, from } => {
                     self.queue.copy_range(self.queue.device(), to, from, false)
                 }

@@ -64,7 +64,7 @@ impl Backend for OffloadHost {
         unsafe { self.queue.device().unmap(range) }
     }
 
-    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+    fn virtual_memory(&self) -> Result<Option<&dyn VirtualMemory>> {
         self.host.virtual_memory()
     }
 

@@ -16,7 +16,7 @@ impl Queue {
     /// # Safety
     /// This runs foreign code, on the host in this process. The arguments must be those that the
     /// kernel declares, and it must be sound for them and for this grid. It may only access memory
-    /// that is live now, and must not call back into this crate.
+    /// that is live now, which in a reservation is the pages that are mapped now, and must not call back into this crate.
     ///
     /// # Errors
     /// If the grid is empty or too large, or the kernel or a buffer is gone or on another device. Also if the

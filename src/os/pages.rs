@@ -4,7 +4,7 @@
 use std::ptr;
 
 use rustix::io::Errno;
-use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
 use crate::error::{Error, Result, log_failed_drop};
 use crate::model::{AddrRange, DeviceAddr};
@@ -41,32 +41,26 @@ pub(crate) fn reserve(hint: DeviceAddr, len: u64) -> Result<AddrRange> {
     map_with(Some(hint), len, ProtFlags::empty())
 }
 
-/// Makes reserved pages what [`map`] would have.
+/// Makes reserved pages what [`map`] would have. Mapping over them would leave a hole if the system refused the memory.
 ///
 /// # Safety
-/// The pages came from [`reserve`], and nothing uses what they hold.
+/// The pages came from [`reserve`], and have no memory.
 pub(crate) unsafe fn commit(range: AddrRange) -> Result<()> {
-    // SAFETY: the contract is the same.
-    unsafe { replace(range, ProtFlags::READ | ProtFlags::WRITE) }
+    let access = MprotectFlags::READ | MprotectFlags::WRITE;
+    // SAFETY: the caller owns the pages, which have never been written.
+    unsafe { mm::mprotect(pointer(range.start()).cast(), to_usize(range.len()), access) }
+        .map_err(Error::system("mprotect"))
 }
 
 /// Takes the memory from reserved pages, and keeps their addresses.
 ///
 /// # Safety
-/// As for [`commit`].
+/// The pages came from [`reserve`], and nothing uses what they hold.
 pub(crate) unsafe fn decommit(range: AddrRange) -> Result<()> {
-    // SAFETY: the contract is the same.
-    unsafe { replace(range, ProtFlags::empty()) }
-}
-
-/// # Safety
-/// As for [`commit`].
-unsafe fn replace(range: AddrRange, protection: ProtFlags) -> Result<()> {
+    let (start, len) = (pointer(range.start()).cast(), to_usize(range.len()));
     let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED;
-    let len = to_usize(range.len());
     // SAFETY: the caller owns the pages that are replaced.
-    let replaced =
-        unsafe { mm::mmap_anonymous(pointer(range.start()).cast(), len, protection, flags) };
+    let replaced = unsafe { mm::mmap_anonymous(start, len, ProtFlags::empty(), flags) };
     replaced.map(drop).map_err(Error::system("mmap"))
 }
 

@@ -83,3 +83,19 @@ fn the_rust_kernel_prints_and_verifies() {
     assert_mentions(&printed, &["thread 3 clamps 7 to 6", "clamped 3 values"]);
     assert_eq!(printed.matches("bytes match").count(), 2, "{printed}");
 }
+
+#[test]
+fn the_growable_vector_stays_in_place_and_its_guide_shows_its_code() {
+    let printed = run("growable_vector", &[]);
+    assert_mentions(&printed, &["3000000 elements at", "[1.0, 1.0]"]);
+    assert_eq!(printed.matches("at 0x200000000000,").count(), 3, "{printed}");
+
+    let unindented = |text: &str| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    let source = unindented(include_str!("../../examples/growable_vector.rs"));
+    let excerpts = include_str!("../../docs/virtual-memory.md").split("```rust,ignore\n").skip(1);
+    let excerpts: Vec<_> = excerpts.map(|it| unindented(it.split("```").next().unwrap())).collect();
+    assert!(!excerpts.is_empty());
+    for excerpt in excerpts {
+        assert!(source.contains(&excerpt), "the example lacks this:\n{excerpt}");
+    }
+}

@@ -71,7 +71,9 @@ fn bash_completes_subcommands_and_their_flags() {
             .stdout
     };
     let offered = complete(&[""]);
-    for name in ["devices", "record", "inspect", "check", "replay", "tune", "report", "convert"] {
+    for name in
+        ["devices", "record", "inspect", "check", "replay", "tune", "report", "convert", "trace"]
+    {
         assert_mentions(&offered, &[&format!(" {name} ")]);
     }
     assert_eq!(complete(&["report", "--tu"]).trim(), "--tuning");

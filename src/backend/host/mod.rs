@@ -77,8 +77,8 @@ impl Backend for Host {
         unsafe { pages::unmap(range) }
     }
 
-    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
-        Some(self)
+    fn virtual_memory(&self) -> Result<Option<&dyn VirtualMemory>> {
+        Ok(Some(self))
     }
 
     unsafe fn zero(&self, range: AddrRange) -> Result<()> {

@@ -55,7 +55,7 @@ impl Device {
 
     fn virtual_memory(&self) -> Result<&dyn VirtualMemory> {
         self.require_va()?;
-        self.backend()?.virtual_memory().ok_or_else(|| {
+        self.backend()?.virtual_memory()?.ok_or_else(|| {
             self.unsupported(
                 "reserve addresses, as its vendor's driver was not found; use `va_map`",
             )

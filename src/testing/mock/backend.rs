@@ -179,8 +179,8 @@ impl Backend for Mock {
         self.device.release("va_unmap", &call, BlockKind::Mapping, range)
     }
 
-    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
-        self.properties.va_granularity.is_some().then_some(self)
+    fn virtual_memory(&self) -> Result<Option<&dyn VirtualMemory>> {
+        Ok(self.properties.va_granularity.is_some().then_some(self))
     }
 
     fn note_leak(&self, addr: DeviceAddr) {

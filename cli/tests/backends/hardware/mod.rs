@@ -6,6 +6,7 @@ mod programs;
 mod speed;
 mod steps;
 mod tally;
+mod virtual_memory;
 
 use std::env;
 use std::fmt::Display;

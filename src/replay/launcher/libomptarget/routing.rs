@@ -92,7 +92,7 @@ impl Backend for Routing {
         unsafe { self.driver.va_unmap(range) }
     }
 
-    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+    fn virtual_memory(&self) -> Result<Option<&dyn VirtualMemory>> {
         self.driver.virtual_memory()
     }
 

@@ -331,6 +331,8 @@ pub fn elapsed(start: Handle, end: Handle) -> Outcome<f32> {
         };
         time.get().copied().ok_or(NOT_READY)
     };
-    let measured = (time(end)? - time(start)?).as_secs_f32() * 1000.0;
+    let (start, end) = (time(start)?, time(end)?);
+    // One of the two differences is 0, and swapped events give a negative time.
+    let measured = ((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1000.0;
     Ok(state().settings.event_milliseconds.unwrap_or(measured))
 }
