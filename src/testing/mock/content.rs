@@ -53,6 +53,15 @@ impl Content {
         }
     }
 
+    /// The first address in `range` that does not hold `byte`.
+    pub(super) fn find_other_than(&self, range: Range<u64>, byte: u8) -> Option<u64> {
+        self.parts(range).into_iter().find_map(|(start, Stretch { len, pattern, phase })| {
+            let (before, from_phase) = pattern.split_at(to_usize(phase));
+            let mut one_period = from_phase.iter().chain(before).take(to_usize(len));
+            one_period.position(|&other| other != byte).map(|offset| start + offset as u64)
+        })
+    }
+
     /// `pattern` starts with the range, and is not empty unless that is.
     pub(super) fn fill(&mut self, range: Range<u64>, pattern: &[u8]) {
         self.put(
@@ -171,6 +180,10 @@ mod tests {
             let mut read = vec![0; LEN - 1];
             content.read(1, &mut read);
             prop_assert_eq!(&read, &plain[1..]);
+            for from in (0..LEN).step_by(499) {
+                let other = (from..LEN).find(|&index| plain[index] != plain[from]);
+                prop_assert_eq!(content.find_other_than(from as u64..LEN as u64, plain[from]), other.map(|it| it as u64));
+            }
         }
     }
 }

@@ -88,6 +88,11 @@ impl Ledger {
         }
     }
 
+    pub(super) fn has_abandoned_any(&self) -> bool {
+        self.blocks.values().any(|it| it.is_abandoned)
+            || self.physical.values().any(|it| it.is_abandoned)
+    }
+
     /// A line for each thing that the user has not released.
     pub(super) fn leaks(&self) -> impl Iterator<Item = String> {
         let blocks = self.blocks.values().filter(|it| !it.is_abandoned);

@@ -85,6 +85,16 @@ impl MockMemory {
         Ok(())
     }
 
+    /// Reads all of `range`, and gives the first address that does not hold `byte`.
+    pub(in crate::testing) fn find_other_than(
+        &self,
+        range: AddrRange,
+        byte: u8,
+    ) -> Result<Option<DeviceAddr>> {
+        self.access(range.start(), range.len(), Direction::Read)?;
+        Ok(self.content.find_other_than(numbers(range), byte).map(DeviceAddr::new))
+    }
+
     pub(super) fn fill(&mut self, range: AddrRange, pattern: &[u8]) -> Result<()> {
         self.access(range.start(), range.len(), Direction::Write)?;
         self.content.fill(numbers(range), pattern);

@@ -3,6 +3,7 @@
 mod addresses;
 mod backend;
 mod content;
+mod counts;
 mod first_fit;
 mod ledger;
 mod log;
