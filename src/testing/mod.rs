@@ -5,6 +5,7 @@
 mod conformance;
 mod mock;
 mod replays;
+mod shrinking;
 
 pub use conformance::{Conformance, Counterexample, assert_conforms};
 pub use mock::{CallKind, Failure, LogEntry, MockCall, MockDevice, MockLaunch, MockMemory};

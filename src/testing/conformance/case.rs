@@ -1,10 +1,9 @@
 //! A sequence of operations on one arena, and making it shorter once it fails.
 
-use std::iter;
-
 use super::Counterexample;
 use super::referee::{Referee, Request};
 use crate::strategy::Strategy;
+use crate::testing::shrinking::{self, cuts};
 
 /// Shrinking settles for what it has once its tries have made this many calls.
 const MAX_SHRINKING_CALLS: usize = 2_000_000;
@@ -88,13 +87,6 @@ impl Operation {
     }
 }
 
-/// Numbers from half of `number` up to one less than it, without 0.
-fn cuts(number: u64) -> impl Iterator<Item = u64> {
-    iter::successors(Some(number / 2), |cut| Some(cut / 2))
-        .take_while(|&cut| cut > 0)
-        .map(move |cut| number - cut)
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Case {
     pub(super) capacity: u64,
@@ -106,7 +98,10 @@ pub(super) struct Case {
 
 impl Case {
     pub(super) fn check(self, strategy: &mut dyn Strategy) -> Result<(), Counterexample> {
-        self.play(strategy).map_err(|first| self.shrink(strategy, first))
+        let Err(first) = self.play(strategy) else { return Ok(()) };
+        let cost = |failure: &Counterexample| failure.calls.len();
+        let play = |case: &Self| case.play(strategy).err();
+        Err(shrinking::shrink(self, first, MAX_SHRINKING_CALLS, cost, Self::smaller, play))
     }
 
     fn play(&self, strategy: &mut dyn Strategy) -> Result<(), Counterexample> {
@@ -115,45 +110,13 @@ impl Case {
         })
     }
 
-    /// Takes the first smaller case that still fails, until there is none.
-    fn shrink(
-        mut self,
-        strategy: &mut dyn Strategy,
-        mut failure: Counterexample,
-    ) -> Counterexample {
-        let mut spent = 0;
-        loop {
-            let affordable = self.smaller().take_while(|_| {
-                spent += failure.calls.len();
-                spent < MAX_SHRINKING_CALLS
-            });
-            let found = { affordable }.find_map(|case| Some((case.play(strategy).err()?, case)));
-            let Some(found) = found else { return failure };
-            (failure, self) = found;
-        }
-    }
-
-    fn smaller(&self) -> impl Iterator<Item = Self> {
-        let len = self.operations.len();
-        let widths = iter::successors(Some(len.div_ceil(2).max(1)), |&width| {
-            (width > 1).then_some(width / 2)
-        });
-        let removals = widths.flat_map(move |width| {
-            (0..len).step_by(width).map(move |start| (start..len.min(start + width), None))
-        });
-        let swaps = self.operations.iter().enumerate().flat_map(|(index, operation)| {
-            operation
-                .simpler(self.usual_align)
-                .into_iter()
-                .map(move |simpler| (index..index + 1, Some(simpler)))
-        });
-        let edits = removals.chain(swaps).map(|(range, replacement)| {
-            let mut case = self.clone();
-            case.operations.splice(range, replacement);
-            case
-        });
+    fn smaller(&self) -> impl Iterator<Item = Self> + use<> {
+        let (case, usual_align) = (self.clone(), self.usual_align);
+        let edits = shrinking::edits(self.operations.clone(), move |it| it.simpler(usual_align));
+        let edits = edits.map(move |operations| Self { operations, ..case });
         // A smaller arena is full after fewer operations.
-        let capacities = cuts(self.capacity).filter(|&capacity| capacity >= self.min_capacity);
-        edits.chain(capacities.map(|capacity| Self { capacity, ..self.clone() }))
+        let case = self.clone();
+        let capacities = cuts(case.capacity).filter(move |&it| it >= case.min_capacity);
+        edits.chain(capacities.map(move |capacity| Self { capacity, ..case.clone() }))
     }
 }
