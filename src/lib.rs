@@ -80,7 +80,8 @@
 //! | allocate, map, load and launch | [`device`] | [`Device`] |
 //! | grow memory in place, and order queues | [`device`] | [`Device::va_reserve`], [`Queue::event`] |
 //! | get memory at an address in any way | [`placement`] | [`Device::place`] |
-//! | write an allocator, and test it | [`strategy`], [`testing`] | [`assert_conforms`](testing::assert_conforms) |
+//! | write an allocator that calls a device, and test it | [`allocator`], [`testing`] | [`assert_allocator_conforms`](testing::assert_allocator_conforms) |
+//! | write one that only computes offsets | [`strategy`], [`testing`] | [`assert_conforms`](testing::assert_conforms) |
 //! | record launches | [`record`] | [`RecordReplay`] |
 //! | record an unmodified OpenMP or CUDA program | `capture`, with that feature | |
 //! | open a recording, ours or LLVM's, on any machine | [`recording`] | [`Recording`] |
@@ -115,6 +116,7 @@
 )))]
 compile_error!("offload-rr needs 64-bit little-endian Linux, on x86-64 or AArch64");
 
+pub mod allocator;
 #[cfg(feature = "archive")]
 pub mod archive;
 mod arena;
@@ -197,6 +199,7 @@ pub const HOST_KERNEL_HEADER: &str = include_str!("../include/offload_rr.h");
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/allocators.md")]
 #[doc = include_str!("../docs/arguments.md")]
 #[doc = include_str!("../docs/liboffload.md")]
 #[doc = include_str!("../docs/placement.md")]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may use those before it.
-const LAYERS: [&str; 29] = [
+const LAYERS: [&str; 30] = [
     "shared",
     "model",
     "host_kernel",
@@ -18,6 +18,7 @@ const LAYERS: [&str; 29] = [
     "ol",
     "backend",
     "device",
+    "allocator",
     "placement",
     "arena",
     "recording",
@@ -37,7 +38,7 @@ const LAYERS: [&str; 29] = [
 ];
 
 /// Any machine can open and compare recordings, so the data wing uses nothing of the device wing.
-const DEVICE_WING: [&str; 5] = ["ol", "backend", "device", "placement", "arena"];
+const DEVICE_WING: [&str; 6] = ["ol", "backend", "device", "allocator", "placement", "arena"];
 const DATA_WING: [&str; 6] = ["recording", "names", "rebuild", "verify", "archive", "capture"];
 
 /// The same for the preload library, which has `shared` too.

@@ -78,6 +78,18 @@ fn custom_allocator_gets_its_addresses_on_the_host() {
 }
 
 #[test]
+fn the_caching_allocator_reuses_its_segments() {
+    let printed = run("caching_allocator", &[]);
+    assert_mentions(&printed, &["[1, 1, 1, 1] at", "for 25200000 live; waits: 0, Allocate: 8,"]);
+}
+
+#[test]
+fn the_growable_pool_grows_in_place() {
+    let printed = run("growable_pool", &[]);
+    assert_mentions(&printed, &["[7, 7, 7, 7] alone", "for 59700000 live; waits: 0, Reserve: 1,"]);
+}
+
+#[test]
 fn the_rust_kernel_prints_and_verifies() {
     let printed = run("record_rust_kernel", &[&built("rust_kernel")]);
     assert_mentions(&printed, &["thread 3 clamps 7 to 6", "clamped 3 values"]);

@@ -1,5 +1,6 @@
 //! The library on the host device, through its public API.
 
+mod allocators;
 mod arena;
 mod arguments;
 mod as_tests;

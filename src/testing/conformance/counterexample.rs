@@ -5,11 +5,18 @@ use std::{fmt, mem};
 /// Of more like calls in a row than this, only the first and the last are shown.
 const MAX_REPEATS: usize = 4;
 
-/// A sequence of calls that makes a strategy break its contract. It prints as those calls.
+/// A sequence of calls that makes a strategy or an allocator break its contract. It prints as those calls.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Counterexample {
     pub(super) calls: Vec<Call>,
     pub(super) fault: String,
+}
+
+impl Counterexample {
+    /// One whose calls are in `text` already.
+    pub(in crate::testing) fn in_words(text: String) -> Self {
+        Self { calls: Vec::new(), fault: text }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,7 @@ mod capacity;
 mod case;
 mod counterexample;
 mod generate;
-mod quiet;
+pub(super) mod quiet;
 mod referee;
 
 use std::ops::RangeInclusive;

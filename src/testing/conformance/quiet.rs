@@ -11,7 +11,7 @@ thread_local! {
 }
 
 /// The error is the panic's message, in brackets, and its place.
-pub(super) fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+pub(in crate::testing) fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     // A hook cannot be changed during a panic.
     if !thread::panicking() {
