@@ -8,7 +8,6 @@
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use offload_rr::allocator::Allocator;
 use offload_rr::device::Event;
@@ -46,7 +45,7 @@ struct Block {
 enum State {
     Live,
     /// It is freed, and the work before this event may still use it.
-    Pending(Arc<Event>),
+    Pending(Event),
     Idle,
 }
 
@@ -199,7 +198,7 @@ impl Allocator for CachingAllocator {
             self.find_live(&block).ok_or("the block is not live here; free it where it is from")?;
         // Without an event, waiting keeps the block from being lost.
         let state = match queue.event() {
-            Ok(event) => State::Pending(Arc::new(event)),
+            Ok(event) => State::Pending(event),
             Err(_) => queue.wait().map(|()| State::Idle)?,
         };
         self.segments[segment].put_back(index, queue, state);

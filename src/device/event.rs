@@ -22,12 +22,8 @@ impl Queue {
         let (device, lane) = (self.device(), self.lane());
         let tick = device.timeline().now();
         let marker = lane.with_stream(|stream| stream.mark())?;
-        Ok(Event(Guard::new(Point {
-            marker,
-            tick,
-            lane: Arc::clone(lane),
-            device: device.clone(),
-        })))
+        let point = Point { marker, tick, lane: Arc::clone(lane), device: device.clone() };
+        Ok(Event(Arc::new(Guard::new(point))))
     }
 
     /// Holds back this queue's later work until `event` is complete. The host does not wait, and the event may be dropped at once.
@@ -42,7 +38,7 @@ impl Queue {
     }
 }
 
-/// A point in a queue's work, from [`Queue::event`]. It may outlive its queue, and dropping it waits for nothing.
+/// A point in a queue's work, from [`Queue::event`]. It may outlive its queue, and dropping it waits for nothing. Clones are the same event.
 ///
 /// ```
 /// let device = offload_rr::Device::host();
@@ -61,7 +57,8 @@ impl Queue {
 /// # Ok::<(), offload_rr::Error>(())
 /// ```
 #[must_use = "an event orders nothing until it is waited for"]
-pub struct Event(Guard<Point>);
+#[derive(Clone)]
+pub struct Event(Arc<Guard<Point>>);
 
 struct Point {
     marker: Box<dyn Marker>,
@@ -92,7 +89,7 @@ impl Event {
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> Result<bool> {
         guard::check_outside_callback()?;
-        let Point { marker, tick, lane, .. } = &*self.0;
+        let Point { marker, tick, lane, .. } = &**self.0;
         let is_complete = marker.is_reached().inspect_err(|it| lane.keep_failure(it))?;
         if is_complete {
             lane.settle(*tick);
@@ -107,7 +104,7 @@ impl Event {
     #[doc(alias = "cuEventSynchronize")]
     pub fn wait(&self) -> Result<()> {
         guard::check_outside_callback()?;
-        let Point { marker, tick, lane, device } = &*self.0;
+        let Point { marker, tick, lane, device } = &**self.0;
         let waited = marker.wait();
         match &waited {
             Ok(()) => lane.settle(*tick),

@@ -180,7 +180,7 @@ impl Resource for OpenStream {
 
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Queue").field(&self.device().name()).finish()
+        f.debug_tuple("Queue").field(&self.device().name()).field(&self.id()).finish()
     }
 }
 

@@ -1,7 +1,6 @@
 //! The allocator of `examples/caching_allocator.rs`, which explains it, with a finer grain and a switch for each bug.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use offload_rr::allocator::Allocator;
 use offload_rr::device::Event;
@@ -57,8 +56,8 @@ struct Block {
 
 #[derive(Clone)]
 enum State {
-    Live(Option<Arc<Event>>),
-    Pending(Arc<Event>),
+    Live(Option<Event>),
+    Pending(Event),
     Idle,
 }
 
@@ -88,7 +87,7 @@ impl Segment {
         (end <= block.offsets.end).then_some(start..end)
     }
 
-    fn split(&mut self, index: usize, taken: Range<usize>, event: Option<Arc<Event>>) {
+    fn split(&mut self, index: usize, taken: Range<usize>, event: Option<Event>) {
         let Block { offsets, state } = &self.blocks[index];
         let state = match self.bug {
             Some(Bug::SplitForgetsTheEvent) => &State::Idle,
@@ -234,7 +233,7 @@ impl Allocator for CachingAllocator {
         let segment = &mut self.segments[fit.segment];
         let block = segment.memory.slice(fit.offsets.clone())?;
         let event = (self.bug == Some(Bug::EventFromTheAllocation)).then(|| queue.event());
-        segment.split(fit.block, fit.offsets, event.transpose()?.map(Arc::new));
+        segment.split(fit.block, fit.offsets, event.transpose()?);
         Ok(block)
     }
 
@@ -243,9 +242,9 @@ impl Allocator for CachingAllocator {
             self.find_live(&block).ok_or("the block is not live here; free it where it is from")?;
         let event = match (self.bug, &self.segments[segment].blocks[index].state) {
             (Some(Bug::FreeDoesNothing), _) => return Ok(()),
-            (Some(Bug::EventOnAQueueOfItsOwn), _) => self.side_queue.event().map(Arc::new),
-            (_, State::Live(Some(event))) => Ok(Arc::clone(event)),
-            _ => queue.event().map(Arc::new),
+            (Some(Bug::EventOnAQueueOfItsOwn), _) => self.side_queue.event(),
+            (_, State::Live(Some(event))) => Ok(event.clone()),
+            _ => queue.event(),
         };
         let state = match event {
             Ok(event) => State::Pending(event),
