@@ -34,7 +34,10 @@ impl Queue {
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         guard::check_outside_callback()?;
         self.device().check_owns("queue's event", &event.0.device)?;
-        self.lane().with_stream(|stream| stream.wait_for(&*event.0.marker))
+        let Point { marker, tick, lane, .. } = &**event.0;
+        self.lane().with_stream(|stream| stream.wait_for(&**marker))?;
+        self.device().timeline().note_wait(self.lane(), lane, *tick);
+        Ok(())
     }
 }
 

@@ -132,7 +132,7 @@ impl Memory {
         if self.lease.is_revoked() {
             return Err(Error::Released { addr: self.addr() });
         }
-        let lost = self.pages.as_ref().and_then(|pages| pages.first_lost_in(self.range));
+        let lost = self.pages.as_ref().and_then(|pages| pages.lost_in(self.range));
         lost.map_or(Ok(()), |addr| Err(Error::Released { addr }))
     }
 

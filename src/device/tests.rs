@@ -1,5 +1,5 @@
 //! The device layer on a device that defers its work. The mock's problems include memory that is
-//! released with work queued, or in the wrong way.
+//! used after its release, or released in the wrong way.
 #![expect(unsafe_code, reason = "the mock's images and kernels are plain Rust")]
 
 use std::mem;

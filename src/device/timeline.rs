@@ -2,9 +2,9 @@
 //!
 //! Each command gets a [`Tick`] once it has been submitted. A wait reads the clock before it starts, and so covers all ticks up to that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex, RwLock, Weak};
 
 use rangemap::RangeMap;
 
@@ -12,6 +12,9 @@ use crate::backend::Stream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{AddrRange, DeviceAddr, QueueId};
 use crate::support::sync;
+
+/// A lane forgets the oldest of more waits than this. That costs at most a needless wait for the other lane.
+const MAX_WAITS: usize = 1024;
 
 /// A reading of a device's clock, which counts what happens and not time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,8 +49,17 @@ struct Work {
     /// The last copy or fill of each reserved address, and the last of them all.
     uses: RangeMap<DeviceAddr, Tick>,
     last_use: Tick,
+    /// The events that it waits for, the oldest first.
+    waits: VecDeque<Wait>,
     /// What a wait other than the queue's own has seen.
     failure: Option<Error>,
+}
+
+/// Once a lane's work up to `at` has ended, so has that of `other` up to `until`.
+struct Wait {
+    at: Tick,
+    other: Weak<Lane>,
+    until: Tick,
 }
 
 impl Timeline {
@@ -105,6 +117,15 @@ impl Timeline {
         work.last_use = tick;
     }
 
+    /// For a wait that has been submitted, for the work of `other` up to `until`.
+    pub(super) fn note_wait(&self, lane: &Lane, other: &Arc<Lane>, until: Tick) {
+        let mut work = sync::lock(&lane.work);
+        if work.waits.len() == MAX_WAITS {
+            work.waits.pop_front();
+        }
+        work.waits.push_back(Wait { at: self.tick(), other: Arc::downgrade(other), until });
+    }
+
     /// Waits for each queue that may still use `pages`, which have had memory since `mapped`. A kernel may reach any page through a
     /// stored pointer, but none that had no memory at its launch.
     pub(super) fn wait_for_users(&self, pages: AddrRange, mapped: Tick) -> Result<()> {
@@ -127,10 +148,20 @@ impl Lane {
         call(sync::read(&self.stream).as_deref().expect("a queue keeps its lane open"))
     }
 
-    /// Its work up to `tick` has ended.
+    /// Its work up to `tick` has ended, and so has all that it has waited for by then.
     pub(super) fn settle(&self, tick: Tick) {
+        let mut waits = self.settle_alone(tick);
+        while let Some(Wait { other, until, .. }) = waits.pop() {
+            waits.extend(other.upgrade().into_iter().flat_map(|it| it.settle_alone(until)));
+        }
+    }
+
+    /// Returns the waits that have ended.
+    fn settle_alone(&self, tick: Tick) -> Vec<Wait> {
         let mut work = sync::lock(&self.work);
         work.settled = work.settled.max(tick);
+        let ended = work.waits.partition_point(|wait| wait.at <= tick);
+        work.waits.drain(..ended).collect()
     }
 
     /// Keeps a kernel's failure for the queue's next wait. A driver may report it only once.

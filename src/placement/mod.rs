@@ -8,10 +8,12 @@ mod guard;
 mod pinned;
 mod report;
 mod reuse;
+mod together;
 
 pub use guard::PlacedMemory;
 pub use report::Placement;
 pub(crate) use report::Steps;
+pub(crate) use together::Home;
 
 use crate::device::{Block, Device, Memory, Residence};
 use crate::error::{Error, Result};

@@ -35,8 +35,7 @@ impl Default for Steps {
     }
 }
 
-/// How one range of memory was obtained. It is released in the matching way: unmapped after
-/// [`VaMap`](PlacementStep::VaMap), and else freed.
+/// How one range of memory was obtained. It is released in the matching way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub(super) step: PlacementStep,

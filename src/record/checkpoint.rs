@@ -8,12 +8,11 @@ use crate::recording::native::Writer;
 use crate::recording::{Allocation, Call, Draft, OpenMpSettings, RecordedDevice, RegionDraft};
 use crate::replay::draft_program;
 
-/// The launch with all memory that it may use: an arena's buffers, and some from elsewhere. `address_space` is the arena and the
-/// reservations. Only its image is stored yet.
+/// The launch with all memory that it may use: an arena's buffers, and some from elsewhere. Only its image is stored yet.
 pub(super) fn draft(
     writer: &mut Writer,
     access: &Access<'_>,
-    address_space: Vec<AddrRange>,
+    arena: AddrRange,
     mut buffers_now: Vec<LiveBuffer>,
     kernel: &Kernel,
     grid: Grid,
@@ -65,8 +64,9 @@ pub(super) fn draft(
         images: vec![image],
         globals,
         regions: regions.collect(),
-        address_space: AddrRange::merge(address_space),
+        address_space: vec![arena],
         code_space: Vec::new(),
+        reservations: Vec::new(),
         missing: Vec::new(),
         notes: Vec::new(),
     })

@@ -199,10 +199,12 @@ impl Recorder {
         let mut buffers = included.live_besides(&access, kernel)?;
         buffers.extend(self.arena.buffers(&access));
         included.check_none_released(&access, kernel, &arguments.parameters, &buffers)?;
-        let addresses = included.reserved().chain([self.arena.memory().range()]).collect();
+        let reservations = included.reserved().collect();
         drop(included);
+        let arena = self.arena.memory().range();
         let mut draft =
-            checkpoint::draft(&mut writer, &access, addresses, buffers, kernel, grid, arguments)?;
+            checkpoint::draft(&mut writer, &access, arena, buffers, kernel, grid, arguments)?;
+        draft.reservations = reservations;
         draft.history = Some(sync::lock(&self.history).record_launch());
         let begun = writer.publish_input(draft, &mut &access)?;
         let launch = begun.launch;

@@ -22,6 +22,8 @@ pub(crate) struct Draft<P> {
     pub(crate) regions: Vec<RegionDraft<P>>,
     pub(crate) address_space: Vec<AddrRange>,
     pub(crate) code_space: Vec<AddrRange>,
+    /// The reservations that were followed.
+    pub(crate) reservations: Vec<AddrRange>,
     pub(crate) missing: Vec<Missing>,
     pub(crate) notes: Vec<String>,
 }

@@ -71,6 +71,8 @@ pub struct Launch {
     pub(crate) address_space: Vec<AddrRange>,
     /// The parts of those in which a GPU's code may have been, or none if they are not known.
     pub(crate) code_space: Vec<AddrRange>,
+    /// The reservations that were followed. The regions in one have to keep their distances from its start.
+    pub(crate) reservations: Vec<AddrRange>,
     pub(crate) time: Option<Duration>,
     /// Why there is no output, if there is none.
     pub(crate) no_output: Option<String>,

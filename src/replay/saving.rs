@@ -86,6 +86,7 @@ impl NextRun<'_> {
             regions: regions.collect(),
             address_space: launch.address_space.clone(),
             code_space: launch.code_space.clone(),
+            reservations: launch.reservations.clone(),
             missing: Vec::new(),
             notes: Vec::new(),
             parameters: self.parameters,

@@ -139,6 +139,19 @@ fn a_fault_is_a_problem_and_fails_the_events_behind_it() {
 }
 
 #[test]
+fn a_failure_that_an_event_has_reported_is_not_lost() {
+    let mock = MockDevice::new().kernel_with("fails", |_, _| Err("as planned".into()));
+    let queue = mock.device().queue().unwrap();
+    // SAFETY: the mock runs no foreign code.
+    let kernel = unsafe { mock.device().load(b"any") }.unwrap().kernel("fails").unwrap();
+    // SAFETY: as above.
+    unsafe { queue.launch(&kernel, Grid::new(1, 1), ()) }.unwrap();
+    assert_mentions(&queue.event().unwrap().wait().unwrap_err(), &["as planned"]);
+    drop((queue, kernel));
+    mock.assert_clean();
+}
+
+#[test]
 fn an_access_may_span_mappings_but_not_allocations() {
     let mock = MockDevice::new().kernel("store", |memory, args| {
         memory.write(DeviceAddr::new(args[0].to_bits() - 4), u64::MAX)

@@ -5,7 +5,9 @@ use std::{mem, thread};
 
 use offload_rr::device::VaReservation;
 use offload_rr::testing::{CallKind, Failure, MockCall, MockDevice};
-use offload_rr::{Device, DeviceAddr, Error, Grid, Queue, RecordReplay, Result};
+use offload_rr::{
+    Device, DeviceAddr, Diff, Error, Grid, PlacementStep, Queue, RecordReplay, Recording, Result,
+};
 use offload_rr_test_support::assert_mentions;
 use proptest::prelude::{prop, prop_assert_eq, proptest};
 
@@ -252,5 +254,79 @@ proptest! {
                 prop_assert_eq!(last_byte.map(|it| it.to_vec().unwrap()[0]), expected);
             }
         }
+    }
+}
+
+/// Records one launch of a kernel that stores `value` in the pages 1 and 5, which it finds from the reservation's start.
+fn record_sparse_stores(value: [u32; 2]) -> (MockDevice, tempfile::TempDir) {
+    let mock = MockDevice::new().kernel("store", move |memory, args| {
+        let at = |page| DeviceAddr::new(args[0].to_bits() + page * PAGE);
+        memory.write(at(1), value).and_then(|()| memory.write(at(5), value))
+    });
+    let (device, directory) = (mock.device(), tempfile::tempdir().unwrap());
+    let space = device.va_reserve(Some(DeviceAddr::new(0x3000 << 32)), 1 << 40).unwrap();
+    let recorder = RecordReplay::builder(&device).record(&directory).unwrap();
+    recorder.follow::<u32>(&space, "cache").unwrap();
+    space.map(PAGE, 1).and(space.map(5 * PAGE, 1)).unwrap();
+    // SAFETY: the mock runs no foreign code.
+    unsafe {
+        let kernel = device.load(b"any").unwrap().kernel("store").unwrap();
+        recorder.launch(&kernel, Grid::new(1, 1), (space.addr(),)).unwrap();
+    }
+    recorder.finish().unwrap();
+    (mock, directory)
+}
+
+#[test]
+fn relocation_keeps_the_offsets_across_a_reservations_holes() {
+    let (mock, directory) = record_sparse_stores([1, 2]);
+    let launch = Recording::open(&directory).unwrap().launch(0).unwrap();
+    // One of the two pages could stay where it was.
+    mock.take_addresses(launch.regions()[1].addr().unwrap(), 1);
+    let mut replay = RecordReplay::builder(&mock.device()).replay(&launch).unwrap();
+    // SAFETY: the mock runs no foreign code.
+    unsafe { replay.repeat(1) }.unwrap();
+    assert!(replay.verify().unwrap().is_match());
+    assert!(replay.placements().iter().all(|it| it.step() == PlacementStep::Relocate));
+    drop(replay);
+    mock.assert_clean();
+}
+
+#[test]
+fn numbers_that_look_like_reserved_addresses_are_still_compared() {
+    let [one, other] = [[7, 0x3001], [8, 0x3002]].map(|value| record_sparse_stores(value).1);
+    let [one, other] = [&one, &other].map(|it| Recording::open(it).unwrap());
+    assert!(!Diff::between(&one, &other, &[]).unwrap().is_equal());
+    assert!(Diff::between(&one, &one, &[]).unwrap().is_equal());
+}
+
+#[test]
+fn an_events_cover_is_passed_on_by_the_queue_that_waits_for_it() {
+    let (mock, space) = mock_with_pages(2);
+    let [first, second] = [(); 2].map(|()| mock.device().queue().unwrap());
+    fill_page(&first, &space, 0);
+    second.wait_for(&first.event().unwrap()).unwrap();
+    fill_page(&first, &space, 1);
+    second.wait().unwrap();
+    space.unmap(0, PAGE).unwrap();
+    assert_eq!(mock.queued_commands(), 1);
+    space.unmap(PAGE, PAGE).unwrap();
+    assert_eq!(mock.queued_commands(), 0);
+}
+
+#[test]
+fn a_buffer_notices_the_loss_of_a_page_however_many_others_come_and_go() {
+    for others in [0, 63, 64, 200] {
+        let (_mock, space) = mock_with_pages(3);
+        let recycle = |page| space.unmap(page * PAGE, 1).and(space.map(page * PAGE, 1)).unwrap();
+        recycle(0);
+        let both = space.buffer::<u8>(PAGE - 1, 2).unwrap();
+        (0..others).for_each(|_| recycle(2));
+        both.to_vec().unwrap();
+        recycle(1);
+        (0..others).for_each(|_| recycle(2));
+        assert!(matches!(both.to_vec(), Err(Error::Released { .. })));
+        assert!(both.slice(1..).unwrap().to_vec().is_err());
+        both.slice(..1).unwrap().to_vec().unwrap();
     }
 }

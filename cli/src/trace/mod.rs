@@ -92,7 +92,7 @@ impl Report {
             ],
             self.figures.iter().map(to_row),
         )?;
-        for note in notes::on(self.source, &self.trace) {
+        for note in notes::on(self.source, &self.trace, self.peak_live()) {
             print::diagnostic("note", note);
         }
         Ok(())
@@ -121,7 +121,7 @@ impl Report {
             "unmatched_frees": self.trace.unmatched_frees(),
             "unexplained_blocks": self.trace.unexplained_blocks(),
             "skipped_actions": skipped.collect::<Map<_, _>>(),
-            "notes": notes::on(self.source, &self.trace),
+            "notes": notes::on(self.source, &self.trace, self.peak_live()),
         })
     }
 }

@@ -8,12 +8,20 @@ use crate::print;
 /// A damaged file may have a new action in each event.
 const MAX_ACTIONS_NAMED: usize = 8;
 
-pub(super) fn on(source: Source, trace: &Trace) -> Vec<String> {
+pub(super) fn on(source: Source, trace: &Trace, peak_live: u64) -> Vec<String> {
     let blocks = |count: usize| print::count(count as u64, "block", "blocks");
     let mut notes = Vec::new();
-    if matches!(source, Source::Recording { is_unfinished: true }) {
+    if matches!(source, Source::Recording { is_unfinished: true, .. }) {
         notes
             .push("the recording is unfinished, so its trace ends with its last launch".to_owned());
+    }
+    if let Source::Recording { last_allocated, .. } = source
+        && last_allocated > peak_live
+    {
+        notes.push(format!(
+            "the last launch has {}, which is more than the peak; the figures leave out what the recorder has not allocated, such as included buffers and reservations",
+            print::size(last_allocated)
+        ));
     }
     match trace.earlier_blocks() {
         0 => {}

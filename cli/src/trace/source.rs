@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use offload_rr::archive;
 use offload_rr::strategy::{PytorchSnapshot, Trace};
+use offload_rr::{Allocation, Launch, archive};
 
 use crate::{Failure, choice};
 
@@ -17,9 +17,15 @@ const CHOICES: &str = "`trace` takes a native recording's directory or tar archi
 
 #[derive(Clone, Copy)]
 pub(super) enum Source {
-    Recording { is_unfinished: bool },
+    Recording {
+        is_unfinished: bool,
+        /// The bytes in the allocations of its last launch.
+        last_allocated: u64,
+    },
     Csv,
-    Pytorch { device: usize },
+    Pytorch {
+        device: usize,
+    },
 }
 
 impl Display for Source {
@@ -36,8 +42,11 @@ pub(super) fn read(path: &Path, device: Option<usize>) -> Result<(Source, Trace)
     if path.is_dir() || archive::is_archive(path) {
         refuse_device(device, "a recording")?;
         let recording = choice::open(path).map_err(unrecognised)?;
-        let source = Source::Recording { is_unfinished: recording.is_unfinished() };
-        return Ok((source, recording.trace()?));
+        let trace = recording.trace()?;
+        let last = recording.len().checked_sub(1).map(|it| recording.launch(it)).transpose()?;
+        let last_allocated = last.iter().flat_map(Launch::allocations).map(Allocation::len).sum();
+        let is_unfinished = recording.is_unfinished();
+        return Ok((Source::Recording { is_unfinished, last_allocated }, trace));
     }
     let unreadable = |cause| Failure::File { action: "read", path: path.to_owned(), cause };
     let mut file = File::open(path).map_err(unreadable)?;

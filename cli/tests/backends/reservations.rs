@@ -173,3 +173,24 @@ fn pages_work_again_after_any_one_failure_of_the_driver() {
         }
     });
 }
+
+#[test]
+fn a_driver_that_cannot_reserve_still_allocates() {
+    Rig::Cuda.run("fail cuMemAddressReserve after 0 with 801 for ever", |simulator| {
+        let device = simulator.device();
+        assert_eq!(device.upload(&[7_u8]).unwrap().to_vec().unwrap(), [7]);
+        assert_mentions(&device.va_reserve(None, 1).unwrap_err(), &["cuMemAddressReserve"]);
+    });
+}
+
+#[test]
+fn pages_that_hip_has_half_mapped_are_reported_as_lost() {
+    Rig::Hip.run("fail hipMemSetAccess after 0 with 2; expect-leaks", |simulator| {
+        let space = simulator.device().va_reserve(None, 4 * MIB).unwrap();
+        for _ in 0..2 {
+            assert_mentions(&space.map(0, 1).unwrap_err(), &["cannot be used again"]);
+        }
+        space.map(2 * MIB, 1).unwrap();
+        assert_mentions(&space.release().unwrap_err(), &["is leaked"]);
+    });
+}

@@ -77,6 +77,17 @@ fn a_recording_and_its_archive_give_their_trace() {
 }
 
 #[test]
+fn memory_that_a_recordings_trace_lacks_is_noted() {
+    let recorded = record(&BASIC, |session| {
+        let space = offload_rr::Device::host().va_reserve(None, 1 << 30).unwrap();
+        session.recorder.follow::<u8>(&space, "pool").unwrap();
+        space.map(0, 1 << 20).unwrap();
+        session.launch("nothing", ());
+    });
+    trace(&recorded.path, &[]).fails(0, &["1.0 MiB", "reservations"]);
+}
+
+#[test]
 fn a_snapshot_is_known_by_its_content_and_its_only_device_is_chosen() {
     for name in ["protocol-4.pickle", "snapshot.json"] {
         let report = object(trace_of(fs::read(snapshot(name)).unwrap(), &["--json"]));

@@ -109,6 +109,7 @@ pub(in crate::capture) fn draft(
         regions,
         address_space: mappings.address_space,
         code_space: mappings.code_space,
+        reservations: Vec::new(),
         missing: Vec::new(),
         notes: Vec::from_iter(notes),
         kernel: launch.kernel.symbol,

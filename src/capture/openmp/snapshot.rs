@@ -151,6 +151,7 @@ impl LaunchState {
             regions: regions.collect(),
             address_space: mappings.address_space,
             code_space: if kind == ImageKind::Cuda { mappings.code_space } else { Vec::new() },
+            reservations: Vec::new(),
             missing: Vec::new(),
             notes,
             occurrence: None,

@@ -29,7 +29,7 @@ impl Device {
     /// [mapped](VaReservation::map), so there may be many more than the device has bytes.
     ///
     /// The hint is rounded down and the size up to the [granularity](Self::va_granularity). Without a hint, the addresses are
-    /// ones that a replay in another process is likely to find free.
+    /// ones that a replay in another process is likely to find free, for as long as 32 TiB hold all reservations.
     ///
     /// # Errors
     /// If `len` is 0, there are not that many free addresses, or the device cannot map addresses.
@@ -121,7 +121,8 @@ impl VaReservation {
     /// `offset` is a multiple of the [granularity](Device::va_granularity), and `len` is rounded up to one.
     ///
     /// # Errors
-    /// If the range is empty, out of bounds or mapped in part, or the device has no room. Nothing has changed then.
+    /// If the range is empty, out of bounds or mapped in part, or the device has no room. Nothing has changed then,
+    /// except that pages which HIP has failed half-way through mapping are lost, as the error then says.
     #[doc(alias = "cuMemMap", alias = "commit")]
     pub fn map(&self, offset: u64, len: u64) -> Result<()> {
         let pages = self.pages_at(offset, len)?;
@@ -181,7 +182,7 @@ impl VaReservation {
                 self.refuse(gap, "are not mapped; map them before you make a buffer of them")
             );
         }
-        Buffer::view(&self.0.pages.leased(&table), byte_offset, len)
+        Buffer::view(&self.0.pages.leased(&table, range), byte_offset, len)
     }
 
     /// Does what dropping does, and reports a failure.
@@ -314,12 +315,14 @@ impl ReservedPages {
     /// Each stretch of mapped pages, in order.
     pub(crate) fn mapped(&self) -> Result<Vec<Memory>> {
         let table = sync::lock(&self.table);
-        let all = self.leased(&table);
-        table.usable().map(|it| all.slice(self.range().offsets_of(it).start, it.len())).collect()
+        let stretch = |pages: AddrRange| {
+            self.leased(&table, pages).slice(self.range().offsets_of(pages).start, pages.len())
+        };
+        table.usable().map(stretch).collect()
     }
 
-    /// All addresses, of which only parts that are usable in `table` may be given to an access.
-    fn leased(&self, table: &PageTable) -> Memory {
-        self.whole.clone().in_pages(PageLease::new(&self.table, table))
+    /// All addresses, of which only `range`, which is usable in `table`, may be given to an access.
+    fn leased(&self, table: &PageTable, range: AddrRange) -> Memory {
+        self.whole.clone().in_pages(PageLease::new(&self.table, table, range))
     }
 }

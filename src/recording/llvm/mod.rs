@@ -97,6 +97,7 @@ pub(super) fn read_launch(path: &Path, index: usize) -> Result<Launch> {
         regions: region.into_iter().collect(),
         address_space: Vec::new(),
         code_space: Vec::new(),
+        reservations: Vec::new(),
         time: None,
         no_output,
         missing,

@@ -111,6 +111,7 @@ impl Assembler<'_> {
             regions,
             address_space: merged(&input.address_space)?,
             code_space: merged(&input.code_space)?,
+            reservations: merged(&input.reservations)?,
             time,
             no_output: self.after.is_none().then(|| no_output.to_owned()),
             missing,

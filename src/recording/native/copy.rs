@@ -67,6 +67,7 @@ fn copy(writer: &mut Writer, launch: &Launch) -> Result<()> {
         regions: regions(&launch.regions),
         address_space: launch.address_space.clone(),
         code_space: launch.code_space.clone(),
+        reservations: launch.reservations.clone(),
         missing: launch.missing.clone(),
         notes: launch.notes.clone(),
     };

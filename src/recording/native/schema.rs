@@ -78,6 +78,9 @@ pub(super) struct Input {
     /// Those of them at which a GPU's code may have been.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) code_space: Vec<Extent>,
+    /// The reservations that were followed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) reservations: Vec<Extent>,
     /// What has to be supplied, in a launch that was converted from LLVM's files.
     pub(super) lacks: Vec<Lack>,
     /// What the recorder knows to be missing.
@@ -155,6 +158,7 @@ impl Input {
             declaration: draft.declaration,
             address_space: draft.address_space.into_iter().map(Into::into).collect(),
             code_space: draft.code_space.into_iter().map(Into::into).collect(),
+            reservations: draft.reservations.into_iter().map(Into::into).collect(),
             lacks: lacks.collect(),
             notes: draft.notes,
             trace,

@@ -45,6 +45,13 @@ impl MockDevice {
         }
         state.races.note_wait(mark.point, &mark.after, state.log.len());
         let Some(Err(failure)) = mark.outcome.get() else { return Ok(()) };
+        // The work behind the failure is dropped, and the queue goes on as after a wait of its own.
+        let queue = mark.point.queue;
+        let unseen = state.queues.all[queue].unseen_failure.as_ref();
+        if unseen.is_some_and(|it| it.to_string() == failure.to_string()) {
+            self.run_all_of(state, queue);
+            state.queues.all[queue].unseen_failure = None;
+        }
         Err(failure.duplicate())
     }
 

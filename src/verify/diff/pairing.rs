@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use crate::error::Result;
 use crate::image::stable_name;
-use crate::model::{DeviceAddr, Parameter};
+use crate::model::{AddrRange, DeviceAddr, Parameter};
 use crate::recording::{Content, Launch};
 use crate::support::bytes;
 use crate::verify::{Part, Place};
@@ -35,6 +35,12 @@ impl Pairing {
             place => Some((None, place.name().filter(|_| has_names)?.to_owned())),
         });
         pairing.join_by(|part| part.place.name().filter(|_| !is_allocation(part)).map(stable_name));
+        // The stretches of a reservation share its name.
+        pairing.join_by_sides(|side, part| {
+            let addr = part.addr?;
+            let reservation = AddrRange::find(&launches[side].reservations, addr)?;
+            Some((part.place.name()?.to_owned(), reservation.offset_of(addr)?))
+        });
         pairing.join_by_arguments(launches)?;
         pairing.join_by_pointers()?;
         pairing.join_by(|part| {
@@ -103,6 +109,11 @@ impl Pairing {
 
     /// Joins the unpaired parts whose key no other has.
     fn join_by<K: Eq + Hash>(&mut self, key: impl Fn(&Part) -> Option<K>) {
+        self.join_by_sides(|_, part| key(part));
+    }
+
+    /// The same for a key that depends on the run.
+    fn join_by_sides<K: Eq + Hash>(&mut self, key: impl Fn(usize, &Part) -> Option<K>) {
         let [firsts, seconds] = [0, 1].map(|side| {
             let mut only = HashMap::new();
             for (index, part) in self.parts[side]
@@ -110,7 +121,7 @@ impl Pairing {
                 .enumerate()
                 .filter(|&(index, _)| !self.is_paired[side][index])
             {
-                key(part)
+                key(side, part)
                     .map(|key| only.entry(key).and_modify(|it| *it = None).or_insert(Some(index)));
             }
             only

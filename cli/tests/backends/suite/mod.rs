@@ -78,7 +78,8 @@ on_every_back_end!(
 /// The functions that need no worker and no kernel but `increment`.
 #[test]
 fn the_mock_does_the_same_in_any_order_and_without_a_problem() {
-    for test in [fills, reservations, queued_work_spans_mappings, physical_memory, events] {
+    for test in [fills, threads, reservations, queued_work_spans_mappings, physical_memory, events]
+    {
         for mock in [MockDevice::new(), MockDevice::new().seed(1)] {
             let mock = mock.kernel("increment", |memory, args| {
                 let addr = DeviceAddr::new(args[0].to_bits());

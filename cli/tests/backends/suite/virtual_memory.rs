@@ -167,6 +167,8 @@ pub(super) fn a_recorder_follows_a_reservation(device: &Device, image: &[u8]) {
         [0, 1, 2].map(pages_of),
         [vec![(0, 1)], vec![(0, 2), (100_000, 1)], vec![(0, 1), (100_000, 1)]]
     );
-    let flags = ["--device", device.name(), "--verify", "--relocate", "never", "--json"];
-    assert_eq!(replay(&directory, &flags).exits(0).each("verdict"), ["match"; 3]);
+    for relocation in ["never", "always"] {
+        let flags = ["--device", device.name(), "--verify", "--relocate", relocation, "--json"];
+        assert_eq!(replay(&directory, &flags).exits(0).each("verdict"), ["match"; 3]);
+    }
 }

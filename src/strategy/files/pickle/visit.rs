@@ -12,8 +12,8 @@ use super::{Id, Object};
 /// the file pays for this much work, where a byte of text or a key or value of a dictionary costs 1.
 const BUDGET_PER_BYTE: usize = 64;
 
-/// An item of a list becomes a structure that is kept.
-const COST_OF_ITEM: usize = 32;
+/// An item of a list becomes a structure that is kept. In a snapshot, each takes far more than the 4 bytes that pay for it.
+const COST_OF_ITEM: usize = 256;
 
 pub(super) fn deserialize<T: DeserializeOwned>(
     objects: &[Object<'_>],
