@@ -58,7 +58,8 @@ pub trait Allocator {
     /// The queue need not be the one that the block was allocated on. The caller has ordered it after that one, and after all other uses.
     ///
     /// # Errors
-    /// If the device fails. The caller cannot try again, so the allocator has taken the block back all the same.
+    /// If the device fails. The caller cannot try again, so the allocator has taken the block back all the same. It may only
+    /// lose the block if it can neither record an event nor wait, since nothing then tells when the work on it ends.
     #[doc(alias = "cudaFreeAsync")]
     fn free(&mut self, queue: &Queue, block: Buffer<u8>) -> Result<(), Self::Error>;
 }

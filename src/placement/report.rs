@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::device::Residence;
-use crate::model::{DeviceAddr, PlacementStep};
+use crate::model::{AddrRange, DeviceAddr, PlacementStep};
 
 /// The steps that may be taken, in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +56,10 @@ impl Placement {
     /// The address and the number of bytes that were needed.
     pub fn asked(&self) -> (DeviceAddr, u64) {
         self.asked
+    }
+
+    pub(super) fn asked_range(&self) -> AddrRange {
+        AddrRange::new(self.asked.0, self.asked.1).unwrap_or_default()
     }
 
     /// The address and the number of bytes that the device gave.

@@ -17,6 +17,12 @@ pub(super) struct Kept {
 }
 
 impl Kept {
+    /// Memory that has been placed ahead, each block for one span.
+    pub(super) fn of(blocks: Vec<PlacedBlock>) -> Self {
+        let whole = blocks.into_iter().map(|placed| (placed.report.asked().0, placed));
+        Self { whole: whole.collect(), parts: BTreeMap::new() }
+    }
+
     /// Keeps what `spans` can use of `blocks`, and releases the rest.
     pub(super) fn among(blocks: Vec<PlacedBlock>, spans: &[Span]) -> Result<Self> {
         let recorded: Vec<_> = spans.iter().map(|span| span.range).collect();

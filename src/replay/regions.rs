@@ -33,8 +33,6 @@ pub(super) struct Regions {
     are_margins_zero: AtomicBool,
     /// Each relocated range, and where it is now.
     moves: Vec<(AddrRange, DeviceAddr)>,
-    /// Where the reservations go whose pages have to be relocated as one.
-    homes: Vec<Home>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,34 +50,12 @@ impl Regions {
         reservations: Vec<Reservation>,
     ) -> Result<Self> {
         let placed = Self::place_with(device, launch, steps, reservations, &[])?;
-        let torn = placed.torn_reservations(launch);
-        if torn.is_empty() {
+        let homes = Home::find_all(device, &launch.reservations, &placed.placements)?;
+        if homes.is_empty() {
             return Ok(placed);
         }
         placed.release()?;
-        let recorded: Vec<_> = spans::on(device, launch).iter().map(|span| span.range).collect();
-        let homes = Home::find_all(device, &torn, &recorded)?;
         Self::place_with(device, launch, steps, Vec::new(), &homes)
-    }
-
-    /// The recorded reservations in which relocation has changed an offset, each as far as it has pages.
-    fn torn_reservations(&self, launch: &Launch) -> Vec<AddrRange> {
-        let torn = launch.reservations.iter().filter_map(|&whole| {
-            let spans: Vec<_> = self.spans_in(whole).collect();
-            let is_moved = self.moves.iter().any(|(span, _)| span.overlaps(whole));
-            let (first, last) = (spans.first()?, spans.last()?);
-            let is_one_piece = spans.len() == 1 && first.start() <= whole.start();
-            let extent = AddrRange::between(whole.start().min(first.start())..last.end());
-            (is_moved && !is_one_piece).then_some(extent)
-        });
-        AddrRange::merge(torn)
-    }
-
-    /// The recorded spans that have a part in `range`, in order.
-    fn spans_in(&self, range: AddrRange) -> impl Iterator<Item = AddrRange> {
-        let spans =
-            self.placements.iter().filter_map(|it| AddrRange::new(it.asked().0, it.asked().1));
-        spans.filter(move |span| span.overlaps(range))
     }
 
     fn place_with(
@@ -89,12 +65,18 @@ impl Regions {
         reservations: Vec<Reservation>,
         homes: &[Home],
     ) -> Result<Self> {
+        let mut placed = Self::default();
         // A pointer to a reservation's start moves even if no page is there.
-        let moves = homes.iter().filter_map(|it| Some((it.recorded.slice(0, 0)?, it.addr)));
-        let mut placed = Self { moves: moves.collect(), homes: homes.to_vec(), ..Self::default() };
+        for start in launch.reservations.iter().map(|it| it.start()) {
+            let moved = homes.iter().find_map(|home| home.translate(start));
+            placed.moves.extend(moved.map(|addr| (AddrRange::between(start..start), addr)));
+        }
         let for_all = StepsByResidence { for_device: steps, for_pinned: steps };
         let spans = spans::on(device, launch);
-        match placed.add(device, launch, &spans, for_all, reservations, Kept::default()) {
+        // These come first, so that no other memory lands on their addresses.
+        let at_home = |span: &Span| homes.iter().find_map(|home| home.place(device, span.range));
+        let kept = Kept::of(spans.iter().filter_map(at_home).collect::<Result<_>>()?);
+        match placed.add(device, launch, &spans, for_all, reservations, kept) {
             // One range's padding may have taken the room of the next.
             Err(error)
                 if is_out_of_memory(&error)
@@ -159,13 +141,9 @@ impl Regions {
             && device.properties().gpu.is_some()
             && steps.for_device.allowed().contains(&PlacementStep::VaMap);
         let mut place = |&Span { range, residence }: &Span| {
-            let home = self.homes.iter().find(|home| home.recorded.encloses(range));
-            let placed = kept.take(device, range).unwrap_or_else(|| match (home, residence) {
-                (Some(home), _) => home.place(device, range),
-                (None, Residence::Device) => {
-                    PlacedBlock::at(device, range, steps.for_device, &recorded)
-                }
-                (None, Residence::Pinned) => {
+            let placed = kept.take(device, range).unwrap_or_else(|| match residence {
+                Residence::Device => PlacedBlock::at(device, range, steps.for_device, &recorded),
+                Residence::Pinned => {
                     PlacedBlock::pinned_at(device, range, steps.for_pinned, &recorded)
                 }
             })?;

@@ -267,6 +267,11 @@ fn record_sparse_stores(value: [u32; 2]) -> (MockDevice, tempfile::TempDir) {
     let space = device.va_reserve(Some(DeviceAddr::new(0x3000 << 32)), 1 << 40).unwrap();
     let recorder = RecordReplay::builder(&device).record(&directory).unwrap();
     recorder.follow::<u32>(&space, "cache").unwrap();
+    // It ends where the other starts, and the recorder's own buffer is relocated beside them.
+    let below =
+        device.va_reserve(Some(DeviceAddr::new((0x3000 << 32) - 4 * PAGE)), 4 * PAGE).unwrap();
+    recorder.follow::<u8>(&below, "below").and(below.map(PAGE, 1)).unwrap();
+    let _buffer = recorder.alloc::<u8>(1 << 20).unwrap();
     space.map(PAGE, 1).and(space.map(5 * PAGE, 1)).unwrap();
     // SAFETY: the mock runs no foreign code.
     unsafe {
@@ -281,14 +286,16 @@ fn record_sparse_stores(value: [u32; 2]) -> (MockDevice, tempfile::TempDir) {
 fn relocation_keeps_the_offsets_across_a_reservations_holes() {
     let (mock, directory) = record_sparse_stores([1, 2]);
     let launch = Recording::open(&directory).unwrap().launch(0).unwrap();
-    // One of the two pages could stay where it was.
-    mock.take_addresses(launch.regions()[1].addr().unwrap(), 1);
-    let mut replay = RecordReplay::builder(&mock.device()).replay(&launch).unwrap();
-    // SAFETY: the mock runs no foreign code.
-    unsafe { replay.repeat(1) }.unwrap();
-    assert!(replay.verify().unwrap().is_match());
-    assert!(replay.placements().iter().all(|it| it.step() == PlacementStep::Relocate));
-    drop(replay);
+    // Only the last page is in the way, and then also the recorder's buffer.
+    for (taken, relocated) in [(3, 2), (0, 3)] {
+        mock.take_addresses(launch.regions()[taken].addr().unwrap(), 1);
+        let mut replay = RecordReplay::builder(&mock.device()).replay(&launch).unwrap();
+        // SAFETY: the mock runs no foreign code.
+        unsafe { replay.repeat(1) }.unwrap();
+        assert!(replay.verify().unwrap().is_match());
+        let moved = replay.placements().iter().filter(|it| it.step() == PlacementStep::Relocate);
+        assert_eq!(moved.filter(|it| !it.failures().is_empty()).count(), relocated);
+    }
     mock.assert_clean();
 }
 

@@ -111,7 +111,7 @@ impl Assembler<'_> {
             regions,
             address_space: merged(&input.address_space)?,
             code_space: merged(&input.code_space)?,
-            reservations: merged(&input.reservations)?,
+            reservations: sorted(&input.reservations)?,
             time,
             no_output: self.after.is_none().then(|| no_output.to_owned()),
             missing,
@@ -235,9 +235,15 @@ fn range(addr: DeviceAddr, len: u64) -> Result<AddrRange, String> {
         .ok_or_else(|| format!("{len} bytes at {addr} run past the end of the address space"))
 }
 
-fn merged(extents: &[schema::Extent]) -> Result<Vec<AddrRange>, String> {
+fn sorted(extents: &[schema::Extent]) -> Result<Vec<AddrRange>, String> {
     let ranges = extents.iter().map(|extent| range(extent.addr, extent.length));
-    Ok(AddrRange::merge(ranges.collect::<Result<Vec<_>, _>>()?))
+    let mut ranges = ranges.collect::<Result<Vec<_>, _>>()?;
+    ranges.sort_unstable();
+    Ok(ranges)
+}
+
+fn merged(extents: &[schema::Extent]) -> Result<Vec<AddrRange>, String> {
+    sorted(extents).map(AddrRange::merge)
 }
 
 fn parts_of(

@@ -40,8 +40,9 @@ pub fn assert_allocator_conforms<A: Allocator>(make: impl Fn(&Device) -> Result<
 /// - changes a live block's content, or releases its memory;
 /// - reuses memory that another queue's work may still use, or gives the mock any other [problem](super::MockDevice::problems);
 /// - refuses a block while little is asked of it, or with nothing live refuses [one that a new allocator gives](Self::max_len);
-/// - [grows](Self::max_growth) while one block is allocated and freed over and over, or leaves anything behind once it is dropped;
-/// - does any of that after one of its calls of the device has failed. Each is made to fail in turn.
+/// - [grows](Self::max_growth) while one block is allocated and freed over and over, or leaves memory or addresses taken once it is dropped;
+/// - does any of that after one of its calls of the device has failed. Each is made to fail in turn, except in the middle of
+///   an operation that makes more than 24.
 ///
 /// ```no_run
 /// # use offload_rr::{Device, allocator::Allocator, testing::AllocatorConformance};
@@ -131,7 +132,7 @@ impl AllocatorConformance {
 
     /// The longest block that is asked for. By default there is no limit, and some requests are for more than any device has.
     ///
-    /// The check finds the longest block that a new allocator gives, which has to be a quarter of this or of the device's memory,
+    /// The check finds the longest block that a new allocator gives, which has to be at least a quarter of this or of the device's memory,
     /// whichever is less. The allocator has to give that block again whenever nothing is live. So lower this for one that keeps some
     /// memory for good.
     pub fn max_len(mut self, bytes: u64) -> Self {
