@@ -390,12 +390,11 @@ impl Command {
 
     /// Where the memory starts that it writes or reads. A launch names none.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = DeviceAddr> {
-        let sides = match self {
-            Self::Write { to, .. } | Self::Fill { to, .. } => [Some(to.start()), None],
-            Self::Copy { to, from } => [Some(*to), Some(from.start())],
-            Self::Launch(_) => [None, None],
+        let source = match *self {
+            Self::Copy { from, .. } => Some(from),
+            Self::Write { .. } | Self::Fill { .. } | Self::Launch(_) => None,
         };
-        sides.into_iter().flatten()
+        self.destination().into_iter().chain(source).map(AddrRange::start)
     }
 }
 

@@ -37,7 +37,7 @@ impl PlacedBlock {
         Ok(Self { content: self.block.memory().slice(padding, wanted.len())?, report, ..self })
     }
 
-    /// Whether its mappings can become parts of [another](Self::around). HIP looks a copy's range up in one mapping.
+    /// Whether its mappings can become parts of [another](Self::around). On AMD's GPUs, each copy would be cut at each of them.
     pub(crate) fn can_be_split(&self) -> bool {
         let device = self.block.memory().device();
         self.report.step == PlacementStep::VaMap

@@ -1,7 +1,10 @@
 //! How large an arena has to be for a trace.
 
+use std::convert::Infallible;
+
 use super::{Step, Strategy, Trace};
 use crate::error::{Error, Result};
+use crate::support::bisect::bisect;
 
 /// An arena that no program fills, and in which a strategy's sums do not overflow.
 const BOUNDLESS: u64 = 1 << 62;
@@ -98,14 +101,10 @@ impl Trace {
                 served => break served.map(drop)?,
             }
         }
-        while enough - too_small > 1 {
-            let middle = too_small.midpoint(enough);
-            match self.run(&mut strategy, middle) {
-                Err(Error::ArenaFull { .. }) => too_small = middle,
-                served => enough = served.map(|_| middle)?,
-            }
-        }
-        Ok(enough)
+        bisect(too_small, enough, |capacity| match self.run(&mut strategy, capacity) {
+            Err(Error::ArenaFull { .. }) => Ok(false),
+            served => served.map(|_| true),
+        })
     }
 
     fn peak_live(&self) -> u64 {
@@ -133,13 +132,6 @@ fn least_from(least: u64, mut is_enough: impl FnMut(u64) -> bool) -> u64 {
         stride *= 2;
         enough = BOUNDLESS.min(enough + stride);
     }
-    while enough - too_small > 1 {
-        let middle = too_small.midpoint(enough);
-        if is_enough(middle) {
-            enough = middle;
-        } else {
-            too_small = middle;
-        }
-    }
-    enough
+    let Ok(found) = bisect::<Infallible>(too_small, enough, |capacity| Ok(is_enough(capacity)));
+    found
 }

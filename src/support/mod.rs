@@ -1,5 +1,6 @@
 //! Helpers that know neither devices nor recordings.
 
+pub(crate) mod bisect;
 pub(crate) mod bytes;
 pub(crate) mod guard;
 pub(crate) mod number;

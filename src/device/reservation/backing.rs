@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use rangemap::RangeMap;
 
-use super::PhysicalMemory;
+use super::physical::{Physical, PhysicalMemory};
 use crate::device::Device;
 use crate::device::timeline::Tick;
 use crate::error::{Error, Result, log_failed_drop};
 use crate::model::{AddrRange, DeviceAddr};
+use crate::support::guard::Guard;
 use crate::support::sync;
 
 /// The pages that have memory, each with the tick of its mapping.
@@ -24,7 +25,7 @@ enum Source {
     /// Each page has memory of its own.
     Committed,
     /// The entry's pages are all of this memory, which the entry keeps.
-    Physical(Arc<PhysicalMemory>),
+    Physical(Arc<Guard<Physical>>),
 }
 
 impl PartialEq for Source {
@@ -88,7 +89,7 @@ impl Backing {
         state.mapped_at = Some(pages.start());
         let is_zeroed = state.is_zeroed;
         drop(state);
-        let source = Source::Physical(Arc::new(PhysicalMemory(Arc::clone(&memory.0))));
+        let source = Source::Physical(Arc::clone(&memory.0));
         self.0.insert(pages.bounds(), (source, device.timeline().now()));
         if !is_zeroed {
             // SAFETY: the pages have just been mapped.
@@ -138,9 +139,8 @@ impl Backing {
             }?;
             self.0.remove(pages.bounds());
             if let Source::Physical(memory) = source {
-                sync::lock(&memory.0.state).mapped_at = None;
-                released =
-                    released.and(Arc::into_inner(memory).map_or(Ok(()), PhysicalMemory::release));
+                sync::lock(&memory.state).mapped_at = None;
+                released = released.and(PhysicalMemory(memory).release());
             }
         }
         released

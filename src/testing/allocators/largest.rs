@@ -5,6 +5,7 @@ use super::case::Bench;
 use super::operation::Request;
 use super::referee::Referee;
 use super::subject::Factory;
+use crate::support::bisect::bisect;
 use crate::testing::Counterexample;
 
 pub(super) fn find(
@@ -23,14 +24,6 @@ pub(super) fn find(
     if is_granted(most)? {
         return Ok(most);
     }
-    let (mut granted, mut refused) = (least, most);
-    while refused - granted > 1 {
-        let middle = granted.midpoint(refused);
-        if is_granted(middle)? {
-            granted = middle;
-        } else {
-            refused = middle;
-        }
-    }
-    Ok(granted)
+    let shortest_refused = bisect(least, most, |len| is_granted(len).map(|granted| !granted))?;
+    Ok(shortest_refused - 1)
 }
