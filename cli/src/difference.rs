@@ -9,6 +9,7 @@ pub(crate) fn to_json(difference: &Difference) -> Value {
         Place::Memory { addr, .. } => ("memory", None, Some(addr)),
         Place::Global { name, .. } => ("global", Some(name), None),
         Place::StaticData { addr, .. } => ("static_data", None, Some(addr)),
+        Place::Variable { name, .. } => ("variable", Some(name), None),
         _ => ("other", None, None),
     };
     let sample = |sample: Sample| {

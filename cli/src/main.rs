@@ -74,7 +74,7 @@ enum Command {
     /// Find the fastest teams, threads and image that give the right result. This runs the recording's code
     #[command(after_help = EXIT_STATUSES)]
     Tune(tune::Options),
-    /// Find the first launch at which two recordings part, without running any of their code
+    /// Say whether two runs compute the same, and where they part: two recordings, or a recording and a program
     #[command(after_help = EXIT_STATUSES)]
     Diff(diff::Options),
     /// Write a launch's buffers for numpy

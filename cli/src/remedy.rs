@@ -40,6 +40,8 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::FixedAddresses => "--fixed-addresses off",
         Setting::KeepFree => "--keep-free SIZE",
         Setting::SameHost => "--assume-same-host",
+        Setting::Results => "--results",
+        Setting::AllLaunches => "--limit all",
         _ => return None,
     })
 }

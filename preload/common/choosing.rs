@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::common::link::Link;
+use crate::common::threads;
 use crate::shared::protocol::{Choice, Kernel, Message, Obstacle, Origin, Shape, Site};
 
 /// The recorder's last answers about one kernel on one device. An answer under `None` holds for every shape.
@@ -63,6 +64,14 @@ impl Choice {
 impl Link {
     /// Counts a launch. Only now and then does that take a word with the recorder.
     pub(crate) fn choose(&self, launch: &impl Candidate) -> Option<Counted> {
+        let counted = self.count(launch)?;
+        if let Some(row) = counted.row {
+            self.recorder.board().kernels[row].note_thread(threads::this_thread());
+        }
+        Some(counted)
+    }
+
+    fn count(&self, launch: &impl Candidate) -> Option<Counted> {
         let shape = launch.shape();
         if let Some(choice) = launch.with_answers(|answers| answers.about(shape)).flatten()
             && self.recorder.count_without_asking(&choice)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::common::fork_local::ForkLocal;
 use crate::common::gate::Patience;
 use crate::common::recorder::Recorder;
+use crate::common::threads;
 use crate::shared::protocol::{Copied, Welcome};
 
 unsafe extern "C" {
@@ -47,6 +48,7 @@ impl Link {
 }
 
 extern "C" fn in_child() {
+    threads::forget_this_thread();
     if let Some(Some(link)) = LINK.get() {
         link.recorder.forget_other_threads();
         link.copy_rows.replace(Mutex::default());

@@ -102,22 +102,9 @@ impl Recorder {
             is_gone: false.into(),
         };
         let welcome: Welcome = recorder.ask(&Message::Hello)?;
-        let file = File::options().read(true).write(true).open(&welcome.shared_memory).ok()?;
-        recorder.shared_len =
-            usize::try_from(file.metadata().ok()?.len()).ok().filter(|&it| it >= RING_START)?;
-        // SAFETY: a new mapping replaces nothing, and the recorder has sealed the file at this length.
-        let shared = unsafe {
-            mmap(
-                ptr::null_mut(),
-                recorder.shared_len,
-                PROT_READ_WRITE,
-                MAP_SHARED,
-                file.as_raw_fd(),
-                0,
-            )
-        };
-        recorder.shared = shared.expose_provenance();
-        (recorder.shared != usize::MAX).then_some((recorder, welcome))
+        let shared = map_shared(&welcome.shared_memory).filter(|it| it.len >= RING_START)?;
+        (recorder.shared, recorder.shared_len) = (shared.addr, shared.len);
+        Some((recorder, welcome))
     }
 
     pub(crate) fn board(&self) -> &'static Board {
@@ -237,6 +224,16 @@ impl Recorder {
             copy(span, end - span.len)
         })
     }
+}
+
+/// Maps all of a file in the recorder's memory, for good.
+pub(crate) fn map_shared(path: &str) -> Option<Span> {
+    let file = File::options().read(true).write(true).open(path).ok()?;
+    let len = usize::try_from(file.metadata().ok()?.len()).ok()?;
+    // SAFETY: a new mapping replaces nothing, and the recorder has sealed the file at this length.
+    let mapped =
+        unsafe { mmap(ptr::null_mut(), len, PROT_READ_WRITE, MAP_SHARED, file.as_raw_fd(), 0) };
+    Some(Span { addr: mapped.expose_provenance(), len }).filter(|it| it.addr != usize::MAX)
 }
 
 /// The recorder names addresses to read and a library to load, and once it is gone, anybody may take

@@ -14,6 +14,7 @@ use crate::common::bulk_reader::{BulkReader, read_device};
 use crate::common::choosing::Chosen;
 use crate::common::gate::Claim;
 use crate::common::recorder::Readable;
+use crate::common::threads;
 use crate::common::{fixed_range, host_memory};
 use crate::shared::board::Times;
 use crate::shared::cuda::constants::CU_JIT_INPUT_PTX;
@@ -108,6 +109,7 @@ impl Request<'_> {
         Ok(CudaLaunch {
             kernel: chosen.kernel.clone(),
             occurrence: chosen.occurrence,
+            thread_id: threads::this_thread(),
             device,
             device_name,
             capability,

@@ -3,7 +3,7 @@
 //! A mistake here changes the program, so each step mirrors what the runtime does before a launch.
 
 use std::ffi::c_int;
-use std::{mem, ptr};
+use std::ptr;
 
 use crate::openmp::guest::Guest;
 use crate::openmp::map_entry::MapEntry;
@@ -137,7 +137,7 @@ impl<'a> Resolver<'a> {
             let is_small =
                 origin == ArgumentKind::Literal && (1..size_of::<usize>()).contains(&entry.size);
             let used_bits = if is_small { (1 << (8 * entry.size)) - 1 } else { usize::MAX };
-            arguments.push(Argument { word, used_bits, origin, name: mem::take(&mut entry.name) });
+            arguments.push(Argument { word, used_bits, origin, name: entry.owned_name() });
         }
         arguments
     }

@@ -19,6 +19,11 @@ impl Bases {
         }
     }
 
+    /// The latest comes first.
+    pub(crate) fn as_slice(&self) -> &[usize] {
+        &self.0
+    }
+
     pub(crate) fn to_vec(&self) -> Vec<usize> {
         self.0.clone()
     }

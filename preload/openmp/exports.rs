@@ -7,11 +7,12 @@ use std::os::fd::IntoRawFd;
 use std::slice;
 
 use crate::common::{fixed_range, symbols};
+use crate::openmp::call::with_clauses;
 use crate::openmp::guest::Guest;
 use crate::openmp::launch::Request;
-use crate::openmp::map_entry::MapEntry;
+use crate::openmp::map_entry::{MapEntry, name_at};
 use crate::openmp::mapping::{self, Purpose};
-use crate::openmp::{copies, libomp_name, plugin_file, runtime};
+use crate::openmp::{libomp_name, plugin_file, runtime};
 use crate::shared::cuda_plugin;
 use crate::shared::openmp_abi::{
     DataCall, Descriptor, KernelArgs, KernelCall, Location, MappedAddrCall, Maps, RegisterCall,
@@ -173,14 +174,14 @@ unsafe extern "C" fn __tgt_push_mapper_component(
     begin: usize,
     size: usize,
     bits: u64,
-    name: usize,
+    name: *const c_char,
 ) {
-    let entry = MapEntry { base, begin, size, bits, has_mapper: false, name: String::new() };
+    // SAFETY: the compiler passes null, or a constant like those of a construct.
+    let text = unsafe { name_at(name) };
+    let entry = MapEntry { base, begin, size, bits, has_mapper: false, name: text };
     mapping::note_component(&entry);
-    if Guest::get().is_some_and(|guest| guest.link.welcome.is_profile) {
-        copies::note_component(&entry);
-    }
-    let push = hidden!(__tgt_push_mapper_component: unsafe extern "C" fn(usize, usize, usize, usize, u64, usize));
+    with_clauses(|clauses| clauses.add_component(entry));
+    let push = hidden!(__tgt_push_mapper_component: unsafe extern "C" fn(usize, usize, usize, usize, u64, *const c_char));
     // SAFETY: the call is that of the program's own mapper.
     unsafe { push(handle, base, begin, size, bits, name) };
 }
@@ -210,8 +211,11 @@ macro_rules! copies {
             let function = hidden!($name: unsafe extern "C" fn($($type,)* c_int, c_int) -> c_int);
             // SAFETY: the call is the program's own.
             let call = || unsafe { function($($parameter,)* to_device, from_device) };
-            let is_relay = Guest::get().is_some_and(|guest| are_devices(guest, [to_device, from_device]));
-            if is_relay { Purpose::Relay.during(call) } else { call() }
+            match Guest::get() {
+                Some(guest) if are_devices(guest, [to_device, from_device]) => Purpose::Relay.during(call),
+                Some(guest) => guest.in_call(None, call),
+                None => call(),
+            }
         }
 
         #[unsafe(no_mangle)]
@@ -250,11 +254,13 @@ macro_rules! data_functions {
             let function = hidden!($hidden: DataCall);
             let maps = Maps { bases, begins, sizes, types, names, mappers };
             // SAFETY: the call is the program's own, and its arrays have that many entries.
-            let call = || unsafe { copies::in_construct(maps, count, || maps.apply(function, location, device, count)) };
-            match Guest::get().filter(|_| $maps) {
-                // SAFETY: the program's arrays have that many entries.
-                Some(guest) => unsafe { guest.follow_mapping(device, maps, count, call) },
-                None => call(),
+            unsafe {
+                let call = || maps.apply(function, location, device, count);
+                match Guest::get() {
+                    Some(guest) if $maps => guest.follow_mapping(device, maps, count, || guest.in_construct(maps, count, call)),
+                    Some(guest) => guest.in_construct(maps, count, call),
+                    None => call(),
+                }
             }
         }
     };

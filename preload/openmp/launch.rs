@@ -4,13 +4,13 @@ use std::env;
 use std::ffi::{CStr, c_char, c_int};
 
 use crate::common::choosing::{Answers, Candidate, Chosen, Counted, Identity};
-use crate::common::{fixed_range, loader};
+use crate::common::{fixed_range, loader, threads};
 use crate::openmp::arguments::Resolver;
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::map_entry::MapEntry;
 use crate::openmp::mapping::Purpose;
 use crate::openmp::timing::Timed;
-use crate::openmp::{connection, copies, snapshots};
+use crate::openmp::{connection, snapshots};
 use crate::shared::openmp_abi::{
     KernelArgs, KernelCall, Literals, Location, Maps, NO_TEAMS, flag, version,
 };
@@ -94,7 +94,7 @@ impl Request {
         // SAFETY: the call is the program's own.
         unsafe {
             let launch = || Purpose::Unseen.during(|| self.launch_with(passed));
-            let (status, _) = copies::in_construct(maps, count, || timed.run(launch));
+            let (status, _) = guest.in_construct(maps, count, || timed.run(launch));
             guest.follow_launch(device, args.as_ref());
             status
         }
@@ -177,17 +177,22 @@ impl Request {
             return Err(Obstacle::BadMapping);
         }
         // SAFETY: these are the runtime's own steps, with the program's own arrays.
+        let apply = |step| unsafe {
+            let call = || args.maps.apply(step, self.location, device.into(), args.count);
+            guest.in_construct(args.maps, args.count, call);
+        };
+        // SAFETY: the entries and the arrays are the program's own.
         let arguments = unsafe {
             resolver.copy_private(&entries)?;
-            let begin =
-                || args.maps.apply(runtime.data_begin, self.location, device.into(), args.count);
-            guest.follow_mapping(device.into(), args.maps, args.count, begin);
+            guest
+                .follow_mapping(device.into(), args.maps, args.count, || apply(runtime.data_begin));
             resolver.resolve(entries)
         };
         let words: Vec<_> = arguments.iter().map(|argument| argument.word).collect();
         let launch = Launch {
             kernel: chosen.kernel.clone(),
             occurrence: chosen.occurrence,
+            thread_id: threads::this_thread(),
             runtime: runtime.path.clone(),
             device: chosen.device,
             shape: chosen.shape,
@@ -212,8 +217,7 @@ impl Request {
         if let Some(obstacle) = obstacle.or(resolver.obstacle) {
             guest.link.report(chosen, obstacle);
         }
-        // SAFETY: this ends what was begun above.
-        unsafe { args.maps.apply(runtime.data_end, self.location, device.into(), args.count) };
+        apply(runtime.data_end);
         // The private copies are freed under the claim.
         drop(resolver);
         Ok(status)

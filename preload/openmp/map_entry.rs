@@ -1,10 +1,12 @@
 //! The entries of a construct's `map` clauses.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::ops::RangeInclusive;
 use std::ptr;
 
+use crate::common::host_memory;
 use crate::shared::openmp_abi::{Maps, map};
+use crate::shared::protocol::Span;
 
 /// One entry of a launch's `map` clauses.
 pub(crate) struct MapEntry {
@@ -13,7 +15,8 @@ pub(crate) struct MapEntry {
     pub(crate) size: usize,
     pub(crate) bits: u64,
     pub(crate) has_mapper: bool,
-    pub(crate) name: String,
+    /// A constant of the program's, which is there for as long as the code that has the clause.
+    pub(crate) name: &'static CStr,
 }
 
 impl MapEntry {
@@ -30,11 +33,7 @@ impl MapEntry {
                 size: *sizes.add(index),
                 bits: *types.add(index),
                 has_mapper: !mappers.is_null() && !(*mappers.add(index)).is_null(),
-                name: if name.is_null() {
-                    String::new()
-                } else {
-                    CStr::from_ptr(name).to_string_lossy().into_owned()
-                },
+                name: name_at(name),
             }
         };
         (0..count as usize).map(read).collect()
@@ -63,12 +62,33 @@ impl MapEntry {
     }
 
     pub(crate) fn is_named(&self) -> bool {
-        !self.name.is_empty() && !self.name.contains(";unknown;")
+        const UNKNOWN: &[u8] = b";unknown;";
+        !self.name.is_empty()
+            && !self.name.to_bytes().windows(UNKNOWN.len()).any(|it| it == UNKNOWN)
+    }
+
+    pub(crate) fn owned_name(&self) -> String {
+        self.name.to_string_lossy().into_owned()
+    }
+
+    /// The host's address of the variable that its data is a section of, if that can be read.
+    pub(crate) fn variable_start(&self) -> Option<usize> {
+        if self.bits & (map::PTR_AND_OBJ | map::ATTACH) == 0 {
+            return Some(self.base);
+        }
+        let mut pointer = 0_usize;
+        let from = Span { addr: self.base, len: size_of_val(&pointer) };
+        // SAFETY: the base of such an entry is the address of a pointer, which the runtime reads too.
+        unsafe { host_memory::read(from, (&raw mut pointer).expose_provenance()) }
+            .then_some(pointer)
     }
 
     /// The one among the `earlier` entries that holds the pointer to this one's data. flang names an array's descriptor, which starts with that, and not its data.
-    pub(crate) fn descriptor_among<'a>(&self, earlier: &'a [Self]) -> Option<&'a Self> {
-        earlier.iter().rfind(|it| it.is_named() && it.begin == self.base)
+    pub(crate) fn descriptor_among<'a>(
+        &self,
+        mut earlier: impl DoubleEndedIterator<Item = &'a Self>,
+    ) -> Option<&'a Self> {
+        earlier.rfind(|it| it.begin == self.base && it.is_named())
     }
 
     pub(crate) fn unknown_bits(&self) -> u64 {
@@ -94,4 +114,11 @@ impl MapEntry {
     pub(crate) fn has(&self, bits: u64) -> bool {
         self.bits & bits == bits
     }
+}
+
+/// # Safety
+/// `name` is null, or a C string among the program's constants.
+pub(crate) unsafe fn name_at(name: *const c_char) -> &'static CStr {
+    // SAFETY: the caller vouches for it.
+    if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } }
 }

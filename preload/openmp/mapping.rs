@@ -9,7 +9,6 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr;
 
-use crate::common::host_memory;
 use crate::openmp::guest::Guest;
 use crate::openmp::map_entry::MapEntry;
 use crate::shared::openmp_abi::{KernelArgs, Location, Maps, map};
@@ -28,7 +27,7 @@ pub(crate) enum Purpose {
     Private,
     /// For `map` clauses, which may leave some of it as it is.
     Map,
-    /// It is all overwritten at once, or is gone before any launch is recorded.
+    /// It is all overwritten at once, or is gone before any launch is recorded. Only a result can show what it held.
     Unseen,
     /// It is this library's own doing, and not followed.
     Ours,
@@ -51,15 +50,7 @@ impl Section {
         if entry.begin == 0 || entry.bits & (map::LITERAL | map::PRIVATE) != 0 {
             return None;
         }
-        let base = if entry.bits & (map::PTR_AND_OBJ | map::ATTACH) == 0 {
-            entry.base
-        } else {
-            let mut pointer = 0_usize;
-            let from = Span { addr: entry.base, len: size_of_val(&pointer) };
-            // SAFETY: the base of such an entry is the address of a pointer, which the runtime reads too.
-            unsafe { host_memory::read(from, (&raw mut pointer).expose_provenance()) }
-                .then_some(pointer)?
-        };
+        let base = entry.variable_start()?;
         (base != 0 && base != entry.begin).then_some(Self { base, begin: entry.begin })
     }
 }
@@ -167,19 +158,19 @@ impl Guest {
                 continue;
             }
             let (name, parent) =
-                (entry.name.clone(), entry.parent().and_then(|index| entries.get(index)));
+                (entry.owned_name(), entry.parent().and_then(|index| entries.get(index)));
             match (entry.is_named(), parent, entry.has(map::PTR_AND_OBJ)) {
                 (true, Some(_), false) => describe(entry, Label::Member { name }),
                 (true, ..) => describe(entry, Label::Whole { name }),
                 (false, Some(parent), true) => {
-                    let name = entry.descriptor_among(&entries[..index]).map(|it| &it.name);
+                    let descriptor = entry.descriptor_among(entries[..index].iter());
                     describe(
                         entry,
-                        name.map_or(Label::None, |it| Label::Whole { name: it.clone() }),
+                        descriptor.map_or(Label::None, |it| Label::Whole { name: it.owned_name() }),
                     );
                     // Otherwise the parent is the structure that holds the descriptor.
-                    if name == Some(&parent.name) {
-                        describe(parent, Label::Descriptor { name: parent.name.clone() });
+                    if descriptor.is_some_and(|it| it.name == parent.name) {
+                        describe(parent, Label::Descriptor { name: parent.owned_name() });
                     }
                 }
                 (false, ..) => describe(entry, Label::None),

@@ -38,10 +38,56 @@ struct Live {
     /// How far it is from the host's memory that it stands for, if that is known.
     distance: Option<usize>,
     bases: Bases,
+    /// The host's address that it was allocated for, or 0.
+    original: usize,
+    /// Whether any of it was copied from elsewhere than its original, as an attached pointer is.
+    has_foreign_upload: bool,
+}
+
+/// The allocation that some device memory lies in.
+pub(super) struct Holder<'a> {
+    pub(super) span: Span,
+    live: &'a Live,
+}
+
+/// An allocation that a pointer may lead into.
+#[derive(Clone)]
+pub(super) struct Pointee {
+    pub(super) number: u64,
+    pub(super) span: Span,
+    pub(super) label: Label,
+    pub(super) original: usize,
+}
+
+impl Holder<'_> {
+    pub(super) fn number(&self) -> u64 {
+        self.live.number
+    }
+
+    pub(super) fn may_have_attached_pointers(&self) -> bool {
+        self.live.has_foreign_upload
+    }
+
+    /// `base`, if a pointer to it may have that value on the device, and else the value that it was mapped with.
+    pub(super) fn confirm_base(&self, base: usize) -> usize {
+        let (bases, is_followed) = (self.live.bases.as_slice(), self.live.distance.is_some());
+        let is_inside = base.wrapping_sub(self.span.addr) < self.span.len;
+        if is_inside || !is_followed || bases.contains(&base) {
+            return base;
+        }
+        bases.last().copied().unwrap_or(self.span.addr)
+    }
+}
+
+impl Live {
+    fn as_pointee(&self, addr: usize) -> Pointee {
+        let span = Span { addr, len: self.len };
+        Pointee { number: self.number, span, label: self.label.clone(), original: self.original }
+    }
 }
 
 impl Memory {
-    pub(crate) fn add(&mut self, device: c_int, span: Span, is_explicit: bool) {
+    pub(crate) fn add(&mut self, device: c_int, span: Span, original: usize, is_explicit: bool) {
         self.has_explicit_allocation |= is_explicit;
         self.allocations += 1;
         self.live.insert(
@@ -53,6 +99,8 @@ impl Memory {
                 is_explicit,
                 distance: None,
                 bases: Bases::default(),
+                original,
+                has_foreign_upload: false,
             },
         );
         self.writes.forget(span);
@@ -70,6 +118,37 @@ impl Memory {
             self.writes.forget(Span { addr, len });
             self.frees += 1;
             self.steps.push(number, 0);
+        }
+    }
+
+    pub(super) fn holder_of(&self, (device, addr): Key) -> Option<Holder<'_>> {
+        let (&(_, start), live) = self.live.range((device, 0)..=(device, addr)).next_back()?;
+        (addr - start < live.len)
+            .then_some(Holder { span: Span { addr: start, len: live.len }, live })
+    }
+
+    pub(super) fn pointee_at(&self, key: Key) -> Option<Pointee> {
+        Some(self.live.get(&key)?.as_pointee(key.1))
+    }
+
+    pub(super) fn pointees_of(&self, device: c_int) -> Vec<Pointee> {
+        let live = self.live.range((device, 0)..=(device, usize::MAX));
+        live.map(|(&(_, addr), live)| live.as_pointee(addr)).collect()
+    }
+
+    /// From the start of the lowest allocation to the end of the highest.
+    pub(super) fn extent_of(&self, device: c_int) -> Option<Span> {
+        let live = self.live.range((device, 0)..=(device, usize::MAX));
+        let (&(_, addr), _) = live.clone().next()?;
+        let (&(_, last), highest) = live.clone().next_back()?;
+        Some(Span { addr, len: last + highest.len - addr })
+    }
+
+    /// The host's memory at `from` is being copied to `addr`.
+    pub(super) fn note_source_of_upload(&mut self, (device, addr): Key, from: usize) {
+        let below = self.live.range_mut((device, 0)..=(device, addr)).next_back();
+        if let Some((&(_, start), live)) = below.filter(|(key, live)| addr - key.1 < live.len) {
+            live.has_foreign_upload |= from.wrapping_sub(live.original) != addr - start;
         }
     }
 
@@ -128,8 +207,7 @@ impl Memory {
 
     /// How far the allocation that holds `addr` is from its original, if that is known.
     pub(crate) fn distance_at(&self, (device, addr): Key) -> Option<usize> {
-        let ((_, start), live) = self.live.range((device, 0)..=(device, addr)).next_back()?;
-        live.distance.filter(|_| addr - start < live.len)
+        self.holder_of((device, addr))?.live.distance
     }
 
     /// A copy from the device memory at `from` has written `to`, which may be the host's.

@@ -11,6 +11,7 @@ use crate::common::gate::Claim;
 use crate::common::recorder::Readable;
 use crate::common::{host_memory, origins};
 use crate::openmp::guest::Guest;
+use crate::openmp::mapping::Purpose;
 use crate::shared::cuda::Driver;
 use crate::shared::protocol::{Launch, Message, Obstacle, Span};
 use crate::shared::wire::Wire;
@@ -43,7 +44,8 @@ pub(super) fn take(
     let is_host = launch.thread.is_some();
     let ready =
         ReadyLaunch { guest, device, is_host, reader, is_foreign: OnceCell::new(), frees, run };
-    let outcome = between_snapshots(claim, &ready, || {
+    guest.send_results();
+    between_snapshots(claim, &ready, || {
         let has_unseen_writer = origins::has_unseen_writer();
         let mut state = guest.state();
         if has_unseen_writer && state.memory.has_explicit_allocation {
@@ -59,10 +61,7 @@ pub(super) fn take(
             launch.allocations.iter().map(|it| (it.span.addr, it.is_foreign)).collect()
         });
         Message::Before { launch: launch.into(), trace: state.memory.take_trace() }
-    });
-    // These are the copies for the snapshots, and not the program's.
-    drop(guest.state().memory.journal.take());
-    outcome
+    })
 }
 
 impl Bracketed for ReadyLaunch<'_> {
@@ -75,7 +74,7 @@ impl Bracketed for ReadyLaunch<'_> {
             match self.reader.as_ref().and_then(|reader| reader.copy(from, to)) {
                 Some(has_worked) => has_worked,
                 None if self.is_host => host_memory::read(from, to),
-                None => guest.runtime.read(device, from, to),
+                None => Purpose::Ours.during(|| guest.runtime.read(device, from, to)),
             }
         };
         let source = Readable { copy: &copy, ..Readable::NONE };

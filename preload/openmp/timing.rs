@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crate::common::gate::KernelRun;
+use crate::openmp::call::with_call;
 use crate::openmp::guest::Guest;
 use crate::shared::board::Running;
 use crate::shared::cuda_plugin;
@@ -68,6 +69,7 @@ impl Timed {
     /// Calls `launch`, adds the kernel's time to the totals, and returns the status and that time.
     pub(super) fn run(self, launch: impl FnOnce() -> c_int) -> (c_int, Duration) {
         let outer = replace_submission(Submission::Awaited(self));
+        with_call(|call| call.is_launching = true);
         let called = Instant::now();
         let (status, on_device) = cuda_plugin::time_kernel(launch);
         self.guest.recorder.board().count_launch();
@@ -83,6 +85,7 @@ impl Timed {
                 on_device.unwrap_or_else(|| called.elapsed())
             }
         };
+        with_call(|call| (call.is_launching, call.kernel_time) = (false, time));
         (status, time)
     }
 

@@ -8,6 +8,7 @@ use std::{env, mem, ptr, slice};
 
 use crate::common::gate::Pass;
 use crate::common::symbols::{RTLD_NEXT, first_definition, function_at, look_up};
+use crate::openmp::call::{with_call, with_clauses};
 use crate::openmp::connection::{HAS_ENDED, HAS_YIELDED, IS_CONNECTED};
 use crate::openmp::guest::{self, Guest};
 use crate::openmp::mapping::Purpose;
@@ -132,26 +133,36 @@ extern "C" fn on_data_operation(
     let Some(guest) = Guest::get().filter(|_| purpose != Purpose::Ours) else { return };
     let span = Span { addr: destination, len };
     if endpoint == BEGIN {
-        note_operation(guest, operation, (source_device, source), (destination_device, span));
-        if guest.link.welcome.is_profile {
-            match operation {
-                TO_DEVICE => guest.begin_copy(Span { addr: source, len }, true),
-                FROM_DEVICE if !guest.runtime.is_device(destination_device) => {
-                    guest.begin_copy(span, false);
+        let may_be_relay =
+            note_operation(guest, operation, (source_device, source), (destination_device, span));
+        match operation {
+            TO_DEVICE => guest.begin_copy(Span { addr: source, len }, true),
+            FROM_DEVICE if !guest.runtime.is_device(destination_device) => {
+                match purpose {
+                    _ if guest.link.welcome.is_profile || len == 0 => {}
+                    Purpose::Relay => {}
+                    _ if may_be_relay => guest.miss_result(),
+                    // SAFETY: the runtime is about to copy between the two.
+                    _ => unsafe { guest.begin_download(source_device, source, span) },
                 }
-                _ => {}
+                guest.begin_copy(span, false);
             }
+            _ => {}
         }
         return;
     }
     guest.end_copy(if operation == TO_DEVICE { destination_device } else { source_device });
     if operation == ALLOCATE && destination != 0 && len > 0 {
+        let may_be_seen = || {
+            purpose != Purpose::Unseen
+                || with_clauses(|it| it.may_return_unfilled(source, len)) == Some(true)
+        };
         // SAFETY: the runtime has just allocated this, and has not handed it out yet.
-        let is_zero = purpose != Purpose::Unseen
-            && !guest.link.welcome.is_profile
+        let is_zero = !guest.link.welcome.is_profile
+            && may_be_seen()
             && unsafe { guest.zero_allocation(destination_device, span) };
         let mut state = guest.state();
-        state.memory.add(destination_device, span, purpose == Purpose::Explicit);
+        state.memory.add(destination_device, span, source, purpose == Purpose::Explicit);
         match purpose {
             Purpose::Map if is_zero => state.memory.writes.add_mapped(span),
             Purpose::Explicit if is_zero => state.memory.writes.add_explicit(span),
@@ -170,12 +181,13 @@ extern "C" fn on_data_operation(
 }
 
 /// Lets an operation through the gate, and follows what it is about to do. Each end is given with its device.
+/// Returns whether it may be one half of a copy between devices.
 fn note_operation(
     guest: &'static Guest,
     operation: c_int,
     (source_device, source): (c_int, usize),
     (destination_device, span): (c_int, Span),
-) {
+) -> bool {
     let is_relay = Purpose::current() == Purpose::Relay;
     let is_async = !guest::is_calling();
     let download = DOWNLOAD.take().filter(|it| it.buffer == source && it.len == span.len);
@@ -189,13 +201,23 @@ fn note_operation(
     match operation {
         ALLOCATE => {}
         // Afterwards, another thread may have been given the address already.
-        DELETE => memory.remove(source_device, source),
+        DELETE => {
+            with_call(|call| {
+                if !call.arriving.is_empty() {
+                    call.freed.extend(memory.pointee_at((source_device, source)));
+                }
+            });
+            memory.remove(source_device, source);
+        }
         TO_DEVICE => match download {
             Some(Download { from, .. }) if may_be_relay => {
                 memory.note_copy_from_device(destination_device, span, from);
                 memory.journal.add(HostAccess::Copy { to: span, from });
             }
-            _ => memory.note_upload(span),
+            _ => {
+                memory.note_source_of_upload((destination_device, span.addr), source);
+                memory.note_upload(span);
+            }
         },
         FROM_DEVICE => {
             DOWNLOAD.set(may_be_relay.then_some(Download {
@@ -215,4 +237,5 @@ fn note_operation(
             memory.journal.note_unknown_access();
         }
     }
+    may_be_relay
 }

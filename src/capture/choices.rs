@@ -62,6 +62,11 @@ impl Choices {
         };
         let occurrence = board.kernels[index].launches(site).fetch_add(1, Ordering::Relaxed);
         let new_schedule = || {
+            let earlier = self.kernels[..index].iter().map(KernelSummary::name);
+            let guide = settings.guide.as_ref();
+            if let Some(launches) = guide.and_then(|it| it.occurrences(&kernel.symbol, earlier)) {
+                return Some(Schedule::listed(launches));
+            }
             let kernel = KernelInfo::from(self.kernels[index].total());
             let is_wanted = settings.selection.wants_kernel(&kernel);
             is_wanted.then(|| Schedule::new(settings.rules_for(&kernel)))
@@ -127,6 +132,7 @@ impl Choices {
             total.launches = on_devices;
             (total.timed, total.time_ns) = board.kernels[index].times.over(on_devices);
             total.is_comparable = saw_all;
+            total.is_threaded = board.kernels[index].has_several_threads();
         }
         self.kernels
     }

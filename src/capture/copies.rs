@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::cuda;
 use super::openmp::variable_of;
 use crate::openmp::MapName;
+use crate::recording::results::EXPLICIT;
 use crate::shared::board::{Board, MAX_COPIED_VARIABLES};
 use crate::shared::protocol::{Copied, Variable};
 
@@ -82,7 +83,7 @@ impl Subject {
         let direction = if is_to_device { Direction::ToDevice } else { Direction::FromDevice };
         let (variable, declared_at) = match variable {
             Variable::Unnamed => (None, None),
-            Variable::Explicit => (Some("omp_target_memcpy".to_owned()), None),
+            Variable::Explicit => (Some(EXPLICIT.to_owned()), None),
             Variable::Block { kind, number } => (Some(cuda::block_name(kind, number)), None),
             Variable::Global { name } => (Some(name), None),
             Variable::Mapped { name } => MapName::parse(&name)

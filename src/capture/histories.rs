@@ -27,10 +27,10 @@ impl Histories {
         self.processes.remove(&process);
     }
 
-    /// The history of the launch that `process` is about to make, after these `accesses`.
+    /// The history of the launch that a `thread` of `process` is about to make, after these `accesses`.
     pub(super) fn next(
         &mut self,
-        process: Pid,
+        (process, thread): (Pid, u32),
         board: &Board,
         accesses: &[protocol::HostAccess],
     ) -> History {
@@ -46,12 +46,18 @@ impl Histories {
         } else {
             vec![HostAccess::ANY]
         };
-        History { process: process.id, launches_before: position, accesses, is_extract: false }
+        History {
+            process: process.id,
+            thread: Some(thread),
+            launches_before: position,
+            accesses,
+            is_extract: false,
+        }
     }
 }
 
 /// Returns `None` once the program has a way to launch that is not counted.
-fn launches_so_far(board: &Board) -> Option<u64> {
+pub(super) fn launches_so_far(board: &Board) -> Option<u64> {
     let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
     let missed = &board.missed;
     if load(&missed.unknown_launch_calls) > 0 || load(&missed.rival_look_ups) > 0 {

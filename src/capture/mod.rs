@@ -21,8 +21,10 @@ mod choices;
 mod conversation;
 mod copies;
 mod cuda;
+mod ending;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod guide;
 mod histories;
 mod images;
 mod mappings;
@@ -30,6 +32,7 @@ mod openmp;
 mod problems;
 mod processes;
 mod receiver;
+mod results;
 mod running;
 mod schedule;
 mod shared_memory;
@@ -48,6 +51,7 @@ pub use copies::{CopyTotal, Direction};
 pub use running::Running;
 pub use summary::{KernelSummary, Summary};
 
+use self::guide::Guide;
 use self::schedule::Rules;
 use crate::error::{Error, Result, Setting};
 use crate::names::KernelInfo;
@@ -78,6 +82,9 @@ pub struct Capture {
     memory_size: u64,
     keep_free: Option<u64>,
     save_output: bool,
+    /// How many bytes of the results' content are kept.
+    result_budget: u64,
+    guide: Option<Guide>,
     durable: bool,
     patience: Duration,
     /// In its place while a kernel runs.
@@ -102,6 +109,8 @@ impl Capture {
             memory_size: u64::MAX,
             keep_free: None,
             save_output: true,
+            result_budget: results::DEFAULT_BUDGET,
+            guide: None,
             durable: false,
             patience: Duration::from_secs(10),
             hold: Duration::from_millis(100),
@@ -276,6 +285,13 @@ impl Capture {
     /// Whether each launch's result is saved, without which a replay cannot be verified. It is by default.
     pub fn save_output(mut self, save: bool) -> Self {
         self.save_output = save;
+        self
+    }
+
+    /// Whether the content of all [results](crate::Recording::results) is kept, as a [`Diff`](crate::Diff) needs to apply a
+    /// tolerance, or to say where they differ. By default 64 MiB are, and the rest only as hashes.
+    pub fn all_results(mut self, keep: bool) -> Self {
+        self.result_budget = if keep { u64::MAX } else { results::DEFAULT_BUDGET };
         self
     }
 

@@ -14,11 +14,13 @@ use super::changes::Changes;
 use super::choices::Choices;
 use super::conversation::Conversation;
 use super::copies::CopyRows;
+use super::ending::Ending;
 use super::histories::Histories;
 use super::images::LoadedImage;
 use super::mappings::MappingLists;
 use super::openmp::PluginFiles;
 use super::problems::{self, Cause, Problems};
+use super::results::Collector;
 use super::shared_memory::SharedMemory;
 use super::storing::State;
 use super::trace::Tracer;
@@ -54,6 +56,7 @@ impl Receiver {
             mappings: MappingLists::default(),
             catalogues: HashMap::new(),
             rows: Vec::new(),
+            results: Collector::default(),
             problems: Problems::default(),
             has_runtime: false,
             has_stopped: false,
@@ -88,6 +91,7 @@ impl Receiver {
             Message::Hello => {
                 state.has_runtime = true;
                 // After an `exec`, the process numbers its allocations anew.
+                state.with_results(|results, context| results.close_log(process, context));
                 state.mappings.forget(process);
                 state.histories.forget(process);
                 state.catalogues.retain(|&(other, _), _| other != process);
@@ -97,6 +101,7 @@ impl Receiver {
                     hold_ms: milliseconds(state.settings.hold),
                     fixed_addresses: state.settings.fixed_addresses,
                     is_profile: state.writer.is_none(),
+                    result_budget: state.settings.result_budget,
                 })
             }
             Message::Choose { kernel, device, shape, origin } => {
@@ -120,14 +125,22 @@ impl Receiver {
             }
             Message::Before { launch, trace } => {
                 state.tracer.add(trace);
-                let history = state.histories.next(process, self.shared.board(), &launch.accesses);
+                let history = state.histories.next(
+                    (process, launch.thread_id),
+                    self.shared.board(),
+                    &launch.accesses,
+                );
                 let number = state.store_input(&mut conversation, *launch, history, process);
                 announce_watching(state);
                 conversation.answer(&state.keep_going(number).flatten())
             }
             Message::BeforeCuda { launch, trace } => {
                 state.tracer.add(trace);
-                let history = state.histories.next(process, self.shared.board(), &launch.accesses);
+                let history = state.histories.next(
+                    (process, launch.thread_id),
+                    self.shared.board(),
+                    &launch.accesses,
+                );
                 let number = state.store_cuda_input(&mut conversation, *launch, history, process);
                 conversation.answer(&state.keep_going(number).flatten())
             }
@@ -154,6 +167,14 @@ impl Receiver {
                 conversation.answer(&(state.writer.is_some() && state.tracer.add(trace)))
             }
             Message::Copying { copied } => conversation.answer(&self.copies.row_for(copied)),
+            Message::OpenResults => conversation
+                .answer(&state.with_results(|results, context| results.open_log(process, context))),
+            Message::TakeResults => {
+                let is_kept = state.with_results(|results, context| {
+                    results.take_log(process, context, Some(&mut conversation))
+                });
+                conversation.answer(&is_kept.unwrap_or(false))
+            }
             Message::Creating { suffix } => {
                 self.plugin_files.expect(process, &suffix);
                 conversation.answer(&true)
@@ -171,11 +192,12 @@ impl Receiver {
     }
 
     pub(super) fn finish(
-        self,
+        mut self,
         status: ExitStatus,
         run_time: Duration,
         left_running: Option<Pid>,
     ) -> Summary {
+        let results = self.state.finish_results();
         let State {
             settings, writer, choices, rows, incomplete, mut problems, has_runtime, ..
         } = self.state;
@@ -215,6 +237,8 @@ impl Receiver {
         }
         let kernels = choices.into_summaries(board, saw_all);
         writer.set_totals(kernels.iter().map(|it| it.total.clone()).collect());
+        let ending = Ending { status, saw_all, kernels: &kernels };
+        writer.set_run(ending.describe(&settings, board, results));
         let mut seen = HashMap::<_, u64>::new();
         for kernel in &kernels {
             *seen.entry(kernel.name()).or_default() += kernel.seen;
@@ -225,7 +249,8 @@ impl Receiver {
                 report.write(&path, &rows, |kernel| seen.get(kernel).copied().unwrap_or(0))
             })
         };
-        if let Err(error) = close(writer).and_then(|()| reported()) {
+        let closed = if settings.guide.is_some() { writer.release() } else { close(writer) };
+        if let Err(error) = closed.and_then(|()| reported()) {
             problems.add_error(error);
         }
         let mut problems = problems.into_errors(&settings);

@@ -71,6 +71,8 @@ enum Plan {
         count: u64,
     },
     Sampled(Sampler),
+    /// These launches, which ascend.
+    Listed(Vec<u64>),
 }
 
 impl Schedule {
@@ -82,6 +84,11 @@ impl Schedule {
             }
         };
         Self { skip: rules.skip, plan }
+    }
+
+    /// One that chooses just these `launches`, which ascend.
+    pub(super) fn listed(launches: Vec<u64>) -> Self {
+        Self { skip: 0, plan: Plan::Listed(launches) }
     }
 
     /// Decides on the launch with this number. It need not be called for those that an earlier decision has ruled out.
@@ -102,6 +109,12 @@ impl Schedule {
                     Decision::WaitFor(number_at(next))
                 }
             }
+            Plan::Listed(launches) => {
+                match launches.get(launches.partition_point(|&it| it < launch)) {
+                    Some(&next) if next == launch => Decision::Record,
+                    next => next.map_or(Decision::NEVER, |&it| Decision::WaitFor(it)),
+                }
+            }
             Plan::Sampled(sampler) => match sampler.next_wanted(position, shape) {
                 next if next == position => Decision::Record,
                 next => Decision::WaitWithThisShapeFor(number_at(next)),
@@ -119,7 +132,7 @@ impl Schedule {
     /// How many configurations had no launch chosen because the kernel has too many.
     pub(super) fn configurations_left_out(&self) -> u64 {
         match &self.plan {
-            Plan::Periodic { .. } => 0,
+            Plan::Periodic { .. } | Plan::Listed(_) => 0,
             Plan::Sampled(sampler) => sampler.left_out.len() as u64,
         }
     }

@@ -4,7 +4,6 @@
 use std::path::Path;
 use std::ptr;
 
-use rustix::fs::SealFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -32,10 +31,7 @@ impl SharedMemory {
         } else {
             least
         };
-        let file = MemoryFile::holding("offload-rr-ring", &[])?;
-        file.file().set_len(len as u64).map_err(Error::system("sizing the shared memory"))?;
-        rustix::fs::fcntl_add_seals(file.file(), SealFlags::SHRINK)
-            .map_err(Error::system("sealing the shared memory"))?;
+        let file = MemoryFile::to_share("offload-rr-ring", len)?;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping replaces nothing, and the seal keeps all of it backed.
         let addr =

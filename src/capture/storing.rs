@@ -1,6 +1,7 @@
 //! Storing the input and the output of each chosen launch.
 
 use std::collections::{BTreeSet, HashMap};
+use std::mem;
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -13,13 +14,14 @@ use super::images::LoadedImage;
 use super::mappings::MappingLists;
 use super::openmp::{Catalogue, LaunchState};
 use super::problems::Problems;
+use super::results::{Collector, Context};
 use super::shared_memory::SharedMemory;
 use super::trace::Tracer;
 use super::{Capture, cuda};
 use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::model::AddrRange;
 use crate::recording::llvm::ReportRow;
-use crate::recording::native::{Begun, Writer};
+use crate::recording::native::{Begun, StoredResults, Writer};
 use crate::recording::{Draft, History};
 use crate::shared::protocol::{Choice, CudaLaunch, Kernel, Launch, Shape};
 use crate::support::guard::Guard;
@@ -43,6 +45,7 @@ pub(super) struct State {
     pub(super) catalogues: HashMap<(Pid, u32), Catalogue>,
     /// One for each launch.
     pub(super) rows: Vec<ReportRow>,
+    pub(super) results: Collector,
     pub(super) problems: Problems,
     pub(super) has_runtime: bool,
     /// Set once the store cannot be written.
@@ -81,6 +84,27 @@ impl State {
                 self.problems.add_error(error);
             })
             .ok()
+    }
+
+    /// Lets `work` store results. Returns `None` if that fails, which is a problem, or if this is a profile.
+    pub(super) fn with_results<T>(
+        &mut self,
+        work: impl FnOnce(&mut Collector, &mut Context<'_>) -> Result<T>,
+    ) -> Option<T> {
+        let mut context = Context {
+            writer: self.writer.as_deref_mut()?,
+            catalogues: &self.catalogues,
+            known: self.settings.guide.as_ref().map(|it| &it.results),
+        };
+        let result = work(&mut self.results, &mut context);
+        self.keep_going(result)
+    }
+
+    /// For when the program has ended. Returns `None` if a result is missing.
+    pub(super) fn finish_results(&mut self) -> Option<StoredResults> {
+        self.writer.as_mut()?.lift_disk_limit();
+        let images = mem::take(&mut self.images);
+        self.with_results(|results, context| mem::take(results).finish(context, &images))?
     }
 
     pub(super) fn store_input(

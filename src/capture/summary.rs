@@ -57,6 +57,10 @@ impl Summary {
     pub fn problems(&self) -> &[Error] {
         &self.problems
     }
+
+    pub(crate) fn into_problems(self) -> Vec<Error> {
+        self.problems
+    }
 }
 
 /// The launches of one kernel.
@@ -88,6 +92,7 @@ impl KernelSummary {
             timed: 0,
             time_ns: 0,
             is_comparable: false,
+            is_threaded: false,
             share: None,
         };
         Self {

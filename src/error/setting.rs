@@ -49,6 +49,10 @@ pub enum Setting {
     Every,
     /// Whether a sequence [assumes the same host](crate::judge::Sequence::assume_same_host).
     SameHost,
+    /// Whether the content of all of a program's [results](crate::Recording::results) is kept.
+    Results,
+    /// Whether each launch is recorded, and not a sample.
+    AllLaunches,
 }
 
 impl Error {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::env;
+use std::ffi::CStr;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -122,6 +123,18 @@ impl<'data> SharedObject<'data> {
             }
         }
         Ok(found.into_iter().filter_map(|(name, range)| Some((name, range?))).collect())
+    }
+
+    /// The text from this distance after the loaded image's start up to the next zero, if that is constant and any text.
+    pub(crate) fn text_at(&self, offset: u64) -> Option<&'data str> {
+        let address = self.extent_in_file().ok()?.start().get().checked_add(offset)?;
+        let mut constants =
+            self.segments(elf::PT_LOAD).filter(|it| !it.p_flags(LE).contains(elf::PF_W));
+        let bytes = constants.find_map(|segment| {
+            let inside = usize::try_from(address.checked_sub(segment.p_vaddr(LE))?).ok()?;
+            segment.data(LE, self.file.data()).ok()?.get(inside..).filter(|it| !it.is_empty())
+        });
+        CStr::from_bytes_until_nul(bytes?).ok()?.to_str().ok().filter(|it| !it.is_empty())
     }
 
     /// The symbols that other libraries have to define.

@@ -37,6 +37,8 @@ mod lab;
 mod note;
 mod races;
 pub(crate) mod replayer;
+#[cfg(feature = "capture")]
+mod rerun;
 mod sequence;
 mod slack;
 mod stores;
@@ -55,9 +57,13 @@ pub(crate) use inquiry::Depth;
 pub use judgement::Judgement;
 pub(crate) use judgement::Plan;
 pub use note::{NoControl, Note};
+#[cfg(feature = "capture")]
+pub use rerun::Rerun;
 pub use sequence::{Sequence, Step};
 pub use summary::Summary;
-pub use verdict::{Answer, Verdict};
+pub use verdict::Verdict;
+
+pub use crate::verify::Answer;
 
 use crate::error::Result;
 use crate::recording::Launch;

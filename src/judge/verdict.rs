@@ -2,19 +2,6 @@
 
 use std::fmt;
 
-/// What is known about a launch, or about a change to it.
-///
-/// They are ordered so that the answer for several launches is the greatest of theirs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Answer {
-    /// It is shown to give the recorded result.
-    Same,
-    /// That is not shown, and nor is the opposite.
-    CannotTell,
-    /// It is shown to give another result.
-    Differs,
-}
-
 /// How the replay of a launch has ended. `Display` gives the name that the command line's JSON has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -48,16 +35,6 @@ impl fmt::Display for Verdict {
             Self::Damaged => "damaged",
             Self::Fault => "fault",
             Self::Timeout => "timeout",
-        })
-    }
-}
-
-impl fmt::Display for Answer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Same => "same",
-            Self::Differs => "differs",
-            Self::CannotTell => "cannot_tell",
         })
     }
 }

@@ -114,8 +114,7 @@ impl<L: Lab> Inquiry<'_, L> {
 
     /// The conditions of a run with `poison`, which may not end.
     pub(super) fn limited(&self, poison: Poison) -> Conditions {
-        let time_limit = self.time.saturating_mul(SLOWDOWN).saturating_add(GRACE);
-        Conditions { poison: Some(poison), time_limit: Some(time_limit), ..Conditions::default() }
+        limited_after(self.time, poison)
     }
 
     /// Tries `whole`, and as long as the recorded kernel minds, ever smaller parts of it. Returns the first outcome that is no pass.
@@ -256,6 +255,12 @@ impl Disturbance {
         };
         Some(vec![half(true), half(false)])
     }
+}
+
+/// The conditions of a run with `poison`, of a kernel that takes this `time` without.
+pub(super) fn limited_after(time: Duration, poison: Poison) -> Conditions {
+    let time_limit = time.saturating_mul(SLOWDOWN).saturating_add(GRACE);
+    Conditions { poison: Some(poison), time_limit: Some(time_limit), ..Conditions::default() }
 }
 
 /// The same with a time limit that is long enough for a busy machine.

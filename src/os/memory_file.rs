@@ -32,6 +32,16 @@ impl MemoryFile {
         Ok(Self { path: process.join(format!("fd/{}", file.as_raw_fd())), file })
     }
 
+    /// One of `len` zeros that another process may map, since it can never be shortened.
+    #[cfg(feature = "capture")]
+    pub(crate) fn to_share(name: &str, len: usize) -> Result<Self> {
+        let shared = Self::holding(name, &[])?;
+        shared.file.set_len(len as u64).map_err(Error::system("sizing the shared memory"))?;
+        rustix::fs::fcntl_add_seals(&shared.file, rustix::fs::SealFlags::SHRINK)
+            .map_err(Error::system("sealing the shared memory"))?;
+        Ok(shared)
+    }
+
     /// In place of one, a real file in `TMPDIR` that only this user can read, and that is never removed.
     pub(crate) fn lasting(name: &str, content: &[u8]) -> Result<Self> {
         let path = std::env::temp_dir()

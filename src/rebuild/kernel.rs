@@ -96,6 +96,11 @@ fn family(kernel: &str) -> Option<String> {
     )
 }
 
+/// What a kernel's symbol shares with that of any kernel that it may become in another build.
+pub(crate) fn lasting_name(kernel: &str) -> String {
+    family(kernel).unwrap_or_else(|| unnamespaced(kernel))
+}
+
 /// The mangled scopes and name of a C++ function, unless it is a template or the like.
 pub(super) fn without_signature(function: &str) -> Option<&str> {
     let (names, rest) = split_names(function)?;
@@ -226,7 +231,7 @@ fn prefer<T>(items: &mut Vec<T>, preferred: impl Fn(&T) -> bool) {
 }
 
 /// An OpenMP kernel's name holds its line and numbers for its source file, all of which change.
-fn counterpart(
+pub(crate) fn counterpart(
     kernel: &str,
     old: &[String],
     new: &[String],

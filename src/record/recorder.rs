@@ -14,9 +14,9 @@ use crate::device::{Access, Arguments, Buffer, Kernel, KernelArgs, Queue, VaRese
 use crate::error::{Error, Result};
 use crate::model::{Grid, ValueType};
 use crate::placement::Placement;
-use crate::recording::HistoryKeeper;
 use crate::recording::llvm::{Report, ReportRow};
 use crate::recording::native::Writer;
+use crate::recording::{HistoryKeeper, Run};
 use crate::support::guard::Guard;
 use crate::support::selection::Selection;
 use crate::support::sync;
@@ -230,7 +230,11 @@ impl Recorder {
         let checked = device
             .synchronize()
             .and_then(|()| self.arena.check_red_zones(&device.shared()?, EARLIER_LAUNCH));
-        let writer = sync::into_inner(self.writer);
+        let mut writer = sync::into_inner(self.writer);
+        writer.set_run(Run {
+            launches: Some(sync::lock(&self.history).launches()),
+            ..Run::default()
+        });
         let (launches, path) = (writer.launches(), writer.path().to_owned());
         let occurrences = sync::into_inner(self.launches);
         let finished = writer.release().and_then(|()| {

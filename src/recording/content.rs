@@ -26,6 +26,7 @@ pub struct Content {
 
 #[derive(Clone)]
 enum Storage {
+    Zeros,
     Memory(Arc<Vec<u8>>),
     File(Arc<PathBuf>),
     Store(Arc<PackReader>, Tree),
@@ -52,6 +53,10 @@ impl Content {
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn zeros(len: u64) -> Self {
+        Self { start: 0, len, source: Storage::Zeros }
     }
 
     pub(crate) fn in_memory(bytes: Vec<u8>) -> Self {
@@ -83,6 +88,10 @@ impl Content {
     pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<()> {
         let start = self.position(offset, to.len() as u64)?;
         match &self.source {
+            Storage::Zeros => {
+                to.fill(0);
+                Ok(())
+            }
             Storage::Memory(bytes) => {
                 to.copy_from_slice(&bytes[to_usize(start)..][..to.len()]);
                 Ok(())
@@ -131,7 +140,7 @@ impl Content {
     pub(crate) fn file(&self) -> Option<&Path> {
         match &self.source {
             Storage::File(path) => Some(path),
-            Storage::Memory(_) | Storage::Store(..) => None,
+            Storage::Zeros | Storage::Memory(_) | Storage::Store(..) => None,
         }
     }
 

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, ErrorKind, Read, Seek, SeekFrom};
 
 use super::Content;
 use super::native::CHUNK_LEN;
+use crate::error::Result;
 use crate::support::bytes::to_usize;
 
 /// From [`Content::reader`]. Damage gives [`ErrorKind::InvalidData`], with this crate's error inside.
@@ -20,6 +21,29 @@ impl ContentReader {
     pub(super) fn new(content: Content) -> Self {
         Self { content, position: 0, chunk: Vec::new(), chunk_start: 0 }
     }
+
+    /// Like [`Content::read`], but many small reads from one chunk read that once.
+    pub(crate) fn read_at(&mut self, offset: u64, to: &mut [u8]) -> Result<()> {
+        if to.len() < CHUNK_LEN
+            && offset < self.content.len()
+            && let Some(bytes) = self.rest_of_chunk(offset)?.get(..to.len())
+        {
+            to.copy_from_slice(bytes);
+            return Ok(());
+        }
+        self.content.read(offset, to)
+    }
+
+    /// `position` lies in the content.
+    fn rest_of_chunk(&mut self, position: u64) -> Result<&[u8]> {
+        let start = position - position % CHUNK_LEN as u64;
+        if self.chunk.is_empty() || self.chunk_start != start {
+            let mut chunk = vec![0; CHUNK_LEN.min(to_usize(self.content.len() - start))];
+            self.content.read(start, &mut chunk)?;
+            (self.chunk, self.chunk_start) = (chunk, start);
+        }
+        Ok(&self.chunk[to_usize(position - start)..])
+    }
 }
 
 impl BufRead for ContentReader {
@@ -27,15 +51,8 @@ impl BufRead for ContentReader {
         if self.position >= self.content.len() {
             return Ok(&[]);
         }
-        let start = self.position - self.position % CHUNK_LEN as u64;
-        if self.chunk.is_empty() || self.chunk_start != start {
-            let mut chunk = vec![0; CHUNK_LEN.min(to_usize(self.content.len() - start))];
-            self.content
-                .read(start, &mut chunk)
-                .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
-            (self.chunk, self.chunk_start) = (chunk, start);
-        }
-        Ok(&self.chunk[to_usize(self.position - start)..])
+        self.rest_of_chunk(self.position)
+            .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
     }
 
     fn consume(&mut self, count: usize) {

@@ -15,6 +15,9 @@ pub(crate) struct History {
     /// Equal for the launches of one process in one run, or of one `Recorder`.
     #[serde(with = "encoding::hex")]
     pub(crate) process: u64,
+    /// The system's number of the thread of a captured program that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) thread: Option<u32>,
     /// How many launches of any kernel the run had made before. It is `None` if some could not be counted.
     #[serde(with = "encoding::nullable")]
     pub(crate) launches_before: Option<u64>,
@@ -79,6 +82,11 @@ impl HistoryKeeper {
         }
     }
 
+    /// Those so far, recorded or not.
+    pub(crate) fn launches(&self) -> u64 {
+        self.launches
+    }
+
     /// Counts a launch that is not recorded.
     pub(crate) fn skip_launch(&mut self) {
         self.launches += 1;
@@ -91,6 +99,12 @@ impl HistoryKeeper {
         accesses.push(HostAccess::ANY);
         let launches_before = Some(self.launches);
         self.launches += 1;
-        History { process: self.process, launches_before, accesses, is_extract: false }
+        History {
+            process: self.process,
+            thread: None,
+            launches_before,
+            accesses,
+            is_extract: false,
+        }
     }
 }

@@ -26,6 +26,8 @@ pub(crate) mod native;
 mod openmp;
 mod rank;
 mod rank_problem;
+pub(crate) mod results;
+mod run;
 mod source;
 mod state;
 mod totals;
@@ -52,6 +54,8 @@ pub(crate) use library::{Library, SuppliedLibrary};
 pub use openmp::OpenMpSettings;
 pub use rank::Rank;
 pub use rank_problem::RankProblem;
+pub use results::CopyBack;
+pub(crate) use run::Run;
 pub(crate) use source::{MemorySource, ReadInOrder, Reading, Stored, differing_chunks};
 pub use state::{Allocation, Global, Image, Region, Snapshot};
 pub use totals::KernelTotal;
@@ -171,7 +175,7 @@ impl Recording {
     /// Writes launches from any recordings into `path`, a directory that is new or empty. They are
     /// numbered from 0 again, and take along what has been supplied. Returns sentences on what the format
     /// loses, for [`Format::Llvm18`]; [`Format::Native`] loses nothing of a launch, but keeps no
-    /// [trace](Self::trace) and counts as finished.
+    /// [trace](Self::trace) and no [results](Self::results), and counts as finished.
     ///
     /// ```no_run
     /// use offload_rr::{Format, Recording};

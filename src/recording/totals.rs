@@ -25,6 +25,9 @@ pub struct KernelTotal {
     /// Whether the run had no launch that was not counted, and the recorder has slowed none that was timed.
     #[serde(default)]
     pub(crate) is_comparable: bool,
+    /// Whether several threads or processes have launched it, so that the order of its launches may vary.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_threaded: bool,
     #[serde(skip)]
     pub(crate) share: Option<f64>,
 }
@@ -75,6 +78,7 @@ impl KernelTotal {
             sum.timed = sum.timed.saturating_add(total.timed);
             sum.time_ns = sum.time_ns.saturating_add(total.time_ns);
             sum.is_comparable &= total.is_comparable;
+            sum.is_threaded |= total.is_threaded;
         }
         if sums.iter().all(|it| it.is_comparable && it.timed == it.launches) {
             let all =

@@ -25,6 +25,10 @@ pub(crate) struct Board {
     /// The launches of all kernels and processes that have come through the preload library. Each is added once it has been made,
     /// and before another thread of its process can record one.
     pub(crate) launches_made: AtomicU64,
+    /// How much of the budget for the results' content has been used.
+    pub(crate) result_bytes: AtomicU64,
+    /// The copies of an OpenMP program that is being recorded. A profile has a row of `copies` for each variable instead.
+    pub(crate) all_copies: CopyCounters,
     running: [Running; MAX_RUNNING],
     pub(crate) copies: [CopyCounters; MAX_COPIED_VARIABLES],
     pub(crate) kernels: [KernelCounters; MAX_KERNELS],
@@ -45,6 +49,8 @@ pub(crate) struct Missed {
     pub(crate) untold_launches: AtomicU64,
     /// The times that a thread's work came late, because that thread had waited for a recorded kernel.
     pub(crate) held_back: AtomicU64,
+    /// The copies from a device that are in no log of results.
+    pub(crate) results: AtomicU64,
     pub(crate) graph_launches: AtomicU64,
     /// The launches by CUDA's obsolete calls.
     pub(crate) obsolete_launches: AtomicU64,
@@ -56,9 +62,24 @@ pub(crate) struct Missed {
 pub(crate) struct KernelCounters {
     launches: [AtomicU64; 3],
     pub(crate) times: Times,
+    /// The thread that has launched it first, or 0.
+    first_thread: AtomicU32,
+    /// Not 0 once another has.
+    has_other_thread: AtomicU32,
 }
 
 impl KernelCounters {
+    pub(crate) fn note_thread(&self, thread: u32) {
+        let first = self.first_thread.compare_exchange(0, thread, Relaxed, Relaxed);
+        if first.is_err_and(|first| first != thread) {
+            self.has_other_thread.store(1, Relaxed);
+        }
+    }
+
+    pub(crate) fn has_several_threads(&self) -> bool {
+        self.has_other_thread.load(Relaxed) != 0
+    }
+
     pub(crate) fn launches(&self, site: Site) -> &AtomicU64 {
         let [chosen_device, other_device, host] = &self.launches;
         match site {
@@ -93,8 +114,13 @@ pub(crate) struct Times {
 
 impl Times {
     pub(crate) fn add(&self, time: Duration) {
+        self.add_several(1, time);
+    }
+
+    /// For `count` that have taken this `time` together.
+    pub(crate) fn add_several(&self, count: u64, time: Duration) {
         self.prolong(time);
-        self.timed.fetch_add(1, Relaxed);
+        self.timed.fetch_add(count, Relaxed);
     }
 
     /// For one that was added while it was still running.

@@ -12,6 +12,11 @@ pub(crate) mod bulk;
 pub(crate) mod cuda;
 #[expect(unsafe_code, reason = "it calls the driver, and changes a library's variables")]
 pub(crate) mod cuda_plugin;
+#[cfg_attr(
+    target_arch = "x86_64",
+    expect(unsafe_code, reason = "it uses AVX2 where there is that")
+)]
+pub(crate) mod digest;
 pub(crate) mod environment;
 #[expect(unsafe_code, reason = "it opens libraries")]
 pub(crate) mod library;
@@ -20,6 +25,7 @@ pub(crate) mod loaded;
 #[expect(unsafe_code, reason = "it declares C functions")]
 pub(crate) mod openmp_abi;
 pub(crate) mod protocol;
+pub(crate) mod result_log;
 #[expect(unsafe_code, reason = "it calls the runtime")]
 pub(crate) mod rocr;
 pub(crate) mod wire;

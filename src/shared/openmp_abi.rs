@@ -34,6 +34,7 @@ pub(crate) mod flag {
 /// The bits of an argument's map type.
 pub(crate) mod map {
     pub(crate) const TO: u64 = 0x1;
+    pub(crate) const FROM: u64 = 0x2;
     pub(crate) const PTR_AND_OBJ: u64 = 0x10;
     pub(crate) const TARGET_PARAM: u64 = 0x20;
     pub(crate) const RETURN_PARAM: u64 = 0x40;
@@ -42,11 +43,13 @@ pub(crate) mod map {
     pub(crate) const IMPLICIT: u64 = 0x200;
     pub(crate) const PRESENT: u64 = 0x1000;
     pub(crate) const ATTACH: u64 = 0x4000;
+    /// A section with a stride, in `target update`.
+    pub(crate) const NON_CONTIGUOUS: u64 = 0x1000_0000_0000;
     /// An entry with any of these stands for no mapped memory of its own.
     pub(crate) const NOT_MAPPED: u64 = LITERAL | PRIVATE | ATTACH;
     /// From this bit on, the index of the parent plus 1.
     pub(crate) const MEMBER_OF_SHIFT: u32 = 48;
-    /// Those above, and from, always, delete, close, hold and null as a fallback, which the runtime alone acts on.
+    /// What a launch may have: those above but the last, and always, delete, close, hold and null as a fallback, which the runtime alone acts on.
     pub(crate) const KNOWN: u64 = 0xf7ff | u64::MAX << MEMBER_OF_SHIFT;
     /// A variable that a lambda has captured by reference.
     pub(crate) const LAMBDA_CAPTURE: u64 = PTR_AND_OBJ | LITERAL | IMPLICIT;

@@ -44,6 +44,10 @@ wire! {
         Parameters { image: usize, kernel: String } = 10,
         /// The answer is the row of the board that counts such copies.
         Copying { copied: Copied } = 11,
+        /// The answer is the path of a new [log of results](super::result_log) for the process, if there can be one.
+        OpenResults = 12,
+        /// That log is to be read. The answer is whether its entries have been kept.
+        TakeResults = 13,
     }
 }
 
@@ -102,6 +106,8 @@ wire! {
         fixed_addresses: Option<bool>,
         /// Whether nothing is recorded, so that the program is only watched.
         is_profile: bool,
+        /// How many bytes of the results' content may be kept, by all processes together.
+        result_budget: u64,
     }
 }
 
@@ -244,6 +250,8 @@ wire! {
     struct Launch {
         kernel: Kernel,
         occurrence: u64,
+        /// The system's number of the thread that makes it.
+        thread_id: u32,
         runtime: String,
         device: u32,
         shape: Shape,
@@ -378,6 +386,8 @@ wire! {
     struct CudaLaunch {
         kernel: Kernel,
         occurrence: u64,
+        /// The system's number of the thread that makes it.
+        thread_id: u32,
         device: u32,
         device_name: String,
         /// As in `sm_90`.

@@ -52,6 +52,14 @@ impl Pointers {
         Self { values: launch.args_at_their_data(), aliases, path_like_names }
     }
 
+    /// For memory that has these names, and belongs to no launch.
+    pub(super) fn of_names<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        Self {
+            path_like_names: names.filter(|it| may_be_path(it)).map(str::to_owned).collect(),
+            ..Self::default()
+        }
+    }
+
     /// Whether `text`, which looks like a path, is the name of an allocation, a global or a parameter.
     pub(super) fn is_name(&self, text: &str) -> bool {
         self.path_like_names.contains(text) || self.aliases.contains_key(text)

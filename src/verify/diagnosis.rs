@@ -201,7 +201,7 @@ fn has_steady_error(runs: &[&Difference]) -> bool {
         .any(|outlier| runs.iter().all(|run| run.outliers.binary_search(outlier).is_ok()))
 }
 
-fn suggest(place: &Place, errors: &[(Float, Errors)]) -> Vec<Tolerance> {
+pub(super) fn suggest(place: &Place, errors: &[(Float, Errors)]) -> Vec<Tolerance> {
     // A name with other letters would need quotes in a shell.
     let is_plain = |name: &&str| {
         !name.is_empty()

@@ -5,12 +5,13 @@
 //! | see what a replay got wrong | [`Verification`], and each [`Difference`] |
 //! | allow for rounding | [`Tolerance`] |
 //! | tell noise from a wrong result | [`Diagnosis`] |
-//! | find where two recordings part | [`Diff`] |
+//! | tell whether two runs compute the same, and where they part | [`Diff`] |
 //! | name memory to read, patch or compare | [`Location`], [`Target`] |
 //!
 //! A comparison only reports. [`judge`](crate::judge) decides what its differences mean.
 
 mod anchor;
+mod answer;
 mod arguments;
 mod array;
 mod byte_set;
@@ -42,13 +43,19 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use answer::Answer;
 pub use array::{Array, Moment};
 pub(crate) use byte_set::{ByteSet, Offsets};
 pub(crate) use comparison::{Binding, Comparison};
 pub(crate) use deviation::{Deviation, flip};
 pub use diagnosis::Diagnosis;
 pub(crate) use diagnosis::unrecorded_cause;
-pub use diff::{Diff, Divergence};
+#[cfg(feature = "capture")]
+pub(crate) use diff::Findings;
+pub use diff::{
+    CopyPosition, Diff, Divergence, KernelStretch, LaunchCount, ResultDifference, Stretch,
+    ZeroCheck,
+};
 pub use difference::Difference;
 pub(crate) use gaps::{Gap, Prevents};
 pub use location::Location;
@@ -168,7 +175,12 @@ impl Verification {
 
     /// Whether a value differs by more than rounding explains.
     pub(crate) fn has_wrong_values(&self) -> bool {
-        self.differences.iter().any(|it| it.rounding_errors().is_none())
+        self.wrong_places().next().is_some()
+    }
+
+    /// Those with such a value.
+    pub(crate) fn wrong_places(&self) -> impl Iterator<Item = &Place> {
+        self.differences.iter().filter(|it| it.rounding_errors().is_none()).map(Difference::place)
     }
 
     /// Whether both match, or have the same wrong values.

@@ -42,6 +42,13 @@ pub enum Place {
         /// Its address.
         addr: DeviceAddr,
     },
+    /// A variable of the host's, as a [result](crate::Recording::results) has left it. Offsets count from the lowest byte of it that
+    /// either run gets back.
+    #[non_exhaustive]
+    Variable {
+        /// Its name.
+        name: String,
+    },
 }
 
 impl fmt::Display for Place {
@@ -57,6 +64,7 @@ impl fmt::Display for Place {
                 write!(f, "global `{}` of image {image_index}", name.escape_debug())
             }
             Self::StaticData { addr } => write!(f, "static data at {addr}"),
+            Self::Variable { name } => write!(f, "variable `{}`", name.escape_debug()),
         }
     }
 }
@@ -69,7 +77,7 @@ impl Place {
     pub(crate) fn name(&self) -> Option<&str> {
         match self {
             Self::Allocation { name, .. } => name.as_deref(),
-            Self::Global { name, .. } => Some(name),
+            Self::Global { name, .. } | Self::Variable { name } => Some(name),
             Self::Memory { .. } | Self::StaticData { .. } => None,
         }
     }
@@ -79,7 +87,7 @@ impl Place {
             Self::Allocation { addr, .. } | Self::Memory { addr } | Self::StaticData { addr } => {
                 Some(*addr)
             }
-            Self::Global { .. } => None,
+            Self::Global { .. } | Self::Variable { .. } => None,
         }
     }
 }
@@ -113,7 +121,7 @@ impl Part {
         let (mut parts, has_allocations) =
             (Self::all(launch)?, launch.allocations().next().is_some());
         parts.retain(|part| match part.place {
-            Place::StaticData { .. } => false,
+            Place::StaticData { .. } | Place::Variable { .. } => false,
             Place::Memory { .. } => !has_allocations,
             Place::Allocation { .. } | Place::Global { .. } => part.len() > 0,
         });

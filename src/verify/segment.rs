@@ -109,8 +109,24 @@ impl Segment {
         Ok(changed.filter(|at| !self.at(offset + at).is_ignored()).count() as u64)
     }
 
+    /// The same bytes, which have to be exact.
+    pub(super) fn without_rules(&self) -> Self {
+        Self { bytes: self.bytes.clone(), rules: Vec::new(), members: Vec::new() }
+    }
+
+    /// Whether any of its numbers may differ by some.
+    pub(super) fn has_bounds(&self) -> bool {
+        self.rules.iter().any(|rule| rule.float.is_some())
+            || self.members.iter().any(|(_, it)| it.has_bounds())
+    }
+
+    /// Whether some members have rules of their own.
+    pub(super) fn has_members(&self) -> bool {
+        !self.members.is_empty()
+    }
+
     /// Whether its bytes may hold anything.
-    fn is_ignored(&self) -> bool {
+    pub(super) fn is_ignored(&self) -> bool {
         self.rules.iter().any(|rule| rule.float.is_none())
     }
 

@@ -177,7 +177,7 @@ impl Tolerance {
         )))
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let fault = match (self.bound, self.value_type) {
             (Bound::Absolute(limit) | Bound::Relative(limit), _)
                 if !(limit.is_finite() && limit >= 0.0) =>

@@ -4,7 +4,7 @@ mod copies;
 mod options;
 pub(crate) mod profile;
 mod program;
-mod signals;
+pub(crate) mod signals;
 mod witness;
 
 use std::os::unix::process::ExitStatusExt;
@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 pub(crate) use options::Options;
 use options::Rule;
+pub(crate) use program::Program;
 
 use crate::kernel_name::Pattern;
 use crate::{Failure, print, remedy, totals};
@@ -47,7 +48,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
 
 fn configure(options: &Options) -> Result<Capture, Failure> {
     let mut capture = Capture::new().llvm_variables()?.durable(options.durable);
-    capture = capture.chosen_ranks(options.ranks.clone());
+    capture = capture.chosen_ranks(options.ranks.clone()).all_results(options.results);
     if let Some(patience) = options.patience {
         capture = capture.patience(if patience.is_zero() { Duration::MAX } else { patience });
     }

@@ -29,6 +29,9 @@ pub(crate) struct Options {
     /// Whether to save each launch's result, which verifying needs [default: on]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(super) save_output: Option<bool>,
+    /// Keep all that an OpenMP program copies back, for `diff` [default: 64M of it, and hashes of the rest]
+    #[arg(long)]
+    pub(super) results: bool,
     /// Serve memory on NVIDIA's GPUs from a fixed range [default: for OpenMP, if a replay needs that]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(super) fixed_addresses: Option<bool>,

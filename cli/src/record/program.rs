@@ -12,7 +12,7 @@ use super::signals;
 use crate::{Failure, Status, print, remedy};
 
 #[derive(Debug, Args)]
-pub(super) struct Program {
+pub(crate) struct Program {
     /// The program, or a script that starts it
     program: OsString,
     /// Its arguments
@@ -21,6 +21,12 @@ pub(super) struct Program {
 }
 
 impl Program {
+    /// The program is the first of the `words`.
+    pub(crate) fn of(words: &[OsString]) -> Option<Self> {
+        let (program, args) = words.split_first()?;
+        Some(Self { program: program.clone(), args: args.to_vec() })
+    }
+
     /// Runs it by way of `start`, and calls `report` once it has ended.
     pub(super) fn watch(
         &self,
@@ -60,12 +66,12 @@ impl Program {
     }
 
     /// Returns only if the program cannot be started.
-    pub(super) fn replace_this_process(&self) -> Failure {
+    pub(crate) fn replace_this_process(&self) -> Failure {
         let cause = Capture::bypass(&mut self.command()).exec();
         Failure::File { action: "start", path: self.program.clone().into(), cause }
     }
 
-    fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args);
         command

@@ -14,15 +14,15 @@ use crate::{interrupt, print};
 const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 /// Keeps signals for a program that is about to start, so that none ends the recorder half-way.
-pub(super) struct Caught(io::Result<SignalsInfo<WithOrigin>>);
+pub(crate) struct Caught(io::Result<SignalsInfo<WithOrigin>>);
 
 impl Caught {
     /// One that is ignored stays so for now, as the program has to inherit that.
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(SignalsInfo::new(PASSED_ON.into_iter().filter(|&it| !interrupt::is_ignored(it))))
     }
 
-    pub(super) fn forward_to(self, program: u32) -> Option<Forwarding> {
+    pub(crate) fn forward_to(self, program: u32) -> Option<Forwarding> {
         let program = Pid::from_raw(program.cast_signed())?;
         let started = self.0.and_then(|signals| Forwarding::start(signals, program));
         started
@@ -37,7 +37,7 @@ impl Caught {
 }
 
 /// Passes signals on until it is dropped.
-pub(super) struct Forwarding {
+pub(crate) struct Forwarding {
     signals: Handle,
     thread: Option<JoinHandle<()>>,
 }
@@ -80,7 +80,7 @@ impl Drop for Forwarding {
 }
 
 /// Ends this process as the program ended, but without a core dump that could replace the program's.
-pub(super) fn die_of(signal: i32) -> ! {
+pub(crate) fn die_of(signal: i32) -> ! {
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).ok();
     interrupt::die_of(signal)
 }

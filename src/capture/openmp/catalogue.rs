@@ -24,9 +24,14 @@ const MAX_NAME_LEN: usize = 48;
 /// The bytes that follow the dimensions in some of Fortran's descriptors.
 const ADDENDUM_LEN: u64 = 16;
 
-/// What is known of one process's live allocations, by their numbers.
+/// What is known of one process's memory on one device, as of its last recorded launch.
 #[derive(Default)]
-pub(in crate::capture) struct Catalogue(HashMap<u64, Known>);
+pub(in crate::capture) struct Catalogue {
+    /// By their numbers.
+    allocations: HashMap<u64, Known>,
+    /// Those whose types are known.
+    globals: Vec<(AddrRange, Layout)>,
+}
 
 #[derive(Default)]
 struct Known {
@@ -135,7 +140,7 @@ impl Catalogue {
     ) -> Result<Vec<Allocation>> {
         let ranges = live.iter().map(|it| it.span.range()).collect::<Result<Vec<_>>>()?;
         let mut known: Vec<Known> =
-            live.iter().map(|it| self.0.remove(&it.number).unwrap_or_default()).collect();
+            live.iter().map(|it| self.allocations.remove(&it.number).unwrap_or_default()).collect();
         let earlier_names = known.iter_mut().map(|it| it.name.take()).collect();
         let mut naming = Naming::new(live, earlier_names, &leads);
 
@@ -214,8 +219,26 @@ impl Catalogue {
             Ok((allocation, (live.number, known)))
         });
         let described;
-        (described, self.0) = allocations.collect::<Result<(Vec<_>, HashMap<_, _>)>>()?;
+        (described, self.allocations) = allocations.collect::<Result<(Vec<_>, HashMap<_, _>)>>()?;
+        self.globals = globals.iter().map(|(_, range, layout)| (*range, layout.clone())).collect();
         Ok(described)
+    }
+
+    /// That of the memory from `addr` on. Unless it is a global's, it is at this offset of the allocation with this number.
+    pub(in crate::capture) fn layout_at(
+        &self,
+        allocation: Option<(u64, usize)>,
+        addr: usize,
+    ) -> Option<Layout> {
+        let (layout, offset) = if let Some((number, offset)) = allocation {
+            let known = self.allocations.get(&number).filter(|it| !it.is_mixed)?;
+            (known.layout.as_ref()?, offset as u64)
+        } else {
+            let addr = DeviceAddr::new(addr as u64);
+            let (range, layout) = self.globals.iter().find(|(range, _)| range.contains(addr))?;
+            (layout, range.offset_of(addr)?)
+        };
+        Some(Layout { start: layout.start.checked_add(offset)?, ..layout.clone() })
     }
 }
 

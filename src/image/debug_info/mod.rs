@@ -151,6 +151,22 @@ impl Declarations {
         self.kernels.get(kernel)?.parameters.as_deref()
     }
 
+    /// The parameter of some kernel that stands for the variable `name` from this line of `file`, if all such have one type.
+    #[cfg(feature = "capture")]
+    pub(crate) fn parameter_from(&self, file: &str, line: u32, name: &str) -> Option<&Parameter> {
+        let is_in_file = |kernel: &&KernelDeclaration| {
+            kernel
+                .file
+                .as_ref()
+                .is_some_and(|it| Path::new(it).file_name() == Path::new(file).file_name())
+        };
+        let all =
+            self.kernels.values().filter(is_in_file).flat_map(|it| it.parameters.iter().flatten());
+        let mut alike = all.filter(|(it, its_line)| it.name == name && *its_line == line);
+        let (first, _) = alike.next()?;
+        alike.all(|(it, _)| it.definition == first.definition).then_some(first)
+    }
+
     /// What the build tells about the kernel, if that is Fortran's.
     pub(crate) fn fortran_kernel(&self, kernel: &str) -> Option<&FortranKernel> {
         self.kernels.get(kernel)?.fortran.as_ref().filter(|it| !it.variables.is_empty())

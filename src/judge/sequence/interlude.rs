@@ -70,7 +70,7 @@ impl<'a> Interlude<'a> {
                 self.next.call.driver_request().is_some()
                     && name.starts_with(DriverRequest::VARIABLE)
             }
-            Place::Allocation { .. } | Place::Memory { .. } => false,
+            Place::Allocation { .. } | Place::Memory { .. } | Place::Variable { .. } => false,
         }
     }
 

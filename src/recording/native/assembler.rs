@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, vec};
 
-use super::schema::{self, Input, Lack, Output};
+use super::schema::{self, Input, Lack, MAX_MEMORY, Output};
 use super::{PackReader, Tree};
 use crate::error::Missing;
 use crate::model::{AddrRange, DataType, DeviceAddr, Layout};
@@ -12,9 +12,6 @@ use crate::recording::{
     Allocation, Changes, Content, Format, Global, Image, Launch, Library, OpenMpSettings, Origin,
     Region, Snapshot,
 };
-
-/// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
-const MAX_MEMORY: u64 = 64 << 40;
 
 /// Joins an input with its output, and checks all that the model promises. A checksum only shows
 /// that a file is as some program wrote it.
@@ -162,14 +159,10 @@ impl Assembler<'_> {
     }
 
     fn layout(&self, stored: Option<schema::StoredLayout>) -> Result<Option<Layout>, String> {
-        let layout = |schema::StoredLayout { element, start, is_array, fortran }| {
-            let element = self.types.get(element).filter(|_| start <= MAX_MEMORY).cloned();
-            Ok(Layout {
-                element: element.ok_or("a layout has no type, or an absurd start")?,
-                start,
-                is_array,
-                fortran,
-            })
+        let layout = |stored: schema::StoredLayout| {
+            stored
+                .resolve(&self.types)
+                .ok_or_else(|| "a layout has no type, or an absurd start".to_owned())
         };
         stored.map(layout).transpose()
     }

@@ -10,8 +10,13 @@ pub(crate) mod document;
 mod listed;
 mod pack;
 mod reader;
+#[cfg(feature = "capture")]
+mod result_writer;
+mod results;
 mod schema;
 mod snapshot;
+#[cfg(feature = "capture")]
+mod stream;
 mod trace;
 mod tree;
 mod writer;
@@ -23,7 +28,10 @@ pub(super) use copy::write_launches;
 pub(crate) use listed::{ListedFile, Part};
 pub(super) use pack::PackReader;
 pub(crate) use pack::{CHUNK_LEN, hash_of};
-pub(super) use reader::Reader;
+pub(crate) use reader::Reader;
+#[cfg(feature = "capture")]
+pub(crate) use result_writer::ResultWriter;
+pub(crate) use results::StoredResults;
 pub(crate) use trace::PendingSteps;
 pub(super) use tree::Tree;
 #[cfg(feature = "capture")]

@@ -12,7 +12,8 @@ use super::trace::MAX_STEPS;
 use super::{MAX_LAUNCHES, PackReader, StorePaths, Tree, document, trace};
 use crate::error::{Error, Result};
 use crate::model::encoding;
-use crate::recording::{Content, KernelTotal, Launch, Origin, file};
+use crate::recording::results::Results;
+use crate::recording::{Content, KernelTotal, Launch, Origin, Run, file};
 use crate::strategy::{Step, StepChecker, Trace};
 use crate::support::bytes::{for_each_window, to_usize};
 
@@ -20,7 +21,7 @@ use crate::support::bytes::{for_each_window, to_usize};
 const MAX_MISSING: usize = 10_000;
 
 #[derive(Clone, Debug)]
-pub(in crate::recording) struct Reader {
+pub(crate) struct Reader {
     layout: StorePaths,
     packs: Arc<PackReader>,
     progress: Progress,
@@ -67,12 +68,17 @@ impl Reader {
         Ok(Self { packs: Arc::new(PackReader::new(layout.packs())), layout, progress })
     }
 
+    #[cfg(feature = "capture")]
+    pub(in crate::recording) fn path(&self) -> &Path {
+        &self.layout.root
+    }
+
     #[cfg(feature = "archive")]
     pub(super) fn layout(&self) -> &StorePaths {
         &self.layout
     }
 
-    pub(in crate::recording) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.stored_len() - self.withdrawn().len()
     }
 
@@ -84,7 +90,22 @@ impl Reader {
         }
     }
 
-    pub(in crate::recording) fn totals(&self) -> &[KernelTotal] {
+    pub(crate) fn run(&self) -> Option<&Run> {
+        match &self.progress {
+            Progress::Finished(finished) => finished.run.as_deref(),
+            Progress::Unfinished { .. } => None,
+        }
+    }
+
+    /// Reads their list, but none of their content.
+    pub(crate) fn results(&self) -> Result<Option<Results>> {
+        let damaged = |reason: &str| Error::damaged(&self.layout.finished(), reason);
+        let stored = self.run().and_then(|run| run.results.as_ref());
+        stored.map(|it| it.read(&self.packs, damaged)).transpose()
+    }
+
+    /// In the order of the kernels' first launches.
+    pub(crate) fn totals(&self) -> &[KernelTotal] {
         match &self.progress {
             Progress::Finished(finished) => &finished.totals,
             Progress::Unfinished { .. } => &[],
@@ -145,7 +166,10 @@ impl Reader {
         };
         let packs =
             (0..).zip(sizes).try_for_each(|(pack, &size)| self.packs.check_size(pack, size));
-        let checked = packs.and_then(|()| self.read_steps(&self.trace_pieces()?, drop));
+        let results =
+            || self.results()?.map_or(Ok(()), |it| it.content.for_each_stored(|_, _| Ok(())));
+        let checked = packs.and_then(|()| results());
+        let checked = checked.and_then(|()| self.read_steps(&self.trace_pieces()?, drop));
         checked.err().filter(|error| !matches!(error, Error::NoTrace { .. }))
     }
 

@@ -15,12 +15,15 @@ use crate::model::{
     ParameterType, Parameters, ValueType, encoding,
 };
 use crate::openmp::TargetRequest;
-use crate::recording::KernelTotal;
 use crate::recording::{
     Call, Declaration, Draft, DriverRequest, GlobalDraft, History, OpenMpSettings, RecordedDevice,
     RegionDraft,
 };
+use crate::recording::{KernelTotal, Run};
 use crate::shared::openmp_abi::version;
+
+/// The most memory that a launch may have. Zeros cost nothing to store, so no file bounds a length.
+pub(super) const MAX_MEMORY: u64 = 64 << 40;
 
 /// `recording.json`
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +47,8 @@ pub(super) struct Finished {
     pub(super) withdrawn: Vec<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) totals: Vec<KernelTotal>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<Box<Run>>,
 }
 
 /// `launches/N.input.json`
@@ -350,9 +355,9 @@ fn offsets_and_lengths(whole: AddrRange, parts: &[AddrRange]) -> Vec<(u64, u64)>
     parts.iter().map(|&part| (whole.offsets_of(part).start, part.len())).collect()
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct StoredLayout {
-    /// An index into the input's `types`.
+    /// An index into the document's `types`.
     pub(super) element: usize,
     pub(super) start: u64,
     pub(super) is_array: bool,
@@ -360,12 +365,24 @@ pub(super) struct StoredLayout {
     pub(super) fortran: Option<Arc<FortranShape>>,
 }
 
+impl StoredLayout {
+    /// Returns `None` if it has no type, or an absurd start.
+    pub(super) fn resolve(&self, types: &[Arc<DataType>]) -> Option<Layout> {
+        let &Self { element, start, is_array, ref fortran } = self;
+        let element = types.get(element).filter(|_| start <= MAX_MEMORY)?;
+        Some(Layout { element: Arc::clone(element), start, is_array, fortran: fortran.clone() })
+    }
+}
+
 /// Each type once, as thousands of allocations may have the same.
 #[derive(Default)]
-struct TypeTable(Vec<Arc<DataType>>);
+pub(super) struct TypeTable(pub(super) Vec<Arc<DataType>>);
 
 impl TypeTable {
-    fn store(&mut self, Layout { element, start, is_array, fortran }: Layout) -> StoredLayout {
+    pub(super) fn store(
+        &mut self,
+        Layout { element, start, is_array, fortran }: Layout,
+    ) -> StoredLayout {
         let index = self.0.iter().position(|known| *known == element).unwrap_or_else(|| {
             self.0.push(element);
             self.0.len() - 1

@@ -18,7 +18,7 @@ use super::schema::{Finished, Header, Input, Output};
 use super::{MAX_LAUNCHES, PackReader, PendingSteps, StorePaths, Tree, document, snapshot};
 use crate::error::{Error, Result, Setting};
 use crate::model::{AddrRange, DeviceAddr};
-use crate::recording::{Content, Draft, MemorySource, Stored};
+use crate::recording::{Content, Draft, MemorySource, Run, Stored};
 use crate::support::bytes::to_usize;
 use crate::support::guard::{Guard, Resource};
 
@@ -27,7 +27,7 @@ const FIRST_FORMAT: u64 = 1;
 
 pub(crate) struct Writer {
     layout: StorePaths,
-    packs: PackWriter,
+    pub(super) packs: PackWriter,
     progress: Finished,
     steps: PendingSteps,
     durable: bool,
@@ -74,10 +74,20 @@ impl Writer {
         Ok(writer)
     }
 
-    /// Makes storing fail before the disk has fewer free `bytes` than these, or than a default. Finishing is never refused.
+    /// Makes storing fail before the disk has fewer free `bytes` than these, or than a default.
     #[cfg(feature = "capture")]
     pub(crate) fn keep_free(&mut self, bytes: Option<u64>) {
         self.packs.disk_limit = Some(DiskLimit::new(self.layout.packs(), bytes));
+    }
+
+    /// For the last steps of a recording, which are never refused.
+    #[cfg(feature = "capture")]
+    pub(crate) fn lift_disk_limit(&mut self) {
+        self.packs.disk_limit = None;
+    }
+
+    pub(crate) fn set_run(&mut self, run: Run) {
+        self.progress.run = Some(run.into());
     }
 
     /// Makes releasing remove the store instead of finishing it, so that it never looks whole.

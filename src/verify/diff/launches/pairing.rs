@@ -21,18 +21,29 @@ pub(super) struct Pairing {
 
 impl Pairing {
     /// Goes by names, then by arguments, then by the pointers in what is paired, and last by addresses.
-    pub(super) fn of(launches: [&Launch; 2]) -> Result<Self> {
+    ///
+    /// Allocations that share a name are numbered by their age. Where the kernel `is_threaded`, that depends on the threads' timing, so
+    /// arguments and pointers come first, and such names do not count.
+    pub(super) fn of(launches: [&Launch; 2], is_threaded: bool) -> Result<Self> {
         let mut parts = [Part::of_program(launches[0])?, Part::of_program(launches[1])?];
         for all in &mut parts {
             all.sort_by_key(|part| part.addr);
         }
         let is_paired = parts.each_ref().map(|all| vec![false; all.len()]);
         let mut pairing = Self { parts, pairs: Vec::new(), is_paired };
+        if is_threaded {
+            pairing.join_by_arguments(launches)?;
+            pairing.join_by_pointers()?;
+        }
         // The name of a CUDA program's allocation only counts those before it.
         let has_names = launches.iter().all(|it| it.attributes().is_none());
         pairing.join_by(|part| match &part.place {
             Place::Global { name, image_index } => Some((Some(*image_index), name.clone())),
-            place => Some((None, place.name().filter(|_| has_names)?.to_owned())),
+            place => {
+                let name = place.name().filter(|_| has_names)?;
+                let shared = name.split('#').next().filter(|_| is_threaded);
+                Some((None, shared.unwrap_or(name).to_owned()))
+            }
         });
         pairing.join_by(|part| part.place.name().filter(|_| !is_allocation(part)).map(stable_name));
         // The stretches of a reservation share its name.
@@ -71,14 +82,12 @@ impl Pairing {
             .map(|(part, _)| part)
     }
 
-    /// Whether both addresses lead into unpaired allocations, and to places that cannot be the same.
+    /// Whether two addresses that have not moved with any pair lead to places that cannot be the same.
     pub(super) fn lead_apart(&self, addrs: [DeviceAddr; 2]) -> bool {
-        let is_loose = |side: usize| {
-            self.holding(side, addrs[side]).is_some_and(|index| {
-                !self.is_paired[side][index] && is_allocation(&self.parts[side][index])
-            })
-        };
-        is_loose(0) && is_loose(1) && !self.lead_alike(addrs)
+        let are_paired =
+            [0, 1].map(|side| self.holding(side, addrs[side]).map(|it| self.is_paired[side][it]));
+        are_paired.contains(&Some(true))
+            || are_paired == [Some(false); 2] && !self.lead_alike(addrs)
     }
 
     /// Whether two addresses have the same offset in parts of one size, or both lie in none.
@@ -91,7 +100,7 @@ impl Pairing {
     }
 
     /// The index of the part that `addr` lies in.
-    fn holding(&self, side: usize, addr: DeviceAddr) -> Option<usize> {
+    pub(super) fn holding(&self, side: usize, addr: DeviceAddr) -> Option<usize> {
         let index = self.parts[side].partition_point(|it| it.addr <= Some(addr)).checked_sub(1)?;
         let part = &self.parts[side][index];
         (addr.get() - part.addr?.get() < part.len()).then_some(index)

@@ -1,0 +1,152 @@
+//! Seeing what each copy from a device changes in the host's memory, which is what the program gets back.
+//!
+//! The host's old bytes are compared with the new ones. So garbage and pointers that only make the round trip do not count.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering;
+use std::{mem, ptr, slice};
+
+use crate::common::{comparing, threads};
+use crate::openmp::call::{Call, with_call, with_clauses};
+use crate::openmp::clauses::Clause;
+use crate::openmp::guest::Guest;
+use crate::openmp::mapping::Purpose;
+use crate::openmp::pointers;
+use crate::openmp::result_log::Named;
+use crate::shared::protocol::Span;
+use crate::shared::result_log::{CopyBack, Kept};
+
+/// A copy from a device to the host.
+struct Download {
+    named: Named,
+    device: c_int,
+    from: usize,
+    allocation: Option<(u64, usize)>,
+    base: usize,
+    on_host: Span,
+}
+
+/// One whose bytes are looked at when its call returns.
+pub(super) struct Arriving {
+    download: Download,
+    old: Vec<u8>,
+}
+
+impl Guest {
+    /// The runtime is about to copy the memory at `from` on `device` to `on_host`.
+    ///
+    /// # Safety
+    /// Both are readable, and `on_host` stays so until the program's call returns.
+    pub(super) unsafe fn begin_download(&self, device: c_int, from: usize, on_host: Span) {
+        let clause = with_clauses(|clauses| clauses.find(on_host.addr));
+        let (download, is_plain) = self.describe_download(clause, device, from, on_host);
+        // SAFETY: the caller vouches for it, and the runtime has not begun to write there.
+        let old = unsafe { bytes_of(on_host) };
+        let is_host = self.is_host(device);
+        if is_host && (is_plain || clause.is_none()) {
+            // SAFETY: the device's memory is this process's own.
+            let new = unsafe { bytes_of(Span { addr: from, ..on_host }) };
+            if with_call(|call| self.examine(&download, old, new, call)).is_none() {
+                self.examine(&download, old, new, &mut Call::default());
+            }
+            return;
+        }
+        // A GPU's copy is only queued now, and the runtime puts the host's own pointers back after any.
+        let Some(mut bytes) = comparing::copy_of(old) else { return self.miss_result() };
+        if with_call(|_| ()).is_some() {
+            with_call(|call| call.arriving.push(Arriving { download, old: bytes }));
+            return;
+        }
+        // Nothing tells when an asynchronous copy has ended, but its source is ready.
+        let to = bytes.as_mut_ptr().expose_provenance();
+        let source = Span { addr: from, ..on_host };
+        // SAFETY: the vector is as long as the source.
+        if Purpose::Ours.during(|| unsafe { self.runtime.read(device, source, to) }) {
+            self.examine(&download, old, &bytes, &mut Call::default());
+        } else {
+            self.miss_result();
+        }
+    }
+
+    /// For a `call` that has returned.
+    pub(super) fn examine_arrived(&self, call: &mut Call) {
+        for Arriving { download, old } in mem::take(&mut call.arriving) {
+            // SAFETY: the runtime has just filled this, and the program has not gone on yet.
+            self.examine(&download, &old, unsafe { bytes_of(download.on_host) }, call);
+            comparing::give_back(old);
+        }
+    }
+
+    pub(super) fn miss_result(&self) {
+        self.recorder.board().missed.results.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// `clause` is `None` outside a construct. Also returns whether the memory is known to have no attached pointer.
+    #[expect(clippy::option_option, reason = "a construct need not have a clause for it")]
+    fn describe_download(
+        &self,
+        clause: Option<Option<Clause>>,
+        device: c_int,
+        from: usize,
+        on_host: Span,
+    ) -> (Download, bool) {
+        let state = self.state();
+        let holder = state.memory.holder_of((device, from));
+        let offset = holder.as_ref().map_or(0, |it| from - it.span.addr);
+        let base = match (clause.flatten(), &holder) {
+            (Some(Clause { base, is_indirect: true, .. }), Some(holder)) => {
+                let distance = from.wrapping_sub(on_host.addr);
+                holder.confirm_base(base.wrapping_add(distance)).wrapping_sub(distance)
+            }
+            (Some(clause), _) => clause.base,
+            (None, _) => on_host.addr.wrapping_sub(offset),
+        };
+        let named = match clause {
+            Some(Some(clause)) => Named::Clause([clause.name, clause.component]),
+            Some(None) => Named::Clause([c"", c""]),
+            None => Named::Explicit,
+        };
+        let allocation = holder.as_ref().map(|it| (it.number(), offset));
+        let is_plain = holder.is_some_and(|it| !it.may_have_attached_pointers());
+        (Download { named, device, from, allocation, base, on_host }, is_plain)
+    }
+
+    /// Logs a copy that replaces `old` by `new`.
+    fn examine(&self, download: &Download, old: &[u8], new: &[u8], call: &mut Call) {
+        let &Download { named, device, from, allocation, base, on_host } = download;
+        let digest = comparing::digest(old, new);
+        let counted = self.recorder.board().launches_made.load(Ordering::Relaxed);
+        let launches_before = counted + u64::from(call.is_launching);
+        let logged = self.with_result_log(|log| {
+            let name = log.number_of(named)?;
+            let copy = CopyBack {
+                name,
+                thread: threads::this_thread(),
+                device: device.cast_unsigned(),
+                from,
+                allocation,
+                base,
+                on_host,
+                launches_before,
+                digest,
+                content: Kept::Nothing,
+            };
+            let mask = log.may_keep(&copy).then(|| comparing::changed_bytes(old, new)).flatten();
+            let Some(mut notes) = mask else { return log.add(copy, None) };
+            let words = pointers::written_words(new, &notes, on_host.addr);
+            let found = self.find_pointers(device, words, call, log)?;
+            notes.extend(found);
+            log.add(copy, Some([new, &notes]))
+        });
+        if logged.is_none() {
+            self.miss_result();
+        }
+    }
+}
+
+/// # Safety
+/// The memory is readable, and nothing writes to it while the result is used.
+unsafe fn bytes_of<'a>(span: Span) -> &'a [u8] {
+    // SAFETY: the caller vouches for it.
+    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(span.addr), span.len) }
+}

@@ -1,0 +1,98 @@
+//! Finding a counterpart for each of some results among others whose order says nothing.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use super::values::{Value, Variable, last};
+use crate::error::Result;
+use crate::verify::Difference;
+use crate::verify::diff::comparer::Comparison;
+
+/// Beside the next result of each thread, so many are tried for one that no hash has found a counterpart for.
+const MAX_TRIED: usize = 256;
+
+/// A result, and the best that the other run has for it.
+pub(super) struct Match {
+    pub(super) wanted: usize,
+    /// It is `None` if nothing is left.
+    pub(super) found: Option<(usize, Comparison)>,
+    /// Whether all that were left have been tried.
+    pub(super) is_exhaustive: bool,
+}
+
+/// Pairs each of the `wanted` with one of the `pool`. It stops at the first for which rounding does not explain the best one.
+pub(super) fn pair_up(
+    variable: &Variable<'_>,
+    wanted: &[Value<'_, '_>],
+    pool: &[Value<'_, '_>],
+) -> Result<Vec<Match>> {
+    let mut by_hash = HashMap::<_, VecDeque<_>>::new();
+    for (index, value) in pool.iter().enumerate() {
+        by_hash.entry(last(value).whole).or_default().push_back(index);
+    }
+    let (mut matches, mut rest) = (Vec::new(), Vec::new());
+    for (index, value) in wanted.iter().enumerate() {
+        let equal = last(value).whole.and_then(|hash| by_hash.get_mut(&Some(hash))?.pop_front());
+        match equal {
+            Some(found) => matches.push(Match {
+                wanted: index,
+                found: Some((found, Comparison::default())),
+                is_exhaustive: true,
+            }),
+            None => rest.push(index),
+        }
+    }
+    let mut left: BTreeSet<_> = by_hash.into_values().flatten().collect();
+    let mut threads = BTreeMap::<_, BTreeSet<_>>::new();
+    for &index in &left {
+        threads.entry(last(pool[index]).row.thread).or_default().insert(index);
+    }
+    for index in rest {
+        let compare = |other: usize| Ok((other, variable.compare([wanted[index], pool[other]])?));
+        let heads = threads.values().filter_map(|it| it.first().copied());
+        let mut found = best_of(heads.map(compare))?;
+        if found.as_ref().is_none_or(|(_, it)| !it.is_near()) {
+            found = best_of(
+                found.map(Ok).into_iter().chain(left.iter().copied().take(MAX_TRIED).map(compare)),
+            )?;
+        }
+        let near = found.as_ref().filter(|(_, it)| it.is_near()).map(|&(other, _)| other);
+        matches.push(Match { wanted: index, found, is_exhaustive: left.len() <= MAX_TRIED });
+        let Some(other) = near else { break };
+        left.remove(&other);
+        threads.entry(last(pool[other]).row.thread).or_default().remove(&other);
+    }
+    Ok(matches)
+}
+
+/// The first that is the same, or else the nearest.
+pub(super) fn best_of(
+    candidates: impl Iterator<Item = Result<(usize, Comparison)>>,
+) -> Result<Option<(usize, Comparison)>> {
+    let mut best = None::<(usize, Comparison)>;
+    for candidate in candidates {
+        let candidate = candidate?;
+        if candidate.1.is_same() {
+            return Ok(Some(candidate));
+        } else if best.as_ref().is_none_or(|(_, best)| candidate.1.distance() < best.distance()) {
+            best = Some(candidate);
+        }
+    }
+    Ok(best)
+}
+
+impl Comparison {
+    pub(super) fn is_same(&self) -> bool {
+        self.difference.is_none() && self.unclear.is_none()
+    }
+
+    /// Whether it is the same, or would be with a tolerance for rounding.
+    pub(super) fn is_near(&self) -> bool {
+        self.difference.as_ref().map_or(self.unclear.is_none(), |it| it.rounding_errors().is_some())
+    }
+
+    /// One that cannot be told comes before one that is shown to differ, since it may be the counterpart.
+    fn distance(&self) -> (bool, bool, f64) {
+        let error = self.difference.as_ref().and_then(Difference::max_absolute_error);
+        (!self.is_near(), self.difference.is_some(), error.unwrap_or(f64::MAX))
+    }
+}
