@@ -15,15 +15,30 @@ const MAX_SPARE_LEN: usize = 256 << 20;
 /// It is never waited for, so the child of a `fork` can do without it.
 static SPARE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
+/// That of a copy which replaces `old` by `new`.
 pub(crate) fn digest(old: &[u8], new: &[u8]) -> Digest {
-    if new.len() <= PIECE_LEN {
-        return Digest::of_piece(old, new);
+    digest_pieces(old.chunks(PIECE_LEN), new, Digest::of_piece)
+}
+
+/// The same, and makes the copy on the way.
+pub(crate) fn digest_copying(old: &mut [u8], new: &[u8]) -> Digest {
+    digest_pieces(old.chunks_mut(PIECE_LEN), new, Digest::of_copying)
+}
+
+fn digest_pieces<P>(
+    mut old: impl Iterator<Item = P> + Send,
+    new: &[u8],
+    digest: impl Fn(P, &[u8]) -> Digest + Sync,
+) -> Digest {
+    if new.len() <= PIECE_LEN
+        && let Some(only) = old.next()
+    {
+        return digest(only, new);
     }
     let mut digests = vec![Digest { whole: 0, written: 0 }; new.len().div_ceil(PIECE_LEN)];
-    let pieces = old.chunks(PIECE_LEN).zip(new.chunks(PIECE_LEN)).zip(&mut digests);
-    threads::for_each(pieces, helpers_for(new), |((old, new), to)| {
-        *to = Digest::of_piece(old, new);
-    });
+    let pieces = old.zip(new.chunks(PIECE_LEN)).zip(&mut digests);
+    let helpers = (new.len() / LEN_PER_THREAD).saturating_sub(1);
+    threads::for_each(pieces, helpers, |((old, new), to)| *to = digest(old, new));
     Digest::of_pieces(&digests)
 }
 
@@ -69,10 +84,6 @@ pub(crate) fn give_back(copy: Vec<u8>) {
     }
 }
 
-fn helpers_for(bytes: &[u8]) -> usize {
-    (bytes.len() / LEN_PER_THREAD).saturating_sub(1)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -91,9 +102,11 @@ mod tests {
     #[test]
     fn threads_give_the_digest_that_one_would() {
         let new: Vec<u8> = (0..=250).cycle().take(2 * LEN_PER_THREAD + 5).collect();
-        let old = vec![7; new.len()];
+        let mut old = vec![7; new.len()];
         let pieces = old.chunks(PIECE_LEN).zip(new.chunks(PIECE_LEN));
         let in_turn: Vec<_> = pieces.map(|(old, new)| Digest::of_piece(old, new)).collect();
         assert_eq!(digest(&old, &new), Digest::of_pieces(&in_turn));
+        assert_eq!(digest_copying(&mut old, &new), Digest::of_pieces(&in_turn));
+        assert!(old == new);
     }
 }

@@ -18,7 +18,11 @@ unsafe extern "C" {
     fn pthread_sigmask(how: c_int, new: *const Signals, old: *mut Signals) -> c_int;
 }
 
-thread_local!(static THIS_THREAD: Cell<u32> = const { Cell::new(0) });
+thread_local! {
+    /// Each is 0 until it is known.
+    static THIS_THREAD: Cell<u32> = const { Cell::new(0) };
+    static PROCESSORS: Cell<usize> = const { Cell::new(0) };
+}
 
 /// The system's number of this thread.
 pub(crate) fn this_thread() -> u32 {
@@ -47,16 +51,23 @@ pub(crate) fn for_each<T>(
     let items = Mutex::new(items);
     let next = || lock(&items).next();
     let drain = || std::iter::from_fn(next).for_each(&work);
-    let processors = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
         with_signals_blocked(|| {
-            for _ in 1..processors.min(helpers + 1).min(MAX_THREADS) {
+            for _ in 1..processors().min(helpers + 1).min(MAX_THREADS) {
                 // Without it, the others do its share.
                 thread::Builder::new().spawn_scoped(scope, drain).ok();
             }
         });
         drain();
     });
+}
+
+/// Those that this thread, and so one that it starts, may run on. Asking reads files, so the first answer stands.
+fn processors() -> usize {
+    if PROCESSORS.get() == 0 {
+        PROCESSORS.set(thread::available_parallelism().map_or(1, usize::from));
+    }
+    PROCESSORS.get()
 }
 
 fn with_signals_blocked(work: impl FnOnce()) {

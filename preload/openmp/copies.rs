@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crate::openmp::call::{Call, with_call, with_clauses};
 use crate::openmp::guest::Guest;
+use crate::openmp::own_copy;
 use crate::shared::board::{CopyCounters, Times};
 use crate::shared::protocol::{Copied, Span, Variable};
 
@@ -26,7 +27,7 @@ impl Guest {
     /// The runtime has made that copy if `device` is the host, and else has only queued it.
     pub(super) fn end_copy(&self, device: c_int) {
         let Some((times, start)) = UNTIMED.take() else { return };
-        let time = start.elapsed();
+        let time = start.elapsed() + own_copy::end();
         if self.is_host(device) {
             times.add(time);
         } else if !self.link.welcome.is_profile {

@@ -6,6 +6,7 @@ use crate::common::recorder::Readable;
 use crate::common::{host_memory, loader};
 use crate::openmp::guest::Guest;
 use crate::openmp::images::{Load, Place};
+use crate::openmp::own_copy;
 use crate::shared::cuda::Handle;
 use crate::shared::protocol::{HostImage, Image, ImagePlace, Message, Span};
 use crate::shared::rocr::Rocr;
@@ -24,6 +25,9 @@ impl Guest {
                 Place::Gpu { code_object: newest.map(|it| Span { addr: it.start, len: it.len() }) }
             }
         };
+        if matches!(place, Place::Host { .. }) && !self.link.welcome.is_profile {
+            own_copy::intercept();
+        }
         let load = self.state().images.add_load(device, content, place);
         if let Some(load) = load {
             self.set_number(

@@ -20,6 +20,7 @@ mod loading;
 mod map_entry;
 mod mapping;
 mod memory;
+mod own_copy;
 mod plugin_file;
 mod pointers;
 mod result_log;

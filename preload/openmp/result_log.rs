@@ -112,24 +112,37 @@ impl ResultLog {
         Some(number)
     }
 
+    /// Whether the budget has room for `len` bytes under this `name`, as of now.
+    pub(super) fn has_room(&self, name: u32, len: usize) -> bool {
+        let used = self.link.recorder.board().result_bytes.load(Ordering::Relaxed);
+        self.after_keeping(used, name, len).is_some()
+    }
+
     /// Takes the content of a copy out of the budget, if it is worth that and there is room.
-    ///
-    /// Large copies leave half of the budget to each clause's first, such as the one at the end of a run, and to small ones.
     pub(super) fn may_keep(&mut self, copy: &CopyBack) -> bool {
-        let (budget, len) = (self.link.welcome.result_budget, copy.on_host.len);
-        let last = &mut self.kept_last[copy.name as usize];
-        let is_repeated = *last == Some(copy.digest.whole);
-        if !copy.digest.is_new() && (is_repeated || len > MAX_INLINE_LEN && budget != u64::MAX) {
+        let (name, len) = (copy.name, copy.on_host.len);
+        let is_repeated = self.kept_last[name as usize] == Some(copy.digest.whole);
+        let is_costly = len > MAX_INLINE_LEN && self.link.welcome.result_budget != u64::MAX;
+        if !copy.digest.is_new() && (is_repeated || is_costly) {
             return false;
         }
-        let limit = if last.is_none() || len <= MAX_SMALL_LEN { budget } else { budget / 2 };
-        let add = |used: u64| used.checked_add(len as u64).filter(|&it| it <= limit);
+        let add = |used| self.after_keeping(used, name, len);
         let used = &self.link.recorder.board().result_bytes;
         let has_room = used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok();
         if has_room {
-            *last = Some(copy.digest.whole);
+            self.kept_last[name as usize] = Some(copy.digest.whole);
         }
         has_room
+    }
+
+    /// How much of the budget is used with `len` more bytes, if there is room for those.
+    ///
+    /// Large copies leave half of the budget to each clause's first, such as the one at the end of a run, and to small ones.
+    fn after_keeping(&self, used: u64, name: u32, len: usize) -> Option<u64> {
+        let budget = self.link.welcome.result_budget;
+        let is_preferred = self.kept_last[name as usize].is_none() || len <= MAX_SMALL_LEN;
+        used.checked_add(len as u64)
+            .filter(|&it| it <= if is_preferred { budget } else { budget / 2 })
     }
 
     /// `content` is the copy's bytes, and then its mask with its pointers.

@@ -4,6 +4,7 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 use std::{mem, ptr, slice};
 
 use crate::common::{comparing, threads};
@@ -11,8 +12,9 @@ use crate::openmp::call::{Call, with_call, with_clauses};
 use crate::openmp::clauses::Clause;
 use crate::openmp::guest::Guest;
 use crate::openmp::mapping::Purpose;
-use crate::openmp::pointers;
 use crate::openmp::result_log::Named;
+use crate::openmp::{own_copy, pointers};
+use crate::shared::digest::Digest;
 use crate::shared::protocol::Span;
 use crate::shared::result_log::{CopyBack, Kept};
 
@@ -36,21 +38,16 @@ impl Guest {
     /// The runtime is about to copy the memory at `from` on `device` to `on_host`.
     ///
     /// # Safety
-    /// Both are readable, and `on_host` stays so until the program's call returns.
+    /// That copy is valid, and `on_host` stays readable until the program's call returns.
     pub(super) unsafe fn begin_download(&self, device: c_int, from: usize, on_host: Span) {
         let clause = with_clauses(|clauses| clauses.find(on_host.addr));
         let (download, is_plain) = self.describe_download(clause, device, from, on_host);
+        if self.is_host(device) && (is_plain || clause.is_none()) {
+            // SAFETY: the caller vouches for both ends, and the device's is this process's own memory.
+            return unsafe { self.examine_on_host(&download) };
+        }
         // SAFETY: the caller vouches for it, and the runtime has not begun to write there.
         let old = unsafe { bytes_of(on_host) };
-        let is_host = self.is_host(device);
-        if is_host && (is_plain || clause.is_none()) {
-            // SAFETY: the device's memory is this process's own.
-            let new = unsafe { bytes_of(Span { addr: from, ..on_host }) };
-            if with_call(|call| self.examine(&download, old, new, call)).is_none() {
-                self.examine(&download, old, new, &mut Call::default());
-            }
-            return;
-        }
         // A GPU's copy is only queued now, and the runtime puts the host's own pointers back after any.
         let Some(mut bytes) = comparing::copy_of(old) else { return self.miss_result() };
         if with_call(|_| ()).is_some() {
@@ -79,6 +76,37 @@ impl Guest {
 
     pub(super) fn miss_result(&self) {
         self.recorder.board().missed.results.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// # Safety
+    /// The source is readable, the destination is writable, and nothing else uses either before the runtime's copy.
+    unsafe fn examine_on_host(&self, download: &Download) {
+        let &Download { named, from, on_host, .. } = download;
+        let may_take_over = own_copy::is_possible(from, on_host);
+        let start = may_take_over.then(Instant::now);
+        let lacks_room = || {
+            self.with_result_log(|log| {
+                log.number_of(named).map(|name| log.has_room(name, on_host.len))
+            }) != Some(true)
+        };
+        // SAFETY: the caller vouches for it.
+        let new = unsafe { bytes_of(Span { addr: from, ..on_host }) };
+        let (digest, content) = if may_take_over && lacks_room() {
+            let addr = ptr::with_exposed_provenance_mut(on_host.addr);
+            // SAFETY: the caller vouches for it, and it does not overlap the source.
+            let old = unsafe { slice::from_raw_parts_mut(addr, on_host.len) };
+            (comparing::digest_copying(old, new), None)
+        } else {
+            // SAFETY: the caller vouches for it.
+            let old = unsafe { bytes_of(on_host) };
+            (comparing::digest(old, new), Some([old, new]))
+        };
+        if let Some(start) = start.filter(|_| content.is_none() || !digest.is_new()) {
+            own_copy::leave_out(from, on_host, start.elapsed());
+        }
+        if with_call(|call| self.log(download, digest, content, call)).is_none() {
+            self.log(download, digest, content, &mut Call::default());
+        }
     }
 
     /// `clause` is `None` outside a construct. Also returns whether the memory is known to have no attached pointer.
@@ -113,8 +141,18 @@ impl Guest {
 
     /// Logs a copy that replaces `old` by `new`.
     fn examine(&self, download: &Download, old: &[u8], new: &[u8], call: &mut Call) {
+        self.log(download, comparing::digest(old, new), Some([old, new]), call);
+    }
+
+    /// `content` is the old and the new bytes, unless the former are gone.
+    fn log(
+        &self,
+        download: &Download,
+        digest: Digest,
+        content: Option<[&[u8]; 2]>,
+        call: &mut Call,
+    ) {
         let &Download { named, device, from, allocation, base, on_host } = download;
-        let digest = comparing::digest(old, new);
         let counted = self.recorder.board().launches_made.load(Ordering::Relaxed);
         let launches_before = counted + u64::from(call.is_launching);
         let logged = self.with_result_log(|log| {
@@ -131,8 +169,10 @@ impl Guest {
                 digest,
                 content: Kept::Nothing,
             };
-            let mask = log.may_keep(&copy).then(|| comparing::changed_bytes(old, new)).flatten();
-            let Some(mut notes) = mask else { return log.add(copy, None) };
+            let content = content.filter(|_| log.may_keep(&copy));
+            let masked =
+                content.and_then(|[old, new]| Some((new, comparing::changed_bytes(old, new)?)));
+            let Some((new, mut notes)) = masked else { return log.add(copy, None) };
             let words = pointers::written_words(new, &notes, on_host.addr);
             let found = self.find_pointers(device, words, call, log)?;
             notes.extend(found);

@@ -34,24 +34,27 @@ pub(super) fn for_stretch(report: &Report<'_>) -> Option<[Vec<String>; 2]> {
     }))
 }
 
-/// One range for most kernels, and the kernels that need their own. It may take twice the launches to spare them that.
+/// One range for most kernels, and the kernels that need their own. To spare many that, it may take twice the launches.
 fn group(kernels: &[KernelStretch]) -> Option<(Range<u64>, Vec<&KernelStretch>)> {
-    let start = kernels.iter().map(|it| it.launches.start).min()?;
-    let end = kernels.iter().map(|it| it.launches.end).max()?;
+    const FEW: usize = 2;
+    let span = |kernels: &[&KernelStretch]| {
+        let start = kernels.iter().map(|it| it.launches.start).min()?;
+        Some(start..kernels.iter().map(|it| it.launches.end).max()?)
+    };
+    let mut by_start = BTreeMap::<_, Vec<_>>::new();
+    for kernel in kernels {
+        by_start.entry(kernel.launches.start).or_default().push(kernel);
+    }
+    let usual = span(by_start.values().max_by_key(|it| it.len())?)?;
+    let others: Vec<_> = kernels.iter().filter(|it| it.launches.start != usual.start).collect();
+    let all = span(&Vec::from_iter(kernels))?;
     let needed: u128 =
         kernels.iter().map(|it| u128::from(it.launches.end - it.launches.start)).sum();
     let taken: u128 =
-        kernels.iter().map(|it| u128::from(end.min(it.total).saturating_sub(start))).sum();
-    if taken <= 2 * needed {
-        return Some((start..end, Vec::new()));
-    }
-    let mut ends = BTreeMap::<_, Vec<_>>::new();
-    for kernel in kernels {
-        ends.entry(kernel.launches.start).or_default().push(kernel.launches.end);
-    }
-    let (start, ends) = ends.into_iter().max_by_key(|(_, ends)| ends.len())?;
-    Some((
-        start..ends.into_iter().max()?,
-        kernels.iter().filter(|it| it.launches.start != start).collect(),
-    ))
+        kernels.iter().map(|it| u128::from(all.end.min(it.total).saturating_sub(all.start))).sum();
+    Some(if others.len() > FEW && taken <= 2 * needed {
+        (all, Vec::new())
+    } else {
+        (usual, others)
+    })
 }

@@ -70,6 +70,6 @@ fn of_divergence(first: &Divergence) -> Value {
         "tolerated_input": all(first.tolerated_input()),
         "arguments": arguments.collect::<Value>(),
         "sizes": sizes.collect::<Value>(),
-        "uncompared": first.uncompared().iter().map(ToString::to_string).collect::<Value>(),
+        "uncompared": text::uncompared(first).collect::<Value>(),
     })
 }

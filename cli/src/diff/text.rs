@@ -173,8 +173,8 @@ fn describe(first: &Divergence, kernel: &str) -> Vec<String> {
                 .to_owned(),
         );
         lines.extend(list(first.tolerated_input()));
-    } else if let [place, ..] = first.uncompared() {
-        lines.push(format!("its input was the same, as far as it can be compared; the {place} cannot be, or not all of it"));
+    } else if let Some(what) = uncompared(first).next() {
+        lines.push(format!("its input was the same, as far as it can be compared; the {what} cannot be, or not all of it"));
     } else {
         lines.push("its input was the same".to_owned());
     }
@@ -227,4 +227,11 @@ fn shell_words(words: &[String]) -> String {
         }
     };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// Each place or argument of a launch's input that is not known to be the same.
+pub(super) fn uncompared(first: &Divergence) -> impl Iterator<Item = String> {
+    let arguments =
+        first.uncompared_arguments().iter().map(|it| format!("argument {}", print::name(it)));
+    first.uncompared().iter().map(ToString::to_string).chain(arguments)
 }

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::addresses::Addresses;
-use super::pairing::{Pairing, paired_arguments};
+use super::arguments::Arguments;
+use super::pairing::Pairing;
 use crate::error::Result;
-use crate::model::{Passing, Value, ValueType};
+use crate::model::Value;
 use crate::recording::{Allocation, Content, Launch};
 use crate::support::bytes::{self, to_usize};
 use crate::verify::anchor::Pointers;
-use crate::verify::diff::comparer::{self, Comparer, Comparison, Facts, Unclear, Words};
+use crate::verify::diff::comparer::{self, Comparer, Comparison, Unclear};
 use crate::verify::{Difference, Part, Place, Segment, Tolerance};
 
 /// How two launches differ in what they have written. [`Sample::expected`](crate::Sample::expected) is the first recording's value, and
@@ -21,7 +22,7 @@ pub struct Divergence {
     output: Vec<Difference>,
     input: Vec<Difference>,
     tolerated_input: Vec<Difference>,
-    arguments: Vec<(String, [Value; 2])>,
+    arguments: Arguments,
     sizes: Vec<(Place, [u64; 2])>,
     uncompared: Vec<Place>,
 }
@@ -62,9 +63,14 @@ impl Divergence {
         &self.tolerated_input
     }
 
-    /// The arguments that differ and are no addresses, each with its name or its index.
+    /// The arguments that are other numbers, or lead to other places, each with its name or its index.
     pub fn arguments(&self) -> &[(String, [Value; 2])] {
-        &self.arguments
+        &self.arguments.differing
+    }
+
+    /// Those that cannot be compared, since they look like addresses of places that the recordings do not know.
+    pub fn uncompared_arguments(&self) -> &[String] {
+        &self.arguments.uncompared
     }
 
     /// The places that have other sizes, and so are not compared.
@@ -81,7 +87,7 @@ impl Divergence {
     /// Whether the cause may lie before this launch: in the host's code, or in a launch that was not recorded. It may
     /// also lie in the [tolerated input](Self::tolerated_input).
     pub fn has_other_input(&self) -> bool {
-        !(self.input.is_empty() && self.arguments.is_empty() && self.sizes.is_empty())
+        !(self.input.is_empty() && self.arguments().is_empty() && self.sizes.is_empty())
     }
 }
 
@@ -129,7 +135,7 @@ impl Outcome {
             output,
             input: Vec::new(),
             tolerated_input: Vec::new(),
-            arguments: sides.differing_arguments()?,
+            arguments: Arguments::compare(launches, &sides.addresses)?,
             sizes: resized
                 .into_iter()
                 .map(|both| (both[0].place.clone(), both.map(Part::len)))
@@ -265,44 +271,6 @@ impl Sides<'_> {
             }
         }
         Ok(None)
-    }
-
-    fn differing_arguments(&self) -> Result<Vec<(String, [Value; 2])>> {
-        let launches = self.launches;
-        let parameters = [launches[0].parameters()?, launches[1].parameters()?];
-        let differing = |indices: [usize; 2]| {
-            let declared =
-                [0, 1].into_iter().find_map(|side| parameters[side].as_ref()?.get(indices[side]));
-            let values = match [0, 1].map(|side| launches[side].structure_arg(indices[side])) {
-                [Some(ours), Some(theirs)] => {
-                    let [ours, theirs] =
-                        [&ours, &theirs].map(|it| it.as_bytes().chunks(8).map(bytes::word));
-                    let words = ours
-                        .zip(theirs)
-                        .map(<[_; 2]>::from)
-                        .find(|&it| self.are_other_numbers(it))?;
-                    words.map(|it| Value::from_bits(ValueType::Raw, it))
-                }
-                _ => [0, 1]
-                    .map(|side| launches[side].current_parameters().values()[indices[side]])
-                    .map(|arg| declared.map_or(arg, |it| it.view(arg))),
-            };
-            let words = values.map(Value::to_bits);
-            let differs = match values[0].value_type() {
-                _ if declared.is_some_and(|it| it.passing != Passing::Value) => false,
-                ValueType::Ptr => false,
-                ValueType::Raw => self.are_other_numbers(words),
-                _ => words[0] != words[1],
-            };
-            let name = declared.map(|it| it.name().to_owned()).filter(|it| !it.is_empty());
-            differs.then(|| (name.unwrap_or_else(|| indices[0].to_string()), values))
-        };
-        Ok(paired_arguments(launches)?.into_iter().filter_map(differing).collect())
-    }
-
-    /// For words without a type.
-    fn are_other_numbers(&self, words: [u64; 2]) -> bool {
-        words[0] != words[1] && self.addresses.relate(0, words, false) == Words::Apart
     }
 }
 

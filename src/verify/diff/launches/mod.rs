@@ -1,6 +1,7 @@
 //! Finding the first recorded launch that has written something else than its counterpart.
 
 mod addresses;
+mod arguments;
 mod candidates;
 mod divergence;
 mod kernels;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::LaunchDiff;
 use super::survey::Survey;
 
-/// A stretch is recorded whole if it has no more launches than this, and they hold no more bytes.
+/// A stretch is recorded whole if it has no more launches than this, and they change no more bytes.
 const MAX_LAUNCHES: u64 = 20_000;
 const MAX_BYTES: u64 = 4 << 30;
 
@@ -75,8 +75,8 @@ impl LaunchDiff {
         }
         let lengths = kernels.iter().map(|it| it.launches.end - it.launches.start);
         let count = lengths.clone().fold(0, u64::saturating_add);
-        let bytes =
-            survey.entries.iter().map(|it| it.bytes).max().unwrap_or(0).saturating_mul(count);
+        let bytes = survey.entries.iter().map(|it| it.bytes).fold(0, u64::saturating_add);
+        let bytes = bytes.checked_div(survey.entries.len() as u64)?.saturating_mul(count);
         let every = count.div_ceil(MAX_LAUNCHES).max(bytes.div_ceil(MAX_BYTES));
         let every = every.min(lengths.max()? / MIN_PARTS).max(1);
         lacks_any.then_some(Stretch { kernels, every })

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::kernels::Build;
 use crate::error::Result;
 use crate::model::AddrRange;
-use crate::recording::{KernelTotal, Launch, Recording, Region};
+use crate::recording::{KernelTotal, Launch, Recording};
 use crate::verify::Tolerance;
 
 pub(in crate::verify::diff) struct Survey<'a> {
@@ -30,7 +30,7 @@ pub(super) struct Entry {
     pub(super) position: Option<u64>,
     pub(super) device: u32,
     pub(super) thread: Option<u32>,
-    /// The size of its allocations.
+    /// The size of the allocations that it has changed, which is about what recording it takes.
     pub(super) bytes: u64,
 }
 
@@ -70,7 +70,7 @@ impl<'a> Survey<'a> {
                 *applies = *applies || tolerance.applies_to(&launch)?;
             }
             survey.build.add_launch(&launch)?;
-            survey.entries.push(Entry::of(&launch));
+            survey.entries.push(Entry::of(&launch)?);
             // The first release took one launch of each configuration, and did not count them.
             survey.may_lack_launches |= launch.is_captured() && launch.occurrence().is_none()
                 || launch.history.as_ref().is_some_and(|it| it.is_extract);
@@ -115,15 +115,23 @@ impl<'a> Survey<'a> {
 }
 
 impl Entry {
-    fn of(launch: &Launch) -> Self {
-        Self {
+    fn of(launch: &Launch) -> Result<Self> {
+        let mut bytes = 0_u64;
+        for region in launch.regions() {
+            bytes = bytes.saturating_add(if region.snapshot().may_have_changed()? {
+                region.len()
+            } else {
+                0
+            });
+        }
+        Ok(Self {
             rank: launch.rank(),
             symbol: launch.kernel_name().to_owned(),
             occurrence: launch.occurrence(),
             position: launch.history.as_ref().and_then(|it| it.launches_before),
             device: launch.device_index(),
             thread: launch.history.as_ref().and_then(|it| it.thread),
-            bytes: launch.regions().iter().map(Region::len).fold(0, u64::saturating_add),
-        }
+            bytes,
+        })
     }
 }

@@ -7,8 +7,10 @@ use crate::error::Result;
 use crate::verify::Difference;
 use crate::verify::diff::comparer::Comparison;
 
-/// Beside the next result of each thread, so many are tried for one that no hash has found a counterpart for.
-const MAX_TRIED: usize = 256;
+/// Where neither a hash nor the next result of any thread is the counterpart, all that are left are tried. So many tries are made in
+/// all, and so many more for each result, or the cost would be quadratic.
+const SPARE_TRIES: usize = 1 << 16;
+const TRIES_PER_RESULT: usize = 32;
 
 /// A result, and the best that the other run has for it.
 pub(super) struct Match {
@@ -46,17 +48,19 @@ pub(super) fn pair_up(
     for &index in &left {
         threads.entry(last(pool[index]).row.thread).or_default().insert(index);
     }
+    let mut tries = SPARE_TRIES + TRIES_PER_RESULT * pool.len();
     for index in rest {
         let compare = |other: usize| Ok((other, variable.compare([wanted[index], pool[other]])?));
         let heads = threads.values().filter_map(|it| it.first().copied());
         let mut found = best_of(heads.map(compare))?;
+        let mut is_exhaustive = true;
         if found.as_ref().is_none_or(|(_, it)| !it.is_near()) {
-            found = best_of(
-                found.map(Ok).into_iter().chain(left.iter().copied().take(MAX_TRIED).map(compare)),
-            )?;
+            is_exhaustive = left.len() <= tries;
+            let others = left.iter().copied().take(tries).inspect(|_| tries -= 1);
+            found = best_of(found.map(Ok).into_iter().chain(others.map(compare)))?;
         }
         let near = found.as_ref().filter(|(_, it)| it.is_near()).map(|&(other, _)| other);
-        matches.push(Match { wanted: index, found, is_exhaustive: left.len() <= MAX_TRIED });
+        matches.push(Match { wanted: index, found, is_exhaustive });
         let Some(other) = near else { break };
         left.remove(&other);
         threads.entry(last(pool[other]).row.thread).or_default().remove(&other);
