@@ -87,7 +87,7 @@
 //! | open a recording, ours or LLVM's, on any machine | [`recording`] | [`Recording`] |
 //! | replay step by step, in this process or another | [`replay`], [`worker`] | [`Replay`], [`Isolation`](worker::Isolation) |
 //! | get a verdict on a launch, or on a change to it | [`judge`] | [`Judge`](judge::Judge) |
-//! | allow for rounding, or find where two runs part | [`verify`] | [`Tolerance`], [`Diff`] |
+//! | allow for rounding, or compare two runs | [`verify`] | [`Tolerance`], [`Diff`] |
 //! | find the fastest configuration | [`tune`] | [`Tuning`](tune::Tuning) |
 //! | keep a recording as a `#[test]` | [`testing`] | [`assert_replays`](testing::assert_replays) |
 //! | use LLVM's liboffload by itself | [`ol`] | [`Runtime`](ol::Runtime) |

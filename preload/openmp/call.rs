@@ -1,14 +1,14 @@
 //! The call of the runtime that a thread is in, and what is left to do once its copies have ended.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
 use std::ptr;
 use std::time::{Duration, Instant};
 
 use crate::openmp::clauses::Clauses;
-use crate::openmp::guest::Guest;
 use crate::openmp::memory::Pointee;
-use crate::openmp::results::Arriving;
-use crate::shared::openmp_abi::Maps;
+use crate::openmp::result_log::Named;
+use crate::shared::protocol::Span;
 
 /// A construct, or a call of `omp_target_memcpy`. Each has waited for its work when it returns.
 #[derive(Default)]
@@ -26,8 +26,24 @@ pub(super) struct Call {
     pub(super) kernel_time: Duration,
 }
 
+/// A copy from a device to the host.
+pub(super) struct Download {
+    pub(super) named: Named,
+    pub(super) device: c_int,
+    pub(super) from: usize,
+    pub(super) allocation: Option<(u64, usize)>,
+    pub(super) base: usize,
+    pub(super) on_host: Span,
+}
+
+/// One whose bytes are looked at when its call returns.
+pub(super) struct Arriving {
+    pub(super) download: Download,
+    pub(super) old: Vec<u8>,
+}
+
 thread_local! {
-    /// It lives in a frame of [`Guest::in_call`].
+    /// It lives in a frame of [`during`].
     static CALL: Cell<*const RefCell<Call>> = const { Cell::new(ptr::null()) };
 }
 
@@ -43,30 +59,11 @@ pub(super) fn with_clauses<T>(work: impl FnOnce(&mut Clauses) -> T) -> Option<T>
     with_call(|call| call.clauses.as_mut().map(work))?
 }
 
-impl Guest {
-    /// Calls `work`, whose copies are named after the first `count` entries of `maps`.
-    ///
-    /// # Safety
-    /// The arrays have that many entries until `work` returns.
-    pub(super) unsafe fn in_construct<T>(
-        &self,
-        maps: Maps,
-        count: u32,
-        work: impl FnOnce() -> T,
-    ) -> T {
-        // SAFETY: the clauses are gone when this returns.
-        self.in_call(Some(unsafe { Clauses::new(maps, count) }), work)
-    }
-
-    /// Calls `work`, which waits for the copies that it makes.
-    pub(super) fn in_call<T>(&self, clauses: Option<Clauses>, work: impl FnOnce() -> T) -> T {
-        let call = RefCell::new(Call { clauses, ..Call::default() });
-        let outer = CALL.replace(&raw const call);
-        let result = work();
-        CALL.set(outer);
-        let mut call = call.into_inner();
-        self.time_queued_copies(&call);
-        self.examine_arrived(&mut call);
-        result
-    }
+/// Calls `work`, and returns what it has left in the call.
+pub(super) fn during<T>(clauses: Option<Clauses>, work: impl FnOnce() -> T) -> (T, Call) {
+    let call = RefCell::new(Call { clauses, ..Call::default() });
+    let outer = CALL.replace(&raw const call);
+    let result = work();
+    CALL.set(outer);
+    (result, call.into_inner())
 }

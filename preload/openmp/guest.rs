@@ -16,7 +16,7 @@ use crate::lock::lock;
 use crate::openmp::connection;
 use crate::openmp::images::Images;
 use crate::openmp::memory::Memory;
-use crate::openmp::result_log::ResultLog;
+use crate::openmp::result_log::LazyLog;
 use crate::openmp::runtime::Runtime;
 use crate::shared::loaded;
 use crate::shared::protocol::Message;
@@ -64,8 +64,8 @@ pub(crate) struct Guest {
     pub(crate) fixed_addresses: Option<bool>,
     gate: ForkLocal<Gate>,
     state: Mutex<State>,
-    /// It is opened by the first result. Its lock is taken before that of the state.
-    pub(super) results: ForkLocal<Mutex<Option<ResultLog>>>,
+    /// Its lock is taken before that of the state.
+    pub(super) results: LazyLog,
 }
 
 /// It is never locked during a call of the runtime or a conversation.
@@ -113,7 +113,7 @@ impl Guest {
             fixed_addresses: welcome.fixed_addresses,
             gate,
             state: state.into(),
-            results: ForkLocal::new(Mutex::default()),
+            results: LazyLog::new(link),
         })
     }
 
@@ -132,7 +132,7 @@ impl Guest {
             state.images.unregister(descriptor);
             state.answers.clear();
         }
-        self.forget_result_names();
+        self.results.forget_addresses();
         self.send_trace();
         if !connection::is_connected() {
             // No callback has removed their files.
@@ -165,7 +165,7 @@ extern "C" fn in_child() {
     after_fork();
     if let Some(guest) = Guest::get() {
         guest.gate.replace(guest.gate().fresh());
-        guest.results.replace(Mutex::default());
+        guest.results.leave_to_parent();
         // The parent reports these steps.
         guest.state().memory.take_trace();
     }

@@ -14,31 +14,45 @@ use crate::shared::wire::Wire;
 
 const WORD: usize = size_of::<usize>();
 
-/// The offset and the value of each aligned word of a copy to `addr` in which the `mask` has a changed byte.
-pub(super) fn written_words(
-    bytes: &[u8],
-    mask: &[u8],
-    addr: usize,
-) -> impl Iterator<Item = (usize, usize)> {
-    let first = (addr.wrapping_neg() % WORD).min(bytes.len());
-    let is_changed = |offset: usize| mask[offset / 8] >> (offset % 8) & 1 == 1;
-    let words = bytes[first..].as_chunks::<WORD>().0.iter().map(|it| usize::from_le_bytes(*it));
-    let words = (first..).step_by(WORD).zip(words);
-    words.filter(move |&(offset, _)| (offset..offset + WORD).any(is_changed))
+/// In a longer copy, only aligned words are looked at.
+const MAX_UNALIGNED_LEN: usize = 64 << 10;
+
+/// What a copy brings.
+#[derive(Clone, Copy)]
+pub(super) struct Copied<'a> {
+    /// Where it goes on the host.
+    pub(super) addr: usize,
+    pub(super) bytes: &'a [u8],
+    /// It has a bit for each byte that it changes.
+    pub(super) mask: &'a [u8],
+}
+
+impl Copied<'_> {
+    /// The offset and the value of each word that is among these `addresses`, and that the copy changes.
+    fn words_in(self, addresses: RangeInclusive<usize>) -> impl Iterator<Item = (usize, usize)> {
+        let Self { addr, bytes, mask } = self;
+        let step = if bytes.len() > MAX_UNALIGNED_LEN { WORD } else { 1 };
+        let offsets = (addr.wrapping_neg() % step..bytes.len()).step_by(step);
+        let words =
+            offsets.map_while(|at| Some((at, usize::from_le_bytes(*bytes[at..].first_chunk()?))));
+        let is_changed = |offset: usize| mask[offset / 8] >> (offset % 8) & 1 == 1;
+        words
+            .filter(move |&(at, word)| addresses.contains(&word) && (at..at + WORD).any(is_changed))
+    }
 }
 
 impl Guest {
-    /// The encoded [`Pointer`] for each of the `words` that is an address in an allocation on `device`.
+    /// The encoded [`Pointer`] for each word of a copy that the device has written, and that is an address in an allocation on `device`.
     pub(super) fn find_pointers(
         &self,
         device: c_int,
-        words: impl Iterator<Item = (usize, usize)>,
+        copied: Copied<'_>,
         call: &mut Call,
         log: &mut ResultLog,
     ) -> Option<Vec<u8>> {
         let live = self.state().memory.extent_of(device);
         let extent = addresses_of(live.into_iter().chain(call.freed.iter().map(|it| it.span)));
-        let mut candidates = words.filter(|(_, word)| extent.contains(word)).peekable();
+        let mut candidates = copied.words_in(extent).peekable();
         let mut encoded = Vec::new();
         if candidates.peek().is_none() {
             return Some(encoded);

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CStr;
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::common::fork_local::ForkLocal;
 use crate::common::host_memory;
 use crate::common::link::Link;
 use crate::common::recorder::{self, Readable};
 use crate::lock::lock;
-use crate::openmp::guest::Guest;
 use crate::shared::protocol::{Message, Span};
 use crate::shared::result_log::{CopyBack, Entry, HEADER_LEN, Kept, MAX_INLINE_LEN, Name};
 use crate::shared::wire::Wire;
@@ -39,13 +40,20 @@ pub(crate) struct ResultLog {
     scratch: Vec<u8>,
 }
 
-impl Guest {
+/// The log of this process, which its first result opens.
+pub(crate) struct LazyLog {
+    link: &'static Link,
+    log: ForkLocal<Mutex<Option<ResultLog>>>,
+}
+
+impl LazyLog {
+    pub(super) fn new(link: &'static Link) -> Self {
+        Self { link, log: ForkLocal::new(Mutex::default()) }
+    }
+
     /// Returns `None` if the recorder is gone.
-    pub(super) fn with_result_log<T>(
-        &self,
-        work: impl FnOnce(&mut ResultLog) -> Option<T>,
-    ) -> Option<T> {
-        let mut log = lock(self.results.get());
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut ResultLog) -> Option<T>) -> Option<T> {
+        let mut log = lock(self.log.get());
         if log.is_none() {
             *log = ResultLog::open(self.link);
         }
@@ -53,17 +61,22 @@ impl Guest {
     }
 
     /// Has the recorder take the results so far, while it knows the types of the allocations that they are from.
-    pub(super) fn send_results(&self) {
-        if let Some(log) = lock(self.results.get()).as_mut().filter(|it| it.len > 0) {
+    pub(super) fn send(&self) {
+        if let Some(log) = lock(self.log.get()).as_mut().filter(|it| it.len > 0) {
             log.send();
         }
     }
 
     /// For when a library is unloaded, since another may get its addresses.
-    pub(super) fn forget_result_names(&self) {
-        if let Some(log) = lock(self.results.get()).as_mut() {
+    pub(super) fn forget_addresses(&self) {
+        if let Some(log) = lock(self.log.get()).as_mut() {
             log.by_address.clear();
         }
+    }
+
+    /// For the child of a `fork`, which gets a log of its own.
+    pub(super) fn leave_to_parent(&self) {
+        self.log.replace(Mutex::default());
     }
 }
 

@@ -8,33 +8,41 @@ use std::time::Instant;
 use std::{mem, ptr, slice};
 
 use crate::common::{comparing, threads};
-use crate::openmp::call::{Call, with_call, with_clauses};
-use crate::openmp::clauses::Clause;
+use crate::openmp::call::{self, Arriving, Call, Download, with_call, with_clauses};
+use crate::openmp::clauses::{Clause, Clauses};
 use crate::openmp::guest::Guest;
 use crate::openmp::mapping::Purpose;
+use crate::openmp::own_copy;
+use crate::openmp::pointers::Copied;
 use crate::openmp::result_log::Named;
-use crate::openmp::{own_copy, pointers};
 use crate::shared::digest::Digest;
+use crate::shared::openmp_abi::Maps;
 use crate::shared::protocol::Span;
 use crate::shared::result_log::{CopyBack, Kept};
 
-/// A copy from a device to the host.
-struct Download {
-    named: Named,
-    device: c_int,
-    from: usize,
-    allocation: Option<(u64, usize)>,
-    base: usize,
-    on_host: Span,
-}
-
-/// One whose bytes are looked at when its call returns.
-pub(super) struct Arriving {
-    download: Download,
-    old: Vec<u8>,
-}
-
 impl Guest {
+    /// Calls `work`, whose copies are named after the first `count` entries of `maps`.
+    ///
+    /// # Safety
+    /// The arrays have that many entries until `work` returns.
+    pub(super) unsafe fn in_construct<T>(
+        &self,
+        maps: Maps,
+        count: u32,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        // SAFETY: the clauses are gone when this returns.
+        self.in_call(Some(unsafe { Clauses::new(maps, count) }), work)
+    }
+
+    /// Calls `work`, which waits for the copies that it makes.
+    pub(super) fn in_call<T>(&self, clauses: Option<Clauses>, work: impl FnOnce() -> T) -> T {
+        let (result, mut call) = call::during(clauses, work);
+        self.time_queued_copies(&call);
+        self.examine_arrived(&mut call);
+        result
+    }
+
     /// The runtime is about to copy the memory at `from` on `device` to `on_host`.
     ///
     /// # Safety
@@ -66,7 +74,7 @@ impl Guest {
     }
 
     /// For a `call` that has returned.
-    pub(super) fn examine_arrived(&self, call: &mut Call) {
+    fn examine_arrived(&self, call: &mut Call) {
         for Arriving { download, old } in mem::take(&mut call.arriving) {
             // SAFETY: the runtime has just filled this, and the program has not gone on yet.
             self.examine(&download, &old, unsafe { bytes_of(download.on_host) }, call);
@@ -85,9 +93,9 @@ impl Guest {
         let may_take_over = own_copy::is_possible(from, on_host);
         let start = may_take_over.then(Instant::now);
         let lacks_room = || {
-            self.with_result_log(|log| {
-                log.number_of(named).map(|name| log.has_room(name, on_host.len))
-            }) != Some(true)
+            self.results
+                .with(|log| log.number_of(named).map(|name| log.has_room(name, on_host.len)))
+                != Some(true)
         };
         // SAFETY: the caller vouches for it.
         let new = unsafe { bytes_of(Span { addr: from, ..on_host }) };
@@ -155,7 +163,7 @@ impl Guest {
         let &Download { named, device, from, allocation, base, on_host } = download;
         let counted = self.recorder.board().launches_made.load(Ordering::Relaxed);
         let launches_before = counted + u64::from(call.is_launching);
-        let logged = self.with_result_log(|log| {
+        let logged = self.results.with(|log| {
             let name = log.number_of(named)?;
             let copy = CopyBack {
                 name,
@@ -173,8 +181,8 @@ impl Guest {
             let masked =
                 content.and_then(|[old, new]| Some((new, comparing::changed_bytes(old, new)?)));
             let Some((new, mut notes)) = masked else { return log.add(copy, None) };
-            let words = pointers::written_words(new, &notes, on_host.addr);
-            let found = self.find_pointers(device, words, call, log)?;
+            let copied = Copied { addr: on_host.addr, bytes: new, mask: &notes };
+            let found = self.find_pointers(device, copied, call, log)?;
             notes.extend(found);
             log.add(copy, Some([new, &notes]))
         });

@@ -44,7 +44,7 @@ pub(super) fn take(
     let is_host = launch.thread.is_some();
     let ready =
         ReadyLaunch { guest, device, is_host, reader, is_foreign: OnceCell::new(), frees, run };
-    guest.send_results();
+    guest.results.send();
     between_snapshots(claim, &ready, || {
         let has_unseen_writer = origins::has_unseen_writer();
         let mut state = guest.state();

@@ -17,7 +17,7 @@ pub(crate) const EXPLICIT: &str = "omp_target_memcpy";
 pub(crate) const UNNAMED: &str = "unnamed";
 
 /// No section is longer, or starts further from its variable's start.
-const MAX_OFFSET: u64 = 1 << 60;
+const MAX_OFFSET: u64 = 1 << 56;
 
 /// Those of one store.
 #[derive(Debug)]
@@ -186,7 +186,7 @@ impl Results {
         };
         (row.variable as usize) < self.variables.len()
             && row.has_valid_section()
-            && row.pointers <= row.len / 8
+            && row.pointers <= row.len.min(self.content.len())
             && fits(row.bytes_at, row.len)
             && fits(row.mask_at, row.mask_len() + row.pointers_len())
     }

@@ -10,7 +10,7 @@ use crate::measure::{interleaved, time};
 use crate::workload::{OFFLOAD_RR, record};
 
 /// Names another build of the command, such as a release, to be timed beside this one.
-const OTHER: &str = "OFFLOAD_RR_BENCH_OTHER";
+pub(crate) const OTHER: &str = "OFFLOAD_RR_BENCH_OTHER";
 
 pub(crate) fn changes(scratch: &Path) {
     let recorded = Clang::V22.build("judged", &["-O2", "-g"]);

@@ -8,6 +8,7 @@ mod cuda;
 mod growth;
 mod judging;
 mod measure;
+mod results;
 mod workload;
 
 use std::hint::black_box;
@@ -44,6 +45,7 @@ fn main() {
         ("readers", growth::readers),
         ("threads", growth::threads),
         ("judging", judging::changes),
+        ("results", results::cost),
         ("cuda", cuda::overhead),
     ] {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {

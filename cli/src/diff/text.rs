@@ -59,16 +59,19 @@ fn headline(diff: &Diff) -> String {
 /// The largest error, and the tolerances that would do.
 fn errors(diff: &Diff) -> Vec<String> {
     let [absolute, relative] = diff.largest_errors();
-    let largest = absolute.and_then(|it| {
-        let relative = relative.and_then(|it| {
-            Some(format!(", and {:.1e} relative, in the {}", it.max_relative_error()?, it.place()))
-        });
-        let error = it.max_absolute_error()?;
-        Some(format!(
-            "the largest error of the run is {error:.1e} absolute, in the {}{}",
-            it.place(),
-            relative.unwrap_or_default()
-        ))
+    let largest = absolute.and_then(|worst| {
+        let start =
+            format!("the largest error of the run is {:.1e} absolute", worst.max_absolute_error()?);
+        let place = worst.place();
+        Some(match relative.and_then(|it| Some((it.max_relative_error()?, it.place()))) {
+            Some((error, other)) if other == place => {
+                format!("{start} and {error:.1e} relative, in the {place}")
+            }
+            Some((error, other)) => {
+                format!("{start}, in the {place}, and {error:.1e} relative, in the {other}")
+            }
+            None => format!("{start}, in the {place}"),
+        })
     });
     let flags = diff
         .suggested_tolerances()

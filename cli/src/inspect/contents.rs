@@ -1,8 +1,8 @@
-//! What a recording holds over all of its launches, for whoever is about to pass it on.
+//! What a recording holds over all of its launches and results, for whoever is about to pass it on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offload_rr::{Image, Launch};
+use offload_rr::{Image, Launch, Recording};
 
 use crate::{Failure, print};
 
@@ -60,6 +60,51 @@ impl Contents {
             }
         }
         Ok(())
+    }
+}
+
+/// Prints how much of each variable the results of the whole run hold.
+pub(super) fn print_results(results: &[ResultTotal]) -> Result<(), Failure> {
+    if results.is_empty() {
+        return Ok(());
+    }
+    let sizes = results.iter().map(|it| (&it.variable, &it.bytes_kept));
+    let count = print::count(results.iter().map(|it| it.copies).sum(), "result", "results");
+    print::result(format_args!(
+        "\n{count} of the whole run, of which it holds: {}",
+        list(sizes, MAX_NAMED)
+    ))
+}
+
+/// The results of one variable.
+#[derive(Default)]
+pub(super) struct ResultTotal {
+    pub(super) variable: String,
+    pub(super) type_name: Option<String>,
+    pub(super) copies: u64,
+    pub(super) bytes: u64,
+    pub(super) bytes_kept: u64,
+}
+
+impl ResultTotal {
+    pub(super) fn all(recording: &Recording) -> offload_rr::Result<Vec<Self>> {
+        let results = recording.results()?;
+        let mut totals = BTreeMap::<_, Self>::new();
+        for result in &results {
+            let variable = result.variable().unwrap_or("unnamed");
+            let new = || Self {
+                variable: variable.to_owned(),
+                type_name: result.type_name(),
+                ..Self::default()
+            };
+            let total = totals.entry(variable).or_insert_with(new);
+            total.copies += 1;
+            total.bytes =
+                total.bytes.saturating_add(result.section().start.abs_diff(result.section().end));
+            total.bytes_kept =
+                total.bytes_kept.saturating_add(result.content().map_or(0, |it| it.len()));
+        }
+        Ok(totals.into_values().collect())
     }
 }
 

@@ -8,6 +8,7 @@ use offload_rr::{
 };
 use serde_json::{Value, json};
 
+use super::contents::ResultTotal;
 use super::memory_size;
 use crate::arguments::{self, Argument};
 use crate::{choice, print, remedy, totals};
@@ -17,6 +18,7 @@ pub(super) fn print(
     recording: &Recording,
     job: Option<&Job>,
     problems: &[RankProblem],
+    results: &[ResultTotal],
     names: &KernelNames,
     launches: impl Iterator<Item = (usize, Result<Launch>)>,
 ) -> io::Result<()> {
@@ -32,9 +34,10 @@ pub(super) fn print(
     }
     let path = json!(choice::shown_path(recording).to_string_lossy());
     let problems: Value = problems.iter().map(|it| json!({ "rank": it.rank(), "message": it.to_string(), "failure": it.is_failure() })).collect();
+    let results: Value = results.iter().map(|it| json!({ "variable": it.variable, "type": it.type_name, "copies": it.copies, "bytes": it.bytes, "bytes_kept": it.bytes_kept })).collect();
     writeln!(
         out,
-        r#"],"path":{path},"rank_problems":{problems},"totals":{},"unfinished":{}}}"#,
+        r#"],"path":{path},"rank_problems":{problems},"results":{results},"totals":{},"unfinished":{}}}"#,
         totals::to_json(&recording.totals()),
         recording.is_unfinished()
     )?;

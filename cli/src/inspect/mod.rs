@@ -7,7 +7,7 @@ mod text;
 use clap::Args;
 use offload_rr::{Launch, Region};
 
-use self::contents::Contents;
+use self::contents::{Contents, ResultTotal};
 use crate::choice::{self, Launches};
 use crate::{Failure, Status, print, ranks};
 
@@ -28,6 +28,13 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     let mut launches = options.launches.read(&recording);
     let first_two: Vec<_> = launches.by_ref().take(2).collect();
     let (mut status, is_single) = (Status::Success, first_two.len() == 1);
+    let results =
+        if options.launches.is_narrowed() { Ok(Vec::new()) } else { ResultTotal::all(&recording) };
+    let results = results.unwrap_or_else(|error| {
+        print::diagnostic("error", format_args!("the results: {error}"));
+        status = Status::BadInput;
+        Vec::new()
+    });
     let launches = first_two.into_iter().chain(launches);
     let launches = launches.inspect(|(index, launch)| {
         if let Err(error) = launch {
@@ -37,7 +44,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     });
 
     if options.json {
-        json::print(&recording, recording.job()?.as_ref(), &problems, &names, launches)
+        json::print(&recording, recording.job()?.as_ref(), &problems, &results, &names, launches)
             .map_err(Failure::Output)?;
     } else if is_single {
         text::heading(&recording)?;
@@ -53,6 +60,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         contents.print()?;
     }
     if !options.json && !options.launches.is_narrowed() {
+        contents::print_results(&results)?;
         text::whole_run(&recording)?;
     }
     Ok(status)

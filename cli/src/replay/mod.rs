@@ -20,7 +20,7 @@ use crate::{Failure, Status, choice, print};
 use outcome::Outcome;
 
 const ONLY_THE_KERNEL: &str = "Only the rebuilt kernels were judged, on the recorded inputs. To judge an edit of the host's code, \
-    record the rebuilt program, and compare the two runs with `offload-rr diff`.";
+    compare whole runs, with `offload-rr diff RECORDING -- PROGRAM`.";
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
     if options.load_bitcode {

@@ -1,4 +1,4 @@
-//! `offload-rr diff` on runs of real programs.
+//! How `offload-rr diff --launches` compares the launches of real programs.
 
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::openmp::{Clang, Program};
@@ -14,7 +14,7 @@ fn record(program: &Program, args: &[&str]) -> Output {
 }
 
 fn diff(a: &Output, b: &Output, flags: &[&str]) -> Finished {
-    Finished::of(command("diff", a.path(), &[utf8(&b.path())]).args(flags))
+    Finished::of(command("diff", a.path(), &[utf8(&b.path()), "--launches"]).args(flags))
 }
 
 #[track_caller]
@@ -130,8 +130,8 @@ fn launches_and_sizes_that_only_one_run_has_are_a_difference() {
     let without_output = Output::new();
     without_output.record(&["--save-output", "off"], program, &["2", "8", "0"]).exits(0);
     diff(&first, &without_output, &[]).fails(2, &["output"]);
-    diff(&first, &record(&Clang::V22.build("overrun", &[]), &[]), &[])
-        .fails(2, &["no launch in common"]);
+    let unrelated = diff(&first, &record(&Clang::V22.build("overrun", &[]), &[]), &[]).exits(1);
+    assert_mentions(&unrelated.stdout, &["A's step:6 has no counterpart that ran in B"]);
 }
 
 #[test]
@@ -146,7 +146,10 @@ fn pointers_are_told_from_numbers_and_one_region_from_the_next() {
     let program = Clang::V22.build("alike", &[]);
     let first = record(&program, &["10", "first"]);
     diff(&first, &record(&program, &["777", "first"]), &[]).exits(1);
-    diff(&first, &record(&program, &["10", "second"]), &[]).fails(2, &["no launch in common"]);
+    assert_mentions(
+        &diff(&first, &record(&program, &["10", "second"]), &[]).exits(1).stdout,
+        &["0 launches are equal"],
+    );
 }
 
 #[test]
@@ -221,4 +224,65 @@ fn equal_chunks_are_not_read() {
     }
     Finished::of(&mut command("check", a.path(), &[])).exits(2);
     diff(&a, &b, &[]).exits(0);
+}
+
+#[test]
+fn without_results_each_launch_has_to_write_the_same() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let edited =
+        |flags: &[&str]| record(&Clang::V22.build("causes", &[&["-g"], flags].concat()), &[]);
+    let first = edited(&[]);
+    let compared = diff(&first, &edited(&["-O0", "-DQUALIFIER=const"]), &[]).exits(0);
+    assert_mentions(&compared.stdout, &["there are no results", "7 launches are equal"]);
+    for (flag, member) in [
+        ("-DTABLE=high", "table"),
+        ("-DTEXT=\"failed\"", "text"),
+        ("-DFUNCTION=half", "function"),
+        ("-DCLASS=Triangle", "table_of_class"),
+    ] {
+        let output = &divergence(&first, &edited(&[flag]))["output"][0];
+        assert!(
+            output["values"] == 1 && output["samples"][0]["path"] == format!("chosen.{member}"),
+            "{output}"
+        );
+    }
+    diff(&first, &edited(&["-DLOW_HALF=32"]), &[]).fails(2, &["`pair`", "look like addresses"]);
+
+    let rounded = edited(&["-DTHIRD=*(1./3)"]);
+    assert_eq!(divergence(&first, &rounded)["launches"][0], 1);
+    let flags = ["--tolerance", "work.flux=ulp:2", "--tolerance", "work.garbage=ignore"];
+    let amplified = diff(&first, &rounded, &flags).exits(1).stdout;
+    assert_mentions(&amplified, &["launch 2 consume:", "its input differed within the tolerance"]);
+}
+
+#[test]
+fn without_results_a_sample_is_never_equal() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let program = Clang::V22.build("causes", &["-g"]);
+    let [a, b] = [(); 2].map(|()| {
+        let output = Output::new();
+        output.record(&[], &program, &[]).exits(0);
+        output
+    });
+    let compared = diff(&a, &b, &["--json"]);
+    assert!(
+        compared.each("equal") == [false] && compared.each("equal_launches") == [5],
+        "{compared:?}"
+    );
+    compared.fails(2, &["5 of 7 launches", "(--limit all)"]);
+
+    let unrelated = record(&Clang::V22.build("retyped", &["-g"]), &["1", "1", "1"]);
+    let converted = unrelated.scratch().join("converted.rr");
+    Finished::of(&mut command("convert", unrelated.path(), &[utf8(&converted)])).exits(0);
+    Finished::of(&mut command("diff", &converted, &[utf8(&converted)])).exits(0);
+    let later = a.scratch().join("later.rr");
+    Finished::of(&mut command("convert", a.path(), &[utf8(&later), "--launch", "3"])).exits(0);
+    Finished::of(&mut command("diff", &later, &[utf8(&later)]))
+        .fails(2, &["1 of an unknown number of launches"]);
+    Finished::of(&mut command("diff", &later, &[utf8(&converted)]))
+        .fails(2, &["no launch in common"]);
 }

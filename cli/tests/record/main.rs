@@ -31,3 +31,4 @@ mod traps;
 mod tutorial;
 mod variables;
 mod verdicts;
+mod whole_runs;

@@ -184,7 +184,7 @@ impl<'a, F: Facts> Comparer<'a, F> {
         let (start, is_pointer) = match layout.map(|it| it.leaf_at(offset, within)) {
             Some((Leaf::Value(ValueType::Ptr), bytes)) => (bytes.start, true),
             Some((Leaf::Value(number), _)) if !number.may_hold_pointers() => return None,
-            Some((Leaf::Byte(0), _)) => return None,
+            Some((Leaf::Byte(mask), _)) if mask != u8::MAX => return None,
             _ => (offset.checked_sub((layout.map_or(0, |it| it.start) + offset) % 8)?, false),
         };
         (within.start <= start && start + 8 <= within.end).then_some((start, is_pointer))

@@ -1,6 +1,7 @@
 //! Whether two recorded runs compute the same, and where they part.
 
 mod comparer;
+mod constants;
 mod errors;
 mod launches;
 mod results;
@@ -227,11 +228,8 @@ impl Findings {
     pub(crate) fn of(recordings: [&Recording; 2], tolerances: &[Tolerance]) -> Result<Self> {
         let ours = Survey::of(recordings[0], tolerances)?;
         let theirs = Survey::of(recordings[1], &[])?;
-        let results = ResultDiff::between(
-            recordings,
-            tolerances,
-            [&ours.address_space, &theirs.address_space],
-        )?;
+        let results =
+            ResultDiff::between(recordings, tolerances, [&ours.addresses, &theirs.addresses])?;
         for (index, tolerance) in tolerances.iter().enumerate() {
             if !ours.applies[index] && results.as_ref().is_none_or(|it| !it.applies[index]) {
                 return Err(Error::invalid(format!(

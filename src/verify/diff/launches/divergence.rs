@@ -11,6 +11,7 @@ use crate::recording::{Allocation, Content, Launch};
 use crate::support::bytes::{self, to_usize};
 use crate::verify::anchor::Pointers;
 use crate::verify::diff::comparer::{self, Comparer, Comparison, Unclear};
+use crate::verify::diff::constants::Constants;
 use crate::verify::{Difference, Part, Place, Segment, Tolerance};
 
 /// How two launches differ in what they have written. [`Sample::expected`](crate::Sample::expected) is the first recording's value, and
@@ -95,6 +96,7 @@ impl Outcome {
     /// Both launches have their output. `is_threaded` says whether several threads launch their kernel.
     pub(super) fn of(
         launches: [&Launch; 2],
+        constants: [&Constants; 2],
         is_threaded: bool,
         tolerances: &[Tolerance],
     ) -> Result<Self> {
@@ -105,7 +107,7 @@ impl Outcome {
             pairs.partition(|[first, second]| first.len() == second.len());
         let sides = Sides {
             launches,
-            addresses: Addresses::new(launches, &pairing),
+            addresses: Addresses::new(launches, constants, &pairing),
             names: Pointers::of(launches[0]),
         };
         let mut outcome = Self::default();

@@ -164,7 +164,12 @@ impl Walk<'_> {
                 self.diff.doubt.get_or_insert_with(|| lack_of_output(lacking));
                 return Ok(Some(key));
             }
-            let outcome = Outcome::of([&launch, &other], waiting.is_threaded, self.tolerances)?;
+            let outcome = Outcome::of(
+                [&launch, &other],
+                self.surveys.map(|it| &it.addresses.constants),
+                waiting.is_threaded,
+                self.tolerances,
+            )?;
             // Another thread's launch differs too, so a sample's is only known for the counterpart by its input.
             let closeness = match &outcome.divergence {
                 None if outcome.doubt.is_none() => 0,

@@ -100,7 +100,7 @@ impl Pairing {
     }
 
     /// The index of the part that `addr` lies in.
-    pub(super) fn holding(&self, side: usize, addr: DeviceAddr) -> Option<usize> {
+    fn holding(&self, side: usize, addr: DeviceAddr) -> Option<usize> {
         let index = self.parts[side].partition_point(|it| it.addr <= Some(addr)).checked_sub(1)?;
         let part = &self.parts[side][index];
         (addr.get() - part.addr?.get() < part.len()).then_some(index)

@@ -7,14 +7,14 @@ use crate::error::Result;
 use crate::model::AddrRange;
 use crate::recording::{KernelTotal, Launch, Recording};
 use crate::verify::Tolerance;
+use crate::verify::diff::constants::RunAddresses;
 
 pub(in crate::verify::diff) struct Survey<'a> {
     pub(super) recording: &'a Recording,
     pub(super) entries: Vec<Entry>,
     pub(super) totals: Vec<KernelTotal>,
     pub(super) build: Build,
-    /// All memory that its processes had at any of its launches.
-    pub(in crate::verify::diff) address_space: Vec<AddrRange>,
+    pub(in crate::verify::diff) addresses: RunAddresses,
     /// For each tolerance, whether a launch has anything that it is for.
     pub(in crate::verify::diff) applies: Vec<bool>,
     /// Whether a launch shows that others may be missing, without telling how many.
@@ -56,7 +56,7 @@ impl<'a> Survey<'a> {
             entries: Vec::new(),
             totals: recording.totals(),
             build: Build::default(),
-            address_space: Vec::new(),
+            addresses: RunAddresses::default(),
             applies: vec![false; tolerances.len()],
             may_lack_launches: recording.is_unfinished(),
         };
@@ -70,14 +70,15 @@ impl<'a> Survey<'a> {
                 *applies = *applies || tolerance.applies_to(&launch)?;
             }
             survey.build.add_launch(&launch)?;
+            survey.addresses.constants.add(&launch);
             survey.entries.push(Entry::of(&launch)?);
             // The first release took one launch of each configuration, and did not count them.
             survey.may_lack_launches |= launch.is_captured() && launch.occurrence().is_none()
                 || launch.history.as_ref().is_some_and(|it| it.is_extract);
             if launch.address_space != last_space {
                 last_space = launch.address_space;
-                survey.address_space =
-                    AddrRange::merge(survey.address_space.iter().chain(&last_space).copied());
+                survey.addresses.space =
+                    AddrRange::merge(survey.addresses.space.iter().chain(&last_space).copied());
             }
         }
         Ok(survey)

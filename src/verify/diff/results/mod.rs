@@ -17,9 +17,10 @@ use self::pieces::{Piece, Runs, Section};
 use self::rule::{Fault, Rule};
 use self::values::Variable;
 use super::comparer::Unclear;
+use super::constants::RunAddresses;
 use super::errors::ErrorTally;
 use crate::error::{Error, Result, Setting};
-use crate::model::{AddrRange, DataType};
+use crate::model::DataType;
 use crate::recording::Recording;
 use crate::recording::results::{EXPLICIT, Results, Row, UNNAMED};
 use crate::verify::Tolerance;
@@ -64,7 +65,7 @@ impl ResultDiff {
     pub(super) fn between(
         recordings: [&Recording; 2],
         tolerances: &[Tolerance],
-        address_spaces: [&[AddrRange]; 2],
+        addresses: [&RunAddresses; 2],
     ) -> Result<Option<Self>> {
         let [ours, theirs] = recordings.map(|it| BTreeMap::from_iter(it.stores()));
         let mut diff = Self { applies: vec![false; tolerances.len()], ..Self::default() };
@@ -74,7 +75,7 @@ impl ResultDiff {
                 return Ok(None);
             };
             diff.is_partial |= first.is_partial || second.is_partial;
-            diff.add_rank(&Rank::new(rank, [&first, &second]), tolerances, address_spaces)?;
+            diff.add_rank(&Rank::new(rank, [&first, &second]), tolerances, addresses)?;
         }
         if !ours.keys().eq(theirs.keys()) {
             diff.doubt("a rank is in one recording only, so its results are not compared; record the same ranks of both runs", None);
@@ -96,7 +97,7 @@ impl ResultDiff {
         &mut self,
         rank: &Rank<'_>,
         tolerances: &[Tolerance],
-        address_spaces: [&[AddrRange]; 2],
+        addresses: [&RunAddresses; 2],
     ) -> Result<()> {
         let names = Pointers::of_names(rank.rows.keys().copied());
         for (&name, rows) in &rank.rows {
@@ -111,7 +112,7 @@ impl ResultDiff {
             let plans = RefCell::default();
             let runs = &rank.runs;
             let variable =
-                Variable { runs, name, extent, names: &names, tolerances, address_spaces, plans };
+                Variable { runs, name, extent, names: &names, tolerances, addresses, plans };
             let Some(sections) = runs.sections(rows)? else {
                 let reason = "comes back in too many different sections to compare; copy the same ones in both runs, or ignore it";
                 self.doubt(&rank.sentence(name, reason), None);

@@ -8,12 +8,13 @@ use std::rc::Rc;
 
 use super::pieces::{Piece, Runs};
 use crate::error::Result;
-use crate::model::{AddrRange, Layout};
+use crate::model::{AddrRange, DeviceAddr, Layout};
 use crate::recording::results::StoredPointer;
 use crate::recording::{Content, Snapshot};
 use crate::support::bytes::{self, to_usize};
 use crate::verify::anchor::Pointers;
 use crate::verify::diff::comparer::{self, Comparer, Comparison, Facts, Unclear, Words};
+use crate::verify::diff::constants::{Constants, RunAddresses};
 use crate::verify::{Part, Place, Segment, Tolerance};
 
 /// A result to compare, which is the last of these pieces. A byte counts if any of them has changed it.
@@ -27,7 +28,7 @@ pub(super) struct Variable<'a> {
     pub(super) extent: Range<i64>,
     pub(super) names: &'a Pointers,
     pub(super) tolerances: &'a [Tolerance],
-    pub(super) address_spaces: [&'a [AddrRange]; 2],
+    pub(super) addresses: [&'a RunAddresses; 2],
     /// By the run and the number of the variable that has the type.
     pub(super) plans: RefCell<HashMap<(usize, u32), Rc<Plan>>>,
 }
@@ -183,7 +184,12 @@ impl Facts for ResultFacts<'_> {
             Some((variables.get(pointer.variable as usize)?.name.as_deref(), pointer))
         });
         let Some(((name, ours), (other_name, theirs))) = ours.zip(theirs) else {
-            return comparer::relate_unknown(self.address_spaces(), words, are_pointers);
+            let constants = self.variable.addresses.map(|it| &it.constants);
+            return match comparer::relate_unknown(self.address_spaces(), words, are_pointers) {
+                Words::Unknown => Constants::relate(constants, words.map(DeviceAddr::new))
+                    .unwrap_or(Words::Unknown),
+                known => known,
+            };
         };
         let is_same_allocation = (name, ours.ordinal) == (other_name, theirs.ordinal);
         // Allocations with one name may come in another order, and those without a name are told by nothing else.
@@ -197,6 +203,6 @@ impl Facts for ResultFacts<'_> {
     }
 
     fn address_spaces(&self) -> [&[AddrRange]; 2] {
-        self.variable.address_spaces
+        self.variable.addresses.map(|it| &it.space[..])
     }
 }
