@@ -7,6 +7,7 @@ mod as_tests;
 mod buffers;
 mod crashes;
 mod damage;
+mod diff;
 mod example;
 mod image_state;
 mod included;

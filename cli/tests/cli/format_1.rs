@@ -5,6 +5,7 @@ use std::time::Duration;
 use offload_rr::strategy::Step;
 use offload_rr::tune::Ranking;
 use offload_rr::{DeviceAddr, Grid, Missing, Recording, Value, ValueType};
+use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::files::format_1;
 use offload_rr_test_support::llvm::{Fixture, LLVM16_BASE, can_run_fixtures};
 use offload_rr_test_support::openmp::Clang;
@@ -93,4 +94,14 @@ fn the_results_of_two_shards_are_read() {
         (ranking.kernel_name(), ranking.entries().len(), ranking.baselines().len()),
         ("saxpy", 4, 2)
     );
+}
+
+#[test]
+fn nothing_shows_that_a_captured_run_is_whole() {
+    let fixture = format_1("captured.rr");
+    Finished::of(&mut command("diff", &fixture, &[utf8(&fixture)]))
+        .fails(2, &["an unknown number of launches"]);
+    let fixture = format_1("sdk.rr");
+    let compared = Finished::of(&mut command("diff", &fixture, &[utf8(&fixture)])).exits(0);
+    assert_mentions(&compared.stdout, &["A does not tell how many its run had"]);
 }

@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+use offload_rr::archive::Unpacked;
 use offload_rr::{Content, Recording};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::files::{format_3, read_json};
+use serde_json::json;
 
 use crate::command::{Finished, command, utf8};
 
@@ -67,4 +69,24 @@ fn each_command_that_needs_no_gpu_reads_them() {
         run("report", &fixture, &["-o", utf8(&page)]).exits(0);
         assert_mentions(&fs::read_to_string(&page).unwrap(), &["hip:0"]);
     }
+}
+
+#[test]
+fn a_run_s_results_open_whole() {
+    let fixture = format_3("results.tar.zst");
+    let unpacked = Unpacked::open(&fixture).unwrap();
+    let results = unpacked.recording().results().unwrap();
+    let last = results.last().unwrap();
+    assert_eq!((results.len(), last.variable(), last.launches_before()), (65, Some("probes"), 183));
+    let [v, probes] = [&results[60], last].map(|it| it.content().unwrap().to_vec().unwrap());
+    assert!(probes.iter().any(|&it| it != 0) && v.starts_with(&probes));
+    assert_mentions(
+        &run("inspect", &fixture, &[]).exits(0).stdout,
+        &["65 results", "u (90.0 KiB)"],
+    );
+    let listed = run("inspect", &fixture, &["--json"]).exits(0).each("results").remove(0);
+    assert_eq!(
+        listed[3],
+        json!({ "variable": "u", "type": "f64", "copies": 60, "bytes": 92160, "bytes_kept": 92160 })
+    );
 }

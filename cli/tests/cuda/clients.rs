@@ -94,6 +94,22 @@ fn threads_that_allocate_copy_and_launch_do_not_disturb_each_other_s_launches() 
 }
 
 #[test]
+fn diff_pairs_the_launches_of_threads_in_any_order_and_calls_no_sample_equal() {
+    let Some(stage) = Stage::new("") else { return };
+    let play = |limit| stage.play("threads", &["--limit", limit, "--patience", "60"]);
+    let whole = play("all");
+    for _ in 0..3 {
+        let compared = whole.run("diff", &[utf8(&play("all").output.path())]).exits(0);
+        assert_mentions(&compared.stdout, &["24 launches are equal"]);
+    }
+    let sample = play("5");
+    sample.run("diff", &[utf8(&sample.output.path())]).fails(2, &["5 of 24 launches"]);
+
+    let client = ["--", utf8(&stage.client), utf8(&stage.image), "launches"];
+    stage.play("launches", &["--limit", "all"]).run("diff", &client).exits(0);
+}
+
+#[test]
 fn a_launch_from_a_library_s_initialiser_is_recorded() {
     let Some(machine) = Machine::new("") else { return };
     let (client, library) = (

@@ -262,6 +262,12 @@ fn a_program_s_openmp_and_cuda_launches_are_each_recorded_once() {
     );
     let replayed = both.run("replay", &output, &STRICTLY).exits(0);
     assert_eq!(replayed.each("bytes_changed"), [1; 4]);
+
+    // What it gets back through CUDA is no result, so its launches count too.
+    let compared = both.run("diff", &output, &[utf8(&output.path()), "--json"]).exits(0);
+    assert_eq!(compared.each("launches_count"), [true]);
+    let (sample, _) = both.try_record(&["--limit", "1"], &[utf8(&image)]);
+    both.run("diff", &sample, &[utf8(&sample.path())]).fails(2, &["2 of 4 launches"]);
 }
 
 #[test]

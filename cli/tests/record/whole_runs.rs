@@ -100,6 +100,8 @@ fn each_compiler_and_device_gives_the_same_results() {
         return;
     }
     let first = record(&[], &Clang::V22.build("whole_run", &["-g"]), &[]);
+    let fixture = files::format_3("results.tar.zst");
+    Finished::of(&mut command("diff", fixture, &[utf8(&first.path())])).exits(0);
     for clang in Clang::installed() {
         let on_gpu = |flag| clang.build_for(Processor::SimulatedGpu, "whole_run", &["-g", flag]);
         let compared = diff(&first, &record(&[], &on_gpu("-DFUSED"), &[]), &["--json"]).exits(0);

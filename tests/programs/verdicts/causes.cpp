@@ -34,7 +34,7 @@ static const double low[2] = {1, 2}, high[2] = {3, 4};
 struct Shape { virtual int sides() const { return 0; } };
 struct Square : Shape { int sides() const override { return 4; } };
 struct Triangle : Shape { int sides() const override { return 3; } };
-struct { double (*function)(double); const double *table; const char *text; void *table_of_class; } chosen;
+struct Choice { double (*function)(double); const double *table; const char *text; void *table_of_class; } chosen;
 #pragma omp end declare target
 
 // Nothing reads `garbage`.
