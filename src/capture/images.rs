@@ -37,6 +37,8 @@ pub(super) struct LoadedImage {
     pub(super) parameters: HashMap<String, Vec<Range<usize>>>,
     /// Empty until a launch with this image is recorded.
     pub(super) declarations: Declarations,
+    /// The program or the library that holds it, from then on too.
+    pub(super) host_file: Option<File>,
 }
 
 /// An image that no recorded launch needs stays out of the recording.
@@ -99,6 +101,7 @@ impl LoadedImage {
             libraries,
             parameters,
             declarations: Declarations::default(),
+            host_file: None,
         })
     }
 
@@ -120,8 +123,11 @@ impl LoadedImage {
         let is_wanted =
             |symbol: &str| variables.contains(symbol) || TargetRegion::of_symbol(symbol).is_some();
         // The program defines the classes that the image only declares, and a GPU's image has no types.
-        let host_file = image.host_file.as_ref().and_then(|path| File::open(path).ok());
-        let of_host = host_file.map(|file| Declarations::read(&ReadCache::new(file), &is_wanted));
+        self.host_file = image.host_file.as_ref().and_then(|path| File::open(path).ok());
+        let of_host = self
+            .host_file
+            .as_ref()
+            .map(|file| Declarations::read(&ReadCache::new(file), &is_wanted));
         self.declarations =
             of_host.unwrap_or_default().or(Declarations::read(&content[..], &is_wanted));
     }

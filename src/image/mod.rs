@@ -40,7 +40,7 @@ pub(crate) use container::embedded_images;
 #[cfg(feature = "capture")]
 pub(crate) use container::embedded_images_of;
 #[cfg(feature = "capture")]
-pub(crate) use debug_info::Bounds;
+pub(crate) use debug_info::{Bounds, Declared, MappedVariables};
 pub(crate) use debug_info::{
     DebugSignatures, Declarations, FortranKernel, FortranVariable, LAMBDA, SourceLine, Storage,
 };

@@ -34,7 +34,7 @@ fn only_what_a_launch_writes_counts() {
     let first = record([1.0, 2.0, 3.0], 7.0, 3);
     assert!(diff(&first, &record([1.0, 2.0, 3.0], 8.0, 3)).is_equal());
 
-    let rounded = diff(&first, &record([1.0, 2.0_f64.next_up(), 3.0 + 3e-12], 8.0, 3));
+    let rounded = diff(&first, &record([1.0, 2.0_f64.next_up(), 3.0 + 6e-12], 8.0, 3));
     let divergence = rounded.divergence().unwrap();
     assert_eq!((divergence.launches(), divergence.output()[0].values_differing()), ([1, 1], 1));
     assert!(

@@ -185,7 +185,7 @@ fn results_are_kept_whichever_launches_are_chosen_and_stay_out_of_an_extract() {
         )
     };
     // `weights` only makes the round trip.
-    assert_eq!(results.len(), 65);
+    assert_eq!((results.len(), describe(0)), (65, "u 0..1536 f64 3".to_owned()));
     assert_eq!(
         [60, 61, 62, 63, 64].map(describe),
         [

@@ -3,12 +3,14 @@
 //! A copy has the type that a recorded launch has given its memory. Any other has that of its clause's other copies, if they
 //! agree, or else the one that debug information declares.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use object::ReadCache;
 
 use crate::capture::images::LoadedImage;
 use crate::capture::openmp::variable_of;
-use crate::image::Declarations;
+use crate::image::{Declarations, Declared, MappedVariables};
 use crate::model::{DataType, Layout, Passing};
 use crate::openmp::MapName;
 use crate::recording::results::{EXPLICIT, Variable};
@@ -73,24 +75,44 @@ impl Variables {
 
     /// By their numbers.
     pub(super) fn complete(self, images: &[LoadedImage]) -> Vec<Variable> {
+        let undeclared = self.sites.iter().filter(|it| it.lacks_type());
+        let wanted: HashSet<_> = undeclared.filter_map(|it| root_of(&it.name)).collect();
+        let files =
+            images.iter().filter_map(|it| it.host_file.as_ref()).filter(|_| !wanted.is_empty());
+        let files: Vec<_> =
+            files.map(|it| MappedVariables::read(&ReadCache::new(it), &wanted)).collect();
         let mut numbered = Vec::new();
-        for Site { name, typings } in self.sites {
-            let mut seen =
-                typings.iter().filter(|it| it.has_result).filter_map(|it| it.layout.clone());
-            let usual = match (seen.next(), &name) {
-                // These stand for any number of variables.
-                (_, Name::None | Name::Explicit) => None,
-                (Some(first), _) => seen.all(|it| it.element == first.element).then_some(first),
-                (None, _) => images.iter().find_map(|it| declared(&name, &it.declarations)),
+        for site in &self.sites {
+            let usual = if site.lacks_type() {
+                let of_fortran =
+                    images.iter().find_map(|it| fortran_array(&site.name, &it.declarations));
+                of_fortran.or_else(|| files.iter().find_map(|it| declared(&site.name, it)))
+            } else {
+                site.only_type()
             };
-            let name = text_of(&name);
-            for Typing { layout, number, .. } in typings {
-                let layout = layout.or_else(|| usual.clone());
-                numbered.push((number, Variable { name: name.clone(), layout }));
+            for Typing { layout, number, .. } in &site.typings {
+                let layout = layout.clone().or_else(|| usual.clone());
+                numbered.push((*number, Variable { name: text_of(&site.name), layout }));
             }
         }
         numbered.sort_by_key(|&(number, _)| number);
         numbered.into_iter().map(|(_, variable)| variable).collect()
+    }
+}
+
+impl Site {
+    /// Whether it has results, and no recorded launch has given any a type.
+    fn lacks_type(&self) -> bool {
+        let mut results = self.typings.iter().filter(|it| it.has_result).peekable();
+        results.peek().is_some() && results.all(|it| it.layout.is_none())
+    }
+
+    /// The one that all of its typed results have. A name that is no clause's stands for any number of variables.
+    fn only_type(&self) -> Option<Layout> {
+        let mut seen =
+            self.typings.iter().filter(|it| it.has_result).filter_map(|it| it.layout.as_ref());
+        let first = seen.next().filter(|_| matches!(self.name, Name::Mapped { .. }))?;
+        seen.all(|it| it.element == first.element).then(|| first.clone())
     }
 }
 
@@ -116,35 +138,45 @@ fn text_of(name: &Name) -> Option<String> {
     Some(variable + member.unwrap_or_default())
 }
 
-/// That of a variable, or of a member of it, which a kernel has as a parameter.
-fn declared(name: &Name, declarations: &Declarations) -> Option<Layout> {
+fn clause_of(name: &Name) -> Option<MapName<'_>> {
     let Name::Mapped { clause, .. } = name else { return None };
-    let MapName { file, position: (line, _), expression } = MapName::parse(clause)?;
-    let path = text_of(name)?;
-    if let Some(array) = declarations.arrays_in_line(file, line).find(|it| it.name == path) {
-        let layout = Layout::of_variable(array.data_type.as_ref()?);
-        let layout = Some(layout).filter(|it| !it.element.is_descriptor())?;
-        return Some(declarations.in_fortran(layout, array.dimensions.clone()));
-    }
-    let mut steps = path.split('.');
-    let parameter = declarations.parameter_from(file, line, steps.next()?)?;
-    let mut data_type = parameter.definition.as_ref()?;
-    let mut is_pointer = parameter.passing == Passing::Pointer;
-    for step in steps {
+    MapName::parse(clause)
+}
+
+/// The variable that a clause's expression starts with. The compiler gives the clause its position.
+fn root_of(name: &Name) -> Option<Declared> {
+    let MapName { file, position: (line, _), .. } = clause_of(name)?;
+    Some(Declared::new(text_of(name)?.split('.').next()?, file, line))
+}
+
+fn fortran_array(name: &Name, declarations: &Declarations) -> Option<Layout> {
+    let MapName { file, position: (line, _), .. } = clause_of(name)?;
+    let name = text_of(name)?;
+    let array = declarations.arrays_in_line(file, line).find(|it| it.name == name)?;
+    let layout = Some(Layout::of_variable(array.data_type.as_ref()?))
+        .filter(|it| !it.element.is_descriptor())?;
+    Some(declarations.in_fortran(layout, array.dimensions.clone()))
+}
+
+/// That of a variable, or of a member of it.
+fn declared(name: &Name, variables: &MappedVariables) -> Option<Layout> {
+    let (passing, root_type) = variables.get(&root_of(name)?)?;
+    let (mut data_type, mut is_pointer) = (root_type, *passing == Passing::Pointer);
+    for step in text_of(name)?.split('.').skip(1) {
         let DataType::Structure { members, .. } = &**data_type else { return None };
         data_type = &members.iter().find(|it| it.name == step)?.data_type;
         is_pointer = false;
         if let DataType::Pointer(pointee) = &**data_type {
-            (data_type, is_pointer) = (declarations.pointee(pointee)?, true);
+            (data_type, is_pointer) = (variables.pointee(pointee)?, true);
         }
     }
-    // Each subscript but the last may lead through a pointer, and bytes may hold any type.
-    let is_flat = expression.matches('[').count() <= 1 || data_type.value_type().is_some();
     let layout = if is_pointer {
         Layout::of_array(Arc::clone(data_type))
     } else {
         Layout::of_variable(data_type)
     };
-    let holds_pointers = matches!(*layout.element, DataType::Pointer(_));
-    Some(layout).filter(|it| is_flat && !holds_pointers && !it.is_of_bytes())
+    // A subscript may lead through a pointer, and bytes may hold any type.
+    let is_doubtful = matches!(*layout.element, DataType::Pointer(_) | DataType::Bytes(_))
+        || layout.is_of_bytes();
+    (!is_doubtful && !layout.element.is_descriptor()).then_some(layout)
 }

@@ -5,6 +5,8 @@
 
 mod fortran;
 mod lambdas;
+#[cfg(feature = "capture")]
+mod mapped;
 mod sections;
 mod signatures;
 mod spelling;
@@ -27,6 +29,8 @@ use crate::model::{FortranShape, Layout};
 pub(crate) use fortran::Bounds;
 pub(crate) use fortran::{FortranKernel, FortranVariable, Storage};
 pub(crate) use lambdas::{LAMBDA, SourceLine};
+#[cfg(feature = "capture")]
+pub(crate) use mapped::{Declared, MappedVariables};
 pub(super) use sections::Sections;
 pub(crate) use signatures::DebugSignatures;
 use types::Types;
@@ -149,22 +153,6 @@ impl Declarations {
     /// The kernel's parameters without the hidden one, each with the line that it is declared in.
     pub(crate) fn parameters_of(&self, kernel: &str) -> Option<&[(Parameter, u32)]> {
         self.kernels.get(kernel)?.parameters.as_deref()
-    }
-
-    /// The parameter of some kernel that stands for the variable `name` from this line of `file`, if all such have one type.
-    #[cfg(feature = "capture")]
-    pub(crate) fn parameter_from(&self, file: &str, line: u32, name: &str) -> Option<&Parameter> {
-        let is_in_file = |kernel: &&KernelDeclaration| {
-            kernel
-                .file
-                .as_ref()
-                .is_some_and(|it| Path::new(it).file_name() == Path::new(file).file_name())
-        };
-        let all =
-            self.kernels.values().filter(is_in_file).flat_map(|it| it.parameters.iter().flatten());
-        let mut alike = all.filter(|(it, its_line)| it.name == name && *its_line == line);
-        let (first, _) = alike.next()?;
-        alike.all(|(it, _)| it.definition == first.definition).then_some(first)
     }
 
     /// What the build tells about the kernel, if that is Fortran's.
