@@ -9,6 +9,7 @@ use crate::openmp::clauses::Clauses;
 use crate::openmp::memory::Pointee;
 use crate::openmp::result_log::Named;
 use crate::shared::protocol::Span;
+use crate::shared::result_log::Name;
 
 /// A construct, or a call of `omp_target_memcpy`. Each has waited for its work when it returns.
 #[derive(Default)]
@@ -16,14 +17,38 @@ pub(super) struct Call {
     pub(super) clauses: Option<Clauses>,
     /// The copies to the host whose bytes are not there yet.
     pub(super) arriving: Vec<Arriving>,
-    /// The allocations that have been freed since the first of those.
+    /// How many old bytes those hold.
+    pub(super) held: usize,
+    /// The allocations that have been freed since the first of those copies.
     pub(super) freed: Vec<Pointee>,
+    /// What the pointers in its copies may lead to, by address, once one has needed that.
+    pub(super) targets: Option<Vec<Target>>,
     /// When the first copy was queued on a GPU, and how many have been.
     pub(super) queued: Option<(Instant, u64)>,
     /// Whether it is making a launch that the board has not counted yet. Any copy to the host comes after that.
     pub(super) is_launching: bool,
     /// How long its kernel has taken.
     pub(super) kernel_time: Duration,
+}
+
+impl Call {
+    /// Makes `bytes`, which the host has at `span`, what they were before this call's latest copies. A Fortran descriptor comes back
+    /// twice, and holds the device's pointer in between.
+    pub(super) fn undo_copies(&self, span: Span, bytes: &mut [u8]) {
+        /// The copies of one variable come in a row, and looking at all would be quadratic.
+        const LATEST: usize = 8;
+        for Arriving { download: Download { on_host, .. }, old } in
+            self.arriving.iter().rev().take(LATEST)
+        {
+            let (start, end) = (on_host.addr.max(span.addr), on_host.end().min(span.end()));
+            if let Old::Bytes(old) = old
+                && start < end
+            {
+                bytes[start - span.addr..end - span.addr]
+                    .copy_from_slice(&old[start - on_host.addr..end - on_host.addr]);
+            }
+        }
+    }
 }
 
 /// A copy from a device to the host.
@@ -39,7 +64,20 @@ pub(super) struct Download {
 /// One whose bytes are looked at when its call returns.
 pub(super) struct Arriving {
     pub(super) download: Download,
-    pub(super) old: Vec<u8>,
+    pub(super) old: Old,
+}
+
+/// What a copy's destination held before.
+pub(super) enum Old {
+    Bytes(Vec<u8>),
+    Hash(u128),
+}
+
+/// An allocation, as another run knows it too.
+pub(super) struct Target {
+    pub(super) span: Span,
+    pub(super) name: Name,
+    pub(super) ordinal: u32,
 }
 
 thread_local! {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::c_int;
 use std::ops::RangeInclusive;
 
-use crate::openmp::call::Call;
+use crate::openmp::call::{Call, Target};
 use crate::openmp::guest::Guest;
 use crate::openmp::memory::Pointee;
 use crate::openmp::result_log::ResultLog;
@@ -16,6 +16,10 @@ const WORD: usize = size_of::<usize>();
 
 /// In a longer copy, only aligned words are looked at.
 const MAX_UNALIGNED_LEN: usize = 64 << 10;
+
+/// Each call that gets an address back names all allocations. Those beyond a few count towards a limit, or the cost would be quadratic.
+const FEW: usize = 64;
+const MAX_NAMED: usize = 4 << 20;
 
 /// What a copy brings.
 #[derive(Clone, Copy)]
@@ -51,15 +55,19 @@ impl Guest {
         log: &mut ResultLog,
     ) -> Option<Vec<u8>> {
         let live = self.state().memory.extent_of(device);
-        let extent = addresses_of(live.into_iter().chain(call.freed.iter().map(|it| it.span)));
+        let extent = match &call.targets {
+            Some(all) => addresses_of(all.first().into_iter().chain(all.last()).map(|it| it.span)),
+            None => addresses_of(live.into_iter().chain(call.freed.iter().map(|it| it.span))),
+        };
         let mut candidates = copied.words_in(extent).peekable();
         let mut encoded = Vec::new();
-        if candidates.peek().is_none() {
-            return Some(encoded);
+        if call.targets.is_none() && candidates.peek().is_some() && log.named_targets < MAX_NAMED {
+            let mut pointees = self.state().memory.pointees_of(device);
+            pointees.extend(call.freed.iter().cloned());
+            log.named_targets += pointees.len().saturating_sub(FEW);
+            call.targets = Some(name_all(pointees, call));
         }
-        let mut pointees = self.state().memory.pointees_of(device);
-        pointees.extend(call.freed.iter().cloned());
-        let targets = name_all(pointees, call);
+        let Some(targets) = &call.targets else { return Some(encoded) };
         for (offset, word) in candidates {
             let below = &targets[..targets.partition_point(|it| it.span.addr <= word)];
             if let Some(target) = below.last().filter(|it| word <= it.span.end()) {
@@ -70,13 +78,6 @@ impl Guest {
         }
         Some(encoded)
     }
-}
-
-/// An allocation, as another run knows it too.
-struct Target {
-    span: Span,
-    name: Name,
-    ordinal: u32,
 }
 
 /// From the lowest of the `spans` to just past the highest.

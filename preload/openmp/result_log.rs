@@ -38,6 +38,8 @@ pub(crate) struct ResultLog {
     /// By the number of a name, the hash of its last copy whose content was kept.
     kept_last: Vec<Option<u128>>,
     scratch: Vec<u8>,
+    /// Counts the allocations that have been named for the pointers in results.
+    pub(super) named_targets: usize,
 }
 
 /// The log of this process, which its first result opens.
@@ -91,6 +93,7 @@ impl ResultLog {
             by_address: BTreeMap::new(),
             kept_last: Vec::new(),
             scratch: Vec::new(),
+            named_targets: 0,
         })
     }
 

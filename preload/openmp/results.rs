@@ -8,17 +8,20 @@ use std::time::Instant;
 use std::{mem, ptr, slice};
 
 use crate::common::{comparing, threads};
-use crate::openmp::call::{self, Arriving, Call, Download, with_call, with_clauses};
+use crate::openmp::call::{self, Arriving, Call, Download, Old, with_call, with_clauses};
 use crate::openmp::clauses::{Clause, Clauses};
 use crate::openmp::guest::Guest;
 use crate::openmp::mapping::Purpose;
 use crate::openmp::own_copy;
 use crate::openmp::pointers::Copied;
-use crate::openmp::result_log::Named;
+use crate::openmp::result_log::{Named, ResultLog};
 use crate::shared::digest::Digest;
 use crate::shared::openmp_abi::Maps;
 use crate::shared::protocol::Span;
 use crate::shared::result_log::{CopyBack, Kept};
+
+/// A call holds this many old bytes of copies whose content is not kept. Beyond that, all of a copy counts if any of it is new.
+const MAX_HELD: usize = 256 << 20;
 
 impl Guest {
     /// Calls `work`, whose copies are named after the first `count` entries of `maps`.
@@ -57,12 +60,23 @@ impl Guest {
         // SAFETY: the caller vouches for it, and the runtime has not begun to write there.
         let old = unsafe { bytes_of(on_host) };
         // A GPU's copy is only queued now, and the runtime puts the host's own pointers back after any.
-        let Some(mut bytes) = comparing::copy_of(old) else { return self.miss_result() };
-        if with_call(|_| ()).is_some() {
-            with_call(|call| call.arriving.push(Arriving { download, old: bytes }));
+        if let Some(held) = with_call(|call| call.held + old.len()) {
+            let is_affordable = held <= MAX_HELD || self.has_room_for(&download);
+            let mut bytes = is_affordable.then(|| comparing::copy_of(old)).flatten();
+            if let Some(bytes) = &mut bytes {
+                with_call(|call| call.undo_copies(on_host, bytes));
+            }
+            let len = bytes.as_ref().map_or(0, Vec::len);
+            let old =
+                bytes.map_or_else(|| Old::Hash(comparing::digest(old, old).whole), Old::Bytes);
+            with_call(|call| {
+                call.held += len;
+                call.arriving.push(Arriving { download, old });
+            });
             return;
         }
         // Nothing tells when an asynchronous copy has ended, but its source is ready.
+        let Some(mut bytes) = comparing::copy_of(old) else { return self.miss_result() };
         let to = bytes.as_mut_ptr().expose_provenance();
         let source = Span { addr: from, ..on_host };
         // SAFETY: the vector is as long as the source.
@@ -77,9 +91,25 @@ impl Guest {
     fn examine_arrived(&self, call: &mut Call) {
         for Arriving { download, old } in mem::take(&mut call.arriving) {
             // SAFETY: the runtime has just filled this, and the program has not gone on yet.
-            self.examine(&download, &old, unsafe { bytes_of(download.on_host) }, call);
-            comparing::give_back(old);
+            let new = unsafe { bytes_of(download.on_host) };
+            match old {
+                Old::Bytes(old) => {
+                    self.examine(&download, &old, new, call);
+                    comparing::give_back(old);
+                }
+                Old::Hash(old) => {
+                    let digest = comparing::digest(new, new).replacing(old);
+                    self.log(&download, digest, None, call);
+                }
+            }
         }
+    }
+
+    /// Whether its content may be kept, as of now.
+    fn has_room_for(&self, &Download { named, on_host, .. }: &Download) -> bool {
+        let has_room =
+            |log: &mut ResultLog| log.number_of(named).map(|it| log.has_room(it, on_host.len));
+        self.results.with(has_room) == Some(true)
     }
 
     pub(super) fn miss_result(&self) {
@@ -89,17 +119,12 @@ impl Guest {
     /// # Safety
     /// The source is readable, the destination is writable, and nothing else uses either before the runtime's copy.
     unsafe fn examine_on_host(&self, download: &Download) {
-        let &Download { named, from, on_host, .. } = download;
+        let &Download { from, on_host, .. } = download;
         let may_take_over = own_copy::is_possible(from, on_host);
         let start = may_take_over.then(Instant::now);
-        let lacks_room = || {
-            self.results
-                .with(|log| log.number_of(named).map(|name| log.has_room(name, on_host.len)))
-                != Some(true)
-        };
         // SAFETY: the caller vouches for it.
         let new = unsafe { bytes_of(Span { addr: from, ..on_host }) };
-        let (digest, content) = if may_take_over && lacks_room() {
+        let (digest, content) = if may_take_over && !self.has_room_for(download) {
             let addr = ptr::with_exposed_provenance_mut(on_host.addr);
             // SAFETY: the caller vouches for it, and it does not overlap the source.
             let old = unsafe { slice::from_raw_parts_mut(addr, on_host.len) };

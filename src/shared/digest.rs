@@ -55,6 +55,11 @@ impl Digest {
         Self::new(whole, written, pieces.iter().any(|it| it.is_new()))
     }
 
+    /// That of a copy with the same bytes, if only the hash of the `old` ones is known. It changes all words or none.
+    pub(crate) fn replacing(self, old: u128) -> Self {
+        Self::new(self.whole, self.whole, self.whole != old)
+    }
+
     /// Whether the copy changes anything.
     pub(crate) fn is_new(self) -> bool {
         self.written != 0

@@ -161,8 +161,8 @@ impl Tolerance {
         Self { target: None, value_type: None, bound }
     }
 
-    /// Whether it lets its target hold anything.
-    pub(crate) fn ignores(&self) -> bool {
+    /// Whether it is one that [ignores](Self::ignore) its target.
+    pub fn ignores(&self) -> bool {
         self.bound == Bound::Anything
     }
 

@@ -45,6 +45,7 @@ struct Report<'a> {
     first: &'a Recording,
     /// The kernels of each run.
     names: [KernelNames; 2],
+    tolerances: &'a [Tolerance],
     /// The rank that this process is.
     rank: Option<Rank>,
 }
@@ -75,7 +76,7 @@ fn compare_recordings(
     // Naming may read every launch, and equal launches need no names.
     let count = |it: &Recording| if diff.divergence().is_some() { it.len() } else { 0 };
     let names = [first, second].map(|it| choice::names(it, it.launches().take(count(it))));
-    let report = Report { diff, first, names, rank: None };
+    let report = Report { diff, first, names, tolerances: &options.tolerance, rank: None };
     if options.json { print::json(&json::of(&report)) } else { print::result(text::of(&report)) }?;
     if !is_whole {
         print::diagnostic(
@@ -117,7 +118,7 @@ fn compare_with_run(
         signals::die_of(signal);
     }
     let names = diff.totals().map(KernelNames::of_totals);
-    let report = Report { diff, first: &part, names, rank };
+    let report = Report { diff, first: &part, names, tolerances: &options.tolerance, rank };
     if options.json {
         let status = report.conclude();
         print::aside(json::of(&report));

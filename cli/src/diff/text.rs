@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use offload_rr::judge::Answer;
 use offload_rr::names::KernelInfo;
-use offload_rr::{Diff, Difference, Divergence, KernelTotal};
+use offload_rr::{Diff, Difference, Divergence, KernelTotal, Tolerance};
 
 use super::{Report, flags};
 use crate::{print, totals};
@@ -13,7 +13,7 @@ pub(super) const MAX_SHOWN: usize = 8;
 
 pub(super) fn of(report: &Report<'_>) -> String {
     let diff = &report.diff;
-    let mut lines = vec![format!("{}{}", report.whose(), headline(diff))];
+    let mut lines = vec![format!("{}{}", report.whose(), headline(report))];
     lines.extend(
         diff.other_statuses().map(|[a, b]| format!("A's program ended with {a}, and B's with {b}")),
     );
@@ -33,9 +33,12 @@ pub(super) fn of(report: &Report<'_>) -> String {
     lines.join("\n")
 }
 
-fn headline(diff: &Diff) -> String {
+fn headline(Report { diff, tolerances, .. }: &Report<'_>) -> String {
     let answer = match diff.answer() {
         Answer::Same if diff.has_tolerated() => "the runs are equal only within the tolerance",
+        Answer::Same if tolerances.iter().any(Tolerance::ignores) => {
+            "the runs are equal but for what is ignored"
+        }
         Answer::Same => "the runs are equal",
         Answer::Differs => "the runs differ",
         Answer::CannotTell => "the runs are not shown to be equal",
@@ -209,7 +212,7 @@ fn times(diff: &Diff) -> Option<String> {
             totals::show_time(diff.times_in_copies()[side], "")
         )
     };
-    kernels.iter().any(Option::is_some).then(|| format!("A spent {}, and B {}", show(0), show(1)))
+    kernels.iter().all(Option::is_some).then(|| format!("A spent {}, and B {}", show(0), show(1)))
 }
 
 /// It is `None` unless each kernel was timed.

@@ -224,13 +224,60 @@ fn fewer_copies_have_to_end_with_the_same_in_each_array() {
         &["data[2]: expected 3.0, got 0.0"],
     );
     check_variants(program, "explicit", &[0, 1, 2, 1]);
+    check_variants(program, "recurring", &[0, 0]);
 }
 
 #[test]
-fn threads_may_get_their_results_in_any_order_but_each_keeps_its_own() {
+fn a_copy_that_the_program_may_or_may_not_need_cannot_be_told() {
     let Some(program) = results() else { return };
-    let said = check_variants(program, "threads", &[0, 0, 1, 1, 1]);
-    assert_mentions(&said[2], &["in another order"]);
+    let staged = check_variants(program, "staged", &[0, 2, 1]);
+    assert_mentions(&staged[1], &["`omp_target_memcpy` stands for several variables"]);
+    assert_mentions(&staged[2], &["only A gets `spare` back"]);
+    check_variants(program, "swapped", &[0, 2, 1]);
+    assert_mentions(&check_variants(program, "shifted", &[0, 2])[1], &["earlier or later"]);
+    assert_mentions(&check_variants(program, "items", &[0, 2])[1], &["left work out"]);
+    let [a, b] = ["0", "1"].map(|it| record(&[], program, &["namesakes", it]));
+    let answer = diff(&a, &b, &["--json"]).each("answer").remove(0);
+    assert!(answer == "differs" || answer == "cannot_tell", "{answer}");
+}
+
+#[test]
+fn tiles_count_from_their_array_whichever_pointer_names_them() {
+    let Some(program) = results() else { return };
+    assert_mentions(&check_variants(program, "tiles", &[0, 0, 0, 2, 1])[3], &["side by side"]);
+}
+
+#[test]
+fn a_tolerance_is_not_failed_by_how_results_are_paired_or_kept() {
+    let Some(program) = results() else { return };
+    let [a, b] = ["0", "1"].map(|it| record(&[], program, &["overlapping", it]));
+    diff(&a, &b, &["--tolerance", "sum=f64:abs:0.12"]).exits(0);
+    diff(&a, &b, &["--tolerance", "sum=f64:abs:0.04"]).exits(1);
+
+    let tolerance = ["--tolerance", "residuals=abs:1e-12"];
+    for (flags, status) in [(&[][..], 2), (&["--results"], 0)] {
+        let [a, b] = ["0", "1"].map(|it| record(flags, program, &["residual", it]));
+        diff(&a, &b, &[]).exits(1);
+        diff(&a, &b, &tolerance).exits(status);
+    }
+}
+
+#[test]
+fn a_huge_copy_from_a_gpu_is_compared_by_its_hash() {
+    if !Clang::V22.can_build() {
+        return;
+    }
+    let on_gpu = Clang::V22.build_for(Processor::SimulatedGpu, "results", &["-g"]);
+    let [a, other, repeated] =
+        ["0", "1", "2"].map(|it| record(&["--kernel", "fill"], &on_gpu, &["huge", it]));
+    assert_eq!(diff(&a, &repeated, &["--json"]).exits(0).each("results"), [json!([1, 1])]);
+    diff(&a, &other, &[]).exits(2);
+}
+
+#[test]
+fn threads_may_get_their_results_in_any_order() {
+    let Some(program) = results() else { return };
+    let said = check_variants(program, "threads", &[0, 0, 0, 1, 1]);
     assert_mentions(&said[3], &["--tolerance sum=f64:rel:1e-13"]);
     assert_mentions(&said[4], &["expected 21.0, got 21.02"]);
     assert!(!said[4].contains("--tolerance"));
@@ -274,7 +321,9 @@ fn hashes_that_differ_without_content_cannot_tell_unless_a_launch_does() {
     assert!(Recording::open(first.path()).unwrap().results().unwrap()[0].content().is_none());
     let shown = gate(&first, &[], program, &["large", "1"]).exits(1);
     assert_mentions(&shown.stdout, &["7 1\n", "field[0]: expected 4.0"]);
-    gate(&first, &["--tolerance", "field=ignore"], program, &["large", "1"]).exits(0);
+    // With that, no result is left to go by.
+    gate(&first, &["--tolerance", "field=ignore"], program, &["large", "1"])
+        .fails(2, &["a sample"]);
 
     let whole = record(&["--results", "--limit", "1"], program, &["large", "0"]);
     assert_mentions(
@@ -297,7 +346,8 @@ fn a_variable_that_one_run_gets_back_can_be_ignored_whichever_has_it() {
         &["only A gets `probes` back", "B gets the same bytes back as `gauges`"],
     );
     diff(&a, &b, &["--tolerance", "probes=ignore"]).exits(1);
-    diff(&a, &b, &["--tolerance", "probes=ignore", "--tolerance", "gauges=ignore"]).exits(0);
+    let both = diff(&a, &b, &["--tolerance", "probes=ignore", "--tolerance", "gauges=ignore"]);
+    assert_mentions(&both.exits(0).stdout, &["equal but for what is ignored"]);
 }
 
 #[test]
@@ -340,6 +390,10 @@ fn a_run_must_not_rely_on_zeros_that_the_recorded_one_did_without() {
     for variant in ["1", "2"] {
         compare(&record(&[], program, &["zeros", variant]), variant).exits(0);
     }
+    let filling = record(&[], program, &["late_zeros", "0"]);
+    gate(&filling, &[], program, &["late_zeros", "1"]).fails(2, &["no longer fills `scratch`"]);
+    let untried = record(&["--save-output", "off"], program, &["zeros", "2"]);
+    compare(&untried, "2").fails(2, &["does not show whether its own build does"]);
 }
 
 #[test]

@@ -12,8 +12,8 @@ use crate::replay::worker::Isolation;
 use crate::verify::{Diff, Findings, Tolerance};
 
 impl Diff {
-    /// Runs `command` with the choices that `recording` was made with, and compares the two runs as [`between`](Self::between)
-    /// does. It is [`Rerun::spawn`] and [`Rerun::wait`] in one.
+    /// Runs `command`, records the launches that `recording` has and a sample of new kernels, and compares the two runs as
+    /// [`between`](Self::between) does. It is [`Rerun::spawn`] and [`Rerun::wait`] in one.
     ///
     /// ```no_run
     /// use std::process::Command;

@@ -3,7 +3,7 @@
 //! Each launch that has such memory is run with poison there. It relies on the zeros if it then gets a value wrong, or if it leaves
 //! them for the program to get back. Poison that it leaves is carried on to the next launch, if that was recorded.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use rangemap::RangeSet;
@@ -14,6 +14,7 @@ use crate::judge::control::is_crash;
 use crate::judge::zeros::{POISONS, limited_after, patient};
 use crate::model::AddrRange;
 use crate::names::KernelInfo;
+use crate::rebuild::kernel::lasting_name;
 use crate::recording::results::{Results, Row, UNNAMED};
 use crate::recording::{HostAccess, Launch, Recording};
 use crate::replay::experiment::{Conditions, Observation};
@@ -26,16 +27,27 @@ const MAX_TRIES_PER_KERNEL: usize = 8;
 /// A value has to be wrong with the poison and right without it this often, since a race may do that once.
 const CONFIRMATIONS: usize = 3;
 
+/// What a launch is known by in both builds.
+type LaunchKey = (String, Option<u64>);
+
 /// What one run's launches do with memory that nothing has written.
 #[derive(Default)]
 struct Reliance {
     tried: usize,
+    /// The launches that have been followed, by their function and occurrence.
+    followed: HashSet<LaunchKey>,
+    /// Whether those include the first of each kernel.
+    has_each_first: bool,
     /// The places that go wrong, each with the first launch that it does in. A crash has an empty name.
-    reads: BTreeMap<String, String>,
+    reads: BTreeMap<String, (String, LaunchKey)>,
     /// By variable, its bytes that come back unwritten, with the last launch before that.
     returned: BTreeMap<String, (RangeSet<i64>, String)>,
     /// The same for those that are seen to be written.
     written: BTreeMap<String, RangeSet<i64>>,
+    /// By their names, whether allocations have had bytes that nothing wrote.
+    has_undefined: BTreeMap<String, bool>,
+    /// Those of which nothing was written yet when the launches could no longer be followed.
+    lost: BTreeSet<String>,
     /// Why the first launch that could not be tried was not.
     failure: Option<String>,
 }
@@ -48,6 +60,8 @@ struct Follower<'a> {
     unwritten: RangeSet<u64>,
     /// Those that were so, and that a launch has been seen to write.
     written: RangeSet<u64>,
+    /// The allocations that are all unwritten after the latest launch.
+    untouched: Vec<String>,
     reliance: Reliance,
 }
 
@@ -61,7 +75,7 @@ pub(super) fn check(
     let now = Reliance::of(new, isolation, tolerances)?;
     let mut check = ZeroCheck { launches_tried: now.tried, reliance: None };
     let mut doubt = now.failure.clone();
-    if !(now.reads.is_empty() && now.returned.is_empty()) {
+    if !(now.reads.is_empty() && now.returned.is_empty() && now.lost.is_empty()) {
         let before = Reliance::of(old, isolation, tolerances)?;
         match now.beyond(&before) {
             Some((sentence, true)) if before.failure.is_none() => check.reliance = Some(sentence),
@@ -70,7 +84,7 @@ pub(super) fn check(
                     "{sentence}, and the recording does not show whether its own build does; have the program set it"
                 ));
             }
-            None => {}
+            None => doubt = doubt.or_else(|| now.lost_beyond(&before)),
         }
     }
     findings.zeros = Some(check);
@@ -86,10 +100,18 @@ impl Reliance {
         for row in results.iter().flat_map(|it| &it.rows) {
             copies.entry(row.launches_before).or_default().push(row);
         }
-        let (unwritten, written) = (RangeSet::new(), RangeSet::new());
-        let mut follower =
-            Follower { isolation, tolerances, unwritten, written, reliance: Self::default() };
+        let mut follower = Follower {
+            isolation,
+            tolerances,
+            unwritten: RangeSet::new(),
+            written: RangeSet::new(),
+            untouched: Vec::new(),
+            reliance: Self::default(),
+        };
+        let mut launches_followed = None;
         let mut tries = HashMap::<_, usize>::new();
+        let mut lacking: HashSet<_> =
+            recording.totals().iter().map(|it| it.name().to_owned()).collect();
         for launch in recording.launches() {
             let launch = launch?;
             // A CUDA program's memory is not zeroed.
@@ -99,24 +121,44 @@ impl Reliance {
             let tries = tries.entry(launch.kernel_name().to_owned()).or_default();
             *tries += usize::from(!follower.unwritten.is_empty());
             if *tries > MAX_TRIES_PER_KERNEL {
-                follower.unwritten.clear();
+                follower.lose_track();
+            } else {
+                follower.reliance.followed.insert(key_of(&launch));
+            }
+            if launch.occurrence() == Some(0) {
+                lacking.remove(launch.kernel_name());
             }
             follower.try_launch(&launch)?;
-            let following =
-                history.launches_before.and_then(|it| copies.get(&it.saturating_add(1)));
+            follower.note_untouched(&launch);
+            launches_followed = history.launches_before.map(|it| it.saturating_add(1));
+            let following = launches_followed.and_then(|it| copies.get(&it));
             for (row, results) in following.into_iter().flatten().zip(results.iter().cycle()) {
                 follower.note_copy(row, results, &launch);
             }
         }
-        Ok(follower.reliance)
+        if launches_followed != recording.stores().first().and_then(|(_, it)| it.run()?.launches) {
+            follower.lose_track();
+        }
+        Ok(Self { has_each_first: lacking.is_empty(), ..follower.reliance })
+    }
+
+    /// Tells of memory that the `earlier` run has filled, and that this one may read unwritten where it was not followed.
+    fn lost_beyond(&self, earlier: &Self) -> Option<String> {
+        let name = self.lost.iter().find(|&it| earlier.has_undefined.get(it) == Some(&false))?;
+        Some(format!(
+            "the new run no longer fills `{}`, and no launch that could be followed writes it, so a later one may rely on the \
+             recorder's zeros; have the program set it first, or compare two recordings, which does without this check",
+            name.escape_debug()
+        ))
     }
 
     /// The first reliance that the `earlier` run is not seen to have, and whether it is seen not to.
     fn beyond(&self, earlier: &Self) -> Option<(String, bool)> {
-        let read = self.reads.iter().find(|(name, _)| !earlier.reads.contains_key(*name)).map(|(name, launch)| {
+        let read = self.reads.iter().find(|(name, _)| !earlier.reads.contains_key(*name)).map(|(name, (launch, key))| {
             let effect = if name.is_empty() { "crashes or hangs".to_owned() } else { format!("gets `{}` wrong", name.escape_debug()) };
             let sentence = format!("{launch} reads memory that nothing has written, and {effect} unless the recorder has zeroed that");
-            (sentence, earlier.reads.is_empty())
+            let is_covered = earlier.has_each_first || earlier.followed.contains(key);
+            (sentence, is_covered && earlier.reads.is_empty())
         });
         let returned = self.returned.iter().filter_map(|(name, (bytes, launch))| {
             let known = earlier.returned.get(name).map(|(it, _)| it.clone()).unwrap_or_default();
@@ -136,6 +178,9 @@ impl Reliance {
 impl Follower<'_> {
     /// Comes to the state before `launch`, which the host's `accesses` have led to.
     fn cross(&mut self, accesses: &[HostAccess], launch: &Launch) {
+        if accesses.iter().any(|it| it.range() == HostAccess::ANY.range()) {
+            self.lose_track();
+        }
         let changes = accesses.iter().filter(|it| !matches!(it, HostAccess::Read { .. }));
         for range in changes.map(|it| it.range()).filter(|it| !it.is_empty()) {
             self.unwritten.remove(addresses(range));
@@ -146,7 +191,24 @@ impl Follower<'_> {
         for allocation in launch.allocations() {
             self.unwritten.extend(allocation.undefined.iter().copied().map(addresses));
             self.written.extend(allocation.copied.iter().copied().map(addresses));
+            if let Some(name) = Place::of(allocation).name() {
+                let has_undefined = self.reliance.has_undefined.entry(name.to_owned()).or_default();
+                *has_undefined |= !allocation.undefined.is_empty();
+            }
         }
+    }
+
+    fn lose_track(&mut self) {
+        self.reliance.lost.extend(self.untouched.drain(..));
+        self.unwritten.clear();
+    }
+
+    fn note_untouched(&mut self, launch: &Launch) {
+        let untouched = launch.allocations().filter(|it| {
+            !it.range.is_empty() && self.unwritten.gaps(&addresses(it.range)).next().is_none()
+        });
+        self.untouched =
+            untouched.filter_map(|it| Place::of(it).name().map(str::to_owned)).collect();
     }
 
     /// Comes to the state after it.
@@ -213,7 +275,10 @@ impl Follower<'_> {
                 }
             }
             for name in wrong {
-                self.reliance.reads.entry(name).or_insert_with(|| describe(launch));
+                self.reliance
+                    .reads
+                    .entry(name)
+                    .or_insert_with(|| (describe(launch), key_of(launch)));
             }
         }
         Ok(left)
@@ -256,6 +321,10 @@ fn wrong_places(run: Result<Observation>) -> Result<BTreeSet<String>> {
         .wrong_places()
         .map(|it| it.name().and_then(|it| it.split('#').next()));
     Ok(names.map(|it| it.unwrap_or(UNNAMED).to_owned()).collect())
+}
+
+fn key_of(launch: &Launch) -> LaunchKey {
+    (lasting_name(launch.kernel_name()), launch.occurrence())
 }
 
 fn addresses(range: AddrRange) -> Range<u64> {

@@ -54,7 +54,7 @@ impl Unclear {
                  programs with -g, or give a tolerance that ignores the place"
             }
             Self::NoContent => {
-                "has other hashes, which may come from rounding or from garbage, and its content was not kept; record with all results"
+                "has other hashes, which may come from rounding, garbage or other sections, and its content was not kept; record with all results"
             }
         }
     }

@@ -26,11 +26,7 @@ pub(super) struct ErrorTally {
 impl ErrorTally {
     pub(super) fn add(&mut self, comparison: &Comparison) {
         let Some(exact) = &comparison.exact else { return };
-        for (largest, measure) in self.largest.iter_mut().zip(MEASURES) {
-            if measure(exact) > largest.as_ref().and_then(measure) {
-                *largest = Some(exact.clone());
-            }
-        }
+        self.note_largest(exact);
         if comparison.difference.is_none() {
             self.has_tolerated = true;
             return;
@@ -38,13 +34,17 @@ impl ErrorTally {
         let Some(errors) = exact.rounding_errors() else { return self.add_other_difference() };
         // An allocation may have another address in each launch.
         let by_name = exact.place().name().map(|name| Place::Variable { name: name.to_owned() });
-        let known =
-            self.rounding.entry(by_name.unwrap_or_else(|| exact.place().clone())).or_default();
-        for (float, errors) in errors {
-            match known.iter_mut().find(|(other, _)| *other == float) {
-                Some((_, largest)) => *largest = largest.max(errors),
-                None => known.push((float, errors)),
-            }
+        self.note_rounding(by_name.unwrap_or_else(|| exact.place().clone()), errors);
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.has_tolerated |= other.has_tolerated;
+        self.has_other_difference |= other.has_other_difference;
+        for difference in other.largest.iter().flatten() {
+            self.note_largest(difference);
+        }
+        for (place, errors) in other.rounding {
+            self.note_rounding(place, errors);
         }
     }
 
@@ -60,5 +60,23 @@ impl ErrorTally {
     pub(super) fn suggestions(&self) -> Vec<Tolerance> {
         let places = self.rounding.iter().filter(|_| self.is_all_rounding());
         places.flat_map(|(place, errors)| suggest(place, errors)).collect()
+    }
+
+    fn note_largest(&mut self, difference: &Difference) {
+        for (largest, measure) in self.largest.iter_mut().zip(MEASURES) {
+            if measure(difference) > largest.as_ref().and_then(measure) {
+                *largest = Some(difference.clone());
+            }
+        }
+    }
+
+    fn note_rounding(&mut self, place: Place, errors: impl IntoIterator<Item = (Float, Errors)>) {
+        let known = self.rounding.entry(place).or_default();
+        for (float, errors) in errors {
+            match known.iter_mut().find(|(other, _)| *other == float) {
+                Some((_, largest)) => *largest = largest.max(errors),
+                None => known.push((float, errors)),
+            }
+        }
     }
 }

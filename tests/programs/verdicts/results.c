@@ -121,18 +121,19 @@ static void pointers(void) {
 /* Variant 1 has other values, 2 copies in another order, and 3 loses a copy. */
 static void explicit_copies(void) {
     int device = omp_get_default_device(), host = omp_get_initial_device();
-    static double first[N], second[N];
-    double *a = omp_target_alloc(sizeof first, device), *b = omp_target_alloc(sizeof second, device);
+    enum { SIZE = N * sizeof(double) };
+    double *first = calloc(1, SIZE), *second = calloc(1, SIZE);
+    double *a = omp_target_alloc(SIZE, device), *b = omp_target_alloc(SIZE, device);
 #pragma omp target is_device_ptr(a, b)
     for (int i = 0; i < N; i++)
         a[i] = i + 1, b[i] = variant == 1 ? -i : 2 * i;
     if (variant == 2)
-        omp_target_memcpy(second, b, sizeof second, 0, 0, host, device);
-    omp_target_memcpy(first, a, sizeof first, 0, 0, host, device);
+        omp_target_memcpy(second, b, SIZE, 0, 0, host, device);
+    omp_target_memcpy(first, a, SIZE, 0, 0, host, device);
     if (variant < 2)
-        omp_target_memcpy(second, b, sizeof second, 0, 0, host, device);
+        omp_target_memcpy(second, b, SIZE, 0, 0, host, device);
     double last = 0;
-    omp_target_memcpy_async(&last, a, sizeof last, 0, sizeof first - sizeof last, host, device, 0, NULL);
+    omp_target_memcpy_async(&last, a, sizeof last, 0, SIZE - sizeof last, host, device, 0, NULL);
 #pragma omp taskwait
 }
 
@@ -169,10 +170,161 @@ static void zeros(void) {
     }
 }
 
+/* Two arrays on the device come back through one on the host. Variant 1 loses the first. */
+static void staged(void) {
+    int device = omp_get_default_device(), host = omp_get_initial_device();
+    static double stage[N];
+    double *a = omp_target_alloc(sizeof stage, device), *b = omp_target_alloc(sizeof stage, device);
+#pragma omp target is_device_ptr(a, b)
+    for (int i = 0; i < N; i++)
+        a[i] = i + 1, b[i] = -i;
+    if (variant != 1)
+        omp_target_memcpy(stage, a, sizeof stage, 0, 0, host, device);
+    omp_target_memcpy(stage, b, sizeof stage, 0, 0, host, device);
+    double spare = 0;
+    if (variant != 2) {
+#pragma omp target map(from: spare)
+        spare = 1;
+    }
+}
+
+/* Steps go to and fro between two arrays. Variant 1 copies only the last, and 2 gets that wrong. */
+static void swapped(void) {
+    static double arrays[2][N];
+#pragma omp target data map(to: arrays)
+    for (int step = 0; step < 6; step++) {
+        fill(arrays[step % 2], variant == 2 ? 0.5 : step + 1);
+        if (variant == 0 || step == 5)
+            download(arrays[step % 2]);
+    }
+}
+
+/* A value comes again but for rounding. Variant 1 copies only from then on. */
+static void recurring(void) {
+    static const double values[] = {1, 2 + 1e-15, 3, 2, 4};
+    static double data[N];
+#pragma omp target data map(to: data)
+    for (int step = 0; step < 5; step++) {
+        fill(data, values[step]);
+        if (variant == 0 || step >= 3)
+            download(data);
+    }
+}
+
+/* A flag is set in the second step of three. Variant 1 sets it in the first. */
+static void shifted(void) {
+    int flag = 0, when = 1 - variant;
+    for (int step = 0; step < 3; step++) {
+#pragma omp target map(tofrom: flag)
+        flag = step >= when;
+    }
+}
+
+/* In variant 1, the first value is near both of variant 0, and the second only near the first. */
+static void overlapping(void) {
+    static const double values[][2] = {{1.0, 1.1}, {1.05, 0.95}};
+#pragma omp parallel for ordered schedule(static, 1) num_threads(2)
+    for (int turn = 0; turn < 2; turn++) {
+        double sum = 0, value = values[variant][turn];
+#pragma omp ordered
+#pragma omp target map(tofrom: sum)
+        sum = value;
+    }
+}
+
+/* The device leaves a large array as it is. In variant 1 it adds a little. */
+static void residual(void) {
+    static double residuals[1 << 14];
+    double value = variant * 1e-17, done = 0;
+#pragma omp target map(tofrom: residuals, done)
+    residuals[5] = value, done = 1;
+}
+
+/* More comes back at once than is held for comparing. Variant 1 has another value, and 2 a copy that brings nothing. */
+static void huge(void) {
+    enum { LEN = 260 << 20 };
+    char *bytes = calloc(LEN, 1), value = variant == 1 ? 2 : 1;
+    static double small[N];
+#pragma omp target data map(to: small)
+    fill(small, 0);
+#pragma omp target data map(alloc: bytes[:LEN])
+    {
+#pragma omp target
+        bytes[7] = value;
+        for (int copy = 0; copy <= (variant == 2); copy++) {
+#pragma omp target update from(bytes[:LEN])
+        }
+    }
+}
+
+static void square_tile(double *tile, int first, int count) {
+#pragma omp target map(from: tile[:count])
+    for (int i = 0; i < count; i++)
+        tile[i] = (first + i + 1) * (first + i + 1);
+}
+
+/* Variant 1 has other tiles, 2 only one, 3 forgets their offset, and 4 loses the last. */
+static void tiles(void) {
+    static double all[N];
+    int size = variant == 1 ? 8 : variant == 2 ? N : 16;
+    for (int first = 0; first < (variant == 4 ? N - size : N); first += size)
+        square_tile(all + (variant == 3 ? 0 : first), first, size);
+}
+
+__attribute__((noinline)) static double mass(void) {
+    double sum = 0;
+    if (variant == 1) {
+#pragma omp target map(to: sum)
+        sum = 1;
+    } else {
+#pragma omp target map(tofrom: sum)
+        sum = 1;
+    }
+    return sum;
+}
+
+__attribute__((noinline)) static double energy(void) {
+    double sum = 0;
+#pragma omp target map(tofrom: sum)
+    sum = 2;
+    return sum;
+}
+
+/* Two variables have one name, and maybe one address. Variant 1 loses the copy of the first. */
+static void namesakes(void) {
+    printf("%g\n", mass());
+    printf("%g\n", energy());
+}
+
+/* Each item has a sum of its own. Variant 1 leaves the first out. */
+static void items(void) {
+    for (int item = variant; item < 6; item++) {
+        double sum = 0;
+#pragma omp target map(tofrom: sum)
+        sum += item + 0.1;
+    }
+}
+
+/* Variant 1 leaves out zeros that only the later steps read. */
+static void late_zeros(void) {
+    static double scratch[N], out[N];
+    if (variant == 1) {
+#pragma omp target enter data map(alloc: scratch)
+    } else {
+#pragma omp target enter data map(to: scratch)
+    }
+    for (int step = 0; step < 30; step++) {
+#pragma omp target
+        out[0] += step < 5 ? 1 : scratch[0];
+    }
+}
+
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } all[] = {
         {"helper", helper}, {"steps", steps}, {"threads", threads}, {"large", large}, {"partly_written", partly_written},
-        {"pointers", pointers}, {"explicit", explicit_copies}, {"abrupt", abrupt}, {"zeros", zeros},
+        {"pointers", pointers}, {"explicit", explicit_copies}, {"abrupt", abrupt}, {"zeros", zeros}, {"staged", staged},
+        {"swapped", swapped}, {"recurring", recurring}, {"shifted", shifted}, {"overlapping", overlapping}, {"residual", residual},
+        {"huge", huge}, {"tiles", tiles}, {"namesakes", namesakes}, {"items", items}, {"late_zeros", late_zeros},
     };
     variant = atoi(argv[2]);
     for (size_t i = 0; i < sizeof all / sizeof *all; i++)

@@ -34,6 +34,7 @@ program whole_run_arrays
     end do
     !$omp end target
   end do
+  !$omp target update from(field)
   !$omp target map(from: total)
   total = field(1, 1) + field(n, 2)
   !$omp end target

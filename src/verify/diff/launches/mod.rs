@@ -213,14 +213,10 @@ impl Walk<'_> {
         if !divergence.sizes().is_empty() {
             diff.errors.add_other_difference();
         }
-        let names = divergence
-            .output()
-            .iter()
-            .map(|it| it.place().name().and_then(|it| it.split('#').next()));
-        let names: Vec<_> = names.collect();
+        let position = entry.position.unwrap_or(u64::MAX);
         diff.shows_undecided |= self.undecided.iter().any(|result| {
             result.rank == entry.rank
-                && (result.variable.is_none() || names.contains(&result.variable.as_deref()))
+                && divergence.output().iter().any(|it| result.is_written_in(it.place(), position))
         });
         if diff.divergence.is_none() {
             diff.diverges_at = entry.position.map(|it| (entry.rank, it.saturating_add(1)));

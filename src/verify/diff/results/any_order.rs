@@ -1,6 +1,7 @@
 //! Finding a counterpart for each of some results among others whose order says nothing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::mem;
 
 use super::values::{Value, Variable, last};
 use crate::error::Result;
@@ -49,6 +50,7 @@ pub(super) fn pair_up(
         threads.entry(last(pool[index]).row.thread).or_default().insert(index);
     }
     let mut tries = SPARE_TRIES + TRIES_PER_RESULT * pool.len();
+    let mut are_all_same = true;
     for index in rest {
         let compare = |other: usize| Ok((other, variable.compare([wanted[index], pool[other]])?));
         let heads = threads.values().filter_map(|it| it.first().copied());
@@ -59,13 +61,65 @@ pub(super) fn pair_up(
             let others = left.iter().copied().take(tries).inspect(|_| tries -= 1);
             found = best_of(found.map(Ok).into_iter().chain(others.map(compare)))?;
         }
-        let near = found.as_ref().filter(|(_, it)| it.is_near()).map(|&(other, _)| other);
+        let mut taken = found.as_ref().filter(|(_, it)| it.is_near()).map(|&(other, _)| other);
+        let is_same = found.as_ref().is_some_and(|(_, it)| it.is_same());
         matches.push(Match { wanted: index, found, is_exhaustive });
-        let Some(other) = near else { break };
+        if are_all_same && !is_same {
+            let freed = make_room(variable, [wanted, pool], &mut matches, &left, &mut tries)?;
+            are_all_same = freed.is_some();
+            taken = freed.or(taken);
+        }
+        let Some(other) = taken else { break };
         left.remove(&other);
         threads.entry(last(pool[other]).row.thread).or_default().remove(&other);
     }
     Ok(matches)
+}
+
+/// Looks for an augmenting path: with a tolerance, one of the `matches` may have taken what the last needs, and do with another.
+/// Returns the one of those `left` that is taken then.
+fn make_room(
+    variable: &Variable<'_>,
+    [wanted, pool]: [&[Value<'_, '_>]; 2],
+    matches: &mut [Match],
+    left: &BTreeSet<usize>,
+    tries: &mut usize,
+) -> Result<Option<usize>> {
+    let needy = matches.len() - 1;
+    let held = matches[..needy].iter().enumerate();
+    let held = held.filter_map(|(holder, it)| Some((it.found.as_ref()?.0, Some(holder))));
+    let mut unreached: Vec<_> = left.iter().map(|&it| (it, None)).chain(held).collect();
+    // For a match, the one that can use what it holds.
+    let mut heirs = HashMap::new();
+    let (mut queue, mut seen) = (VecDeque::from([needy]), HashSet::new());
+    while let Some(seeker) = queue.pop_front() {
+        let value = wanted[matches[seeker].wanted];
+        if last(value).whole.is_some_and(|hash| !seen.insert(hash)) {
+            continue;
+        }
+        let Some(rest) = tries.checked_sub(unreached.len()) else {
+            matches[needy].is_exhaustive = false;
+            break;
+        };
+        *tries = rest;
+        for (other, holder) in mem::take(&mut unreached) {
+            let comparison = variable.compare([value, pool[other]])?;
+            if !comparison.is_same() {
+                unreached.push((other, holder));
+            } else if let Some(holder) = holder {
+                heirs.insert(holder, (seeker, (other, comparison)));
+                queue.push_back(holder);
+            } else {
+                let mut step = Some((seeker, (other, comparison)));
+                while let Some((heir, found)) = step {
+                    matches[heir].found = Some(found);
+                    step = heirs.remove(&heir);
+                }
+                return Ok(Some(other));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// The first that is the same, or else the nearest.

@@ -25,7 +25,6 @@ pub(super) enum Kind {
         /// The variable under whose name it gets the same bytes.
         namesake: Option<String>,
     },
-    Order,
 }
 
 /// Where a copy is in its run.
@@ -61,11 +60,11 @@ impl ResultDifference {
         self.copies
     }
 
-    /// How the values differ, unless a copy is missing or comes in another order. Those of A are the expected ones.
+    /// How the values differ, unless a copy is missing. Those of A are the expected ones.
     pub fn difference(&self) -> Option<&Difference> {
         match &self.kind {
             Kind::Values(difference) => Some(difference),
-            Kind::Alone { .. } | Kind::Order => None,
+            Kind::Alone { .. } => None,
         }
     }
 
@@ -122,10 +121,6 @@ impl fmt::Display for ResultDifference {
                     write!(f, "; {other} gets the same bytes back as `{}`", it.escape_debug())
                 })
             }
-            Kind::Order => write!(
-                f,
-                "one thread gets the values of `{name}` back in another order ({position})"
-            ),
         }
     }
 }

@@ -6,14 +6,19 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::recording::ContentReader;
-use crate::recording::results::{MAX_RESULTS, Results, Row, StoredPointer};
+use crate::recording::results::{Results, Row, StoredPointer};
 use crate::shared::digest::{Digest, PIECE_LEN};
 use crate::support::bytes::{self, to_usize};
+
+/// How often the copies of one variable are cut at most. The pieces then take 300 MB.
+const MAX_CUTS: usize = 4 << 20;
 
 /// The results of one rank in both runs.
 pub(super) struct Runs<'a> {
     pub(super) results: [&'a Results; 2],
     readers: [RefCell<ContentReader>; 2],
+    /// A mask lies far from its bytes, and a reader keeps only what it has read last.
+    mask_readers: [RefCell<ContentReader>; 2],
     /// The run and the offset at which the bytes with each hash are kept.
     kept: OnceCell<HashMap<[u64; 2], (usize, u64)>>,
 }
@@ -50,12 +55,17 @@ impl Piece<'_> {
     pub(super) fn is_whole_copy(&self) -> bool {
         self.len() == self.row.len
     }
+
+    /// Whether it is known which bytes it has changed.
+    pub(super) fn has_mask(&self) -> bool {
+        self.row.mask_at != Row::NOT_KEPT
+    }
 }
 
 impl<'a> Runs<'a> {
     pub(super) fn new(results: [&'a Results; 2]) -> Self {
-        let readers = results.map(|it| RefCell::new(it.content.reader()));
-        Self { results, readers, kept: OnceCell::new() }
+        let readers = || results.map(|it| RefCell::new(it.content.reader()));
+        Self { results, readers: readers(), mask_readers: readers(), kept: OnceCell::new() }
     }
 
     /// The sections in which either run's `rows` have brought anything new. Returns `None` if that would make too many pieces.
@@ -72,8 +82,9 @@ impl<'a> Runs<'a> {
             let Range { start, end } = row.section();
             &cuts[cuts.partition_point(|&it| it < start)..cuts.partition_point(|&it| it <= end)]
         };
-        let count: usize = rows.iter().flatten().map(|row| cuts_in(row).len()).sum();
-        if count as u64 > 4 * MAX_RESULTS {
+        let count: usize =
+            rows.iter().flatten().map(|row| cuts_in(row).len().saturating_sub(2)).sum();
+        if count > MAX_CUTS {
             return Ok(None);
         }
         let mut sections = BTreeMap::<_, Section<'a>>::new();
@@ -107,23 +118,39 @@ impl<'a> Runs<'a> {
         offset: u64,
         flags: &mut [bool],
     ) -> Result<bool> {
-        if !piece.is_new || piece.row.mask_at == Row::NOT_KEPT {
+        if !piece.is_new || !piece.has_mask() {
             return Ok(!piece.is_new);
         }
         let first = piece.offset() + offset;
         let skipped = to_usize(first % 8);
         let mut mask = vec![0; (skipped + flags.len()).div_ceil(8)];
-        self.readers[piece.side].borrow_mut().read_at(piece.row.mask_at + first / 8, &mut mask)?;
+        self.mask_readers[piece.side]
+            .borrow_mut()
+            .read_at(piece.row.mask_at + first / 8, &mut mask)?;
         for (bit, flag) in (skipped..).zip(flags) {
             *flag |= mask[bit / 8] >> (bit % 8) & 1 == 1;
         }
         Ok(true)
     }
 
+    /// Whether the second of two copies to one place is seen to replace something else than the first has brought.
+    pub(super) fn is_changed_between(&self, pieces @ [_, later]: [&Piece<'_>; 2]) -> Result<bool> {
+        let len = to_usize(later.len());
+        let ([mut old, mut new], mut written) = ([vec![0; len], vec![0; len]], vec![false; len]);
+        if !pieces.iter().all(|it| self.has_bytes(it))
+            || !self.mark_written(later, 0, &mut written)?
+        {
+            return Ok(false);
+        }
+        self.read(pieces[0], 0, &mut old)?;
+        self.read(later, 0, &mut new)?;
+        Ok((0..len).any(|it| written[it] != (old[it] != new[it])))
+    }
+
     /// Those of the piece's copy, ascending.
     pub(super) fn pointers(&self, piece: &Piece<'_>) -> Result<Vec<StoredPointer>> {
         let row = piece.row;
-        if row.pointers == 0 || row.mask_at == Row::NOT_KEPT {
+        if row.pointers == 0 || !piece.has_mask() {
             return Ok(Vec::new());
         }
         let content = &self.results[piece.side].content;

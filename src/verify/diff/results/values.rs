@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::pieces::{Piece, Runs};
 use crate::error::Result;
 use crate::model::{AddrRange, DeviceAddr, Layout};
-use crate::recording::results::StoredPointer;
+use crate::recording::results::{EXPLICIT, StoredPointer, UNNAMED};
 use crate::recording::{Content, Snapshot};
 use crate::support::bytes::{self, to_usize};
 use crate::verify::anchor::Pointers;
@@ -56,9 +56,9 @@ impl Variable<'_> {
             return Ok(Comparison::default());
         }
         let plan = self.plan_for(pieces)?;
-        let windows: Vec<_> = self.windows_in(&plan, ours).collect();
+        let mut windows = self.windows_in(&plan, ours).peekable();
         let unknown = Comparison { unclear: Some(Unclear::NoContent), ..Comparison::default() };
-        if windows.is_empty() {
+        if windows.peek().is_none() {
             return Ok(Comparison::default());
         } else if !pieces.iter().all(|it| self.runs.has_bytes(it)) {
             return Ok(unknown);
@@ -88,23 +88,40 @@ impl Variable<'_> {
         Ok(comparison)
     }
 
-    /// Whether a piece has changed a byte that no tolerance ignores. That is `None` if only its content could tell.
+    /// Whether a new piece has changed a byte that no tolerance ignores. That is `None` if only its content could tell.
     pub(super) fn counts(&self, piece: &Piece<'_>) -> Result<Option<bool>> {
         let plan = self.plan_for([piece; 2])?;
-        let (mut compared, mut is_known) = (0, true);
+        if self.ignores(piece)? {
+            return Ok(Some(false));
+        } else if !piece.has_mask() {
+            let whole = self.parts_of(&plan, piece).filter(|(segment, _)| !segment.has_members());
+            let compared: u64 = whole.map(|(_, part)| part.end - part.start).sum();
+            return Ok((compared == piece.row.len).then_some(true));
+        }
         for (segment, window) in self.windows_in(&plan, piece) {
             let mut written = vec![false; to_usize(window.end - window.start)];
-            is_known &= self.runs.mark_written(
-                piece,
-                window.start - self.offset_of(piece),
-                &mut written,
-            )?;
-            if window.clone().zip(&written).any(|(at, &it)| it && !segment.at(at).is_ignored()) {
+            self.runs.mark_written(piece, window.start - self.offset_of(piece), &mut written)?;
+            if window.zip(&written).any(|(at, &it)| it && !segment.at(at).is_ignored()) {
                 return Ok(Some(true));
             }
-            compared += if segment.has_members() { 0 } else { window.end - window.start };
         }
-        Ok(if is_known { Some(false) } else { (compared == piece.row.len).then_some(true) })
+        Ok(Some(false))
+    }
+
+    /// Whether its name stands for any memory.
+    pub(super) fn is_collective(&self) -> bool {
+        [UNNAMED, EXPLICIT].contains(&self.name)
+    }
+
+    /// Whether all of a piece is ignored.
+    pub(super) fn ignores(&self, piece: &Piece<'_>) -> Result<bool> {
+        Ok(self.parts_of(&*self.plan_for([piece; 2])?, piece).next().is_none())
+    }
+
+    /// Whether the variable [is the target](Self::is_target_of) of any tolerance.
+    pub(super) fn has_tolerance(&self, piece: &Piece<'_>) -> Result<bool> {
+        let mut targets = self.tolerances.iter().map(|it| self.is_target_of(it, piece));
+        targets.try_fold(false, |any, is_target| Ok(any | is_target?))
     }
 
     /// Whether the variable, with the type that it has in `piece`, has anything that `tolerance` is for.
@@ -121,17 +138,25 @@ impl Variable<'_> {
     }
 
     /// The bytes of a piece that are not ignored, as offsets in the extent.
-    fn windows_in<'p>(
+    fn parts_of<'p>(
         &self,
         plan: &'p Plan,
         piece: &Piece<'_>,
     ) -> impl Iterator<Item = (&'p Segment, Range<u64>)> + use<'p> {
         let start = self.offset_of(piece);
         let end = start + piece.len();
-        plan.segments.iter().flat_map(move |segment| {
-            let common = segment.bytes.start.max(start)..segment.bytes.end.min(end);
-            comparer::windows(common).map(move |window| (segment, window))
-        })
+        let common = move |it: &'p Segment| (it, it.bytes.start.max(start)..it.bytes.end.min(end));
+        plan.segments.iter().map(common).filter(|(_, part)| !part.is_empty())
+    }
+
+    /// The same, cut to be read one at a time.
+    fn windows_in<'p>(
+        &self,
+        plan: &'p Plan,
+        piece: &Piece<'_>,
+    ) -> impl Iterator<Item = (&'p Segment, Range<u64>)> + use<'p> {
+        self.parts_of(plan, piece)
+            .flat_map(|(segment, part)| comparer::windows(part).map(move |it| (segment, it)))
     }
 
     /// It has the type of the first of the pieces that is new and has one.
