@@ -34,6 +34,8 @@ pub(crate) struct Results {
 #[derive(Clone, Debug)]
 pub(crate) struct Variable {
     pub(crate) name: Option<String>,
+    /// Variables with the same number are one variable of the program, with several types.
+    pub(crate) declaration: u32,
     /// That of the memory from the variable's start on.
     pub(crate) layout: Option<Layout>,
 }

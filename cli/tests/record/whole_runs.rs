@@ -225,6 +225,7 @@ fn fewer_copies_have_to_end_with_the_same_in_each_array() {
     );
     check_variants(program, "explicit", &[0, 1, 2, 1]);
     check_variants(program, "recurring", &[0, 0]);
+    check_variants(program, "total", &[0, 0, 0]);
 }
 
 #[test]

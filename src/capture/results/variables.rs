@@ -82,7 +82,7 @@ impl Variables {
         let files: Vec<_> =
             files.map(|it| MappedVariables::read(&ReadCache::new(it), &wanted)).collect();
         let mut numbered = Vec::new();
-        for site in &self.sites {
+        for (declaration, site) in (0..).zip(&self.sites) {
             let usual = if site.lacks_type() {
                 let of_fortran =
                     images.iter().find_map(|it| fortran_array(&site.name, &it.declarations));
@@ -92,7 +92,8 @@ impl Variables {
             };
             for Typing { layout, number, .. } in &site.typings {
                 let layout = layout.clone().or_else(|| usual.clone());
-                numbered.push((*number, Variable { name: text_of(&site.name), layout }));
+                numbered
+                    .push((*number, Variable { name: text_of(&site.name), declaration, layout }));
             }
         }
         numbered.sort_by_key(|&(number, _)| number);

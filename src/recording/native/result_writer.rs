@@ -42,8 +42,9 @@ impl ResultWriter {
         variables: Vec<Variable>,
     ) -> Result<StoredResults> {
         let mut types = TypeTable::default();
-        let store = |Variable { name, layout }| StoredVariable {
+        let store = |Variable { name, declaration, layout }| StoredVariable {
             name,
+            declaration,
             layout: layout.map(|it| types.store(it)),
         };
         Ok(StoredResults {

@@ -28,6 +28,7 @@ pub(crate) struct StoredResults {
 pub(super) struct StoredVariable {
     #[serde(with = "encoding::nullable")]
     pub(super) name: Option<String>,
+    pub(super) declaration: u32,
     #[serde(with = "encoding::nullable")]
     pub(super) layout: Option<StoredLayout>,
 }
@@ -43,14 +44,14 @@ impl StoredResults {
         if !len.is_multiple_of(Row::LEN) || len / Row::LEN > MAX_RESULTS {
             return Err(damaged("its `copies` are too many, or end inside an entry"));
         }
-        let variable = |StoredVariable { name, layout }: &StoredVariable| {
+        let variable = |StoredVariable { name, declaration, layout }: &StoredVariable| {
             let layout = match layout {
                 Some(stored) => {
                     Some(stored.resolve(&self.types).filter(|it| it.element.is_valid())?)
                 }
                 None => None,
             };
-            Some(Variable { name: name.clone(), layout })
+            Some(Variable { name: name.clone(), declaration: *declaration, layout })
         };
         let variables = self.variables.iter().map(variable).collect::<Option<_>>();
         let words = Content::in_store(packs, self.copies).values()?;

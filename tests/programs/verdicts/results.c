@@ -305,6 +305,29 @@ static void items(void) {
     }
 }
 
+/* Two kernels add to one scalar. Variant 1 fuses them, and 2 also copies it back only once. */
+static void total(void) {
+    double sum = 0;
+    if (variant == 2) {
+#pragma omp target enter data map(to: sum)
+    }
+    for (int step = 0; step < 20; step++) {
+        if (variant == 0) {
+#pragma omp target map(tofrom: sum)
+            sum += 0.1;
+#pragma omp target teams distribute parallel for reduction(+: sum)
+            for (int i = 0; i < 1; i++)
+                sum += step;
+        } else {
+#pragma omp target map(tofrom: sum)
+            sum = sum + 0.1 + step;
+        }
+    }
+    if (variant == 2) {
+#pragma omp target exit data map(from: sum)
+    }
+}
+
 /* Variant 1 leaves out zeros that only the later steps read. */
 static void late_zeros(void) {
     static double scratch[N], out[N];
@@ -324,7 +347,8 @@ int main(int argc, char **argv) {
         {"helper", helper}, {"steps", steps}, {"threads", threads}, {"large", large}, {"partly_written", partly_written},
         {"pointers", pointers}, {"explicit", explicit_copies}, {"abrupt", abrupt}, {"zeros", zeros}, {"staged", staged},
         {"swapped", swapped}, {"recurring", recurring}, {"shifted", shifted}, {"overlapping", overlapping}, {"residual", residual},
-        {"huge", huge}, {"tiles", tiles}, {"namesakes", namesakes}, {"items", items}, {"late_zeros", late_zeros},
+        {"huge", huge}, {"tiles", tiles}, {"namesakes", namesakes}, {"items", items},
+        {"total", total}, {"late_zeros", late_zeros},
     };
     variant = atoi(argv[2]);
     for (size_t i = 0; i < sizeof all / sizeof *all; i++)

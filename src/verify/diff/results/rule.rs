@@ -7,7 +7,6 @@ use super::any_order::{Match, best_of, pair_up};
 use super::pieces::{Piece, Section};
 use super::values::{Value, Variable, last};
 use crate::error::Result;
-use crate::recording::results::Row;
 use crate::verify::Difference;
 use crate::verify::diff::comparer::{Comparison, Unclear};
 use crate::verify::diff::errors::ErrorTally;
@@ -49,15 +48,7 @@ impl<'a> Rule<'_, 'a> {
     pub(super) fn apply(&mut self, section @ [ours, theirs]: &Section<'a>) -> Result<()> {
         let is_threaded =
             section.iter().any(|all| all.iter().any(|it| it.row.thread != all[0].row.thread));
-        if ours.is_empty() || theirs.is_empty() {
-            self.look_for_one_that_counts(ours.iter().chain(theirs))?;
-        } else if ours.len() != theirs.len() {
-            self.compare_uneven(section, is_threaded)?;
-        } else if is_threaded {
-            self.compare_in_any_order(section)?;
-        } else {
-            self.compare_even(section)?;
-        }
+        self.compare(section, is_threaded)?;
         // The bytes of a large copy that brings nothing are not kept. If no copy of its run brings anything, only a tolerance needs them.
         let is_one_sided = section.iter().any(|all| all.iter().all(|it| !it.is_new));
         if let Some(Fault::Unclear(piece, Unclear::NoContent)) = &self.fault
@@ -69,8 +60,24 @@ impl<'a> Rule<'_, 'a> {
         Ok(())
     }
 
+    pub(super) fn compare(
+        &mut self,
+        section @ [ours, theirs]: &Section<'a>,
+        is_unordered: bool,
+    ) -> Result<()> {
+        if ours.is_empty() || theirs.is_empty() {
+            self.look_for_one_that_counts(ours.iter().chain(theirs))
+        } else if ours.len() != theirs.len() {
+            self.compare_uneven(section, is_unordered)
+        } else if is_unordered {
+            self.compare_in_any_order(section)
+        } else {
+            self.compare_even(section)
+        }
+    }
+
     /// Whether `check` finds no fault. Nothing of it is kept.
-    pub(super) fn passes(
+    fn passes(
         variable: &Variable<'_>,
         check: impl FnOnce(&mut Rule<'_, 'a>) -> Result<()>,
     ) -> Result<bool> {
@@ -111,7 +118,7 @@ impl<'a> Rule<'_, 'a> {
     }
 
     /// For runs with as many copies. Not even one thread's have an order, since a dynamic schedule hands out work in any.
-    pub(super) fn compare_in_any_order(&mut self, section: &Section<'a>) -> Result<()> {
+    fn compare_in_any_order(&mut self, section: &Section<'a>) -> Result<()> {
         let [ours, theirs] = section.each_ref().map(|all| all.iter().map(slice::from_ref));
         let (wanted, spare): (Vec<_>, Vec<_>) = ours.partition(|it| it[0].is_new);
         let pool: Vec<_> = theirs.collect();
@@ -129,13 +136,13 @@ impl<'a> Rule<'_, 'a> {
     }
 
     /// The values of the run with fewer copies have to be among the other's, and both have to end with the same.
-    fn compare_uneven(&mut self, section: &Section<'a>, is_threaded: bool) -> Result<()> {
+    fn compare_uneven(&mut self, section: &Section<'a>, is_unordered: bool) -> Result<()> {
         let mut runs = section.each_ref().map(|all| (without_repeats(all), all.len()));
         runs.sort_by_key(|(distinct, all)| (distinct.len(), *all));
         let [(few, _), (many, _)] = &runs;
         let wanted: Vec<_> = few.iter().filter(|it| it.is_new).map(slice::from_ref).collect();
         let pool: Vec<_> = many.iter().map(slice::from_ref).collect();
-        if is_threaded {
+        if is_unordered {
             self.find_all(&wanted, &pool)?;
         } else {
             self.find_in_order(&wanted, &pool)?;
@@ -169,7 +176,7 @@ impl<'a> Rule<'_, 'a> {
 
     /// One name may stand for several arrays, each of which has an end of its own.
     fn compare_ends(&mut self, runs @ [_, many]: [&[Piece<'a>]; 2]) -> Result<()> {
-        let [of_few, of_many] = runs.map(|all| arrays_by(all, |row| (row.base, 0)));
+        let [of_few, of_many] = runs.map(|all| arrays_by(all, |it| (it.row.base, 0)));
         let latest = many.iter().rfind(|it| it.is_new).map(|it| it.row.launches_before);
         // A loop that swaps two arrays leaves an older step in one of them, which the program need not read.
         let mut firm = ends(&of_many);
@@ -182,12 +189,12 @@ impl<'a> Rule<'_, 'a> {
         self.find_all(very_last.as_slice(), &tails(&of_many))?;
 
         // One place on the host may take several variables in turn: by explicit copies, or as a slot of the stack.
-        let owner_of = |row: &Row| match row.len {
-            _ if self.variable.is_collective() => row.from,
-            ..=MAX_SCALAR_LEN => row.variable.into(),
+        let owner_of = |piece: &Piece<'_>| match piece.row.len {
+            _ if self.variable.is_collective() => piece.row.from,
+            ..=MAX_SCALAR_LEN => self.variable.declaration_of(piece).into(),
             _ => 0,
         };
-        let [of_few, of_many] = runs.map(|all| arrays_by(all, |row| (row.base, owner_of(row))));
+        let [of_few, of_many] = runs.map(|all| arrays_by(all, |it| (it.row.base, owner_of(it))));
         let has_each_end =
             |rule: &mut Rule<'_, 'a>| rule.find_all(&ends(&of_many), &tails(&of_few)).map(drop);
         if self.fault.is_none() && !Self::passes(self.variable, has_each_end)? {
@@ -311,10 +318,10 @@ fn without_repeats<'a>(pieces: &[Piece<'a>]) -> Vec<Piece<'a>> {
 /// The pieces of each array, in their order.
 type Arrays<'a> = BTreeMap<(u64, u64), Vec<Piece<'a>>>;
 
-fn arrays_by<'a>(pieces: &[Piece<'a>], key: impl Fn(&Row) -> (u64, u64)) -> Arrays<'a> {
+fn arrays_by<'a>(pieces: &[Piece<'a>], key: impl Fn(&Piece<'a>) -> (u64, u64)) -> Arrays<'a> {
     let mut arrays = Arrays::new();
     for piece in pieces {
-        arrays.entry(key(piece.row)).or_default().push(piece.clone());
+        arrays.entry(key(piece)).or_default().push(piece.clone());
     }
     arrays
 }

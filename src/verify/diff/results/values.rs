@@ -133,6 +133,10 @@ impl Variable<'_> {
         self.runs.results[piece.side].variable_of(piece.row).layout.as_ref()
     }
 
+    pub(super) fn declaration_of(&self, piece: &Piece<'_>) -> u32 {
+        self.runs.results[piece.side].variable_of(piece.row).declaration
+    }
+
     fn offset_of(&self, piece: &Piece<'_>) -> u64 {
         piece.section.start.abs_diff(self.extent.start)
     }

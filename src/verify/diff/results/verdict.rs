@@ -116,7 +116,7 @@ impl Verdict {
     ) -> Result<()> {
         let name = variable.name;
         let reason = match fault {
-            Fault::Values(..)
+            Fault::Values(..) | Fault::Alone(_)
                 if variable.is_collective() && is_same_in_any_order(variable, section)? =>
             {
                 "comes back with the same values in another order, which may be that of other variables; build both programs \
@@ -169,8 +169,9 @@ impl Verdict {
 }
 
 fn is_same_in_any_order(variable: &Variable<'_>, section: &Section<'_>) -> Result<bool> {
-    Ok(section[0].len() == section[1].len()
-        && Rule::passes(variable, |rule| rule.compare_in_any_order(section))?)
+    let mut rule = Rule { variable, errors: &mut ErrorTally::default(), fault: None };
+    rule.compare(section, true)?;
+    Ok(!rule.fault.as_ref().is_some_and(Fault::is_shown))
 }
 
 fn have_other_structures(variable: &Variable<'_>, pieces: &[Piece<'_>; 2]) -> bool {
