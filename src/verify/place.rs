@@ -82,6 +82,11 @@ impl Place {
         }
     }
 
+    /// Its name, without the number that tells namesakes apart.
+    pub(crate) fn variable(&self) -> Option<&str> {
+        self.name()?.split('#').next()
+    }
+
     pub(crate) fn addr(&self) -> Option<DeviceAddr> {
         match self {
             Self::Allocation { addr, .. } | Self::Memory { addr } | Self::StaticData { addr } => {

@@ -191,7 +191,7 @@ impl Follower<'_> {
         for allocation in launch.allocations() {
             self.unwritten.extend(allocation.undefined.iter().copied().map(addresses));
             self.written.extend(allocation.copied.iter().copied().map(addresses));
-            if let Some(name) = Place::of(allocation).name() {
+            if let Some(name) = Place::of(allocation).variable() {
                 let has_undefined = self.reliance.has_undefined.entry(name.to_owned()).or_default();
                 *has_undefined |= !allocation.undefined.is_empty();
             }
@@ -208,7 +208,7 @@ impl Follower<'_> {
             !it.range.is_empty() && self.unwritten.gaps(&addresses(it.range)).next().is_none()
         });
         self.untouched =
-            untouched.filter_map(|it| Place::of(it).name().map(str::to_owned)).collect();
+            untouched.filter_map(|it| Place::of(it).variable().map(str::to_owned)).collect();
     }
 
     /// Comes to the state after it.
@@ -316,10 +316,7 @@ fn wrong_places(run: Result<Observation>) -> Result<BTreeSet<String>> {
         Err(error) if is_crash(&error) => return Ok([String::new()].into()),
         run => run?,
     };
-    let names = observed
-        .verification
-        .wrong_places()
-        .map(|it| it.name().and_then(|it| it.split('#').next()));
+    let names = observed.verification.wrong_places().map(Place::variable);
     Ok(names.map(|it| it.unwrap_or(UNNAMED).to_owned()).collect())
 }
 

@@ -51,9 +51,7 @@ impl Undecided {
     /// Whether it comes from this `place`, in a launch of the first run that has `position` others before it.
     pub(in crate::verify::diff) fn is_written_in(&self, place: &Place, position: u64) -> bool {
         let is_source = match (&self.source, place) {
-            (Source::Named(name), _) => {
-                place.name().and_then(|it| it.split('#').next()) == Some(name)
-            }
+            (Source::Named(name), _) => place.variable() == Some(name),
             (Source::At(starts), Place::Allocation { addr, .. }) => starts.contains(&addr.get()),
             (Source::At(_), _) => false,
         };
