@@ -44,8 +44,9 @@ struct Reliance {
     returned: BTreeMap<String, (RangeSet<i64>, String)>,
     /// The same for those that are seen to be written.
     written: BTreeMap<String, RangeSet<i64>>,
-    /// By their names, whether allocations have had bytes that nothing wrote.
-    has_undefined: BTreeMap<String, bool>,
+    /// The names of the allocations that a launch has met after a copy to them, and of those that one has met without.
+    filled: HashSet<String>,
+    unfilled: HashSet<String>,
     /// Those of which nothing was written yet when the launches could no longer be followed.
     lost: BTreeSet<String>,
     /// Why the first launch that could not be tried was not.
@@ -144,7 +145,8 @@ impl Reliance {
 
     /// Tells of memory that the `earlier` run has filled, and that this one may read unwritten where it was not followed.
     fn lost_beyond(&self, earlier: &Self) -> Option<String> {
-        let name = self.lost.iter().find(|&it| earlier.has_undefined.get(it) == Some(&false))?;
+        let was_filled = |name| earlier.filled.contains(name) && !earlier.unfilled.contains(name);
+        let name = self.lost.iter().find(|&it| was_filled(it) && !self.filled.contains(it))?;
         Some(format!(
             "the new run no longer fills `{}`, and no launch that could be followed writes it, so a later one may rely on the \
              recorder's zeros; have the program set it first, or compare two recordings, which does without this check",
@@ -192,8 +194,9 @@ impl Follower<'_> {
             self.unwritten.extend(allocation.undefined.iter().copied().map(addresses));
             self.written.extend(allocation.copied.iter().copied().map(addresses));
             if let Some(name) = Place::of(allocation).variable() {
-                let has_undefined = self.reliance.has_undefined.entry(name.to_owned()).or_default();
-                *has_undefined |= !allocation.undefined.is_empty();
+                let Reliance { filled, unfilled, .. } = &mut self.reliance;
+                let names = if allocation.copied.is_empty() { unfilled } else { filled };
+                names.insert(name.to_owned());
             }
         }
     }
