@@ -315,7 +315,7 @@ fn the_default_samples_outlast_idle_launches() {
         &judged.stdout,
         &["0 matched, 6 idle, 2 different, 0 failed; 8 of 200 launches, "],
     );
-    assert_eq!(judged.stderr.matches("`offload-rr diff`").count(), 1);
+    assert_eq!(judged.stderr.matches("`offload-rr diff RECORDING -- PROGRAM`").count(), 1);
     case.run("replay", &wrong, &["--verify", "--kernel", "rest"])
         .fails(2, &["every chosen launch is idle"]);
     case.run("tune", &wrong, &[]).fails(0, &["launch 0 is skipped", "idle"]);
