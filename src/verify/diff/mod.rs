@@ -273,6 +273,7 @@ impl Findings {
     }
 
     /// Whether the runs differ, whatever else is found.
+    #[cfg(feature = "capture")]
     pub(crate) fn has_other_results(&self) -> bool {
         self.statuses.is_some()
             || self.results.as_ref().is_some_and(|it| !it.differences.is_empty())
