@@ -54,10 +54,11 @@ impl Guest {
         call: &mut Call,
         log: &mut ResultLog,
     ) -> Option<Vec<u8>> {
-        let live = self.state().memory.extent_of(device);
-        let extent = match &call.targets {
-            Some(all) => addresses_of(all.first().into_iter().chain(all.last()).map(|it| it.span)),
-            None => addresses_of(live.into_iter().chain(call.freed.iter().map(|it| it.span))),
+        let extent = if let Some(all) = &call.targets {
+            addresses_of(all.first().into_iter().chain(all.last()).map(|it| it.span))
+        } else {
+            let live = self.state().memory.extent_of(device);
+            addresses_of(live.into_iter().chain(call.freed.iter().map(|it| it.span)))
         };
         let mut candidates = copied.words_in(extent).peekable();
         let mut encoded = Vec::new();

@@ -66,7 +66,7 @@ struct Follower<'a> {
     reliance: Reliance,
 }
 
-/// Adds what is found to the `findings`. The earlier build's launches are only run if the new ones rely on zeros.
+/// Adds what is found to the `findings`. The earlier build's launches are only run if the new ones rely on zeros, or may.
 pub(super) fn check(
     [old, new]: [&Recording; 2],
     isolation: &Isolation,

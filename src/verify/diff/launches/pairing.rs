@@ -41,7 +41,7 @@ impl Pairing {
             Place::Global { name, image_index } => Some((Some(*image_index), name.clone())),
             place => {
                 let name = place.name().filter(|_| has_names)?;
-                let shared = name.split('#').next().filter(|_| is_threaded);
+                let shared = place.variable().filter(|_| is_threaded);
                 Some((None, shared.unwrap_or(name).to_owned()))
             }
         });
