@@ -1,7 +1,6 @@
 //! The flags that several commands share: which launches, and what their files lack.
 
 use std::collections::HashSet;
-use std::fs;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -9,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use clap::{Args, ValueEnum};
 use offload_rr::archive::{self, Unpacked};
 use offload_rr::names::{KernelInfo, KernelNames};
-use offload_rr::tune::Tuning;
+use offload_rr::replay::ImageFile;
 use offload_rr::{ArgOrder, DeviceAddr, Launch, Recording, Tolerance, Value, ValueType};
 
 use crate::kernel_name::Pattern;
@@ -132,54 +131,21 @@ enum Order {
 }
 
 impl Binding {
-    fn order(&self) -> ArgOrder {
+    pub(crate) fn order(&self) -> ArgOrder {
         match self.arg_order {
             Order::Names => ArgOrder::ByName,
             Order::Same => ArgOrder::Same,
         }
     }
 
-    pub(crate) fn read(&self, path: Option<&Path>) -> Result<Option<Image>, Failure> {
+    pub(crate) fn read(&self, path: Option<&Path>) -> Result<Option<ImageFile>, Failure> {
         path.map(|path| self.image(path)).transpose()
     }
 
-    /// Refuses a file that cannot be read, once for all launches.
-    pub(crate) fn image(&self, path: &Path) -> Result<Image, Failure> {
-        let failure = |cause| Failure::File { action: "read", path: path.to_owned(), cause };
-        let piped = if path.is_file() {
-            fs::File::open(path).map_err(failure)?;
-            None
-        } else {
-            Some(fs::read(path).map_err(failure)?)
-        };
-        Ok(Image { path: path.to_owned(), piped, order: self.order() })
-    }
-}
-
-/// The value of `--image`.
-#[derive(Debug)]
-pub(crate) struct Image {
-    path: PathBuf,
-    /// The content of a pipe, which can be read only once.
-    piped: Option<Vec<u8>>,
-    order: ArgOrder,
-}
-
-impl Image {
-    pub(crate) fn supply_to(&self, launch: &mut Launch) -> offload_rr::Result<()> {
-        match &self.piped {
-            Some(content) => launch.set_image_with(content, self.order),
-            None => launch.set_image_file(&self.path, self.order),
-        }
-    }
-
-    pub(crate) fn add_to(&self, tuning: Tuning) -> offload_rr::Result<Tuning> {
-        match &self.piped {
-            Some(content) => {
-                tuning.image_with(self.path.display().to_string(), content, self.order)
-            }
-            None => tuning.image_file(&self.path, self.order),
-        }
+    /// Reads the file once for all launches.
+    pub(crate) fn image(&self, path: &Path) -> Result<ImageFile, Failure> {
+        let image = ImageFile::read(path).map_err(|error| Failure::Usage(error.to_string()))?;
+        Ok(image.arg_order(self.order()))
     }
 }
 
@@ -257,7 +223,7 @@ impl Choice {
     pub(crate) fn supplement(
         &self,
         launch: &mut Launch,
-        image: Option<&Image>,
+        image: Option<&ImageFile>,
     ) -> Result<(), Failure> {
         if let Some(image) = image {
             image.supply_to(launch)?;
@@ -299,13 +265,19 @@ impl Choice {
     }
 }
 
-/// Those of the tolerances that apply to a launch.
+/// Those of the tolerances that apply to any of the `launches`.
 pub(crate) fn applicable(
     tolerances: &[Tolerance],
-    launch: &Launch,
+    launches: &[Launch],
 ) -> Result<Vec<Tolerance>, Failure> {
-    let applying = tolerances.iter().filter_map(|it| {
-        it.applies_to(launch).map(|applies| applies.then(|| it.clone())).transpose()
-    });
-    Ok(applying.collect::<Result<_, _>>()?)
+    let mut applying = Vec::new();
+    for tolerance in tolerances {
+        for launch in launches {
+            if tolerance.applies_to(launch)? {
+                applying.push(tolerance.clone());
+                break;
+            }
+        }
+    }
+    Ok(applying)
 }

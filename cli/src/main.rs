@@ -71,7 +71,7 @@ enum Command {
     /// Run recorded launches again in a worker process. This runs the recording's code
     #[command(after_help = EXIT_STATUSES)]
     Replay(replay::Options),
-    /// Find the fastest teams, threads and image that give the right result. This runs the recording's code
+    /// Find the fastest build, teams and threads that give the right result on all launches of a kernel. This runs the recording's code
     #[command(after_help = EXIT_STATUSES)]
     Tune(tune::Options),
     /// Say whether two runs compute the same, and where they part: two recordings, or a recording and a program

@@ -4,12 +4,14 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use offload_rr::{Value, ValueType};
+use offload_rr::recording::Formula;
 
-/// A number of teams or threads.
-pub(crate) fn count(text: &str) -> Result<u32, String> {
-    let count = Value::parse(ValueType::U64, text).ok().and_then(|it| it.to_bits().try_into().ok());
-    count.ok_or_else(|| format!("`{text}` is not a number from 0 to {}", u32::MAX))
+/// The text of a formula, which can be checked only later if it has a parameter.
+pub(crate) fn formula(text: &str) -> offload_rr::Result<String> {
+    if !text.contains('{') {
+        text.parse::<Formula>()?;
+    }
+    Ok(text.to_owned())
 }
 
 pub(crate) fn seconds(text: &str) -> Result<Duration, String> {

@@ -46,7 +46,8 @@ impl Progress {
         self.0.set_position((done as u64).min(self.0.length().unwrap_or(0)));
     }
 
-    pub(crate) fn set_total(&self, total: usize) {
+    pub(crate) fn set_task(&self, verb: &'static str, total: usize) {
+        self.0.set_message(verb);
         self.0.set_length(total as u64);
     }
 

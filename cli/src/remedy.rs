@@ -42,6 +42,8 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::SameHost => "--assume-same-host",
         Setting::Results => "--results",
         Setting::AllLaunches => "--limit all",
+        Setting::Budget => "--budget N",
+        Setting::SharedMemory => "--shared-memory BYTES",
         _ => return None,
     })
 }

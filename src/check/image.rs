@@ -26,7 +26,11 @@ impl ImageFacts {
         device: &Device,
     ) -> Result<Self> {
         let (kind, wanted) = (image.kind()?, device.image_kind());
-        if (kind, wanted) == (ImageKind::Ptx, ImageKind::Cuda) {
+        if kind == ImageKind::Bitcode && image.runs_as()? == wanted {
+            let message = "the image is LLVM bitcode, which a replay has clang compile; nothing in it has been checked";
+            let finding = Some(Finding::new(Severity::Doubt, message.to_owned()));
+            return Ok(Self { finding, ..Self::default() });
+        } else if (kind, wanted) == (ImageKind::Ptx, ImageKind::Cuda) {
             return Ok(Self {
                 kernels: Some(ptx::kernels(&image.content().to_vec()?)),
                 ..Self::default()

@@ -342,7 +342,7 @@ pub enum Error {
     },
 
     /// A directory holds the results of a sweep that cannot be resumed as this one.
-    #[error("{} holds results for another recording, other tolerances or another kind of device; remove it, or name another directory", .path.display())]
+    #[error("{} holds results for another recording, other tolerances, other caches or another kind of device; remove it, or name another directory", .path.display())]
     #[non_exhaustive]
     OtherResults {
         /// The directory of results.

@@ -53,6 +53,10 @@ pub enum Setting {
     Results,
     /// Whether each launch is recorded, and not a sample.
     AllLaunches,
+    /// How many candidates a sweep [samples](crate::tune::Tuning::sample).
+    Budget,
+    /// The [dynamic shared memory](crate::recording::Resize::shared_memory) of a launch with other sizes.
+    SharedMemory,
 }
 
 impl Error {

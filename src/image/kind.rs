@@ -35,7 +35,7 @@ impl ImageKind {
         if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
 
     pub(crate) fn of(image: &[u8]) -> Self {
-        if image.starts_with(b"BC\xc0\xde") {
+        if image.starts_with(super::bitcode::MAGIC) {
             return Self::Bitcode;
         }
         match FileHeader64::<LittleEndian>::parse(image)

@@ -3,6 +3,7 @@
 mod amd_metadata;
 mod architecture;
 mod binding;
+mod bitcode;
 mod code_object;
 mod compiler;
 mod container;
@@ -35,6 +36,7 @@ mod thread_parameter;
 mod watch_loading;
 
 pub(crate) use architecture::Architecture;
+pub(crate) use bitcode::Bitcode;
 pub(crate) use compiler::llvm_release;
 pub(crate) use container::embedded_images;
 #[cfg(feature = "capture")]

@@ -270,6 +270,11 @@ impl IsolatedReplay {
         self.remote.set_timeout(timeout);
     }
 
+    /// Follows a restore, so that the next run starts with cold caches.
+    pub(super) fn evict_input(&mut self) -> Result<()> {
+        self.step(Remote::evict_input)
+    }
+
     pub(super) fn launch(&self) -> &Launch {
         &self.remote.launch
     }

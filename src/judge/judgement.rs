@@ -22,6 +22,8 @@ pub(crate) struct Plan {
     /// These come first, and are neither timed nor compared.
     pub(crate) warm_ups: u32,
     pub(crate) repetitions: u32,
+    /// Whether each of those starts with its input in none of the device's caches.
+    pub(crate) has_cold_caches: bool,
     /// `None` if nothing is compared.
     pub(crate) depth: Option<Depth>,
     /// Whether a mismatch is followed by the runs that tell noise from a wrong result.
@@ -77,6 +79,9 @@ impl Judgement {
         let mut worst: Option<Finding> = None;
         for _ in 0..plan.repetitions {
             replay.restore()?;
+            if plan.has_cold_caches {
+                replay.evict_input()?;
+            }
             self.times.push(replay.run()?);
             self.moved_pointers = replay.moved_pointers();
             // A later repetition that does better must not hide an earlier one.

@@ -86,8 +86,13 @@ pub struct Judge {
 impl Judge {
     /// Starts with one repetition that is compared byte for byte, in a worker that launches share where they can.
     pub fn new(isolation: Isolation) -> Self {
-        let plan =
-            Plan { warm_ups: 0, repetitions: 1, depth: Some(Depth::Experiments), diagnoses: true };
+        let plan = Plan {
+            warm_ups: 0,
+            repetitions: 1,
+            has_cold_caches: false,
+            depth: Some(Depth::Experiments),
+            diagnoses: true,
+        };
         Self { isolation, tolerances: Vec::new(), plan, shares_workers: true, replay: None }
     }
 
@@ -161,7 +166,7 @@ impl Judge {
 }
 
 /// Those of the `tolerances` that apply to `launch`.
-fn applying_to(tolerances: &[Tolerance], launch: &Launch) -> Result<Vec<Tolerance>> {
+pub(crate) fn applying_to(tolerances: &[Tolerance], launch: &Launch) -> Result<Vec<Tolerance>> {
     let mut applying = Vec::new();
     for tolerance in tolerances {
         if tolerance.applies_to(launch)? {

@@ -20,6 +20,14 @@ pub struct Dim3 {
 }
 
 impl Dim3 {
+    pub(crate) fn from_axes([x, y, z]: [u32; 3]) -> Self {
+        Self { x, y, z }
+    }
+
+    pub(crate) fn axes(self) -> [u32; 3] {
+        [self.x, self.y, self.z]
+    }
+
     /// Every index inside these sizes, with x changing fastest.
     pub(crate) fn indices(self) -> impl Iterator<Item = Self> {
         (0..self.z).flat_map(move |z| {
@@ -95,6 +103,16 @@ impl Grid {
     /// The bytes of dynamic shared memory for each team.
     pub fn shared_memory(self) -> u32 {
         self.shared_memory
+    }
+
+    /// Enough shared memory for teams of other `threads`, whether it is fixed or goes with the team's size, with or without a halo.
+    pub(crate) fn shared_memory_for(self, threads: Dim3) -> u32 {
+        let mut bytes = self.shared_memory;
+        for (old, new) in self.threads.axes().into_iter().zip(threads.axes()) {
+            let grown = (u64::from(bytes) * u64::from(new)).div_ceil(old.max(1).into());
+            bytes = bytes.max(grown.try_into().unwrap_or(u32::MAX));
+        }
+        bytes
     }
 
     /// The threads of one team, in all.

@@ -28,10 +28,9 @@ impl Limits {
 
     /// The error is the rule that `grid` breaks.
     pub(crate) fn check(&self, grid: Grid) -> Result<(), String> {
-        let axes = |size: Dim3| [size.x, size.y, size.z];
-        let (teams, threads) = (axes(grid.teams()), axes(grid.threads()));
-        let exceeds = |sizes: [u32; 3], limits| {
-            sizes.into_iter().zip(axes(limits)).any(|(size, limit)| size > limit)
+        let (teams, threads) = (grid.teams().axes(), grid.threads().axes());
+        let exceeds = |sizes: [u32; 3], limits: Dim3| {
+            sizes.into_iter().zip(limits.axes()).any(|(size, limit)| size > limit)
         };
         let rule = if teams.contains(&0) || threads.contains(&0) {
             "every size must be at least 1".to_owned()

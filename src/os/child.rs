@@ -59,6 +59,13 @@ pub(crate) fn pass_on_ignored_signals(command: &mut Command) {
     }
 }
 
+/// The line of a failed tool's `messages` that says most: the first that speaks of an error, or else the last.
+pub(crate) fn gist_of(messages: &str) -> &str {
+    let mut lines = messages.lines().map(str::trim).filter(|line| !line.is_empty());
+    let error = lines.clone().find(|line| line.to_ascii_lowercase().contains("error"));
+    error.or_else(|| lines.next_back()).unwrap_or("it has printed nothing")
+}
+
 /// Gives a child's main thread a stack of this many bytes, or as many as it may have.
 pub(crate) fn raise_stack_limit(command: &mut Command, bytes: u64) {
     let Rlimit { current: Some(current), maximum } = process::getrlimit(Resource::Stack) else {

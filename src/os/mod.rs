@@ -1,5 +1,6 @@
 //! What we ask of Linux beyond the standard library.
 
+pub(crate) mod caches;
 pub(crate) mod child;
 pub(crate) mod held_signals;
 pub(crate) mod memory_file;

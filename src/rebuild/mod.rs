@@ -1,24 +1,27 @@
 //! Matching another build to a launch: its image, its kernel, and that kernel's parameters.
 
 mod arg_order;
+pub(crate) mod bitcode;
 mod closure;
 mod cuda;
 mod fortran;
+mod image_file;
 pub(crate) mod kernel;
 mod libraries;
 mod pairing;
 mod recorded_inputs;
 
-use std::fs;
 use std::path::Path;
 
 pub use arg_order::ArgOrder;
+pub use image_file::ImageFile;
 
 use crate::error::{Error, Result};
-use crate::image::{Architecture, Declarations, FatBinary, GpuImage};
+use crate::image::{Architecture, Declarations, FatBinary, GpuImage, ImageKind};
 use crate::model::{Convention, DataType, Layout};
 use crate::openmp::Generation;
 use crate::recording::{Global, Launch, SuppliedImage, SuppliedKernel};
+use bitcode::Passes;
 
 /// The bytes that say what an ELF file runs on, and little else.
 const ELF_HEADER_LEN: usize = 64;
@@ -35,7 +38,8 @@ struct Build<'a> {
 
 impl Launch {
     /// Supplies the kernel's image, or replaces it with a rebuilt one. `file` is a device image, or a
-    /// program or library that clang, flang or nvcc has put one in.
+    /// program or library that clang, flang or nvcc has put one in. LLVM bitcode is compiled as it is, without optimising it further,
+    /// by the clang that `OFFLOAD_RR_CLANG` names, or else by the one of its release, or by `clang`.
     ///
     /// An OpenMP kernel is found by its place among those of its function, and gets its arguments
     /// [by name](ArgOrder::ByName). [`args`](Self::args) stay in their recorded order. Variables are matched by name.
@@ -64,14 +68,13 @@ impl Launch {
     /// # Errors
     /// As for `set_image`, and if the file cannot be read.
     pub fn set_image_file(&mut self, path: impl AsRef<Path>, order: ArgOrder) -> Result<()> {
-        let path = path.as_ref();
-        let file = fs::read(path).map_err(Error::io("read", path))?;
-        // A program's `$ORIGIN` is the directory of its real file. A pipe has none.
-        let real_path = fs::canonicalize(path).ok();
-        self.set_build(&file, real_path.as_deref().and_then(Path::parent), order)
+        ImageFile::read(path)?.arg_order(order).supply_to(self)
     }
 
+    /// `origin` is the directory of the real file, if there is one.
     fn set_build(&mut self, file: &[u8], origin: Option<&Path>, order: ArgOrder) -> Result<()> {
+        // A supplied image runs without the recorded one. A verdict that needs that as its control says why it has none.
+        self.compile_recorded_image().ok();
         let recorded = self.recorded_image()?;
         let is_openmp = self.convention() == Convention::OpenMp;
         let from_nvcc =
@@ -79,11 +82,19 @@ impl Launch {
         let image = from_nvcc
             .as_deref()
             .map_or_else(|| kernel::choose_image(file, recorded.as_deref()), Ok)?;
+        let is_captured_program = self.is_captured && file.len() != image.len();
+        let compiled = (ImageKind::of(image) == ImageKind::Bitcode)
+            .then(|| {
+                // A program's bitcode is what its runtime would optimise.
+                let passes = if file.len() == image.len() { Passes::None } else { Passes::O3 };
+                bitcode::compile_once(image, passes)
+            })
+            .transpose()?;
+        let image = compiled.as_deref().unwrap_or(image);
         let has_other_image = recorded
             .as_ref()
             .is_some_and(|it| it.get(ELF_HEADER_LEN..) != image.get(ELF_HEADER_LEN..));
         // Swapping two operands may leave the image as it was, and only change what its program passes.
-        let is_captured_program = self.is_captured && file.len() != image.len();
         let needs_pairing = is_openmp && (has_other_image || is_captured_program);
         let declarations = if needs_pairing {
             let globals = self.globals.iter().map(Global::name).collect();

@@ -216,7 +216,7 @@ impl RecordReplay {
                  leave that call out"
             )));
         }
-        Replay::new(&self.device, launch.clone(), &self.steps, Vec::new())
+        Replay::new(&self.device, launch.compiled()?, &self.steps, Vec::new())
     }
 
     fn for_recorder(mut self, setting: &'static str) -> Self {

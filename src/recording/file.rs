@@ -83,8 +83,8 @@ pub(super) fn not_json(path: &Path, error: &serde_json::Error) -> Error {
     Error::damaged(path, if error.is_data() { reason } else { format!("it is not JSON: {reason}") })
 }
 
-/// Refuses a JSON file of ours whose `format` is not a version up to `supported`.
-pub(crate) fn check_version(path: &Path, text: &str, supported: u64) -> Result<()> {
+/// The `format` of a JSON file of ours, which has to be a version up to `supported`.
+pub(crate) fn check_version(path: &Path, text: &str, supported: u64) -> Result<u64> {
     #[derive(Deserialize)]
     #[serde(expecting = "an object with a `format`")]
     struct Versioned {
@@ -95,7 +95,7 @@ pub(crate) fn check_version(path: &Path, text: &str, supported: u64) -> Result<(
         found if found > supported => {
             Err(Error::TooNew { path: path.to_owned(), found, supported })
         }
-        _ => Ok(()),
+        found => Ok(found),
     }
 }
 

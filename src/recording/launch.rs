@@ -291,7 +291,7 @@ impl Launch {
     /// If there is no image, or no kind of device runs it.
     pub fn replay_device_name(&self, index: Option<u32>) -> Result<String> {
         let image = self.images().first().ok_or_else(|| self.incomplete())?;
-        let kind = image.kind()?;
+        let kind = image.runs_as()?;
         if let (ImageKind::Unknown, Some(file)) = (kind, image.content.file()) {
             return Err(Error::damaged(file, "it is no device image"));
         }
@@ -316,7 +316,9 @@ impl Launch {
                 "it is {kind}; supply one ELF file: a shared object, {CUBIN}, or {CODE_OBJECT}"
             ))),
             (ImageKind::Bitcode, _) => Err(Error::BadImage {
-                reason: format!("it is {kind}, which no device runs; supply a compiled one"),
+                reason: format!(
+                    "it is {kind} that is damaged or for no known device; supply another"
+                ),
                 setting: Some(Setting::Image),
             }),
         }

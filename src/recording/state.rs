@@ -1,11 +1,12 @@
 //! What a launch runs and what it runs on: images, globals and memory.
 
+use std::mem;
 use std::ops::Range;
 
 use super::Content;
 use super::Library;
 use crate::error::Result;
-use crate::image::ImageKind;
+use crate::image::{Bitcode, ImageKind};
 use crate::model::{AddrRange, DeviceAddr, ExternalPointer, Layout, ValueType};
 use crate::support::bytes::{for_each_window, to_usize};
 
@@ -260,6 +261,8 @@ pub struct Image {
     pub(crate) libraries: Vec<Library>,
     /// Whether the user supplied this, and it is not the recorded image.
     pub(crate) is_replacement: bool,
+    /// What was recorded, if `content` has been compiled from that.
+    pub(crate) bitcode: Option<Content>,
 }
 
 impl Image {
@@ -274,7 +277,23 @@ impl Image {
             external_pointers: Vec::new(),
             libraries: Vec::new(),
             is_replacement: false,
+            bitcode: None,
         }
+    }
+
+    /// Puts `image` in place of the bitcode that it was compiled from.
+    pub(crate) fn set_compiled(&mut self, image: &[u8]) {
+        self.bitcode = Some(mem::replace(&mut self.content, Content::in_memory(image.to_vec())));
+    }
+
+    /// Its kind, or for bitcode the kind that it compiles to, if that is known.
+    pub(crate) fn runs_as(&self) -> Result<ImageKind> {
+        let kind = self.kind()?;
+        if kind != ImageKind::Bitcode {
+            return Ok(kind);
+        }
+        let target = Bitcode::parse(&self.content.to_vec()?).map(|bitcode| bitcode.target());
+        Ok(target.filter(|&target| target != ImageKind::Unknown).unwrap_or(kind))
     }
 
     /// The image's file.

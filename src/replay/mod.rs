@@ -37,4 +37,4 @@ pub(crate) use in_process::{Stage, check_nothing_is_undone};
 pub(crate) use paint::Paint;
 pub use relocation::MovedPointers;
 
-pub use crate::rebuild::ArgOrder;
+pub use crate::rebuild::{ArgOrder, ImageFile};

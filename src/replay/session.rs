@@ -8,7 +8,7 @@ use super::launcher::{self, ImageRole, Launcher};
 use super::regions::Regions;
 use super::spans;
 use crate::device::Memory;
-use crate::device::{Device, Program, Queue};
+use crate::device::{Buffer, Device, Program, Queue};
 use crate::error::{Error, Result};
 use crate::image::{GpuImage, ImageKind, SharedObject};
 use crate::model::AddrRange;
@@ -21,6 +21,8 @@ use crate::shared::loaded;
 
 pub(super) struct Session {
     pub(super) queue: Queue,
+    /// What is written to push the input out of a GPU's caches, once that has been asked for.
+    pub(super) cache_filler: Option<Buffer<u8>>,
     /// One for each of the launch's images, or none before they are loaded.
     pub(super) programs: Vec<Program>,
     pub(super) regions: Regions,
@@ -52,6 +54,7 @@ impl Session {
         Ok(Self {
             regions,
             queue: launcher.device().queue()?,
+            cache_filler: None,
             programs: Vec::new(),
             launcher,
             image_reservations,

@@ -1,36 +1,51 @@
-//! The configurations of a sweep.
+//! What a sweep tries: an image, and sizes for each configuration.
 
 use std::fs;
-use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::Tuning;
-use crate::error::{Error, Result};
-use crate::image::ImageKind;
-use crate::model::{Convention, Dim3, Geometry, Grid, LaunchAttributes, encoding};
-use crate::recording::{Argument, Call, Launch};
+use super::Sizes;
+use crate::error::Result;
+use crate::model::encoding;
+use crate::recording::{Argument, Launch};
+
+/// Names with their values, in the order in which they were declared.
+pub(super) type Assignments = Vec<(String, String)>;
 
 /// An image is known by its content, so that a rebuilt file is measured again.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct ImageId {
     pub(super) name: String,
     /// The file that the name stood for, if any, as an absolute path without links.
     pub(super) file: Option<String>,
     #[serde(with = "encoding::hex")]
     pub(super) hash: u128,
+    /// The words of the command that has built it, if a sweep has.
+    #[serde(default)]
+    pub(super) command: Option<Vec<String>>,
+    /// The kernel's arguments that this command was told.
+    #[serde(default)]
+    pub(super) assumptions: Assignments,
 }
 
 impl ImageId {
-    pub(super) fn new(name: String, hash: u128) -> Self {
-        Self { file: file_of(&name), name, hash }
+    /// `hash` is `None` for one that cannot be used, which is then known by its name.
+    pub(super) fn new(name: String, hash: Option<u128>) -> Self {
+        let hash = hash.unwrap_or_else(|| XxHash3_128::oneshot(name.as_bytes()));
+        Self { file: file_of(&name), name, hash, command: None, assumptions: Vec::new() }
     }
 
     /// Whether both go by the same name, or by two spellings of one file.
     fn is_namesake_of(&self, other: &Self) -> bool {
+        if self.name == other.name {
+            return true;
+        }
+        if self.command.is_some() || other.command.is_some() {
+            return false;
+        }
         let [ours, theirs] = [self, other].map(|it| it.file.clone().or_else(|| file_of(&it.name)));
-        self.name == other.name || ours.is_some() && ours == theirs
+        ours.is_some() && ours == theirs
     }
 }
 
@@ -51,46 +66,55 @@ fn file_of(name: &str) -> Option<String> {
     fs::canonicalize(name).ok()?.into_os_string().into_string().ok()
 }
 
-impl PartialEq for ImageId {
-    fn eq(&self, other: &Self) -> bool {
-        self.hash == other.hash
-    }
-}
-
-/// One configuration.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One image for all launches of a kernel, and sizes for each of their configurations.
+///
+/// Two are equal if they run the same code with the same sizes, whatever their names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Candidate {
     pub(super) image: Option<ImageId>,
-    teams: Option<NonZeroU32>,
-    threads: Option<NonZeroU32>,
+    pub(super) sizes: Vec<Sizes>,
+    pub(super) parameters: Assignments,
 }
 
 impl Candidate {
-    /// The name of its image, or `None` for the recorded one.
+    /// The name of its image, or `None` for the recorded one. One that the sweep has built is named `NAME=V NAME=V`.
     pub fn image(&self) -> Option<&str> {
         self.image.as_ref().map(|image| image.name.as_str())
     }
 
-    /// The number of teams, or `None` if that is left to the runtime, as it was when it was recorded.
+    /// The number of teams along x that the first launch gets, or `None` if that is left to the runtime, as it was when it was recorded.
     pub fn teams(&self) -> Option<u32> {
-        self.teams.map(u32::from)
+        Some(self.sizes.first()?.teams?.x)
     }
 
     /// The same for threads.
     pub fn threads(&self) -> Option<u32> {
-        self.threads.map(u32::from)
+        Some(self.sizes.first()?.threads?.x)
     }
 
-    /// The recorded image with these sizes, where 0 stands for the `recorded` one.
-    pub(super) fn new(recorded: Geometry, teams: u32, threads: u32) -> Self {
-        let size = |wanted, recorded: Option<u32>| {
-            NonZeroU32::new(wanted).or(recorded.and_then(NonZeroU32::new))
-        };
-        Self {
-            image: None,
-            teams: size(teams, recorded.counts().0),
-            threads: size(threads, recorded.counts().1),
-        }
+    /// The sizes for each of the ranking's [configurations](super::Ranking::configurations).
+    pub fn sizes(&self) -> &[Sizes] {
+        &self.sizes
+    }
+
+    /// The name and the value of each [parameter](super::Parameter) that its image or its sizes come from.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
+        pairs(&self.parameters)
+    }
+
+    /// The words of the command that has built its image, if the sweep has.
+    pub fn command(&self) -> Option<&[String]> {
+        self.image.as_ref()?.command.as_deref()
+    }
+
+    /// The name and the value of each argument of the kernel that this command was told. The image may be right for those values only.
+    pub fn assumptions(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.image.iter().flat_map(|image| pairs(&image.assumptions))
+    }
+
+    /// The recorded image with these sizes.
+    pub(super) fn with_sizes(sizes: Vec<Sizes>) -> Self {
+        Self { image: None, sizes, parameters: Vec::new() }
     }
 
     /// Whether its image's name stands for other content among `current`.
@@ -98,107 +122,21 @@ impl Candidate {
         self.image.as_ref().is_some_and(|ours| {
             let mut namesakes =
                 current.iter().filter(|image| image.is_namesake_of(ours)).peekable();
-            namesakes.peek().is_some() && namesakes.all(|image| image != ours)
+            namesakes.peek().is_some() && namesakes.all(|image| image.hash != ours.hash)
         })
     }
 
     pub(super) fn image_hash(&self) -> Option<u128> {
         self.image.as_ref().map(|image| image.hash)
     }
+}
 
-    pub(super) fn geometry(&self, recorded: Geometry) -> Geometry {
-        self.threads.into_iter().fold(
-            self.teams.into_iter().fold(recorded, Geometry::with_teams),
-            Geometry::with_threads,
-        )
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        self.image_hash() == other.image_hash() && self.sizes == other.sizes
     }
 }
 
-/// All but the recorded configuration, in an order that every shard agrees on.
-pub(super) fn list(tuning: &Tuning) -> Result<Vec<Candidate>> {
-    let recorded = tuning.launch.geometry();
-    let or_recorded = |counts: &[u32]| if counts.is_empty() { vec![0] } else { counts.to_vec() };
-    let sizes = match (tuning.has_choices, &tuning.launch.call) {
-        (true, _) => each_with_each((or_recorded(&tuning.teams), or_recorded(&tuning.threads))),
-        (false, Call::Driver(grid, request)) => with_as_many_threads(*grid, &request.attributes),
-        (false, _) => each_with_each(defaults(tuning)?),
-    };
-    let images = [None].into_iter().chain(tuning.images.iter().map(|(id, _)| Some(id.clone())));
-    let mut candidates = vec![Candidate::new(recorded, 0, 0)];
-    for image in images {
-        for &(teams, threads) in &sizes {
-            let candidate =
-                Candidate { image: image.clone(), ..Candidate::new(recorded, teams, threads) };
-            let is_allowed = tuning.has_choices
-                || tuning.ignores_limits
-                || tuning.launch.validate_geometry(candidate.geometry(recorded)).is_ok();
-            if is_allowed && !candidates.contains(&candidate) {
-                candidates.push(candidate);
-            }
-        }
-    }
-    if candidates.len() == 1 {
-        return Err(Error::invalid(
-            "there is nothing to try but the recorded configuration; give other numbers of teams or threads, or another image",
-        ));
-    }
-    Ok(candidates.split_off(1))
-}
-
-fn each_with_each((teams, threads): (Vec<u32>, Vec<u32>)) -> Vec<(u32, u32)> {
-    teams
-        .into_iter()
-        .flat_map(|teams| threads.iter().map(move |&threads| (teams, threads)))
-        .collect()
-}
-
-/// A CUDA kernel without a grid-stride loop needs a thread for each element, and may not check for too many.
-fn with_as_many_threads(grid: Grid, attributes: &LaunchAttributes) -> Vec<(u32, u32)> {
-    let total = u64::from(grid.teams().x) * u64::from(grid.threads().x);
-    let sizes = (0..=10).map(|power| 1_u32 << power).filter_map(|threads| {
-        let teams = u32::try_from(total / u64::from(threads))
-            .ok()
-            .filter(|_| total.is_multiple_of(threads.into()))?;
-        let [all_teams, all_threads] =
-            [(teams, grid.teams()), (threads, grid.threads())].map(|(x, it)| Dim3 { x, ..it });
-        let other = Grid::new(all_teams, all_threads);
-        ((32..=1024).contains(&other.team_size()) && attributes.check(other).is_ok())
-            .then_some((teams, threads))
-    });
-    sizes.chain([(0, 0)]).collect()
-}
-
-fn defaults(tuning: &Tuning) -> Result<(Vec<u32>, Vec<u32>)> {
-    let launch = &tuning.launch;
-    let is_host = launch.images()[0].kind()? == ImageKind::NATIVE;
-    let doubling = |from: u32, to: u32| {
-        std::iter::successors(Some(from), |count| count.checked_mul(2))
-            .take_while(move |&count| count <= to)
-    };
-    let around =
-        |count: u32, most: u32| doubling((count / 4).max(1), count.saturating_mul(4).min(most));
-    let with_recorded =
-        |counts: &mut dyn Iterator<Item = u32>| [0].into_iter().chain(counts).collect();
-    let (teams, threads) = launch.geometry().counts();
-    Ok(match (is_host, launch.convention(), launch.call.request()) {
-        (true, Convention::OpenMp, None) => (vec![0], vec![0]),
-        (true, Convention::OpenMp, Some(captured)) => {
-            // The recorded count, and not this machine's, is the same for every shard.
-            let processors =
-                captured.host_thread.as_ref().map_or(1, |thread| thread.processors.unsigned_abs());
-            let counts = || doubling(1, processors).chain([processors]);
-            (
-                with_recorded(&mut counts().filter(|_| captured.teams[0] >= 0)),
-                with_recorded(&mut counts()),
-            )
-        }
-        _ => (
-            with_recorded(&mut around(teams.unwrap_or(1024), u32::MAX)),
-            with_recorded(&mut if is_host {
-                around(threads.unwrap_or(1), 1024)
-            } else {
-                doubling(32, 1024)
-            }),
-        ),
-    })
+fn pairs(assignments: &Assignments) -> impl Iterator<Item = (&str, &str)> {
+    assignments.iter().map(|(name, value)| (name.as_str(), value.as_str()))
 }

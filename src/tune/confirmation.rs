@@ -1,22 +1,26 @@
-//! Measuring a sweep's leader again, before it is called the winner.
+//! Measuring a candidate again, before it is called the winner or too slow.
 //!
 //! The best of many is partly the luckiest, and two processes with the same code differ steadily by some percent. So
-//! the leader meets the recorded configuration again in several pairs of new workers, and has to be faster in each.
+//! the candidate meets the recorded configuration again in several pairs of new workers, and a claim has to hold in each.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::runner::{Fault, Runner, fault_of};
-use super::{Timing, Tuning};
+use super::baseline::Baseline;
+use super::entry::Fault;
+use super::runner::{Run, Runner, fault_of};
+use super::subject::Subject;
+use super::{Sizes, Timing, Tuning};
 use crate::error::{Error, Result};
-use crate::model::Geometry;
-use crate::recording::Launch;
+use crate::judge::Depth;
+use crate::rebuild::ImageFile;
 
 /// The same code is faster in all pairs by chance once in 64 times, and it then has to be clearly so.
 const PAIRS: usize = 6;
 const RUNS_PER_PAIR: usize = 4;
 
+/// Whether a candidate is confirmed to be faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Confirmation {
@@ -28,41 +32,120 @@ pub(super) enum Confirmation {
     Refuted,
 }
 
-/// The inner error says how the candidate's result was wrong.
-pub(super) fn measure(
-    tuning: &Tuning,
-    launch: &Launch,
-    geometry: Geometry,
-    timeout: Option<Duration>,
-) -> Result<Result<Confirmation, Fault>> {
-    let mut all = [Vec::new(), Vec::new()];
-    for pair in 0..PAIRS {
-        let mut sides = [(launch, geometry), (&tuning.launch, tuning.launch.geometry())]
-            .map(|(launch, geometry)| (Runner::new(tuning, launch).judged(), geometry, Vec::new()));
+/// Whether an image's best candidate is right, and not confirmed to be more than `limit` times as slow.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Gate {
+    pub(super) limit: f64,
+    pub(super) has_passed: bool,
+}
+
+impl Gate {
+    pub(super) fn is_for(self, limit: f64) -> bool {
+        self.limit.to_bits() == limit.to_bits()
+    }
+}
+
+/// What is said of a candidate's time on all launches together.
+#[derive(Clone, Copy)]
+pub(super) enum Claim {
+    Faster,
+    SlowerByMoreThan(f64),
+}
+
+impl Claim {
+    /// The times that it says are the shorter ones, and then the longer ones.
+    fn sides(self, candidate: Timing, recorded: Timing) -> [Timing; 2] {
+        match self {
+            Self::Faster => [candidate, recorded],
+            Self::SlowerByMoreThan(factor) => [recorded.scaled(factor), candidate],
+        }
+    }
+}
+
+pub(super) enum Finding {
+    Holds,
+    DoesNotHold,
+    /// The candidate has failed on the launch at this position.
+    Fails(usize, Fault),
+}
+
+/// A candidate against the recorded configuration.
+pub(super) struct Duel<'a> {
+    pub(super) tuning: &'a Tuning,
+    pub(super) subject: &'a Subject,
+    pub(super) baseline: &'a Baseline<'a>,
+    pub(super) image: Option<&'a ImageFile>,
+    pub(super) sizes: &'a [Sizes],
+}
+
+/// The times of the candidate and of the recorded configuration, on one launch.
+type Times = [Vec<Duration>; 2];
+
+impl Duel<'_> {
+    pub(super) fn test(&self, claim: Claim) -> Result<Finding> {
+        let mut all = vec![Times::default(); self.subject.launches.len()];
+        for pair in 0..PAIRS {
+            let mut of_pair = Vec::new();
+            for (position, all) in all.iter_mut().enumerate() {
+                let times = match self.measure_pair(pair, position)? {
+                    Ok(times) => times,
+                    Err(fault) => return Ok(Finding::Fails(position, fault)),
+                };
+                all[0].extend(&times[0]);
+                all[1].extend(&times[1]);
+                of_pair.push(times);
+            }
+            // The shortest run is the one that was disturbed least.
+            let [shorter, longer] = together(&of_pair, claim);
+            if shorter.times()[0] >= longer.times()[0] {
+                return Ok(Finding::DoesNotHold);
+            }
+        }
+        let [shorter, longer] = together(&all, claim);
+        Ok(if shorter.is_clearly_below(&longer) { Finding::Holds } else { Finding::DoesNotHold })
+    }
+
+    fn measure_pair(&self, pair: usize, position: usize) -> Result<Result<Times, Fault>> {
+        let launch = &self.subject.launches[position];
+        let sizes = self.sizes[self.subject.configuration_at[position]];
+        let geometries = [sizes.geometry_for(launch), launch.geometry()];
+        let mut runners = [
+            Runner::new(self.tuning, self.subject, position, self.image)?,
+            Runner::new(self.tuning, self.subject, position, None)?,
+        ];
+        let mut times = Times::default();
         for run in 0..RUNS_PER_PAIR {
             // Neither always goes first.
             for side in [(pair + run) % 2, (pair + run + 1) % 2] {
-                let (runner, geometry, times) = &mut sides[side];
-                let (time, judgement) =
-                    runner.measure(*geometry, timeout, times.last().copied())?;
-                match (fault_of(&judgement), side) {
-                    (None, _) => times.push(time),
-                    (Some(fault), 0) => return Ok(Err(fault)),
-                    (Some(Fault { reason, .. }), _) => {
+                let is_candidate = side == 0;
+                let measured = runners[side].measure(Run {
+                    geometry: geometries[side],
+                    timeout: self.baseline.timeout(position),
+                    earlier: times[side].last().copied(),
+                    depth: Depth::Comparison,
+                });
+                let (time, judgement) = match measured {
+                    Err(error) if is_candidate => return Fault::of_error(error).map(Err),
+                    measured => measured?,
+                };
+                match fault_of(&judgement) {
+                    None => times[side].push(time),
+                    Some(fault) if is_candidate => return Ok(Err(fault)),
+                    Some(Fault { reason, .. }) => {
+                        let reason = self.subject.locate(position, reason);
                         return Err(Error::BaselineDiffers { reason, tolerances: Vec::new() });
                     }
                 }
             }
         }
-        let [ours, theirs] = sides.map(|(.., times)| times);
-        // The shortest run is the one that was disturbed least.
-        if ours.iter().min() >= theirs.iter().min() {
-            return Ok(Ok(Confirmation::Refuted));
-        }
-        all[0].extend(ours);
-        all[1].extend(theirs);
+        Ok(Ok(times))
     }
-    let [ours, theirs] = all.map(Timing::of);
-    let is_faster = ours.zip(theirs).is_some_and(|(ours, theirs)| ours.is_clearly_below(&theirs));
-    Ok(Ok(if is_faster { Confirmation::Confirmed } else { Confirmation::Refuted }))
+}
+
+fn together(launches: &[Times], claim: Claim) -> [Timing; 2] {
+    let [candidate, recorded] = [0, 1].map(|side| {
+        let parts = launches.iter().map(|times| Timing::of(times[side].iter().copied()));
+        Timing::sum(parts).expect("each launch has been run")
+    });
+    claim.sides(candidate, recorded)
 }

@@ -1,67 +1,97 @@
-//! Finding the fastest numbers of teams and threads, and the fastest image, for a launch.
+//! Finding the fastest build of a kernel, and the fastest teams and threads for it.
 //!
-//! Each candidate runs in a [worker](crate::worker) in turn with the recorded configuration, and each
-//! run is verified. Results go into a directory as they come, from which a sweep resumes.
+//! Each candidate runs in a [worker](crate::worker) in turn with the recorded configuration, on each of the kernel's launches,
+//! and each run is verified. Results go into a directory as they come, from which a sweep resumes.
 //!
 //! ```no_run
-//! use offload_rr::tune::Tuning;
+//! use offload_rr::tune::{Build, Tuning};
 //! use offload_rr::{Recording, worker};
 //!
 //! worker::enter();
-//! let launch = Recording::open("run.rr")?.launch(0)?;
-//! let tuning = Tuning::new(&launch).threads([64, 128, 256]).image("O3", &std::fs::read("app-O3")?)?;
+//! let recording = Recording::open("run.rr")?;
+//! let tuning = Tuning::new(&recording.launch(0)?)
+//!     .launches([recording.launch(1)?])
+//!     .build(Build::new(["nvcc", "-cubin", "-arch=sm_90", "-DTILE={TILE}", "step.cu", "-o", "{out}"])?)
+//!     .parameter("TILE=8,16,32".parse()?)
+//!     .thread_formulas(["{TILE}x{TILE}"])
+//!     .team_formulas(["cover"]);
 //! match tuning.run("run.tune")?.winner() {
-//!     Some(best) => println!("{:?}: {:?}", best.candidate(), best.speed_up()),
+//!     Some(best) => println!("{:?}: {:?}", best.candidate().command(), best.speed_up()),
 //!     None => println!("nothing beats the recorded configuration"),
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod baseline;
+mod build;
+mod builder;
 mod candidate;
 mod confirmation;
+mod defaults;
+mod entry;
+mod format_1;
+mod images;
 mod journal;
+mod own_sizes;
+mod parameter;
 mod ranking;
+mod rounds;
 mod runner;
+mod scalars;
 mod shard;
+mod sizes;
+mod space;
+mod subject;
 mod sweep;
+mod template;
 mod timing;
+mod turns;
 
-use std::num::NonZeroU32;
+use std::fmt;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::Path;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+pub use build::Build;
 pub use candidate::Candidate;
-pub use ranking::{Entry, Ranking, Verdict};
+pub use entry::{Entry, Trial, Verdict};
+pub use parameter::Parameter;
+pub use ranking::Ranking;
 pub use shard::Shard;
-pub use sweep::Progress;
+pub use sizes::{Configuration, Sizes};
 pub use timing::Timing;
 
-use crate::error::Result;
-use crate::rebuild::ArgOrder;
+use crate::error::{Error, Result};
+use crate::rebuild::{ArgOrder, ImageFile};
 use crate::recording::Launch;
 use crate::replay::worker::Isolation;
 use crate::verify::Tolerance;
-use candidate::ImageId;
+use space::Formulas;
+use template::Template;
 
 const DEFAULT_REPETITIONS: u32 = 15;
 
-/// A sweep over all combinations of some teams, threads and images.
+/// A sweep over all combinations of some images, builds and sizes, on some launches of one kernel.
 ///
 /// What is not given stays as recorded. If nothing is, teams and threads go through powers of two
 /// around the recorded numbers, or up to what the device has.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `run` is called"]
 pub struct Tuning {
-    launch: Launch,
-    teams: Vec<u32>,
-    threads: Vec<u32>,
-    /// The launch with each image in place of the recorded one.
-    images: Vec<(ImageId, Launch)>,
-    /// All that were named, those that were passed over too.
-    named_images: Vec<ImageId>,
-    has_choices: bool,
+    /// There is at least one.
+    launches: Vec<Launch>,
+    formulas: Formulas,
+    images: Vec<ImageFile>,
+    build: Option<Build>,
+    parameters: Vec<Parameter>,
+    /// The budget and the seed.
+    sample: Option<(NonZeroUsize, u64)>,
     tolerances: Vec<Tolerance>,
     repetitions: u32,
+    caches: Caches,
+    gate: Option<f64>,
     timeout: Option<Duration>,
     ignores_limits: bool,
     isolation: Isolation,
@@ -72,14 +102,16 @@ impl Tuning {
     /// Starts with the defaults.
     pub fn new(launch: &Launch) -> Self {
         Self {
-            launch: launch.clone(),
-            teams: Vec::new(),
-            threads: Vec::new(),
+            launches: vec![launch.clone()],
+            formulas: Formulas::default(),
             images: Vec::new(),
-            named_images: Vec::new(),
-            has_choices: false,
+            build: None,
+            parameters: Vec::new(),
+            sample: None,
             tolerances: Vec::new(),
             repetitions: DEFAULT_REPETITIONS,
+            caches: Caches::Warm,
+            gate: None,
             timeout: None,
             ignores_limits: false,
             isolation: Isolation::new(),
@@ -87,23 +119,53 @@ impl Tuning {
         }
     }
 
-    /// Adds numbers of teams to try. 0 is the recorded one.
-    pub fn teams(mut self, counts: impl IntoIterator<Item = u32>) -> Self {
-        self.teams.extend(counts);
-        self.has_choices |= !self.teams.is_empty();
+    /// Adds other launches of the same kernel and recording. A winner has to be right on all, and is ranked by their time together.
+    pub fn launches(mut self, launches: impl IntoIterator<Item = Launch>) -> Self {
+        self.launches.extend(launches);
         self
     }
 
-    /// Adds numbers of threads to try. 0 is the recorded one.
-    pub fn threads(mut self, counts: impl IntoIterator<Item = u32>) -> Self {
-        self.threads.extend(counts);
-        self.has_choices |= !self.threads.is_empty();
+    /// Adds numbers of teams along x to try. 0 is the recorded one.
+    pub fn teams(self, counts: impl IntoIterator<Item = u32>) -> Self {
+        self.team_formulas(counts.into_iter().map(|count| count.to_string()))
+    }
+
+    /// Adds numbers of threads along x to try. 0 is the recorded one.
+    pub fn threads(self, counts: impl IntoIterator<Item = u32>) -> Self {
+        self.thread_formulas(counts.into_iter().map(|count| count.to_string()))
+    }
+
+    /// Adds teams to try, as [`thread_formulas`](Self::thread_formulas) does threads.
+    pub fn team_formulas(mut self, formulas: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.formulas.teams.extend(templates(formulas));
         self
     }
 
-    /// Adds an image to try besides the recorded one, under a name for the results. One that has been
-    /// added or recorded already is passed over. Earlier results for other content of that name are dropped,
+    /// Adds threads to try. Each is the text of a [`Formula`](crate::recording::Formula), in which `{NAME}` stands for the value of a
+    /// [parameter](Self::parameter). If a build has that parameter too, no other image gets these sizes.
+    pub fn thread_formulas(mut self, formulas: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.formulas.threads.extend(templates(formulas));
+        self
+    }
+
+    /// Adds bytes of dynamic shared memory to try, in the same way. Without any, it [grows with the team](crate::recording::Resize).
+    pub fn shared_memory_formulas(
+        mut self,
+        formulas: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.formulas.shared_memory.extend(templates(formulas));
+        self
+    }
+
+    /// Adds images to try besides the recorded one. One that has been added or recorded already is passed over, and one that
+    /// cannot be used is [refused](Verdict::Refused). Earlier results for other content of the same name are dropped,
     /// and so are those of the same file if the name is a path.
+    pub fn images(mut self, files: impl IntoIterator<Item = ImageFile>) -> Self {
+        self.images.extend(files);
+        self
+    }
+
+    /// Adds one of those under a name for the results, and makes sure at once that it fits the launch.
     ///
     /// # Errors
     /// Those of [`Launch::set_image`].
@@ -116,9 +178,7 @@ impl Tuning {
     /// # Errors
     /// Those of [`Launch::set_image`].
     pub fn image_with(self, name: impl Into<String>, file: &[u8], order: ArgOrder) -> Result<Self> {
-        let mut launch = self.launch.clone();
-        launch.set_image_with(file, order)?;
-        self.add_build(name.into(), launch)
+        self.add_fitting(ImageFile::new(name, file).arg_order(order))
     }
 
     /// Like [`image_with`](Self::image_with), for the file at `path`, which is also its name in the results.
@@ -126,22 +186,33 @@ impl Tuning {
     /// # Errors
     /// Those of [`Launch::set_image_file`].
     pub fn image_file(self, path: impl AsRef<Path>, order: ArgOrder) -> Result<Self> {
-        let mut launch = self.launch.clone();
-        launch.set_image_file(&path, order)?;
-        self.add_build(path.as_ref().display().to_string(), launch)
+        self.add_fitting(ImageFile::read(path)?.arg_order(order))
     }
 
-    /// Adds the `launch` that has been given another image.
-    fn add_build(mut self, name: String, launch: Launch) -> Result<Self> {
-        let id = ImageId::new(name, candidate::hash_of_code(&launch)?);
-        let is_recorded =
-            !self.launch.images().is_empty() && candidate::hash_of_code(&self.launch)? == id.hash;
-        self.named_images.push(id.clone());
-        if !is_recorded && self.images.iter().all(|(other, _)| *other != id) {
-            self.images.push((id, launch));
+    fn add_fitting(self, file: ImageFile) -> Result<Self> {
+        file.apply_to(&self.launches[0])?;
+        Ok(self.images([file]))
+    }
+
+    /// Has an image built for each combination of the parameters that the command uses. The files go into `builds` in the directory of the results.
+    pub fn build(mut self, build: Build) -> Self {
+        self.build = Some(build);
+        self
+    }
+
+    /// Adds a parameter for the build or for sizes, or more values to one of the same name.
+    pub fn parameter(mut self, parameter: Parameter) -> Self {
+        match self.parameters.iter_mut().find(|known| known.name == parameter.name) {
+            Some(known) => known.extend(parameter.values),
+            None => self.parameters.push(parameter),
         }
-        self.has_choices = true;
-        Ok(self)
+        self
+    }
+
+    /// Tries at most `budget` of the combinations, drawn at random from `seed`. A larger budget includes a smaller one's.
+    pub fn sample(mut self, budget: NonZeroUsize, seed: u64) -> Self {
+        self.sample = Some((budget, seed));
+        self
     }
 
     /// How far a result may be from the recorded one. Other numbers of threads change a floating-point sum.
@@ -150,9 +221,22 @@ impl Tuning {
         self
     }
 
-    /// How many timed runs each candidate gets, 15 by default. With fewer than 5, none can win.
+    /// How many timed runs each candidate gets on each launch, 15 by default. With fewer than 5, none can win.
     pub fn repetitions(mut self, count: NonZeroU32) -> Self {
         self.repetitions = count.get();
+        self
+    }
+
+    /// What the device's caches hold when a timed run begins. By default they are warm.
+    pub fn caches(mut self, caches: Caches) -> Self {
+        self.caches = caches;
+        self
+    }
+
+    /// Has new workers tell whether each image takes more than `limit` times as long as the recorded one, with the best of
+    /// its sizes. [`Ranking::gate_failures`] has those that do, and those that are not right.
+    pub fn gate(mut self, limit: f64) -> Self {
+        self.gate = Some(limit);
         self
     }
 
@@ -180,30 +264,92 @@ impl Tuning {
         self
     }
 
-    /// Measures what `directory` has no result for yet, and returns all results there for this launch.
+    /// Measures what `directory` has no result for yet, and returns all results there for these launches.
     ///
     /// # Errors
     /// If the recorded configuration does not run, or [differs](crate::Error::BaselineDiffers); if wrong code
-    /// [would verify too](crate::Error::ProvesNothing); if there is
-    /// nothing to try; or if the directory is in use for another launch. A candidate's failure is a result.
+    /// [would verify too](crate::Error::ProvesNothing), on every launch; if there is nothing to try, or a name or a formula
+    /// makes no sense; or if the directory is in use for other launches. A candidate's failure is a result.
     pub fn run(&self, directory: impl AsRef<Path>) -> Result<Ranking> {
         self.run_with(directory, |_| ())
     }
 
-    /// Like [`run`](Self::run), and calls `saved` whenever more results have been written.
+    /// Like [`run`](Self::run), and calls `on_progress` whenever a build has ended, or more results have been written.
     ///
     /// # Errors
     /// As for `run`.
     pub fn run_with(
         &self,
         directory: impl AsRef<Path>,
-        mut saved: impl FnMut(Progress),
+        mut on_progress: impl FnMut(Progress),
     ) -> Result<Ranking> {
-        self.launch.check_complete()?;
-        self.launch.check_has_output()?;
-        self.tolerances
-            .iter()
-            .try_for_each(|tolerance| tolerance.check_applies_to(&self.launch))?;
-        sweep::run(self, &candidate::list(self)?, directory.as_ref(), &mut saved)
+        self.check_gate()?;
+        sweep::run(self, directory.as_ref(), &mut on_progress)
+    }
+
+    fn check_gate(&self) -> Result<()> {
+        match self.gate {
+            Some(limit) if !(limit.is_finite() && limit >= 1.0) => Err(Error::invalid(format!(
+                "{limit} is no limit for a slow-down; give a factor from 1, such as 1.1 for a tenth more time"
+            ))),
+            Some(_) if self.images.is_empty() && self.build.is_none() => Err(Error::invalid(
+                "a limit for a slow-down is for a rebuilt kernel, and there is none; give an image or a build",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn builds_with(&self, parameter: &str) -> bool {
+        self.build.as_ref().is_some_and(|build| build.uses(parameter))
+    }
+}
+
+fn templates(texts: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item = Template> {
+    texts.into_iter().map(|text| Template::new(text.as_ref()))
+}
+
+/// What the device's caches hold when a timed run begins. `Display` gives the name that the command line has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Caches {
+    /// What fits of the input, which the last run and its restore have left there.
+    #[default]
+    Warm,
+    /// None of the input, as when other kernels have run since it was last used.
+    Cold,
+}
+
+impl fmt::Display for Caches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Warm => "warm",
+            Self::Cold => "cold",
+        })
+    }
+}
+
+/// How far one shard has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    done: usize,
+    total: usize,
+    is_building: bool,
+}
+
+impl Progress {
+    /// How many of its candidates have their final result, or how many of its builds have ended.
+    pub fn done(self) -> usize {
+        self.done
+    }
+
+    /// How many of those it has.
+    pub fn total(self) -> usize {
+        self.total
+    }
+
+    /// Whether these are its builds, which come first.
+    pub fn is_building(self) -> bool {
+        self.is_building
     }
 }

@@ -1,293 +1,328 @@
-//! Measuring candidates in rounds, each of which also measures the recorded configuration.
+//! The steps of a sweep: listing its candidates, building and measuring them, and confirming the best.
 
-use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::confirmation::{self, Confirmation};
+use super::baseline::Baseline;
+use super::builder::Builder;
+use super::candidate::{Assignments, hash_of_code};
+use super::confirmation::{Claim, Confirmation, Duel, Finding, Gate};
+use super::images::Image;
 use super::journal::Open;
-use super::ranking::timing;
-use super::runner::{Runner, fault_of};
-use super::{Candidate, Entry, Ranking, Tuning, Verdict};
-use crate::error::{Error, ErrorKind, Result};
-use crate::judge::{Answer, is_crash};
-use crate::recording::Launch;
+use super::rounds::Contender;
+use super::space::{self, Code, Point};
+use super::subject::Subject;
+use super::turns::{Activity, Turns};
+use super::{Candidate, Entry, Progress, Ranking, Tuning, Verdict, own_sizes};
+use crate::error::{Error, Result};
+use crate::rebuild::ImageFile;
 
-/// A crash may be the doing of an earlier candidate, so each gets a second try in a fresh worker.
-const MAX_CRASHES: u32 = 2;
+/// A journal that takes longer to write is not written after each round.
+const QUICK_SAVE: Duration = Duration::from_millis(10);
 
-/// A candidate is dropped after this many runs if even its best takes this much longer than the leader.
-const RUNS_TO_DROP: usize = 3;
-const LOSING_FACTOR: f64 = 1.5;
+pub(super) struct Sweep<'a> {
+    pub(super) tuning: &'a Tuning,
+    pub(super) subject: &'a Subject,
+    pub(super) file: Open,
+    pub(super) baseline: Baseline<'a>,
+    /// The given ones, and then those that this shard has built.
+    images: Vec<Image>,
+    recorded_hash: u128,
+    turns: Turns,
+    on_progress: &'a mut dyn FnMut(Progress),
+    /// When the next save is worth its time.
+    next_save: Instant,
+}
 
 pub(super) fn run(
     tuning: &Tuning,
-    candidates: &[Candidate],
     directory: &Path,
-    saved: &mut dyn FnMut(Progress),
+    on_progress: &mut dyn FnMut(Progress),
 ) -> Result<Ranking> {
-    let mut file = Open::resume(tuning, directory)?;
-    let share = candidates
-        .iter()
-        .skip(tuning.shard.index() as usize)
-        .step_by(tuning.shard.count() as usize);
-    let share: Vec<&Candidate> = share
-        .filter(|&candidate| {
-            !file
-                .others
-                .iter()
-                .any(|entry| entry.candidate == *candidate && entry.verdict != Verdict::Pending)
-        })
-        .collect();
-    let results = &mut file.journal.results;
-    // What was refused may get through with other settings.
-    results.retain(|entry| match entry.verdict {
-        Verdict::Pending => share.contains(&&entry.candidate),
-        Verdict::Refused => !share.contains(&&entry.candidate),
-        _ => true,
-    });
-    for entry in results.iter_mut().filter(|entry| share.contains(&&entry.candidate)) {
-        if entry.verdict == Verdict::Measured && entry.times_ns.len() < tuning.repetitions as usize
-        {
-            (entry.verdict, entry.confirmation) = (Verdict::Pending, Confirmation::Pending);
-        }
+    let subject = &Subject::new(&tuning.launches, &tuning.tolerances)?;
+    let recorded_hash = hash_of_code(subject.first())?;
+    let images = tuning.images.iter().map(|file| Image::given(file, subject.first()));
+    let images = images.collect::<Result<Vec<_>>>()?;
+    let points = space::list(tuning, subject, &distinct(&images, recorded_hash))?;
+    // An image that is the recorded one passes a gate.
+    if points.is_empty() && tuning.gate.is_none() {
+        return Err(Error::invalid(
+            "there is nothing to try but the recorded configuration; give other numbers of teams or threads, or another image",
+        ));
     }
+    let builder =
+        tuning.build.as_ref().map(|it| Builder::new(it, subject, directory)).transpose()?;
     let mut sweep = Sweep {
         tuning,
-        file,
-        saved,
-        baseline: Runner::new(tuning, &tuning.launch),
-        baseline_time: None,
+        subject,
+        file: Open::resume(tuning, subject, directory)?,
+        baseline: Baseline::new(tuning, subject),
+        images,
+        recorded_hash,
+        turns: Turns::new(directory, builder.is_some()),
+        on_progress,
+        next_save: Instant::now(),
     };
-    if share.iter().any(|&candidate| {
-        sweep.entry_of(candidate).is_none_or(|entry| entry.verdict == Verdict::Pending)
-    }) || sweep.unconfirmed_leader().is_some()
-    {
-        // Nothing is written unless the recorded configuration works, so other tolerances can be tried.
-        sweep.measure_baseline()?;
-    }
-    for candidate in share {
-        if sweep.entry_of(candidate).is_none() {
-            sweep.file.journal.results.push(Entry::new(candidate.clone(), tuning.shard));
-        }
-    }
-    // Each worker holds the launch's memory, so there are at most two.
-    sweep.measure_image(None)?;
-    for (id, launch) in &tuning.images {
-        sweep.measure_image(Some((id.hash, launch)))?;
-    }
+    let points = space::share(points, tuning.shard);
+    let built = match &builder {
+        Some(builder) => sweep.build(builder, &points)?,
+        None => HashMap::new(),
+    };
+    sweep.enter_all(&points, &built);
+    sweep.measure_all()?;
+    sweep.try_own_sizes()?;
     while let Some(index) = sweep.unconfirmed_leader() {
-        sweep.confirm(index)?;
+        sweep.confirm_leader(index)?;
+    }
+    if let Some(limit) = tuning.gate {
+        sweep.hold_to_gate(limit)?;
     }
     sweep.file.finish()
 }
 
-/// How far one shard has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
-    done: usize,
-    total: usize,
+/// The indices of the `images` that are neither the recorded one nor an earlier one.
+fn distinct(images: &[Image], recorded_hash: u128) -> Vec<usize> {
+    let is_new = |&index: &usize| {
+        let hash = images[index].id.hash;
+        hash != recorded_hash && images[..index].iter().all(|earlier| earlier.id.hash != hash)
+    };
+    (0..images.len()).filter(is_new).collect()
 }
 
-impl Progress {
-    /// How many of its candidates have their final result.
-    pub fn done(self) -> usize {
-        self.done
-    }
-
-    /// How many candidates it has.
-    pub fn total(self) -> usize {
-        self.total
-    }
-}
-
-struct Sweep<'a> {
-    tuning: &'a Tuning,
-    file: Open,
-    saved: &'a mut dyn FnMut(Progress),
-    /// For the recorded image.
-    baseline: Runner<'a>,
-    baseline_time: Option<Duration>,
-}
-
-impl<'a> Sweep<'a> {
-    fn entry_of(&self, candidate: &Candidate) -> Option<&Entry> {
-        self.file.journal.results.iter().find(|entry| entry.candidate == *candidate)
-    }
-
-    fn measure_image(&mut self, image: Option<(u128, &'a Launch)>) -> Result<()> {
-        let mut runner = image.map(|(_, launch)| Runner::new(self.tuning, launch));
-        for round in 0.. {
-            let results = self.file.journal.results.iter().enumerate();
-            let pending = results.filter(|(_, entry)| {
-                entry.verdict == Verdict::Pending
-                    && entry.candidate.image_hash() == image.map(|(hash, _)| hash)
-            });
-            let mut pending: Vec<usize> = pending.map(|(index, _)| index).collect();
-            let Some(turn) = usize::checked_rem(round, pending.len()) else { break };
-            // No candidate always follows the same other.
-            pending.rotate_left(turn);
-            let baseline = self.measure_baseline()?;
-            self.file.journal.baseline_ns.push(nanoseconds(baseline));
-            for index in pending {
-                self.measure_entry(index, runner.as_mut(), baseline)?;
-            }
-            self.drop_losers(image.map(|(hash, _)| hash));
-            self.save()?;
-        }
-        Ok(())
-    }
-
-    fn measure_baseline(&mut self) -> Result<Duration> {
-        let (geometry, timeout) = (self.tuning.launch.geometry(), self.timeout());
-        let is_fresh = self.baseline_time.is_none();
-        let mut measure = || self.baseline.measure(geometry, timeout, self.baseline_time);
-        // A candidate may have spoilt the worker.
-        let (time, judgement) = match measure() {
-            Ok((_, judgement)) if judgement.answer() != Answer::Same && !is_fresh => measure(),
-            Err(error) if is_crash(&error) && !is_fresh => measure(),
-            first => first,
-        }?;
-        judgement.check_can_judge()?;
-        self.baseline_time = Some(time);
-        Ok(time)
-    }
-
-    fn measure_entry(
+impl Sweep<'_> {
+    /// Makes the images of the `points`, and returns the index of each among the sweep's.
+    fn build<'p>(
         &mut self,
-        index: usize,
-        runner: Option<&mut Runner<'a>>,
-        baseline: Duration,
-    ) -> Result<()> {
-        let (launch, timeout) = (&self.tuning.launch, self.timeout());
-        let entry = &mut self.file.journal.results[index];
-        if entry.crashes > MAX_CRASHES {
-            (entry.verdict, entry.reason) =
-                (Verdict::Crashed, Some("the sweep itself ended each time that it ran".to_owned()));
+        builder: &Builder<'_>,
+        points: &'p [Point],
+    ) -> Result<HashMap<&'p Assignments, usize>> {
+        let mut combinations = Vec::new();
+        let mut indices = HashMap::new();
+        for point in points {
+            if let Code::Built(combination) = &point.code {
+                indices.entry(combination).or_insert_with(|| {
+                    combinations.push(combination);
+                    self.images.len() + combinations.len() - 1
+                });
+            }
+        }
+        // Builds may take hours, which would be lost on a launch that does not verify.
+        self.baseline.check()?;
+        let _turn = self.turns.wait_for(Activity::Building)?;
+        let total = combinations.len();
+        let on_progress = |done| (self.on_progress)(Progress { done, total, is_building: true });
+        self.images.extend(builder.build_all(&combinations, on_progress)?);
+        Ok(indices)
+    }
+
+    /// Gives each of the `points` an entry, which may be one from an earlier run.
+    fn enter_all(&mut self, points: &[Point], built: &HashMap<&Assignments, usize>) {
+        self.file.set_images(self.images.iter().map(|image| image.id.clone()).collect());
+        for entry in &mut self.file.journal.results {
+            entry.gate = None;
+        }
+        for Point { code, parameters, sizes } in points {
+            let image = match code {
+                Code::Recorded => None,
+                Code::Given(index) => Some(*index),
+                Code::Built(combination) => Some(built[combination]),
+            };
+            let image = image.map(|index| &self.images[index]);
+            let fault = image.and_then(|image| image.source.as_ref().err().cloned());
+            let image = image.map(|image| image.id.clone());
+            let candidate =
+                Candidate { image, sizes: sizes.clone(), parameters: parameters.clone() };
+            if let (Some(entry), Some(fault)) = (self.enter(candidate), fault) {
+                entry.reject(fault);
+            }
+        }
+        self.file
+            .journal
+            .results
+            .retain(|entry| entry.is_chosen || entry.verdict != Verdict::Pending);
+    }
+
+    /// Returns its entry, unless another has the results for it.
+    fn enter(&mut self, candidate: Candidate) -> Option<&mut Entry> {
+        let original = self.original_of(&candidate);
+        let mut entry = Entry::new(candidate, &self.subject.indices(), self.tuning.shard);
+        let results = &mut self.file.journal.results;
+        // What was refused may get through with other settings.
+        results.retain(|earlier| {
+            let is_replaced = earlier.verdict == Verdict::Refused
+                || earlier.verdict == Verdict::Duplicate
+                    && earlier.candidate.image() == entry.candidate.image();
+            earlier.is_chosen || earlier.candidate != entry.candidate || !is_replaced
+        });
+        if let Some(original) = original {
+            if entry.candidate.command().is_some() && original.image() != entry.candidate.image() {
+                results.push(entry.into_duplicate_of(&original));
+            }
+            return None;
+        }
+        let is_earlier =
+            |it: &Entry| it.candidate == entry.candidate && it.verdict != Verdict::Duplicate;
+        let index = results.iter().position(is_earlier).unwrap_or(results.len());
+        if index < results.len() {
+            entry = Entry { candidate: entry.candidate, is_chosen: true, ..results.remove(index) };
+        }
+        if matches!(entry.verdict, Verdict::Measured | Verdict::Pending) {
+            let is_done = entry.runs() >= self.tuning.repetitions as usize;
+            entry.verdict = if is_done { Verdict::Measured } else { Verdict::Pending };
+            if !is_done {
+                entry.confirmation = Confirmation::Pending;
+            }
+        }
+        results.insert(index, entry);
+        results.get_mut(index)
+    }
+
+    /// The candidate that stands for this one, as it is the same code with the same sizes.
+    fn original_of(&self, candidate: &Candidate) -> Option<Candidate> {
+        let code = |it: &Candidate| it.image_hash().unwrap_or(self.recorded_hash);
+        let is_same = |it: &Candidate| code(it) == code(candidate) && it.sizes == candidate.sizes;
+        let recorded = Candidate::with_sizes(self.subject.recorded_sizes());
+        if is_same(&recorded) {
+            return Some(recorded);
+        }
+        let is_original = |it: &&Entry| it.verdict != Verdict::Duplicate && is_same(&it.candidate);
+        let original = match self.file.journal.results.iter().find(is_original) {
+            // One from an earlier run is taken over.
+            Some(ours) => Some(ours).filter(|ours| ours.is_chosen),
+            // A gate has to see each image itself.
+            None if self.tuning.gate.is_some() => None,
+            None => {
+                let mut theirs = self.file.of_others().filter(is_original);
+                theirs.find(|it| !matches!(it.verdict, Verdict::Pending | Verdict::Refused))
+            }
+        };
+        original.map(|entry| entry.candidate.clone())
+    }
+
+    fn measure_all(&mut self) -> Result<()> {
+        let hashes: Vec<_> = self.images.iter().map(|image| Some(image.id.hash)).collect();
+        [None].into_iter().chain(hashes).try_for_each(|image| self.measure_image(image))
+    }
+
+    fn measure_image(&mut self, image: Option<u128>) -> Result<()> {
+        if !self.has_work_for(image) {
             return Ok(());
         }
-        let (geometry, earlier) = (
-            entry.candidate.geometry(launch.geometry()),
-            entry.times_ns.last().copied().map(Duration::from_nanos),
-        );
-        // Counted ahead, in case it takes the machine down.
-        entry.crashes += 1;
-        if earlier.is_none() {
-            self.save()?;
-        }
-        let allowed =
-            if self.tuning.ignores_limits { Ok(()) } else { launch.validate_geometry(geometry) };
-        let measured = allowed.and_then(|()| {
-            runner.unwrap_or(&mut self.baseline).measure(geometry, timeout, earlier)
-        });
+        let _turn = self.turns.wait_for(Activity::Timing)?;
+        // Nothing is written unless the recorded configuration works, so other tolerances can be tried.
+        self.baseline.check()?;
+        self.measure(Contender::new(image, self.file_of(image)?))
+    }
 
-        let entry = &mut self.file.journal.results[index];
-        (entry.verdict, entry.reason) = match measured {
-            Ok((time, judgement)) => {
-                if judgement.answer() == Answer::Same {
-                    judgement.check_can_judge()?;
-                }
-                entry.crashes -= 1;
-                entry.times_ns.push(nanoseconds(time));
-                entry.baseline_ns.push(nanoseconds(baseline));
-                if let Some(fault) = fault_of(&judgement) {
-                    entry.reject(fault);
-                    return Ok(());
-                }
-                let is_done = entry.times_ns.len() >= self.tuning.repetitions as usize;
-                (if is_done { Verdict::Measured } else { Verdict::Pending }, None)
-            }
-            Err(error) if error.kind() == ErrorKind::Recording => return Err(error),
-            Err(error @ Error::BaselineDiffers { .. }) => return Err(error),
-            Err(error @ Error::Timeout { .. }) => (Verdict::TimedOut, Some(error.to_string())),
-            Err(error) if is_crash(&error) && entry.crashes < MAX_CRASHES => {
-                (Verdict::Pending, None)
-            }
-            Err(error) if is_crash(&error) => (Verdict::Crashed, Some(error.to_string())),
-            Err(error) => (Verdict::Refused, Some(error.to_string())),
+    /// Launches of different configurations share their image, but need not share their sizes.
+    fn try_own_sizes(&mut self) -> Result<()> {
+        let recorded = Candidate::with_sizes(self.subject.recorded_sizes());
+        let Some(candidate) = own_sizes::combine(&self.file.journal, &recorded) else {
+            return Ok(());
         };
-        Ok(())
+        let image = candidate.image_hash();
+        self.enter(candidate);
+        self.measure_image(image)
+    }
+
+    fn image_with(&self, hash: u128) -> Option<&Image> {
+        self.images.iter().find(|image| image.id.hash == hash && image.source.is_ok())
+    }
+
+    /// `None` stands for the recorded image. Any other has to be at hand.
+    fn file_of(&self, hash: Option<u128>) -> Result<Option<ImageFile>> {
+        let Some(hash) = hash else { return Ok(None) };
+        let source = self.image_with(hash).and_then(|image| image.source.as_ref().ok());
+        let file = source.expect("only an image that can be used is run").file()?;
+        if hash_of_code(&file.apply_to(self.subject.first())?)? != hash {
+            return Err(Error::invalid(format!(
+                "{} or one of its libraries has changed since the sweep began; run the sweep again, and build nothing there meanwhile",
+                file.name
+            )));
+        }
+        Ok(Some(file))
     }
 
     /// The candidate that would win in this shard, if it has yet to be confirmed and its image is at hand.
     fn unconfirmed_leader(&self) -> Option<usize> {
-        let results = self.file.journal.results.iter().enumerate();
-        let rivals = results.filter(|(_, entry)| {
+        let is_at_hand = |entry: &Entry| {
+            entry.candidate.image_hash().is_none_or(|it| self.image_with(it).is_some())
+        };
+        let index = self.fastest(|entry| {
             entry.is_faster()
-                && (entry.confirmation == Confirmation::Confirmed
-                    || self.launch_of(entry).is_some())
-        });
-        let (index, leader) = rivals.min_by(|(_, a), (_, b)| {
-            b.speed_up().partial_cmp(&a.speed_up()).unwrap_or(Ordering::Equal)
+                && (entry.confirmation == Confirmation::Confirmed || is_at_hand(entry))
         })?;
-        (leader.confirmation != Confirmation::Confirmed).then_some(index)
+        (self.file.journal.results[index].confirmation != Confirmation::Confirmed).then_some(index)
     }
 
-    fn launch_of(&self, entry: &Entry) -> Option<&'a Launch> {
-        let Some(hash) = entry.candidate.image_hash() else { return Some(&self.tuning.launch) };
-        self.tuning.images.iter().find(|(id, _)| id.hash == hash).map(|(_, launch)| launch)
+    /// The index of the best of the entries that are `wanted`, by verdict and then by speed.
+    fn fastest(&self, wanted: impl Fn(&Entry) -> bool) -> Option<usize> {
+        let results =
+            self.file.journal.results.iter().enumerate().filter(|(_, entry)| wanted(entry));
+        let keyed = results.map(|(index, it)| (index, it.verdict, it.ratio().unwrap_or(0.0)));
+        keyed.min_by(|a, b| a.1.cmp(&b.1).then(b.2.total_cmp(&a.2))).map(|(index, ..)| index)
     }
 
-    fn confirm(&mut self, index: usize) -> Result<()> {
-        self.baseline.stop();
-        let entry = &self.file.journal.results[index];
-        let launch = self.launch_of(entry).expect("a leader's image is at hand");
-        let outcome = confirmation::measure(
-            self.tuning,
-            launch,
-            entry.candidate.geometry(launch.geometry()),
-            self.timeout(),
-        );
-        let entry = &mut self.file.journal.results[index];
-        match outcome {
-            Ok(Ok(confirmation)) => entry.confirmation = confirmation,
-            Ok(Err(fault)) => entry.reject(fault),
-            Err(error) if is_crash(&error) => {
-                (entry.verdict, entry.reason) = (Verdict::Crashed, Some(error.to_string()));
-            }
-            Err(error) => return Err(error),
-        }
+    fn confirm_leader(&mut self, index: usize) -> Result<()> {
+        let holds = self.test(index, Claim::Faster)?;
+        self.file.journal.results[index].confirmation =
+            if holds { Confirmation::Confirmed } else { Confirmation::Refuted };
         self.save()
     }
 
-    /// One that was dropped comes back if the leader turns out to be wrong.
-    fn drop_losers(&mut self, image: Option<u128>) {
-        let is_judged = |entry: &Entry| {
-            entry.verdict <= Verdict::Pending && entry.times_ns.len() >= RUNS_TO_DROP
+    /// Judges each image by its best candidate.
+    fn hold_to_gate(&mut self, limit: f64) -> Result<()> {
+        for image in distinct(&self.images, self.recorded_hash) {
+            let hash = Some(self.images[image].id.hash);
+            let is_of_image = |it: &Entry| it.is_chosen && it.candidate.image_hash() == hash;
+            let Some(index) = self.fastest(is_of_image) else { continue };
+            let is_too_slow = !self.file.journal.results[index].is_rejected()
+                && self.test(index, Claim::SlowerByMoreThan(limit))?;
+            let entry = &mut self.file.journal.results[index];
+            entry.gate = Some(Gate { limit, has_passed: !is_too_slow && !entry.is_rejected() });
+        }
+        Ok(())
+    }
+
+    /// Whether `claim` holds for the entry at `index`. If that fails meanwhile, it is rejected.
+    fn test(&mut self, index: usize, claim: Claim) -> Result<bool> {
+        let _turn = self.turns.wait_for(Activity::Timing)?;
+        self.baseline.check()?;
+        self.baseline.stop();
+        let candidate = &self.file.journal.results[index].candidate;
+        let image = self.file_of(candidate.image_hash())?;
+        let duel = Duel {
+            tuning: self.tuning,
+            subject: self.subject,
+            baseline: &self.baseline,
+            image: image.as_ref(),
+            sizes: &candidate.sizes,
         };
-        let results = &mut self.file.journal.results;
-        let rivals = results
-            .iter()
-            .filter(|entry| is_judged(entry))
-            .filter_map(Entry::timing)
-            .chain(timing(&self.file.journal.baseline_ns));
-        let Some(leader) = rivals.map(|timing| timing.median()).min() else { return };
-        let unfinished = results
-            .iter_mut()
-            .filter(|entry| is_judged(entry) && entry.verdict != Verdict::Measured);
-        for entry in unfinished.filter(|entry| entry.candidate.image_hash() == image) {
-            let is_losing = entry
-                .timing()
-                .is_some_and(|timing| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR);
-            entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
+        match duel.test(claim)? {
+            Finding::Holds => Ok(true),
+            Finding::DoesNotHold => Ok(false),
+            Finding::Fails(position, fault) => {
+                self.reject(index, position, fault);
+                Ok(false)
+            }
         }
     }
 
-    fn timeout(&self) -> Option<Duration> {
-        let derived =
-            |baseline: Duration| baseline.saturating_mul(50).saturating_add(Duration::from_secs(5));
-        self.tuning.timeout.or_else(|| self.baseline_time.map(derived))
+    /// Saves, unless that would take more than a tenth of the sweep's time.
+    pub(super) fn save_unless_slow(&mut self) -> Result<()> {
+        if Instant::now() < self.next_save { Ok(()) } else { self.save() }
     }
 
-    fn save(&mut self) -> Result<()> {
+    pub(super) fn save(&mut self) -> Result<()> {
+        let start = Instant::now();
         self.file.save()?;
+        if start.elapsed() > QUICK_SAVE {
+            self.next_save = start + 10 * start.elapsed();
+        }
         let results = &self.file.journal.results;
         let done = results.iter().filter(|entry| entry.verdict != Verdict::Pending).count();
-        (self.saved)(Progress { done, total: results.len() });
+        (self.on_progress)(Progress { done, total: results.len(), is_building: false });
         Ok(())
     }
-}
-
-fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -26,6 +26,43 @@ impl Timing {
         (!times.is_empty()).then_some(Self { times })
     }
 
+    pub(super) fn of_nanoseconds(times: &[u64]) -> Option<Self> {
+        Self::of(times.iter().copied().map(Duration::from_nanos))
+    }
+
+    /// The times of several launches together, or `None` if one of them has none.
+    ///
+    /// The shortest runs of all are added up, then the second shortest, and so on. So the median is the sum of the
+    /// medians, and an outlier of one launch spoils only one sum.
+    pub(super) fn sum(parts: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
+        let parts: Vec<Self> = parts.into_iter().collect::<Option<_>>()?;
+        let runs = parts.iter().map(|part| part.times.len()).min()?;
+        // A launch with more runs gives some from all over its range.
+        let pick =
+            |part: &Self, run: usize| part.times[(2 * run + 1) * part.times.len() / (2 * runs)];
+        Self::of((0..runs).map(|run| {
+            parts.iter().map(|part| pick(part, run)).fold(Duration::ZERO, Duration::saturating_add)
+        }))
+    }
+
+    /// As if each run had taken `factor` times as long.
+    pub(super) fn scaled(&self, factor: f64) -> Self {
+        let scale = |time: &Duration| {
+            Duration::try_from_secs_f64(time.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+        };
+        Self { times: self.times.iter().map(scale).collect() }
+    }
+
+    /// How many times as fast as the `other` these runs are, by their medians.
+    pub(super) fn speed_against(&self, other: &Self) -> f64 {
+        other.median().as_secs_f64() / self.median().as_secs_f64().max(1e-9)
+    }
+
+    /// Whether these runs are longer than the `other`'s by more than the noise.
+    pub(super) fn is_slower_than(&self, other: &Self) -> bool {
+        other.is_clearly_below(self) || self.is_far_above(other)
+    }
+
     /// All of them, from the shortest to the longest.
     pub fn times(&self) -> &[Duration] {
         &self.times
@@ -58,7 +95,7 @@ impl Timing {
 
     /// Whether even the shortest of these runs takes half as long again as a usual one of the `other`'s. Noise only
     /// adds time, and hardly that much to each of three runs.
-    pub(super) fn is_far_above(&self, other: &Self) -> bool {
+    fn is_far_above(&self, other: &Self) -> bool {
         self.times.len() >= 3 && self.times[0].div_duration_f64(other.median()) >= 1.5
     }
 
@@ -79,6 +116,13 @@ mod tests {
     fn an_outlier_moves_neither_the_median_nor_the_spread() {
         let timing = timing([9000, 12, 10, 11, 13]);
         assert_eq!([timing.median(), timing.spread()], [12, 2].map(Duration::from_micros));
+    }
+
+    #[test]
+    fn launches_add_up_by_rank_so_that_their_outliers_spoil_one_sum() {
+        let parts = [timing([900, 10, 11]), timing([20, 800, 21]), timing(1..=9)].map(Some);
+        assert_eq!(Timing::sum(parts), Some(timing([32, 37, 1708])));
+        assert_eq!(Timing::sum([Some(timing([1])), None]), None);
     }
 
     #[test]

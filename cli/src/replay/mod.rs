@@ -10,25 +10,20 @@ pub(crate) mod under;
 
 use offload_rr::judge::{Coverage, Judge, Summary};
 use offload_rr::names::{KernelInfo, KernelNames};
+use offload_rr::replay::ImageFile;
 use offload_rr::{Launch, Recording};
 
 pub(crate) use options::Options;
 
 use crate::progress::Progress;
 use crate::ranks::{self, Subject};
-use crate::{Failure, Status, choice, print};
+use crate::{Failure, Status, print};
 use outcome::Outcome;
 
 const ONLY_THE_KERNEL: &str = "Only the rebuilt kernels were judged, on the recorded inputs. To judge an edit of the host's code, \
     compare whole runs, with `offload-rr diff RECORDING -- PROGRAM`.";
 
 pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
-    if options.load_bitcode {
-        return Err(Failure::Usage(
-            "--load-bitcode is not supported, as nothing here compiles at run time; compile the .bc file for the GPU \
-             (clang --target=... -march=...), and pass the result with --image".to_owned(),
-        ));
-    }
     let recording = options.choice.open()?;
     let image = options.binding.read(options.image.as_deref())?;
     options.choice.check_tolerances(&recording, &options.running.tolerance)?;
@@ -99,7 +94,7 @@ struct Replayer<'a> {
     options: &'a Options,
     recording: &'a Recording,
     names: KernelNames,
-    image: Option<choice::Image>,
+    image: Option<ImageFile>,
     judge: Judge,
     progress: &'a Progress,
 }
@@ -111,12 +106,9 @@ impl Replayer<'_> {
         outcome.kernel = Some(launch.kernel_name().to_owned());
         outcome.name = Some(self.names.of(&KernelInfo::from(&launch)));
         outcome.rank = launch.rank();
-        options.choice.supplement(&mut launch, self.image.as_ref())?;
+        options.prepare(&mut launch, self.image.as_ref())?;
         outcome.device = options.running.device_name(&launch);
-        let geometry = options.geometry(&launch);
-        if !options.running.ignore_limits {
-            launch.validate_geometry(geometry)?;
-        }
+        let geometry = options.geometry(&launch)?;
         let destination = options
             .save_output
             .then(|| save::destination(self.recording, &launch, geometry))

@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use offload_rr::judge::Sequence;
 use offload_rr::names::KernelInfo;
+use offload_rr::replay::ImageFile;
 use offload_rr::{Launch, Recording};
 
 use super::Options;
 use super::sequence_report::Report;
-use crate::choice::Image;
 use crate::progress::Progress;
 use crate::ranks::{self, Subject};
 use crate::{Failure, Status, print};
@@ -16,7 +16,7 @@ use crate::{Failure, Status, print};
 pub(super) fn run(
     options: &Options,
     recording: &Recording,
-    image: Option<&Image>,
+    image: Option<&ImageFile>,
 ) -> Result<Status, Failure> {
     let launches = chosen_range(options, recording)?;
     let is_replaced = |launch: &Launch| {

@@ -25,13 +25,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode, Failure> {
         ));
     };
     let mut launch = launch?;
-    options
-        .choice
-        .supplement(&mut launch, options.binding.read(options.image.as_deref())?.as_ref())?;
-    let geometry = options.geometry(&launch);
-    if !options.running.ignore_limits {
-        launch.validate_geometry(geometry)?;
-    }
+    options.prepare(&mut launch, options.binding.read(options.image.as_deref())?.as_ref())?;
+    let geometry = options.geometry(&launch)?;
     // The terminal sends these to the tool too, and a debugger goes on after them.
     for signal in [SIGINT, SIGQUIT].into_iter().filter(|&it| !interrupt::is_ignored(it)) {
         signal_hook::flag::register(signal, Arc::default()).ok();

@@ -1,4 +1,4 @@
-//! The candidates of one launch and image, by teams and threads.
+//! The candidates of one kernel in a table: by two parameters, or by teams and threads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ptr;
@@ -6,55 +6,62 @@ use std::ptr;
 use maud::{Markup, html};
 use offload_rr::tune::{Entry, Ranking, Verdict};
 
+use super::layout::{Heading, Label, Layout, Place};
 use super::{chart, text};
-use crate::tune::results::verdict_name;
+use crate::tune::words::verdict_name;
 
-const MAX_IMAGES: usize = 8;
+const MAX_MAPS: usize = 8;
 
 /// The rows of a map, and its columns.
-const MAX_SIZES: usize = 16;
+const MAX_LABELS: usize = 16;
 
-/// An image that was rebuilt under the same name has a result for each build.
-const MAX_BUILDS: usize = 3;
+/// Candidates share a cell if they differ in shared memory only, or are builds of the same name.
+const MAX_IN_CELL: usize = 3;
 
 const ROUNDS: &str = "rounds otherwise";
 
-/// A number of teams or threads, unless the runtime chooses.
-type Size = Option<u32>;
-
 pub(super) struct HeatMap<'a> {
     ranking: &'a Ranking,
-    image: Option<&'a str>,
-    teams: BTreeSet<Size>,
-    threads: BTreeSet<Size>,
-    entries: BTreeMap<(Size, Size), Vec<&'a Entry>>,
+    heading: Heading,
+    rows: BTreeSet<Label>,
+    columns: BTreeSet<Label>,
+    entries: BTreeMap<(Label, Label), Vec<&'a Entry>>,
+    /// The row and the column of the recorded configuration, if it belongs in this map.
+    recorded: Option<(Label, Label)>,
 }
 
 impl<'a> HeatMap<'a> {
-    /// One for each image. A ranking has the best first, so the worst are left out.
+    /// A ranking has the best first, so the worst are left out.
     pub(super) fn all_of(ranking: &'a Ranking) -> Vec<Self> {
+        let layout = Layout::of(ranking);
+        let recorded = layout.place_of(ranking.recorded());
         let mut maps = BTreeMap::new();
         for entry in ranking.entries() {
-            let image = entry.candidate().image();
-            if maps.len() < MAX_IMAGES || maps.contains_key(&image) {
-                let (teams, threads, entries) = Default::default();
-                maps.entry(image)
-                    .or_insert(Self { ranking, image, teams, threads, entries })
-                    .add(entry);
+            let Place { heading, row, column } = layout.place_of(entry.candidate());
+            if maps.len() < MAX_MAPS || maps.contains_key(&heading) {
+                let new = || Self {
+                    ranking,
+                    recorded: (heading == recorded.heading)
+                        .then(|| (recorded.row.clone(), recorded.column.clone())),
+                    heading: heading.clone(),
+                    rows: BTreeSet::new(),
+                    columns: BTreeSet::new(),
+                    entries: BTreeMap::new(),
+                };
+                maps.entry(heading.clone()).or_insert_with(new).add(entry, row, column);
             }
         }
         maps.into_values().collect()
     }
 
-    fn add(&mut self, entry: &'a Entry) {
-        let (teams, threads) = (entry.candidate().teams(), entry.candidate().threads());
-        let fits = |sizes: &BTreeSet<Size>, size| sizes.len() < MAX_SIZES || sizes.contains(&size);
-        if fits(&self.teams, teams) && fits(&self.threads, threads) {
-            self.teams.insert(teams);
-            self.threads.insert(threads);
-            let builds = self.entries.entry((teams, threads)).or_default();
-            builds.push(entry);
-            builds.truncate(MAX_BUILDS);
+    fn add(&mut self, entry: &'a Entry, row: Label, column: Label) {
+        let fits = |all: &BTreeSet<Label>, label| all.len() < MAX_LABELS || all.contains(label);
+        if fits(&self.rows, &row) && fits(&self.columns, &column) {
+            self.rows.insert(row.clone());
+            self.columns.insert(column.clone());
+            let cell = self.entries.entry((row, column)).or_default();
+            cell.push(entry);
+            cell.truncate(MAX_IN_CELL);
         }
     }
 
@@ -63,30 +70,30 @@ impl<'a> HeatMap<'a> {
     }
 
     pub(super) fn cells(&self) -> usize {
-        self.candidates().max(self.teams.len() * self.threads.len())
+        self.candidates().max(self.rows.len() * self.columns.len())
     }
 
     pub(super) fn render(&self) -> Markup {
-        let label = |size: Size| size.map_or_else(|| "auto".to_owned(), |size| size.to_string());
+        let Heading { caption, rows, columns, .. } = &self.heading;
+        let label = |label: &Label| {
+            if label.text.is_empty() { "(empty)".to_owned() } else { text::name(&label.text) }
+        };
         html! {
             div.scroll { table.heat {
                 caption {
-                    (self.image.map_or_else(|| "Recorded image".to_owned(), text::name))
-                    @if self.candidates() > self.entries.len() { " (several builds)" }
+                    (caption.as_ref().map_or_else(|| "Recorded image".to_owned(), label))
+                    @if self.candidates() > self.entries.len() { " (several builds or amounts of shared memory)" }
                 }
-                tr { td {} th colspan=(self.threads.len()) { "threads" } }
-                tr { th { "teams" } @for &threads in &self.threads { th scope="col" { (label(threads)) } } }
-                @for &teams in &self.teams {
+                @if columns.is_empty() {
+                    tr { th { (text::name(rows)) } td {} }
+                } @else {
+                    tr { td {} th colspan=(self.columns.len()) { (text::name(columns)) } }
+                    tr { th { (text::name(rows)) } @for column in &self.columns { th scope="col" { (label(column)) } } }
+                }
+                @for row in &self.rows {
                     tr {
-                        th scope="row" { (label(teams)) }
-                        @for &threads in &self.threads {
-                            td {
-                                @match self.entries.get(&(teams, threads)) {
-                                    Some(builds) => @for entry in builds { (self.cell(entry)) },
-                                    None => (self.vacancy(teams, threads)),
-                                }
-                            }
-                        }
+                        th scope="row" { (label(row)) }
+                        @for column in &self.columns { td { (self.cells_at(&(row.clone(), column.clone()))) } }
                     }
                 }
             } }
@@ -94,11 +101,27 @@ impl<'a> HeatMap<'a> {
     }
 
     /// The recorded configuration is what the candidates are compared with, and not one of them.
-    fn vacancy(&self, teams: Size, threads: Size) -> Markup {
-        let recorded = self.ranking.recorded();
-        let is_recorded =
-            (self.image, teams, threads) == (None, recorded.teams(), recorded.threads());
-        html! { @if is_recorded { div.cell.noise { "recorded" } } @else { "–" } }
+    fn cells_at(&self, place: &(Label, Label)) -> Markup {
+        html! {
+            @match self.entries.get(place) {
+                Some(entries) => @for entry in entries { (self.cell_or_original(entry)) },
+                None if self.recorded.as_ref() == Some(place) => div.cell.noise { "recorded" },
+                None => "–",
+            }
+        }
+    }
+
+    /// A duplicate shows the result of the candidate that was run in its place.
+    fn cell_or_original(&self, entry: &Entry) -> Markup {
+        let Some(original) = entry.same_as() else { return self.cell(entry) };
+        let mut entries = self.ranking.entries().iter();
+        match entries.find(|other| other.candidate() == original && other.same_as().is_none()) {
+            Some(original) => self.cell(original),
+            None if original == self.ranking.recorded() => {
+                html! { div.cell.noise { "as recorded" } }
+            }
+            None => self.cell(entry),
+        }
     }
 
     fn cell(&self, entry: &Entry) -> Markup {
@@ -109,7 +132,9 @@ impl<'a> HeatMap<'a> {
         };
         let is_right = matches!(entry.verdict(), Verdict::Measured | Verdict::Dropped);
         let (class, headline) = match (entry.verdict(), entry.speed_up()) {
-            (Verdict::Pending | Verdict::Refused, _) => ("untried", verdict.clone()),
+            (Verdict::Pending | Verdict::Refused | Verdict::Duplicate, _) => {
+                ("untried", verdict.clone())
+            }
             _ if entry.only_rounds_otherwise() => ("rounds", verdict.clone()),
             _ if !is_right => ("rejected", format!("✕ {verdict}")),
             (_, Some(speed_up)) => (shade(speed_up), format!("{speed_up:.2}×")),

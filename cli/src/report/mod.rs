@@ -6,6 +6,7 @@ mod changes;
 mod chart;
 mod heat_map;
 mod labels;
+mod layout;
 mod memory;
 mod page;
 mod survey;
@@ -75,7 +76,7 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
             "mapped": map.len(),
             "damaged": damaged,
             "tuning": tuning.directory.as_deref().map(Path::to_string_lossy),
-            "tuned": tuning.launches().collect::<Vec<_>>(),
+            "tuned": tuning.launches(),
             "warnings": tuning.warnings,
         }))
     } else {

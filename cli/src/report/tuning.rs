@@ -1,20 +1,21 @@
 //! The results of `tune` that belong to the chosen launches.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use maud::{Markup, html};
 use offload_rr::Recording;
-use offload_rr::tune::{Ranking, Timing};
+use offload_rr::tune::{Entry, Ranking, Timing};
 
 use super::heat_map::{self, HeatMap};
 use super::survey::Survey;
 use super::text;
-use crate::tune::{self, results};
+use crate::tune::{self, words};
 use crate::{Failure, print};
 
-/// No further launch is shown once the page has this many cells, or this many launches.
+/// No further ranking is shown once the page has this many cells, or this many rankings.
 const MAX_CELLS: usize = 4000;
-const MAX_LAUNCHES: usize = 100;
+const MAX_RANKINGS: usize = 100;
 
 const MAX_WARNINGS: usize = 10;
 
@@ -58,7 +59,8 @@ impl Results {
         let mut cells = 0;
         for ranking in rankings {
             let index = ranking.launch_index();
-            if index < recording.len() && !survey.includes(index) {
+            let is_chosen = ranking.launch_indices().into_iter().any(|it| survey.includes(it));
+            if index < recording.len() && !is_chosen {
                 continue;
             }
             let launch = recording.launch(index);
@@ -80,11 +82,11 @@ impl Results {
                      give --tuning this recording's results, or tune it again",
                     text::name(ranking.kernel_name())
                 ));
-            } else if cells < MAX_CELLS && self.rankings.len() < MAX_LAUNCHES {
+            } else if cells < MAX_CELLS && self.rankings.len() < MAX_RANKINGS {
                 cells += HeatMap::all_of(&ranking).iter().map(HeatMap::cells).sum::<usize>();
                 self.rankings.push((ranking, name));
             } else {
-                self.left_out += 1;
+                self.left_out += ranking.launch_indices().len();
             }
         }
     }
@@ -94,8 +96,8 @@ impl Results {
         self.warnings.push(warning);
     }
 
-    pub(super) fn launches(&self) -> impl Iterator<Item = usize> {
-        self.rankings.iter().map(|(ranking, _)| ranking.launch_index())
+    pub(super) fn launches(&self) -> BTreeSet<usize> {
+        self.rankings.iter().flat_map(|(ranking, _)| ranking.launch_indices()).collect()
     }
 
     pub(super) fn render(&self) -> Markup {
@@ -114,12 +116,12 @@ impl Results {
             } @else {
                 p {
                     "Each cell has a candidate's speed-up over the recorded configuration, and its "
-                    "median time. Only a right result that differs beyond the noise gets a colour. "
+                    "median time, on all of the launches together. Only a result that is right on each and differs beyond the noise gets a colour. "
                     code { "results.csv" } " says why a candidate was rejected, and which tolerances "
                     "would accept one that differs by no more than rounding explains."
                 }
                 (heat_map::legend())
-                @for (ranking, name) in &self.rankings { (launch(ranking, name)) }
+                @for (ranking, name) in &self.rankings { (kernel(ranking, name)) }
             }
             @if self.left_out > 0 {
                 p.note {
@@ -131,29 +133,22 @@ impl Results {
     }
 }
 
-fn launch(ranking: &Ranking, name: &str) -> Markup {
+fn kernel(ranking: &Ranking, name: &str) -> Markup {
     let maps = HeatMap::all_of(ranking);
     let shown: usize = maps.iter().map(HeatMap::candidates).sum();
-    let [_, teams, threads] = results::describe(ranking.recorded());
+    let [teams, threads, _] = words::sizes(ranking.recorded());
     let baselines = ranking.baselines().iter().flat_map(|(_, timing)| timing.times());
     html! {
-        h3 { "Launch " (ranking.launch_index()) ": " (name) }
+        h3 { (words::launches(&ranking.launch_indices()).replacen('l', "L", 1)) ": " (name) }
         p {
             "The recorded configuration (teams " (teams) ", threads " (threads) ") "
             @match Timing::of(baselines.copied()) {
-                Some(timing) => { "takes " (text::time(timing.median())) ". " },
+                Some(timing) => { "takes " (text::time(timing.median())) " with " (ranking.caches()) " caches. " },
                 None => "has not been timed. ",
             }
-            @if let Some((best, speed_up)) = ranking.winner().and_then(|it| Some((it, it.speed_up()?))) {
-                @let [image, teams, threads] = results::describe(best.candidate());
-                strong {
-                    "The best ("
-                    @if best.candidate().image().is_some() { (text::name(&image)) ", " }
-                    "teams " (teams) ", threads " (threads)
-                    ") is " (format!("{speed_up:.2}")) " times as fast."
-                }
-            } @else {
-                "No candidate is faster beyond the noise."
+            @match ranking.winner() {
+                Some(best) => (winner(best)),
+                None => "No candidate is faster beyond the noise.",
             }
             @if !ranking.is_complete() { " The sweep is not finished." }
         }
@@ -163,6 +158,25 @@ fn launch(ranking: &Ranking, name: &str) -> Markup {
                 "Left out: " (text::count(more, "candidate", "candidates")) ". "
                 code { "results.csv" } " has all of them."
             }
+        }
+    }
+}
+
+/// Its command and the values of its assumptions are the program's data, and so stay out of the page.
+fn winner(best: &Entry) -> Markup {
+    let [teams, threads, shared_memory] = words::sizes(best.candidate());
+    let assumed: Vec<_> = best.candidate().assumptions().map(|(name, _)| name).collect();
+    html! {
+        strong {
+            "The best ("
+            @if let Some(image) = best.candidate().image() { (text::name(image)) ", " }
+            "teams " (teams) ", threads " (threads)
+            @if shared_memory != "0" { ", " (shared_memory) " bytes shared" }
+            ") is " (format!("{:.2}", best.speed_up().unwrap_or(1.0))) " times as fast."
+        }
+        @if let Some(slower) = words::where_slower(best) { " It is " (slower) "." }
+        @if !assumed.is_empty() {
+            " It holds only for the recorded values of " (text::sentence(assumed.join(", "))) "."
         }
     }
 }

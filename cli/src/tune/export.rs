@@ -8,13 +8,16 @@ use offload_rr::tune::Ranking;
 use rustix::fs::{FlockOperation, flock};
 use serde_json::Value;
 
-use super::results::to_json;
+use super::json::to_json;
 use crate::{Failure, output};
 
 const CSV: &str = "results.csv";
 const JSON: &str = "results.json";
 
-const COLUMNS: [&str; 13] = [
+/// How many of the columns every release has written.
+const FIRST_COLUMNS: usize = 13;
+
+const COLUMNS: [&str; 21] = [
     "launch",
     "kernel",
     "image",
@@ -28,6 +31,14 @@ const COLUMNS: [&str; 13] = [
     "speed_up",
     "shard",
     "reason",
+    "launches",
+    "teams_y",
+    "teams_z",
+    "threads_y",
+    "threads_z",
+    "shared_memory",
+    "caches",
+    "command",
 ];
 
 /// Refuses a directory in which a table would replace a file that no sweep there has written.
@@ -58,7 +69,8 @@ pub(super) fn check_tables_are_ours(directory: &Path) -> Result<(), Failure> {
 
 fn count_csv_rows(text: &str) -> Option<usize> {
     let mut lines = text.lines();
-    lines.next()?.split(',').eq(COLUMNS).then(|| lines.count())
+    let columns: Vec<_> = lines.next()?.split(',').collect();
+    (columns == COLUMNS || columns == COLUMNS[..FIRST_COLUMNS]).then(|| lines.count())
 }
 
 fn count_json_rows(text: &str) -> Option<usize> {
@@ -79,24 +91,39 @@ pub(super) fn write(directory: &Path) -> Result<(), Failure> {
     let mut lines = vec![COLUMNS.join(",")];
     for ranking in &rankings {
         for entry in ranking["candidates"].as_array().into_iter().flatten() {
-            lines.push(
-                COLUMNS
-                    .map(|column| csv_field(entry.get(column).unwrap_or(&ranking[column])))
-                    .join(","),
-            );
+            lines.push(COLUMNS.map(|column| csv_field(cell(ranking, entry, column))).join(","));
         }
     }
     output::write(&directory.join(CSV), (lines.join("\n") + "\n").as_bytes())?;
     output::write(&directory.join(JSON), format!("{:#}\n", Value::from(rankings)).as_bytes())
 }
 
+/// Sizes are those of the first launch.
+fn cell<'a>(ranking: &'a Value, entry: &'a Value, column: &str) -> &'a Value {
+    let sizes = &entry["sizes"][0];
+    match column {
+        "launch" | "launches" | "kernel" | "caches" => &ranking[column],
+        "teams_y" => &sizes["teams"][1],
+        "teams_z" => &sizes["teams"][2],
+        "threads_y" => &sizes["threads"][1],
+        "threads_z" => &sizes["threads"][2],
+        "shared_memory" => &sizes[column],
+        _ => &entry[column],
+    }
+}
+
 fn csv_field(value: &Value) -> String {
-    match value {
+    let text = match value {
         Value::Null => String::new(),
-        Value::String(text) if text.contains([',', '"', '\n', '\r']) => {
-            format!("\"{}\"", text.replace('"', "\"\""))
-        }
+        // A spreadsheet would take it for a formula.
+        Value::String(text) if text.starts_with(['=', '+', '-', '@']) => format!("'{text}"),
         Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(Value::to_string).collect::<Vec<_>>().join(" "),
         other => other.to_string(),
+    };
+    if text.contains([',', '"', '\n', '\r']) {
+        format!("\"{}\"", text.replace('"', "\"\""))
+    } else {
+        text
     }
 }

@@ -235,7 +235,7 @@ fn the_flags_of_llvm_s_tool_work_as_its_users_type_them() {
     );
     run("-num-threads=769").fails(2, &["limits of 1 to 768"]);
     run("-repetitions=0").fails(2, &["--repetitions"]);
-    run("-load-bitcode").fails(2, &["--load-bitcode is not supported", "--image"]);
+    run("-load-bitcode").fails(2, &["has no bitcode", "-lto-embed-bitcode"]);
 
     let launch = offload_rr::Recording::open(&descriptor).unwrap().launch(0).unwrap();
     let saved_as = |grid: offload_rr::Grid| launch.llvm_output_path(grid.into()).unwrap();

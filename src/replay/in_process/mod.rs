@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "loading and running a recorded image runs foreign code")]
 
 mod carrying;
+mod evicting;
 mod experimenting;
 mod patching;
 mod verifying;

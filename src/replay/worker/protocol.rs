@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::model::{DeviceAddr, Parameters, encoding};
 use crate::placement::Steps;
-use crate::recording::{Changes, Launch, Origin, Recording, Region, Resolved};
+use crate::recording::{Changes, Content, Image, Launch, Origin, Recording, Region, Resolved};
 use crate::replay::experiment::{Conditions, GlobalResult};
+use crate::support::bytes::to_usize;
 use crate::verify::Tolerance;
 
 /// The version goes up with any change to these messages or to a type in them.
-pub(super) const GREETING: &str = "offload-rr worker protocol 4";
+pub(super) const GREETING: &str = "offload-rr worker protocol 5";
 
-/// What a worker is started for. The payload is the supplied image, if there is one.
+/// What a worker is started for. The payload is [the images](LaunchRef::payload) that the recording does not have.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Job {
     pub(super) launch: LaunchRef,
@@ -36,6 +37,8 @@ pub(super) struct LaunchRef {
     base: Option<DeviceAddr>,
     parameters: Parameters,
     changes: Changes,
+    /// The length of the compiled image, if the recorded one is bitcode.
+    compiled_len: Option<u64>,
 }
 
 impl LaunchRef {
@@ -46,24 +49,31 @@ impl LaunchRef {
             base: launch.regions().first().and_then(Region::addr),
             parameters: launch.recorded_parameters.clone(),
             changes: launch.changes.clone(),
+            compiled_len: compiled_image(launch).map(Content::len),
         }
     }
 
-    /// The supplied image, which is empty if there is none.
+    /// The image that was compiled from recorded bitcode, and then the supplied one, as far as there are any.
     pub(super) fn payload(launch: &Launch) -> Result<Vec<u8>> {
-        match launch.changes.image {
-            Some(_) => launch.images()[0].content().to_vec(),
-            None => Ok(Vec::new()),
+        let mut images = compiled_image(launch).map_or(Ok(Vec::new()), Content::to_vec)?;
+        if launch.changes.image.is_some() {
+            images.extend(launch.images()[0].content().to_vec()?);
         }
+        Ok(images)
     }
 
     /// `open` keeps the recording open for the next launch.
-    pub(super) fn read(mut self, image: &[u8], open: &mut Option<Recording>) -> Result<Launch> {
+    pub(super) fn read(mut self, payload: &[u8], open: &mut Option<Recording>) -> Result<Launch> {
         let mut launch = Launch { index: self.index, ..self.origin.read(open)? };
         if let Some(base) = self.base {
             launch.set_base(base)?;
         }
         launch.set_parameters(self.parameters);
+        let (compiled, image) = payload.split_at(self.compiled_len.map_or(0, to_usize));
+        if let Some(recorded) = launch.recorded_images.first_mut().filter(|_| !compiled.is_empty())
+        {
+            recorded.set_compiled(compiled);
+        }
         let supplied = self.changes.image.take();
         launch.changes = self.changes;
         if let Some(supplied) = supplied {
@@ -71,6 +81,10 @@ impl LaunchRef {
         }
         Ok(launch)
     }
+}
+
+fn compiled_image(launch: &Launch) -> Option<&Content> {
+    launch.recorded_images.first().filter(|image| image.bitcode.is_some()).map(Image::content)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -86,6 +100,7 @@ pub(super) enum Step {
     /// With what is expected of the globals whose results the recording lacks.
     Load(Vec<GlobalResult>),
     Restore,
+    EvictInput,
     SetConditions(Conditions),
     /// The payload is what earlier launches have left, in two parts that meet at this `boundary`.
     CarryIn {

@@ -51,11 +51,11 @@ impl Remote {
         launch: &Launch,
         global_results: Vec<GlobalResult>,
     ) -> Result<Self> {
+        let launch = launch.compiled()?;
         let mut remote = Self {
-            process: isolation.start(launch)?,
+            process: isolation.start(&launch)?,
             isolation,
             is_inherited: false,
-            launch: launch.clone(),
             tolerances: Vec::new(),
             global_results,
             carried: Arc::default(),
@@ -63,6 +63,7 @@ impl Remote {
             placements: Vec::new(),
             moved_pointers: MovedPointers::default(),
             runs: 0,
+            launch,
         };
         remote.load()?;
         Ok(remote)
@@ -70,7 +71,7 @@ impl Remote {
 
     /// Goes on to another launch: in this worker if that `may_stay` and can, and else in a fresh one.
     pub(crate) fn move_to(&mut self, launch: &Launch, may_stay: bool) -> Result<()> {
-        self.launch = launch.clone();
+        self.launch = launch.compiled()?;
         self.tolerances.clear();
         self.global_results.clear();
         self.carried = Arc::default();
@@ -80,8 +81,8 @@ impl Remote {
         self.runs = 0;
         if may_stay {
             self.is_inherited = true;
-            let request = Request::MoveTo(LaunchRef::to(launch));
-            let payload = LaunchRef::payload(launch)?;
+            let request = Request::MoveTo(LaunchRef::to(&self.launch));
+            let payload = LaunchRef::payload(&self.launch)?;
             let moved = self.process.call(self.code_of(None), &request, &payload);
             if matches!(moved, Ok((true, _))) && self.load().is_ok() {
                 return Ok(());
@@ -130,6 +131,10 @@ impl Remote {
     pub(crate) fn restore(&mut self) -> Result<()> {
         self.moved_pointers = self.ask(Step::Restore)?;
         self.apply_patches()
+    }
+
+    pub(crate) fn evict_input(&mut self) -> Result<()> {
+        self.ask(Step::EvictInput)
     }
 
     /// Restores, runs and compares under `conditions`.

@@ -87,6 +87,7 @@ fn answer(channel: &Channel, replay: &mut Replay, step: Step, payload: &[u8]) ->
             channel.send(&loaded.map(|()| (replay.notes(), replay.placements())), &[])
         }
         Step::Restore => channel.send(&replay.restore().map(|()| replay.moved_pointers()), &[]),
+        Step::EvictInput => channel.send(&replay.evict_input(), &[]),
         Step::SetConditions(conditions) => channel.send(&replay.set_conditions(conditions), &[]),
         Step::CarryIn { boundary } => channel
             .send(&Carried::unpack(boundary, payload).and_then(|it| replay.carry_in(&it)), &[]),

@@ -85,7 +85,7 @@ impl UnderTool<'_> {
                 "a tool needs a worker that calls `offload_rr::worker::enter()` first in `main`",
             ));
         }
-        let mut launch = self.launch.clone();
+        let mut launch = self.launch.compiled()?;
         launch.changes.geometry = Some(self.geometry);
         Remote::start(self.isolation.clone(), self.launch)?.change(launch.changes.clone())?;
         let (job, image) = self.isolation.job_for(&launch)?;

@@ -121,6 +121,24 @@ impl Clang {
         models.map(|model| (model.to_owned(), compile(model))).collect()
     }
 
+    /// One of this release's programs, such as `clang` or `opt`.
+    pub fn tool(self, name: &str) -> PathBuf {
+        self.root().join("bin").join(name)
+    }
+
+    /// The bitcode of a C `source`.
+    pub fn bitcode(self, source: &str, flags: &[&str]) -> Vec<u8> {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("source.c"), source).unwrap();
+        let mut clang = Command::new(self.tool("clang"));
+        clang.args(["-O1", "-nogpulib", "-emit-llvm", "-c", "source.c", "-o", "-"]).args(flags);
+        // Without a toolkit, clang would choose a version of PTX that knows no recent GPU.
+        clang.arg("--cuda-feature=+ptx80");
+        let output = clang.current_dir(&directory).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
+    }
+
     /// This release's offload runtime.
     pub fn libomptarget(self) -> PathBuf {
         self.development_root().join("lib/libomptarget.so")

@@ -1,0 +1,223 @@
+//! Measuring the candidates of one image in rounds, each of which also measures the recorded configuration.
+
+use std::time::Duration;
+
+use super::entry::Fault;
+use super::runner::{Run, Runner, fault_of};
+use super::sweep::Sweep;
+use super::{Entry, Verdict};
+use crate::error::{Result, Setting};
+use crate::judge::{Answer, Depth};
+use crate::rebuild::ImageFile;
+
+/// A crash may be the doing of an earlier candidate, so each gets a second try in a fresh worker.
+const MAX_CRASHES: u32 = 2;
+
+/// A candidate is dropped after this many runs if even its best takes this much longer than the leader.
+const RUNS_TO_DROP: usize = 3;
+const LOSING_FACTOR: f64 = 1.5;
+
+/// After those, each launch has this many rounds at a time. Going on to the next launch takes new workers.
+const ROUNDS_PER_VISIT: usize = 12;
+
+/// The image whose turn it is.
+pub(super) struct Contender<'a> {
+    /// `None` for the recorded image, as is `file`.
+    hash: Option<u128>,
+    file: Option<ImageFile>,
+    runner: Option<Runner<'a>>,
+}
+
+impl Contender<'_> {
+    pub(super) fn new(hash: Option<u128>, file: Option<ImageFile>) -> Self {
+        Self { hash, file, runner: None }
+    }
+}
+
+impl<'a> Sweep<'a> {
+    pub(super) fn has_work_for(&self, image: Option<u128>) -> bool {
+        let repetitions = self.tuning.repetitions as usize;
+        (0..self.subject.launches.len()).any(|at| !self.due(image, at, repetitions).is_empty())
+    }
+
+    /// Runs the image's candidates until each has its verdict.
+    pub(super) fn measure(&mut self, mut contender: Contender<'a>) -> Result<()> {
+        let repetitions = self.tuning.repetitions as usize;
+        let mut positions: Vec<usize> = (0..self.subject.launches.len()).collect();
+        let mut goal = RUNS_TO_DROP;
+        while self.has_work_for(contender.hash) {
+            for &position in &positions {
+                self.visit(&mut contender, position, goal.min(repetitions))?;
+            }
+            self.drop_losers(contender.hash);
+            goal += ROUNDS_PER_VISIT;
+            // The last launch still has its workers.
+            positions.reverse();
+        }
+        self.save()
+    }
+
+    /// The entries that need another run on the launch at `position`, to have `goal` runs there.
+    fn due(&self, image: Option<u128>, position: usize, goal: usize) -> Vec<usize> {
+        let is_due = |entry: &Entry| {
+            let runs = entry.trials[position].times_ns.len();
+            if entry.is_rejected() {
+                runs < goal.min(RUNS_TO_DROP) && self.may_suit(entry, position)
+            } else {
+                runs < goal && entry.verdict == Verdict::Pending
+            }
+        };
+        let results = self.file.journal.results.iter().enumerate();
+        let of_image = results.filter(|(_, it)| it.is_chosen && it.candidate.image_hash() == image);
+        of_image.filter(|(_, entry)| is_due(entry)).map(|(index, _)| index).collect()
+    }
+
+    /// Whether a rejected entry has only failed in other configurations, where its sizes may be at fault. They may still suit this one.
+    fn may_suit(&self, entry: &Entry, position: usize) -> bool {
+        let configuration_at = &self.subject.configuration_at;
+        let trials = entry.trials.iter().zip(configuration_at);
+        let mut failed = trials.filter(|(trial, _)| trial.has_failed).map(|(_, &it)| it).peekable();
+        failed.peek().is_some()
+            && failed.all(|other| {
+                other != configuration_at[position]
+                    && entry.candidate.sizes[other] != self.subject.configurations[other].recorded
+            })
+    }
+
+    fn visit(&mut self, contender: &mut Contender<'a>, position: usize, goal: usize) -> Result<()> {
+        for round in 0.. {
+            let mut due = self.due(contender.hash, position, goal);
+            let Some(turn) = usize::checked_rem(round, due.len()) else { break };
+            // No candidate always follows the same other.
+            due.rotate_left(turn);
+            // Each worker holds the launch's memory, so there are at most two.
+            contender.runner.take_if(|runner| runner.position != position);
+            let baseline = self.baseline.measure(position)?;
+            self.file.journal.baseline_ns[position].push(nanoseconds(baseline));
+            for index in due {
+                self.measure_entry(contender, index, position, baseline)?;
+            }
+            self.save_unless_slow()?;
+        }
+        Ok(())
+    }
+
+    fn measure_entry(
+        &mut self,
+        contender: &mut Contender<'a>,
+        index: usize,
+        position: usize,
+        baseline: Duration,
+    ) -> Result<()> {
+        let entry = &mut self.file.journal.results[index];
+        let is_first_run = entry.trials.iter().all(|trial| trial.times_ns.is_empty());
+        let trial = &mut entry.trials[position];
+        if trial.crashes > MAX_CRASHES {
+            let reason = "the sweep itself ended each time that it ran".to_owned();
+            self.reject(index, position, Fault::new(Verdict::Crashed, reason));
+            return Ok(());
+        }
+        // Counted ahead, in case it takes the machine down.
+        trial.crashes += 1;
+        let earlier = trial.times_ns.last().copied().map(Duration::from_nanos);
+        let sizes = entry.candidate.sizes[self.subject.configuration_at[position]];
+        let run = Run {
+            geometry: sizes.geometry_for(&self.subject.launches[position]),
+            timeout: self.baseline.timeout(position),
+            earlier,
+            depth: if earlier.is_none() { Depth::Experiments } else { Depth::Comparison },
+        };
+        if is_first_run {
+            self.save()?;
+        } else if earlier.is_none() {
+            self.save_unless_slow()?;
+        }
+
+        let outcome = self.run(contender, position, run);
+        let entry = &mut self.file.journal.results[index];
+        let trial = &mut entry.trials[position];
+        let fault = match outcome {
+            Ok((time, fault)) => {
+                trial.crashes -= 1;
+                trial.times_ns.push(nanoseconds(time));
+                trial.baseline_ns.push(nanoseconds(baseline));
+                fault
+            }
+            Err(error) => Some(Fault::of_error(error)?)
+                .filter(|fault| fault.verdict != Verdict::Crashed || trial.crashes >= MAX_CRASHES),
+        };
+        if let Some(fault) = fault {
+            self.reject(index, position, fault);
+        } else if !entry.is_rejected() && entry.runs() >= self.tuning.repetitions as usize {
+            entry.verdict = Verdict::Measured;
+        }
+        Ok(())
+    }
+
+    /// The time of one run, and how its result was wrong, if it was.
+    fn run(
+        &mut self,
+        contender: &mut Contender<'a>,
+        position: usize,
+        run: Run,
+    ) -> Result<(Duration, Option<Fault>)> {
+        if !self.tuning.ignores_limits {
+            self.subject.launches[position].validate_geometry(run.geometry)?;
+        }
+        let runner = match (&contender.file, &mut contender.runner) {
+            (None, _) => self.baseline.runner(position)?,
+            (Some(_), Some(runner)) => runner,
+            (Some(file), none) => {
+                none.insert(Runner::new(self.tuning, self.subject, position, Some(file))?)
+            }
+        };
+        let (time, judgement) = runner.measure(run)?;
+        if judgement.answer() == Answer::Same && run.depth == Depth::Experiments {
+            self.baseline.check_can_judge(position, &judgement)?;
+        }
+        Ok((time, fault_of(&judgement)))
+    }
+
+    /// Ends an entry's runs on the launch at `position`.
+    pub(super) fn reject(&mut self, index: usize, position: usize, mut fault: Fault) {
+        let entry = &mut self.file.journal.results[index];
+        let configuration = self.subject.configuration_at[position];
+        let sizes = entry.candidate.sizes[configuration];
+        let recorded = self.subject.configurations[configuration].recorded;
+        let may_lack_shared_memory = fault.verdict == Verdict::Crashed
+            && recorded.shared_memory > 0
+            && sizes.threads != recorded.threads;
+        if may_lack_shared_memory {
+            fault.reason += "; if teams of this size need more shared memory, say how much";
+            fault.settings.push(Setting::SharedMemory);
+        }
+        entry.trials[position].has_failed = true;
+        entry.reject(Fault { reason: self.subject.locate(position, fault.reason), ..fault });
+    }
+
+    /// One that was dropped comes back if the leader turns out to be wrong.
+    fn drop_losers(&mut self, image: Option<u128>) {
+        let is_judged =
+            |entry: &Entry| entry.verdict <= Verdict::Pending && entry.runs() >= RUNS_TO_DROP;
+        let journal = &mut self.file.journal;
+        let rivals =
+            journal.results.iter().filter(|entry| is_judged(entry)).filter_map(Entry::timing);
+        let Some(leader) = rivals.chain(journal.baseline()).map(|timing| timing.median()).min()
+        else {
+            return;
+        };
+        for entry in journal.results.iter_mut().filter(|it| it.is_chosen && is_judged(it)) {
+            if entry.verdict == Verdict::Measured || entry.candidate.image_hash() != image {
+                continue;
+            }
+            let is_losing = entry
+                .timing()
+                .is_some_and(|timing| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR);
+            entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
+        }
+    }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}
