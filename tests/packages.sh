@@ -106,6 +106,7 @@ install_for_tests() {
     has_command valgrind || need valgrind
     has_command perf || need linux-perf
     has_command zstd || need zstd
+    has_command python3 || need python3
 
     # What builds tests/programs.
     [ -e /usr/lib/llvm-19/bin/clang-linker-wrapper ] || need clang-tools-19

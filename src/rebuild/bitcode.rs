@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::{env, fs};
 
+use memchr::memmem;
 use twox_hash::XxHash3_128;
 
 use super::ArgOrder;
@@ -69,7 +70,7 @@ impl Launch {
         self.bitcode()?.ok_or_else(|| {
             Error::invalid(
                 "the recorded image has no bitcode; record a program that is built with `-foffload-lto -Xoffload-linker \
-                 --plugin-opt=-lto-embed-bitcode=post-merge-pre-opt`, or for NVIDIA's GPUs with `-fopenmp-target-jit`",
+                 --plugin-opt=-lto-embed-bitcode=post-merge-pre-opt`. A cubin has no room for it, so for that, use the file that `--save-temps` leaves",
             )
         })
     }
@@ -111,6 +112,9 @@ pub(crate) fn compile(file: &[u8], passes: Passes) -> Result<Vec<u8>> {
         Error::bad_image("it is LLVM bitcode that is damaged or names no target; build it again")
     })?;
     let mut flags = target_flags(&bitcode)?;
+    if bitcode.target() == ImageKind::NATIVE && memmem::find(file, b"__omp_offloading_").is_some() {
+        flags.extend(["-fopenmp", "-frtlib-add-rpath"].map(str::to_owned));
+    }
     if passes == Passes::None {
         flags.extend(["-Xclang", "-disable-llvm-passes"].map(str::to_owned));
     }

@@ -217,7 +217,7 @@ fn another_geometry_takes_effect_within_what_the_kernel_allows() {
 }
 
 #[test]
-fn host_rpc_and_bitcode_are_refused_by_name() {
+fn host_rpc_and_damaged_bitcode_are_refused_by_name() {
     for rig in [Rig::Cuda, Rig::Hip, Rig::Offload] {
         rig.run("", |simulator| {
             assert_mentions(

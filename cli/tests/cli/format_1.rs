@@ -97,6 +97,25 @@ fn the_results_of_two_shards_are_read() {
 }
 
 #[test]
+fn a_sweep_resumes_from_those_results() {
+    let directory = tempfile::tempdir().unwrap();
+    for file in offload_rr_test_support::files::walk(&format_1("sdk.tune")) {
+        std::fs::copy(&file, directory.path().join(file.file_name().unwrap())).unwrap();
+    }
+    let flags = ["--launch", "0", "--num-teams", "1", "--num-threads", "1,3", "--repetitions", "5"];
+    let mut tune = command("tune", format_1("sdk.rr"), &flags);
+    Finished::of(tune.args(["--shard", "0/2", "-o"]).arg(directory.path())).exits(0);
+    let times = |directory: &std::path::Path| -> Vec<_> {
+        let rankings = Ranking::read_all(directory).unwrap();
+        let mut all: Vec<_> =
+            rankings[0].entries().iter().map(|it| it.timing().unwrap().median()).collect();
+        all.sort();
+        all
+    };
+    assert_eq!(times(directory.path()), times(&format_1("sdk.tune")));
+}
+
+#[test]
 fn nothing_shows_that_a_captured_run_is_whole() {
     let fixture = format_1("captured.rr");
     Finished::of(&mut command("diff", &fixture, &[utf8(&fixture)]))

@@ -22,3 +22,4 @@ mod terminal;
 mod tolerances;
 mod trace;
 mod tune;
+mod tune_builds;

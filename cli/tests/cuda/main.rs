@@ -16,3 +16,4 @@ mod replay_sequence;
 mod run;
 mod scene;
 mod tuning;
+mod tuning_tiles;

@@ -28,6 +28,7 @@ mod run;
 mod selection;
 mod tools;
 mod traps;
+mod tuning;
 mod tutorial;
 mod variables;
 mod verdicts;

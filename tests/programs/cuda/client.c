@@ -683,13 +683,21 @@ static void timed(void) {
     exit(0);
 }
 
+/* For the image of tiles.c: 8 rows twice, and then 16, in teams of 8 x 4 threads. */
+static void tiles(void) {
+    for (int launch = 0; launch < 3; launch++) {
+        int rows = launch < 2 ? 8 : 16, step = 1;
+        CU(cuLaunchKernel, function("tiles"), 8, rows / 4, 1, 8, 4, 1, 8 * 4 * 4, NULL, ARGS(&x, &rows, &step), NULL);
+    }
+}
+
 #define SCENE(name) {#name, name}
 static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(one), SCENE(launches), SCENE(numbered), SCENE(images), SCENE(memory), SCENE(reset), SCENE(large), SCENE(graph), SCENE(unknown_attribute),
     SCENE(refused), SCENE(tensor_map), SCENE(texture), SCENE(foreign), SCENE(peer), SCENE(loader), SCENE(offset), SCENE(initialiser), SCENE(threads),
     SCENE(crash), SCENE(real), SCENE(each), SCENE(timed), SCENE(timed_reset), SCENE(grids), SCENE(linked), SCENE(pinned), SCENE(growing), SCENE(expanding),
     SCENE(find_anew), SCENE(call_anew), SCENE(origins), SCENE(other_thread), SCENE(other_stream), SCENE(unfinished), SCENE(copies),
-    SCENE(other_device), SCENE(tight), SCENE(ending_late), SCENE(beside), SCENE(after_waiting), SCENE(in_order),
+    SCENE(other_device), SCENE(tight), SCENE(ending_late), SCENE(beside), SCENE(after_waiting), SCENE(in_order), SCENE(tiles),
 };
 
 int main(int count, char **args) {

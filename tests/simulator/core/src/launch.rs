@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{io, iter, mem, slice};
 
 use libffi::middle::{Arg, Cif, CodePtr, Ret, Type};
@@ -58,7 +59,11 @@ struct Thread {
     attributes: Attributes,
     stack_size: usize,
     textures: u64,
+    microseconds: *mut u32,
 }
+
+/// How long the last kernel says that it has taken, or 0.
+pub(crate) static STATED_MICROSECONDS: AtomicU32 = AtomicU32::new(0);
 
 /// Queues a kernel. Its arguments are packed into `extra`, or `parameters` points to each.
 pub unsafe fn launch(
@@ -288,6 +293,7 @@ unsafe fn execute(
     };
     let stack_size = device::limit(0);
     let textures = state().textures;
+    let mut microseconds = 0;
     for team in indices(teams) {
         let mut memory = vec![0_u128; (shared as usize).div_ceil(16)];
         for index in indices(threads) {
@@ -300,8 +306,10 @@ unsafe fn execute(
                 attributes,
                 stack_size,
                 textures,
+                microseconds: &raw mut microseconds,
             };
             call(&[words, &[(&raw const thread).expose_provenance() as u64]].concat());
         }
     }
+    STATED_MICROSECONDS.store(microseconds, Ordering::Relaxed);
 }

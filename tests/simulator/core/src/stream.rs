@@ -2,11 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard, OnceLock};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::control::Gate;
+use crate::launch::STATED_MICROSECONDS;
 use crate::{
     CHANGED, Handle, INVALID_HANDLE, NOT_READY, Outcome, State, device, require, state, violation,
 };
@@ -334,5 +336,7 @@ pub fn elapsed(start: Handle, end: Handle) -> Outcome<f32> {
     let (start, end) = (time(start)?, time(end)?);
     // One of the two differences is 0, and swapped events give a negative time.
     let measured = ((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1000.0;
-    Ok(state().settings.event_milliseconds.unwrap_or(measured))
+    let stated = Duration::from_micros(STATED_MICROSECONDS.load(Ordering::Relaxed).into());
+    let stated = (!stated.is_zero()).then_some(stated.as_secs_f32() * 1000.0);
+    Ok(state().settings.event_milliseconds.or(stated).unwrap_or(measured))
 }
