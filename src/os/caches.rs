@@ -13,6 +13,9 @@ const LINE_LEN: u64 = 64;
 /// # Safety
 /// The range is mapped, and may be read.
 pub(crate) unsafe fn evict(range: AddrRange) {
+    if range.is_empty() {
+        return;
+    }
     let start = range.start().get();
     let mut line = start - start % LINE_LEN;
     while line < start + range.len() {

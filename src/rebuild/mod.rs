@@ -82,6 +82,7 @@ impl Launch {
         let image = from_nvcc
             .as_deref()
             .map_or_else(|| kernel::choose_image(file, recorded.as_deref()), Ok)?;
+        // Swapping two operands may leave the image as it was, and only change what its program passes.
         let is_captured_program = self.is_captured && file.len() != image.len();
         let compiled = (ImageKind::of(image) == ImageKind::Bitcode)
             .then(|| {
@@ -94,7 +95,6 @@ impl Launch {
         let has_other_image = recorded
             .as_ref()
             .is_some_and(|it| it.get(ELF_HEADER_LEN..) != image.get(ELF_HEADER_LEN..));
-        // Swapping two operands may leave the image as it was, and only change what its program passes.
         let needs_pairing = is_openmp && (has_other_image || is_captured_program);
         let declarations = if needs_pairing {
             let globals = self.globals.iter().map(Global::name).collect();

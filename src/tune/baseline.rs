@@ -87,6 +87,10 @@ impl<'a> Baseline<'a> {
         Ok(self.runner.insert(runner))
     }
 
+    pub(super) fn is_at(&self, position: usize) -> bool {
+        self.runner.as_ref().is_some_and(|runner| runner.position == position)
+    }
+
     /// Ends its worker.
     pub(super) fn stop(&mut self) {
         self.runner = None;

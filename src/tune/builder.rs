@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
+use rustix::fs::FlockOperation;
 use twox_hash::XxHash3_64;
 
 use super::build::{BITCODE, KERNEL, OUT, Outcome, SCALARS};
@@ -16,7 +17,7 @@ use super::entry::Fault;
 use super::images::{Image, Source};
 use super::scalars::{Scalar, Scalars};
 use super::subject::Subject;
-use super::{Build, Verdict, template};
+use super::{Build, Verdict, template, turns};
 use crate::error::{Error, Result};
 use crate::image::ImageKind;
 use crate::os::child;
@@ -137,6 +138,8 @@ impl<'a> Builder<'a> {
         values.push((OUT.to_owned(), directory.join(OUT).display().to_string()));
         let words = self.build.words_with(&values);
 
+        // A sweep over other launches may be at the same command.
+        let _lock = turns::lock(&directory.with_extension("lock"), FlockOperation::LockExclusive)?;
         let order = if self.build.uses(BITCODE) { ArgOrder::Same } else { self.build.order };
         let loaded = match self.run_once(&words, &directory)? {
             Ok(path) => {

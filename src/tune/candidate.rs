@@ -21,6 +21,9 @@ pub(super) struct ImageId {
     pub(super) file: Option<String>,
     #[serde(with = "encoding::hex")]
     pub(super) hash: u128,
+    /// Whether it could not be built or used, so that `hash` is only that of its name.
+    #[serde(default)]
+    pub(super) is_unusable: bool,
     /// The words of the command that has built it, if a sweep has.
     #[serde(default)]
     pub(super) command: Option<Vec<String>>,
@@ -32,8 +35,16 @@ pub(super) struct ImageId {
 impl ImageId {
     /// `hash` is `None` for one that cannot be used, which is then known by its name.
     pub(super) fn new(name: String, hash: Option<u128>) -> Self {
+        let is_unusable = hash.is_none();
         let hash = hash.unwrap_or_else(|| XxHash3_128::oneshot(name.as_bytes()));
-        Self { file: file_of(&name), name, hash, command: None, assumptions: Vec::new() }
+        Self {
+            file: file_of(&name),
+            name,
+            hash,
+            is_unusable,
+            command: None,
+            assumptions: Vec::new(),
+        }
     }
 
     /// Whether both go by the same name, or by two spellings of one file.
@@ -117,13 +128,21 @@ impl Candidate {
         Self { image: None, sizes, parameters: Vec::new() }
     }
 
-    /// Whether its image's name stands for other content among `current`.
+    /// Whether its image's name stands for other content among `current`. A build that fails may do so only once, and does not count.
     pub(super) fn is_superseded_by(&self, current: &[ImageId]) -> bool {
         self.image.as_ref().is_some_and(|ours| {
-            let mut namesakes =
-                current.iter().filter(|image| image.is_namesake_of(ours)).peekable();
+            let usable = current.iter().filter(|image| !image.is_unusable);
+            let mut namesakes = usable.filter(|image| image.is_namesake_of(ours)).peekable();
             namesakes.peek().is_some() && namesakes.all(|image| image.hash != ours.hash)
         })
+    }
+
+    /// Whether its name or its command may no longer stand for its image, as the sweep with the `current` images has not seen that they do.
+    pub(super) fn is_outdated_by(&self, current: &[ImageId]) -> bool {
+        let Some(ours) = &self.image else { return false };
+        let is_in_doubt =
+            ours.command.is_some() || current.iter().any(|it| it.is_namesake_of(ours));
+        is_in_doubt && current.iter().all(|image| image.hash != ours.hash)
     }
 
     pub(super) fn image_hash(&self) -> Option<u128> {

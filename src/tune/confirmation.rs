@@ -32,19 +32,6 @@ pub(super) enum Confirmation {
     Refuted,
 }
 
-/// Whether an image's best candidate is right, and not confirmed to be more than `limit` times as slow.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Gate {
-    pub(super) limit: f64,
-    pub(super) has_passed: bool,
-}
-
-impl Gate {
-    pub(super) fn is_for(self, limit: f64) -> bool {
-        self.limit.to_bits() == limit.to_bits()
-    }
-}
-
 /// What is said of a candidate's time on all launches together.
 #[derive(Clone, Copy)]
 pub(super) enum Claim {

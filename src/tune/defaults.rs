@@ -37,7 +37,7 @@ pub(super) fn list(subject: &Subject, ignores_limits: bool) -> Result<Vec<Vec<Si
     Ok(candidates)
 }
 
-/// A choice has the same place in the lists of all launches of a kernel, and is `None` for one that it does not fit.
+/// The Nth geometries of all launches make up one candidate. A choice that does not fit is `None`, so that the later ones keep their places.
 fn geometries_for(launch: &Launch) -> Result<Vec<Option<Geometry>>> {
     let is_host = launch.images()[0].kind()? == ImageKind::NATIVE;
     let recorded = launch.geometry();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::confirmation::{Confirmation, Gate};
+use super::confirmation::Confirmation;
 use super::{Candidate, Shard, Timing};
 use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::judge::is_crash;
@@ -124,13 +124,16 @@ pub struct Entry {
     /// One for each launch, in their order.
     pub(super) trials: Vec<Trial>,
     pub(super) confirmation: Confirmation,
-    pub(super) gate: Option<Gate>,
+    /// Whether it has passed the journal's gate, if it is the best of its image.
+    pub(super) has_passed_gate: Option<bool>,
     pub(super) same_as: Option<Candidate>,
     #[serde(skip, default = "whole")]
     pub(super) shard: Shard,
     /// Whether the running sweep was asked for it, and not only an earlier one.
     #[serde(skip)]
     pub(super) is_chosen: bool,
+    #[serde(skip)]
+    pub(super) is_outdated: bool,
 }
 
 fn whole() -> Shard {
@@ -147,10 +150,11 @@ impl Entry {
             is_rounding: false,
             trials: launches.iter().copied().map(Trial::new).collect(),
             confirmation: Confirmation::Pending,
-            gate: None,
+            has_passed_gate: None,
             same_as: None,
             shard,
             is_chosen: true,
+            is_outdated: false,
         }
     }
 
@@ -163,6 +167,19 @@ impl Entry {
         self.reason = Some(fault.reason);
         self.settings = fault.settings;
         self.is_rounding = fault.is_rounding;
+    }
+
+    /// Takes one from an earlier run up again, if it is right and has fewer than `repetitions` runs.
+    pub(super) fn expect_runs(&mut self, repetitions: usize) {
+        if !matches!(self.verdict, Verdict::Measured | Verdict::Pending) {
+            return;
+        }
+        if self.runs() >= repetitions {
+            self.verdict = Verdict::Measured;
+        } else {
+            self.verdict = Verdict::Pending;
+            self.confirmation = Confirmation::Pending;
+        }
     }
 
     /// Makes it a row that only points to `original`.
@@ -178,7 +195,16 @@ impl Entry {
     }
 
     pub(super) fn is_rejected(&self) -> bool {
-        (Verdict::Wrong..=Verdict::Refused).contains(&self.verdict)
+        self.has_failed() || self.verdict == Verdict::Refused
+    }
+
+    /// Whether a run has gone wrong.
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.verdict, Verdict::Wrong | Verdict::Crashed | Verdict::TimedOut)
+    }
+
+    pub(super) fn is_right_so_far(&self) -> bool {
+        matches!(self.verdict, Verdict::Measured | Verdict::Dropped | Verdict::Pending)
     }
 
     /// How many runs it has had on each launch.
@@ -215,6 +241,12 @@ impl Entry {
     /// For a [duplicate](Verdict::Duplicate), the candidate that was run in its place. That may be the recorded configuration.
     pub fn same_as(&self) -> Option<&Candidate> {
         self.same_as.as_ref()
+    }
+
+    /// Whether it is from an earlier sweep, and the latest has not built its image again, or could not use it. Its command or its
+    /// name may now stand for other code, so it cannot win.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
     }
 
     /// The shard that measured it.
@@ -254,9 +286,9 @@ impl Entry {
         is_clear.then(|| ours.speed_against(&theirs))
     }
 
-    /// Whether it is right, and was faster than the recorded configuration.
+    /// Whether it is right and not outdated, and was faster than the recorded configuration.
     pub(super) fn is_faster(&self) -> bool {
-        self.verdict == Verdict::Measured && self.speed_up() > Some(1.0)
+        self.verdict == Verdict::Measured && !self.is_outdated && self.speed_up() > Some(1.0)
     }
 
     /// The same as [`speed_up`](Self::speed_up), whether or not it is noise.

@@ -101,6 +101,7 @@ impl From<Journal> for journal::Journal {
             finished: old.finished,
             generation: old.generation,
             images: old.images,
+            gate: None,
             baseline_ns: vec![old.baseline_ns],
             results: old.results.into_iter().map(|it| it.upgrade(old.launch, old.shard)).collect(),
         }

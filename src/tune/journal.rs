@@ -57,6 +57,8 @@ pub(super) struct Journal {
     pub(super) generation: u64,
     /// What the names of images stood for then.
     pub(super) images: Vec<ImageId>,
+    /// Stands for the limit and the candidates of this run's gate, if it has one. The shards of one gate agree on it.
+    pub(super) gate: Option<u64>,
     /// The times of the recorded configuration, for each launch.
     pub(super) baseline_ns: Vec<Vec<u64>>,
     pub(super) results: Vec<Entry>,
@@ -142,7 +144,30 @@ pub(super) fn read_all(directory: &Path, launches: Option<&[usize]>) -> Result<V
             }
         }
     }
+    drop_superseded_across_launches(&mut journals);
     Ok(journals)
+}
+
+/// A file that has been rebuilt is that for all launches of its kernel. A build may differ with the launches that it is told of.
+fn drop_superseded_across_launches(journals: &mut [Journal]) {
+    let mut given = Vec::new();
+    // The generations of format 1 count for each launch by itself.
+    for journal in journals.iter().filter(|journal| journal.format > 1) {
+        let images: Vec<_> =
+            journal.images.iter().filter(|it| it.command.is_none()).cloned().collect();
+        if !images.is_empty() {
+            given.push((journal.kernel.clone(), journal.generation, images));
+        }
+    }
+    for journal in journals {
+        for (kernel, generation, images) in &given {
+            if *kernel == journal.kernel && *generation > journal.generation {
+                let was_finished = journal.finished;
+                journal.drop_superseded(images);
+                journal.finished = was_finished;
+            }
+        }
+    }
 }
 
 fn read(path: &Path) -> Result<Journal> {
@@ -217,6 +242,7 @@ impl Open {
             finished: false,
             generation: 0,
             images: Vec::new(),
+            gate: None,
             baseline_ns: vec![Vec::new(); indices.len()],
             results: Vec::new(),
         };
@@ -225,9 +251,9 @@ impl Open {
         if others.iter().any(|other| other.contradicts(&journal)) {
             return Err(Error::OtherResults { path: directory.to_owned() });
         }
-        others.retain(|other| other.indices() == indices);
         journal.generation =
             others.iter().map(|it| it.generation.saturating_add(1)).max().unwrap_or(0);
+        others.retain(|it| it.indices() == indices);
         others.retain(|it| {
             it.setup == journal.setup && it.configurations.len() == journal.configurations.len()
         });
@@ -245,6 +271,9 @@ impl Open {
     pub(super) fn set_images(&mut self, images: Vec<ImageId>) {
         for journal in self.others.iter_mut().chain([&mut self.journal]) {
             journal.drop_superseded(&images);
+        }
+        for entry in &mut self.journal.results {
+            entry.is_outdated = entry.candidate.is_outdated_by(&images);
         }
         self.journal.images = images;
     }

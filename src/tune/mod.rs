@@ -295,6 +295,9 @@ impl Tuning {
             Some(_) if self.images.is_empty() && self.build.is_none() => Err(Error::invalid(
                 "a limit for a slow-down is for a rebuilt kernel, and there is none; give an image or a build",
             )),
+            Some(_) if self.sample.is_some() => Err(Error::invalid(
+                "a limit for a slow-down has to see each rebuilt kernel, and a sample may leave one out; give no budget",
+            )),
             _ => Ok(()),
         }
     }

@@ -1,7 +1,8 @@
 //! The results of a sweep, from all of its shards.
 
-use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::mem;
 use std::path::Path;
 
 use super::confirmation::Confirmation;
@@ -23,6 +24,7 @@ pub struct Ranking {
     recorded: Candidate,
     baselines: Vec<(Shard, Timing)>,
     entries: Vec<Entry>,
+    gate_failures: Vec<Entry>,
     is_complete: bool,
 }
 
@@ -38,12 +40,17 @@ impl Ranking {
 
     /// There is at least one journal.
     pub(super) fn merge(journals: &[Journal]) -> Self {
+        // An older one that has no results may be left from another recording.
+        let latest = journals.iter().max_by_key(|it| it.generation).unwrap_or(&journals[0]);
+        let of_latest_sweep =
+            || journals.iter().filter(|it| it.shard.count() == latest.shard.count());
+        let images: Vec<_> = of_latest_sweep().flat_map(|it| it.images.iter().cloned()).collect();
         let mut entries = without_repetitions(journals.iter().flat_map(|journal| &journal.results));
-        entries.sort_by(|(a, a_speeds), (b, b_speeds)| {
-            a.verdict
-                .cmp(&b.verdict)
-                .then(b_speeds.partial_cmp(a_speeds).unwrap_or(Ordering::Equal))
-        });
+        for entry in &mut entries {
+            entry.is_outdated = entry.candidate.is_outdated_by(&images);
+        }
+        entries.sort_by_cached_key(Rank::of);
+        let of_gate = of_latest_sweep().filter(|it| it.gate.is_some() && it.gate == latest.gate);
         let is_whole = |count: u32| {
             journals
                 .iter()
@@ -51,8 +58,6 @@ impl Ranking {
                 .count()
                 == count as usize
         };
-        // An older one that has no results may be left from another recording.
-        let latest = journals.iter().max_by_key(|it| it.generation).unwrap_or(&journals[0]);
         let recorded = latest.configurations.iter().map(Configuration::recorded).collect();
         Self {
             launches: latest.launches.clone(),
@@ -64,7 +69,8 @@ impl Ranking {
             recorded: Candidate::with_sizes(recorded),
             baselines: journals.iter().filter_map(|it| Some((it.shard, it.baseline()?))).collect(),
             is_complete: journals.iter().any(|journal| is_whole(journal.shard.count())),
-            entries: entries.into_iter().map(|(entry, _)| entry).collect(),
+            entries,
+            gate_failures: gate_failures(of_gate.flat_map(|journal| &journal.results)),
         }
     }
 
@@ -148,20 +154,10 @@ impl Ranking {
             .find(|entry| entry.is_faster() && entry.confirmation != Confirmation::Pending)
     }
 
-    /// The best entry of each image that has failed the [gate](super::Tuning::gate) with this `limit`. Either it was rejected, as
-    /// its verdict says, or it is confirmed to be slower by more than that.
-    pub fn gate_failures(&self, limit: f64) -> Vec<&Entry> {
-        let mut best: Vec<(&Entry, bool)> = Vec::new();
-        for entry in &self.entries {
-            let Some(gate) = entry.gate.filter(|gate| gate.is_for(limit)) else { continue };
-            // Several shards may each have judged their share of one image's sizes.
-            let hash = entry.candidate.image_hash();
-            match best.iter_mut().find(|(other, _)| other.candidate.image_hash() == hash) {
-                Some((_, has_passed)) => *has_passed |= gate.has_passed,
-                None => best.push((entry, gate.has_passed)),
-            }
-        }
-        best.into_iter().filter(|&(_, has_passed)| !has_passed).map(|(entry, _)| entry).collect()
+    /// The best entry of each image that has failed the latest sweep's [gate](super::Tuning::gate). Either it was rejected, as
+    /// its verdict says, or it is confirmed to be too slow.
+    pub fn gate_failures(&self) -> &[Entry] {
+        &self.gate_failures
     }
 
     /// Whether every shard has finished.
@@ -170,10 +166,37 @@ impl Ranking {
     }
 }
 
-/// Each with its speed-up, and its ratio whether or not that is noise.
-///
+/// An entry's place in a ranking. The bits of a positive float are in the order of its value.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    verdict: Verdict,
+    is_outdated: bool,
+    speed_up: Reverse<u64>,
+    /// Among those within the noise.
+    ratio: Reverse<u64>,
+}
+
+impl Rank {
+    fn of(entry: &Entry) -> Self {
+        Self {
+            verdict: entry.verdict,
+            is_outdated: entry.is_outdated,
+            speed_up: Reverse(entry.speed_up().unwrap_or(1.0).to_bits()),
+            ratio: Reverse(entry.ratio().unwrap_or(0.0).to_bits()),
+        }
+    }
+}
+
+/// Several shards may each have judged their share of one image's sizes, and it passes if any of those does.
+fn gate_failures<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -> Vec<Entry> {
+    let passed = entries.clone().filter(|entry| entry.has_passed_gate == Some(true));
+    let mut settled: HashSet<_> = passed.map(|entry| entry.candidate.image_hash()).collect();
+    let failed = entries.filter(|entry| entry.has_passed_gate == Some(false));
+    failed.filter(|entry| settled.insert(entry.candidate.image_hash())).cloned().collect()
+}
+
 /// After a change in the number of shards, another may have taken a candidate over. And two may each have built the same image.
-fn without_repetitions<'a>(all: impl Iterator<Item = &'a Entry>) -> Vec<(Entry, (f64, f64))> {
+fn without_repetitions<'a>(all: impl Iterator<Item = &'a Entry>) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut duplicates: Vec<Entry> = Vec::new();
     let mut places = HashMap::new();
@@ -189,27 +212,23 @@ fn without_repetitions<'a>(all: impl Iterator<Item = &'a Entry>) -> Vec<(Entry, 
             continue;
         };
         let mut repetition = entry.clone();
-        // A fault counts, whichever shard has seen it.
-        let has_failed = entry.is_rejected() && entry.verdict != Verdict::Refused;
-        if has_failed || matches!(known.verdict, Verdict::Pending | Verdict::Refused) {
-            std::mem::swap(known, &mut repetition);
+        if weight(entry) > weight(known) {
+            mem::swap(known, &mut repetition);
         }
         if repetition.candidate.command().is_some() {
             duplicates.push(repetition.into_duplicate_of(&known.candidate));
         }
     }
-    for duplicate in duplicates {
-        let is_listed = |entry: &Entry| {
-            entry.candidate == duplicate.candidate
-                && entry.candidate.image() == duplicate.candidate.image()
-        };
-        if !entries.iter().any(is_listed) {
-            entries.push(duplicate);
-        }
-    }
-    let with_speeds = |entry: Entry| {
-        let speeds = (entry.speed_up().unwrap_or(1.0), entry.ratio().unwrap_or(0.0));
-        (entry, speeds)
+    let name_of = |Entry { candidate, .. }: &Entry| {
+        (candidate.image_hash(), candidate.sizes.clone(), candidate.image().map(str::to_owned))
     };
-    entries.into_iter().map(with_speeds).collect()
+    let mut listed: HashSet<_> = entries.iter().map(name_of).collect();
+    entries.extend(duplicates.into_iter().filter(|duplicate| listed.insert(name_of(duplicate))));
+    entries
+}
+
+/// Of two entries for one candidate, the one that has found out more counts. A fault does, whichever shard has seen it.
+fn weight(entry: &Entry) -> [bool; 3] {
+    let has_ended = !matches!(entry.verdict, Verdict::Pending | Verdict::Refused);
+    [entry.has_failed(), has_ended, entry.confirmation != Confirmation::Pending]
 }

@@ -1,11 +1,12 @@
 //! Measuring the candidates of one image in rounds, each of which also measures the recorded configuration.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use super::entry::Fault;
 use super::runner::{Run, Runner, fault_of};
 use super::sweep::Sweep;
-use super::{Entry, Verdict};
+use super::{Entry, Timing, Verdict};
 use crate::error::{Result, Setting};
 use crate::judge::{Answer, Depth};
 use crate::rebuild::ImageFile;
@@ -17,8 +18,16 @@ const MAX_CRASHES: u32 = 2;
 const RUNS_TO_DROP: usize = 3;
 const LOSING_FACTOR: f64 = 1.5;
 
-/// After those, each launch has this many rounds at a time. Going on to the next launch takes new workers.
-const ROUNDS_PER_VISIT: usize = 12;
+/// A launch has at most this many rounds before the next has its turn. Changing launches takes new workers.
+const ROUNDS_PER_VISIT: usize = 15;
+
+/// How many runs the candidates are to have on a launch.
+#[derive(Clone, Copy)]
+struct Goal {
+    runs: usize,
+    /// Whether one that loses there gets only those that it takes to drop it.
+    spares_losers: bool,
+}
 
 /// The image whose turn it is.
 pub(super) struct Contender<'a> {
@@ -36,43 +45,61 @@ impl Contender<'_> {
 
 impl<'a> Sweep<'a> {
     pub(super) fn has_work_for(&self, image: Option<u128>) -> bool {
-        let repetitions = self.tuning.repetitions as usize;
-        (0..self.subject.launches.len()).any(|at| !self.due(image, at, repetitions).is_empty())
+        let goal = Goal { runs: self.tuning.repetitions as usize, spares_losers: false };
+        (0..self.subject.launches.len()).any(|position| !self.due(image, position, goal).is_empty())
     }
 
     /// Runs the image's candidates until each has its verdict.
     pub(super) fn measure(&mut self, mut contender: Contender<'a>) -> Result<()> {
         let repetitions = self.tuning.repetitions as usize;
         let mut positions: Vec<usize> = (0..self.subject.launches.len()).collect();
-        let mut goal = RUNS_TO_DROP;
+        let mut goal = Goal { runs: ROUNDS_PER_VISIT.min(repetitions), spares_losers: true };
         while self.has_work_for(contender.hash) {
-            for &position in &positions {
-                self.visit(&mut contender, position, goal.min(repetitions))?;
+            // The launch that was visited last still has its workers.
+            if self.baseline.is_at(positions[positions.len() - 1]) {
+                positions.reverse();
             }
-            self.drop_losers(contender.hash);
-            goal += ROUNDS_PER_VISIT;
-            // The last launch still has its workers.
-            positions.reverse();
+            for &position in &positions {
+                self.visit(&mut contender, position, goal)?;
+            }
+            self.drop_losers(|image| image == contender.hash);
+            goal =
+                Goal { runs: repetitions.min(goal.runs + ROUNDS_PER_VISIT), spares_losers: false };
         }
-        self.save()
+        self.save_unless_slow()
     }
 
-    /// The entries that need another run on the launch at `position`, to have `goal` runs there.
-    fn due(&self, image: Option<u128>, position: usize, goal: usize) -> Vec<usize> {
+    /// The entries that need another run on the launch at `position`.
+    fn due(&self, image: Option<u128>, position: usize, goal: Goal) -> Vec<usize> {
+        let journal = &self.file.journal;
+        let leader = LazyCell::new(|| {
+            let rivals = journal.results.iter().filter(|entry| is_rival(entry));
+            let times = rivals
+                .map(|entry| &entry.trials[position].times_ns)
+                .chain([&journal.baseline_ns[position]]);
+            let enough = times.filter(|times| times.len() >= RUNS_TO_DROP);
+            enough.filter_map(|times| Some(Timing::of_nanoseconds(times)?.median())).min()
+        });
         let is_due = |entry: &Entry| {
-            let runs = entry.trials[position].times_ns.len();
-            if entry.is_rejected() {
-                runs < goal.min(RUNS_TO_DROP) && self.may_suit(entry, position)
+            let trial = &entry.trials[position];
+            let runs = trial.times_ns.len();
+            let has_few = runs < RUNS_TO_DROP;
+            if runs >= goal.runs {
+                false
+            } else if entry.is_rejected() {
+                has_few && self.may_suit(entry, position)
             } else {
-                runs < goal && entry.verdict == Verdict::Pending
+                entry.verdict == Verdict::Pending
+                    && (has_few || !goal.spares_losers || !is_losing(trial.timing(), *leader))
             }
         };
-        let results = self.file.journal.results.iter().enumerate();
+        let results = journal.results.iter().enumerate();
         let of_image = results.filter(|(_, it)| it.is_chosen && it.candidate.image_hash() == image);
         of_image.filter(|(_, entry)| is_due(entry)).map(|(index, _)| index).collect()
     }
 
-    /// Whether a rejected entry has only failed in other configurations, where its sizes may be at fault. They may still suit this one.
+    /// Whether a rejected entry has only failed in other configurations, where its sizes may be at fault. They may still suit this one,
+    /// and [`own_sizes`](super::own_sizes) needs its times to tell.
     fn may_suit(&self, entry: &Entry, position: usize) -> bool {
         let configuration_at = &self.subject.configuration_at;
         let trials = entry.trials.iter().zip(configuration_at);
@@ -84,7 +111,7 @@ impl<'a> Sweep<'a> {
             })
     }
 
-    fn visit(&mut self, contender: &mut Contender<'a>, position: usize, goal: usize) -> Result<()> {
+    fn visit(&mut self, contender: &mut Contender<'a>, position: usize, goal: Goal) -> Result<()> {
         for round in 0.. {
             let mut due = self.due(contender.hash, position, goal);
             let Some(turn) = usize::checked_rem(round, due.len()) else { break };
@@ -184,38 +211,43 @@ impl<'a> Sweep<'a> {
         let configuration = self.subject.configuration_at[position];
         let sizes = entry.candidate.sizes[configuration];
         let recorded = self.subject.configurations[configuration].recorded;
-        let may_lack_shared_memory = fault.verdict == Verdict::Crashed
-            && recorded.shared_memory > 0
-            && sizes.threads != recorded.threads;
-        if may_lack_shared_memory {
-            fault.reason += "; if teams of this size need more shared memory, say how much";
+        let has_guessed_shared_memory = recorded.shared_memory > 0
+            && sizes.threads != recorded.threads
+            && self.tuning.formulas.shared_memory.is_empty();
+        let may_be_at_fault =
+            fault.verdict == Verdict::Crashed || fault.reason.contains("shared memory");
+        if has_guessed_shared_memory && may_be_at_fault {
+            fault.reason += "; say how much shared memory teams of this size need";
             fault.settings.push(Setting::SharedMemory);
         }
         entry.trials[position].has_failed = true;
         entry.reject(Fault { reason: self.subject.locate(position, fault.reason), ..fault });
     }
 
-    /// One that was dropped comes back if the leader turns out to be wrong.
-    fn drop_losers(&mut self, image: Option<u128>) {
-        let is_judged =
-            |entry: &Entry| entry.verdict <= Verdict::Pending && entry.runs() >= RUNS_TO_DROP;
+    /// Decides anew which candidates of some images are dropped. One comes back if the leader has turned out to be wrong, or is outdated.
+    pub(super) fn drop_losers(&mut self, is_wanted: impl Fn(Option<u128>) -> bool) {
+        let is_judged = |entry: &Entry| is_rival(entry) && entry.runs() >= RUNS_TO_DROP;
         let journal = &mut self.file.journal;
         let rivals =
             journal.results.iter().filter(|entry| is_judged(entry)).filter_map(Entry::timing);
-        let Some(leader) = rivals.chain(journal.baseline()).map(|timing| timing.median()).min()
-        else {
-            return;
-        };
+        let leader = rivals.chain(journal.baseline()).map(|timing| timing.median()).min();
         for entry in journal.results.iter_mut().filter(|it| it.is_chosen && is_judged(it)) {
-            if entry.verdict == Verdict::Measured || entry.candidate.image_hash() != image {
-                continue;
+            if entry.verdict != Verdict::Measured && is_wanted(entry.candidate.image_hash()) {
+                let is_losing = is_losing(entry.timing(), leader);
+                entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
             }
-            let is_losing = entry
-                .timing()
-                .is_some_and(|timing| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR);
-            entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
         }
     }
+}
+
+/// Whether it may still win.
+fn is_rival(entry: &Entry) -> bool {
+    entry.is_right_so_far() && !entry.is_outdated
+}
+
+fn is_losing(timing: Option<Timing>, leader: Option<Duration>) -> bool {
+    let both = timing.zip(leader);
+    both.is_some_and(|(timing, leader)| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR)
 }
 
 fn nanoseconds(time: Duration) -> u64 {

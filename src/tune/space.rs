@@ -208,13 +208,16 @@ impl Shuffle {
     }
 }
 
-/// Every Nth of the `points`. All that share a build count as one, so that only one shard makes it.
+/// Every Nth of the `points`. All that share a build count as one, so that only one shard makes it, and the same one for each kernel.
 pub(super) fn share(points: Vec<Point>, shard: Shard) -> Vec<Point> {
     let mut turns = (0..shard.count()).cycle();
+    let mut build_turns = turns.clone();
     let mut owners = HashMap::new();
     let is_ours = |point: &Point| {
         let owner = match &point.code {
-            Code::Built(values) => *owners.entry(values.clone()).or_insert_with(|| turns.next()),
+            Code::Built(values) => {
+                *owners.entry(values.clone()).or_insert_with(|| build_turns.next())
+            }
             Code::Recorded | Code::Given(_) => turns.next(),
         };
         owner == Some(shard.index())

@@ -1,13 +1,16 @@
 //! The steps of a sweep: listing its candidates, building and measuring them, and confirming the best.
 
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::time::{Duration, Instant};
+
+use twox_hash::XxHash3_64;
 
 use super::baseline::Baseline;
 use super::builder::Builder;
 use super::candidate::{Assignments, hash_of_code};
-use super::confirmation::{Claim, Confirmation, Duel, Finding, Gate};
+use super::confirmation::{Claim, Confirmation, Duel, Finding};
 use super::images::Image;
 use super::journal::Open;
 use super::rounds::Contender;
@@ -64,12 +67,14 @@ pub(super) fn run(
         on_progress,
         next_save: Instant::now(),
     };
+    sweep.file.journal.gate = tuning.gate.map(|limit| sweep.gate_id(limit, &points));
     let points = space::share(points, tuning.shard);
     let built = match &builder {
         Some(builder) => sweep.build(builder, &points)?,
         None => HashMap::new(),
     };
     sweep.enter_all(&points, &built);
+    sweep.drop_losers(|_| true);
     sweep.measure_all()?;
     sweep.try_own_sizes()?;
     while let Some(index) = sweep.unconfirmed_leader() {
@@ -120,7 +125,7 @@ impl Sweep<'_> {
     fn enter_all(&mut self, points: &[Point], built: &HashMap<&Assignments, usize>) {
         self.file.set_images(self.images.iter().map(|image| image.id.clone()).collect());
         for entry in &mut self.file.journal.results {
-            entry.gate = None;
+            entry.has_passed_gate = None;
         }
         for Point { code, parameters, sizes } in points {
             let image = match code {
@@ -137,45 +142,44 @@ impl Sweep<'_> {
                 entry.reject(fault);
             }
         }
-        self.file
-            .journal
-            .results
-            .retain(|entry| entry.is_chosen || entry.verdict != Verdict::Pending);
+        let results = &mut self.file.journal.results;
+        results.retain(|it| it.is_chosen || it.verdict != Verdict::Pending);
     }
 
-    /// Returns its entry, unless another has the results for it.
+    /// Chooses `candidate` for this run, and returns its entry. It gets none if another stands for it.
     fn enter(&mut self, candidate: Candidate) -> Option<&mut Entry> {
-        let original = self.original_of(&candidate);
+        self.forget_rows_without_runs(&candidate);
         let mut entry = Entry::new(candidate, &self.subject.indices(), self.tuning.shard);
-        let results = &mut self.file.journal.results;
-        // What was refused may get through with other settings.
-        results.retain(|earlier| {
-            let is_replaced = earlier.verdict == Verdict::Refused
-                || earlier.verdict == Verdict::Duplicate
-                    && earlier.candidate.image() == entry.candidate.image();
-            earlier.is_chosen || earlier.candidate != entry.candidate || !is_replaced
-        });
-        if let Some(original) = original {
-            if entry.candidate.command().is_some() && original.image() != entry.candidate.image() {
-                results.push(entry.into_duplicate_of(&original));
+        if let Some(original) = self.original_of(&entry.candidate) {
+            let has_own_row =
+                entry.candidate.command().is_some() && original.image() != entry.candidate.image();
+            if has_own_row {
+                self.file.journal.results.push(entry.into_duplicate_of(&original));
             }
             return None;
         }
+        let results = &mut self.file.journal.results;
         let is_earlier =
             |it: &Entry| it.candidate == entry.candidate && it.verdict != Verdict::Duplicate;
         let index = results.iter().position(is_earlier).unwrap_or(results.len());
         if index < results.len() {
             entry = Entry { candidate: entry.candidate, is_chosen: true, ..results.remove(index) };
-        }
-        if matches!(entry.verdict, Verdict::Measured | Verdict::Pending) {
-            let is_done = entry.runs() >= self.tuning.repetitions as usize;
-            entry.verdict = if is_done { Verdict::Measured } else { Verdict::Pending };
-            if !is_done {
-                entry.confirmation = Confirmation::Pending;
-            }
+            entry.expect_runs(self.tuning.repetitions as usize);
         }
         results.insert(index, entry);
         results.get_mut(index)
+    }
+
+    /// Removes what earlier runs have said of `candidate` without measuring it. What was refused may get through with other settings.
+    fn forget_rows_without_runs(&mut self, candidate: &Candidate) {
+        self.file.journal.results.retain(|earlier| {
+            let is_void = match earlier.verdict {
+                Verdict::Refused => true,
+                Verdict::Duplicate => earlier.candidate.image() == candidate.image(),
+                _ => false,
+            };
+            earlier.is_chosen || earlier.candidate != *candidate || !is_void
+        });
     }
 
     /// The candidate that stands for this one, as it is the same code with the same sizes.
@@ -271,6 +275,19 @@ impl Sweep<'_> {
         self.save()
     }
 
+    /// The same in all shards that are asked the same. It is taken before anything is built.
+    fn gate_id(&self, limit: f64, points: &[Point]) -> u64 {
+        let mut hasher = XxHash3_64::new();
+        limit.to_bits().hash(&mut hasher);
+        for image in &self.images {
+            image.id.hash.hash(&mut hasher);
+        }
+        for point in points {
+            (&point.code, &point.sizes).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
     /// Judges each image by its best candidate.
     fn hold_to_gate(&mut self, limit: f64) -> Result<()> {
         for image in distinct(&self.images, self.recorded_hash) {
@@ -280,7 +297,7 @@ impl Sweep<'_> {
             let is_too_slow = !self.file.journal.results[index].is_rejected()
                 && self.test(index, Claim::SlowerByMoreThan(limit))?;
             let entry = &mut self.file.journal.results[index];
-            entry.gate = Some(Gate { limit, has_passed: !is_too_slow && !entry.is_rejected() });
+            entry.has_passed_gate = Some(!is_too_slow && !entry.is_rejected());
         }
         Ok(())
     }

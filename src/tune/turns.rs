@@ -37,18 +37,19 @@ impl Turns {
             Activity::Building => ("building", "timing"),
             Activity::Timing => ("timing", "building"),
         };
+        let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "-");
+        let path = |name| directory.join(format!(".{name}.{machine}.lock"));
         // Whoever waits holds this, so that the others cannot keep taking new turns.
-        let _queue = lock(directory, "queue", FlockOperation::LockExclusive)?;
-        drop(lock(directory, theirs, FlockOperation::LockExclusive)?);
-        Ok(Turn { _lock: Some(lock(directory, ours, FlockOperation::LockShared)?) })
+        let _queue = lock(&path("queue"), FlockOperation::LockExclusive)?;
+        drop(lock(&path(theirs), FlockOperation::LockExclusive)?);
+        Ok(Turn { _lock: Some(lock(&path(ours), FlockOperation::LockShared)?) })
     }
 }
 
-fn lock(directory: &Path, name: &str, operation: FlockOperation) -> Result<File> {
-    let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "-");
-    let path = directory.join(format!(".{name}.{machine}.lock"));
-    let file = File::options().read(true).append(true).create(true).open(&path);
-    let file = file.map_err(Error::io("create", &path))?;
+/// Waits for a lock on the file at `path`, which lasts as long as that is open.
+pub(super) fn lock(path: &Path, operation: FlockOperation) -> Result<File> {
+    let file = File::options().read(true).append(true).create(true).open(path);
+    let file = file.map_err(Error::io("create", path))?;
     // Some cluster file systems have no locks.
     rustix::io::retry_on_intr(|| flock(&file, operation)).ok();
     Ok(file)

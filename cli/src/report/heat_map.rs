@@ -125,7 +125,9 @@ impl<'a> HeatMap<'a> {
     }
 
     fn cell(&self, entry: &Entry) -> Markup {
-        let verdict = if entry.only_rounds_otherwise() {
+        let verdict = if entry.is_outdated() {
+            "outdated".to_owned()
+        } else if entry.only_rounds_otherwise() {
             ROUNDS.to_owned()
         } else {
             verdict_name(entry.verdict()).replace('_', " ")
@@ -135,6 +137,7 @@ impl<'a> HeatMap<'a> {
             (Verdict::Pending | Verdict::Refused | Verdict::Duplicate, _) => {
                 ("untried", verdict.clone())
             }
+            _ if entry.is_outdated() => ("untried", verdict.clone()),
             _ if entry.only_rounds_otherwise() => ("rounds", verdict.clone()),
             _ if !is_right => ("rejected", format!("✕ {verdict}")),
             (_, Some(speed_up)) => (shade(speed_up), format!("{speed_up:.2}×")),
@@ -182,6 +185,6 @@ pub(super) fn legend() -> Markup {
         ("slower3", "0.5× or less"),
         ("rounds", ROUNDS),
         ("rejected", "wrong, crashed or timed out"),
-        ("untried", "refused or pending"),
+        ("untried", "refused, pending or outdated"),
     ])
 }

@@ -23,7 +23,7 @@ use crate::progress::Progress;
 use crate::ranks::{self, Subject};
 use crate::{Failure, Status, output, print};
 
-/// How often the tables of all shards are written again while a sweep runs.
+/// How often the tables of all shards are written again while a sweep runs, unless that would take over a twentieth of its time.
 const EXPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where the results for a recording go, unless the user says.
@@ -58,7 +58,10 @@ pub(crate) fn run(options: &Options) -> Result<Status, Failure> {
         let name = tuner.names.of(&(&launches[0]).into());
         match tuner.tune(launches) {
             Ok(ranking) => status = status.max(tuner.conclude(&ranking, &name)?),
-            Err(Failure::Library(error @ Error::ProvesNothing { .. })) => {
+            // A gate passes no kernel that it cannot judge.
+            Err(Failure::Library(error @ Error::ProvesNothing { .. }))
+                if options.fail_if_slower.is_none() =>
+            {
                 let verb =
                     if indices.len() == 1 { "is skipped, as" } else { "are skipped, as for each," };
                 print::diagnostic("note", format_args!("{subject} {verb} {error}"));
@@ -96,7 +99,9 @@ impl Tuner<'_> {
         for (index, launch) in self.options.choice.launches(self.recording) {
             match launch.and_then(|launch| Ok((launch.kernel_id()?, launch))) {
                 Ok((kernel, launch)) => {
-                    let place = *places.entry(kernel).or_insert(kernels.len());
+                    // One without a result is refused by itself, and does not take its kernel's others with it.
+                    let key = (kernel, (!launch.has_output()).then_some(index));
+                    let place = *places.entry(key).or_insert(kernels.len());
                     kernels.resize_with(places.len(), Vec::new);
                     kernels[place].push(launch);
                 }
@@ -125,16 +130,16 @@ impl Tuner<'_> {
 
         // The sweep puts off Ctrl-C while it saves, which any other thread would take.
         let progress = Progress::without_threads("tuning", 0);
-        let mut exported = None::<Instant>;
+        let mut next_export = Instant::now();
         let ranking = tuning.run_with(&self.directory, |sweep| {
             progress
                 .set_task(if sweep.is_building() { "building" } else { "tuning" }, sweep.total());
             progress.set(sweep.done());
-            if !sweep.is_building() && exported.is_none_or(|last| last.elapsed() >= EXPORT_INTERVAL)
-            {
+            let start = Instant::now();
+            if !sweep.is_building() && start >= next_export {
                 // The last export reports a failure.
                 export::write(&self.directory).ok();
-                exported = Some(Instant::now());
+                next_export = start + EXPORT_INTERVAL.max(20 * start.elapsed());
             }
         })?;
         export::write(&self.directory).map(|()| ranking)

@@ -14,7 +14,8 @@ pub(super) fn of_sweep(ranking: &Ranking, shard: Option<Shard>) -> Status {
         Verdict::Crashed | Verdict::TimedOut => Status::Failed,
         _ => Status::BadInput,
     };
-    let entries = ranking.entries().iter().filter(|entry| is_of(entry, shard));
+    let entries =
+        ranking.entries().iter().filter(|entry| is_of(entry, shard) && !entry.is_outdated());
     let entries = entries.filter(|it| it.same_as().is_none_or(|other| other == ranking.recorded()));
     let Some(best) = entries.min_by_key(|entry| status_of(entry)) else { return Status::Success };
     if status_of(best) != Status::Success {
@@ -27,7 +28,7 @@ pub(super) fn of_sweep(ranking: &Ranking, shard: Option<Shard>) -> Status {
 /// Fails unless each rebuilt kernel is right, and not confirmed to be more than `limit` times as slow.
 pub(super) fn of_gate(ranking: &Ranking, shard: Option<Shard>, limit: f64) -> Status {
     let mut status = Status::Success;
-    for entry in ranking.gate_failures(limit).into_iter().filter(|entry| is_of(entry, shard)) {
+    for entry in ranking.gate_failures().iter().filter(|entry| is_of(entry, shard)) {
         let image = entry.candidate().image().unwrap_or_default();
         let verdict = words::verdict_name(entry.verdict()).replace('_', " ");
         let cause = match words::reason(entry) {

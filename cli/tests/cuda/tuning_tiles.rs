@@ -65,6 +65,12 @@ fn a_winner_is_right_on_all_launches_and_fastest_on_them_together() {
     // On the first two alone, the specialised build is right.
     let narrowed = self::ranking(&take, &[&flags[..], &["--launch", "0-1"]].concat());
     assert_eq!(narrowed["winner"]["image"], fixed);
+
+    // Once that file is rebuilt, it wins in no ranking.
+    build(&stage, "fixed", &["-DROWS=1"]);
+    take.run("tune", &flags).exits(0);
+    let all = files::read_json(&take.output.scratch().join("run with space.tune/results.json"));
+    assert_eq!((&all[0]["launches"], &all[0]["winner"]), (&json!([0, 1]), &Value::Null));
 }
 
 #[test]
@@ -144,6 +150,34 @@ fn a_parameter_sets_the_build_and_the_sizes_and_the_report_shows_it() {
 }
 
 #[test]
+fn an_earlier_build_keeps_its_results_and_wins_only_if_it_is_built_again() {
+    let Some(stage) = stage("", &[]) else { return };
+    let take = stage.play("tiles", &ALL);
+    let fast = build(&stage, "fast", &["-DTIME=100"]);
+    build(&stage, "level", &["-DTIME=1001"]);
+    let copy = format!("cp '{}' {{out}}", utf8(&stage.machine.path("{NAME}")));
+    let sweep = |names| {
+        ranking(&take, &["--build", &copy, "--param", names, "--launch", "0", "--repetitions", "5"])
+    };
+    let first = sweep("NAME=fast,level");
+    assert_eq!(first["winner"]["image"], "NAME=fast");
+    let narrowed = sweep("NAME=level");
+    assert_eq!(
+        (&narrowed["winner"], each(&narrowed, "outdated")),
+        (&Value::Null, json!([false, true]))
+    );
+
+    fs::rename(&fast, stage.machine.path("away")).unwrap();
+    let failed = sweep("NAME=fast,level");
+    assert_eq!(
+        (&failed["winner"], each(&failed, "verdict")),
+        (&Value::Null, json!(["measured", "measured", "refused"]))
+    );
+    fs::rename(stage.machine.path("away"), &fast).unwrap();
+    assert_eq!(sweep("NAME=fast,level")["winner"], first["winner"]);
+}
+
+#[test]
 fn the_gate_fails_for_a_kernel_that_is_too_slow_wrong_or_unusable() {
     let Some(stage) = stage("", &[]) else { return };
     let take = stage.play("tiles", &ALL);
@@ -158,6 +192,14 @@ fn the_gate_fails_for_a_kernel_that_is_too_slow_wrong_or_unusable() {
         .fails(2, &["fails the gate (refused)"]);
     // What earlier runs have found in that directory does not count.
     gate(utf8(&stage.image), "1").exits(0);
+    // Nor does what other shards have found.
+    let wrong = build(&stage, "sharded", &["-DROWS=1"]);
+    take.run("tune", &["--image", &wrong, "--shard", "0/2", "--repetitions", "1"]).exits(0);
+    gate(&wrong, "9").exits(1);
+    take.run("tune", &["--image", &slower, "--shard", "0/2", "--fail-if-slower", "1.2"]).exits(1);
+    gate(utf8(&stage.image), "1.2").exits(0);
+    take.run("tune", &["--image", &slower, "--budget", "1", "--fail-if-slower", "2"])
+        .fails(2, &["no budget"]);
     gate(&slower, "0.9").fails(2, &["a factor from 1"]);
 }
 
