@@ -169,7 +169,7 @@ impl Entry {
         self.is_rounding = fault.is_rounding;
     }
 
-    /// Takes one from an earlier run up again, if it is right and has fewer than `repetitions` runs.
+    /// Makes one that is neither rejected nor dropped pending or measured, by whether it has `repetitions` runs.
     pub(super) fn expect_runs(&mut self, repetitions: usize) {
         if !matches!(self.verdict, Verdict::Measured | Verdict::Pending) {
             return;

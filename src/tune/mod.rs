@@ -32,6 +32,7 @@ mod entry;
 mod format_1;
 mod images;
 mod journal;
+mod lead;
 mod own_sizes;
 mod parameter;
 mod ranking;

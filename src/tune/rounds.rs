@@ -4,19 +4,16 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 use super::entry::Fault;
+use super::lead::{Lead, RUNS_TO_DROP};
 use super::runner::{Run, Runner, fault_of};
 use super::sweep::Sweep;
-use super::{Entry, Timing, Verdict};
+use super::{Entry, Verdict};
 use crate::error::{Result, Setting};
 use crate::judge::{Answer, Depth};
 use crate::rebuild::ImageFile;
 
 /// A crash may be the doing of an earlier candidate, so each gets a second try in a fresh worker.
 const MAX_CRASHES: u32 = 2;
-
-/// A candidate is dropped after this many runs if even its best takes this much longer than the leader.
-const RUNS_TO_DROP: usize = 3;
-const LOSING_FACTOR: f64 = 1.5;
 
 /// A launch has at most this many rounds before the next has its turn. Changing launches takes new workers.
 const ROUNDS_PER_VISIT: usize = 15;
@@ -72,25 +69,18 @@ impl<'a> Sweep<'a> {
     /// The entries that need another run on the launch at `position`.
     fn due(&self, image: Option<u128>, position: usize, goal: Goal) -> Vec<usize> {
         let journal = &self.file.journal;
-        let leader = LazyCell::new(|| {
-            let rivals = journal.results.iter().filter(|entry| is_rival(entry));
-            let times = rivals
-                .map(|entry| &entry.trials[position].times_ns)
-                .chain([&journal.baseline_ns[position]]);
-            let enough = times.filter(|times| times.len() >= RUNS_TO_DROP);
-            enough.filter_map(|times| Some(Timing::of_nanoseconds(times)?.median())).min()
-        });
+        let lead = LazyCell::new(|| Lead::at(journal, position));
         let is_due = |entry: &Entry| {
             let trial = &entry.trials[position];
             let runs = trial.times_ns.len();
-            let has_few = runs < RUNS_TO_DROP;
+            let is_losing =
+                || lead.as_ref().is_some_and(|it| it.is_lost_by(trial.timing(), trial.baseline()));
             if runs >= goal.runs {
                 false
             } else if entry.is_rejected() {
-                has_few && self.may_suit(entry, position)
+                runs < RUNS_TO_DROP && self.may_suit(entry, position)
             } else {
-                entry.verdict == Verdict::Pending
-                    && (has_few || !goal.spares_losers || !is_losing(trial.timing(), *leader))
+                entry.verdict == Verdict::Pending && !(goal.spares_losers && is_losing())
             }
         };
         let results = journal.results.iter().enumerate();
@@ -226,28 +216,16 @@ impl<'a> Sweep<'a> {
 
     /// Decides anew which candidates of some images are dropped. One comes back if the leader has turned out to be wrong, or is outdated.
     pub(super) fn drop_losers(&mut self, is_wanted: impl Fn(Option<u128>) -> bool) {
-        let is_judged = |entry: &Entry| is_rival(entry) && entry.runs() >= RUNS_TO_DROP;
-        let journal = &mut self.file.journal;
-        let rivals =
-            journal.results.iter().filter(|entry| is_judged(entry)).filter_map(Entry::timing);
-        let leader = rivals.chain(journal.baseline()).map(|timing| timing.median()).min();
-        for entry in journal.results.iter_mut().filter(|it| it.is_chosen && is_judged(it)) {
-            if entry.verdict != Verdict::Measured && is_wanted(entry.candidate.image_hash()) {
-                let is_losing = is_losing(entry.timing(), leader);
+        let Some(lead) = Lead::overall(&self.file.journal) else { return };
+        for entry in &mut self.file.journal.results {
+            let is_unfinished = matches!(entry.verdict, Verdict::Pending | Verdict::Dropped);
+            if is_unfinished && entry.is_chosen && is_wanted(entry.candidate.image_hash()) {
+                let is_losing = lead.is_lost_by(entry.timing(), entry.baseline());
                 entry.verdict = if is_losing { Verdict::Dropped } else { Verdict::Pending };
+                entry.expect_runs(self.tuning.repetitions as usize);
             }
         }
     }
-}
-
-/// Whether it may still win.
-fn is_rival(entry: &Entry) -> bool {
-    entry.is_right_so_far() && !entry.is_outdated
-}
-
-fn is_losing(timing: Option<Timing>, leader: Option<Duration>) -> bool {
-    let both = timing.zip(leader);
-    both.is_some_and(|(timing, leader)| timing.times()[0].div_duration_f64(leader) > LOSING_FACTOR)
 }
 
 fn nanoseconds(time: Duration) -> u64 {
