@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::{fixture, fixture_path};
 use crate::image::{
-    Architecture, DebugSignatures, Declarations, FatBinary, GpuImage, InitialValue, PointerScan,
-    Rewrite, SharedObject, ptx, signature_of,
+    Architecture, Bitcode, DebugSignatures, Declarations, FatBinary, GpuImage, InitialValue,
+    PointerScan, Rewrite, SharedObject, ptx, signature_of,
 };
 use crate::model::{AddrRange, Convention, DeviceAddr, ElementType, GivenArguments, Value};
 use crate::openmp::KernelEnvironment;
@@ -32,6 +32,7 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         "nvcc12-lz4.fatbin",
         "nvcc13-zstd.fatbin",
         "nvcc12.ptx",
+        "clang22-sm_90.bc",
     ]
     .map(|name| fixture(&format!("gpu/{name}")));
     let made = [for_gpu, for_host, contained, write_only(&with_variables), with_variables];
@@ -58,6 +59,7 @@ pub(super) fn run(file: &[u8], _: &Path) {
         entry.unpack().ok();
     }
     assert!(ptx::kernels(file).is_sorted());
+    let _ = (Bitcode::parse(file), Bitcode::embedded_in(file));
     let Ok(image) = choose_image(file, Some(file)) else { return };
     let Ok(kernel) = find_kernel(image, Some(file), KERNEL, None, &declarations) else {
         return;

@@ -164,9 +164,12 @@ fn use_launch(launch: &Launch, scratch: &Path) {
 }
 
 pub(super) fn tuning_seeds() -> Vec<Vec<u8>> {
-    let mut journals = file::list(&fixture_path("format-1/sdk.tune")).unwrap();
-    journals.sort();
-    vec![journals.iter().map(|path| fs::read(path).unwrap()).collect::<Vec<_>>().join(&SEPARATOR)]
+    let seed = |directory| {
+        let mut journals = file::list(&fixture_path(directory)).unwrap();
+        journals.sort();
+        journals.iter().map(|path| fs::read(path).unwrap()).collect::<Vec<_>>().join(&SEPARATOR)
+    };
+    ["format-1/sdk.tune", "format-3/sdk.tune"].map(seed).to_vec()
 }
 
 pub(super) fn tuning(input: &[u8], scratch: &Path) {

@@ -5,9 +5,10 @@ use std::path::Path;
 use crate::image::stable_name;
 use crate::model::{DeviceAddr, Value, ValueType};
 use crate::openmp::TargetRegion;
+use crate::recording::Formula;
 use crate::recording::llvm::Variables;
 use crate::support::number::parse_size;
-use crate::tune::Shard;
+use crate::tune::{Parameter, Shard};
 use crate::verify::Tolerance;
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
@@ -17,6 +18,8 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         "2.5e-3",
         "ON",
         "1/4",
+        "cover/4+1x2*8",
+        "P=f(a,b),c\\,d",
         "arg:2[0..4K]=f32:ulp:4",
         "0x1000[8..]=ignore",
         "a.b#2=rel:1e-9",
@@ -39,6 +42,10 @@ pub(super) fn run(input: &[u8], _: &Path) {
     if let Ok(shard) = text.parse::<Shard>() {
         assert_eq!(shard.to_string().parse::<Shard>().unwrap(), shard);
     }
+    if let Ok(formula) = text.parse::<Formula>() {
+        assert_eq!(formula.to_string().parse::<Formula>().unwrap(), formula);
+    }
+    text.parse::<Parameter>().ok();
     if let Ok(tolerance) = text.parse::<Tolerance>() {
         assert_eq!(tolerance.to_string().parse::<Tolerance>().unwrap(), tolerance);
     }

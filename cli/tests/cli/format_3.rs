@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use offload_rr::archive::Unpacked;
+use offload_rr::tune::{Caches, Ranking};
 use offload_rr::{Content, Recording};
 use offload_rr_test_support::assert_mentions;
 use offload_rr_test_support::files::{format_3, read_json};
@@ -89,4 +90,13 @@ fn a_run_s_results_open_whole() {
         listed[3],
         json!({ "variable": "u", "type": "f64", "copies": 60, "bytes": 92160, "bytes_kept": 92160 })
     );
+}
+
+#[test]
+fn tuning_results_keep_their_caches_and_their_rows_of_threads() {
+    let [ranking] = &Ranking::read_all(format_3("sdk.tune")).unwrap()[..] else { panic!() };
+    assert!(ranking.is_complete());
+    assert_eq!((ranking.caches(), ranking.entries().len()), (Caches::Cold, 4));
+    let threads = ranking.entries().iter().map(|entry| entry.candidate().sizes()[0].threads());
+    assert_eq!(threads.filter(|&threads| threads == Some((2, 2).into())).count(), 2);
 }

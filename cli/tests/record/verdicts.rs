@@ -318,7 +318,10 @@ fn the_default_samples_outlast_idle_launches() {
     assert_eq!(judged.stderr.matches("`offload-rr diff RECORDING -- PROGRAM`").count(), 1);
     case.run("replay", &wrong, &["--verify", "--kernel", "rest"])
         .fails(2, &["every chosen launch is idle"]);
-    case.run("tune", &wrong, &[]).fails(0, &["launch 0 is skipped", "idle"]);
+    let tuned = case.run("tune", &wrong, &[]).exits(0);
+    assert_mentions(&tuned.stdout, &["launches 0, 2, 4, 6 push", "wrong: in launch "]);
+    assert_mentions(&tuned.stderr, &["launches 1, 3, 5, 7 are skipped", "idle"]);
+    case.run("tune", &wrong, &["--kernel", "rest", "--fail-if-slower", "2"]).fails(2, &["idle"]);
     case.run("tune", &wrong, &["--launch", "0"]).fails(2, &["nothing was tuned"]);
 
     let first = Output::new();

@@ -225,7 +225,7 @@ fn edit_and_tune(steps: &mut Steps, scratch: &Path, rebuild: impl Fn(&[&str]) ->
     }
     steps.run("tune", || {
         let mut tune = command("tune", kept(), &["--kernel", "triad", "--repetitions", "3", "-o"]);
-        Finished::of(tune.arg(scratch.join("tuned"))).exits(0);
+        Finished::of(tune.arg(scratch.join("tuned")).args(["--caches", "cold"])).exits(0);
     });
 }
 
