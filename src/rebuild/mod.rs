@@ -95,7 +95,9 @@ impl Launch {
         let has_other_image = recorded
             .as_ref()
             .is_some_and(|it| it.get(ELF_HEADER_LEN..) != image.get(ELF_HEADER_LEN..));
-        let needs_pairing = is_openmp && (has_other_image || is_captured_program);
+        // What is no image at all is refused as such when it is loaded.
+        let is_image = ImageKind::of(image) != ImageKind::Unknown;
+        let needs_pairing = is_openmp && is_image && (has_other_image || is_captured_program);
         let declarations = if needs_pairing {
             let globals = self.globals.iter().map(Global::name).collect();
             kernel::declarations(file, image, &self.kernel, &globals)

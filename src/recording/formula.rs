@@ -68,7 +68,7 @@ impl Formula {
         };
         let sum = self.axes[axis].iter().try_fold(0_u128, |sum, it| sum.checked_add(value_of(it)?));
         sum.and_then(|sum| sum.try_into().ok()).ok_or_else(|| {
-            Error::invalid(format!("`{self}` is not a number from 0 to {}", u32::MAX))
+            Error::invalid(format!("`{self}` divides by 0, or comes to more than {}", u32::MAX))
         })
     }
 }

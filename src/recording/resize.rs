@@ -180,8 +180,8 @@ mod tests {
     fn what_is_no_size_is_refused() {
         for (threads, cause) in [
             ("8x0", "a size of 0"),
-            ("8/0", "not a number"),
-            ("65536*65536", "not a number"),
+            ("8/0", "divides by 0"),
+            ("65536*65536", "more than 4294967295"),
             ("1x2x3x4", "write it like"),
             ("8x", "write it like"),
             ("-1", "write it like"),

@@ -142,7 +142,8 @@ impl Candidate {
         let Some(ours) = &self.image else { return false };
         let is_in_doubt =
             ours.command.is_some() || current.iter().any(|it| it.is_namesake_of(ours));
-        is_in_doubt && current.iter().all(|image| image.hash != ours.hash)
+        let is_ours = |image: &ImageId| image.hash == ours.hash && image.command == ours.command;
+        is_in_doubt && !current.iter().any(is_ours)
     }
 
     pub(super) fn image_hash(&self) -> Option<u128> {

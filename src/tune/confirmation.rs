@@ -20,6 +20,9 @@ use crate::rebuild::ImageFile;
 const PAIRS: usize = 6;
 const RUNS_PER_PAIR: usize = 4;
 
+/// A gate that cannot tell tries twice more.
+const MAX_GATE_PAIRS: usize = 3 * PAIRS;
+
 /// Whether a candidate is confirmed to be faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,29 +35,21 @@ pub(super) enum Confirmation {
     Refuted,
 }
 
-/// What is said of a candidate's time on all launches together.
-#[derive(Clone, Copy)]
-pub(super) enum Claim {
-    Faster,
-    SlowerByMoreThan(f64),
+/// What the [gate](super::Tuning::gate) has found of an image, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum GateVerdict {
+    /// It is right, and its shortest runs are within the limit.
+    Passed,
+    /// Its shortest runs are beyond the limit, and the times vary too much to confirm that.
+    CannotTell,
+    /// It is confirmed to be too slow, or it was rejected.
+    Failed,
 }
 
-impl Claim {
-    /// The times that it says are the shorter ones, and then the longer ones.
-    fn sides(self, candidate: Timing, recorded: Timing) -> [Timing; 2] {
-        match self {
-            Self::Faster => [candidate, recorded],
-            Self::SlowerByMoreThan(factor) => [recorded.scaled(factor), candidate],
-        }
-    }
-}
-
-pub(super) enum Finding {
-    Holds,
-    DoesNotHold,
-    /// The candidate has failed on the launch at this position.
-    Fails(usize, Fault),
-}
+/// The candidate has failed on the launch at this position.
+pub(super) struct Failure(pub(super) usize, pub(super) Fault);
 
 /// A candidate against the recorded configuration.
 pub(super) struct Duel<'a> {
@@ -68,28 +63,53 @@ pub(super) struct Duel<'a> {
 /// The times of the candidate and of the recorded configuration, on one launch.
 type Times = [Vec<Duration>; 2];
 
+/// Those that one pair of workers for each launch has given.
+type Pair = Vec<Times>;
+
 impl Duel<'_> {
-    pub(super) fn test(&self, claim: Claim) -> Result<Finding> {
-        let mut all = vec![Times::default(); self.subject.launches.len()];
-        for pair in 0..PAIRS {
-            let mut of_pair = Vec::new();
-            for (position, all) in all.iter_mut().enumerate() {
-                let times = match self.measure_pair(pair, position)? {
-                    Ok(times) => times,
-                    Err(fault) => return Ok(Finding::Fails(position, fault)),
-                };
-                all[0].extend(&times[0]);
-                all[1].extend(&times[1]);
-                of_pair.push(times);
+    /// Whether the candidate is faster on all launches together.
+    pub(super) fn is_faster(&self) -> Result<Result<bool, Failure>> {
+        let mut pairs = Vec::new();
+        for index in 0..PAIRS {
+            match self.measure_all(index)? {
+                Ok(pair) => pairs.push(pair),
+                Err(failure) => return Ok(Err(failure)),
             }
-            // The shortest run is the one that was disturbed least.
-            let [shorter, longer] = together(&of_pair, claim);
-            if shorter.times()[0] >= longer.times()[0] {
-                return Ok(Finding::DoesNotHold);
+            let [ours, theirs] = together(&pairs[index..]);
+            if ours.shortest() >= theirs.shortest() {
+                return Ok(Ok(false));
             }
         }
-        let [shorter, longer] = together(&all, claim);
-        Ok(if shorter.is_clearly_below(&longer) { Finding::Holds } else { Finding::DoesNotHold })
+        let [ours, theirs] = together(&pairs);
+        Ok(Ok(ours.is_clearly_below(&theirs)))
+    }
+
+    /// Whether the candidate takes at most `limit` times as long, on all launches together.
+    pub(super) fn hold_to(&self, limit: f64) -> Result<Result<GateVerdict, Failure>> {
+        let mut pairs = Vec::new();
+        let mut verdict = GateVerdict::CannotTell;
+        while verdict == GateVerdict::CannotTell && pairs.len() < MAX_GATE_PAIRS {
+            for index in 0..PAIRS {
+                match self.measure_all(index)? {
+                    Ok(pair) => pairs.push(pair),
+                    Err(failure) => return Ok(Err(failure)),
+                }
+            }
+            verdict = rule_on(&pairs, limit);
+        }
+        Ok(Ok(verdict))
+    }
+
+    /// The pair of workers with this index, for each launch in turn.
+    fn measure_all(&self, pair: usize) -> Result<Result<Pair, Failure>> {
+        let mut all = Vec::new();
+        for position in 0..self.subject.launches.len() {
+            match self.measure_pair(pair, position)? {
+                Ok(times) => all.push(times),
+                Err(fault) => return Ok(Err(Failure(position, fault))),
+            }
+        }
+        Ok(Ok(all))
     }
 
     fn measure_pair(&self, pair: usize, position: usize) -> Result<Result<Times, Fault>> {
@@ -129,10 +149,48 @@ impl Duel<'_> {
     }
 }
 
-fn together(launches: &[Times], claim: Claim) -> [Timing; 2] {
-    let [candidate, recorded] = [0, 1].map(|side| {
-        let parts = launches.iter().map(|times| Timing::of(times[side].iter().copied()));
-        Timing::sum(parts).expect("each launch has been run")
-    });
-    claim.sides(candidate, recorded)
+/// Noise only adds time, so the shortest of many runs shows that an image is within the limit. It is beyond it only if the latest pairs agree.
+fn rule_on(pairs: &[Pair], limit: f64) -> GateVerdict {
+    let against_limit = |pairs: &[Pair]| {
+        let [ours, theirs] = together(pairs);
+        [ours, theirs.scaled(limit)]
+    };
+    let [ours, allowed] = against_limit(pairs);
+    if !Timing::has_gap(allowed.shortest(), ours.shortest()) {
+        return GateVerdict::Passed;
+    }
+    let latest = &pairs[pairs.len() - PAIRS..];
+    let is_slower_in = |pair: &[Pair]| {
+        let [ours, allowed] = against_limit(pair);
+        allowed.shortest() < ours.shortest()
+    };
+    let [ours, allowed] = against_limit(latest);
+    let is_confirmed = latest.chunks(1).all(is_slower_in) && allowed.is_clearly_below(&ours);
+    if is_confirmed { GateVerdict::Failed } else { GateVerdict::CannotTell }
+}
+
+/// The times of the candidate and of the recorded configuration in some `pairs`, on all launches together.
+fn together(pairs: &[Pair]) -> [Timing; 2] {
+    [0, 1].map(|side| {
+        let of_launch = |position: usize| {
+            Timing::of(pairs.iter().flat_map(|pair| &pair[position][side]).copied())
+        };
+        Timing::sum((0..pairs[0].len()).map(of_launch)).expect("each launch has been run")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noise_keeps_the_gate_from_telling_and_never_lets_a_slower_image_pass() {
+        let rule = |ours: [u64; RUNS_PER_PAIR], theirs: [u64; RUNS_PER_PAIR]| {
+            let times = [ours, theirs].map(|runs| runs.map(Duration::from_micros).to_vec());
+            rule_on(&vec![vec![times]; PAIRS], 1.1)
+        };
+        assert_eq!(rule([300; 4], [100; 4]), GateVerdict::Failed);
+        assert_eq!(rule([300, 300, 4000, 4000], [100, 100, 4000, 4000]), GateVerdict::CannotTell);
+        assert_eq!(rule([112, 4000, 4000, 4000], [100; 4]), GateVerdict::Passed);
+    }
 }

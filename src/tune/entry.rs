@@ -1,8 +1,10 @@
 //! A candidate with its results.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::confirmation::Confirmation;
+use super::confirmation::{Confirmation, GateVerdict};
 use super::{Candidate, Shard, Timing};
 use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::judge::is_crash;
@@ -124,8 +126,7 @@ pub struct Entry {
     /// One for each launch, in their order.
     pub(super) trials: Vec<Trial>,
     pub(super) confirmation: Confirmation,
-    /// Whether it has passed the journal's gate, if it is the best of its image.
-    pub(super) has_passed_gate: Option<bool>,
+    pub(super) gate: Option<GateVerdict>,
     pub(super) same_as: Option<Candidate>,
     #[serde(skip, default = "whole")]
     pub(super) shard: Shard,
@@ -134,6 +135,9 @@ pub struct Entry {
     pub(super) is_chosen: bool,
     #[serde(skip)]
     pub(super) is_outdated: bool,
+    /// The median of the recorded configuration over its shard's whole sweep.
+    #[serde(skip)]
+    pub(super) usual_baseline: Option<Duration>,
 }
 
 fn whole() -> Shard {
@@ -150,11 +154,12 @@ impl Entry {
             is_rounding: false,
             trials: launches.iter().copied().map(Trial::new).collect(),
             confirmation: Confirmation::Pending,
-            has_passed_gate: None,
+            gate: None,
             same_as: None,
             shard,
             is_chosen: true,
             is_outdated: false,
+            usual_baseline: None,
         }
     }
 
@@ -190,6 +195,7 @@ impl Entry {
             verdict: Verdict::Duplicate,
             reason: Some(format!("its image is the same as {name}")),
             same_as: Some(original.clone()),
+            is_outdated: self.is_outdated,
             ..Self::new(self.candidate, &launches, self.shard)
         }
     }
@@ -249,6 +255,11 @@ impl Entry {
         self.is_outdated
     }
 
+    /// What a gate has found, if there was one and this is the best candidate of its image.
+    pub fn gate(&self) -> Option<GateVerdict> {
+        self.gate
+    }
+
     /// The shard that measured it.
     pub fn shard(&self) -> Shard {
         self.shard
@@ -270,20 +281,23 @@ impl Entry {
     }
 
     /// How many times faster than the recorded configuration it is on all launches together; below 1, it is slower. `None` if it
-    /// was rejected, or the difference is within the noise.
+    /// was rejected, or the difference is within the noise. If the baseline was slower in its turn than usual, a gain is taken against the usual time.
     pub fn speed_up(&self) -> Option<f64> {
         let ours = self.timing()?;
         let theirs = self.baseline()?;
         let is_slower = ours.is_slower_than(&theirs);
+        let ratio = self.ratio()?;
         let is_clear = match self.verdict {
+            Verdict::Measured if is_slower => true,
             Verdict::Measured => {
-                is_slower
-                    || ours.is_clearly_below(&theirs) && self.confirmation != Confirmation::Refuted
+                ratio > 1.0
+                    && ours.is_clearly_below(&theirs)
+                    && self.confirmation != Confirmation::Refuted
             }
             Verdict::Dropped => is_slower || ours.times().first() > theirs.times().last(),
             _ => false,
         };
-        is_clear.then(|| ours.speed_against(&theirs))
+        is_clear.then_some(ratio)
     }
 
     /// Whether it is right and not outdated, and was faster than the recorded configuration.
@@ -293,6 +307,10 @@ impl Entry {
 
     /// The same as [`speed_up`](Self::speed_up), whether or not it is noise.
     pub(super) fn ratio(&self) -> Option<f64> {
-        Some(self.timing()?.speed_against(&self.baseline()?))
+        let ours = self.timing()?;
+        let in_turn = ours.speed_against(&self.baseline()?);
+        let usual = self.usual_baseline.map(|usual| usual.div_duration_f64(ours.median()));
+        // A baseline that was disturbed must not make a candidate look better than another.
+        Some(in_turn.min(usual.unwrap_or(in_turn).max(1.0)))
     }
 }

@@ -74,6 +74,14 @@ impl Journal {
         Timing::sum(self.baseline_ns.iter().map(|times| Timing::of_nanoseconds(times)))
     }
 
+    /// Tells each entry the baseline of the whole sweep so far.
+    pub(super) fn share_baseline(&mut self) {
+        let usual = self.baseline().map(|timing| timing.median());
+        for entry in &mut self.results {
+            entry.usual_baseline = usual;
+        }
+    }
+
     /// A file that has been rebuilt must not win with the times of its earlier build.
     fn drop_superseded(&mut self, images: &[ImageId]) {
         let count = self.results.len();
@@ -193,6 +201,7 @@ fn read(path: &Path) -> Result<Journal> {
         return Err(unusable("its launch and shard are not those of its name".to_owned()));
     }
     journal.results.iter_mut().for_each(|entry| entry.shard = journal.shard);
+    journal.share_baseline();
     Ok(journal)
 }
 
@@ -304,6 +313,7 @@ impl Open {
         let turn = File::open(&self.directory).map_err(Error::io("open", &self.directory))?;
         rustix::io::retry_on_intr(|| flock(&turn, FlockOperation::LockExclusive)).ok();
         self.journal.finished = true;
+        self.journal.share_baseline();
         self.save()?;
         let mut journals = read_all(&self.directory, Some(&self.journal.indices()))?;
         journals.retain(|journal| journal.shard != self.journal.shard);

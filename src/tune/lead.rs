@@ -38,9 +38,9 @@ impl Lead {
     pub(super) fn is_lost_by(&self, timing: Option<Timing>, baseline: Option<Timing>) -> bool {
         let Some((timing, baseline)) = timing.zip(baseline) else { return false };
         // If even the baseline's best run was slow then, so was the machine.
-        let drift = baseline.times()[0].div_duration_f64(self.baseline).max(1.0);
+        let drift = baseline.shortest().div_duration_f64(self.baseline).max(1.0);
         timing.times().len() >= RUNS_TO_DROP
-            && timing.times()[0].div_duration_f64(self.leader) > LOSING_FACTOR * drift
+            && timing.shortest().div_duration_f64(self.leader) > LOSING_FACTOR * drift
     }
 }
 

@@ -57,6 +57,7 @@ use serde::{Deserialize, Serialize};
 
 pub use build::Build;
 pub use candidate::Candidate;
+pub use confirmation::GateVerdict;
 pub use entry::{Entry, Trial, Verdict};
 pub use parameter::Parameter;
 pub use ranking::Ranking;
@@ -235,7 +236,7 @@ impl Tuning {
     }
 
     /// Has new workers tell whether each image takes more than `limit` times as long as the recorded one, with the best of
-    /// its sizes. [`Ranking::gate_failures`] has those that do, and those that are not right.
+    /// its sizes. [`Ranking::gate_failures`] has those that do or may, and those that are not right.
     pub fn gate(mut self, limit: f64) -> Self {
         self.gate = Some(limit);
         self

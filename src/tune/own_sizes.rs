@@ -32,7 +32,7 @@ pub(super) fn combine(journal: &Journal, recorded: &Candidate) -> Option<Candida
     (total * MIN_TOTAL_GAIN < to_beat).then_some(candidate)
 }
 
-/// Times are taken relative to the baseline that ran in turn with them, since a machine's speed drifts.
+/// A time counts as longer if the baseline was faster in its turn than usual, since a machine's speed drifts.
 fn choices_in<'a>(journal: &'a Journal, recorded: &'a Candidate) -> Option<Vec<Choice<'a>>> {
     let positions: Vec<Vec<usize>> = journal
         .configurations
@@ -56,7 +56,8 @@ fn choices_in<'a>(journal: &'a Journal, recorded: &'a Candidate) -> Option<Vec<C
         }
         let ours = Timing::sum(trials().map(Trial::timing))?;
         let theirs = Timing::sum(trials().map(Trial::baseline))?;
-        Some(baselines[configuration] / ours.speed_against(&theirs))
+        let in_turn = baselines[configuration] / ours.speed_against(&theirs);
+        Some(in_turn.max(ours.median().as_secs_f64()))
     };
     let mut choices =
         vec![Choice { candidate: recorded, times: baselines.iter().copied().map(Some).collect() }];

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::path::Path;
 
-use super::confirmation::Confirmation;
+use super::confirmation::{Confirmation, GateVerdict};
 use super::journal::{self, Checksum, Journal, TunedLaunch};
 use super::{Caches, Candidate, Configuration, Entry, Shard, Sizes, Timing, Verdict};
 use crate::error::Result;
@@ -45,19 +45,14 @@ impl Ranking {
         let of_latest_sweep =
             || journals.iter().filter(|it| it.shard.count() == latest.shard.count());
         let images: Vec<_> = of_latest_sweep().flat_map(|it| it.images.iter().cloned()).collect();
-        let mut entries = without_repetitions(journals.iter().flat_map(|journal| &journal.results));
-        for entry in &mut entries {
+        let mut all: Vec<Entry> = journals.iter().flat_map(|it| &it.results).cloned().collect();
+        for entry in &mut all {
             entry.is_outdated = entry.candidate.is_outdated_by(&images);
         }
+        let mut entries = without_repetitions(all.iter());
         entries.sort_by_cached_key(Rank::of);
         let of_gate = of_latest_sweep().filter(|it| it.gate.is_some() && it.gate == latest.gate);
-        let is_whole = |count: u32| {
-            journals
-                .iter()
-                .filter(|journal| journal.shard.count() == count && journal.finished)
-                .count()
-                == count as usize
-        };
+        let finished = of_latest_sweep().filter(|journal| journal.finished).count();
         let recorded = latest.configurations.iter().map(Configuration::recorded).collect();
         Self {
             launches: latest.launches.clone(),
@@ -68,7 +63,7 @@ impl Ranking {
             caches: latest.caches,
             recorded: Candidate::with_sizes(recorded),
             baselines: journals.iter().filter_map(|it| Some((it.shard, it.baseline()?))).collect(),
-            is_complete: journals.iter().any(|journal| is_whole(journal.shard.count())),
+            is_complete: finished == latest.shard.count() as usize,
             entries,
             gate_failures: gate_failures(of_gate.flat_map(|journal| &journal.results)),
         }
@@ -154,13 +149,13 @@ impl Ranking {
             .find(|entry| entry.is_faster() && entry.confirmation != Confirmation::Pending)
     }
 
-    /// The best entry of each image that has failed the latest sweep's [gate](super::Tuning::gate). Either it was rejected, as
-    /// its verdict says, or it is confirmed to be too slow.
+    /// The best entry of each image that has not passed the latest sweep's [gate](super::Tuning::gate). Its
+    /// [`verdict`](Entry::verdict) and its [`gate`](Entry::gate) say why.
     pub fn gate_failures(&self) -> &[Entry] {
         &self.gate_failures
     }
 
-    /// Whether every shard has finished.
+    /// Whether every shard of the latest sweep has finished.
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
@@ -189,9 +184,9 @@ impl Rank {
 
 /// Several shards may each have judged their share of one image's sizes, and it passes if any of those does.
 fn gate_failures<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -> Vec<Entry> {
-    let passed = entries.clone().filter(|entry| entry.has_passed_gate == Some(true));
+    let passed = entries.clone().filter(|entry| entry.gate == Some(GateVerdict::Passed));
     let mut settled: HashSet<_> = passed.map(|entry| entry.candidate.image_hash()).collect();
-    let failed = entries.filter(|entry| entry.has_passed_gate == Some(false));
+    let failed = entries.filter(|entry| entry.gate > Some(GateVerdict::Passed));
     failed.filter(|entry| settled.insert(entry.candidate.image_hash())).cloned().collect()
 }
 
@@ -228,7 +223,7 @@ fn without_repetitions<'a>(all: impl Iterator<Item = &'a Entry>) -> Vec<Entry> {
 }
 
 /// Of two entries for one candidate, the one that has found out more counts. A fault does, whichever shard has seen it.
-fn weight(entry: &Entry) -> [bool; 3] {
+fn weight(entry: &Entry) -> [bool; 4] {
     let has_ended = !matches!(entry.verdict, Verdict::Pending | Verdict::Refused);
-    [entry.has_failed(), has_ended, entry.confirmation != Confirmation::Pending]
+    [entry.has_failed(), has_ended, !entry.is_outdated, entry.confirmation != Confirmation::Pending]
 }

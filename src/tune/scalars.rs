@@ -67,10 +67,10 @@ impl Scalars {
             _ => "could be several arguments",
         };
         let usable: Vec<_> = self.constants.iter().map(placeholder).collect();
-        let remedy = if usable.is_empty() {
-            "no argument is the same number in all of them, so choose fewer launches".to_owned()
-        } else {
-            format!("use {}", usable.join(", "))
+        let remedy = match (is_varying, &usable[..]) {
+            (true, _) => "choose launches that have the same value".to_owned(),
+            (false, []) => "no argument is the same number in all chosen launches".to_owned(),
+            (false, _) => format!("use {}", usable.join(", ")),
         };
         Err(Error::invalid(format!("{{arg:{name_or_index}}} {cause}; {remedy}")))
     }
@@ -97,7 +97,7 @@ impl Scalars {
 
 fn placeholder(scalar: &Scalar) -> String {
     match &scalar.name {
-        Some(name) => format!("{{arg:{name}}} or {{arg:{}}}", scalar.index),
+        Some(name) => format!("{{arg:{}}} for `{name}`", scalar.index),
         None => format!("{{arg:{}}}", scalar.index),
     }
 }

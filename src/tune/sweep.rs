@@ -10,7 +10,7 @@ use twox_hash::XxHash3_64;
 use super::baseline::Baseline;
 use super::builder::Builder;
 use super::candidate::{Assignments, hash_of_code};
-use super::confirmation::{Claim, Confirmation, Duel, Finding};
+use super::confirmation::{Confirmation, Duel, Failure, GateVerdict};
 use super::images::Image;
 use super::journal::Open;
 use super::rounds::Contender;
@@ -77,6 +77,7 @@ pub(super) fn run(
     sweep.drop_losers(|_| true);
     sweep.measure_all()?;
     sweep.try_own_sizes()?;
+    sweep.file.journal.share_baseline();
     while let Some(index) = sweep.unconfirmed_leader() {
         sweep.confirm_leader(index)?;
     }
@@ -125,7 +126,7 @@ impl Sweep<'_> {
     fn enter_all(&mut self, points: &[Point], built: &HashMap<&Assignments, usize>) {
         self.file.set_images(self.images.iter().map(|image| image.id.clone()).collect());
         for entry in &mut self.file.journal.results {
-            entry.has_passed_gate = None;
+            entry.gate = None;
         }
         for Point { code, parameters, sizes } in points {
             let image = match code {
@@ -197,7 +198,8 @@ impl Sweep<'_> {
             // A gate has to see each image itself.
             None if self.tuning.gate.is_some() => None,
             None => {
-                let mut theirs = self.file.of_others().filter(is_original);
+                let is_built_alike = |it: &&Entry| it.candidate.command() == candidate.command();
+                let mut theirs = self.file.of_others().filter(is_original).filter(is_built_alike);
                 theirs.find(|it| !matches!(it.verdict, Verdict::Pending | Verdict::Refused))
             }
         };
@@ -269,7 +271,11 @@ impl Sweep<'_> {
     }
 
     fn confirm_leader(&mut self, index: usize) -> Result<()> {
-        let holds = self.test(index, Claim::Faster)?;
+        #[expect(
+            clippy::redundant_closure_for_method_calls,
+            reason = "the method alone does not fit every lifetime"
+        )]
+        let holds = self.duel(index, |duel| duel.is_faster())? == Some(true);
         self.file.journal.results[index].confirmation =
             if holds { Confirmation::Confirmed } else { Confirmation::Refuted };
         self.save()
@@ -294,16 +300,20 @@ impl Sweep<'_> {
             let hash = Some(self.images[image].id.hash);
             let is_of_image = |it: &Entry| it.is_chosen && it.candidate.image_hash() == hash;
             let Some(index) = self.fastest(is_of_image) else { continue };
-            let is_too_slow = !self.file.journal.results[index].is_rejected()
-                && self.test(index, Claim::SlowerByMoreThan(limit))?;
-            let entry = &mut self.file.journal.results[index];
-            entry.has_passed_gate = Some(!is_too_slow && !entry.is_rejected());
+            let is_rejected = self.file.journal.results[index].is_rejected();
+            let verdict =
+                if is_rejected { None } else { self.duel(index, |duel| duel.hold_to(limit))? };
+            self.file.journal.results[index].gate = Some(verdict.unwrap_or(GateVerdict::Failed));
         }
         Ok(())
     }
 
-    /// Whether `claim` holds for the entry at `index`. If that fails meanwhile, it is rejected.
-    fn test(&mut self, index: usize, claim: Claim) -> Result<bool> {
+    /// Runs the entry at `index` against the recorded configuration in new workers. If it fails there, it is rejected, and there is no answer.
+    fn duel<T>(
+        &mut self,
+        index: usize,
+        ask: impl FnOnce(&Duel<'_>) -> Result<Result<T, Failure>>,
+    ) -> Result<Option<T>> {
         let _turn = self.turns.wait_for(Activity::Timing)?;
         self.baseline.check()?;
         self.baseline.stop();
@@ -316,12 +326,11 @@ impl Sweep<'_> {
             image: image.as_ref(),
             sizes: &candidate.sizes,
         };
-        match duel.test(claim)? {
-            Finding::Holds => Ok(true),
-            Finding::DoesNotHold => Ok(false),
-            Finding::Fails(position, fault) => {
+        match ask(&duel)? {
+            Ok(answer) => Ok(Some(answer)),
+            Err(Failure(position, fault)) => {
                 self.reject(index, position, fault);
-                Ok(false)
+                Ok(None)
             }
         }
     }

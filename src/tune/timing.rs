@@ -88,9 +88,19 @@ impl Timing {
                 timing.without_outer(if runs >= MIN_RUNS_FOR_QUARTILES { runs / 4 } else { 0 })
             })
         };
-        bounds(self).zip(bounds(other)).is_some_and(|((_, ours), (theirs, _))| {
-            ours.as_secs_f64() * (1.0 + MIN_GAP) < theirs.as_secs_f64()
-        })
+        bounds(self)
+            .zip(bounds(other))
+            .is_some_and(|((_, ours), (theirs, _))| Self::has_gap(ours, theirs))
+    }
+
+    /// Whether two times are further apart than those of the same code can steadily be.
+    pub(super) fn has_gap(shorter: Duration, longer: Duration) -> bool {
+        shorter.as_secs_f64() * (1.0 + MIN_GAP) < longer.as_secs_f64()
+    }
+
+    /// The run that was disturbed least.
+    pub(super) fn shortest(&self) -> Duration {
+        self.times[0]
     }
 
     /// Whether even the shortest of these runs takes half as long again as a usual one of the `other`'s. Noise only

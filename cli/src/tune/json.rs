@@ -48,6 +48,7 @@ fn entry_json(ranking: &Ranking, entry: &Entry) -> Value {
         "speed_up": entry.speed_up(),
         "by_launch": entry.trials().iter().map(trial_json).collect::<Value>(),
         "slower_on": slower_on,
+        "gate": entry.gate(),
         "outdated": entry.is_outdated(),
         "shard": entry.shard().to_string(),
         "reason": words::reason(entry),

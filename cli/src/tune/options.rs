@@ -103,6 +103,11 @@ impl Options {
                 "the command of --build runs without a shell, so `{word}` would be an argument; put its steps in a script, and give that the values"
             )));
         }
+        if let Some(word) = words.first().filter(|word| word.contains('=') && !word.contains('/')) {
+            return Err(Failure::Usage(format!(
+                "the command of --build runs without a shell, so `{word}` would be its program; write `env` in front"
+            )));
+        }
         let build = Build::new(words)?.arg_order(self.binding.order()).shared();
         Ok(Some(self.jobs.into_iter().fold(build, Build::jobs)))
     }

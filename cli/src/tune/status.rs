@@ -1,6 +1,6 @@
 //! The exit status that a ranking leads to.
 
-use offload_rr::tune::{Entry, Ranking, Shard, Verdict};
+use offload_rr::tune::{Entry, GateVerdict, Ranking, Shard, Verdict};
 
 use super::words;
 use crate::{Status, print};
@@ -25,24 +25,32 @@ pub(super) fn of_sweep(ranking: &Ranking, shard: Option<Shard>) -> Status {
     status_of(best)
 }
 
-/// Fails unless each rebuilt kernel is right, and not confirmed to be more than `limit` times as slow.
+/// Fails unless each rebuilt kernel is right, and shown to take at most `limit` times as long.
 pub(super) fn of_gate(ranking: &Ranking, shard: Option<Shard>, limit: f64) -> Status {
     let mut status = Status::Success;
     for entry in ranking.gate_failures().iter().filter(|entry| is_of(entry, shard)) {
         let image = entry.candidate().image().unwrap_or_default();
         let verdict = words::verdict_name(entry.verdict()).replace('_', " ");
+        let too_slow = format!("more than {limit} times as long as the recorded kernel");
+        let is_in_doubt = entry.gate() == Some(GateVerdict::CannotTell);
         let cause = match words::reason(entry) {
             Some(reason) => format!("fails the gate ({verdict}): {reason}"),
-            None => format!(
-                "is confirmed to take more than {limit} times as long as the recorded kernel"
+            None if is_in_doubt => format!(
+                "seems to take {too_slow}, and the times vary too much to confirm that; run the gate again on a quieter machine"
             ),
+            None => format!("is confirmed to take {too_slow}"),
         };
         complain(ranking, &format!("{image} {cause}"));
         status = status.max(match entry.verdict() {
             Verdict::Crashed | Verdict::TimedOut => Status::Failed,
             Verdict::Refused => Status::BadInput,
+            _ if is_in_doubt => Status::BadInput,
             _ => Status::Mismatch,
         });
+    }
+    if status == Status::Success && shard.is_none() {
+        let launches = words::launches(&ranking.launch_indices());
+        print::diagnostic("note", format_args!("{launches}: each rebuilt kernel passes the gate"));
     }
     status
 }

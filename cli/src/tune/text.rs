@@ -21,6 +21,14 @@ pub(super) fn print(
     let launches = words::launches(&ranking.launch_indices());
     let caches = ranking.caches();
     print::result(format_args!("{launches} {name}; {coverage}, timed with {caches} caches"))?;
+    if ranking.entries().is_empty() {
+        let what = if ranking.is_complete() {
+            "each image is the recorded one"
+        } else {
+            "this shard has no candidate"
+        };
+        return print::result(format_args!("nothing was measured, as {what}"));
+    }
     print_table(ranking)?;
 
     let conclusion = ranking.winner().map_or_else(

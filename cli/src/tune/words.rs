@@ -26,7 +26,7 @@ pub(crate) fn verdict_name(verdict: Verdict) -> &'static str {
 
 /// With the flags that carry out its remedy.
 pub(super) fn reason(entry: &Entry) -> Option<String> {
-    if entry.is_outdated() {
+    if entry.is_outdated() && entry.reason().is_none() {
         return Some(
             "it is from an earlier sweep and has not been built again, so it cannot win".to_owned(),
         );

@@ -147,6 +147,7 @@ fn a_command_or_a_size_that_makes_no_sense_is_refused() {
         (&["--build", "cc add.c"][..], "{out}"),
         (&["--build", "cc 'add.c -o {out}"], "quote open"),
         (&["--build", "make && cp app {out}"], "without a shell"),
+        (&["--build", "CC=gcc make {out}"], "`env` in front"),
         (&["--build", "cc -D{TILE} -o {out}"], "no such parameter"),
         (&["--build", "cc -o {out}", "--param", "TILE=1"], "nothing uses the parameter `TILE`"),
         (&["--build", "cc -D{arg:0} -o {out}"], "no number that the kernel takes by value"),

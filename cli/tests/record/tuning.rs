@@ -68,7 +68,7 @@ fn a_macro_and_a_compiler_flag_are_swept() {
         })
     );
     tune(&output, &clang_command("-DSCALE={arg:scale}"), &[])
-        .fails(2, &["{arg:scale} differs among the chosen launches", "use {arg:width}"]);
+        .fails(2, &["{arg:scale} differs among the chosen launches", "the same value"]);
     tune(&output, "opt {bitcode} -o {out}", &[]).fails(2, &["has no bitcode", "-foffload-lto"]);
 }
 
