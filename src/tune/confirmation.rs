@@ -42,7 +42,7 @@ pub(super) enum Confirmation {
 pub enum GateVerdict {
     /// It is right, and its shortest runs are within the limit.
     Passed,
-    /// Its shortest runs are beyond the limit, and the times vary too much to confirm that.
+    /// The times vary too much to show whether it is within the limit.
     CannotTell,
     /// It is confirmed to be too slow, or it was rejected.
     Failed,
@@ -149,14 +149,15 @@ impl Duel<'_> {
     }
 }
 
-/// Noise only adds time, so the shortest of many runs shows that an image is within the limit. It is beyond it only if the latest pairs agree.
+/// Noise only adds time, so an image is within the limit if its shortest run is, against a recorded kernel that has run undisturbed.
+/// It is beyond the limit if the latest pairs agree on that.
 fn rule_on(pairs: &[Pair], limit: f64) -> GateVerdict {
     let against_limit = |pairs: &[Pair]| {
         let [ours, theirs] = together(pairs);
         [ours, theirs.scaled(limit)]
     };
     let [ours, allowed] = against_limit(pairs);
-    if !Timing::has_gap(allowed.shortest(), ours.shortest()) {
+    if allowed.has_floor() && !Timing::has_gap(allowed.shortest(), ours.shortest()) {
         return GateVerdict::Passed;
     }
     let latest = &pairs[pairs.len() - PAIRS..];
@@ -191,6 +192,7 @@ mod tests {
         };
         assert_eq!(rule([300; 4], [100; 4]), GateVerdict::Failed);
         assert_eq!(rule([300, 300, 4000, 4000], [100, 100, 4000, 4000]), GateVerdict::CannotTell);
+        assert_eq!(rule([2000; 4], [2000, 4000, 4000, 6000]), GateVerdict::CannotTell);
         assert_eq!(rule([112, 4000, 4000, 4000], [100; 4]), GateVerdict::Passed);
     }
 }

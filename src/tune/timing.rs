@@ -11,6 +11,9 @@ const MIN_RUNS_FOR_QUARTILES: usize = 13;
 /// Two processes with the same code differ by a few percent, however often they run.
 const MIN_GAP: f64 = 0.03;
 
+/// Undisturbed runs take at most this many times as long as the shortest.
+const MAX_FLOOR_WIDTH: f64 = 1.3;
+
 /// The times of some runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timing {
@@ -96,6 +99,11 @@ impl Timing {
     /// Whether two times are further apart than those of the same code can steadily be.
     pub(super) fn has_gap(shorter: Duration, longer: Duration) -> bool {
         shorter.as_secs_f64() * (1.0 + MIN_GAP) < longer.as_secs_f64()
+    }
+
+    /// Whether the shortest run is what the code takes when it is left alone, as a quarter of the runs come close to it.
+    pub(super) fn has_floor(&self) -> bool {
+        self.times[self.times.len() / 4].div_duration_f64(self.shortest()) <= MAX_FLOOR_WIDTH
     }
 
     /// The run that was disturbed least.

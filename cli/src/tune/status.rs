@@ -36,7 +36,7 @@ pub(super) fn of_gate(ranking: &Ranking, shard: Option<Shard>, limit: f64) -> St
         let cause = match words::reason(entry) {
             Some(reason) => format!("fails the gate ({verdict}): {reason}"),
             None if is_in_doubt => format!(
-                "seems to take {too_slow}, and the times vary too much to confirm that; run the gate again on a quieter machine"
+                "may take {too_slow}: the times vary too much to tell; run the gate again on a quieter machine"
             ),
             None => format!("is confirmed to take {too_slow}"),
         };
