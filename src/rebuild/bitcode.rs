@@ -87,7 +87,8 @@ impl Launch {
     /// Lets the compiled form of a recorded image that is bitcode count as the recorded one.
     pub(super) fn compile_recorded_image(&mut self) -> Result<()> {
         let Some(image) = self.recorded_images.first_mut() else { return Ok(()) };
-        if image.kind()? == ImageKind::Bitcode {
+        // One that cannot be read is reported when it is loaded, with the cause that the worker finds.
+        if image.kind().is_ok_and(|kind| kind == ImageKind::Bitcode) {
             let compiled = compile_once(&image.content.to_vec()?, Passes::O3)?;
             image.set_compiled(&compiled);
         }
