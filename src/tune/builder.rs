@@ -12,7 +12,7 @@ use rustix::fs::FlockOperation;
 use twox_hash::XxHash3_64;
 
 use super::build::{BITCODE, KERNEL, OUT, Outcome, SCALARS};
-use super::candidate::{Assignments, ImageId, hash_of_code};
+use super::candidate::Assignments;
 use super::entry::Fault;
 use super::images::{Image, Source};
 use super::scalars::{Scalar, Scalars};
@@ -141,25 +141,15 @@ impl<'a> Builder<'a> {
         // A sweep over other launches may be at the same command.
         let _lock = turns::lock(&directory.with_extension("lock"), FlockOperation::LockExclusive)?;
         let order = if self.build.uses(BITCODE) { ArgOrder::Same } else { self.build.order };
-        let loaded = match self.run_once(&words, &directory)? {
-            Ok(path) => {
-                let source = Source::Built { path, order };
-                let hash =
-                    source.file().and_then(|file| hash_of_code(&file.apply_to(self.launch)?));
-                match hash {
-                    Ok(hash) => Ok((hash, source)),
-                    Err(error) => Err(Fault::of_error(error)?),
-                }
-            }
-            Err(reason) => Err(Fault::new(Verdict::Refused, reason)),
+        let name = name_of(combination);
+        let mut image = match self.run_once(&words, &directory)? {
+            Ok(path) => Image::load(name, Source::Built { path, order }, self.launch)?,
+            Err(reason) => Image::unusable(name, Fault::new(Verdict::Refused, reason)),
         };
-        let id = ImageId {
-            file: None,
-            command: Some(words),
-            assumptions: self.assumptions.clone(),
-            ..ImageId::new(name_of(combination), loaded.as_ref().ok().map(|&(hash, _)| hash))
-        };
-        Ok(Image { id, source: loaded.map(|(_, source)| source) })
+        image.id.file = None;
+        image.id.command = Some(words);
+        image.id.assumptions.clone_from(&self.assumptions);
+        Ok(image)
     }
 
     fn run_once(&self, words: &[String], directory: &Path) -> Result<Outcome> {

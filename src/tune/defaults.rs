@@ -1,7 +1,6 @@
 //! The sizes that a sweep tries if it is given nothing to try.
 
 use std::iter;
-use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
 use super::Sizes;
@@ -9,7 +8,7 @@ use super::subject::Subject;
 use crate::error::Result;
 use crate::image::ImageKind;
 use crate::model::{Convention, Dim3, Geometry, Grid};
-use crate::recording::Launch;
+use crate::recording::{Launch, Resize};
 
 /// From one warp to the most that a GPU takes.
 const TEAM_SIZES: RangeInclusive<u64> = 32..=1024;
@@ -51,13 +50,8 @@ fn geometries_for(launch: &Launch) -> Result<Vec<Option<Geometry>>> {
     let mut geometries = Vec::new();
     for teams in iter::once(0).chain(teams) {
         for threads in iter::once(0).chain(threads.iter().copied()) {
-            let mut geometry = recorded;
-            geometry = NonZeroU32::new(teams).map_or(geometry, |teams| geometry.with_teams(teams));
-            geometry = NonZeroU32::new(threads).map_or(geometry, |it| geometry.with_threads(it));
-            if let (Geometry::Grid(old), Geometry::Grid(new)) = (recorded, geometry) {
-                geometry = new.with_shared_memory(old.shared_memory_for(new.threads())).into();
-            }
-            geometries.push(Some(geometry));
+            let resize = Resize::new().teams(teams.into()).threads(threads.into());
+            geometries.push(Some(resize.apply_to(launch)?));
         }
     }
     Ok(geometries)

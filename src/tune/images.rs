@@ -25,12 +25,16 @@ pub(super) enum Source {
 }
 
 impl Image {
-    pub(super) fn given(file: &ImageFile, launch: &Launch) -> Result<Self> {
-        let (hash, source) = match file.apply_to(launch).and_then(|it| hash_of_code(&it)) {
-            Ok(hash) => (Some(hash), Ok(Source::Given(file.clone()))),
-            Err(error) => (None, Err(Fault::of_error(error)?)),
-        };
-        Ok(Self { id: ImageId::new(file.name.clone(), hash), source })
+    /// Tries the file from `source` on `launch`.
+    pub(super) fn load(name: String, source: Source, launch: &Launch) -> Result<Self> {
+        match source.file().and_then(|file| hash_of_code(&file.apply_to(launch)?)) {
+            Ok(hash) => Ok(Self { id: ImageId::new(name, Some(hash)), source: Ok(source) }),
+            Err(error) => Ok(Self::unusable(name, Fault::of_error(error)?)),
+        }
+    }
+
+    pub(super) fn unusable(name: String, fault: Fault) -> Self {
+        Self { id: ImageId::new(name, None), source: Err(fault) }
     }
 }
 

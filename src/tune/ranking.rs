@@ -49,7 +49,7 @@ impl Ranking {
         for entry in &mut all {
             entry.is_outdated = entry.candidate.is_outdated_by(&images);
         }
-        let mut entries = without_repetitions(all.iter());
+        let mut entries = without_repetitions(all);
         entries.sort_by_cached_key(Rank::of);
         let of_gate = of_latest_sweep().filter(|it| it.gate.is_some() && it.gate == latest.gate);
         let finished = of_latest_sweep().filter(|journal| journal.finished).count();
@@ -191,23 +191,23 @@ fn gate_failures<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -> Vec<En
 }
 
 /// After a change in the number of shards, another may have taken a candidate over. And two may each have built the same image.
-fn without_repetitions<'a>(all: impl Iterator<Item = &'a Entry>) -> Vec<Entry> {
+fn without_repetitions(all: Vec<Entry>) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut duplicates: Vec<Entry> = Vec::new();
     let mut places = HashMap::new();
     for entry in all {
         if entry.verdict == Verdict::Duplicate {
-            duplicates.push(entry.clone());
+            duplicates.push(entry);
             continue;
         }
-        let key = (entry.candidate.image_hash(), &entry.candidate.sizes);
+        let key = (entry.candidate.image_hash(), entry.candidate.sizes.clone());
         let place = *places.entry(key).or_insert(entries.len());
         let Some(known) = entries.get_mut(place) else {
-            entries.push(entry.clone());
+            entries.push(entry);
             continue;
         };
-        let mut repetition = entry.clone();
-        if weight(entry) > weight(known) {
+        let mut repetition = entry;
+        if weight(&repetition) > weight(known) {
             mem::swap(known, &mut repetition);
         }
         if repetition.candidate.command().is_some() {

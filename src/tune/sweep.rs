@@ -11,7 +11,7 @@ use super::baseline::Baseline;
 use super::builder::Builder;
 use super::candidate::{Assignments, hash_of_code};
 use super::confirmation::{Confirmation, Duel, Failure, GateVerdict};
-use super::images::Image;
+use super::images::{Image, Source};
 use super::journal::Open;
 use super::rounds::Contender;
 use super::space::{self, Code, Point};
@@ -45,7 +45,10 @@ pub(super) fn run(
 ) -> Result<Ranking> {
     let subject = &Subject::new(&tuning.launches, &tuning.tolerances)?;
     let recorded_hash = hash_of_code(subject.first())?;
-    let images = tuning.images.iter().map(|file| Image::given(file, subject.first()));
+    let images = tuning
+        .images
+        .iter()
+        .map(|file| Image::load(file.name.clone(), Source::Given(file.clone()), subject.first()));
     let images = images.collect::<Result<Vec<_>>>()?;
     let points = space::list(tuning, subject, &distinct(&images, recorded_hash))?;
     // An image that is the recorded one passes a gate.

@@ -8,14 +8,17 @@ use crate::{Status, print};
 /// Fails if the sweep, or else this shard of it, has candidates and none of them ran to its end.
 pub(super) fn of_sweep(ranking: &Ranking, shard: Option<Shard>) -> Status {
     let status_of = |entry: &Entry| match entry.verdict() {
-        Verdict::Measured | Verdict::Dropped | Verdict::Pending | Verdict::Wrong => Status::Success,
-        // Its image has been run as another's, or as the recorded one.
-        Verdict::Duplicate if entry.same_as() == Some(ranking.recorded()) => Status::Success,
+        Verdict::Measured
+        | Verdict::Dropped
+        | Verdict::Pending
+        | Verdict::Wrong
+        | Verdict::Duplicate => Status::Success,
         Verdict::Crashed | Verdict::TimedOut => Status::Failed,
         _ => Status::BadInput,
     };
     let entries =
         ranking.entries().iter().filter(|entry| is_of(entry, shard) && !entry.is_outdated());
+    // A duplicate of another candidate has that one's status.
     let entries = entries.filter(|it| it.same_as().is_none_or(|other| other == ranking.recorded()));
     let Some(best) = entries.min_by_key(|entry| status_of(entry)) else { return Status::Success };
     if status_of(best) != Status::Success {
